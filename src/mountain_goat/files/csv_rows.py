@@ -1,0 +1,68 @@
+"""Splitting the text of a CSV file into rows of cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from .errors import ContentError
+
+# How many lines or rows are looked at to judge the layout. All the rest must then agree with it.
+SAMPLE_SIZE = 200
+
+SPREADSHEET_HINT = re.compile(r'"?sep=([,;|\t])"?')
+STARTS_WITH_NUMBER = re.compile(r'[\s"]*[-+\u2212]?[.,]?\d')
+# A comma comes last, since beside any of these it is a decimal mark. A tab next to one is padding.
+DELIMITER_SIGNS = {";": ";", "|": r"\|", "\t": r"[^,\s] *\t\s*[^,\s]"}
+
+
+@dataclass(frozen=True)
+class Row:
+    # Counted from 1 with empty rows included, as a spreadsheet shows it.
+    number: int
+    # Without the empty cells that spreadsheets pad the end of a row with.
+    cells: list[str]
+    padded_width: int
+    # The line is just "", which is how writers tell a lone missing value from an empty row.
+    is_empty_cell: bool
+
+    def error(self, index: int, problem: str) -> ContentError:
+        return ContentError(f"row {self.number}, column {index + 1}: {problem}")
+
+
+def split_rows(lines: Iterator[str]) -> tuple[str, Iterator[Row]]:
+    """The delimiter, and every row including the empty ones."""
+    sample = list(islice(lines, SAMPLE_SIZE))
+    if any("\0" in line for line in sample):
+        raise ContentError("it is not UTF-8 text; save it as CSV UTF-8")
+    if sample and (hint := SPREADSHEET_HINT.fullmatch(sample[0].rstrip("\r\n"))):
+        delimiter = hint[1]
+        sample[0] = "\n"
+    else:
+        delimiter = _delimiter(sample)
+    return delimiter, _rows(chain(sample, lines), delimiter)
+
+
+def _delimiter(sample: list[str]) -> str:
+    # `csv.Sniffer` picks the comma in "1,5;2,5" and is misled by titles, so ask the data alone.
+    data = [line for line in sample if STARTS_WITH_NUMBER.match(line)] or sample
+    for delimiter, sign in DELIMITER_SIGNS.items():
+        count = sum(1 for line in data if re.search(sign, line))
+        if count and 2 * count >= len(data):
+            return delimiter
+    return ","
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    number = 0
+    unpadded = (line.rstrip(" \r\n") + "\n" for line in lines)
+    try:
+        reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)
+        for number, padded in enumerate(reader, start=1):
+            cells = list(map(str.strip, padded))
+            while cells and not cells[-1]:
+                cells.pop()
+            yield Row(number, cells, len(padded), padded == [""])
+    except csv.Error as error:
+        raise ContentError(f"row {number + 1} has a stray or unclosed quote ({error})") from error

@@ -1,0 +1,50 @@
+"""The table of formats, chosen by a path's suffix."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from . import csv_format, npy_format, npz_format, safetensors_format
+from .errors import ContentError, reporting
+from .stored import Array, Catalogue
+
+
+@dataclass(frozen=True)
+class Format:
+    catalogue: Callable[[IO[bytes]], Catalogue]
+    write: Callable[[Path, dict[str, Array]], None]
+    holds_trees: bool
+    # Without it, a single row or column is also a vector and a single cell also a scalar.
+    records_rank: bool = True
+
+
+FORMATS = {
+    ".npy": Format(npy_format.catalogue, npy_format.write, holds_trees=False),
+    ".csv": Format(csv_format.catalogue, csv_format.write, holds_trees=False, records_rank=False),
+    ".npz": Format(npz_format.catalogue, npz_format.write, holds_trees=True),
+    ".safetensors": Format(
+        safetensors_format.catalogue, safetensors_format.write, holds_trees=True
+    ),
+}
+
+PICKLE_SUFFIXES = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"}
+
+
+def format_of(path: str, named: bool) -> Format:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in PICKLE_SUFFIXES:
+        raise ContentError(f"a {suffix} file is a pickle, which is never read; use .safetensors")
+    if suffix not in FORMATS:
+        problem = f"the suffix {suffix!r} is unknown" if suffix else "the name has no suffix"
+        raise ContentError(f"{problem}; the formats are {', '.join(FORMATS)}")
+    if named and not FORMATS[suffix].holds_trees:
+        raise ContentError(f"a {suffix} file holds one tensor; for a tree use .safetensors or .npz")
+    return FORMATS[suffix]
+
+
+def check_format(path: str, named: bool) -> None:
+    """Raise unless the suffix is known and, if `named`, its format can hold a tree."""
+    with reporting("use", path):
+        format_of(path, named)

@@ -1,0 +1,103 @@
+"""Listing a file's tensors, and filling arrays from them, in any format."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .errors import ContentError, reporting, shape_text, tensor_text
+from .formats import Format, format_of
+from .regular import open_regular
+from .stored import Array, Catalogue, Kind, StoredTensor, fill, kind_of
+
+# A kind may fill a target of its own kind or of a later one.
+WIDENING: tuple[Kind, ...] = ("bool", "int", "real")
+
+# NumPy's limits for an array of eight-byte elements.
+MOST_AXES = 64
+MOST_ELEMENTS = 2**60 - 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    shape: tuple[int, ...]
+
+
+def describe(path: str) -> dict[str, Entry]:
+    """The file's tensors by dotted name, sorted with `h.2` before `h.10`. A lone one is ""."""
+    with reporting("read", path):
+        file_format = format_of(path, named=False)
+        with open_regular(path) as stream:
+            catalogue = file_format.catalogue(stream)
+            return {name: _entry(catalogue[name](), name) for name in _in_order(catalogue)}
+
+
+def read_into(path: str, targets: dict[str, Array]) -> None:
+    """Fill C-contiguous arrays from the tensors of the same names, ignoring any others.
+
+    Names, shapes and kinds are all checked before the first array is touched.
+    """
+    assert all(target.flags.c_contiguous for target in targets.values())
+    with reporting("read", path):
+        file_format = format_of(path, named=any(targets))
+        with open_regular(path) as stream:
+            catalogue = file_format.catalogue(stream)
+            sources = {}
+            for name, target in targets.items():
+                if name not in catalogue:
+                    raise ContentError(_missing(name, catalogue, targets))
+                sources[name] = catalogue[name]()
+                _check_fit(_entry(sources[name], name), target, name, file_format)
+            for name, target in targets.items():
+                fill(target, sources[name], name)
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    def padded(name: str) -> tuple[str, str]:
+        return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
+
+    return sorted(names, key=padded)
+
+
+def _entry(stored: StoredTensor, name: str) -> Entry:
+    # The file's length bounds most shapes, but one axis of 0 lets the others claim anything.
+    shape = stored.shape
+    if len(shape) > MOST_AXES or math.prod(filter(None, shape)) > MOST_ELEMENTS:
+        raise ContentError(f"{tensor_text(name)} claims the impossible shape {shape_text(shape)}")
+    return Entry(kind_of(stored.dtype, name), shape)
+
+
+def _check_fit(entry: Entry, target: Array, name: str, file_format: Format) -> None:
+    shapes = {entry.shape}
+    if not file_format.records_rank and 1 in entry.shape:
+        count = math.prod(entry.shape)
+        shapes |= {(count,), ()} if count == 1 else {(count,)}
+    if target.shape not in shapes:
+        raise ContentError(
+            f"{tensor_text(name)} has shape {shape_text(entry.shape)} in the file, "
+            f"but the program expects {shape_text(target.shape)}"
+        )
+    expected = kind_of(target.dtype, name)
+    if WIDENING.index(entry.kind) > WIDENING.index(expected):
+        raise ContentError(
+            f"{tensor_text(name)} holds {entry.kind}s in the file, "
+            f"but the program expects {expected}s"
+        )
+
+
+def _missing(name: str, catalogue: Catalogue, wanted: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    names = _in_order(catalogue)
+    if names == [""]:
+        return f"it holds one unnamed tensor, not a tree with {name!r}"
+    listing = ", ".join(map(repr, names[:6])) + (", ..." if len(names) > 6 else "")
+    if not name:
+        return f"it holds a tree ({listing or 'empty'}), but the program expects one tensor"
+    # A name that the program also asks for is spoken for, however alike it looks.
+    spare = _in_order(set(names).difference(wanted))
+    prefixed = [other for other in spare if other.endswith(f".{name}")]
+    if guesses := prefixed or get_close_matches(name, spare, n=1):
+        return f"it has no tensor {name!r}; did you mean {guesses[0]!r}?"
+    return f"it has no tensor {name!r}; it holds {listing or 'none'}"

@@ -1,0 +1,23 @@
+"""Only regular files are used: a pipe or a device has no size and cannot be read twice."""
+
+import errno
+import os
+import stat
+from typing import IO
+
+
+def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
+    if stat.S_ISDIR(mode):
+        raise OSError(errno.EISDIR, "it is a folder", os.fspath(path))
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "it is not a regular file", os.fspath(path))
+
+
+def open_regular(path: str) -> IO[bytes]:
+    # Checked first, because opening a pipe waits for a writer.
+    require_regular(os.stat(path).st_mode, path)
+    return open(path, "rb")
+
+
+def size_of(stream: IO[bytes]) -> int:
+    return os.fstat(stream.fileno()).st_size

@@ -1,0 +1,86 @@
+""".safetensors: a JSON header of names, types, shapes and offsets, then the data.
+
+The library validates and writes files, but does not fetch their data: it would hold a whole
+tensor in memory even to give a slice of it, and it cannot hand 8-bit reals to NumPy.
+"""
+
+import json
+import re
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .errors import ContentError, parsing, tensor_text
+from .stored import Array, Catalogue, StoredTensor, data_at
+
+METADATA = "__metadata__"
+LENGTH_BYTES = 8
+
+NUMPY_TYPES = {
+    "BOOL": "?",
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    "C64": "<c8",
+}
+NARROW_REAL_TYPES = {
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+
+
+def catalogue(stream: IO[bytes]) -> Catalogue:
+    from safetensors import safe_open
+
+    # Opening checks that types, shapes and offsets agree and cover the file exactly.
+    with parsing("the file"), safe_open(stream.name, framework="numpy"):
+        length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
+        header = json.loads(stream.read(length))
+    return {
+        name: partial(_stored, stream, LENGTH_BYTES + length, name, fields)
+        for name, fields in header.items()
+        if name != METADATA
+    }
+
+
+def _stored(stream: IO[bytes], data_start: int, name: str, fields: dict[str, Any]) -> StoredTensor:
+    with parsing("the file"):
+        open_data = partial(data_at, stream, data_start + fields["data_offsets"][0])
+        return StoredTensor(_dtype(fields["dtype"], name), tuple(fields["shape"]), open_data)
+
+
+def _dtype(code: str, name: str) -> np.dtype[Any]:
+    if code in NUMPY_TYPES:
+        return np.dtype(NUMPY_TYPES[code])
+    if code not in NARROW_REAL_TYPES:
+        raise ContentError(
+            f"{tensor_text(name)} has the unsupported type {code}; save it with 8 bits or more"
+        )
+    import ml_dtypes
+
+    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, NARROW_REAL_TYPES[code]))
+    return narrow
+
+
+def write(path: Path, tensors: dict[str, Array]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    # The library would write this name and then refuse the file.
+    if METADATA in tensors:
+        raise ContentError(f"the format reserves the name {METADATA!r}")
+    # It also swaps in a file of its own, which only the owner may read.
+    mode = path.stat().st_mode
+    try:
+        save_file(tensors, path)
+    except SafetensorError as error:
+        # Keep the system's cause, without the name of a temporary file that the user never chose.
+        system = re.search(r"I/O error: (.+?) \(os error", str(error))
+        raise ContentError(system[1] if system else str(error)) from error
+    path.chmod(mode)

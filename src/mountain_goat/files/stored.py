@@ -1,0 +1,78 @@
+"""A tensor as it lies in a file, and the copy from there into an array.
+
+Data is read in blocks and never mapped, so filling an array costs one block of extra memory.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import IO, Any, Literal, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import ContentError, tensor_text
+
+Array = NDArray[Any]
+Kind = Literal["real", "int", "bool"]
+
+# Small enough for a block to stay in cache between its read and its conversion.
+BLOCK_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    open_data: Callable[[], AbstractContextManager[IO[bytes]]]
+    fortran_order: bool = False
+
+
+# Each tensor is looked at on demand, so one that nobody asks for cannot cause an error.
+Catalogue = dict[str, Callable[[], StoredTensor]]
+
+
+def kind_of(dtype: np.dtype[Any], name: str) -> Kind:
+    if dtype.kind == "b":
+        return "bool"
+    if dtype.kind in "iu":
+        return "int"
+    # NumPy files most of the narrow reals of ml_dtypes under the kind "V", so go by name too.
+    if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")):
+        return "real"
+    if dtype.hasobject:
+        raise ContentError(f"{tensor_text(name)} holds pickled objects, which are never read")
+    element = "string" if dtype.kind in "SU" else dtype.name
+    raise ContentError(f"{tensor_text(name)} holds {element} values, not reals, ints or bools")
+
+
+def data_at(stream: IO[bytes], offset: int) -> AbstractContextManager[IO[bytes]]:
+    """An `open_data` for a tensor in a stream that others share, and that so stays open."""
+    stream.seek(offset)
+    return nullcontext(stream)
+
+
+def fill(target: Array, stored: StoredTensor, name: str) -> None:
+    """Convert the stored elements into `target`, which has as many."""
+    count = math.prod(stored.shape)
+    step = BLOCK_BYTES // stored.dtype.itemsize
+    elements = target.reshape(-1)
+    destination = target.T.flat if stored.fortran_order else elements
+    # A stored bool may be any byte, while compiled code counts on 0 or 1.
+    is_bool = stored.dtype.kind == "b"
+    is_direct = stored.dtype == target.dtype and not stored.fortran_order and not is_bool
+    may_wrap = target.dtype.kind == "i" and not np.can_cast(stored.dtype, target.dtype)
+    buffer = np.empty(min(step, count), np.uint8 if is_bool else stored.dtype)
+    # Narrowing a huge real gives infinity, as it does in arithmetic, without NumPy's warning.
+    with stored.open_data() as stream, np.errstate(all="ignore"):
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            block = elements[start:stop] if is_direct else buffer[: stop - start]
+            if cast(BufferedIOBase, stream).readinto(block.view(np.uint8).data) != block.nbytes:
+                raise ContentError("the file is cut short")
+            if may_wrap and block.max() > np.iinfo(target.dtype).max:
+                raise ContentError(f"{tensor_text(name)} holds {block.max()}, too large for an int")
+            if not is_direct:
+                destination[start:stop] = block != 0 if is_bool else block

@@ -1,0 +1,20 @@
+"""Saving tensors, in any format."""
+
+import numpy as np
+
+from .atomic import replacing
+from .errors import reporting
+from .formats import format_of
+from .stored import Array, kind_of
+
+
+def write(path: str, tensors: dict[str, Array]) -> None:
+    """Replace the file atomically. A lone tensor, as opposed to a tree, has the name ""."""
+    with reporting("write", path):
+        file_format = format_of(path, named=list(tensors) != [""])
+        # The writers take an array's memory as it lies, without regard to strides.
+        dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+        for name, tensor in dense.items():
+            kind_of(tensor.dtype, name)
+        with replacing(path) as temporary:
+            file_format.write(temporary, dense)

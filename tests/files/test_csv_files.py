@@ -1,0 +1,132 @@
+"""CSV as people save it gives the clean matrix, or an error that says where to look."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mountain_goat.files import Entry, FileError, describe, read_into, write
+
+
+def matrix_of(folder: Path, text: str | bytes) -> list[list[float]]:
+    path = folder / "table.csv"
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    matrix = np.empty(describe(str(path))[""].shape)
+    read_into(str(path), {"": matrix})
+    return [list(row) for row in matrix]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2\n3,4.25",
+        "x,y\n1.5,-2\n3,4.25\n",
+        "x,2nd\n1.5,-2\n3,4.25\n",
+        "# 2 rows, 2\n# x,y\n1.5,-2\n3,4.25\n",
+        "Results\n1.5,-2\n3,4.25\n",
+        "2024 results; final\nx,y\n1.5,-2\n3,4.25\n",
+        "Results, final\n\nx,y\n1.5,-2\n3,4.25\n",
+        "Results,,\n,,\nx,y,\n1.5,-2,\n,,\n3,4.25,\n",
+        "\n\n1.5,-2\n  \n3,4.25\n\n",
+        '"x, in m","y\nin s"\n"1.5", "-2" \n"3","4.25"\n',
+        "\ufeff1.5,-2\r\n3,4.25\r\n",
+        "1.5,-2\r3,4.25\r",
+        "1.5,\t-2\n3,\t4.25\n",
+        "x\ty\n1.5\t-2\n3\t4.25\n",
+        "1,5\t-2\n3\t4,25\n",
+        "x;y\n1,5;-2\n3;4,25\n",
+        "sep=;\n1.5;-2\n3;4.25\n",
+        '"1,5",-2\n3,"4,25"\n',
+        "15E-1,\u22122\n+3,4.25\n",
+        "größe,°C\n1.5,-2\n3,4.25\n".encode("cp1252"),
+    ],
+)
+def test_forms_of_one_matrix(tmp_path: Path, text: str | bytes) -> None:
+    assert matrix_of(tmp_path, text) == [[1.5, -2], [3, 4.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,5\n2,5\n", [[1, 5], [2, 5]]),
+        ("sep=;\nprice\n1,5\n2\n", [[1.5], [2]]),
+        ("1,234;2\n", [[1.234, 2]]),
+        ("1.234;2\n0.125;3\n", [[1.234, 2], [0.125, 3]]),
+        ("Prices\n\nx1\n1\n\n2\n", [[1], [2]]),
+    ],
+)
+def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[list[float]]) -> None:
+    assert matrix_of(tmp_path, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,x\n3,4\n", "row 1, column 2: 'x' is not a number"),
+        ("1.O\n2\n", "row 1, column 1: '1.O' is not"),
+        ("O.5\n2\n", "row 1, column 1: 'O.5' is not"),
+        ("12 apples\n2\n", "row 1, column 1: '12 apples' is not"),
+        ("NA,#DIV/0!\n1,2\n", "row 1, column 1: 'NA' is not"),
+        ("x,y\nlow,high\n1,2\n", "row 2, column 1: 'low' is not"),
+        ("x\noops\n1\n", "row 2, column 1: 'oops' is not"),
+        ("1,2\n\ntotal,3\n", "row 3, column 1: 'total' is not"),
+        ("1,2\n1_0,3\n", "row 2, column 1: '1_0' is not"),
+        ("1 2\n3 4\n", "row 1, column 1: '1 2' is not"),
+        ("1,,3\n4,5,6\n", "row 1, column 2: the cell is empty"),
+        ("1,2,\n4,5,6\n", "row 1, column 3: the cell is empty"),
+        ('x\n1\n""\n2\n', "row 3, column 1: the cell is empty"),
+        ('x\n""\n1\n', "row 2, column 1: the cell is empty"),
+        ("1\n2\n\n4\n", "row 3, column 1: the cell is empty"),
+        ("x,y\n1,\n2,\n", "row 2, column 2: the cell is empty"),
+        ("1,2\n3\n4,5\n", "row 2, column 2: the row has 1 cell, but others have 2"),
+        ("1,2\n" * 300 + "1,2,3\n", "row 301, column 3: the row has 3 cells"),
+        ("x,y\n1,5,2,5\n", "row 1, column 3: the header has 2 cells"),
+        ("price\n1,5\n2,25\n", "row 2, column 1: '1,5' could be one number or two"),
+        ("2\t1,234\n", "row 1, column 2: '1,234' could be a fraction or thousands"),
+        ("1.234;2\n", "row 1, column 1: '1.234' could be a fraction or thousands"),
+        ("1,5;2\n1.234;2\n", "row 2, column 1: '1.234' has a point, but row 1, column 1"),
+        ('1,2\n3,"4\n', "row 2 has a stray or unclosed quote"),
+        ("", "no rows of numbers"),
+        ("x,y\n", "no rows of numbers"),
+        ("1,2\n".encode("utf-16"), "not UTF-8"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_errors_say_where(tmp_path: Path, text: str | bytes, message: str) -> None:
+    with pytest.raises(FileError, match=r"table\.csv") as caught:
+        matrix_of(tmp_path, text)
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("text", ["1\n2\n3\n", "1,2,3\n"])
+def test_one_row_or_column_fills_a_vector(tmp_path: Path, text: str) -> None:
+    (tmp_path / "v.csv").write_text(text)
+    vector = np.empty(3, np.float32)
+    read_into(str(tmp_path / "v.csv"), {"": vector})
+    assert vector.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_written_digits_are_shortest_and_exact(tmp_path: Path, dtype: type) -> None:
+    path = tmp_path / "out.csv"
+    matrix: np.ndarray = np.random.default_rng(0).normal(size=(20, 5)).astype(dtype)
+    matrix[0] = [0.1, np.nan, -np.inf, -0.0, 1e-30]
+    write(str(path), {"": matrix})
+    assert path.read_text().startswith("0.1,nan,-inf,-0.0,1e-30\n")
+    assert describe(str(path)) == {"": Entry("real", (20, 5))}
+    np.testing.assert_array_equal(np.loadtxt(path, dtype, delimiter=","), matrix)
+    target = np.empty_like(matrix)
+    read_into(str(path), {"": target})
+    assert target.tobytes() == matrix.tobytes()
+
+
+@pytest.mark.parametrize(("value", "text"), [(7, "7\n"), ([True, False], "1\n0\n")])
+def test_lower_ranks_are_written_as_a_column(tmp_path: Path, value: object, text: str) -> None:
+    write(str(tmp_path / "out.csv"), {"": np.array(value)})
+    assert (tmp_path / "out.csv").read_text() == text
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 2), (0, 3)])
+def test_shapes_that_csv_cannot_hold(tmp_path: Path, shape: tuple[int, ...]) -> None:
+    with pytest.raises(FileError, match=r"use \.npy"):
+        write(str(tmp_path / "out.csv"), {"": np.zeros(shape)})
