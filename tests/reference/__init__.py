@@ -1,0 +1,1 @@
+"""Right answers that owe nothing to the compiler or to the examples."""
