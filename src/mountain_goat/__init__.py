@@ -1,0 +1,20 @@
+"""Mountain Goat: a small tensor language in which shapes are types."""
+
+from typing import TYPE_CHECKING
+
+from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError
+
+if TYPE_CHECKING:
+    from mountain_goat.api import Module, compile, load
+
+__version__ = "0.1.0"
+__all__ = ["CompileError", "Module", "MountainGoatError", "RunError", "compile", "load"]
+
+
+def __getattr__(name: str) -> object:
+    # The compiler is imported on first use, so that `mgc --help` and cached runs start at once.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from mountain_goat import api
+
+    return getattr(api, name)

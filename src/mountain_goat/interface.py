@@ -1,0 +1,103 @@
+"""What a program asks of the outside world, both while compiling and when it starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from mountain_goat.diagnostics import UsageError, did_you_mean
+
+Scalar: TypeAlias = bool | int | float | str
+Template: TypeAlias = list[Any]
+"""Pieces of text, `{"param": name}` and `{"operand": position, "spec": format}`."""
+
+_WANTED = {"int": "a whole number", "real": "a number", "bool": "true or false", "text": "text"}
+
+
+class Option(NamedTuple):
+    """A `const` or a `param`, which `name=value` can set."""
+
+    name: str
+    """With its module, as in `model.width`. The main file's name is its module's."""
+    kind: str
+    """int, real, bool or text"""
+    default: Scalar | None
+    """None where the program computes it from other params."""
+    is_const: bool
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def parse(self, given: Scalar) -> Scalar:
+        text = str(given).lower() if isinstance(given, bool) else str(given)
+        try:
+            match self.kind:
+                case "int":
+                    scientific = re.fullmatch(r"[-+]?\d+(\.\d+)?e\+?\d\d?", text)
+                    whole = int(float(text) if scientific and float(text) % 1 == 0 else text)
+                    if -(2**63) <= whole < 2**63:
+                        return whole
+                case "real":
+                    return float(text)
+                case "bool":
+                    return ("false", "true").index(text.lower()) == 1
+                case _:
+                    return text
+        except ValueError:
+            pass
+        message = f"{self.name} must be {_WANTED[self.kind]}, not {text!r}"
+        if self.kind == "int" and re.fullmatch(r"[-+]?\d*\.\d*", text):
+            message += "\nhelp: a setting takes reals when its default is written with a point"
+        raise UsageError(message)
+
+
+@dataclass
+class Interface:
+    settings: Mapping[str, Scalar] = field(default_factory=dict)
+    """As the user gave them."""
+    options: list[Option] = field(default_factory=list)
+    lengths: dict[str, tuple[str, Template]] = field(default_factory=dict)
+    """Size symbols that are the length in bytes of a "text" or of the "file" that a text names."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The text of each imported file, by path."""
+    imports: list[tuple[str, str, str]] = field(default_factory=list)
+    """Each module's name, the folder it was imported from, and the file that was found."""
+    layouts: list[tuple[Template, str]] = field(default_factory=list)
+    """Each data file whose shapes were read while compiling, and what they were."""
+
+    def given(self, option: Option) -> Scalar | None:
+        """The user's value for `option`, by its full name or its short one."""
+        text = self.settings.get(option.name, self.settings.get(option.short_name))
+        return None if text is None else option.parse(text)
+
+    def params(self) -> dict[str, Scalar]:
+        """The value of each param, but for those that the program computes."""
+        values = {}
+        for option in self.options:
+            given = None if option.is_const else self.given(option)
+            value = option.default if given is None else given
+            if value is not None and not option.is_const:
+                values[option.name] = value
+        return values
+
+    def check_settings(self) -> None:
+        for name in self.settings:
+            meant = [o.name for o in self.options if name in (o.name, o.short_name)]
+            if len(meant) > 1:
+                raise UsageError(_ambiguous(name, meant))
+            if not meant:
+                names = [option.short_name for option in self.options]
+                help = did_you_mean(name, names) or f"it has {', '.join(names) or 'none'}"
+                raise UsageError(f"the program has no const or param '{name}'\nhelp: {help}")
+
+
+def _ambiguous(name: str, meant: Iterable[str]) -> str:
+    return f"'{name}' could mean {' or '.join(meant)}\nhelp: give the name with its module"
+
+
+def fill_in(template: Template, params: Mapping[str, Scalar]) -> str:
+    """A template that holds no operands, as text."""
+    return "".join(p if isinstance(p, str) else str(params[p["param"]]) for p in template)

@@ -1,0 +1,15 @@
+"""The limits on a program, each far above real use. Past one, the compiler refuses at once."""
+
+SOURCE_BYTES = 64 << 20
+NESTING = 200
+"""Brackets, blocks and operators that enclose one another."""
+CALL_DEPTH = 200
+INLINED_TOKENS = 20_000_000
+"""The length of a def with every call in it written out."""
+OPERATIONS = 2_000_000
+"""Operations, calls and unrolled iterations in a whole program."""
+TREE_LEAVES = 100_000
+RANK = 16
+ELEMENTS = 1 << 40
+"""In one tensor."""
+THREADS = 256
