@@ -1,0 +1,250 @@
+"""The grammar of expressions, by recursive descent."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from mountain_goat import limits
+from mountain_goat.diagnostics import Source, Span, refusal
+from mountain_goat.syntax import tree
+from mountain_goat.syntax.lexer import END, Cursor, is_name, too_deep
+
+_T = TypeVar("_T")
+
+_NOT, _COMPARISON, _NEGATION = 3, 4, 7
+_PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], _COMPARISON),
+    **dict.fromkeys(["+", "-"], 5),
+    **dict.fromkeys(["*", "/", "//", "%", "@"], 6),
+}
+_TAKE_A_FUNCTION = ("grad", "value_and_grad", "map")
+_ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", '\\"': '"', "\\\\": "\\", "{{": "{", "}}": "}"}
+_STRING_PIECE = re.compile(r"\\.|\{\{|\}\}|\{([^{}]*)\}|[{}]|[^\\{}]+")
+_HOLE = re.compile(r"(.*?)(?::([^\[\]():]*))?")
+_LONGEST_WHOLE_NUMBER = 300
+
+
+class ExpressionParser(Cursor):
+    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
+        super().__init__(source, start, end)
+        self.mentions = tree.Mentions(set(), Counter(), set(), set())
+        self.depth = 0
+        self.not_is_a_name = False
+
+    # expression = operation ["if" operation "else" expression]
+    def expression(self) -> tree.Expression:
+        start = self.start
+        value = self.operation(1)
+        if self.token != "if":
+            return value
+        self.advance()
+        condition = self.operation(1)
+        self.expect("else", "to finish `a if c else b`")
+        otherwise = self.nested(self.expression)
+        return tree.Conditional(self.span_from(start), condition, value, otherwise)
+
+    # operation = operand {operator operation}, where operators bind at least as tightly as `lowest`
+    def operation(self, lowest: int) -> tree.Expression:
+        start = self.start
+        value = self.operand(lowest)
+        while (level := _PRECEDENCE.get(self.token, 0)) >= lowest:
+            rest = []
+            while _PRECEDENCE.get(self.token) == level:
+                rest.append((self.advance(), self.operation(level + 1)))
+            value = tree.Chain(self.span_from(start), value, rest)
+            if level == _COMPARISON and len(rest) > 1:
+                raise refusal(value.span, "comparisons do not chain", "write `a < b and b < c`")
+        return value
+
+    # operand = "-" operand | "not" operation | postfix ["**" operand]
+    def operand(self, lowest: int = _NEGATION) -> tree.Expression:
+        start, token = self.start, self.token
+        if token == "-" or (token == "not" and lowest <= _NOT and not self.not_is_a_name):
+            self.advance()
+            inner = self.nested(self.operand if token == "-" else lambda: self.operation(_NOT))
+            return tree.Unary(self.span_from(start), token, inner)
+        value = self.primary(start)
+        if self.token in ("(", "[", "."):
+            value = self.postfix(value, start)
+        if self.token == "**":
+            rest = [(self.advance(), self.nested(self.operand))]
+            return tree.Chain(self.span_from(start), value, rest)
+        return value
+
+    # postfix = primary {"(" arguments ")" | "[" subscript {"," subscript} "]" | "." name}
+    def postfix(self, value: tree.Expression, start: int) -> tree.Expression:
+        for _ in range(limits.NESTING):
+            if self.accept("("):
+                arguments, named = self.entries(self.expression, tree.Comprehension)
+                value = tree.Call(self.span_from(start), value, arguments, named)
+                self.note_call(value)
+            elif self.accept("["):
+                items = [self.subscript() for _ in self.commas("]")]
+                value = tree.Index(self.span_from(start), value, items)
+            elif self.accept("."):
+                name = self.identifier("a field's name")
+                self.mentions.fields.add(name)
+                value = tree.Field(self.span_from(start), value, name)
+            else:
+                return value
+        raise too_deep(self.here())
+
+    # subscript = "..." | expression | [expression] ":" [expression] [":" [expression]]
+    def subscript(self) -> tree.Expression | tree.Slice | tree.Dots:
+        def bound() -> tree.Expression | None:
+            return None if self.token in (":", ",", "]") else self.expression()
+
+        start = self.start
+        if self.accept("..."):
+            return tree.Dots(self.span_from(start))
+        first = None if self.token == ":" else self.expression()
+        if first and self.token != ":":
+            return first
+        self.advance()
+        stop = bound()
+        step = bound() if self.accept(":") else None
+        return tree.Slice(self.span_from(start), first, stop, step)
+
+    # primary = name | number | string | "[" expression {"," expression} "]" | "(" entries ")"
+    def primary(self, start: int) -> tree.Expression:
+        token = self.token
+        if is_name(token):
+            self.mentions.names.add(self.advance())
+            return tree.Name(Span(self.source, start, start + len(token)), token)
+        if token[:1].isdigit() or (token[:1] == "." and token[1:2].isdigit()):
+            return self.number(Span(self.source, start, start + len(token)))
+        if token[:1] == '"':
+            self.advance()
+            return self.string(self.span_from(start))
+        if self.accept("["):
+            items = [self.expression() for _ in self.commas("]")]
+            return tree.Bracket(self.span_from(start), items)
+        if self.accept("("):
+            return self.parenthesised(
+                start, self.expression, tree.Tuple, tree.Record, tree.Comprehension
+            )
+        raise self.unexpected("an expression")
+
+    def number(self, span: Span) -> tree.Number:
+        if not self.token.isascii():
+            raise self.unexpected("an expression")
+        digits = self.advance().replace("_", "")
+        whole = digits.isdigit() and len(digits) <= _LONGEST_WHOLE_NUMBER
+        return tree.Number(span, int(digits) if whole else float(digits))
+
+    def string(self, span: Span) -> tree.String:
+        parts: list[str | tree.Hole] = []
+        for match in _STRING_PIECE.finditer(self.source.text, span.start + 1, span.end - 1):
+            piece, place = match[0], Span(self.source, *match.span())
+            if piece in _ESCAPES:
+                parts.append(_ESCAPES[piece])
+            elif match[1] is not None:
+                parts.append(self.hole(*match.span(1)))
+            elif piece[0] == "\\":
+                raise refusal(place, f"unknown escape {piece}", "a backslash is written \\\\")
+            elif piece in "{}":
+                help = f"a brace that stands for itself is written {piece * 2}"
+                raise refusal(place, f"unmatched '{piece}' in a string", help)
+            else:
+                parts.append(piece)
+        return tree.String(span, parts)
+
+    # hole = "{" expression [":" format] "}"
+    def hole(self, start: int, end: int) -> tree.Hole:
+        match = _HOLE.fullmatch(self.source.text, start, end)
+        assert match
+        inner = ExpressionParser(self.source, start, match.end(1))
+        inner.mentions = self.mentions
+        value = inner.expression()
+        if inner.token != END:
+            raise inner.unexpected("'}'")
+        return tree.Hole(value, match[2] or "")
+
+    # Types and expressions write their tuples, records and comprehensions alike.
+    def parenthesised(
+        self,
+        start: int,
+        item: Callable[[], _T],
+        as_tuple: Callable[[Span, list[_T]], _T],
+        as_record: Callable[[Span, dict[str, _T]], _T],
+        as_comprehension: Callable[[Span, _T, tree.Pattern, tree.Expression], _T],
+    ) -> _T:
+        items, fields = self.entries(item, as_comprehension)
+        span = self.span_from(start)
+        if items and fields:
+            raise refusal(span, "name every field of a record, or none to make a tuple")
+        if len(items) == 1 and self.tokens[self.position - 2] != ",":
+            return items[0]
+        return as_record(span, fields) if fields else as_tuple(span, items)
+
+    # entries = {item ","} {name ("=" | ":") item ","} | item "for" pattern "in" expression
+    def entries(
+        self,
+        item: Callable[[], _T],
+        as_comprehension: Callable[[Span, _T, tree.Pattern, tree.Expression], _T],
+    ) -> tuple[list[_T], dict[str, _T]]:
+        items: list[_T] = []
+        named: dict[str, _T] = {}
+        for _ in self.commas(")"):
+            start = self.start
+            if self.next_token == (
+                ":" if as_comprehension is tree.RepeatedType else "="
+            ) and is_name(self.token):
+                if self.token in named:
+                    raise refusal(self.here(), f"'{self.token}' is given twice")
+                name, _ = self.advance(), self.advance()
+                named[name] = item()
+                continue
+            if named:
+                raise refusal(self.here(), "an entry without a name cannot follow a named one")
+            entry = item()
+            if self.accept("for"):
+                pattern = self.pattern()
+                self.expect("in")
+                over = self.operation(1)
+                entry = as_comprehension(self.span_from(start), entry, pattern, over)
+            items.append(entry)
+        return items, named
+
+    # pattern = part {"," part};  part = name | "(" pattern ")"
+    def pattern(self) -> tree.Pattern:
+        parts: list[tree.Pattern] = []
+        while not parts or self.accept(","):
+            if self.accept("("):
+                parts.append(self.pattern())
+                self.expect(")")
+            else:
+                parts.append(tree.Name(self.here(), self.declared()))
+        return parts[0] if len(parts) == 1 else parts
+
+    def declared(self, what: str = "a name") -> str:
+        """A name that is being defined. `not` is the one keyword whose place cannot tell."""
+        self.not_is_a_name |= self.token == "not"
+        return self.identifier(what)
+
+    def commas(self, closer: str) -> Iterator[None]:
+        """Yield before each entry of a comma-separated list, and consume its closing bracket."""
+        while self.token != closer:
+            yield
+            if self.token != closer and not self.accept(","):
+                raise self.unexpected(f"',' or '{closer}'")
+        self.advance()
+
+    def nested(self, parse: Callable[[], _T]) -> _T:
+        """Parse something that recurses with no bracket for the lexer to have counted."""
+        self.depth += 1
+        if self.depth > limits.NESTING:
+            raise too_deep(self.here())
+        parsed = parse()
+        self.depth -= 1
+        return parsed
+
+    def note_call(self, call: tree.Call) -> None:
+        if isinstance(call.callee, tree.Name):
+            self.mentions.calls[call.callee.name] += 1
+            first = call.arguments[0] if call.arguments else None
+            if call.callee.name in _TAKE_A_FUNCTION and isinstance(first, tree.Name):
+                self.mentions.calls[first.name] += 1

@@ -1,0 +1,141 @@
+"""Text to tokens, and a cursor over them.
+
+A token is just its text: the first character tells its kind, and no word is reserved. Brackets are
+matched here, so that an unclosed one is reported where it opens, and so that line ends inside
+`(` and `[` never reach the parser.
+"""
+
+import re
+import unicodedata
+
+from mountain_goat import limits
+from mountain_goat.diagnostics import CompileError, Source, Span, refusal
+
+END = "\n"
+"""Ends each statement. The empty token ends the file."""
+
+_TOKEN = re.compile(
+    r"""[^\S\n]*(?:\#.*)?(?:
+      ( [^\W\d]\w*
+      | (?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?
+      | (?:\*\*|//|[-+*/%@<>=])=? (?<!-)| ->? | != | \.\.\. | [,:.?]
+      | "(?:[^"\\\n]|\\.)*" )
+    | ([(\[{]) | ([)\]}]) | (\n) | (.) | \Z)""",
+    re.VERBOSE,
+)
+_PLAIN, _OPENER, _CLOSER, _LINE_END = 1, 2, 3, 4
+_CLOSES = {")": "(", "]": "[", "}": "{"}
+_ADVICE = {
+    "'\u2018\u2019\u201c\u201d\u201e": 'strings are written in straight double quotes, "so"',
+    "\u2212\u2013\u2014": "write a plain minus, -",
+    "\u00d7\u00b7": "write * to multiply, or x between the sizes of a type",
+    "^": "a power is written **",
+    ";": "write one statement a line",
+    "&|!~": "the logical operators are and, or and not",
+    "\0": "save the file as UTF-8 text",
+}
+
+
+class Cursor:
+    """The tokens of `source.text[start:end]`, and a position among them."""
+
+    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
+        self.source = source
+        self.tokens, self.ends = _tokenise(source, start, len(source.text) if end is None else end)
+        self.position = 0
+        self.token = self.tokens[0]
+
+    def advance(self) -> str:
+        token = self.token
+        self.position += 1
+        self.token = self.tokens[self.position]
+        return token
+
+    def accept(self, token: str) -> bool:
+        if self.token != token:
+            return False
+        self.advance()
+        return True
+
+    def expect(self, token: str, purpose: str = "") -> None:
+        if not self.accept(token):
+            raise self.unexpected(f"'{token}'{' ' if purpose else ''}{purpose}")
+
+    def identifier(self, what: str = "a name") -> str:
+        if not is_name(self.token):
+            raise self.unexpected(what)
+        return self.advance()
+
+    @property
+    def next_token(self) -> str:
+        return self.tokens[self.position + 1]
+
+    @property
+    def start(self) -> int:
+        """Where the current token starts."""
+        return self.ends[self.position] - len(self.token)
+
+    def span_from(self, start: int) -> Span:
+        return Span(self.source, start, self.ends[self.position - 1])
+
+    def here(self) -> Span:
+        return Span(self.source, self.start, self.ends[self.position])
+
+    def unexpected(self, wanted: str, help: str = "") -> CompileError:
+        found = {END: "the end of the line", "": "the end of the file"}.get(self.token)
+        return refusal(self.here(), f"expected {wanted}, found {found or repr(self.token)}", help)
+
+
+def is_name(token: str) -> bool:
+    return token[:1].isalpha() or token[:1] == "_"
+
+
+def _tokenise(source: Source, start: int, end: int) -> tuple[list[str], list[int]]:
+    tokens: list[str] = []
+    ends: list[int] = []
+    open_brackets: list[Span] = []
+    for match in _TOKEN.finditer(source.text, start, end):
+        kind = match.lastindex
+        if kind is None:
+            break
+        token, stop = match[kind], match.end()
+        if kind == _PLAIN:
+            pass
+        elif kind == _LINE_END:
+            if open_brackets and open_brackets[-1].text != "{":
+                continue
+        elif kind == _OPENER:
+            open_brackets.append(Span(source, stop - 1, stop))
+            if len(open_brackets) > limits.NESTING:
+                raise too_deep(open_brackets[-1])
+        elif kind == _CLOSER:
+            if not open_brackets:
+                raise refusal(Span(source, stop - 1, stop), f"this '{token}' closes nothing")
+            opener = open_brackets.pop()
+            if source.text[opener.start] != _CLOSES[token]:
+                line = Span(source, stop - 1, stop).line
+                raise refusal(opener, f"this '{opener.text}' is closed by '{token}' on line {line}")
+        else:
+            raise _stray(Span(source, stop - 1, stop))
+        tokens.append(token)
+        ends.append(stop)
+    if open_brackets:
+        raise refusal(open_brackets[-1], f"this '{open_brackets[-1].text}' is never closed")
+    return [*tokens, END, "", ""], [*ends, end + 1, end, end]
+
+
+def too_deep(span: Span) -> CompileError:
+    message = f"this is nested deeper than the limit of {limits.NESTING}"
+    return refusal(span, message, "name some of the inner parts with let")
+
+
+def _stray(span: Span) -> CompileError:
+    character = span.text
+    if character == '"':
+        return refusal(span, "this string is not closed on its line")
+    if "\udc80" <= character <= "\udcff":
+        return refusal(span, "the file is not UTF-8 text", "save it with the UTF-8 encoding")
+    name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
+    shown = f"'{character}' ({name})" if character.isprintable() else name
+    advice = next((text for group, text in _ADVICE.items() if character in group), "")
+    return refusal(span, f"unexpected character {shown}", advice)

@@ -1,0 +1,247 @@
+"""The grammar of statements and types. A keyword is a keyword only where a statement starts."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mountain_goat.diagnostics import Source, Span, did_you_mean, refusal
+from mountain_goat.syntax import tree
+from mountain_goat.syntax.expressions import ExpressionParser
+from mountain_goat.syntax.lexer import END, is_name
+
+_ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "//=", "%=", "**=", "@=")
+_KEYWORDS = (
+    "let", "var", "const", "param", "def", "type", "print", "write", "assert", "return",
+    "break", "if", "for", "while", "import", "precision",
+)  # fmt: skip
+_COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
+_COMPACT_SIZE = re.compile(r"[0-9]+|\?")
+
+
+def parse(source: Source) -> list[tree.Statement]:
+    return _Parser(source).statements("")
+
+
+class _Parser(ExpressionParser):
+    breaks: bool | None = None
+    """Whether the loop being parsed has a `break` so far; None outside any loop."""
+
+    # statements = {[statement] END}
+    def statements(self, closer: str) -> list[tree.Statement]:
+        parsed = []
+        while self.token != closer:
+            if self.accept(END):
+                continue
+            parsed.append(self.statement())
+            if self.token not in (END, closer):
+                raise self.unexpected("the end of the line")
+        return parsed
+
+    # block = "{" statements "}"
+    def block(self) -> list[tree.Statement]:
+        if self.token == END and self.next_token == "{":
+            self.advance()
+        if not self.accept("{"):
+            help = {":": "a block is written in braces", "=": "comparison is written =="}
+            raise self.unexpected("'{'", help.get(self.token, ""))
+        body = self.statements("}")
+        self.advance()
+        return body
+
+    def statement(self) -> tree.Statement:
+        start, keyword = self.start, self.token
+        if keyword not in _KEYWORDS or self.next_token in _ASSIGNMENTS:
+            return self.assignment()
+        if keyword in ("let", "var", "const", "param", "type", "import", "precision") and (
+            self.next_token in ("[", ".")
+        ):
+            return self.assignment()
+        self.advance()
+        match keyword:
+            case "def":
+                return self.definition()
+            case "type":
+                return self.alias()
+            case "if":
+                return self.branch(start)
+            case "for" | "while":
+                return self.loop(start, keyword)
+            case "print" | "write":
+                value = self.expression()
+                return tree.Output(self.span_from(start), keyword, value)
+            case "assert":
+                condition = self.expression()
+                message = self.expression() if self.accept(",") else None
+                return tree.Assert(self.span_from(start), condition, message)
+            case "return":
+                value = self.expressions()
+                return tree.Return(self.span_from(start), value)
+            case "break":
+                if self.breaks is None:
+                    raise refusal(self.span_from(start), "break is outside any loop")
+                self.breaks = True
+                return tree.Break(self.span_from(start))
+            case "import":
+                return tree.Import(self.here(), self.identifier("a module's name"))
+            case "precision":
+                if self.token not in ("f32", "f64"):
+                    raise self.unexpected("f32 or f64")
+                return tree.Precision(self.here(), self.advance())
+        return self.binding(start, keyword)
+
+    # binding = ("let" | "var" | "const" | "param") pattern [":" type] "=" expressions
+    def binding(self, start: int, keyword: str) -> tree.Binding:
+        pattern = self.pattern()
+        declared = self.type() if self.accept(":") else None
+        self.expect("=")
+        value = self.expressions()
+        return tree.Binding(self.span_from(start), keyword, pattern, declared, value)
+
+    # assignment = expression {"," expression} assign-operator expressions | call
+    def assignment(self) -> tree.Assign | tree.Evaluate:
+        start, first = self.start, self.token
+        targets = [self.expression()] if is_name(first) else []
+        while targets and self.accept(","):
+            targets.append(self.expression())
+        if not targets or self.token not in _ASSIGNMENTS:
+            if len(targets) == 1 and isinstance(targets[0], tree.Call):
+                return tree.Evaluate(targets[0].span, targets[0])
+            help = did_you_mean(first, _KEYWORDS) or "show a value with print, or name it with let"
+            raise refusal(
+                Span(self.source, start, start + len(first)), "expected a statement", help
+            )
+        for target in targets:
+            while isinstance(target, tree.Field | tree.Index):
+                target = target.base
+            if not isinstance(target, tree.Name):
+                raise refusal(target.span, "only a var, or a part of one, can be assigned to")
+            self.mentions.assigned.add(target.name)
+        operator = self.advance()[:-1]
+        value = self.expressions()
+        return tree.Assign(self.span_from(start), targets, operator, value)
+
+    # expressions = expression {"," expression}
+    def expressions(self) -> tree.Expression:
+        start = self.start
+        items = [self.expression()]
+        while self.accept(","):
+            items.append(self.expression())
+        return items[0] if len(items) == 1 else tree.Tuple(self.span_from(start), items)
+
+    # definition = "def" name "(" parameters ")" ["->" type] ("=" expression | block)
+    def definition(self) -> tree.Def:
+        span, first_token = self.here(), self.position
+        name = self.declared("the def's name")
+        outer_breaks, self.breaks = self.breaks, None
+        with self.mentioning() as mentions:
+            self.expect("(")
+            parameters: dict[str, tree.Parameter] = {}
+            for _ in self.commas(")"):
+                parameter = self.parameter()
+                if parameters.setdefault(parameter.name, parameter) is not parameter:
+                    raise refusal(parameter.span, f"two parameters are named '{parameter.name}'")
+            result = self.type() if self.accept("->") else None
+            if self.accept("="):
+                value = self.expression()
+                body: list[tree.Statement] = [tree.Return(value.span, value)]
+            elif "{" in (self.token, self.next_token):
+                body = self.block()
+            else:
+                raise self.unexpected("'=' or '{' to start the def's body")
+        self.breaks = outer_breaks
+        length = self.position - first_token
+        return tree.Def(span, name, list(parameters.values()), result, body, mentions, length)
+
+    # parameter = name [":" type] ["=" expression]
+    def parameter(self) -> tree.Parameter:
+        start = self.start
+        name = self.declared("a parameter's name")
+        with self.mentioning() as mentions:
+            declared = self.type() if self.accept(":") else None
+        span = self.span_from(start)
+        default = self.expression() if self.accept("=") else None
+        size_names = sorted(mentions.names - set(mentions.calls))
+        return tree.Parameter(span, name, declared, default, size_names)
+
+    # alias = "type" name ["[" name {"," name} "]"] "=" type
+    def alias(self) -> tree.Alias:
+        span = self.here()
+        name = self.identifier("the type's name")
+        parameters = [self.identifier() for _ in self.commas("]")] if self.accept("[") else []
+        self.expect("=")
+        with self.mentioning() as mentions:
+            return tree.Alias(span, name, parameters, self.type(), mentions)
+
+    # branch = "if" expression block ["else" (branch | block)]
+    def branch(self, start: int) -> tree.If:
+        condition = self.expression()
+        span = self.span_from(start)
+        then = self.block()
+        if self.token == END and self.next_token == "else":
+            self.advance()
+        otherwise: list[tree.Statement] = []
+        if self.accept("else"):
+            inner = self.start
+            chained = self.accept("if")
+            otherwise = [self.nested(lambda: self.branch(inner))] if chained else self.block()
+        return tree.If(span, condition, then, otherwise)
+
+    # loop = "for" pattern "in" expression block | "while" expression block
+    def loop(self, start: int, keyword: str) -> tree.For | tree.While:
+        pattern = None
+        if keyword == "for":
+            pattern = self.pattern()
+            self.expect("in")
+        subject = self.expression()
+        span = self.span_from(start)
+        outer_breaks, self.breaks = self.breaks, False
+        with self.mentioning() as mentions:
+            body = tree.Body(self.block(), mentions.assigned, self.breaks)
+        self.breaks = outer_breaks
+        return (
+            tree.For(span, pattern, subject, body) if pattern else tree.While(span, subject, body)
+        )
+
+    # type = name ["." name] ["[" size {"," size} "]" | "[4x8]"] | "(" entries ")"
+    def type(self) -> tree.Type:
+        start = self.start
+        if self.accept("("):
+            return self.parenthesised(
+                start, self.type, tree.TupleType, tree.RecordType, tree.RepeatedType
+            )
+        first = tree.Name(self.here(), self.identifier("a type"))
+        self.mentions.names.add(first.name)
+        self.mentions.calls[first.name] += 0  # Names a type or a module, so it is no size.
+        name = tree.Field(self.here(), first, self.identifier()) if self.accept(".") else first
+        sizes: list[tree.Expression | tree.Unknown | tree.Dots] = []
+        if compact := _COMPACT_SIZES.match(self.source.text, self.start):
+            for size in _COMPACT_SIZE.finditer(self.source.text, *compact.span()):
+                span = Span(self.source, *size.span())
+                sizes.append(
+                    tree.Unknown(span) if size[0] == "?" else tree.Number(span, int(size[0]))
+                )
+            while self.advance() != "]":
+                pass
+        elif self.accept("["):
+            sizes = [self.size() for _ in self.commas("]")]
+        return tree.NamedType(self.span_from(start), name, sizes)
+
+    # size = "?" | "..." | expression
+    def size(self) -> tree.Expression | tree.Unknown | tree.Dots:
+        span = self.here()
+        if self.accept("?"):
+            return tree.Unknown(span)
+        return tree.Dots(span) if self.accept("...") else self.expression()
+
+    @contextmanager
+    def mentioning(self) -> Iterator[tree.Mentions]:
+        """Collect the names used inside, which the enclosing code then uses too."""
+        outer, inner = self.mentions, tree.Mentions(set(), Counter(), set(), set())
+        self.mentions = inner
+        yield inner
+        self.mentions = outer
+        outer.names.update(inner.names)
+        outer.calls.update(inner.calls)
+        outer.assigned.update(inner.assigned)
+        outer.fields.update(inner.fields)

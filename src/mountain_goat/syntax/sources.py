@@ -1,0 +1,37 @@
+"""Reading a program's files."""
+
+import io
+from pathlib import Path
+
+from mountain_goat import limits
+from mountain_goat.diagnostics import Source, Span, UsageError, refusal
+
+LIBRARY = Path(__file__).parent.parent / "stdlib"
+
+
+def read_source(path: str) -> Source:
+    try:
+        # Undecodable bytes survive as surrogates: harmless in a comment, and named anywhere else.
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read(limits.SOURCE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    library = Path(path).parent == LIBRARY
+    return _bounded(Source(f"stdlib/{Path(path).name}" if library else path, text, library))
+
+
+def source_from_text(text: str, name: str) -> Source:
+    return _bounded(Source(name, io.StringIO(text.removeprefix("\ufeff"), newline=None).read()))
+
+
+def find_module(name: str, folder: str) -> str | None:
+    """The file that `import name` means in a program that lives in `folder`."""
+    candidates = (Path(place, f"{name}.mg") for place in (folder, LIBRARY))
+    return next((str(path) for path in candidates if path.is_file()), None)
+
+
+def _bounded(source: Source) -> Source:
+    if len(source.text) > limits.SOURCE_BYTES:
+        limit = limits.SOURCE_BYTES >> 20
+        raise refusal(Span(source, 0, 0), f"the source is longer than the limit of {limit} MiB")
+    return source

@@ -1,0 +1,327 @@
+"""The syntax tree. Every node knows the text it came from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar, dataclass_transform
+
+from mountain_goat.diagnostics import Span
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _node(cls: type[_T]) -> type[_T]:
+    # Frozen for the type checker only: enforcing it at run time doubles the cost of parsing.
+    return dataclass(slots=True, eq=False, repr=False)(cls)
+
+
+# Expressions
+
+
+@_node
+class Number:
+    span: Span
+    value: int | float
+
+
+@_node
+class Name:
+    span: Span
+    name: str
+
+
+@_node
+class Hole:
+    """`{value:spec}` inside a string."""
+
+    value: Expression
+    spec: str
+
+
+@_node
+class String:
+    span: Span
+    parts: list[str | Hole]
+
+
+@_node
+class Bracket:
+    span: Span
+    items: list[Expression]
+
+
+@_node
+class Tuple:
+    span: Span
+    items: list[Expression]
+
+
+@_node
+class Record:
+    span: Span
+    fields: dict[str, Expression]
+
+
+@_node
+class Comprehension:
+    span: Span
+    item: Expression
+    pattern: Pattern
+    over: Expression
+
+
+@_node
+class Unary:
+    span: Span
+    operator: str
+    operand: Expression
+
+
+@_node
+class Chain:
+    """`first op a op b ...`, left to right. It is flat so that a long sum is not a deep tree."""
+
+    span: Span
+    first: Expression
+    rest: list[tuple[str, Expression]]
+
+
+@_node
+class Conditional:
+    span: Span
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+
+@_node
+class Call:
+    span: Span
+    callee: Expression
+    arguments: list[Expression]
+    named: dict[str, Expression]
+
+
+@_node
+class Field:
+    span: Span
+    base: Expression
+    name: str
+
+
+@_node
+class Slice:
+    span: Span
+    start: Expression | None
+    stop: Expression | None
+    step: Expression | None
+
+
+@_node
+class Dots:
+    span: Span
+
+
+@_node
+class Index:
+    span: Span
+    base: Expression
+    items: list[Expression | Slice | Dots]
+
+
+Expression: TypeAlias = (
+    Number | Name | String | Bracket | Tuple | Record | Comprehension
+    | Unary | Chain | Conditional | Call | Field | Index
+)  # fmt: skip
+
+Pattern: TypeAlias = "Name | list[Pattern]"
+
+
+# Types
+
+
+@_node
+class Unknown:
+    """The size `?`."""
+
+    span: Span
+
+
+@_node
+class NamedType:
+    """`tensor[...]`, `int[...]`, `bool[...]`, or an alias with its sizes."""
+
+    span: Span
+    name: Name | Field
+    sizes: list[Expression | Unknown | Dots]
+
+
+@_node
+class TupleType:
+    span: Span
+    items: list[Type]
+
+
+@_node
+class RecordType:
+    span: Span
+    fields: dict[str, Type]
+
+
+@_node
+class RepeatedType:
+    span: Span
+    item: Type
+    pattern: Pattern
+    over: Expression
+
+
+Type: TypeAlias = NamedType | TupleType | RecordType | RepeatedType
+
+
+# Statements
+
+
+@_node
+class Mentions:
+    """The names that a stretch of source uses, which is all that a def needs to capture."""
+
+    names: set[str]
+    calls: Counter[str]
+    """Names used as functions, with how often."""
+    assigned: set[str]
+    fields: set[str]
+
+
+@_node
+class Binding:
+    span: Span
+    keyword: str
+    """let, var, const or param"""
+    pattern: Pattern
+    type: Type | None
+    value: Expression
+
+
+@_node
+class Assign:
+    span: Span
+    targets: list[Expression]
+    operator: str
+    """Empty for plain `=`."""
+    value: Expression
+
+
+@_node
+class Parameter:
+    span: Span
+    name: str
+    type: Type | None
+    default: Expression | None
+    size_names: list[str]
+    """The names in its type, among which are its size variables."""
+
+
+@_node
+class Def:
+    span: Span
+    name: str
+    parameters: list[Parameter]
+    result: Type | None
+    body: list[Statement]
+    mentions: Mentions
+    length: int
+    """In tokens."""
+
+
+@_node
+class Alias:
+    span: Span
+    name: str
+    parameters: list[str]
+    type: Type
+    mentions: Mentions
+
+
+@_node
+class Output:
+    span: Span
+    keyword: str
+    """print or write"""
+    value: Expression
+
+
+@_node
+class Assert:
+    span: Span
+    condition: Expression
+    message: Expression | None
+
+
+@_node
+class Return:
+    span: Span
+    value: Expression
+
+
+@_node
+class Break:
+    span: Span
+
+
+@_node
+class If:
+    span: Span
+    condition: Expression
+    then: list[Statement]
+    otherwise: list[Statement]
+
+
+@_node
+class Body:
+    """The body of a loop."""
+
+    statements: list[Statement]
+    assigned: set[str]
+    breaks: bool
+
+
+@_node
+class For:
+    span: Span
+    pattern: Pattern
+    over: Expression
+    body: Body
+
+
+@_node
+class While:
+    span: Span
+    condition: Expression
+    body: Body
+
+
+@_node
+class Import:
+    span: Span
+    name: str
+
+
+@_node
+class Precision:
+    span: Span
+    name: str
+
+
+@_node
+class Evaluate:
+    span: Span
+    call: Call
+
+
+Statement: TypeAlias = (
+    Binding | Assign | Def | Alias | Output | Assert | Return | Break
+    | If | For | While | Import | Precision | Evaluate
+)  # fmt: skip
