@@ -1,0 +1,228 @@
+"""Where new operations go: open blocks, shared subexpressions, and regions.
+
+Two optimisations cost nothing if done while building. A pure operation that already exists in a
+visible block is reused, and one that does not depend on the enclosing loop is placed before it.
+"""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
+
+from mountain_goat.diagnostics import Site
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir.operation import Op, word
+from mountain_goat.ir.types import INT, Type, Value, attribute_of, type_of
+
+Properties = Mapping[str, Attribute]
+
+
+class Role(enum.Enum):
+    ROOT = enum.auto()
+    """Nothing leaves it: a function, or a block that will be thrown away."""
+    LOOP = enum.auto()
+    """Whatever is invariant leaves it."""
+    BRANCH = enum.auto()
+    """It may never run, so only constants leave it."""
+
+
+@dataclass
+class _Open:
+    block: Block
+    role: Role
+    keys: list[Hashable] = field(default_factory=list)
+
+
+class Blocks:
+    def __init__(self, arguments: Sequence[Type] = ()) -> None:
+        self.root = Block(arg_types=map(attribute_of, arguments))
+        self.site: Site | None = None
+        """Given to each new operation."""
+        self.count = 0
+        self._open = [_Open(self.root, Role.ROOT)]
+        self._known: dict[Hashable, Value] = {}
+
+    @property
+    def at_top(self) -> bool:
+        """Whether what is built now runs exactly once."""
+        return len(self._open) == 1
+
+    def pure(
+        self,
+        kind: type[Op],
+        operands: Sequence[Value],
+        result: Type,
+        key: Hashable = None,
+        properties: Callable[[], Properties] = dict,
+        guarded: bool = False,
+    ) -> Value:
+        """The result of a pure operation whose properties `key` stands for.
+
+        A `guarded` one relies on checks that come before it, so it stays where it is.
+        """
+        key = (kind, key, result, *map(id, operands))
+        value = self._known.get(key)
+        if value is None:
+            home = self._open[-1]
+            if home.role is not Role.ROOT and not guarded:
+                home = self._outermost_home(operands)
+            op = self._append(home.block, kind, operands, [result], properties())
+            value = self._known[key] = op.results[0]
+            home.keys.append(key)
+        return value
+
+    def host(
+        self,
+        kind: type[control.Host],
+        details: Mapping[str, object],
+        inputs: Sequence[Value] = (),
+        outputs: Sequence[Type] = (),
+    ) -> Sequence[Value]:
+        if kind is control.Check:
+            key = (kind, id(inputs[0]))
+            if key in self._known:
+                return []
+            self._known[key] = inputs[0]
+            self._open[-1].keys.append(key)
+        properties = {"details": word(json.dumps(details))}
+        return self._append(self._open[-1].block, kind, inputs, outputs, properties).results
+
+    @contextmanager
+    def region(self, role: Role, arguments: Sequence[Type] = ()) -> Iterator[Block]:
+        """Build into a new block, which a region operation must then take."""
+        entry = _Open(Block(arg_types=map(attribute_of, arguments)), role)
+        site = self.site
+        self._open.append(entry)
+        try:
+            yield entry.block
+        finally:
+            self._open.pop()
+            self.site = site
+            for key in entry.keys:
+                del self._known[key]
+
+    @contextmanager
+    def resumed(self, block: Block) -> Iterator[None]:
+        """Add to a branch that `region` built, before an operation takes it."""
+        with self.region(Role.BRANCH):
+            self._open[-1].block = block
+            yield
+
+    @contextmanager
+    def scratch(self, arguments: Sequence[Type] = ()) -> Iterator[Block]:
+        """Build into a block that is thrown away afterwards."""
+        with self.region(Role.ROOT, arguments) as block:
+            try:
+                yield block
+            finally:
+                block.drop_all_references()
+
+    def counted_loop(
+        self,
+        trips: Value,
+        initial: Sequence[Value],
+        body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        with self.region(Role.LOOP, [Type(INT), *control.types_of(initial)]) as block:
+            following = body(block.args[0], block.args[1:])
+        return self._close_loop(control.For, block, [trips], [], initial, following)
+
+    def open_loop(
+        self,
+        initial: Sequence[Value],
+        body: Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]],
+    ) -> list[Value]:
+        with self.region(Role.LOOP, control.types_of(initial)) as block:
+            again, following = body(block.args)
+        return self._close_loop(control.While, block, [], [again], initial, following)
+
+    def join(
+        self, condition: Value, blocks: Sequence[Block], pairs: Sequence[tuple[Value, Value]]
+    ) -> list[Value]:
+        """Close an `if`, given each result as the two branches give it."""
+        differing = list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
+        for side, block in enumerate(blocks):
+            self.finish(block, [pair[side] for pair in differing])
+        types = [type_of(then) for then, _ in differing]
+        op = self._append(self._open[-1].block, control.If, [condition], types, {}, blocks)
+        merged = dict(zip(differing, op.results))
+        return [merged.get(pair, pair[0]) for pair in pairs]
+
+    def gradient(
+        self, at: Sequence[Value], block: Block, gives: Sequence[Value]
+    ) -> Sequence[Value]:
+        self.finish(block, gives)
+        types = control.types_of([*gives, *at])
+        return self._append(self._open[-1].block, control.Grad, at, types, {}, [block]).results
+
+    def function(self, name: str, results: Sequence[Value] = ()) -> control.Function:
+        self.finish(self.root, results)
+        return control.Function.create(
+            properties={"sym_name": word(name)}, regions=[Region(self.root)]
+        )
+
+    def finish(self, block: Block, values: Sequence[Value]) -> None:
+        self._append(block, control.Yield, values, [], {})
+
+    def _close_loop(
+        self,
+        kind: type[Op],
+        block: Block,
+        header: list[Value],
+        footer: list[Value],
+        initial: Sequence[Value],
+        following: Sequence[Value],
+    ) -> list[Value]:
+        """State that the body hands on unchanged is not state, and is left out."""
+        arguments = block.args[len(block.args) - len(initial) :]
+        changed = [i for i, value in enumerate(following) if value is not arguments[i]]
+        self.finish(block, [*footer, *(following[i] for i in changed)])
+        for argument, start, value in reversed(list(zip(arguments, initial, following))):
+            if value is argument:
+                argument.replace_all_uses_with(start)
+                block.erase_arg(argument)
+        state = [initial[i] for i in changed]
+        types = control.types_of(state)
+        op = self._append(self._open[-1].block, kind, [*header, *state], types, {}, [block])
+        final = dict(zip(changed, op.results))
+        return [final.get(i, start) for i, start in enumerate(initial)]
+
+    def _outermost_home(self, operands: Sequence[Value]) -> _Open:
+        homes = [_block_of(value) for value in operands]
+        for entry in reversed(self._open):
+            confined = entry.role is Role.BRANCH and operands
+            if entry.role is Role.ROOT or confined or any(entry.block is home for home in homes):
+                break
+        return entry
+
+    def _append(
+        self,
+        block: Block,
+        kind: type[Op],
+        operands: Sequence[Value],
+        results: Sequence[Type],
+        properties: Properties,
+        blocks: Sequence[Block] = (),
+    ) -> Op:
+        op = kind.create(
+            operands=operands,
+            result_types=[attribute_of(type) for type in results],
+            properties=properties,
+            regions=[Region(inner) for inner in blocks],
+        )
+        op.__dict__["site"] = self.site
+        block.add_op(op)
+        self.count += 1
+        return op
+
+
+def _block_of(value: Value) -> Block | None:
+    if isinstance(value, OpResult):
+        return value.op.parent
+    assert isinstance(value, BlockArgument)
+    return value.block

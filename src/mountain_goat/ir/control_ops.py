@@ -1,0 +1,187 @@
+"""Operations with regions, and operations that the outside world can see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects import builtin
+from xdsl.ir import Block
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import IsolatedFromAbove, IsTerminator
+
+from mountain_goat.ir.operation import Op, request_of
+from mountain_goat.ir.sizes import product
+from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
+
+
+@irdl_op_definition
+class Yield(Op):
+    name = "mg.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+    def verify_(self) -> None:
+        self.require(isinstance(self.parent_op(), RegionOp), "must end a region of the dialect")
+
+
+def yielded(block: Block) -> list[Value]:
+    assert block.last_op is not None
+    return list(block.last_op.operands)
+
+
+def types_of(values: Sequence[Value]) -> list[Type]:
+    return [type_of(value) for value in values]
+
+
+class RegionOp(Op):
+    outputs = var_result_def()
+
+    def verify_block(self, block: Block, takes: list[Type], gives: list[Type]) -> None:
+        self.require(isinstance(block.last_op, Yield), "a region must end in mg.yield")
+        self.require_types(block.args, takes, "the region's arguments")
+        self.require_types(yielded(block), gives, "the yielded values")
+
+
+@irdl_op_definition
+class Function(RegionOp):
+    """A whole program or one exported def. Every call has been inlined."""
+
+    name = "mg.function"
+    sym_name = prop_def(builtin.StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    def verify_(self) -> None:
+        block = self.body.block
+        self.require(not self.outputs, "has no results of its own")
+        self.verify_block(block, types_of(block.args), types_of(yielded(block)))
+
+
+@irdl_op_definition
+class For(RegionOp):
+    """Run `body(counter, state...) -> state...` with the counter from 0 up to `trips`."""
+
+    name = "mg.for"
+    trips = operand_def()
+    initial = var_operand_def()
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        state = types_of(self.initial)
+        self.require(type_of(self.trips) == Type(INT), "the trip count must be a rank-0 int")
+        self.require_types(self.outputs, state, "the results and the initial state")
+        self.verify_block(self.body.block, [Type(INT), *state], state)
+
+
+@irdl_op_definition
+class While(RegionOp):
+    """Run `body(state...) -> again, state...` once, and then for as long as it says `again`."""
+
+    name = "mg.while"
+    initial = var_operand_def()
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        state = types_of(self.initial)
+        self.require_types(self.outputs, state, "the results and the initial state")
+        self.verify_block(self.body.block, state, [Type(BOOL), *state])
+
+
+def carried(loop: For | While) -> tuple[Sequence[Value], Sequence[Value]]:
+    """The loop's state as its body receives it, and as the body hands it on."""
+    block = loop.body.block
+    if isinstance(loop, For):
+        return block.args[1:], yielded(block)
+    return block.args, yielded(block)[1:]
+
+
+@irdl_op_definition
+class If(RegionOp):
+    name = "mg.if"
+    condition = operand_def()
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+
+    def verify_(self) -> None:
+        self.require(type_of(self.condition) == Type(BOOL), "the condition must be a rank-0 bool")
+        for region in self.regions:
+            self.verify_block(region.block, [], types_of(self.outputs))
+
+
+@irdl_op_definition
+class Grad(RegionOp):
+    """Run `body(at...) -> loss, extras...`, and give those followed by d loss / d at."""
+
+    name = "mg.grad"
+    at = var_operand_def()
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        point = types_of(self.at)
+        count = len(self.outputs) - len(point)
+        self.require(count > 0, "must give a loss")
+        self.verify_block(self.body.block, point, types_of(self.outputs[:count]))
+        self.require_types(self.outputs[count:], point, "the gradients and the arguments")
+        element, shape = type_of(self.outputs[0])
+        self.require(element.is_real and product(shape) == 1, "the loss must be one real")
+        self.require(all(type.element.is_real for type in point), "the arguments must be reals")
+
+
+class Host(Op):
+    """A call to whatever runs the program. `runtime/host.py` defines each kind's request."""
+
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    details = prop_def(builtin.StringAttr)
+
+    @property
+    def request(self) -> dict[str, Any]:
+        return {"action": self.name.removeprefix("mg."), **request_of(self.details)}
+
+    def verify_(self) -> None:
+        try:
+            _ = self.request
+        except (ValueError, TypeError):
+            self.require(False, "the details must be a JSON object")
+        types_of([*self.inputs, *self.outputs])
+
+
+@irdl_op_definition
+class Print(Host):
+    name = "mg.print"
+
+
+@irdl_op_definition
+class Save(Host):
+    name = "mg.save"
+
+
+@irdl_op_definition
+class Read(Host):
+    """Values from outside: a file, a param or a string."""
+
+    name = "mg.read"
+
+
+@irdl_op_definition
+class Check(Host):
+    """Stop the program unless the first operand is true. The others are figures for the message."""
+
+    name = "mg.check"
+
+    def verify_(self) -> None:
+        super().verify_()
+        self.require_types(self.inputs[:1], [Type(BOOL)], "the condition and a rank-0 bool")
+        self.require(not self.outputs, "has no results")
+
+
+CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Grad, Print, Save, Read, Check]

@@ -1,0 +1,132 @@
+"""Copying IR through the builder, which simplifies it on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.ir import Block
+
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.blocks import Role
+from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.operation import Op, operations, request_of, site_of, walk
+from mountain_goat.ir.types import Value, element_of, shape_of
+
+
+class Copier:
+    """Subclasses override `operation` to copy some operations differently."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.mapping: dict[Value, Value] = {}
+
+    def __getitem__(self, value: Value) -> Value:
+        """The copy of `value`. A value from outside the copied IR stands for itself."""
+        return self.mapping.get(value, value)
+
+    def all(self, values: Iterable[Value]) -> list[Value]:
+        return [self.mapping.get(value, value) for value in values]
+
+    def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        """Copy the operations of `block` to where the builder stands, and give what it yields."""
+        self.mapping.update(zip(block.args, arguments))
+        for op in operations(block)[:-1]:
+            self.builder.site = site_of(op)
+            self.mapping.update(zip(op.results, self.operation(op)))
+        return self.all(control.yielded(block))
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        builder, operands = self.builder, self.all(op.operands)
+        match op:
+            case ops.TensorOp():
+                return [self._tensor_operation(op, operands)]
+            case control.Host():
+                if isinstance(op, control.Check) and uniform_of(operands[0]):
+                    return []
+                outputs = control.types_of(op.outputs)
+                return builder.host(type(op), request_of(op.details), operands, outputs)
+            case control.For():
+                body = op.body.block
+                return builder.counted_loop(
+                    operands[0], operands[1:], lambda i, state: self.block(body, [i, *state])
+                )
+            case control.While():
+
+                def repeat(state: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
+                    again, *following = self.block(op.body.block, state)
+                    return again, following
+
+                return builder.open_loop(operands, repeat)
+            case control.If():
+                if (choice := uniform_of(operands[0])) is not None:
+                    return self.block(op.regions[0 if choice else 1].block)
+                with builder.region(Role.BRANCH) as then:
+                    chosen = self.block(op.then.block)
+                with builder.region(Role.BRANCH) as otherwise:
+                    other = self.block(op.otherwise.block)
+                return builder.join(operands[0], (then, otherwise), list(zip(chosen, other)))
+            case control.Grad():
+                with builder.region(Role.BRANCH, control.types_of(operands)) as block:
+                    gives = self.block(op.body.block, block.args)
+                return builder.gradient(operands, block, gives)
+        raise AssertionError(f"{op.name} cannot be copied")
+
+    def _tensor_operation(self, op: ops.TensorOp, operands: list[Value]) -> Value:
+        builder, shape = self.builder, shape_of(op.result)
+        match op:
+            case ops.Elementwise():
+                return builder.apply(op.primitive, *operands, to=element_of(op.result))
+            case ops.Broadcast():
+                return builder.broadcast(operands[0], shape)
+            case ops.Reshape():
+                return builder.reshape(operands[0], shape)
+            case ops.Transpose():
+                return builder.transpose(operands[0], op.order)
+            case ops.Constant():
+                return builder.constant(op.array)
+            case ops.SizeOf():
+                return builder.size(op.value.data)
+            case ops.Iota():
+                return builder.iota(shape[0])
+            case ops.Slice():
+                return builder.slice(operands[0], operands[1:], op.steps.get_values(), shape)
+            case ops.Update():
+                return builder.update(operands[0], operands[1], operands[2:], op.steps.get_values())
+            case ops.Gather():
+                return builder.gather(operands[0], operands[1:])
+            case ops.Scatter():
+                return builder.scatter(op.kind.data, operands[0], operands[1], operands[2:])
+            case ops.Concat():
+                return builder.concat(operands, op.axis)
+            case ops.Reduce():
+                return builder.reduce(op.kind.data, operands[0], op.axes)
+            case ops.Matmul():
+                return builder.matmul(*operands)
+            case ops.Cumsum():
+                return builder.cumsum(operands[0])
+            case ops.Argsort():
+                return builder.argsort(operands[0])
+        raise AssertionError(f"{op.name} cannot be copied")
+
+
+def copy_function(function: control.Function, copier: type[Copier] = Copier) -> control.Function:
+    block = function.body.block
+    builder = Builder(control.types_of(block.args))
+    results = copier(builder).block(block, builder.root.args)
+    return builder.function(function.sym_name.data, results)
+
+
+def captured(blocks: Iterable[Block]) -> list[Value]:
+    """The values that these blocks use but do not define, in order of first use."""
+    defined: set[Value] = set()
+    used: dict[Value, None] = {}
+    for block in blocks:
+        defined.update(block.args)
+        for op in walk(block):
+            used.update(dict.fromkeys(op.operands))
+            defined.update(op.results)
+            for region in op.regions:
+                defined.update(region.block.args)
+    return [value for value in used if value not in defined]
