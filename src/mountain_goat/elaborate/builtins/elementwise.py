@@ -1,0 +1,84 @@
+"""Elementwise built-ins. Each applies to a tree leaf by leaf."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mountain_goat.elaborate import arithmetic
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.stretching import stretch
+from mountain_goat.elaborate.trees import across
+from mountain_goat.elaborate.values import Flexible, Number, Tensor, Thing, describe, is_tree
+from mountain_goat.ir.types import BOOL, INT, Value, element_of
+
+
+def matrix(context: Context, name: str, thing: Thing) -> Thing:
+    """The core language's functions refuse a bare number."""
+    if isinstance(thing, Number):
+        shown = f"{thing.real:g}"
+        help = (
+            f"a bare number is only for scaling: write [[{shown}]], or tensor({shown}) for rank 0"
+        )
+        raise context.error(f"{name} needs a matrix, not a scalar", help)
+    return thing
+
+
+def _core(name: str) -> Callable[..., Thing]:
+    return lambda context, x: arithmetic.apply(context, name, matrix(context, name, x))
+
+
+def _unary(name: str) -> Callable[..., Thing]:
+    return lambda context, x: arithmetic.apply(context, name, x)
+
+
+def _binary(name: str) -> Callable[..., Thing]:
+    return lambda context, a, b: arithmetic.apply(context, name, a, b)
+
+
+def _leafwise(function: Callable[[Context, Thing], Thing]) -> Callable[..., Thing]:
+    return lambda context, x: across(context, partial(function, context), [x])
+
+
+def ge(context: Context, a: Thing, b: Thing) -> Thing:
+    if isinstance(b, Number):
+        matrix(context, "ge", a)
+    return across(context, context.reals, [arithmetic.apply(context, "ge", a, b)])
+
+
+def where(context: Context, condition: Thing, a: Thing, b: Thing) -> Thing:
+    if any(map(is_tree, (condition, a, b))):
+        return across(context, partial(where, context), (condition, a, b))
+    if not isinstance(condition, Tensor) or element_of(condition) is not BOOL:
+        message = f"where needs bools to choose by, not {describe(condition)}"
+        raise context.error(message, "compare it, as in x != 0")
+    sides = arithmetic.promote(context, "select", (a, b))
+    return context.builder.apply("select", *stretch(context, "select", [condition, *sides]))
+
+
+def to_int(context: Context, x: Thing) -> Value:
+    return context.builder.convert(context.tensor(x, whole=True, purpose="int"), INT)
+
+
+def to_real(context: Context, x: Thing) -> Value:
+    return context.reals(x, "tensor")
+
+
+def stop_grad(context: Context, x: Thing) -> Thing:
+    if isinstance(x, Number | Flexible):
+        return x
+    value = context.tensor(x, purpose="stop_grad")
+    return context.builder.apply("stop_grad", value) if element_of(value).is_real else value
+
+
+FUNCTIONS: dict[str, Callable[..., Thing]] = {
+    **{name: _core(name) for name in ("relu", "exp", "sqrt", "log")},
+    **{
+        name: _unary(name)
+        for name in ("tanh", "sigmoid", "erf", "sin", "cos", "abs", "floor", "round", "log1p")
+    },
+    **{name: _binary(name) for name in ("maximum", "minimum")},
+    "ge": ge,
+    "where": where,
+    "int": _leafwise(to_int),
+    "tensor": _leafwise(to_real),
+    "stop_grad": _leafwise(stop_grad),
+}

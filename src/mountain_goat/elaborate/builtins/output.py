@@ -1,0 +1,44 @@
+"""`print`, `write` and `report`."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import Figure, Text, Thing, describe, named_leaves
+from mountain_goat.ir import control_ops
+from mountain_goat.ir.types import Value, shape_of
+
+
+def show(context: Context, style: str, thing: Thing) -> None:
+    operands: list[Value] = []
+
+    def encode(part: Thing) -> object:
+        if isinstance(part, dict):
+            return {"record": {name: encode(item) for name, item in part.items()}}
+        if isinstance(part, tuple):
+            return {"tuple": [encode(item) for item in part]}
+        if isinstance(part, Text):
+            return {"text": context.encode(part, operands)}
+        operands.append(context.tensor(context.settled(part), purpose=style))
+        return {"operand": len(operands) - 1}
+
+    if style == "write" and not isinstance(thing, Text):
+        thing = Text((Figure(context.tensor(context.settled(thing), purpose=style)),))
+    context.builder.host(control_ops.Print, {"style": style, "value": encode(thing)}, operands)
+
+
+def report(context: Context, unnamed: Sequence[Thing], named: Mapping[str, Thing]) -> None:
+    if unnamed or not named:
+        raise context.error("report takes named figures", "write report(step = step, loss = loss)")
+    figures: dict[str, Thing] = {}
+    for name, thing in named_leaves(dict(named)):
+        if not isinstance(thing, Text):
+            value = context.tensor(context.settled(thing), purpose="report")
+            if any(size != 1 for size in shape_of(value)):
+                message = f"report needs one number for {name}, not {describe(value)}"
+                raise context.error(message, "reduce it, or show it with print")
+            thing = context.builder.reshape(value, ())
+        figures[name] = thing
+    show(context, "report", figures)
+
+
+FUNCTIONS: dict[str, Callable[..., Thing]] = {"report": report}

@@ -1,0 +1,110 @@
+"""Reductions, running sums and sorting."""
+
+from collections.abc import Callable, Sequence
+
+from mountain_goat.elaborate.builtins.elementwise import matrix
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import Number, Thing, describe, is_tree
+from mountain_goat.ir import sizes
+from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
+
+_LAST = Number.of(-1)
+
+
+def _reduce(context: Context, name: str, value: Value, axes: Sequence[int]) -> Value:
+    """The reduction, with the reduced axes kept."""
+    builder, shape = context.builder, shape_of(value)
+    count = sizes.product(shape[axis] for axis in axes)
+    if name in ("any", "all"):
+        if element_of(value) is not BOOL:
+            message = f"{name} needs bools, not {describe(value)}"
+            raise context.error(message, "compare it, as in x != 0")
+        return builder.reduce("max" if name == "any" else "min", value, axes)
+    if name == "mean":
+        total = builder.reduce("sum", context.reals(value), axes)
+        divisor = builder.broadcast(context.reals(builder.size(count)), shape_of(total))
+        return builder.apply("div", total, divisor)
+    if name == "sum":
+        return builder.reduce(name, _countable(builder, value), axes)
+    if not isinstance(count, int) or count == 0:
+        context.require(context.compare("gt", count, 0), [f"{name} needs at least one element"])
+    if name != "argmax":
+        return builder.reduce(name, value, axes)
+    # The first place that holds the maximum, or a NaN.
+    top = builder.broadcast(builder.reduce("max", value, axes), shape)
+    found = builder.apply("or", builder.apply("eq", value, top), builder.apply("ne", value, value))
+    places = positions(builder, shape, axes)
+    elsewhere = builder.broadcast(builder.size(count), shape)
+    return builder.reduce("min", builder.apply("select", found, places, elsewhere), axes)
+
+
+def positions(builder: Builder, shape: sizes.Shape, axes: Sequence[int]) -> Value:
+    """Each element's position along `axes`, counted as if they were one."""
+    spread = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    return builder.broadcast(builder.reshape(builder.iota(sizes.product(spread)), spread), shape)
+
+
+def _countable(builder: Builder, value: Value) -> Value:
+    return builder.convert(value, INT) if element_of(value) is BOOL else value
+
+
+def _general(name: str) -> Callable[..., Thing]:
+    def reduction(context: Context, x: Thing, *, axis: Thing = None, keep: Thing = None) -> Value:
+        if is_tree(x):
+            help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
+            raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
+        value = context.tensor(context.settled(x), purpose=name)
+        shape = shape_of(value)
+        axes = list(range(len(shape)))
+        if axis is not None:
+            axes = [context.axis(a, value) for a in (axis if isinstance(axis, tuple) else (axis,))]
+            if len(set(axes)) < len(axes):
+                raise context.error("an axis is listed twice")
+        reduced = _reduce(context, name, value, axes)
+        if keep is not None and context.constant_bool(keep, "keep"):
+            return reduced
+        left = tuple(size for index, size in enumerate(shape) if index not in axes)
+        return context.builder.reshape(reduced, left)
+
+    return reduction
+
+
+def _core(name: str) -> Callable[..., Thing]:
+    direction, kind = name.split("_")
+
+    def reduction(context: Context, x: Thing) -> Value:
+        value = context.tensor(matrix(context, name, x), purpose=name)
+        rank = len(shape_of(value))
+        if rank < 2:
+            help = f"write {kind}(x, axis = -1)"
+            raise context.error(f"{name} needs a matrix, not {describe(value)}", help)
+        return _reduce(context, kind, value, [rank - 1 if direction == "row" else rank - 2])
+
+    return reduction
+
+
+def _along(name: str, on_rows: Callable[[Builder, Value], Value]) -> Callable[..., Thing]:
+    def function(context: Context, x: Thing, axis: Thing = _LAST) -> Value:
+        builder = context.builder
+        value = _countable(builder, context.tensor(x, purpose=name))
+        order, chosen = list(range(len(shape_of(value)))), context.axis(axis, value)
+        order[chosen], order[-1] = order[-1], order[chosen]
+        return builder.transpose(on_rows(builder, builder.transpose(value, order)), order)
+
+    return function
+
+
+def _sort(builder: Builder, value: Value) -> Value:
+    shape = shape_of(value)
+    rows = [positions(builder, shape, [axis]) for axis in range(len(shape) - 1)]
+    return builder.gather(value, [*rows, builder.argsort(value)])
+
+
+FUNCTIONS: dict[str, Callable[..., Thing]] = {
+    **{name: _general(name) for name in ("sum", "mean", "max", "min", "argmax", "any", "all")},
+    **{f"{a}_{b}": _core(f"{a}_{b}") for a in ("row", "col") for b in ("sum", "max", "mean")},
+    "cumsum": _along("cumsum", Builder.cumsum),
+    "argsort": _along("argsort", Builder.argsort),
+    "sort": _along("sort", _sort),
+}

@@ -1,0 +1,153 @@
+"""Built-ins that make tensors, rearrange them or ask their sizes."""
+
+from collections.abc import Callable, Sequence
+
+from mountain_goat.elaborate import arithmetic, trees
+from mountain_goat.elaborate.builtins.elementwise import matrix
+from mountain_goat.elaborate.builtins.reductions import positions
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.indexing import check_range
+from mountain_goat.elaborate.products import contract
+from mountain_goat.elaborate.values import Number, Range, Thing, describe, show_shape
+from mountain_goat.ir import sizes
+from mountain_goat.ir.types import Value, shape_of
+
+_FIRST = Number.of(0)
+
+
+def spread(things: Sequence[Thing]) -> Sequence[Thing]:
+    """Sizes and axes may come one by one, or as one tuple."""
+    return things[0] if len(things) == 1 and isinstance(things[0], tuple) else things
+
+
+def transpose(context: Context, x: Thing) -> Value:
+    value = context.tensor(matrix(context, "transpose", x), purpose="transpose")
+    if len(shape_of(value)) < 2:
+        help = "v[:, none] makes a vector a column"
+        raise context.error(f"transpose needs a matrix, not {describe(value)}", help)
+    return context.builder.swap_last(value)
+
+
+def permute(context: Context, x: Thing, *axes: Thing) -> Value:
+    value = context.tensor(matrix(context, "permute", x), purpose="permute")
+    order = [context.axis(axis, value) for axis in spread(axes)]
+    if sorted(order) != list(range(len(shape_of(value)))):
+        raise context.error(f"permute must list each axis of {describe(value)} once, not {order}")
+    return context.builder.transpose(value, order)
+
+
+def reshape(context: Context, x: Thing, *shape: Thing) -> Value:
+    value = context.tensor(matrix(context, "reshape", x), purpose="reshape")
+    wanted = [context.size(size) for size in spread(shape)]
+    count = sizes.product(shape_of(value))
+    opening = f"cannot reshape {show_shape(shape_of(value))} to {show_shape(tuple(wanted))}: "
+    if wanted.count(-1) > 1:
+        raise context.error(opening + "only one size can be -1")
+    if -1 in wanted:
+        rest = -sizes.product(wanted)
+        wanted[wanted.index(-1)] = sizes.floordiv(count, rest)
+        message = [opening, count, " elements do not divide by ", rest]
+    else:
+        message = [opening, count, " elements are not ", sizes.product(wanted)]
+    result = context.shape([context.builder.size(size) for size in wanted])
+    context.require_equal(count, sizes.product(result), message)
+    return context.builder.reshape(value, result)
+
+
+def size(context: Context, x: Thing, axis: Thing = None) -> Value:
+    value = context.tensor(x, purpose="size")
+    shape = shape_of(value)
+    chosen = shape if axis is None else [shape[context.axis(axis, value)]]
+    return context.builder.size(sizes.product(chosen))
+
+
+def rank(context: Context, x: Thing) -> Value:
+    return context.builder.size(len(shape_of(context.tensor(x, purpose="rank"))))
+
+
+def _parts(context: Context, name: str, parts: Thing) -> list[Value]:
+    if not isinstance(parts, tuple) or not parts:
+        message = f"{name} needs a tuple of tensors, not {describe(parts)}"
+        raise context.error(message, f"write {name}((a, b))")
+    for part in parts:
+        context.tensor(part, purpose=name)
+    return arithmetic.promote(context, "select", parts)
+
+
+def _agreeing(context: Context, name: str, values: list[Value], free: int | None) -> list[Value]:
+    """The values, checked to have the first one's sizes on every axis but `free`."""
+    first, fitted = shape_of(values[0]), []
+    for value in values:
+        shape = shape_of(value)
+        opening = f"cannot {name} shapes {show_shape(first)} and {show_shape(shape)}: "
+        if len(shape) != len(first):
+            raise context.error(opening + "their ranks differ")
+        wanted = tuple(shape[i] if i == free else first[i] for i in range(len(first)))
+        for axis, (a, b) in enumerate(zip(wanted, shape)):
+            if a != b:
+                notes = [*context.origin(values[0], axis), *context.origin(value, axis)]
+                context.require_equal(
+                    a, b, [opening, "sizes ", a, " and ", b, " differ"], notes=notes
+                )
+        fitted.append(context.builder.reshape(value, wanted))
+    return fitted
+
+
+def concat(context: Context, parts: Thing, axis: Thing = _FIRST) -> Value:
+    values = _parts(context, "concat", parts)
+    along = context.axis(axis, values[0])
+    joined = context.builder.concat(_agreeing(context, "concat", values, along), along)
+    context.bounded(shape_of(joined))
+    return joined
+
+
+def stack(context: Context, parts: Thing, axis: Thing = _FIRST) -> Value:
+    values = _agreeing(context, "stack", _parts(context, "stack", parts), None)
+    along, shape = context.axis(axis, values[0], extra=1), shape_of(values[0])
+    layer = context.bounded((*shape[:along], 1, *shape[along:]))
+    return context.builder.concat([context.builder.reshape(x, layer) for x in values], along)
+
+
+def full(context: Context, value: Thing, *shape: Thing) -> Value:
+    filling = context.tensor(value, purpose="full")
+    if shape_of(filling):
+        raise context.error(f"full needs one value to fill with, not {describe(filling)}")
+    return context.builder.broadcast(filling, context.shape(spread(shape)))
+
+
+def arange(context: Context, start: Thing, stop: Thing = None) -> Thing:
+    if stop is None:
+        return context.builder.iota(context.shape([start])[0])
+    first = context.scalar_int(start, "the start of a range")
+    counted = arange(context, arithmetic.apply(context, "sub", stop, first))
+    return arithmetic.apply(context, "add", counted, first)
+
+
+def one_hot(context: Context, ids: Thing, n: Thing) -> Value:
+    builder, picks = context.builder, context.ints(ids, "an id")
+    [length] = context.shape([n])
+    check_range(context, picks, length, "id")
+    shape = context.bounded((*shape_of(picks), length))
+    picks = builder.broadcast(builder.reshape(picks, (*shape[:-1], 1)), shape)
+    return context.reals(builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1])))
+
+
+def length(context: Context, x: Thing) -> Value:
+    if isinstance(x, tuple | dict):
+        return context.builder.size(len(x))
+    if isinstance(x, Range):
+        return context.builder.size(len(trees.items(context, x, "len")))
+    return size(context, context.tensor(x, purpose="len"), _FIRST)
+
+
+FUNCTIONS: dict[str, Callable[..., Thing]] = {
+    **{
+        function.__name__: function
+        for function in (
+            transpose, permute, reshape, contract, size, rank, concat, stack, full, arange, one_hot,
+        )
+    },
+    "len": length,
+    "zeros": lambda context, *shape: full(context, Number(0.0), *shape),
+    "ones": lambda context, *shape: full(context, Number(1.0), *shape),
+}  # fmt: skip

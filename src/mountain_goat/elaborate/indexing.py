@@ -1,0 +1,223 @@
+"""Subscripts, for reading and for writing.
+
+A subscript picks a box (its ints and slices), and then, if it holds int tensors, picks entries from
+that box. Reading is `mg.slice` and `mg.gather`; writing is `mg.scatter` and `mg.update`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mountain_goat.diagnostics import counted
+from mountain_goat.elaborate.context import Context, Message
+from mountain_goat.elaborate.stretching import fit, stretch
+from mountain_goat.elaborate.values import Tensor, Thing, describe, show_shape
+from mountain_goat.ir import sizes
+from mountain_goat.ir.known import constant_of, polynomial_of, size_of
+from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
+
+
+class Cut(NamedTuple):
+    start: Thing
+    stop: Thing
+    step: Thing
+
+
+Item: TypeAlias = "Thing | Cut | EllipsisType"
+_EVERYTHING = Cut(None, None, None)
+
+
+@dataclass
+class _Selection:
+    starts: list[Value]
+    steps: list[int]
+    box: Shape
+    view: Shape
+    """The box, without the axes that single ints picked and with those that `none` adds."""
+    picks: dict[int, Value]
+    """The int tensor for each axis of the view that has one."""
+    position: int
+    """Where the picks' own axes go in the result."""
+
+    @property
+    def picks_first(self) -> list[int]:
+        return [*self.picks, *(axis for axis in range(len(self.view)) if axis not in self.picks)]
+
+    def placement(self) -> list[int]:
+        """From the axes of a gather to the axes of the result."""
+        added = len(shape_of(next(iter(self.picks.values()))))
+        rest = list(range(added, added + len(self.view) - len(self.picks)))
+        return [*rest[: self.position], *range(added), *rest[self.position :]]
+
+
+def read(context: Context, value: Value, items: Sequence[Item]) -> Value:
+    return _read(context, value, _select(context, value, items))
+
+
+def _read(context: Context, value: Value, chosen: _Selection) -> Value:
+    if not chosen.picks:
+        return _view(context, value, chosen)
+    builder = context.builder
+    table = builder.transpose(_view(context, value, chosen), chosen.picks_first)
+    picked = builder.gather(table, list(chosen.picks.values()))
+    context.bounded(shape_of(picked))
+    return builder.transpose(picked, chosen.placement())
+
+
+def _view(context: Context, value: Value, chosen: _Selection) -> Value:
+    box = context.builder.slice(value, chosen.starts, chosen.steps, chosen.box)
+    return context.builder.reshape(box, chosen.view)
+
+
+def write(context: Context, value: Value, items: Sequence[Item], thing: Thing) -> Value:
+    builder = context.builder
+    chosen = _select(context, value, items)
+    part = _assigned(context, thing, _read(context, value, chosen))
+    if chosen.picks:
+        order = chosen.picks_first
+        table = builder.transpose(_view(context, value, chosen), order)
+        updates = builder.transpose(part, _inverse(chosen.placement()))
+        table = builder.scatter("set", table, updates, list(chosen.picks.values()))
+        part = builder.transpose(table, _inverse(order))
+    return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _assigned(context: Context, thing: Thing, old: Value) -> Value:
+    element, shape = element_of(old), shape_of(old)
+    new = context.reals(thing) if element.is_real else context.tensor(thing, element is INT)
+    found = shape_of(new)
+    if element_of(new) is not element or len(found) > len(shape):
+        raise context.error(f"cannot write {describe(new)} in place of {describe(old)}")
+    for axis in range(-len(found), 0):
+        if found[axis] not in (1, shape[axis]):
+            opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
+            message = [opening, "sizes ", found[axis], " and ", shape[axis], " differ"]
+            context.require_equal(
+                found[axis], shape[axis], message, notes=context.origin(new, axis)
+            )
+    return fit(context, new, shape)
+
+
+def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection:
+    shape = shape_of(value)
+    starts, steps = [], []
+    box: list[Size] = []
+    view: list[Size] = []
+    picks: dict[int, Value] = {}
+    indexed = []
+    for place, item in enumerate(_spelled_out(context, value, items)):
+        if item is None:
+            view.append(1)
+            continue
+        limit = shape[len(box)]
+        start, step, length = context.builder.size(0), 1, limit
+        if isinstance(item, Cut):
+            start, step, length = _cut(context, item, limit)
+            view.append(length)
+        else:
+            indexed.append(place)
+            index = _index(context, item, limit)
+            if shape_of(index):
+                picks[len(view)] = index
+                view.append(limit)
+            else:
+                start, length = index, 1
+        starts.append(start)
+        steps.append(step)
+        box.append(length)
+    position = 0
+    if picks:
+        picks = dict(zip(picks, stretch(context, "gather", list(picks.values()))))
+        # As in NumPy: indices side by side stay where they are, and scattered ones go first.
+        position = min(picks) if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
+    return _Selection(starts, steps, tuple(box), context.bounded(tuple(view)), picks, position)
+
+
+def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Thing | Cut]:
+    rank = len(shape_of(value))
+    used = sum(item is not None and item is not ... for item in items)
+    if used > rank:
+        given = counted(used, "index", "indices")
+        raise context.error(
+            f"{describe(value)} has {counted(rank, 'axis', 'axes')}, but got {given}"
+        )
+    dots = sum(item is ... for item in items)
+    if dots > 1:
+        raise context.error("a subscript can hold only one ...")
+    spelled: list[Thing | Cut] = []
+    for item in items if dots else [*items, ...]:
+        spelled += [_EVERYTHING] * (rank - used) if isinstance(item, EllipsisType) else [item]
+    return spelled
+
+
+def _index(context: Context, item: Thing, limit: Size) -> Value:
+    builder = context.builder
+    if isinstance(item, Tensor) and element_of(item) is BOOL:
+        message = "a bool mask cannot index, since the result's shape would depend on its contents"
+        raise context.error(message, "use where(mask, x, 0)")
+    index = context.ints(item, "an index")
+    known = constant_of(index)
+    if known is None or not np.any(known < 0):
+        check_range(context, index, limit, "index")
+        return index
+    for extreme in (int(known.min()), int(known.max())):
+        inside = context.compare("lt", max(extreme, -extreme - 1), limit)
+        context.require(inside, [f"index {extreme} is out of range for a size of ", limit])
+    wrap = builder.broadcast(builder.size(limit), known.shape)
+    wrap = builder.apply("mul", builder.constant(np.asarray(known < 0, np.int64)), wrap)
+    return builder.apply("add", index, wrap)
+
+
+def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
+    builder = context.builder
+    known = constant_of(index)
+    if known is not None and known.size:
+        low, high = builder.size(int(known.min())), builder.size(int(known.max()))
+    else:
+        low, high = builder.reduce_all("min", index), builder.reduce_all("max", index)
+    not_negative = context.compare("ge", low, 0)
+    inside = builder.apply("and", not_negative, context.compare("lt", high, limit))
+    worst = high if low is high else builder.apply("select", not_negative, high, low)
+    context.require(inside, [f"{what} ", worst, " is out of range for a size of ", limit])
+
+
+def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
+    builder = context.builder
+    step = 1 if cut.step is None else context.constant_int(cut.step, "a slice's step")
+    if step == 0:
+        raise context.error("a slice's step cannot be zero")
+
+    def bound(given: Thing, default: Size, highest: Size) -> Value:
+        if given is None:
+            return builder.size(default)
+        written = value = context.scalar_int(given, "a slice's bound")
+        if isinstance(known := size_of(value), int) and known < 0:
+            value = builder.size(limit + known)
+        inside = builder.apply(
+            "and", context.compare("ge", value, 0), context.compare("le", value, highest)
+        )
+        context.require(inside, ["slice bound ", written, " is out of range for a size of ", limit])
+        return value
+
+    if step > 0:
+        start, stop = bound(cut.start, 0, limit), bound(cut.stop, limit, limit)
+    else:
+        start, stop = bound(cut.start, limit - 1, limit - 1), bound(cut.stop, -1, limit)
+    extent = (polynomial_of(stop) - polynomial_of(start)) * (1 if step > 0 else -1)
+    extent = context.fixed(extent, "a slice's length")
+    if isinstance(extent, int):
+        extent = max(extent, 0)
+    elif cut.start is not None and cut.stop is not None:
+        message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
+        context.require(context.compare("ge", extent, 0), message)
+    return start, step, sizes.ceildiv(extent, abs(step))

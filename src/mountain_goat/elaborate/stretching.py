@@ -1,0 +1,68 @@
+"""Broadcasting: NumPy's rule, less the accident of stretching the operand of higher rank."""
+
+from collections.abc import Sequence
+
+from mountain_goat.elaborate.context import Context, Message
+from mountain_goat.elaborate.values import show_shape, show_size
+from mountain_goat.ir.builder import stretched
+from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.types import Value, shape_of
+
+_VERBS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "floordiv": "divide",
+    "mod": "divide", "select": "choose between", "gather": "index with",
+    **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "maximum", "minimum"], "compare"),
+}  # fmt: skip
+
+
+def stretch(context: Context, operation: str, values: Sequence[Value]) -> list[Value]:
+    """The operands of `operation`, all at the one shape to which they broadcast."""
+    shapes = [shape_of(value) for value in values]
+    if shapes.count(shapes[0]) == len(shapes):
+        return list(values)
+    target = context.bounded(stretched(shapes))
+    highest = stretched([shape for shape in shapes if len(shape) == len(target)])
+    for value, shape in zip(values, shapes):
+        for axis in range(-len(shape), 0):
+            size = shape[axis]
+            if size != 1 and (size != target[axis] or highest[axis] == 1):
+                _reconcile(context, operation, values, value, axis, highest)
+    return [fit(context, value, target) for value in values]
+
+
+def fit(context: Context, value: Value, target: Shape) -> Value:
+    """`value` at a shape that it has been checked to stretch to."""
+    shape = shape_of(value)
+    agreed = tuple(1 if n == 1 else t for n, t in zip(shape, target[len(target) - len(shape) :]))
+    return context.builder.broadcast(context.builder.reshape(value, agreed), target)
+
+
+def _reconcile(
+    context: Context, operation: str, values: Sequence[Value], odd: Value, axis: int, highest: Shape
+) -> None:
+    shapes = [shape_of(value) for value in values]
+    size = shape_of(odd)[axis]
+    shown = " and ".join(map(show_shape, shapes))
+    opening = f"cannot {_VERBS.get(operation, 'combine')} shapes {shown}"
+    if highest[axis] == 1 and operation != "gather":
+        raise context.error(
+            f"{opening}: the one of higher rank would be stretched from 1 to {size}",
+            "line the axes up with none: v[:, none] is a column, and v[none, :] is a row",
+        )
+    other = next(
+        v
+        for v, shape in zip(values, shapes)
+        if shape[axis:][:1] not in ((), (1,)) and len(shape) >= -axis
+    )
+    wanted = shape_of(other)[axis]
+    notes = [*context.origin(other, axis), *context.origin(odd, axis)]
+    if context.differ(wanted, size):
+        both = f"{show_size(wanted)} and {show_size(size)}"
+        raise context.error(f"{opening}: dimensions {both} differ and neither is 1", notes=notes)
+    dimension = len(highest) + axis
+    complaint = f"mg.{operation}: operand shapes differ at runtime in dimension {dimension}"
+    context.require_equal(wanted, size, figures(complaint, wanted, size), notes=notes)
+
+
+def figures(complaint: str, a: Size, b: Size) -> Message:
+    return [f"{complaint} (", a, " and ", b, ")"]

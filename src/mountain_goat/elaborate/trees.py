@@ -1,0 +1,125 @@
+"""Working on several trees at once."""
+
+from collections.abc import Callable, Sequence
+
+from mountain_goat import limits
+from mountain_goat.diagnostics import did_you_mean
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import (
+    Flexible,
+    Range,
+    Tensor,
+    Thing,
+    describe,
+    is_tree,
+    show_type,
+)
+from mountain_goat.ir.types import INT, Value, shape_of, type_of
+
+
+def across(context: Context, function: Callable[..., Thing], things: Sequence[Thing]) -> Thing:
+    """Apply `function` leaf by leaf to like trees. A rank-0 value stands in for any tree."""
+    site = context.builder.site
+
+    def visit(parts: Sequence[Thing], path: str) -> Thing:
+        model = next((part for part in parts if is_tree(part)), None)
+        if model is None:
+            context.builder.site = site
+            return function(*parts)
+        for part in parts:
+            if is_tree(part) or _has_axes(part):
+                require_like(context, model, part, "these trees differ", path)
+        if isinstance(model, dict):
+            return {
+                name: visit(
+                    [p[name] if isinstance(p, dict) else p for p in parts], f"{path}.{name}"
+                )
+                for name in model
+            }
+        assert isinstance(model, tuple)
+        return tuple(
+            visit([p[i] if isinstance(p, tuple) else p for p in parts], f"{path}[{i}]")
+            for i in range(len(model))
+        )
+
+    return visit(things, "")
+
+
+def _has_axes(thing: Thing) -> bool:
+    return isinstance(thing, Flexible) or (isinstance(thing, Tensor) and bool(shape_of(thing)))
+
+
+def require_like(context: Context, model: Thing, other: Thing, opening: str, path: str) -> None:
+    """Refuse `other` unless it has the same fields or length as `model`."""
+    help = ""
+    if isinstance(model, dict) and isinstance(other, dict):
+        if model.keys() == other.keys():
+            return
+        extra = [name for name in other if name not in model]
+        help = (
+            did_you_mean(extra[0], [name for name in model if name not in other]) if extra else ""
+        )
+    elif isinstance(model, tuple) and isinstance(other, tuple) and len(model) == len(other):
+        return
+    where = f" at {path}" if path else ""
+    raise context.error(f"{opening}{where}: {describe(model)}, and {describe(other)}", help)
+
+
+def conform(context: Context, thing: Thing, model: Thing, opening: str, path: str = "") -> Thing:
+    """`thing` with exactly the type of `model`, down to the order of fields."""
+    if is_tree(model) or is_tree(thing):
+        require_like(context, model, thing, opening, path)
+    if isinstance(model, dict) and isinstance(thing, dict):
+        return {n: conform(context, thing[n], model[n], opening, f"{path}.{n}") for n in model}
+    if isinstance(model, tuple) and isinstance(thing, tuple):
+        pairs = enumerate(zip(thing, model))
+        return tuple(conform(context, a, b, opening, f"{path}[{i}]") for i, (a, b) in pairs)
+    if not isinstance(model, Tensor):
+        if thing != model:
+            raise context.error(
+                f"{opening}: {describe(model)} cannot change while the program runs"
+            )
+        return thing
+    return _conform_tensor(context, thing, model, f"{opening}{' at ' * bool(path)}{path}")
+
+
+def _conform_tensor(context: Context, thing: Thing, model: Value, opening: str) -> Value:
+    wanted = type_of(model)
+    value = context.tensor(thing, wanted.element is INT)
+    if wanted.element.is_real:
+        value = context.reals(value)
+    found = type_of(value)
+    if found == wanted:
+        return value
+    complaint = f"{opening}: {show_type(wanted)}, and {show_type(found)}"
+    if found.element is not wanted.element:
+        help = "start it as a real, such as 0.0, or convert with int(x)"
+        raise context.error(complaint, help if wanted.element is INT else "")
+    if len(found.shape) != len(wanted.shape):
+        raise context.error(complaint)
+    for axis, (a, b) in enumerate(zip(wanted.shape, found.shape)):
+        if a != b:
+            notes = [*context.origin(model, axis), *context.origin(value, axis)]
+            context.require_equal(a, b, [f"{complaint} (sizes ", a, " and ", b, ")"], notes=notes)
+    return context.builder.reshape(value, wanted.shape)
+
+
+def items(context: Context, thing: Thing, purpose: str) -> Sequence[Thing]:
+    """What a comprehension or an unrolled loop goes over."""
+    if isinstance(thing, tuple):
+        return thing
+    if isinstance(thing, dict) and all(name.isdigit() for name in thing):
+        return list(thing.values())
+    if isinstance(thing, Range):
+        bounds = (thing.start, thing.stop, thing.step)
+        start, stop, step = (context.constant_int(x, f"a range in {purpose}") for x in bounds)
+        if (stop - start) // step > limits.TREE_LEAVES:
+            raise context.error(
+                f"{purpose} over this range is past the limit of {limits.TREE_LEAVES:,} items",
+                "make a tensor with arange, or loop with for",
+            )
+        return [context.builder.size(index) for index in range(start, stop, step)]
+    help = "go over a tensor's rows with `for i in range(size(x, 0))`"
+    if isinstance(thing, dict):
+        help = "leaves(r) gives a record's tensors as a tuple"
+    raise context.error(f"{purpose} needs a tuple or a range, not {describe(thing)}", help)
