@@ -1,0 +1,1 @@
+"""Passes from the `mg` dialect to itself. `passes.py` gives their order."""

@@ -1,0 +1,188 @@
+"""Reverse-mode differentiation: each `mg.grad` becomes a forward pass and a backward pass.
+
+Inner gradients are expanded first, so a higher derivative differentiates ordinary IR. The backward
+pass of a branch or a loop recomputes that region's values instead of storing them. Random state is
+an ordinary value, so recomputing draws the same numbers; and it leaves out prints and checks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block
+
+from mountain_goat.diagnostics import CompileError, refusal
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import sizes
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.blocks import Role
+from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.copying import Copier, captured, copy_function
+from mountain_goat.ir.known import size_of
+from mountain_goat.ir.operation import Op, operations, site_of, walk
+from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.transforms.activity import active_values
+from mountain_goat.transforms.adjoints import Adjoints
+from mountain_goat.transforms.pullbacks import pull_back
+
+
+def differentiate(function: control.Function) -> control.Function:
+    return copy_function(function, _Expander) if _takes_gradients(function.body.block) else function
+
+
+def _takes_gradients(block: Block) -> bool:
+    return any(isinstance(op, control.Grad) for op in walk(block))
+
+
+class _Expander(Copier):
+    def operation(self, op: Op) -> Sequence[Value]:
+        if not isinstance(op, control.Grad):
+            return super().operation(op)
+        body = op.body.block
+        if not _takes_gradients(body):
+            return self._expand(body, self.all(op.at))
+        with self.builder.region(Role.ROOT, control.types_of(op.at)) as plain:
+            self.builder.finish(plain, self.block(body, plain.args))
+        results = self._expand(plain, self.all(op.at), is_copy=True)
+        plain.drop_all_references()
+        return results
+
+    def _expand(self, body: Block, at: Sequence[Value], is_copy: bool = False) -> list[Value]:
+        forward = _Pass(self.builder, active_values(body))
+        forward.mapping = {} if is_copy else self.mapping
+        results = forward.block(body, at)
+        adjoints = Adjoints(self.builder)
+        adjoints.add(control.yielded(body)[0], self.builder.like(1, results[0]))
+        forward.backward(body, adjoints)
+        return [*results, *map(adjoints.take, body.args)]
+
+
+class _Pass(Copier):
+    """A forward pass that can then be run backward."""
+
+    def __init__(self, builder: Builder, active: set[Value]) -> None:
+        super().__init__(builder)
+        self.active = active
+        self.recomputing = False
+        self.histories: dict[Op, list[Value]] = {}
+        """For a loop, the state at the start of every iteration, stacked on a new first axis."""
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        if self.recomputing and isinstance(op, control.Host) and not op.outputs:
+            return []
+        if isinstance(op, control.For) and not self.active.isdisjoint(op.outputs):
+            trips = size_of(self[op.trips])
+            if trips is not None:
+                return self._recorded_loop(op, sizes.maximum(trips, 0))
+            self.histories.pop(op, None)
+        return super().operation(op)
+
+    def _recorded_loop(self, op: control.For, trips: sizes.Size) -> list[Value]:
+        # Histories that the backward pass does not read are dead code, and cost nothing.
+        builder, initial = self.builder, self.all(op.initial)
+        count = len(initial)
+
+        def body(counter: Value, both: Sequence[Value]) -> list[Value]:
+            recorded = []
+            for value, history in zip(both[:count], both[count:]):
+                rank = len(shape_of(value))
+                entry = builder.reshape(value, (1, *shape_of(value)))
+                starts = [counter, *[builder.size(0)] * rank]
+                recorded.append(builder.update(history, entry, starts, [1] * (rank + 1)))
+            return [*self.block(op.body.block, [counter, *both[:count]]), *recorded]
+
+        blank = [builder.full(0, element_of(x), (trips, *shape_of(x))) for x in initial]
+        results = builder.counted_loop(self[op.trips], [*initial, *blank], body)
+        self.histories[op] = results[count:]
+        return results[:count]
+
+    def backward(self, block: Block, adjoints: Adjoints) -> None:
+        for op in reversed(operations(block)[:-1]):
+            if not any(result in adjoints and result in self.active for result in op.results):
+                continue
+            site = site_of(op)
+            self.builder.site = site and site._replace(derivative=True)
+            match op:
+                case ops.TensorOp():
+                    upstream = adjoints.take(op.result)
+                    for which, operand in enumerate(op.operands):
+                        if operand in self.active and (
+                            gradient := pull_back(op, which, upstream, self)
+                        ):
+                            adjoints.add(operand, gradient)
+                case control.If():
+                    self._backward_branch(op, adjoints)
+                case control.For():
+                    self._backward_loop(op, adjoints)
+                case _:
+                    message = "cannot take a gradient through a while loop or a loop with break"
+                    help = "use `for i in range(n)`, with an if to skip the steps not needed"
+                    raise refusal(site, message, help) if site else CompileError(message)
+
+    def _backward_branch(self, op: control.If, adjoints: Adjoints) -> None:
+        blocks = [region.block for region in op.regions]
+        outer = [value for value in captured(blocks) if value in self.active]
+        totals = [adjoints.take(value) for value in outer]
+        upstream = {out.index: adjoints.take(out) for out in op.outputs if out in adjoints}
+        regions, sides = [], []
+        for block in blocks:
+            with self.builder.region(Role.BRANCH) as region:
+                inner = self._region_backward(block, [], upstream, dict(zip(outer, totals)))
+                sides.append([inner.take(value) for value in outer])
+            regions.append(region)
+        joined = self.builder.join(self[op.condition], regions, list(zip(*sides)))
+        for value, total in zip(outer, joined):
+            adjoints.add(value, total)
+
+    def _backward_loop(self, op: control.For, adjoints: Adjoints) -> None:
+        builder, block, trips = self.builder, op.body.block, self[op.trips]
+        outer = [value for value in captured([block]) if value in self.active]
+        moving = [out.index for out in op.outputs if out in self.active]
+        histories = self.histories.get(op)
+
+        def body(done: Value, gradients: Sequence[Value]) -> list[Value]:
+            counter = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
+            state = self._state_at(op, counter, histories)
+            upstream, totals = dict(zip(moving, gradients)), gradients[len(moving) :]
+            inner = self._region_backward(
+                block, [counter, *state], upstream, dict(zip(outer, totals))
+            )
+            return [inner.take(value) for value in (*(block.args[i + 1] for i in moving), *outer)]
+
+        start = [adjoints.take(value) for value in (*(op.outputs[i] for i in moving), *outer)]
+        end = builder.counted_loop(trips, start, body)
+        for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
+            adjoints.add(value, total)
+
+    def _state_at(
+        self, op: control.For, counter: Value, histories: list[Value] | None
+    ) -> list[Value]:
+        builder = self.builder
+        if histories is not None:
+            entries = (builder.slice_along(history, 0, counter, 1) for history in histories)
+            return [builder.reshape(entry, shape_of(entry)[1:]) for entry in entries]
+        # The trip count is not a size, so no history could be planned: run up to the point again.
+        return builder.counted_loop(
+            counter,
+            self.all(op.initial),
+            lambda i, state: self._recompute(op.body.block, [i, *state]),
+        )
+
+    def _region_backward(
+        self,
+        block: Block,
+        arguments: Sequence[Value],
+        upstream: dict[int, Value],
+        totals: dict[Value, Value],
+    ) -> Adjoints:
+        """Pull `upstream` back through one run of `block`, adding to the outer `totals`."""
+        self._recompute(block, arguments)
+        adjoints, gives = Adjoints(self.builder), control.yielded(block)
+        for value, gradient in [*totals.items(), *((gives[i], g) for i, g in upstream.items())]:
+            adjoints.add(value, gradient)
+        self.backward(block, adjoints)
+        return adjoints
+
+    def _recompute(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        self.recomputing = True
+        return self.block(block, arguments)
