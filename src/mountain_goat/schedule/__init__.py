@@ -1,0 +1,4 @@
+"""From the `mg` dialect to a plan: which kernels run, in what order, on what memory.
+
+Nothing here knows the machine. `planning.py` gives the order of the stages.
+"""

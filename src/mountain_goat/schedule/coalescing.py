@@ -1,0 +1,148 @@
+"""Removing copies by giving their two buffers the same memory.
+
+This is register coalescing, on tensors. Two buffers clash if one is written while the other holds
+something that is still needed; a copy goes unless its ends clash. It is the one mechanism by which
+loop state, `x[i] = row` and a function's results all come to be written in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from mountain_goat.schedule.describing import launch
+from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.steps import Call, Choose, Copy, Launch, Node, Repeat, Step, bodies
+from mountain_goat.schedule.views import Buffer, Storage
+
+_WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT)
+
+
+def remove_copies(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
+    copies = [copy for _, copy in sorted(_copies(steps, 0), key=lambda pair: -pair[0])]
+    candidates = [copy for copy in copies if copy.source.storage in _WRITABLE]
+    if candidates:
+        clashes = _Clashes(buffer for copy in candidates for buffer in (copy.target, copy.source))
+        clashes.scan(steps, clashes.mask(outputs))
+        _merge(candidates, clashes)
+    return _launch_copies(steps) if copies else steps
+
+
+def _copies(steps: list[Step], depth: int) -> Iterator[tuple[int, Copy]]:
+    for step in steps:
+        if isinstance(step, Copy):
+            yield depth, step
+        for body in bodies(step):
+            yield from _copies(body, depth + isinstance(step, Repeat))
+
+
+class _Clashes:
+    """Liveness, backward through the steps. Sets of buffers are bit masks."""
+
+    def __init__(self, buffers: Iterable[Buffer]) -> None:
+        self.bits = {buffer: 1 << index for index, buffer in enumerate(dict.fromkeys(buffers))}
+        self.spoils = dict.fromkeys(self.bits, 0)
+        """For each buffer, those that are live at some write to it."""
+        self._needs: dict[Repeat, int] = {}
+
+    def mask(self, buffers: Iterable[Buffer]) -> int:
+        total = 0
+        for buffer in buffers:
+            total |= self.bits.get(buffer, 0)
+        return total
+
+    def scan(self, steps: list[Step], live: int, recording: bool = True) -> int:
+        """What is live before `steps`, given what is live after."""
+        for step in reversed(steps):
+            if isinstance(step, Choose):
+                sides = [self.scan(body, live, recording) for body in bodies(step)]
+                live = sides[0] | sides[1] | self.mask([step.condition[0]])
+            elif isinstance(step, Repeat):
+                if step not in self._needs:
+                    self._needs[step] = self.scan(step.body, 0, recording=False)
+                live |= self._needs[step] | self.mask([step.limit[0]])
+                if recording:
+                    self.scan(step.body, live)
+                    self._write(step.counter, live)
+                live &= ~self.mask([step.counter or step.limit[0]])
+            else:
+                reads, writes = _effects(step)
+                for buffer in writes if recording else ():
+                    if buffer in self.bits:
+                        unsafe = [read for read in reads if not _may_overwrite(step, buffer, read)]
+                        kept = live & ~self.mask([step.source]) if isinstance(step, Copy) else live
+                        self._write(buffer, kept | self.mask([*unsafe, *writes]))
+                live = live & ~self.mask(writes) | self.mask(reads)
+        return live
+
+    def _write(self, buffer: Buffer | None, live: int) -> None:
+        if buffer in self.bits:
+            self.spoils[buffer] |= live & ~self.bits[buffer]
+
+
+def _effects(step: Step) -> tuple[list[Buffer], list[Buffer]]:
+    """What a step reads and writes. Writing part of a buffer needs the rest, so it is both."""
+    if isinstance(step, Copy):
+        return [step.source], [step.target]
+    if isinstance(step, Call):
+        return [a.place[0] for a in step.inputs], [a.place[0] for a in step.outputs]
+    assert isinstance(step, Launch)
+    written = [step.kernel.accesses[index].operand for index in step.kernel.written]
+    reads = [buffer for i, (buffer, _) in enumerate(step.operands) if i not in written]
+    reads += [node.target.buffer for node in step.nodes if node.partial]
+    return reads, [buffer for i, (buffer, _) in enumerate(step.operands) if i in written]
+
+
+def _may_overwrite(step: Step, written: Buffer, read: Buffer) -> bool:
+    """Whether the step reads each element of `read` just before it writes that of `written`."""
+    if not isinstance(step, Launch):
+        return isinstance(step, Copy)
+    kernel = step.kernel
+    if kernel.form not in (Form.ROWS, Form.PRODUCT):
+        return False
+    elementwise = {each.access for each in kernel.body if each.operation == "load"}
+    elementwise.update(store.access for store in kernel.stores)
+    patterns = set()
+    for index, access in enumerate(kernel.accesses):
+        if access.operand is not None and step.operands[access.operand][0] in (written, read):
+            if index not in elementwise or access.shifts:
+                return False
+            patterns.add((kernel.strides[index], access.offset, step.operands[access.operand][1]))
+    return len(patterns) == 1
+
+
+def _merge(copies: list[Copy], clashes: _Clashes) -> None:
+    members = {buffer: [buffer] for buffer in clashes.bits}
+    bits, spoils = dict(clashes.bits), clashes.spoils
+    for copy in copies:
+        a, b = copy.target.home, copy.source.home
+        if (
+            a is b
+            or spoils[a] & bits[b]
+            or spoils[b] & bits[a]
+            or a.storage is b.storage is Storage.OUTPUT
+        ):
+            continue
+        if b.storage is Storage.OUTPUT or (
+            a.storage is b.storage and len(members[a]) < len(members[b])
+        ):
+            a, b = b, a
+        for member in members[b]:
+            member.home = a
+        members[a] += members[b]
+        bits[a] |= bits[b]
+        spoils[a] |= spoils[b]
+
+
+def _launch_copies(steps: list[Step]) -> list[Step]:
+    kept: list[Step] = []
+    for step in steps:
+        for body in bodies(step):
+            body[:] = _launch_copies(body)
+        if not isinstance(step, Copy):
+            kept.append(step)
+        elif step.target.home is not step.source.home:
+            target = step.target.view()
+            source = target._replace(buffer=step.source)
+            node = Node("copy", target.shape, [source], target, step.target.site)
+            kept.append(launch(Form.ROWS, target.shape, [node], [step.target]))
+    return kept

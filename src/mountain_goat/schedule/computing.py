@@ -1,0 +1,114 @@
+"""Making nodes: the arithmetic of lowering, on views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mountain_goat.diagnostics import Site
+from mountain_goat.ir.sizes import Shape, product
+from mountain_goat.ir.types import Element
+from mountain_goat.schedule.steps import Node, Step
+from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
+
+_SHORT_ROW = 16
+
+
+class Nodes:
+    def __init__(self, optimise: bool) -> None:
+        self.optimise = optimise
+        self.items: list[Step] = []
+        self.site: Site | None = None
+
+    def fresh(self, element: Element, shape: Shape) -> View:
+        return Buffer(element, squeezed(shape), self.site).view()
+
+    def compute(
+        self,
+        operation: str,
+        element: Element,
+        inputs: Sequence[View],
+        reduced: tuple[int, ...] = (),
+        spacing: Shape = (),
+    ) -> View:
+        shape = inputs[0].shape
+        kept = tuple(n for axis, n in enumerate(shape) if axis not in reduced) if reduced else shape
+        target = Buffer(element, kept, self.site).view()
+        self.items.append(Node(operation, shape, inputs, target, self.site, reduced, spacing))
+        return target
+
+    def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
+        """Work on transposed operands follows their memory, and gives a transposed result."""
+        order = next(filter(None, map(View.memory_order, inputs)), None)
+        if order and len({view.strides for view in inputs if 0 not in view.strides}) == 1:
+            result = self.compute(primitive, element, [view.permuted(order) for view in inputs])
+            return result.permuted(_inverse(order))
+        return self.compute(primitive, element, inputs)
+
+    def write(
+        self, target: View, source: View, pinned: bool = False, partial: bool = False
+    ) -> None:
+        """A copy that follows the source's memory can fuse with whatever computes the source."""
+        order = source.memory_order()
+        if order and order[-1] == len(order) - 1:
+            target, source = target.permuted(order), source.permuted(order)
+            pinned = True
+        node = Node(
+            "copy", source.shape, [source], target, self.site, pinned=pinned, partial=partial
+        )
+        self.items.append(node)
+
+    def copy(self, view: View) -> View:
+        target = self.fresh(view.buffer.element, view.shape)
+        self.write(target, view)
+        return target
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copy(view)
+
+    def whole(self, view: View) -> Buffer:
+        return (view if view.is_whole else self.copy(view)).buffer
+
+    def reduce(self, kind: str, view: View, axes: tuple[int, ...]) -> View:
+        element, last = view.buffer.element, len(view.shape) - 1
+        if not self.optimise:
+            return self.compute(kind, element, [view], axes)
+        if order := view.memory_order():
+            inner = tuple(i for i, axis in enumerate(order) if axis in axes)
+            result = self.reduce(kind, view.permuted(order), inner)
+            return result.permuted(_inverse([axis for axis in order if axis not in axes]))
+        if last not in axes or len(axes) == 1:
+            return self.compute(kind, element, [view], axes)
+        length = view.shape[-1]
+        if last - 1 in axes and isinstance(length, int) and length < _SHORT_ROW:
+            longer = view.reshaped((*view.shape[:-2], product(view.shape[-2:])))
+            if longer:
+                return self.reduce(kind, longer, axes[:-1])
+        # Rows first: that step fuses with what computes them, and splits among threads.
+        return self.reduce(kind, self.compute(kind, element, [view], (last,)), axes[:-1])
+
+    def product(self, left: View, right: View, has_columns: bool) -> View:
+        """The factors are both spread over the result's axes and, last, the summed one."""
+        element, last = left.buffer.element, len(left.shape) - 1
+        # With one row, and a right factor that runs along the sum, each result is one plain dot.
+        dots = right.strides[last] == 1 and 0 not in right.strides
+        tiled = self.optimise and element.is_real and has_columns and not dots
+        if tiled:
+            left, right = (v if v.buffer.in_memory else self._spelled_out(v) for v in (left, right))
+        return self.compute("product" if tiled else "dot", element, [left, right], (last,))
+
+    def outer_product(self, left: View, right: View) -> View:
+        element = left.buffer.element
+        zero = Buffer(element, (), storage=Storage.LITERAL, data=bytes(element.bytes))
+        terms = self.compute("mul", element, [left, right])
+        # As in any other sum, starting from zero makes -0 into 0.
+        return self.compute(
+            "add", element, [terms, View(zero, terms.shape, (0,) * len(terms.shape))]
+        )
+
+    def _spelled_out(self, literal: View) -> View:
+        one = self.copy(View(literal.buffer, (), ()))
+        return View(one.buffer, literal.shape, (0,) * len(literal.shape))
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

@@ -1,0 +1,161 @@
+"""From a group of nodes to a kernel and the operands to launch it with."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from mountain_goat.ir.sizes import Shape, Size, terms
+from mountain_goat.schedule.kernels import (
+    DEEPEST_UNSTORED_PRODUCT,
+    Access,
+    Factors,
+    Form,
+    Instruction,
+    Kernel,
+    Store,
+)
+from mountain_goat.schedule.steps import Launch, Node, Place
+from mountain_goat.schedule.views import Buffer, Storage, View, merge_axes
+
+
+def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer]) -> Launch:
+    """`nodes` are in order. Of what they compute, the buffers in `stored` are written."""
+    draft = _Draft(len(shape))
+    if form is Form.PRODUCT:
+        nodes.sort(key=lambda node: node.operation != "product")
+        product, last = nodes[0], nodes[-1]
+        only_moved = len(nodes) == 2 and last.operation == "copy" and last.target.strides[-1] == 1
+        if only_moved and product.target.buffer not in stored:
+            draft.multiply(product, last.target)
+            return Launch(draft.kernel(form, shape, ()), draft.operands, nodes)
+    for node in nodes:
+        draft.add(node, node.target.buffer in stored)
+    reduced = nodes[-1].reduced if form is Form.COLUMNS else ()
+    return Launch(draft.kernel(form, shape, reduced), draft.operands, nodes)
+
+
+class _Draft:
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.operands: list[Place] = []
+        self.accesses: list[Access] = []
+        self.strides: list[Shape] = []
+        self.body: list[Instruction] = []
+        self.stores: list[Store] = []
+        self.factors: Factors | None = None
+        self.computed: dict[Buffer, int] = {}
+        self.loaded: dict[View, int] = {}
+        self.by_row = False
+
+    def add(self, node: Node, store: bool) -> None:
+        operation, target, inputs = node.operation, node.target, node.inputs
+        element = target.buffer.element
+        if operation == "product":
+            depth = node.shape[-1]
+            deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
+            self.multiply(node, target if store or deep else None)
+            self.computed[target.buffer] = self.emit(Instruction(operation, element))
+            return
+        if operation == "fetch":
+            indices, table = tuple(map(self.value, inputs[1:])), self.access(inputs[0])
+            value = self.emit(Instruction(operation, element, indices, table, node.spacing))
+        elif operation.startswith("scatter"):
+            value, *rest = map(self.value, inputs)
+            adds = operation == "scatter-add"
+            self.stores.append(Store(self.access(target), value, tuple(rest), node.spacing, adds))
+            return
+        elif operation == "copy":
+            value = self.value(inputs[0])
+        else:
+            value = self.emit(Instruction(operation, element, tuple(map(self.value, inputs))))
+        self.computed[target.buffer] = value
+        self.by_row |= len(target.shape) < self.rank
+        if store:
+            strides = list(target.strides)
+            for axis in node.reduced:
+                strides.insert(axis, 0)
+            self.stores.append(Store(self.access(target, tuple(strides)), value))
+
+    def multiply(self, node: Node, result: View | None) -> None:
+        left, right = node.inputs
+        self.factors = Factors(
+            node.shape[-1],
+            self.access(left, left.strides[:-1]),
+            left.strides[-1],
+            self.access(right, right.strides[:-1]),
+            right.strides[-1],
+            result and self.access(result),
+        )
+
+    def emit(self, instruction: Instruction) -> int:
+        self.body.append(instruction)
+        return len(self.body) - 1
+
+    def value(self, view: View) -> int:
+        buffer = view.buffer
+        value = self.computed.get(buffer, self.loaded.get(view))
+        if value is None:
+            if buffer.storage is Storage.LITERAL:
+                instruction = Instruction("literal", buffer.element, literal=buffer.data)
+            else:
+                instruction = Instruction("load", buffer.element, (), self.access(view))
+            value = self.loaded[view] = self.emit(instruction)
+        return value
+
+    def access(self, view: View, strides: Shape | None = None) -> int:
+        buffer, offset, operand = view.buffer, view.offset, None
+        shifts = tuple([(self.access(index), stride) for index, stride in view.shifts])
+        if buffer.storage is not Storage.COUNTING:
+            # The constant part of an offset goes with the operand, so more kernels are alike.
+            operand, constant = len(self.operands), _constant_part(offset)
+            self.operands.append((buffer, constant))
+            offset = offset - constant
+        strides = view.strides if strides is None else strides
+        self.accesses.append(Access(operand, buffer.element, offset, shifts))
+        self.strides.append(strides + (0,) * (self.rank - len(strides)))
+        return len(self.accesses) - 1
+
+    def kernel(self, form: Form, shape: Shape, reduced: tuple[int, ...]) -> Kernel:
+        """Put the axes in the order that the form wants, and merge those that can be."""
+        strides, rank, count = tuple(self.strides), len(shape), 0
+        if form is Form.COLUMNS:
+            kept = [axis for axis in range(rank) if axis not in reduced]
+            inner = [kept.pop()] if rank - 1 in kept else []
+            outer = _arranged(shape, strides, kept)
+            middle = _arranged(shape, strides, list(reduced))
+            last = _arranged(shape, strides, inner) if inner else _unit(strides)
+            shape, strides, count = *_joined(outer, middle, last), len(middle[0])
+        elif form is Form.PRODUCT:
+            assert self.factors
+            rows = _arranged(shape, strides, list(range(rank - 1)))
+            if not rows[0] or rows[1][self.factors.right][-1] != 0:
+                rows = _joined(rows, _unit(strides))
+            shape, strides = _joined(rows, _arranged(shape, strides, [rank - 1]))
+        elif not shape:
+            shape, strides = _unit(strides)
+        else:
+            rowwise = self.by_row or form is not Form.ROWS
+            shape, strides = merge_axes(shape, strides, (rank - 1,) if rowwise else ())
+        accesses, body, stores = tuple(self.accesses), tuple(self.body), tuple(self.stores)
+        return Kernel(form, shape, accesses, strides, body, stores, count, self.factors)
+
+
+_Axes = tuple[Shape, tuple[Shape, ...]]
+
+
+def _arranged(shape: Shape, strides: tuple[Shape, ...], axes: list[int]) -> _Axes:
+    picked = tuple([tuple([each[axis] for axis in axes]) for each in strides])
+    return merge_axes(tuple([shape[axis] for axis in axes]), picked)
+
+
+def _unit(strides: tuple[Shape, ...]) -> _Axes:
+    return (1,), ((0,),) * len(strides)
+
+
+def _joined(*parts: _Axes) -> _Axes:
+    shapes, strides = zip(*parts)
+    return sum(shapes, ()), tuple([sum(each, ()) for each in zip(*strides)])
+
+
+def _constant_part(size: Size) -> int:
+    return size if isinstance(size, int) else dict(terms(size)).get((), 0)

@@ -1,0 +1,201 @@
+"""Grouping nodes into kernels.
+
+Nodes are visited last to first. A node joins the group of its earliest reader if that group reads
+it element for element, or row for row; other readers then find it stored. Work only ever moves
+later, so it cannot pass a check that guards it, and no cycle can form.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mountain_goat.ir.elementwise import PRIMITIVES
+from mountain_goat.ir.sizes import Shape
+from mountain_goat.schedule.describing import launch
+from mountain_goat.schedule.kernels import REDUCTIONS, Form
+from mountain_goat.schedule.steps import Copy, Node, Step, bodies, touched, walk
+from mountain_goat.schedule.views import Buffer, View
+
+_LARGEST_GROUP = 120
+_LONGEST_LONE_ROW = 4096
+"""A longer vector is worth splitting among threads, which work done once per row prevents."""
+_RECOMPUTED_BYTES = 64 << 10
+"""A smaller tensor stays in cache, where storing it costs next to nothing."""
+_RECOMPUTED_COST = 36
+
+
+@dataclass(slots=True, eq=False)
+class _Group:
+    position: int
+    block: object
+    form: Form | None = None
+    """None for a step that is not a kernel."""
+    shape: Shape = ()
+    nodes: list[Node] = field(default_factory=list)
+    """Last first."""
+    by_row: bool = False
+    """Whether any node works once per row."""
+    apart: str = ""
+
+
+def fuse(items: list[Step], optimise: bool) -> list[Step]:
+    return _Fusion(items, optimise).block(items)
+
+
+class _Fusion:
+    def __init__(self, items: list[Step], optimise: bool) -> None:
+        self.optimise = optimise
+        self.producers = {n.target.buffer: n for n in walk(items) if isinstance(n, Node)}
+        self.order = {buffer: index for index, buffer in enumerate(self.producers)}
+        self.position = 0
+        """Counts down."""
+        self.readers: dict[Buffer, dict[_Group, bool]] = {}
+        """For each reader, whether it reads the buffer only in step with its computation."""
+        self.stored: set[Buffer] = set()
+        self.next_copy: dict[Buffer, int] = {}
+        """A copy may become an update in place, so readers of its source must stay before it."""
+        self.next_product = 0
+
+    def block(self, items: list[Step]) -> list[Step]:
+        placed: list[Step | _Group] = []
+        for item in reversed(items):
+            self.position -= 1
+            if isinstance(item, Node):
+                if group := self._place(item, items):
+                    placed.append(group)
+                continue
+            for body in reversed(bodies(item)):
+                body[:] = self.block(body)
+            if isinstance(item, Copy):
+                self.next_copy[item.source] = self.position
+            step = _Group(self.position, item)
+            for buffer in touched(item):
+                self.readers.setdefault(buffer, {})[step] = False
+            placed.append(item)
+        return [self._launch(x) if isinstance(x, _Group) else x for x in reversed(placed)]
+
+    def _launch(self, group: _Group) -> Step:
+        assert group.form
+        step = launch(group.form, group.shape, group.nodes[::-1], self.stored)
+        step.apart = group.apart
+        return step
+
+    def _place(self, node: Node, block: object) -> _Group | None:
+        """Add `node` to the groups that read it, or else give a new group that ends with it."""
+        buffer = node.target.buffer
+        readers = self.readers.get(buffer)
+        if not readers:
+            return None
+        first = min(readers, key=lambda group: group.position)
+        obstacle = self._obstacle(node, first, readers[first], block)
+        if node.operation == "product":
+            self.next_product = self.position
+        if obstacle:
+            self.stored.add(buffer)
+            group = _Group(self.position, block, self._form(node), node.shape, apart=obstacle)
+            self._join(node, group)
+            return group
+        everywhere = len(readers) == 1 or (
+            self._is_cheaper_to_recompute(node)
+            and not any(self._obstacle(node, group, ok, block) for group, ok in readers.items())
+        )
+        if not everywhere:
+            self.stored.add(buffer)
+        for group in list(readers) if everywhere else [first]:
+            self._join(node, group)
+        return None
+
+    def _form(self, node: Node) -> Form:
+        if node.operation in REDUCTIONS:
+            along_rows = self.optimise and node.reduced == (len(node.shape) - 1,)
+            return Form.ROWS if along_rows else Form.COLUMNS
+        if node.operation in ("product", "cumsum", "argsort"):
+            return Form(node.operation)
+        return Form.SCATTER if node.operation.startswith("scatter") else Form.ROWS
+
+    def _obstacle(self, node: Node, group: _Group, in_step: bool, block: object) -> str:
+        """Why `node` cannot join `group`, or nothing if it can."""
+        if not self.optimise:
+            return "fusion is off"
+        if group.form is None or group.block is not block:
+            return "it is output, or state of a loop or a branch"
+        form, result = self._form(node), node.target.shape
+        if node.pinned or form not in (Form.ROWS, Form.PRODUCT):
+            return "it is complete only when its kernel ends"
+        if not in_step:
+            return "its reader needs it whole, or in another order"
+        if len(group.nodes) >= _LARGEST_GROUP:
+            return "the next kernel is full"
+        for view in node.inputs:
+            if self.next_copy.get(view.buffer, 0) < group.position:
+                return "what it reads is updated in place before its reader runs"
+        plain = group.form is Form.ROWS and not group.by_row
+        if form is Form.PRODUCT:
+            if self.next_product < group.position:
+                return "another product comes before its reader"
+            return "" if plain and result == group.shape else "its reader is not elementwise"
+        if result == group.shape and (plain or not node.reduced):
+            return ""
+        per_row = result == group.shape[:-1] and node.shape == (
+            group.shape if node.reduced else result
+        )
+        if group.form is not Form.ROWS or not per_row:
+            return "its reader loops over other axes"
+        length = group.shape[-1]
+        if len(group.shape) == 1 and not (
+            isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
+        ):
+            return "its reader is one long row"
+        return ""
+
+    def _join(self, node: Node, group: _Group) -> None:
+        group.nodes.append(node)
+        if node.operation == "product":
+            group.form, group.shape = Form.PRODUCT, node.target.shape
+        elif node.reduced:
+            group.shape, group.by_row = node.shape, True
+        elif node.shape != group.shape:
+            group.by_row = True
+        whole = node.operation in ("product", "cumsum", "argsort")
+        for index, view in enumerate(node.inputs):
+            in_step = not whole and _is_in_step(view) and (node.operation, index) != ("fetch", 0)
+            readers = self.readers.setdefault(view.buffer, {})
+            readers[group] = in_step and readers.get(group, True)
+        for view in (*node.inputs, node.target):
+            if view.shifts:
+                for buffer in view.buffers()[1:]:
+                    self.readers.setdefault(buffer, {})[group] = False
+
+    def _is_cheaper_to_recompute(self, node: Node) -> bool:
+        """Whether a big tensor follows cheaply from one other, which is then the one to keep."""
+        size = node.target.buffer.bytes
+        if (isinstance(size, int) and size < _RECOMPUTED_BYTES) or not _is_elementwise(node):
+            return False
+        cost, seen = 0, {node.target.buffer}
+        frontier = [node.target.buffer]
+        while cost <= _RECOMPUTED_COST:
+            latest = max(frontier, key=lambda buffer: self.order.get(buffer, -1))
+            producer = self.producers.get(latest)
+            if producer is None or not _is_elementwise(producer):
+                return False
+            cost += PRIMITIVES[producer.operation].cost
+            frontier.remove(latest)
+            for view in producer.inputs:
+                if 0 not in view.strides and view.buffer.in_memory and view.buffer not in seen:
+                    seen.add(view.buffer)
+                    frontier.append(view.buffer)
+            if len(frontier) <= 1:
+                return cost <= _RECOMPUTED_COST
+        return False
+
+
+def _is_elementwise(node: Node) -> bool:
+    return node.operation in PRIMITIVES
+
+
+def _is_in_step(view: View) -> bool:
+    """Whether `view` is its buffer as it was computed, or that with each element made a row."""
+    own = view.buffer.view()
+    if view.shape == own.shape:
+        return view == own
+    return view == View(view.buffer, (*own.shape, *view.shape[-1:]), (*own.strides, 0))

@@ -1,0 +1,16 @@
+"""The stages of scheduling, in order."""
+
+from mountain_goat.ir.control_ops import Function
+from mountain_goat.schedule.arena import place_buffers
+from mountain_goat.schedule.coalescing import remove_copies
+from mountain_goat.schedule.fusion import fuse
+from mountain_goat.schedule.lowering import Lowering
+from mountain_goat.schedule.steps import Plan
+
+
+def plan(function: Function, optimise: bool) -> Plan:
+    """Without `optimise`, each operation is a kernel of its own and sums run in index order."""
+    lowered = Lowering(function, optimise)
+    steps = fuse(lowered.items, optimise)
+    steps = remove_copies(steps, lowered.outputs)
+    return Plan(steps, lowered.inputs, lowered.outputs, place_buffers(steps))
