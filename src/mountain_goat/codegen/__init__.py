@@ -1,0 +1,8 @@
+"""From a plan to machine code, through LLVM.
+
+Each distinct kernel becomes one function, vectorised here rather than by LLVM. The order of steps
+becomes a table that a small native runner walks, so compile time follows the number of distinct
+kernels and not the length of the program.
+
+`abi`, `machine` and `artifact` import nothing heavy, since a cached run needs them.
+"""

@@ -1,0 +1,79 @@
+"""The agreement between generated code and whatever runs it.
+
+A *frame* is an array of 64-bit slots that holds all of one call's state. It starts with the slots
+named in `Slot`, and goes on with size symbols, arguments, results and what `prepare` derives.
+
+A *word* in the step table names a slot and an offset, and stands for their sum. That covers an
+address in the arena, a constant, an argument, a plain number and a run-time size alike.
+
+    int64 prepare(frame)    fill in the derived slots; give the arena's size, or -1 if it is absurd
+    int64 run(frame)        run the steps; give DONE, or whatever else the host answered
+    int64 host(frame)       serve frame[REQUEST], and answer DONE to go on
+    void  kernel(frame, words, begin, end, scratch)     do the units from begin up to end
+"""
+
+import enum
+
+SLOT_BITS = 18
+DONE = 1
+POLL = -1
+"""The request made every so often, so that the host can show progress or stop the run."""
+
+POOL_WORDS = 8192
+POOL_THREADS = 0
+"""A pool is this many zeroed, 64-byte aligned words, with its number of threads in the first."""
+
+
+class Slot(enum.IntEnum):
+    ZERO = 0
+    # Set by the caller:
+    ARENA = enum.auto()
+    IMAGE = enum.auto()
+    """The step table, followed by the constants."""
+    HOST = enum.auto()
+    POOL = enum.auto()
+    THREADS = enum.auto()
+    PROFILE = enum.auto()
+    """Null, or a counter of clock ticks for each word of the table, and one more for the whole."""
+    # Set by `prepare`:
+    KERNELS = enum.auto()
+    TABLE_WORDS = enum.auto()
+    SCRATCH = enum.auto()
+    SCRATCH_BYTES = enum.auto()
+    """For each thread."""
+    # Set while running:
+    REQUEST = enum.auto()
+    FUEL = enum.auto()
+    LOOP = enum.auto()
+    """The label of the outermost counted loop that is running, or 0."""
+    LOOP_DONE = enum.auto()
+    LOOP_TRIPS = enum.auto()
+
+
+class Record(enum.IntEnum):
+    """The first word of a step, which for a launch is its kernel's number instead.
+
+    The second word is the record's length, and the rest are:
+    """
+
+    CALL = -1
+    """request"""
+    CHECK = -2
+    """request, condition"""
+    FOR = -3
+    """trips, counter, label, body..."""
+    WHILE = -4
+    """flag, body..."""
+    IF = -5
+    """condition, length of the first side, both sides..."""
+
+
+LAUNCH_UNITS, LAUNCH_WORK, LAUNCH_OPERANDS = 2, 3, 4
+
+
+def word(slot: int, offset: int = 0) -> int:
+    return offset << SLOT_BITS | slot
+
+
+def resolve(frame: "memoryview[int]", word: int) -> int:
+    return frame[word & ((1 << SLOT_BITS) - 1)] + (word >> SLOT_BITS)

@@ -1,0 +1,41 @@
+"""A compiled function: everything that running it needs, and nothing of the compiler."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Operand(NamedTuple):
+    """A tensor that the host reads or fills. The address and the sizes are words."""
+
+    address: int
+    element: str
+    shape: tuple[int, ...]
+
+
+class Request(NamedTuple):
+    details: dict[str, Any]
+    operands: list[Operand]
+
+
+class Hog(NamedTuple):
+    """One of the largest tensors, to name when memory runs out."""
+
+    place: str
+    element: str
+    shape: tuple[int, ...]
+
+
+@dataclass
+class Artifact:
+    objects: list[bytes]
+    """Together they define `prepare`."""
+    image: bytes
+    slots: int
+    symbols: dict[str, int]
+    """The slot of each size symbol."""
+    inputs: list[int]
+    outputs: list[int]
+    requests: list[Request]
+    loops: list[str]
+    """Where each labelled loop is. Labels count from 1."""
+    hogs: list[Hog]

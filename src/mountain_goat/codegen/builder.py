@@ -1,0 +1,212 @@
+"""LLVM modules and functions, with structured control flow.
+
+This writes LLVM's text directly: it is several times quicker than building llvmlite's objects,
+and generating code is a large part of a cold start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from mountain_goat.codegen.machine import Machine
+from mountain_goat.codegen.values import I1, I64, PTR, Index, Kind, Value, known
+
+
+class Module:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.functions: list[Function] = []
+        self.declarations: dict[str, str] = {}
+        self.globals: list[str] = []
+        self._shared: dict[Hashable, str] = {}
+
+    def function(
+        self, name: str, result: Kind | None, parameters: Sequence[Kind], public: bool = False
+    ) -> Function:
+        self.functions.append(Function(self, name, result, parameters, public))
+        return self.functions[-1]
+
+    def shared(
+        self, name: str, parameters: Sequence[Kind], define: Callable[[Function], None]
+    ) -> str:
+        """A subroutine that is defined the first time it is asked for."""
+        if name not in self._shared:
+            self._shared[name] = name
+            function = self.function(name, None, parameters)
+            define(function)
+            function.leave()
+        return name
+
+    def address_table(self, name: str, functions: Sequence[str]) -> None:
+        for function in functions:
+            self.declarations.setdefault(function, f"declare void @{function}()")
+        entries = ", ".join(f"ptr @{function}" for function in functions)
+        self.globals.append(f"@{name} = internal constant [{len(functions)} x ptr] [{entries}]")
+
+    def __str__(self) -> str:
+        defined = {function.name for function in self.functions}
+        declared = [text for name, text in self.declarations.items() if name not in defined]
+        width = self.machine.vector_bytes * 8
+        attributes = (
+            f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" '
+            f'"prefer-vector-width"="{width}" }}'
+        )
+        return "\n".join([*self.globals, *declared, *map(str, self.functions), attributes, ""])
+
+
+class Variable:
+    """A value that changes. LLVM keeps it in a register."""
+
+    def __init__(self, address: Value, kind: Kind) -> None:
+        self._address = address
+        self.kind = kind
+
+    @property
+    def value(self) -> Value:
+        return self._address.code.emit(self.kind, f"load {self.kind}, {self._address}")
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._address.code.perform(f"store {value}, {self._address}")
+
+
+class Function:
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        result: Kind | None,
+        parameters: Sequence[Kind],
+        public: bool,
+    ) -> None:
+        self.module = module
+        self.name = name
+        self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
+        linkage = "" if public else "internal "
+        signature = ", ".join(map(str, self.arguments))
+        self._head = [f"define {linkage}{result or 'void'} @{name}({signature}) #0 {{", "entry:"]
+        self._lines: list[str] = []
+        self._count = 0
+
+    def __str__(self) -> str:
+        return "\n".join([*self._head, *self._lines, "unreachable", "}"])
+
+    # Instructions
+
+    def emit(self, kind: Kind, instruction: str) -> Value:
+        self._count += 1
+        name = f"%v{self._count}"
+        self._lines.append(f"  {name} = {instruction}")
+        return Value(self, kind, name)
+
+    def perform(self, instruction: str) -> None:
+        self._lines.append(f"  {instruction}")
+
+    def constant(self, kind: Kind, number: float) -> Value:
+        return Value(self, kind, kind.spell(number), number)
+
+    def vector(self, scalar: str, numbers: Sequence[int]) -> Value:
+        entries = ", ".join(f"{scalar} {Kind(scalar).spell(number)}" for number in numbers)
+        return Value(self, Kind(scalar, len(numbers)), f"<{entries}>")
+
+    def index(self, index: Index) -> Value:
+        return self.constant(I64, index) if isinstance(index, int) else index
+
+    def address_of(self, name: str) -> Value:
+        return Value(self, PTR, f"@{name}")
+
+    def call(self, callee: str | Value, result: Kind, *arguments: Index, flags: str = "") -> Value:
+        return self.emit(result, self._call(callee, str(result), arguments, flags))
+
+    def invoke(self, callee: str | Value, *arguments: Index) -> None:
+        """Call a function that gives nothing."""
+        self.perform(self._call(callee, "void", arguments))
+
+    def _call(
+        self, callee: str | Value, result: str, given: Sequence[Index], flags: str = ""
+    ) -> str:
+        arguments = [self.index(argument) for argument in given]
+        if isinstance(callee, str) and callee not in self.module.declarations:
+            kinds = ", ".join(str(argument.kind) for argument in arguments)
+            self.module.declarations[callee] = f"declare {result} @{callee}({kinds})"
+        name = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {flags} {result} {name}({', '.join(map(str, arguments))})"
+
+    def stack(self, kind: Kind, count: int = 1) -> Value:
+        self._count += 1
+        self._head.append(f"  %v{self._count} = alloca {kind}, i64 {count}")
+        return Value(self, PTR, f"%v{self._count}")
+
+    def variable(self, initial: Index) -> Variable:
+        initial = self.index(initial)
+        self._count += 1
+        self._head.append(f"  %v{self._count} = alloca {initial.kind}")
+        variable = Variable(Value(self, PTR, f"%v{self._count}"), initial.kind)
+        variable.value = initial
+        return variable
+
+    # Control flow
+
+    def leave(self, value: Index | None = None) -> None:
+        self.perform("ret void" if value is None else f"ret {self.index(value)}")
+        self._start(self._label())
+
+    @contextmanager
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        if isinstance(condition, bool):
+            condition = self.constant(I1, condition)
+        inside, after = self._label(), self._label()
+        self._branch(condition, inside, after)
+        yield
+        self._jump(after)
+        self._start(after)
+
+    def either(self, condition: Value) -> Iterator[bool]:
+        """Iterate over this to write both sides of a branch: True, and then False."""
+        inside, otherwise, after = self._label(), self._label(), self._label()
+        self._branch(condition, inside, otherwise)
+        yield True
+        self._jump(after)
+        self._start(otherwise)
+        yield False
+        self._jump(after)
+        self._start(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. What it gives leaves the loop if its argument is true."""
+        top, after = self._label(), self._label()
+        self._jump(top)
+        self._start(top)
+        yield lambda condition: self._branch(~condition, self._label(), after)
+        self._jump(top)
+        self._start(after)
+
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        """Iterate over this to write a loop's body. It is written once, or never if known empty."""
+        first, last = known(start), known(stop)
+        if first is not None and last is not None and last - first <= step:
+            yield from range(first, last, step)
+            return
+        counter, body, after = self.variable(start), self._label(), self._label()
+        self._branch(self.index(start) < stop, body, after)
+        index = counter.value
+        yield index
+        counter.value = following = self.emit(I64, f"add nsw {index}, {step}")
+        self.perform(f"br {following < stop}, label %{body}, label %{after}")
+        self._start(after)
+
+    def _label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    def _jump(self, label: str) -> None:
+        self.perform(f"br label %{label}")
+
+    def _branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self.perform(f"br {condition}, label %{then}, label %{otherwise}")
+        self._start(then)

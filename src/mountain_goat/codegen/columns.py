@@ -1,0 +1,50 @@
+"""Column kernels: a reduction over leading axes, a strip of columns at a time.
+
+Each column is summed in index order. With one lane, this is also every reduction of -O0.
+"""
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
+from mountain_goat.codegen.memory import Lanes
+from mountain_goat.codegen.values import Index, known, unravel
+from mountain_goat.ir.sizes import ceildiv, product
+
+_WIDEST_STRIP = 4
+"""Vectors."""
+
+
+def emit_columns(body: Body) -> Demands:
+    code, kernel = body.code, body.kernel
+    kept = len(kernel.shape) - kernel.reduced - 1
+    length = body.shape[-1]
+    count = memory.lanes_for(body.widest, length)
+    cheap = body.optimise and sum(each.cost for each in kernel.body) < 40
+    vectors = min(_WIDEST_STRIP if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
+    strips = ceildiv(kernel.shape[-1], vectors * count)
+    terms = body.frame.size(product(kernel.shape[kept:-1]))
+    *elementwise, reduction = kernel.body
+    *stores, result = kernel.stores
+    wanted = [*reduction.arguments, *(store.value for store in stores)]
+    uniform = [index for index in range(len(elementwise)) if not body.varies[index]]
+    even = count == 1 or (known(length) or 1) % (vectors * count) == 0
+
+    for unit in code.loop(body.begin, body.end):
+        *outer, strip = unravel(unit, [*body.shape[:kept], body.frame.size(strips)])
+        first: Index = 0 if strips == 1 else strip * (vectors * count)
+        columns = [first + vector * count for vector in range(vectors)]
+        masks = [Lanes(count) if even else Lanes.up_to(code, count, length - c) for c in columns]
+        totals = [Accumulator(body, reduction, count, terms) for _ in columns]
+        start = body.bases(outer)
+        for term in code.loop(0, terms):
+            bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)
+            scalars: Values = {}
+            body.evaluate(uniform, scalars, bases)
+            for column, lanes, total in zip(columns, masks, totals):
+                values = dict(scalars)
+                body.evaluate(wanted, values, bases, column, lanes)
+                total.add([values[index] for index in reduction.arguments], lanes)
+                for store in stores:
+                    body.store(store, values, bases, column, lanes)
+        for column, lanes, total in zip(columns, masks, totals):
+            body.store(result, {result.value: total.by_lane()}, start, column, lanes)
+    return Demands(product(kernel.shape[:kept]) * strips, body.work())

@@ -1,0 +1,70 @@
+"""The frame as generated code sees it: sizes, and the words of the step table."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen.abi import SLOT_BITS, Slot
+from mountain_goat.codegen.scalars import divide
+from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least, most
+from mountain_goat.ir.sizes import Atom, Size, terms
+
+
+class Slots:
+    """Hands out the slots of a frame."""
+
+    def __init__(self) -> None:
+        self.count = len(Slot)
+        self.symbols: dict[str, int] = {}
+
+    def new(self) -> int:
+        self.count += 1
+        return self.count - 1
+
+    def symbol(self, name: str) -> int:
+        if name not in self.symbols:
+            self.symbols[name] = self.new()
+        return self.symbols[name]
+
+
+class Frame:
+    def __init__(self, address: Value, slots: Slots | None = None) -> None:
+        self.address = address
+        self._slots = slots
+
+    def __getitem__(self, slot: Index) -> Value:
+        return self.address.at(slot).load()
+
+    def __setitem__(self, slot: Index, value: Index) -> None:
+        self.address.at(slot).store(value)
+
+    def pointer(self, slot: Index) -> Value:
+        return self.address.at(slot).load(PTR)
+
+    def number(self, word: Value) -> Value:
+        return self[word & (1 << SLOT_BITS) - 1] + (word >> SLOT_BITS)
+
+    def place(self, word: Value) -> Value:
+        offset = word.binary("ashr", "", word, SLOT_BITS)
+        return self.pointer(word & (1 << SLOT_BITS) - 1).at(offset, I8)
+
+    def size(self, size: Size) -> Index:
+        total: Index = 0
+        for monomial, coefficient in terms(size):
+            term: Index = coefficient
+            for atom in monomial:
+                term = term * self._atom(atom)
+            total = total + term
+        return total
+
+    def _atom(self, atom: Atom) -> Index:
+        assert self._slots
+        if not atom.function:
+            return self[self._slots.symbol(atom.text)]
+        arguments = [self.size(argument) for argument in atom.arguments]
+        if atom.function == "dynamic":
+            return self.address.code.index(arguments[0])
+        if atom.function == "floordiv":
+            return divide(*map(self.address.code.index, arguments))[0]
+        return (least if atom.function == "minimum" else most)(*arguments)
+
+
+KERNEL_PARAMETERS = (PTR, PTR, I64, I64, PTR)

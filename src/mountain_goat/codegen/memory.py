@@ -1,0 +1,102 @@
+"""Reading and writing runs of a tensor's elements, at any stride and with a ragged end."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.values import (
+    DOUBLE,
+    FLOAT,
+    I1,
+    I8,
+    I32,
+    I64,
+    Index,
+    Kind,
+    Value,
+    known,
+    least,
+)
+from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
+
+KINDS: dict[Element, Kind] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
+
+
+class Lanes(NamedTuple):
+    """The width of a vector, and which of its lanes hold elements if not all do."""
+
+    width: int
+    mask: Value | None = None
+
+    @staticmethod
+    def up_to(code: Function, count: int, remaining: Index) -> Lanes:
+        if count == 1 or (isinstance(remaining, int) and remaining >= count):
+            return Lanes(count)
+        if isinstance(remaining, int):
+            return Lanes(count, code.vector("i1", [lane < remaining for lane in range(count)]))
+        bound = code.index(least(remaining, count)).cast("trunc", "i32")
+        return Lanes(count, code.vector("i32", range(count)) < bound)
+
+
+ONE = Lanes(1)
+
+
+def lanes_for(widest: int, length: Index) -> int:
+    """A short row takes a narrower vector."""
+    return (
+        widest
+        if known(length) is None
+        else min(widest, 1 << (max(known(length) or 1, 1) - 1).bit_length())
+    )
+
+
+def in_memory(kind: Kind) -> Kind:
+    return kind.of(I8.scalar) if kind.scalar == I1.scalar else kind
+
+
+def ramp(code: Function, lanes: int, stride: Index) -> Value:
+    if isinstance(stride, int):
+        return code.vector(I64.scalar, [lane * stride for lane in range(lanes)])
+    return code.vector(I64.scalar, range(lanes)) * stride
+
+
+def load(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:
+    """Elements from `offset` on. With a stride of 0 the result is a scalar."""
+    stored = in_memory(kind)
+    address = _address(base, stored, offset, stride, lanes)
+    if address.kind.lanes == 1 and (lanes.mask is None or known(stride) == 0):
+        value = address.load(stored.times(1 if known(stride) == 0 else lanes.width))
+    else:
+        vector = stored.times(lanes.width)
+        name = "load" if address.kind.lanes == 1 else "gather"
+        name = f"llvm.masked.{name}.{vector.suffix}.{address.kind.suffix}"
+        blank = base.code.constant(vector, 0)
+        value = base.code.call(name, vector, address, *_masking(base.code, stored, lanes), blank)
+    return value if stored == kind else value.differs(0)
+
+
+def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes) -> None:
+    stored = in_memory(value.kind)
+    value = value.cast("zext", stored.scalar).splat(lanes.width)
+    address = _address(base, stored, offset, stride, lanes)
+    if address.kind.lanes == 1 and lanes.mask is None:
+        address.store(value)
+    else:
+        name = "store" if address.kind.lanes == 1 else "scatter"
+        name = f"llvm.masked.{name}.{value.kind.suffix}.{address.kind.suffix}"
+        base.code.invoke(name, value, address, *_masking(base.code, stored, lanes))
+
+
+def _address(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:
+    if lanes.width == 1 or known(stride) == 0:
+        return base.at(offset, kind)
+    if isinstance(offset, Value) and offset.kind.lanes > 1:
+        return base.at(offset + ramp(base.code, lanes.width, stride), kind)
+    start = base.at(offset, kind)
+    return start if known(stride) == 1 else start.at(ramp(base.code, lanes.width, stride), kind)
+
+
+def _masking(code: Function, kind: Kind, lanes: Lanes) -> tuple[Value, Value]:
+    mask = code.constant(I1.times(lanes.width), 1) if lanes.mask is None else lanes.mask
+    return code.constant(I32, kind.bits // 8), mask

@@ -1,0 +1,163 @@
+"""The thread pool, as native code.
+
+A job's units are cut into chunks, and each thread has a share that it works through before taking
+from the others. Shares keep the same rows on the same core from kernel to kernel. Taking from
+others means that a thread which is asleep, or has no core, is not waited for. The caller works too.
+
+Threads start with the first job, spin briefly between jobs, and then sleep. The pool serves one
+caller at a time: another finds it busy and does its own work.
+"""
+
+from mountain_goat.codegen.abi import POOL_THREADS, Slot
+from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.frames import Frame
+from mountain_goat.codegen.values import I8, I32, I64, PTR, Index, Value, least, most
+from mountain_goat.limits import THREADS
+
+# Words of the pool. What different threads write is on different cache lines.
+_STARTED, _BUSY, _JOINED, _STOPPING = 1, 2, 3, 4
+_KERNEL, _FRAME, _WORDS, _UNITS, _CHUNKS = 8, 9, 10, 11, 12
+_GENERATION, _SLEEPERS = 16, 17
+_FINISHED = 24
+_MUTEX, _CONDITION = 32, 48
+_HANDLES = 64
+_SHARES = _HANDLES + THREADS
+"""For each thread, a line whose first word is (end of its chunks << 32 | its next chunk)."""
+
+_SPINS = 4096
+_SPINS_PER_YIELD = 256
+_CYCLES_PER_CHUNK = 400_000
+_MOST_CHUNKS_EACH = 4
+
+
+def define_pool(module: Module) -> None:
+    _define_help(module.function("pool.help", None, (PTR, I64)))
+    _define_worker(module.function("pool.worker", PTR, (PTR,)))
+    _define_share(module.function("pool.share", None, (PTR, PTR, PTR, I64, I64)))
+    _define_stop(module.function("mg.stop_pool", None, (PTR,), public=True))
+
+
+def _read(address: Value) -> Value:
+    return address.code.emit(I64, f"load atomic i64, {address} seq_cst, align 8")
+
+
+def _write(address: Value, value: Index) -> None:
+    address.code.perform(f"store atomic {address.code.index(value)}, {address} release, align 8")
+
+
+def _change(operation: str, address: Value, value: Index) -> Value:
+    """Gives what was there before."""
+    return address.code.emit(
+        I64, f"atomicrmw {operation} {address}, {address.code.index(value)} seq_cst"
+    )
+
+
+def _posix(code: Function, name: str, *arguments: Value) -> Value:
+    return code.call(name, I32, *arguments)
+
+
+def _pause(code: Function, spins: Value) -> None:
+    if code.module.machine.is_x86:
+        code.invoke("llvm.x86.sse2.pause")
+    with code.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+        _posix(code, "sched_yield")
+
+
+def _define_help(code: Function) -> None:
+    """Do chunks until none is left. The job is read only after a chunk is won, which pins it."""
+    pool, me = code.arguments
+    threads = pool.at(POOL_THREADS).load()
+    for turn in code.loop(0, threads):
+        share = pool.at((me + turn) % threads * 8 + _SHARES)
+        with code.forever() as leave_if:
+            seen = _read(share)
+            leave_if(seen & 0xFFFFFFFF >= seen >> 32)
+            won = _change("add", share, 1)
+            chunk = won & 0xFFFFFFFF
+            leave_if(chunk >= won >> 32)
+            frame = Frame(pool.at(_FRAME).load(PTR))
+            units, chunks = pool.at(_UNITS).load(), pool.at(_CHUNKS).load()
+            scratch = frame.pointer(Slot.SCRATCH).at(me * frame[Slot.SCRATCH_BYTES], I8)
+            begin, end = units * chunk // chunks, units * (chunk + 1) // chunks
+            words = pool.at(_WORDS).load(PTR)
+            code.invoke(pool.at(_KERNEL).load(PTR), frame.address, words, begin, end, scratch)
+            _change("add", pool.at(_FINISHED), 1)
+    code.leave()
+
+
+def _define_worker(code: Function) -> None:
+    [pool] = code.arguments
+    me = _change("add", pool.at(_JOINED), 1) + 1
+    with code.forever() as stop_if:
+        seen = _read(pool.at(_GENERATION))
+        stop_if(_read(pool.at(_STOPPING)).differs(0))
+        code.invoke("pool.help", pool, me)
+        spins = code.variable(0)
+        with code.forever() as leave_if:
+            leave_if(_read(pool.at(_GENERATION)).differs(seen))
+            _pause(code, spins.value)
+            spins.value += 1
+            with code.when(spins.value >= _SPINS):
+                _posix(code, "pthread_mutex_lock", pool.at(_MUTEX))
+                _change("add", pool.at(_SLEEPERS), 1)
+                with code.when(_read(pool.at(_GENERATION)).equals(seen)):
+                    _posix(code, "pthread_cond_wait", pool.at(_CONDITION), pool.at(_MUTEX))
+                _change("sub", pool.at(_SLEEPERS), 1)
+                _posix(code, "pthread_mutex_unlock", pool.at(_MUTEX))
+    code.leave(code.constant(PTR, 0))
+
+
+def _announce(code: Function, pool: Value) -> None:
+    _change("add", pool.at(_GENERATION), 1)
+    with code.when(_read(pool.at(_SLEEPERS)) > 0):
+        _posix(code, "pthread_mutex_lock", pool.at(_MUTEX))
+        _posix(code, "pthread_cond_broadcast", pool.at(_CONDITION))
+        _posix(code, "pthread_mutex_unlock", pool.at(_MUTEX))
+
+
+def _define_share(code: Function) -> None:
+    """Run a kernel on all its units, with the pool's help."""
+    kernel, address, words, units, work = code.arguments
+    frame, null = Frame(address), code.constant(PTR, 0)
+    pool = frame.pointer(Slot.POOL)
+    with code.when(_change("xchg", pool.at(_BUSY), 1).differs(0)):
+        code.invoke(kernel, address, words, 0, units, frame.pointer(Slot.SCRATCH))
+        code.leave()
+    threads = pool.at(POOL_THREADS).load()
+    with code.when(pool.at(_STARTED).load().equals(0)):
+        pool.at(_STARTED).store(1)
+        _posix(code, "pthread_mutex_init", pool.at(_MUTEX), null)
+        _posix(code, "pthread_cond_init", pool.at(_CONDITION), null)
+        for _ in code.loop(1, threads):
+            # A thread that cannot be started is no failure: the others take its share.
+            started = pool.at(_STARTED).load()
+            handle, worker = pool.at(started + _HANDLES), code.address_of("pool.worker")
+            with code.when(_posix(code, "pthread_create", handle, null, worker, pool).equals(0)):
+                pool.at(_STARTED).store(started + 1)
+
+    each = least(most(work // (threads * _CYCLES_PER_CHUNK), 1), _MOST_CHUNKS_EACH)
+    chunks = least(units, threads * each)
+    job = {_KERNEL: kernel, _FRAME: address, _WORDS: words, _UNITS: units, _CHUNKS: chunks}
+    for word, value in {**job, _FINISHED: 0}.items():
+        pool.at(word).store(value)
+    for thread in code.loop(0, threads):
+        first, end = (code.index(chunks * (thread + i) + threads - 1) // threads for i in (0, 1))
+        _write(pool.at(thread * 8 + _SHARES), end << 32 | first)
+    _announce(code, pool)
+    code.invoke("pool.help", pool, 0)
+    spins = code.variable(0)
+    with code.forever() as leave_if:
+        leave_if(_read(pool.at(_FINISHED)).equals(chunks))
+        _pause(code, spins.value)
+        spins.value += 1
+    _write(pool.at(_BUSY), 0)
+    code.leave()
+
+
+def _define_stop(code: Function) -> None:
+    [pool] = code.arguments
+    _write(pool.at(_STOPPING), 1)
+    _announce(code, pool)
+    for thread in code.loop(1, pool.at(_STARTED).load()):
+        _posix(code, "pthread_join", pool.at(thread + _HANDLES).load(), code.constant(PTR, 0))
+    code.leave()

@@ -1,0 +1,226 @@
+"""Matrix products: blocking for the caches around the register tile, and the epilogue.
+
+A block of the right factor, packed where that pays, stays in the second-level cache while tiles of
+rows pass over it. The left factor is read in place, whatever its strides. The epilogue runs on each
+tile's rows as soon as they are complete. Every element is summed in order of depth, in blocks that
+depend on the shape alone, so how the units fall among threads cannot change a bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat.codegen.memory import KINDS
+from mountain_goat.codegen.rows import Row
+from mountain_goat.codegen.tiles import Matrix, Tile, pack, packed, rounded
+from mountain_goat.codegen.values import Index, known, least, most, unravel
+from mountain_goat.ir.sizes import Size, ceildiv, product
+
+_BLOCK_BYTES = 384 << 10
+"""Of the right factor, for a second-level cache of 512 KiB or more."""
+_DEPTH = 384
+_STREAMED_DEPTH = 8
+"""With one tile of rows the right factor is read just once, so it is read row after row."""
+_FIRST_CACHE_BYTES = 16 << 10
+"""An operand this small is read in place, however it is laid out."""
+_STRIP_TILES = 8
+"""Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
+
+
+class _Block(NamedTuple):
+    """Some tiles of rows by some columns, of one matrix in the batch."""
+
+    batch: Index
+    first_tile: Index
+    end_tile: Index
+    first_column: Index
+    columns: Index
+
+
+def emit_product(body: Body) -> Demands:
+    return _Product(body).emit()
+
+
+def _even_share(total: int, most_each: int, multiple: int = 1) -> int:
+    parts = max(1, -(-total // most_each))
+    return max(1, -(-total // (parts * multiple))) * multiple
+
+
+class _Product:
+    def __init__(self, body: Body) -> None:
+        kernel, machine = body.kernel, body.code.module.machine
+        assert kernel.factors
+        self.body, self.code, self.factors = body, body.code, kernel.factors
+        factors = kernel.factors
+        element = kernel.accesses[factors.left].element
+        self.kind, self.item = KINDS[element], element.bytes
+        *_, self.rows, self.columns = body.shape
+        self.depth = body.frame.size(factors.depth)
+        self.steps = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
+        # A size that is not known yet is planned for as a large one.
+        rows, columns, depth = (
+            1 << 12 if (n := known(size)) is None else max(n, 1)
+            for size in (self.rows, self.columns, self.depth)
+        )
+
+        lanes = max(2, memory.lanes_for(machine.vector_bytes // self.item, self.columns))
+        vectors = min(machine.registers // 8, -(-columns // lanes))
+        height = min(rows, 8, (machine.registers - vectors - 2) // vectors)
+        self.tile, self.panel = Tile(height, vectors, lanes), vectors * lanes
+        self.tiles: Size = ceildiv(kernel.shape[-2], height)
+
+        large = depth * columns * self.item > _FIRST_CACHE_BYTES
+        dense = kernel.strides[factors.right][-1] == 1
+        self.streams = self.tiles == 1 and dense and large
+        spread_out = (known(self.steps[1]) or columns) * depth * self.item > _FIRST_CACHE_BYTES
+        self.packs_right = not dense or (
+            spread_out and rows > 3 * height and factors.right_step != self.panel
+        )
+        self.block_depth = depth if factors.result is None else _even_share(depth, _DEPTH)
+        if self.streams:
+            self.block_depth = _STREAMED_DEPTH
+        widest = max(1, _BLOCK_BYTES // (self.block_depth * self.item * self.panel)) * self.panel
+        self.block_width = _even_share(columns, widest, self.panel)
+        self.packs_left = (
+            kernel.strides[factors.left][-2] == 1
+            and (known(self.steps[0]) or rows) * self.block_depth * self.item
+            > 4 * _FIRST_CACHE_BYTES
+            and rows > height
+            and columns > self.panel
+        )
+
+        self.strip = rounded(_STRIP_TILES * height, lanes)
+        padded_depth = rounded(self.block_depth, lanes)
+        self.left_at = rounded(padded_depth * self.block_width * self.packs_right, 16)
+        self.sums_at = self.left_at + rounded(padded_depth * self.strip * self.packs_left, 16)
+        self.sums_width: Size = (
+            ceildiv(kernel.shape[-1], lanes) * lanes if self.streams else self.block_width
+        )
+
+    def emit(self) -> Demands:
+        body, code, shape = self.body, self.code, self.body.kernel.shape
+        across: Size = ceildiv(shape[-1], self.panel if self.streams else self.block_width)
+        for block in self._blocks(body.frame.size(across)):
+            indices = unravel(block.batch, body.shape[:-2])
+            bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
+            # One pass is made even at a depth of 0, to write the zeros.
+            for done in code.loop(0, most(self.depth, 1), self.block_depth):
+                self._pass(block, bases, done)
+        batches = product(shape[:-2])
+        work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
+        scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
+        work = work * 4 if self.streams else ceildiv(work, 2)
+        return Demands(batches * across * self.tiles, work + body.work(), scratch * self.item)
+
+    def _blocks(self, across: Index) -> Iterator[_Block]:
+        """The units from `begin` to `end`, in runs that can share one packing."""
+        body = self.body
+        run = across if self.streams else body.frame.size(self.tiles)
+        for group in self.code.loop(body.begin // run, (body.end - 1) // run + 1):
+            first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
+            if self.streams:
+                start = first * self.panel
+                yield _Block(group, 0, 1, start, least(end * self.panel, self.columns) - start)
+                continue
+            if known(run) == 1:
+                first, end = 0, 1
+            if known(across) == 1:
+                yield _Block(group, first, end, 0, self.columns)
+                continue
+            batch, column_block = unravel(group, [0, across])
+            start = column_block * self.block_width
+            even = (known(self.columns) or 1) % self.block_width == 0
+            width = self.block_width if even else least(self.columns - start, self.block_width)
+            yield _Block(batch, first, end, start, width)
+
+    def _pass(self, block: _Block, bases: list[Index], done: Index) -> None:
+        """Add one block of depth, starting at `done`, to every tile of `block`."""
+        body, code, kind, tile, factors = self.body, self.code, self.kind, self.tile, self.factors
+        even = (known(self.depth) or 1) % self.block_depth == 0 and known(self.depth)
+        depth = self.block_depth if even else least(self.depth - done, self.block_depth)
+        left = self._matrix(bases, factors.left, -2, self.steps[0]).at(0, done)
+        right = self._matrix(bases, factors.right, -1, self.steps[1]).transposed.at(done, 0)
+        if self.packs_right:
+            pack(right, depth, block.columns, body.scratch, self.panel, tile.lanes)
+
+        for index in code.loop(block.first_tile, block.end_tile):
+            row = index * tile.rows
+            rows_of_left = (
+                self._strip(left, depth, index - block.first_tile, row)
+                if self.packs_left
+                else left.at(row, 0)
+            )
+            if factors.result is None:
+                sums = Matrix(
+                    body.scratch.at(self.sums_at, kind), kind, body.frame.size(self.sums_width), 1
+                )
+            else:
+                sums = self._matrix(bases, factors.result, -2, 1).at(row, 0)
+            height = (
+                tile.rows
+                if self.tiles == 1 and known(self.rows)
+                else least(self.rows - row, tile.rows)
+            )
+            for offset, rows in self._heights(height):
+                for column, vectors, last in self._widths(block.columns):
+                    panel = (
+                        packed(body.scratch, kind, depth, self.panel, tile.lanes, column)
+                        if self.packs_right
+                        else right.at(0, column)
+                    )
+                    part = Tile(rows, vectors, tile.lanes)
+                    adds = done != 0 if isinstance(done, int) else done > 0
+                    part.multiply(
+                        rows_of_left.at(offset, 0),
+                        panel,
+                        sums.at(offset, column),
+                        depth,
+                        last,
+                        adds,
+                    )
+            if body.kernel.stores:
+                with code.when(done + depth >= self.depth):
+                    for offset in code.loop(0, height):
+                        at = body.advanced(bases, [row + offset], len(body.shape) - 2)
+                        Row(body).emit(at, block.columns, sums.at(offset, 0).start)
+
+    def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
+        return Matrix(
+            self.code.index(bases[access]), self.kind, self.body.strides[access][axis], step
+        )
+
+    def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
+        """The left factor from `row` on, from a packed strip that is refilled when it runs out."""
+        place, within = self.body.scratch.at(self.left_at, self.kind), count % _STRIP_TILES
+        with self.code.when(self.code.index(within).equals(0)):
+            rows = least(self.rows - row, self.strip)
+            pack(left.at(row, 0).transposed, depth, rows, place, self.strip, self.tile.lanes)
+        return Matrix(place, self.kind, 1, self.strip).at(within * self.tile.rows, 0)
+
+    def _heights(self, height: Index) -> Iterator[tuple[Index, int]]:
+        """Cover `height` rows with tiles: each one's first row, and its rows."""
+        full, static = self.tile.rows, known(self.rows)
+        if static is not None and static % full == 0:
+            yield 0, full
+            return
+        for is_full in self.code.either(self.code.index(height).equals(full)):
+            if is_full or static is not None:
+                yield 0, full if is_full else (static or 0) % full
+            else:
+                yield from ((row, 1) for row in self.code.loop(0, height))
+
+    def _widths(self, columns: Index) -> Iterator[tuple[Index, int, Index]]:
+        """Cover `columns` with tiles: each one's first column, vectors, and lanes in the last."""
+        lanes, whole = self.tile.lanes, columns // self.panel * self.panel
+        for column in self.code.loop(0, whole, self.panel):
+            yield column, self.tile.vectors, lanes
+        static = known(self.columns)
+        if static is None:
+            for column in self.code.loop(whole, columns, lanes):
+                yield column, 1, least(columns - column, lanes)
+        elif rest := static % self.panel:
+            with self.code.when(whole < columns):
+                yield whole, -(-rest // lanes), (rest - 1) % lanes + 1

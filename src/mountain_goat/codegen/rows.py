@@ -1,0 +1,174 @@
+"""Row kernels: elementwise work and reductions along the last axis, one row at a time.
+
+A row takes one sweep for each round of reductions, and stores only in the last, so a result may
+overwrite an operand. A short row stays in registers from sweep to sweep. In a long one, what was
+dear to compute waits in scratch memory, and the rest is computed again, to the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
+from mountain_goat.codegen.memory import KINDS, ONE, Lanes
+from mountain_goat.codegen.values import I8, Index, Value, known, least, unravel
+from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.schedule.kernels import REDUCTIONS, Form
+
+_BLOCK = 4096
+"""Elements of one long row that make a unit."""
+_VECTORS_IN_REGISTERS = 4
+_DEAR = 8
+_LONGEST_KEPT_ROW = 1 << 17
+
+
+def emit_rows(body: Body) -> Demands:
+    kernel, row = body.kernel, Row(body)
+    *outer, length = body.shape
+    if kernel.form is Form.SCATTER:
+        for flat in body.code.loop(0, body.frame.size(product(kernel.shape[:-1]))):
+            row.emit(body.bases(unravel(flat, outer)), length)
+        return Demands(1, body.work())
+    if outer:
+        for flat in body.code.loop(body.begin, body.end):
+            row.emit(body.bases(unravel(flat, outer)), length)
+        return Demands(product(kernel.shape[:-1]), body.work(), row.scratch)
+    if kernel.reduces or (known(length) or _BLOCK + 1) <= _BLOCK:
+        row.emit(body.origins, length)
+        return Demands(1, body.work(), row.scratch)
+    start = body.begin * _BLOCK
+    row.emit(body.advanced(body.origins, [start], 0), least(body.end * _BLOCK, length) - start)
+    return Demands(ceildiv(kernel.shape[0], _BLOCK), body.work())
+
+
+class Row:
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        kernel = body.kernel
+        self.instructions = kernel.body
+        collides = any(body.varies[i] for store in kernel.stores for i in store.indices)
+        self.lanes = 1 if collides else memory.lanes_for(body.widest, body.shape[-1])
+        self.round: list[int] = []
+        """How many sweeps must end before each instruction can be computed."""
+        for each in kernel.body:
+            ready = max((self.round[i] for i in each.arguments), default=0)
+            self.round.append(ready + (each.operation in REDUCTIONS))
+        along = [s for s in kernel.stores if s.indices or kernel.strides[s.access][-1] != 0]
+        self.element_stores = along
+        self.row_stores = [store for store in kernel.stores if store not in along]
+        rounds = [
+            self.round[i] for i, each in enumerate(kernel.body) if each.operation in REDUCTIONS
+        ]
+        self.sweeps = max([*rounds, *(self.round[store.value] + 1 for store in along)], default=0)
+        self.scratch: Size = 0
+
+    def emit(self, bases: list[Index], length: Index, product: Value | None = None) -> None:
+        """One row, or a stretch of one. `product` is where an epilogue finds that row's product."""
+        body, scalars = self.body, dict[int, Value]()
+        static = known(length)
+        short = static is not None and static <= self.lanes * (
+            _VECTORS_IN_REGISTERS if self.sweeps > 1 else 1
+        )
+        held: dict[int, Values] = {}
+        waiting: dict[int, Value] = {}
+        """Where in memory the row of an instruction's values is."""
+        if product is not None:
+            waiting[
+                next(i for i, each in enumerate(self.instructions) if each.operation == "product")
+            ] = product
+        for sweep in range(self.sweeps):
+            self._per_row(sweep, scalars, bases)
+            reductions, wanted = self._reductions(sweep), self._wanted(sweep)
+            keeping = {} if short else self._worth_keeping(sweep, waiting, scalars)
+            cheap = sum(self.instructions[i].cost for i in body.needed(wanted, scalars)) < _DEAR
+            ways = (
+                4
+                if reductions and cheap and not short and (static or 1 << 30) >= 16 * self.lanes
+                else 1
+            )
+            terms = length // (self.lanes * ways) + 1
+            totals = {
+                i: [Accumulator(body, self.instructions[i], self.lanes, terms) for _ in range(ways)]
+                for i in reductions
+            }
+            for column, lanes, way in self._vectors(length, short, ways):
+                values = held.setdefault(known(column) or 0, {}) if short else {}
+                values.update(scalars)
+                for i in body.needed(wanted, values):
+                    if i in waiting and self._is_reached(i, wanted, waiting, values):
+                        values[i] = memory.load(
+                            waiting[i], KINDS[self.instructions[i].element], column, 1, lanes
+                        )
+                body.evaluate(wanted, values, bases, column, lanes)
+                for i, place in keeping.items():
+                    memory.store(place, values[i], column, 1, lanes)
+                for i in reductions:
+                    totals[i][way].add([values[x] for x in self.instructions[i].arguments], lanes)
+                for store in self.element_stores if sweep == self.sweeps - 1 else ():
+                    body.store(store, values, bases, column, lanes)
+            waiting.update(keeping)
+            for i, (first, *others) in totals.items():
+                for other in others:
+                    first.merge(other)
+                scalars[i] = first.overall()
+        self._per_row(self.sweeps, scalars, bases)
+        for store in self.row_stores:
+            body.store(store, scalars, bases, 0, ONE)
+
+    def _is_reached(
+        self, index: int, wanted: list[int], waiting: dict[int, Value], values: Values
+    ) -> bool:
+        return index in self.body.needed(wanted, (waiting.keys() - {index}) | values.keys())
+
+    def _per_row(self, sweep: int, scalars: Values, bases: list[Index]) -> None:
+        varies = self.body.varies
+        ready = [i for i, round in enumerate(self.round) if round == sweep and not varies[i]]
+        self.body.evaluate(ready, scalars, bases)
+
+    def _reductions(self, sweep: int) -> list[int]:
+        return [
+            i
+            for i, each in enumerate(self.instructions)
+            if each.operation in REDUCTIONS and self.round[i] == sweep + 1
+        ]
+
+    def _wanted(self, sweep: int) -> list[int]:
+        wanted = [x for i in self._reductions(sweep) for x in self.instructions[i].arguments]
+        if sweep == self.sweeps - 1:
+            wanted += [x for store in self.element_stores for x in (store.value, *store.indices)]
+        return wanted
+
+    def _worth_keeping(
+        self, sweep: int, waiting: dict[int, Value], scalars: Values
+    ) -> dict[int, Value]:
+        """Scratch rows for the dear values that this sweep computes and a later one needs."""
+        body, length = self.body, self.body.kernel.shape[-1]
+        if isinstance(length, int) and length > _LONGEST_KEPT_ROW:
+            return {}
+        given = waiting.keys() | scalars.keys()
+        now = set(body.needed(self._wanted(sweep), given))
+        later = [i for each in range(sweep + 1, self.sweeps) for i in self._wanted(each)]
+        only_later = [i for i in body.needed(later, given | now) if body.varies[i]]
+        shared = now & {*later, *(x for i in only_later for x in self.instructions[i].arguments)}
+        keeping = {}
+        for index in sorted(shared):
+            if sum(self.instructions[i].cost for i in body.needed([index], given)) >= _DEAR:
+                keeping[index] = body.scratch.at(body.frame.size(self.scratch), I8)
+                self.scratch += ceildiv(length * self.instructions[index].element.bytes, 64) * 64
+                given.add(index)
+        return keeping
+
+    def _vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
+        """Each vector's first column and lanes, and which of `ways` accumulators it adds to."""
+        code, count = self.body.code, self.lanes
+        if short:
+            for start in range(0, known(length) or 0, count):
+                yield start, Lanes.up_to(code, count, length - start), 0
+            return
+        bulk = length // (count * ways) * (count * ways)
+        for column in code.loop(0, bulk, count * ways):
+            for way in range(ways):
+                yield column + way * count, Lanes(count), way
+        for column in code.loop(bulk, length, count) if count * ways > 1 else ():
+            yield column, Lanes.up_to(code, count, length - column), 0

@@ -1,0 +1,148 @@
+"""The native code that walks a step table. It is the same for every program."""
+
+from mountain_goat.codegen.abi import (
+    DONE,
+    LAUNCH_OPERANDS,
+    LAUNCH_UNITS,
+    LAUNCH_WORK,
+    POLL,
+    Record,
+    Slot,
+)
+from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.frames import Frame
+from mountain_goat.codegen.machine import Machine
+from mountain_goat.codegen.pool import define_pool
+from mountain_goat.codegen.values import I8, I64, PTR, Index, Value
+
+_WORTH_SHARING = 12_000
+"""Cycles. Handing smaller work to another core costs more than it saves."""
+_FUEL = 100_000_000
+"""Cycles between polls of the host."""
+_CYCLES_PER_LAUNCH = 20
+
+
+def runner_module(machine: Machine) -> Module:
+    module = Module(machine)
+    define_pool(module)
+    _Runner(module.function("steps", I64, (PTR, PTR, PTR))).define()
+    code = module.function("mg.run", I64, (PTR,), public=True)
+    frame = Frame(code.arguments[0])
+    frame[Slot.FUEL], frame[Slot.LOOP] = _FUEL, 0
+    table = frame.pointer(Slot.IMAGE)
+    end = table.at(frame[Slot.TABLE_WORDS])
+    _clock(frame, end, -1)
+    status = code.call("steps", I64, frame.address, table, end)
+    _clock(frame, end, 1)
+    code.leave(status)
+    return module
+
+
+def _clock(frame: Frame, record: Value, sign: int) -> None:
+    code, profile = record.code, frame.pointer(Slot.PROFILE)
+    with code.when(profile.differs(0)):
+        ticks = profile.at(record.cast("ptrtoint", "i64") - frame[Slot.IMAGE], I8)
+        ticks.store(ticks.load() + code.call("llvm.readcyclecounter", I64) * sign)
+
+
+class _Runner:
+    """steps(frame, first, end) runs the records between two addresses."""
+
+    def __init__(self, code: Function) -> None:
+        self.code = code
+        self.frame = Frame(code.arguments[0])
+
+    def define(self) -> None:
+        code, (_, first, end) = self.code, self.code.arguments
+        handlers = {
+            Record.CHECK: self._check,
+            Record.IF: self._choose,
+            Record.FOR: self._count,
+            Record.WHILE: self._repeat,
+            Record.CALL: self._call,
+        }
+        cursor = code.variable(first)
+        with code.forever() as leave_if:
+            record = cursor.value
+            leave_if(record.equals(end))
+            kind = record.load()
+            cursor.value = following = record.at(record.at(1).load())
+            for launches in code.either(kind >= 0):
+                if launches:
+                    self._launch(record, kind)
+                    continue
+                for each, handler in handlers.items():
+                    with code.when(kind.equals(each)):
+                        handler(record, following)
+        code.leave(DONE)
+
+    def _go_on_if_done(self, status: Value) -> None:
+        with self.code.when(status.differs(DONE)):
+            self.code.leave(status)
+
+    def _ask(self, request: Index) -> None:
+        frame = self.frame
+        frame[Slot.REQUEST] = request
+        self._go_on_if_done(self.code.call(frame.pointer(Slot.HOST), I64, frame.address))
+
+    def _run(self, first: Value, end: Value) -> None:
+        self._go_on_if_done(self.code.call("steps", I64, self.frame.address, first, end))
+
+    def _truth(self, word: Value) -> Value:
+        return self.frame.place(word.load()).load(I8).differs(0)
+
+    def _burn(self, cycles: Index) -> None:
+        self.frame[Slot.FUEL] = fuel = self.frame[Slot.FUEL] - cycles
+        with self.code.when(fuel < 0):
+            self.frame[Slot.FUEL] = _FUEL
+            self._ask(POLL)
+
+    def _launch(self, record: Value, number: Value) -> None:
+        code, frame = self.code, self.frame
+        kernel = frame.pointer(Slot.KERNELS).at(number).load(PTR)
+        units, work = (frame.number(record.at(i).load()) for i in (LAUNCH_UNITS, LAUNCH_WORK))
+        words = record.at(LAUNCH_OPERANDS)
+        _clock(frame, record, -1)
+        for shared in code.either(
+            (work >= _WORTH_SHARING) & (units > 1) & (frame[Slot.THREADS] > 1)
+        ):
+            if shared:
+                code.invoke("pool.share", kernel, frame.address, words, units, work)
+                continue
+            with code.when(units > 0):
+                code.invoke(kernel, frame.address, words, 0, units, frame.pointer(Slot.SCRATCH))
+        _clock(frame, record, 1)
+        self._burn(work + _CYCLES_PER_LAUNCH)
+
+    def _call(self, record: Value, _: Value) -> None:
+        self._ask(record.at(2).load())
+
+    def _check(self, record: Value, end: Value) -> None:
+        with self.code.when(~self._truth(record.at(3))):
+            self._call(record, end)
+
+    def _choose(self, record: Value, end: Value) -> None:
+        first = record.at(4)
+        middle, chosen = first.at(record.at(3).load()), self._truth(record.at(2))
+        self._run(chosen.select(first, middle), chosen.select(middle, end))
+
+    def _count(self, record: Value, end: Value) -> None:
+        code, frame = self.code, self.frame
+        trips, counter = frame.place(record.at(2).load()).load(), frame.place(record.at(3).load())
+        outermost = frame[Slot.LOOP].equals(0)
+        with code.when(outermost):
+            frame[Slot.LOOP], frame[Slot.LOOP_TRIPS] = record.at(4).load(), trips
+        for trip in code.loop(0, trips):
+            counter.store(trip)
+            with code.when(outermost):
+                frame[Slot.LOOP_DONE] = trip
+            self._run(record.at(5), end)
+            self._burn(_CYCLES_PER_LAUNCH)
+        with code.when(outermost):
+            frame[Slot.LOOP] = 0
+
+    def _repeat(self, record: Value, end: Value) -> None:
+        with self.code.forever() as leave_if:
+            self._run(record.at(3), end)
+            self._burn(_CYCLES_PER_LAUNCH)
+            leave_if(~self._truth(record.at(2)))

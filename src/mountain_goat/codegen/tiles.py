@@ -1,0 +1,189 @@
+"""The two inner pieces of a matrix product: the register tile, and packing an operand for it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.memory import Lanes
+from mountain_goat.codegen.values import I1, I64, PTR, Index, Kind, Value, dot, known, least, most
+
+_Count = TypeVar("_Count", int, Index)
+_DEEPEST_INLINE = 16
+
+
+class Matrix(NamedTuple):
+    start: Value
+    kind: Kind
+    down: Index
+    across: Index
+
+    def at(self, row: Index, column: Index) -> Matrix:
+        offset = dot([row, column], [self.down, self.across])
+        return self._replace(start=self.start.at(offset, self.kind))
+
+    def load(self, column: Index, lanes: Lanes) -> Value:
+        offset = dot([column], [self.across])
+        return memory.load(self.start, self.kind, offset, self.across, lanes).splat(lanes.width)
+
+    def store(self, column: Index, lanes: Lanes, value: Value) -> None:
+        memory.store(self.start, value, column, 1, lanes)
+
+    @property
+    def transposed(self) -> Matrix:
+        return Matrix(self.start, self.kind, self.across, self.down)
+
+
+class Tile(NamedTuple):
+    """`rows` by `vectors` accumulators. Each step of depth loads the vectors from the right factor,
+    broadcasts one element per row from the left, and multiplies them out."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    def multiply(
+        self,
+        left: Matrix,
+        right: Matrix,
+        result: Matrix,
+        depth: Index,
+        last: Index,
+        adds: Value | bool,
+    ) -> None:
+        """`last` is how many lanes of the last vector are in use."""
+        code = left.start.code
+        if (known(depth) or _DEEPEST_INLINE + 1) <= _DEEPEST_INLINE:
+            self._emit(left, right, result, depth, last, adds)
+            return
+        # Products of any shape share these subroutines, which saves most of their compile time.
+        ragged, kind = known(last) != self.lanes, left.kind
+
+        def define(inner: Function) -> None:
+            a, a_down, a_across, b, b_down, c, c_down, steps, in_use, adding = inner.arguments
+            matrices = (
+                Matrix(a, kind, a_down, a_across),
+                Matrix(b, kind, b_down, 1),
+                Matrix(c, kind, c_down, 1),
+            )
+            self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
+
+        name = (
+            f"tile.{kind.times(self.lanes).suffix}.{self.rows}x{self.vectors}{'.ragged' * ragged}"
+        )
+        code.invoke(
+            code.module.shared(name, (PTR, I64, I64, PTR, I64, PTR, I64, I64, I64, I1), define),
+            *(
+                left.start,
+                left.down,
+                left.across,
+                right.start,
+                right.down,
+                result.start,
+                result.down,
+            ),
+            *(depth, last, code.constant(I1, adds) if isinstance(adds, bool) else adds),
+        )
+
+    def _emit(
+        self,
+        left: Matrix,
+        right: Matrix,
+        result: Matrix,
+        depth: Index,
+        last: Index,
+        adds: Value | bool,
+    ) -> None:
+        code, zero = left.start.code, left.start.code.constant(left.kind.times(self.lanes), 0)
+        masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
+        columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
+        sums = [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
+        left_rows = [left.at(row, 0) for row in range(self.rows)]
+        for step in code.loop(0, depth):
+            right_row = right.at(step, 0)
+            vectors = [right_row.load(column, lanes) for column, lanes in columns]
+            for left_row, totals in zip(left_rows, sums):
+                element = left_row.at(0, step).start.load(left.kind).splat(self.lanes)
+                for vector, total in zip(vectors, totals):
+                    total.value = element.fma(vector, total.value)
+        result_rows = [result.at(row, 0) for row in range(self.rows)]
+        if adds is not False:
+            with code.when(adds):
+                for result_row, totals in zip(result_rows, sums):
+                    for (column, lanes), total in zip(columns, totals):
+                        total.value += result_row.load(column, lanes)
+        for result_row, totals in zip(result_rows, sums):
+            for (column, lanes), total in zip(columns, totals):
+                result_row.store(column, lanes, total.value)
+
+
+def pack(
+    source: Matrix, rows: Index, columns: Index, target: Value, panel: int, lanes: int
+) -> None:
+    """Copy `source` into panels of `panel` columns, each dense and `rounded(rows, lanes)` deep."""
+    code, kind = target.code, source.kind
+
+    def place(row: Index, column: Index) -> Matrix:
+        return packed(target, kind, rows, panel, lanes, column).at(row, 0)
+
+    if known(source.down) == 1 and known(source.across) != 1:
+        for column in code.loop(0, columns, lanes):
+            for row in code.loop(0, rows, lanes):
+                lines, length = least(columns - column, lanes), least(rows - row, lanes)
+                _transpose(
+                    source.at(row, column).transposed, lines, length, place(row, column), lanes
+                )
+        return
+    whole = columns // panel * panel
+    for row in code.loop(0, rows):
+        line = source.at(row, 0)
+        for column in code.loop(0, whole, panel):
+            destination = place(row, column)
+            for within in range(0, panel, lanes):
+                destination.store(within, Lanes(lanes), line.load(column + within, Lanes(lanes)))
+        for column in code.loop(whole, columns, lanes):
+            vector = line.load(column, Lanes.up_to(code, lanes, columns - column))
+            place(row, column).store(0, Lanes(lanes), vector)
+
+
+def packed(start: Value, kind: Kind, rows: Index, panel: int, lanes: int, column: Index) -> Matrix:
+    """What `pack` wrote, from `column` to the end of its panel."""
+    within = column // panel * (rounded(rows, lanes) * panel - panel) + column
+    return Matrix(start.at(within, kind), kind, panel, 1)
+
+
+def rounded(count: _Count, multiple: int) -> _Count:
+    return (count + (multiple - 1)) // multiple * multiple
+
+
+def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lanes: int) -> None:
+    """Turn a square of `lanes` by `lanes`, of which `lines` by `length` elements exist."""
+    kind = source.kind
+
+    def emit(source: Matrix, lines: Index, length: Index, target: Matrix) -> None:
+        mask = Lanes.up_to(source.start.code, lanes, length)
+        last = most(lines - 1, 0)
+        vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
+        half = lanes // 2
+        zipped = [pick for lane in range(half) for pick in (lane, lanes + lane)]
+        for _ in range(half.bit_length()):
+            vectors = [
+                vectors[line].shuffle(vectors[line + half], [pick + shift for pick in zipped])
+                for line in range(half)
+                for shift in (0, half)
+            ]
+        for line, vector in enumerate(vectors[: known(length)]):
+            target.at(line, 0).store(0, Lanes(lanes), vector)
+
+    def define(inner: Function) -> None:
+        a, a_down, count, extent, b, b_down = inner.arguments
+        emit(Matrix(a, kind, a_down, 1), count, extent, Matrix(b, kind, b_down, 1))
+
+    code = source.start.code
+    if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
+        emit(source, lines, length, target)
+    else:
+        name = f"transpose.{kind.times(lanes).suffix}"
+        subroutine = code.module.shared(name, (PTR, I64, I64, I64, PTR, I64), define)
+        code.invoke(subroutine, source.start, source.down, lines, length, target.start, target.down)

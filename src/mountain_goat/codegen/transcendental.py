@@ -1,0 +1,140 @@
+"""exp, log and their kin, inline and at any vector width, each within 4 ulp.
+
+Every lane does the same arithmetic, so a scalar and a vector give the same bits.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mountain_goat.codegen.values import Value
+
+
+class _Format(NamedTuple):
+    whole: str
+    """The integer type of the same width."""
+    fraction_bits: int
+    bias: int
+    exp_range: tuple[float, float]
+    """Beyond these, exp is 0 or inf."""
+    ln2: tuple[float, float]
+    """In two parts, the first so short that its products with exponents are exact."""
+    exp_terms: int
+    log_terms: int
+    erf_near: Sequence[float]
+    """Chebyshev fit of erf(x) / x - 1, in x squared, for x up to 1."""
+    erf_far: Sequence[float]
+    """Chebyshev fit of erfc(x) exp(x squared), in (x - 2) / (x + 2), for x from 1."""
+    erf_limit: float
+
+
+_FORMATS = {
+    "float": _Format(
+        "i32", 23, 127, (-104.0, 89.0), (0.693359375, -2.1219444005469057e-4), 7, 4,
+        (0.12837916584835093, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412,
+         0.005189087423433974, -0.000801686428716587, 7.875875062685488e-05),
+        (0.25539564033045964, -0.4271858882870654, 0.24166402506158718, -0.07897195229375492,
+         0.003592670700682327, 0.006837366787588274),
+        4.0,
+    ),
+    "double": _Format(
+        "i64", 52, 1023, (-746.0, 710.0), (0.6931471803691238, 1.9082149292705877e-10), 13, 10,
+        (0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
+         0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707,
+         -1.492473690741966e-05, 1.6447424703317362e-06, -1.6208483801871705e-07,
+         1.3720064546777686e-08, -7.795898827002142e-10),
+        (0.25539567631050575, -0.4271858474139579, 0.24165819424246987, -0.07897858101585253,
+         0.00373289240349224, 0.006997461747753573, -0.0008471431980760424,
+         -0.0009819773208131022, 4.3554202452705896e-05, 0.00017436697232946864,
+         2.754312818566672e-05, -2.7647305443610053e-05, -1.4067532694582058e-05,
+         1.820143195975009e-06, 3.917059299925389e-06),
+        6.0,
+    ),
+}  # fmt: skip
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _at_most(x: Value, limit: float) -> Value:
+    return (x > limit).select(limit, x)  # NaN passes.
+
+
+def _split(x: Value) -> tuple[Value, Value, Value]:
+    """n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
+    format = _FORMATS[x.kind.scalar]
+    # Adding this rounds to a whole number, and leaves that number in the low bits.
+    magic = x.like(1.5 * 2**format.fraction_bits)
+    shifted = x.fma(math.log2(math.e), magic)
+    n = shifted - magic
+    r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
+    series = _polynomial(r, [1 / math.factorial(k + 1) for k in range(format.exp_terms)])
+    return shifted.cast("bitcast", format.whole) - magic.cast("bitcast", format.whole), r, series
+
+
+def _two_to(n: Value, like: Value) -> Value:
+    format = _FORMATS[like.kind.scalar]
+    return (n + format.bias << format.fraction_bits).cast("bitcast", like.kind.scalar)
+
+
+def exp(x: Value) -> Value:
+    low, high = _FORMATS[x.kind.scalar].exp_range
+    # Lanes that give 0 are kept out of the arithmetic, which is slow when it underflows.
+    vanishes = x < low
+    n, r, series = _split(vanishes.select(0, _at_most(x, high)))
+    half = n.binary("ashr", "", n, 1)  # Two steps reach the subnormals and infinity.
+    return vanishes.select(0, series.fma(r, 1) * _two_to(half, x) * _two_to(n - half, x))
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp(-abs(x))
+    return (x >= 0).select(1, small) / (small + 1)
+
+
+def tanh(x: Value) -> Value:
+    size = _at_most(abs(x), 20)
+    n, r, series = _split(size + size)
+    scale = _two_to(n, x)
+    grown = (series * r).fma(scale, scale - 1)  # exp(2x) - 1, without cancellation
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log(x: Value) -> Value:
+    format, scalar = _FORMATS[x.kind.scalar], x.kind.scalar
+    subnormal = x < 2.0 ** (1 - format.bias)
+    bits = subnormal.select(x * 2.0**format.fraction_bits, x).cast("bitcast", format.whole)
+    # x = m 2^n, with m within a factor of root 2 of 1.
+    root_half = x.like(math.sqrt(0.5)).cast("bitcast", format.whole)
+    n = bits.binary("ashr", "", bits - root_half, format.fraction_bits)
+    f = (bits - (n << format.fraction_bits)).cast("bitcast", scalar) - 1
+    exponent = n.cast("trunc", "i32").cast("sitofp", scalar)
+    exponent = subnormal.select(exponent - format.fraction_bits, exponent)
+    # log(1 + f) = 2 atanh(s), arranged so that the leading term f is exact.
+    s = f / (f + 2)
+    square, half_f_squared = s * s, f * f * 0.5
+    rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(format.log_terms)])
+    small = s.fma(half_f_squared + rest, exponent * format.ln2[1]) - half_f_squared
+    result = exponent.fma(format.ln2[0], small + f)
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    plain = log(rounded)
+    corrected = plain + (x - (rounded - 1)) / rounded
+    ordinary = (rounded > 0) & (rounded < math.inf)
+    return rounded.equals(1).select(x, ordinary.select(corrected, plain))
+
+
+def erf(x: Value) -> Value:
+    format = _FORMATS[x.kind.scalar]
+    size = _at_most(abs(x), format.erf_limit)
+    square = size * size
+    near = size.fma(_polynomial(square, format.erf_near), size)
+    far = 1 - exp(-square) * _polynomial((size - 2) / (size + 2), format.erf_far)
+    return (size < 1).select(near, far).intrinsic("copysign", x)
