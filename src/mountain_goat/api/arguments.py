@@ -1,0 +1,64 @@
+"""Python's values as a def's arguments, and a def's results as Python's values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.elaborate.values import Tensor, Text, Thing, describe
+from mountain_goat.ir.types import Array, shape_of
+
+WHOLE = "whole"
+"""Marks a single int, which a def may need to know while compiling."""
+
+
+def flatten(value: Any, arrays: list[Any]) -> Hashable:
+    """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        kind = value.dtype.kind
+        return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
+    if isinstance(value, tuple | list):
+        return (tuple, *[flatten(item, arrays) for item in value])
+    if isinstance(value, float):
+        arrays.append(value)
+        return "f", ()
+    if isinstance(value, bool | str) or value is None:
+        return (None, value)
+    if isinstance(value, Mapping):
+        return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufV":
+        raise UsageError(f"{value!r} cannot be passed to a def")
+    return flatten(array, arrays)
+
+
+def rebuild(form: Any, tensor: Callable[[Any], Thing], truth: Callable[[bool], Thing]) -> Thing:
+    """The argument that `flatten` gave this form for."""
+    if form == WHOLE or isinstance(form[0], str):
+        return tensor(form)
+    kind, *parts = form
+    if kind is tuple:
+        return tuple(rebuild(part, tensor, truth) for part in parts)
+    if kind is dict:
+        return {name: rebuild(part, tensor, truth) for name, part in parts}
+    [value] = parts
+    return Text((value,)) if isinstance(value, str) else None if value is None else truth(value)
+
+
+def result_maker(model: Thing) -> Callable[[Iterator[Array]], Any]:
+    """A function that arranges a call's outputs as `model` is arranged."""
+    if isinstance(model, Tensor):
+        return next if shape_of(model) else lambda outputs: next(outputs)[()]
+    if isinstance(model, tuple):
+        items = [result_maker(item) for item in model]
+        return lambda outputs: tuple([item(outputs) for item in items])
+    if isinstance(model, dict):
+        fields = {name: result_maker(item) for name, item in model.items()}
+        return lambda outputs: {name: field(outputs) for name, field in fields.items()}
+    if model is None or (isinstance(model, Text) and model.constant is not None):
+        return lambda _: model and model.constant
+    raise UsageError(f"a def cannot give {describe(model)} to Python")

@@ -1,0 +1,212 @@
+"""Modules and their defs. A def is compiled for each set of shapes that it is called with."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from mountain_goat import limits, pipeline
+from mountain_goat.api.arguments import WHOLE, flatten, rebuild, result_maker
+from mountain_goat.diagnostics import CompileError, RunError, Source, UsageError, did_you_mean
+from mountain_goat.elaborate.patterns import TensorPattern
+from mountain_goat.elaborate.program import Program
+from mountain_goat.elaborate.values import Closure, Thing
+from mountain_goat.exports import Export, Exports, has_unplanned_history
+from mountain_goat.interface import Interface
+from mountain_goat.ir import sizes
+from mountain_goat.ir.control_ops import Function, types_of, yielded
+from mountain_goat.ir.types import BOOL, INT, Array, Type, Value, element_of
+from mountain_goat.programs import Options
+from mountain_goat.runtime import threads as thread_pools
+from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.native import Frame, Native
+
+_compiler = threading.RLock()
+
+
+class Module:
+    """A loaded program. Each of its defs is an attribute."""
+
+    def __init__(self, source: Source, options: Options, threads: int | None = None) -> None:
+        if options.precision not in (None, "f32", "f64"):
+            raise UsageError(f"precision must be 'f32' or 'f64', not {options.precision!r}")
+        if threads is not None and threads not in range(1, limits.THREADS + 1):
+            raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
+        self.__path = source.path
+        loaded = _Loaded(source, options, threads or thread_pools.available())
+        vars(self).update({name: Def(loaded, name) for name in loaded.exports.defs})
+
+    def __getattr__(self, name: str) -> Def:
+        help = did_you_mean(name, vars(self))
+        raise AttributeError(f"the program has no def '{name}'{'; ' * bool(help)}{help}")
+
+    def __repr__(self) -> str:
+        return f"<Mountain Goat module {self.__path}>"
+
+
+class _Loaded:
+    """What the defs of a module share."""
+
+    def __init__(self, source: Source, options: Options, threads: int) -> None:
+        self.options = options
+        self.threads = threads
+        self.interface = Interface(options.settings)
+        with _compiler, pipeline.compiling():
+            self.exports = Exports(
+                Program(source, self.interface, options.precision, fix_params=True)
+            )
+            self.host = Host(self.interface, Console())
+            self.symbols = self.host.symbols()
+            bindings = _Compiled(self, self.exports.bindings()) if self.exports.shared else None
+        self.bindings = bindings.run([]) if bindings else []
+        self.stream: list[Any] = list(self.exports.stream)
+        self.drawing = threading.Lock()
+
+
+class _Compiled:
+    def __init__(self, loaded: _Loaded, function: Function) -> None:
+        self._loaded = loaded
+        self._symbols = symbols = {**loaded.host.symbols(), **loaded.symbols}
+        block, options = function.body.block, loaded.options
+        self._input_types = [np.dtype(element_of(value)) for value in block.args]
+        self._output_types = [
+            (tuple(max(0, sizes.evaluate(size, symbols)) for size in shape), np.dtype(element))
+            for element, shape in types_of(yielded(block))
+        ]
+        artifact = pipeline.assemble(pipeline.generate(function, options.machine, options.optimise))
+        self._native = Native(artifact)
+        self._slots = [*artifact.inputs, *artifact.outputs]
+        self._idle: list[Frame] = []
+
+    def run(self, given: Sequence[Any]) -> list[Array]:
+        inputs = list(map(np.ascontiguousarray, given, self._input_types))
+        try:
+            outputs = [np.empty(*type) for type in self._output_types]
+        except (MemoryError, ValueError) as error:
+            raise RunError(f"out of memory: {error}") from None
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame(self._native, self._loaded.host, self._symbols, self._loaded.threads)
+        slots = frame.slots
+        for slot, array in zip(self._slots, inputs + outputs):
+            slots[slot] = array.ctypes.data
+        frame.run()
+        self._idle.append(frame)
+        return outputs
+
+
+class _Specialised:
+    """A def for one form of arguments, and for the values of those ints that it must know."""
+
+    def __init__(self, loaded: _Loaded, export: Export) -> None:
+        self._loaded = loaded
+        self._result = result_maker(export.result)
+        self._bindings = [loaded.bindings[index] for index in export.bindings]
+        self._draws = export.draws
+        self._compiled = _Compiled(loaded, export.function)
+
+    def __call__(self, arrays: list[Any]) -> Any:
+        if not self._draws:
+            return self._result(iter(self._compiled.run(arrays + self._bindings)))
+        loaded = self._loaded
+        with loaded.drawing:
+            *outputs, key, drawn = self._compiled.run(arrays + self._bindings + loaded.stream)
+            loaded.stream = [key, drawn]
+        return self._result(iter(outputs))
+
+
+class Def:
+    def __init__(self, loaded: _Loaded, name: str) -> None:
+        self.__name__ = name
+        self._loaded = loaded
+        self._forms: dict[Hashable, tuple[list[int], dict[tuple[int, ...], _Specialised]]] = {}
+        """For each form of arguments: which ints must be known, and the code for their values."""
+        self._tensors: dict[str | int, None] = {}
+        """The parameters, by name and by position, for which a list means a tensor."""
+        if isinstance(closure := loaded.exports.defs[name], Closure):
+            for index, (parameter, pattern) in enumerate(
+                zip(closure.definition.parameters, closure.patterns)
+            ):
+                if isinstance(pattern, TensorPattern):
+                    self._tensors.update({index: None, parameter.name: None})
+
+    def __repr__(self) -> str:
+        return f"<Mountain Goat def {self.__name__}>"
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        arrays: list[Any] = []
+        given: list[tuple[str | int, Any]] = [*enumerate(positional), *named.items()]
+        form = tuple(
+            [
+                (key, flatten(self._tensor(key, value) if type(value) is list else value, arrays))
+                for key, value in given
+            ]
+        )
+        try:
+            fixed, versions = self._forms[form]
+            version = versions[tuple([int(arrays[index]) for index in fixed])]
+        except KeyError:
+            version = None
+        return (version or self._specialise(form, arrays))(arrays)
+
+    def _tensor(self, key: str | int, value: list[Any]) -> Any:
+        try:
+            return np.array(value) if key in self._tensors else value
+        except ValueError as error:
+            raise UsageError(
+                f"{self.__name__} was given a list that is no tensor: {error}"
+            ) from None
+
+    def _specialise(self, form: Any, arrays: list[Any]) -> _Specialised:
+        with _compiler, pipeline.compiling():
+            if form in self._forms:
+                fixed = self._forms[form][0]
+                export = self._export(form, arrays, fixed)
+            else:
+                fixed, export = self._fewest_fixed(form, arrays)
+            version = _Specialised(self._loaded, export)
+        self._forms.setdefault(form, (fixed, {}))[1][tuple(int(arrays[i]) for i in fixed)] = version
+        return version
+
+    def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
+        """An int is a run-time value where it can be, and a constant where it is, say, a size."""
+        fixed = [i for i, array in enumerate(arrays) if flatten(array, []) == WHOLE]
+        export = self._export(form, arrays, fixed)
+        for index in list(fixed):
+            with suppress(CompileError):
+                freer = self._export(form, arrays, [i for i in fixed if i != index])
+                if has_unplanned_history(freer.function) <= has_unplanned_history(export.function):
+                    export = freer
+                    fixed.remove(index)
+        return fixed, export
+
+    def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
+        program = self._loaded.exports.program
+        types = [self._type(np.asarray(array)) for array in arrays]
+
+        def arguments(values: Iterator[Value]) -> tuple[list[Thing], dict[str, Thing]]:
+            tensors = (
+                program.builder.size(int(arrays[i])) if i in fixed else x
+                for i, x in enumerate(values)
+            )
+            things = {
+                key: rebuild(part, lambda _: next(tensors), program.constant) for key, part in form
+            }
+            positional = [things.pop(key) for key, _ in form if isinstance(key, int)]
+            return positional, things
+
+        return self._loaded.exports.export(self.__name__, types, arguments)
+
+    def _type(self, array: Array) -> Type:
+        real = self._loaded.exports.program.real
+        element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
+        if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:
+            raise UsageError(
+                f"{self.__name__} cannot take an array of {array.dtype}, of shape {array.shape}"
+            )
+        return Type(element, array.shape)

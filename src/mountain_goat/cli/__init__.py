@@ -1,0 +1,1 @@
+"""The commands `mgc` and `mg-opt`."""

@@ -1,0 +1,60 @@
+"""`mgc check`, `mgc mlir` and `mgc emit`."""
+
+from argparse import Namespace
+
+from mountain_goat import pipeline
+from mountain_goat.codegen import machine
+from mountain_goat.elaborate.patterns import show_pattern
+from mountain_goat.elaborate.program import Program
+from mountain_goat.elaborate.values import Closure, show_tree
+from mountain_goat.interface import Interface
+from mountain_goat.ir.dialect import module_text
+from mountain_goat.schedule.listing import listing
+from mountain_goat.syntax.sources import read_source
+from mountain_goat.transforms.passes import optimise
+
+
+def elaborated(arguments: Namespace) -> Program:
+    return Program(
+        read_source(arguments.file), Interface(dict(arguments.settings)), arguments.precision
+    )
+
+
+def check(arguments: Namespace) -> None:
+    with pipeline.compiling():
+        program = elaborated(arguments)
+        optimise(program.builder.function("main"))  # Differentiating can refuse a program too.
+    for function in program.scope.functions.values():
+        if isinstance(function, Closure):
+            print(_signature(program, function))
+
+
+def _signature(program: Program, closure: Closure) -> str:
+    node = closure.definition
+    parameters = [
+        parameter.name
+        + ("" if pattern is None else f": {show_pattern(pattern)}")
+        + (f" = {parameter.default.span.text}" if parameter.default else "")
+        for parameter, pattern in zip(node.parameters, closure.patterns)
+    ]
+    result = ""
+    if closure.result is not None:
+        result = f" -> {show_pattern(closure.result)}"
+    elif program.inferred.get(node) is not None:
+        result = f" -> {show_tree(program.inferred[node])}"
+    return f"def {node.name}({', '.join(parameters)}){result}"
+
+
+def emit(arguments: Namespace) -> None:
+    stage = arguments.stage
+    with pipeline.compiling():
+        function = elaborated(arguments).builder.function("main")
+        if stage in ("mlir", "optimised"):
+            text = module_text(
+                [function if stage == "mlir" else optimise(function)], arguments.generic
+            )
+        else:
+            generator = pipeline.generate(function, machine.host(), arguments.level > 0)
+            text = listing(generator.plan) if stage == "schedule" else str(generator.module)
+            text = machine.assembly(text, machine.host()) if stage == "asm" else text
+    print(text, end="")

@@ -1,0 +1,155 @@
+"""`mgc`: its arguments and its exit statuses. Each command imports what it needs when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mountain_goat import __version__, limits
+from mountain_goat.diagnostics import CompileError, RunError, UsageError
+
+STAGES = ("mlir", "optimised", "schedule", "llvm", "asm")
+_BOOK_SWITCHES = (
+    "--outline",
+    "--no-outline",
+    "--reverse-loops",
+    "--no-reverse-loops",
+    "--fast-math",
+)
+
+
+def main() -> NoReturn:
+    # The process is short and frees little, so it neither collects garbage nor tidies up.
+    gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing.
+    status = execute(sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def execute(words: Sequence[str]) -> int:
+    try:
+        arguments = _parse(words)
+        module, _, function = arguments.handler.partition(":")
+        status: int = (
+            getattr(importlib.import_module(f"mountain_goat.cli.{module}"), function)(arguments)
+            or 0
+        )
+        sys.stdout.flush()
+        return status
+    except SystemExit as stop:
+        sys.stdout.flush()
+        return stop.code if isinstance(stop.code, int) else 0
+    except UsageError as error:
+        return _fail(2, f"mgc: error: {error}")
+    except CompileError as error:
+        return _fail(1, str(error))
+    except RunError as error:
+        return _fail(3, str(error))
+    except KeyboardInterrupt:
+        return _fail(130, "mgc: interrupted")
+    except BrokenPipeError:
+        return 0
+    except OSError as error:
+        return _fail(
+            3, f"mgc: error: cannot write {error.filename or 'the output'}: {error.strerror}"
+        )
+    except MemoryError:
+        return _fail(3, "mgc: error: out of memory")
+
+
+def _fail(status: int, message: str) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    words = ["--fast-math" if word.startswith("--fast-math=") else word for word in words]
+    name = next((word for word in words if word in commands), None)
+    if name is None or (words[0] != name and not words[0].startswith("-")):
+        parser.parse_args(words or ["--help"])
+        parser.error("a command is needed")
+    words.remove(name)
+    arguments = commands[name].parse_intermixed_args(words)
+    if getattr(arguments, "unneeded", None):
+        print("mgc: note: tuning flags are not needed, and change nothing", file=sys.stderr)
+    return arguments
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(prog="mgc", description="The Mountain Goat compiler.")
+    parser.add_argument("--version", action="version", version=f"mgc {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(
+        name: str, handler: str, help: str, *before: tuple[str, Sequence[str]]
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        for positional, choices in before:
+            sub.add_argument(positional, choices=choices)
+        if name != "cache":
+            _add_program(sub)
+        return sub
+
+    run = command("run", "running:run", "compile a program and run it")
+    run.add_argument("--format", choices=("book", "json"), default="book", help="how values print")
+    run.add_argument("--metrics", metavar="FILE", help="keep every report, as .csv or .jsonl")
+    run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
+    command("check", "inspecting:check", "check a program, and list the signatures of its defs")
+    mlir = command("mlir", "inspecting:emit", "print a program in the mg dialect of MLIR")
+    mlir.set_defaults(stage="mlir")
+    emit = command("emit", "inspecting:emit", "print a stage of compilation", ("stage", STAGES))
+    for sub in (mlir, emit):
+        sub.add_argument(
+            "--generic", action="store_true", help="use MLIR's generic syntax throughout"
+        )
+    explain = command("explain", "explaining:explain", "show the kernels that each line became")
+    explain.add_argument("--time", action="store_true", help="run the program and time each kernel")
+    command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))
+    return parser, commands.choices
+
+
+def _add_program(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", help="the program")
+    add(
+        "settings",
+        nargs="*",
+        default=[],
+        type=_setting,
+        metavar="name=value",
+        help="set a const or a param",
+    )
+    add(
+        "-O",
+        dest="level",
+        type=int,
+        choices=range(4),
+        default=2,
+        help="0 is the in-order scalar baseline",
+    )
+    add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
+    add("--precision", choices=("f32", "f64"), help="override the program's own")
+    add("--version", action="version", version=f"mgc {__version__}")
+    add("--passes", "--matmul-order", dest="unneeded", action="append", help=argparse.SUPPRESS)
+    add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)
+
+
+def _setting(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{word!r} is not of the form name=value")
+    return name, value
+
+
+def _threads(word: str) -> int:
+    if not word.isdecimal() or not 1 <= int(word) <= limits.THREADS:
+        raise argparse.ArgumentTypeError(f"expected a number from 1 to {limits.THREADS}")
+    return int(word)

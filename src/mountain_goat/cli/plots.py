@@ -1,0 +1,75 @@
+"""Drawing figures. Matplotlib is an optional extra."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mountain_goat import files
+from mountain_goat.cli.tables import Row, columns
+from mountain_goat.diagnostics import UsageError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PANELS_ACROSS = 3
+_MARKED_POINTS = 40
+
+
+def require_matplotlib() -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError("--plot needs matplotlib\nhelp: pip install matplotlib")
+
+
+@contextmanager
+def panels(count: int, path: str) -> Iterator[list[Axes]]:
+    """A grid of axes, which is saved to `path` afterwards."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    across = 2 if count == 4 else max(1, min(count, _PANELS_ACROSS))
+    down = max(1, math.ceil(count / across))
+    style = {"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True}
+    # Users' text is text, whatever dollar signs it holds.
+    with rc_context(
+        {
+            **style,
+            "grid.alpha": 0.25,
+            "text.parse_math": False,
+            "axes.formatter.use_mathtext": False,
+        }
+    ):
+        figure = Figure(figsize=(5 * across, 3.4 * down), layout="constrained", dpi=120)
+        yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
+        with files.replacing(path) as temporary:
+            figure.savefig(temporary, format=Path(path).suffix[1:].lower())
+
+
+def draw_reports(rows: Sequence[Row], path: str) -> None:
+    """Each figure against the first, if that counts up. `loss` and `val_loss` share a panel."""
+    names = [n for n in columns(rows) if not any(isinstance(row.get(n), str) for row in rows)]
+    counts = [float(row.get(names[0], math.nan)) for row in rows] if len(names) > 1 else [math.nan]
+    counting = all(a <= b for a, b in pairwise([-math.inf, *counts]))
+    across = names.pop(0) if counting else "report"
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.rpartition("_")[2], []).append(name)
+    with panels(len(groups), path) as grid:
+        for axes, (title, members) in zip(grid, groups.items()):
+            for name in members:
+                points = [
+                    (counts[i] if counting else i, float(row[name]))
+                    for i, row in enumerate(rows)
+                    if name in row
+                ]
+                axes.plot(
+                    *zip(*points), marker="." if len(points) <= _MARKED_POINTS else "", label=name
+                )
+            axes.set(xlabel=across, title=title if len(members) > 1 else members[0])
+            if len(members) > 1:
+                axes.legend(frameon=False)

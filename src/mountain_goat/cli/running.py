@@ -1,0 +1,25 @@
+"""`mgc run` and `mgc cache`."""
+
+from argparse import Namespace
+
+from mountain_goat.cli.watching import Watcher
+from mountain_goat.programs import Options, compile_program
+from mountain_goat.runtime import cache
+from mountain_goat.runtime.formatting import amount
+from mountain_goat.syntax.sources import read_source
+
+
+def options_of(arguments: Namespace) -> Options:
+    return Options(dict(arguments.settings), arguments.precision, optimise=arguments.level > 0)
+
+
+def run(arguments: Namespace) -> None:
+    watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot)
+    compiled = compile_program(read_source(arguments.file), options_of(arguments))
+    frame = compiled.frame(watcher, arguments.threads)
+    with watcher.watching():
+        frame.run()
+
+
+def clear_cache(_: Namespace) -> None:
+    print(f"removed {amount(cache.trim(0))} from {cache.folder()}")

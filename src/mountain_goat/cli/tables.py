@@ -1,0 +1,34 @@
+"""Rows of named figures, as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+
+from mountain_goat.interface import Scalar
+
+Row = Mapping[str, Scalar]
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def columns(rows: Iterable[Row]) -> list[str]:
+    return list({name: None for row in rows for name in row})
+
+
+def csv_line(cells: Sequence[Scalar]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell, cells))
+    return line.getvalue()
+
+
+def csv_text(rows: Sequence[Row]) -> str:
+    names = columns(rows)
+    return "".join(map(csv_line, [names, *([row.get(n, "") for n in names] for row in rows)]))
+
+
+def _cell(value: Scalar) -> Scalar:
+    if isinstance(value, bool):
+        return str(value).lower()
+    # A spreadsheet would run such text as a formula. The quote makes it show it instead.
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value

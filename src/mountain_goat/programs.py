@@ -1,0 +1,91 @@
+"""Whole programs: compiled through the cache, and run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from mountain_goat import files
+from mountain_goat.codegen import machine
+from mountain_goat.codegen.artifact import Artifact
+from mountain_goat.diagnostics import Source, UsageError
+from mountain_goat.interface import Interface, Scalar, fill_in
+from mountain_goat.runtime import cache, threads
+from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.native import Frame, Native
+from mountain_goat.syntax import sources
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Mapping[str, Scalar] = field(default_factory=dict)
+    precision: str | None = None
+    optimise: bool = True
+    machine: machine.Machine = field(default_factory=machine.host)
+
+
+@dataclass
+class Compiled:
+    artifact: Artifact
+    interface: Interface
+
+    def frame(self, console: Console, thread_count: int | None = None) -> Frame:
+        host = Host(self.interface, console)
+        return Frame(
+            Native(self.artifact), host, host.symbols(), thread_count or threads.available()
+        )
+
+
+def compile_program(source: Source, options: Options) -> Compiled:
+    """Which settings are consts is known only from compiling, so the cache has two levels: the
+    source leads to the names of its consts, and the source with their values leads to the code."""
+    program = cache.key(
+        source.path, source.text, options.precision, options.optimise, options.machine
+    )
+
+    def variant(consts: set[str]) -> str:
+        return cache.key(
+            program, sorted((n, v) for n, v in options.settings.items() if n in consts)
+        )
+
+    consts: set[str] = cache.fetch(program) or set()
+    compiled: Compiled | None = cache.fetch(variant(consts))
+    if compiled:
+        compiled.interface = replace(compiled.interface, settings=options.settings)
+        if _is_current(compiled.interface, consts):
+            compiled.interface.check_settings()
+            return compiled
+
+    from mountain_goat import pipeline
+
+    interface = Interface(options.settings)
+    with pipeline.compiling():
+        function = pipeline.elaborate(source, interface, options.precision)
+        artifact = pipeline.assemble(pipeline.generate(function, options.machine, options.optimise))
+    consts = _const_names(interface)
+    cache.keep(program, consts)
+    cache.keep(variant(consts), Compiled(artifact, replace(interface, settings={})))
+    return Compiled(artifact, interface)
+
+
+def _const_names(interface: Interface) -> set[str]:
+    return {name for o in interface.options if o.is_const for name in (o.name, o.short_name)}
+
+
+def _is_current(interface: Interface, consts: set[str]) -> bool:
+    """Whether all that was read while compiling would read the same now."""
+    try:
+        params = interface.params()
+        return (
+            _const_names(interface) == consts
+            and all(sources.find_module(n, folder) == path for n, folder, path in interface.imports)
+            and all(
+                sources.read_source(path).text == text for path, text in interface.sources.items()
+            )
+            and all(
+                repr(files.describe(fill_in(path, params))) == was
+                for path, was in interface.layouts
+            )
+        )
+    except (UsageError, files.FileError):
+        return False

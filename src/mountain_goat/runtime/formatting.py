@@ -1,0 +1,95 @@
+"""Values as text: the book's format, JSON, and the holes of strings."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mountain_goat.interface import Scalar, Template
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+def number(value: float, spec: str = "") -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    is_plain_real = isinstance(value, float) and not spec.endswith(("e", "f", "g", "%"))
+    return format(value, spec + "g" * is_plain_real)
+
+
+def _nested(values: Any, spec: str, gap: str, depth: int = 0) -> str:
+    """With a `gap`, the book's layout; otherwise all on one line."""
+    if not isinstance(values, list):
+        return number(values, spec)
+    has_rows = bool(values) and isinstance(values[0], list)
+    joint = ", \n" + " " * (depth + 1) if gap and has_rows else "," + (gap or " ")
+    return f"[{joint.join(_nested(item, spec, gap, depth + 1) for item in values)}]"
+
+
+def tensor(array: Array) -> str:
+    if not array.shape:
+        return number(array.item())
+    strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    return (
+        f"Unranked Memref base@ = 0x0 rank = {array.ndim} offset = 0 sizes = {list(array.shape)} "
+        f"strides = {strides} data = \n{_nested(array.tolist(), '', ' ' * (array.ndim + 1))}"
+    )
+
+
+def text(template: Template, operands: Sequence[Array], params: Mapping[str, Scalar]) -> str:
+    """Bytes that are not UTF-8 come through as surrogates, to be written as they were."""
+    pieces = []
+    for part in template:
+        if isinstance(part, str):
+            pieces.append(part)
+        elif "param" in part:
+            pieces.append(str(params[part["param"]]))
+        elif part["spec"] == "bytes":
+            raw = operands[part["operand"]].astype(np.uint8).tobytes()
+            pieces.append(raw.decode(errors="surrogateescape"))
+        else:
+            pieces.append(_nested(operands[part["operand"]].tolist(), part["spec"], ""))
+    return "".join(pieces)
+
+
+def assemble(
+    value: Mapping[str, Any], operands: Sequence[Array], params: Mapping[str, Scalar]
+) -> Any:
+    """What a print request describes, as dicts, lists, strings and arrays."""
+    [(kind, content)] = value.items()
+    if kind == "record":
+        return {name: assemble(item, operands, params) for name, item in content.items()}
+    if kind == "tuple":
+        return [assemble(item, operands, params) for item in content]
+    return text(content, operands, params) if kind == "text" else operands[content]
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=np.ndarray.tolist)
+
+
+def as_lines(value: Any, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from as_lines(item, f"{name}.{key}" if name else str(key))
+        return
+    shown = value if isinstance(value, str) else tensor(value)
+    separator = ":\n" if not isinstance(value, str) and value.shape else ": "
+    yield name + separator + shown if name else shown
+
+
+def as_report(figures: Mapping[str, Scalar]) -> str:
+    return "  ".join(
+        f"{name}={x if isinstance(x, str) else number(x)}" for name, x in figures.items()
+    )
+
+
+def amount(size: float) -> str:
+    """A number of bytes."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            break
+        size /= 1000 if unit != "TB" else 1
+    return f"{size:.3g} {unit}" if size < 999.5 else f"{size:,.0f} {unit}"

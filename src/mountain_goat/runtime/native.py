@@ -1,0 +1,150 @@
+"""Loading an artifact, and calling it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import os
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from llvmlite import binding as llvm
+
+from mountain_goat.codegen import machine
+from mountain_goat.codegen.abi import DONE, POLL, Slot, resolve
+from mountain_goat.codegen.artifact import Artifact, Operand
+from mountain_goat.diagnostics import RunError
+from mountain_goat.runtime import threads as thread_pools
+from mountain_goat.runtime.formatting import Array, amount
+from mountain_goat.runtime.host import Host
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_HUGE_PAGE = 2 << 20
+_runners: dict[bytes, Any] = {}
+
+
+def _load(code: list[bytes]) -> Any:
+    engine = llvm.create_mcjit_compiler(
+        llvm.parse_assembly(""), machine.target_machine(machine.host())
+    )
+    for each in code:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(each))
+    engine.finalize_object()
+    return engine
+
+
+def _runner(code: bytes) -> Any:
+    """The runner is loaded once and never unloaded, because the pool's threads live in it."""
+    if code not in _runners:
+        engine = _load([code])
+        _runners.setdefault(code, _Entry(engine.get_function_address("mg.run")))
+        engine.detach()
+    return _runners[code]
+
+
+class Native:
+    """Machine code in memory. Any number of frames may run it at once."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        runner, *kernels = artifact.objects
+        self.run = _runner(runner)
+        self._engine = _load(kernels)
+        self.prepare = _Entry(self._engine.get_function_address("mg.prepare"))
+        self.image = _pages(len(artifact.image))
+        self.image[: len(artifact.image)] = np.frombuffer(artifact.image, np.uint8)
+
+
+class Frame:
+    """The memory for one call at a time."""
+
+    def __init__(
+        self, native: Native, host: Host, symbols: Mapping[str, int], threads: int
+    ) -> None:
+        self.native = native
+        self.host = host
+        artifact = native.artifact
+        self._slots = np.zeros(artifact.slots, np.int64)
+        self.slots = slots = self._slots.data
+        self._address = self._slots.ctypes.data
+        slots[Slot.IMAGE] = native.image.ctypes.data
+        slots[Slot.THREADS], slots[Slot.POOL] = threads, thread_pools.pool(threads)
+        for name, slot in artifact.symbols.items():
+            slots[slot] = symbols[name]
+        self._arena = self._allocate(native.prepare(self._address))
+        slots[Slot.ARENA] = self._arena.ctypes.data
+        native.prepare(self._address)
+        self._failure: list[BaseException] = []
+        self._listen()
+
+    def run(self) -> None:
+        """Python's lock is released while the native code runs."""
+        if self.native.run(self._address) != DONE:
+            self._listen()
+            raise self._failure.pop()
+
+    def _listen(self) -> None:
+        # The callback is a generator that is parked inside its `try`. A plain function could be
+        # hit by Ctrl-C before entering one, and ctypes would swallow the exception.
+        server = _serve(self.slots, self.native.artifact, self.host, self._failure)
+        next(server)
+        self._callback = _Entry(server.send)
+        self.slots[Slot.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def _allocate(self, size: int) -> Array:
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        with suppress(OSError):
+            if 0 <= size <= installed:
+                return _pages(size)
+        tensors = []
+        for place, element, words in self.native.artifact.hogs:
+            shape = [max(0, resolve(self.slots, word)) for word in words]
+            tensors.append((math.prod(shape) * np.dtype(element).itemsize, place, shape))
+        tensors = sorted(tensors, reverse=True)[:3]
+        needed = amount(size) if size > 0 else f"over {amount(tensors[0][0])}"
+        notes = [
+            f"{at}: note: a tensor of {'x'.join(map(str, shape))} takes {amount(n)}"
+            for n, at, shape in tensors
+        ]
+        opening = f"{tensors[0][1]}: error: out of memory: the program needs {needed}"
+        raise RunError("\n".join([opening, *notes]))
+
+
+def _pages(size: int) -> Array:
+    """Zeroed memory that takes no room until it is touched."""
+    if size < _HUGE_PAGE:
+        return np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE), np.uint8)
+    memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE :]
+
+
+def _serve(
+    slots: memoryview[int], artifact: Artifact, host: Host, failure: list[BaseException]
+) -> Generator[int, object, None]:
+    try:
+        while True:
+            yield DONE
+            if slots[Slot.REQUEST] == POLL:
+                loop = artifact.loops[slots[Slot.LOOP] - 1] if slots[Slot.LOOP] else None
+                host.console.progress(loop, slots[Slot.LOOP_DONE], slots[Slot.LOOP_TRIPS])
+            else:
+                details, operands = artifact.requests[slots[Slot.REQUEST]]
+                host.serve(details, [_array(slots, operand) for operand in operands])
+    except GeneratorExit:
+        return
+    except BaseException as error:
+        failure.append(error)
+    yield 0
+
+
+def _array(slots: memoryview[int], operand: Operand) -> Array:
+    shape = [resolve(slots, word) for word in operand.shape]
+    size = math.prod(shape) * np.dtype(operand.element).itemsize
+    memory = (ctypes.c_char * size).from_address(resolve(slots, operand.address))
+    return np.ndarray(shape, operand.element, memoryview(memory))

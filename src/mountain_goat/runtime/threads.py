@@ -1,0 +1,52 @@
+"""How many threads to use, and the memory of their pools."""
+
+import ctypes
+import math
+import mmap
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from mountain_goat import limits
+from mountain_goat.codegen.abi import POOL_THREADS, POOL_WORDS
+
+_pools: dict[int, "ctypes.Array[ctypes.c_int64]"] = {}
+
+
+@cache
+def available() -> int:
+    """The CPUs that this process may use, by its affinity mask and its container's quota."""
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            figures = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, figures.split())
+            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return min(count, limits.THREADS)
+
+
+def pool(threads: int) -> int:
+    """The address of the process's pool of this many threads, which lasts as long as it does."""
+    memory = _pools.get(threads)
+    if memory is None:
+        memory = (ctypes.c_int64 * POOL_WORDS).from_buffer(
+            mmap.mmap(-1, POOL_WORDS * 8, mmap.MAP_PRIVATE)
+        )
+        memory[POOL_THREADS] = threads
+        # Its threads go on reading it while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+        memory = _pools.setdefault(threads, memory)
+    return ctypes.addressof(memory)
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, so each pool starts again."""
+    for threads, memory in _pools.items():
+        ctypes.memset(memory, 0, ctypes.sizeof(memory))
+        memory[POOL_THREADS] = threads
+
+
+os.register_at_fork(after_in_child=_forget_threads)
