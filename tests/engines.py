@@ -1,0 +1,123 @@
+"""Every way to run a whole program, in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pytest
+
+from mountain_goat import pipeline
+from mountain_goat.codegen import machine
+from mountain_goat.diagnostics import MountainGoatError, Source
+from mountain_goat.interface import Interface, Scalar
+from mountain_goat.ir.interpreter import Interpreter
+from mountain_goat.programs import Options, compile_program
+from mountain_goat.runtime import formatting
+from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.native import Frame, Native
+from mountain_goat.syntax.sources import read_source, source_from_text
+from mountain_goat.transforms.passes import optimise
+
+ENGINES = ("interpreter", "O0", "optimised")
+NARROW_ENGINES = ("avx2", "sse")
+"""Optimised, with the vectors and registers of an older CPU."""
+ALL_ENGINES = (*ENGINES, *NARROW_ENGINES, "threaded")
+"""`threaded` is `optimised` on three threads. The others use one."""
+
+Settings = Mapping[str, Scalar]
+_NO_SETTINGS: Settings = MappingProxyType({})
+_OLDER_CPUS = {"avx2": ("x86-64-v3", ("avx2", "fma", "bmi2")), "sse": ("x86-64-v2", ("sse4.2",))}
+
+
+def run(
+    program: str | Path, engine: str, settings: Settings = _NO_SETTINGS, as_json: bool = True
+) -> str:
+    """What the program prints. An error comes through, with the output so far as `.output`.
+
+    `program` is source text, or a file: a `Path`, or one word that ends in `.mg`.
+    """
+    console = _Transcript(as_json)
+    try:
+        _execute(program, engine, settings, None, lambda interface: Host(interface, console))
+    except MountainGoatError as error:
+        error.output = "".join(console.pieces)
+        raise
+    return "".join(console.pieces)
+
+
+def printed(
+    program: str | Path, engine: str, settings: Settings = _NO_SETTINGS, threads: int | None = None
+) -> list[Any]:
+    """The values that the program prints, as arrays, and dicts and lists of them."""
+    values: list[Any] = []
+    _execute(program, engine, settings, threads, lambda interface: _Collector(interface, values))
+    return values
+
+
+def is_available(engine: str) -> bool:
+    host = machine.host()
+    return engine not in _OLDER_CPUS or all(map(host.has, _OLDER_CPUS[engine][1]))
+
+
+class _Transcript(Console):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__(as_json)
+        self.pieces: list[str] = []
+
+    def write(self, text: str) -> None:
+        self.pieces.append(text)
+
+
+class _Collector(Host):
+    def __init__(self, interface: Interface, values: list[Any]) -> None:
+        super().__init__(interface, Console())
+        self.values = values
+
+    def serve(self, request: Mapping[str, Any], operands: Sequence[np.ndarray]) -> None:
+        if request["action"] != "print":
+            return super().serve(request, operands)
+        copies = [np.array(operand) for operand in operands]
+        self.values.append(formatting.assemble(request["value"], copies, self.params))
+
+
+def _execute(
+    program: str | Path,
+    engine: str,
+    settings: Settings,
+    threads: int | None,
+    host_for: Callable[[Interface], Host],
+) -> None:
+    if engine not in ALL_ENGINES:
+        raise ValueError(f"no engine is called {engine!r}")
+    if not is_available(engine):
+        pytest.skip(f"this CPU cannot run {engine} code")
+    source = _source(program)
+    if engine == "interpreter":
+        return _interpret(source, Interface(settings), host_for)
+    target = machine.host()
+    if engine in _OLDER_CPUS:
+        target = machine.Machine(target.triple, _OLDER_CPUS[engine][0])
+    compiled = compile_program(source, Options(settings, None, engine != "O0", target))
+    host = host_for(compiled.interface)
+    threads = threads or (3 if engine == "threaded" else 1)
+    Frame(Native(compiled.artifact), host, host.symbols(), threads).run()
+
+
+def _interpret(source: Source, interface: Interface, host_for: Callable[[Interface], Host]) -> None:
+    with pipeline.compiling():
+        function = pipeline.elaborate(source, interface, None)
+        function.verify()
+        function = optimise(function)
+        function.verify()
+    host = host_for(interface)
+    Interpreter(host.symbols(), host.serve).call(function)
+
+
+def _source(program: str | Path) -> Source:
+    if isinstance(program, Path) or (program.endswith(".mg") and len(program.split()) == 1):
+        return read_source(str(program))
+    return source_from_text(program, "test.mg")
