@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mountain_goat.codegen.artifact import Artifact
-from mountain_goat.codegen.builder import Module
 from mountain_goat.codegen.generate import Generator
 from mountain_goat.codegen.machine import Machine, object_code
+from mountain_goat.codegen.objects import Part, compile_parts, split
 from mountain_goat.codegen.runner import runner_module
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
-from mountain_goat.runtime import cache
+from mountain_goat.runtime import cache, threads
 from mountain_goat.schedule.planning import plan
 from mountain_goat.transforms.passes import optimise
 
@@ -32,20 +32,23 @@ def generate(function: Function, machine: Machine, optimised: bool) -> Generator
     return Generator(plan(optimise(function), optimised), machine, optimised)
 
 
-def assemble(generator: Generator) -> Artifact:
-    modules = runner_module(generator.module.machine), generator.module
-    return generator.artifact([_object_code(module) for module in modules])
-
-
-def _object_code(module: Module) -> bytes:
-    """Cached by itself too, since many edits to a program leave its kernels as they were."""
-    text = str(module)
-    key = cache.key(module.machine, text)
-    code: bytes | None = cache.fetch(key)
-    if code is None:
-        code = object_code(text, module.machine)
-        cache.keep(key, code)
-    return code
+def assemble(generator: Generator, whole_program: bool = False) -> Artifact:
+    """A whole program runs once and has the process to itself, so it can compile more quickly."""
+    module = generator.module
+    parts = [Part(str(runner_module(module.machine)), module.machine, hasty=False)]
+    if whole_program:
+        parts = [*split(module, generator.idle_kernels(), threads.available()), *parts]
+    else:
+        parts = [*split(module, (), 1), *parts]
+    # Object code is cached by itself too: many edits to a program leave its kernels as they were.
+    keys = {part: cache.key(*part) for part in parts}
+    objects: dict[Part, bytes] = {part: cache.fetch(key) for part, key in keys.items()}
+    missing = [part for part in parts if objects[part] is None]
+    compiled = compile_parts(missing) if whole_program else [object_code(*p) for p in missing]
+    for part, code in zip(missing, compiled):
+        objects[part] = code
+        cache.keep(keys[part], code)
+    return generator.artifact(list(objects.values()))
 
 
 @contextmanager

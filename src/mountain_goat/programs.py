@@ -61,7 +61,8 @@ def compile_program(source: Source, options: Options) -> Compiled:
     interface = Interface(options.settings)
     with pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        artifact = pipeline.assemble(pipeline.generate(function, options.machine, options.optimise))
+        generator = pipeline.generate(function, options.machine, options.optimise)
+        artifact = pipeline.assemble(generator, whole_program=True)
     consts = _const_names(interface)
     cache.keep(program, consts)
     cache.keep(variant(consts), Compiled(artifact, replace(interface, settings={})))

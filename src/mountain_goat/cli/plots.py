@@ -34,16 +34,8 @@ def panels(count: int, path: str) -> Iterator[list[Axes]]:
 
     across = 2 if count == 4 else max(1, min(count, _PANELS_ACROSS))
     down = max(1, math.ceil(count / across))
-    style = {"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True}
     # Users' text is text, whatever dollar signs it holds.
-    with rc_context(
-        {
-            **style,
-            "grid.alpha": 0.25,
-            "text.parse_math": False,
-            "axes.formatter.use_mathtext": False,
-        }
-    ):
+    with rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}):
         figure = Figure(figsize=(5 * across, 3.4 * down), layout="constrained", dpi=120)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
         with files.replacing(path) as temporary:

@@ -23,7 +23,7 @@ def csv_line(cells: Sequence[Scalar]) -> str:
 
 def csv_text(rows: Sequence[Row]) -> str:
     names = columns(rows)
-    return "".join(map(csv_line, [names, *([row.get(n, "") for n in names] for row in rows)]))
+    return csv_line(names) + "".join(csv_line([row.get(n, "") for n in names]) for row in rows)
 
 
 def _cell(value: Scalar) -> Scalar:

@@ -28,7 +28,7 @@ class Hog(NamedTuple):
 @dataclass
 class Artifact:
     objects: list[bytes]
-    """Together they define `prepare`."""
+    """The kernels with `prepare`, and last the runner."""
     image: bytes
     slots: int
     symbols: dict[str, int]

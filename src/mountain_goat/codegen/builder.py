@@ -6,7 +6,7 @@ and generating code is a large part of a cold start.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mountain_goat.codegen.machine import Machine
@@ -18,13 +18,10 @@ class Module:
         self.machine = machine
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
-        self.globals: list[str] = []
-        self._shared: dict[Hashable, str] = {}
+        self._shared: set[str] = set()
 
-    def function(
-        self, name: str, result: Kind | None, parameters: Sequence[Kind], public: bool = False
-    ) -> Function:
-        self.functions.append(Function(self, name, result, parameters, public))
+    def function(self, name: str, result: Kind | None, parameters: Sequence[Kind]) -> Function:
+        self.functions.append(Function(self, name, result, parameters))
         return self.functions[-1]
 
     def shared(
@@ -32,27 +29,27 @@ class Module:
     ) -> str:
         """A subroutine that is defined the first time it is asked for."""
         if name not in self._shared:
-            self._shared[name] = name
+            self._shared.add(name)
             function = self.function(name, None, parameters)
             define(function)
             function.leave()
         return name
 
-    def address_table(self, name: str, functions: Sequence[str]) -> None:
-        for function in functions:
-            self.declarations.setdefault(function, f"declare void @{function}()")
-        entries = ", ".join(f"ptr @{function}" for function in functions)
-        self.globals.append(f"@{name} = internal constant [{len(functions)} x ptr] [{entries}]")
-
     def __str__(self) -> str:
-        defined = {function.name for function in self.functions}
-        declared = [text for name, text in self.declarations.items() if name not in defined]
+        return self.text(self.functions)
+
+    def text(self, functions: Sequence[Function]) -> str:
+        """A module that defines these functions, and only declares the others."""
+        ours = {function.name for function in self.functions}
+        declared = [text for name, text in self.declarations.items() if name not in ours]
+        declared += [f"declare {f.signature}" for f in self.functions if f not in functions]
+        tables = [table for function in functions for table in function.tables]
         width = self.machine.vector_bytes * 8
         attributes = (
             f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" '
             f'"prefer-vector-width"="{width}" }}'
         )
-        return "\n".join([*self.globals, *declared, *map(str, self.functions), attributes, ""])
+        return "\n".join([*tables, *declared, *map(str, functions), attributes, ""])
 
 
 class Variable:
@@ -73,24 +70,22 @@ class Variable:
 
 class Function:
     def __init__(
-        self,
-        module: Module,
-        name: str,
-        result: Kind | None,
-        parameters: Sequence[Kind],
-        public: bool,
+        self, module: Module, name: str, result: Kind | None, parameters: Sequence[Kind]
     ) -> None:
         self.module = module
         self.name = name
         self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
-        linkage = "" if public else "internal "
-        signature = ", ".join(map(str, self.arguments))
-        self._head = [f"define {linkage}{result or 'void'} @{name}({signature}) #0 {{", "entry:"]
+        self.signature = f"{result or 'void'} @{name}({', '.join(map(str, self.arguments))})"
+        self.tables: list[str] = []
+        self._head = [f"define dso_local {self.signature} #0 {{", "entry:"]
         self._lines: list[str] = []
         self._count = 0
 
     def __str__(self) -> str:
         return "\n".join([*self._head, *self._lines, "unreachable", "}"])
+
+    def __len__(self) -> int:
+        return len(self._lines)
 
     # Instructions
 
@@ -115,6 +110,12 @@ class Function:
 
     def address_of(self, name: str) -> Value:
         return Value(self, PTR, f"@{name}")
+
+    def address_table(self, functions: Sequence[Function]) -> Value:
+        name = f"{self.name}.table{len(self.tables)}"
+        entries = ", ".join(f"ptr @{function.name}" for function in functions)
+        self.tables.append(f"@{name} = private constant [{len(functions)} x ptr] [{entries}]")
+        return self.address_of(name)
 
     def call(self, callee: str | Value, result: Kind, *arguments: Index, flags: str = "") -> Value:
         return self.emit(result, self._call(callee, str(result), arguments, flags))

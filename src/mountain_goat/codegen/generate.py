@@ -5,12 +5,13 @@ from __future__ import annotations
 import heapq
 from array import array
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 from mountain_goat.codegen.abi import Record, Slot, word
 from mountain_goat.codegen.artifact import Artifact, Hog, Operand, Request
 from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.builder import Module
+from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.columns import emit_columns
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame, Slots
 from mountain_goat.codegen.machine import Machine
@@ -39,6 +40,20 @@ _LARGEST_WORD = 1 << 42
 """No offset in a word reaches this, and no arena is as large."""
 _HOGS = 3
 
+_IDLE_CYCLES = 1_000_000
+"""A kernel that does less in all is not worth the time that optimising it takes."""
+_UNKNOWN = 1 << 40
+"""A number of trips or of cycles that only the run will tell."""
+
+
+@dataclass
+class _Emitted:
+    code: Function
+    header: list[int]
+    """The words that start each of its launches."""
+    cycles: int
+    launches: int = 0
+
 
 class Generator:
     def __init__(self, plan: Plan, machine: Machine, optimise: bool) -> None:
@@ -49,8 +64,7 @@ class Generator:
         self.table: list[int] = []
         self.positions: dict[Launch, int] = {}
         """Where each launch is in the table."""
-        self.kernels: dict[Kernel, list[int]] = {}
-        """Each kernel's number, and the words for its units and its work."""
+        self.kernels: dict[Kernel, _Emitted] = {}
         self._requests: list[Request] = []
         self._loops: list[str] = []
         self._scratch: dict[Size, None] = {}
@@ -61,9 +75,14 @@ class Generator:
         self._inputs = [self.slots.new() for _ in plan.inputs]
         self._outputs = [self.slots.new() for _ in plan.outputs]
         self._homes = dict(zip(plan.inputs + plan.outputs, map(word, self._inputs + self._outputs)))
-        self._steps(plan.steps)
+        self._steps(plan.steps, 1)
         self._hogs = self._largest_tensors()
         self._define_prepare()
+
+    def idle_kernels(self) -> set[Function]:
+        """Those that hardly run, if the plan runs once."""
+        emitted = self.kernels.values()
+        return {each.code for each in emitted if (each.cycles + 20) * each.launches < _IDLE_CYCLES}
 
     def artifact(self, objects: list[bytes]) -> Artifact:
         table = array("q", self.table).tobytes().ljust(self._table_bytes, b"\0")
@@ -83,14 +102,15 @@ class Generator:
     def _table_bytes(self) -> int:
         return rounded(len(self.table) * 8, ALIGNMENT)
 
-    def _steps(self, steps: Iterable[Step]) -> None:
+    def _steps(self, steps: Iterable[Step], times: int) -> None:
         table = self.table
         for step in steps:
             start = len(table)
             match step:
                 case Launch():
-                    number, *demands = self.kernels.get(step.kernel) or self._kernel(step.kernel)
-                    table += [number, 0, *demands, *map(self._address, step.operands)]
+                    emitted = self.kernels.get(step.kernel) or self._kernel(step.kernel)
+                    emitted.launches += times
+                    table += [*emitted.header, *map(self._address, step.operands)]
                     self.positions[step] = start
                 case Call():
                     operands = [
@@ -106,24 +126,29 @@ class Generator:
                     self._loops.append(str(step.site.user_span) if step.site else "")
                     places = map(self._address, (step.limit, (counter, 0)))
                     table += [Record.FOR, 0, *places, len(self._loops)]
-                    self._steps(step.body)
+                    limit = step.limit[0]
+                    known = limit.storage is Storage.CONSTANT and not limit.shape
+                    trips = array("q", limit.data)[0] if known else _UNKNOWN
+                    self._steps(step.body, times * trips)
                 case Repeat():
                     table += [Record.WHILE, 0, self._address(step.limit)]
-                    self._steps(step.body)
+                    self._steps(step.body, _UNKNOWN)
                 case Choose():
                     table += [Record.IF, 0, self._address(step.condition), 0]
-                    self._steps(step.then)
+                    self._steps(step.then, times)
                     table[start + 3] = len(table) - start - 4
-                    self._steps(step.otherwise)
+                    self._steps(step.otherwise, times)
             table[start + 1] = len(table) - start
 
-    def _kernel(self, kernel: Kernel) -> list[int]:
+    def _kernel(self, kernel: Kernel) -> _Emitted:
         number = len(self.kernels)
         code = self.module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
         demands = EMITTERS[kernel.form](Body(code, kernel, self.slots, self.optimise))
         code.leave()
         self._scratch[demands.scratch] = None
-        self.kernels[kernel] = [number, self._number(demands.units), self._number(demands.work)]
+        header = [number, 0, self._number(demands.units), self._number(demands.work)]
+        cycles = demands.work if isinstance(demands.work, int) else _UNKNOWN
+        self.kernels[kernel] = _Emitted(code, header, cycles)
         return self.kernels[kernel]
 
     def _number(self, size: Size) -> int:
@@ -165,12 +190,11 @@ class Generator:
         ]
 
     def _define_prepare(self) -> None:
-        names = [f"kernel{number}.{kernel.form}" for number, kernel in enumerate(self.kernels)]
-        self.module.address_table("kernels", names)
-        code = self.module.function("mg.prepare", I64, (PTR,), public=True)
+        code = self.module.function("mg.prepare", I64, (PTR,))
         frame = Frame(code.arguments[0], self.slots)
         arena = frame.pointer(Slot.ARENA)
-        frame[Slot.KERNELS], frame[Slot.TABLE_WORDS] = code.address_of("kernels"), len(self.table)
+        frame[Slot.KERNELS] = code.address_table([each.code for each in self.kernels.values()])
+        frame[Slot.TABLE_WORDS] = len(self.table)
         frame[self._constants_slot] = frame.pointer(Slot.IMAGE).at(self._table_bytes, I8)
         for size, slot in self._derived.items():
             frame[slot] = frame.size(size)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 
-_LEVELS = {"x86-64-v4": "+avx512f,+avx2,+avx", "x86-64-v3": "+avx2,+avx"}
+_LEVELS = {"x86-64-v4": "+avx512f,+avx2,+avx,+fma", "x86-64-v3": "+avx2,+avx,+fma"}
 
 
 class Machine(NamedTuple):
@@ -42,18 +42,18 @@ def llvm_version() -> str:
     return ".".join(map(str, llvm.llvm_version_info))
 
 
-def target_machine(machine: Machine) -> Any:
+def target_machine(machine: Machine, hasty: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=2, reloc="pic", codemodel="default"
+        machine.cpu, machine.features, opt=0 if hasty else 2, reloc="pic", codemodel="default"
     )
 
 
-def _optimised(text: str, machine: Machine) -> tuple[Any, Any]:
+def _optimised(text: str, machine: Machine, hasty: bool = False) -> tuple[Any, Any]:
     """The generator has vectorised and hoisted already: LLVM's own pipelines would take four
     times as long, and give the same speed."""
-    target = target_machine(machine)
+    target = target_machine(machine, hasty)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     module.verify()  # LLVM aborts the process on malformed IR, where this raises.
@@ -64,8 +64,8 @@ def _optimised(text: str, machine: Machine) -> tuple[Any, Any]:
     return target, module
 
 
-def object_code(text: str, machine: Machine) -> bytes:
-    target, module = _optimised(text, machine)
+def object_code(text: str, machine: Machine, hasty: bool = False) -> bytes:
+    target, module = _optimised(text, machine, hasty)
     return bytes(target.emit_object(module))
 
 

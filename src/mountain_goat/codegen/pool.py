@@ -34,7 +34,7 @@ def define_pool(module: Module) -> None:
     _define_help(module.function("pool.help", None, (PTR, I64)))
     _define_worker(module.function("pool.worker", PTR, (PTR,)))
     _define_share(module.function("pool.share", None, (PTR, PTR, PTR, I64, I64)))
-    _define_stop(module.function("mg.stop_pool", None, (PTR,), public=True))
+    _define_stop(module.function("mg.stop_pool", None, (PTR,)))
 
 
 def _read(address: Value) -> Value:

@@ -26,7 +26,7 @@ def runner_module(machine: Machine) -> Module:
     module = Module(machine)
     define_pool(module)
     _Runner(module.function("steps", I64, (PTR, PTR, PTR))).define()
-    code = module.function("mg.run", I64, (PTR,), public=True)
+    code = module.function("mg.run", I64, (PTR,))
     frame = Frame(code.arguments[0])
     frame[Slot.FUEL], frame[Slot.LOOP] = _FUEL, 0
     table = frame.pointer(Slot.IMAGE)

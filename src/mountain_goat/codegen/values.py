@@ -135,8 +135,11 @@ class Value:
         return self.code.call(f"llvm.{name}.{kind.suffix}", kind, *operands)
 
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
-        """Fused where the machine can."""
-        return self.intrinsic("fmuladd", factor, addend)
+        """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
+        machine = self.code.module.machine
+        if machine.is_x86 and not machine.has("fma"):
+            return self * factor + addend
+        return self.intrinsic("fma", factor, addend)
 
     def _is_neutral(self, other: Value | float, neutral: int) -> bool:
         return not self.kind.is_real and isinstance(other, int) and other == neutral

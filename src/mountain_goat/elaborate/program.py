@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mountain_goat.diagnostics import Source, UsageError, did_you_mean
 from mountain_goat.elaborate.functions import Functions
+from mountain_goat.elaborate.rerolling import execute_rerolled
 from mountain_goat.elaborate.scopes import Scope
 from mountain_goat.elaborate.values import (
     Namespace,
@@ -60,7 +61,9 @@ class Program(Functions):
             if isinstance(node, tree.Precision) and not isinstance(before, tree.Import):
                 self.at(node.span)
                 raise self.error("precision must be stated once, at the start of the program")
-        self.execute(statements, self._file.scope)
+        # A module's names can be read from outside it, so none of them can be dropped.
+        execute = execute_rerolled if self._file.scope is self.scope else Functions.execute
+        execute(self, statements, self._file.scope)
 
     def declare(self, node: tree.Import | tree.Precision, scope: Scope) -> None:
         self.at(node.span)

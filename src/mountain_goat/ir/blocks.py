@@ -100,6 +100,9 @@ class Blocks:
         self._open.append(entry)
         try:
             yield entry.block
+        except Exception:
+            entry.block.drop_all_references()
+            raise
         finally:
             self._open.pop()
             self.site = site
@@ -117,10 +120,8 @@ class Blocks:
     def scratch(self, arguments: Sequence[Type] = ()) -> Iterator[Block]:
         """Build into a block that is thrown away afterwards."""
         with self.region(Role.ROOT, arguments) as block:
-            try:
-                yield block
-            finally:
-                block.drop_all_references()
+            yield block
+        block.drop_all_references()
 
     def counted_loop(
         self,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -36,6 +37,8 @@ _LARGEST_FOLDED = 16
 """Elements. Anything bigger is the native code's work."""
 _LONGEST_SIZE = 400
 """Characters. Int arithmetic that grows past this stops being tracked as a size."""
+_ELEMENTS = {np.dtype(element): element for element in Element}
+_FOLDABLE = (ops.Constant, ops.Broadcast, ops.SizeOf)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -43,8 +46,10 @@ class Builder(Blocks):
     # Sources
 
     def constant(self, array: Array) -> Value:
-        type = Type(Element(array.dtype.name), array.shape)
-        data = array.tobytes()  # Keyed on bits: 0.0 and -0.0 are different constants.
+        return self._constant(Type(_ELEMENTS[array.dtype], array.shape), array.tobytes())
+
+    def _constant(self, type: Type, data: bytes) -> Value:
+        """Keyed on bits: 0.0 and -0.0 are different constants."""
 
         def properties() -> dict[str, builtin.DenseIntOrFPElementsAttr]:
             value = builtin.DenseIntOrFPElementsAttr(attribute_of(type), builtin.BytesAttr(data))
@@ -53,8 +58,8 @@ class Builder(Blocks):
         return self.pure(ops.Constant, (), type, data, properties)
 
     def full(self, number: float, element: Element, shape: Shape = ()) -> Value:
-        with np.errstate(over="ignore"):
-            return self.broadcast(self.constant(np.array(number, element)), shape)
+        value = self._constant(Type(element), _bits(number, math.copysign(1, number), element))
+        return self.broadcast(value, shape) if shape else value
 
     def like(self, number: float, model: Value) -> Value:
         return self.full(number, *type_of(model))
@@ -73,7 +78,7 @@ class Builder(Blocks):
         """A primitive on operands of one shape. `to` is the element type for `convert`."""
         element, shape = type_of(operands[-1])
         element = to or PRIMITIVES[primitive].gives or element
-        if any(isinstance(x.owner, ops.Constant | ops.Broadcast | ops.SizeOf) for x in operands):
+        if any(type(operand.owner) in _FOLDABLE for operand in operands):
             simpler = self._fold(primitive, operands, element, shape)
             if simpler is not None:
                 return simpler
@@ -245,6 +250,13 @@ class Builder(Blocks):
 
     def argsort(self, value: Value) -> Value:
         return self.pure(ops.Argsort, (value,), Type(INT, shape_of(value)))
+
+
+@lru_cache(maxsize=1024)
+def _bits(number: float, sign: float, element: Element) -> bytes:
+    """The sign is an argument only so that the cache tells the zeros apart."""
+    with np.errstate(over="ignore"):
+        return np.array(number, element).tobytes()
 
 
 def stretched(shapes: Sequence[Shape]) -> Shape:

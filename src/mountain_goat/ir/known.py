@@ -18,9 +18,9 @@ def constant_of(value: Value) -> Array | None:
 def uniform_of(value: Value) -> float | int | bool | None:
     """The one number that fills `value`, if there is one."""
     op = value.owner
-    if isinstance(op, ops.Broadcast):
+    if type(op) is ops.Broadcast:
         op = op.input.owner
-    if isinstance(op, ops.Constant) and op.array.size == 1:
+    if type(op) is ops.Constant and op.array.size == 1:
         number: float = op.array.item()
         return number
     return None

@@ -50,7 +50,7 @@ class Native:
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
-        runner, *kernels = artifact.objects
+        *kernels, runner = artifact.objects
         self.run = _runner(runner)
         self._engine = _load(kernels)
         self.prepare = _Entry(self._engine.get_function_address("mg.prepare"))
