@@ -1,0 +1,81 @@
+# Train a GPT on the bytes of any file. The defaults are nanoGPT's recipe for a CPU.
+#
+#   mgc run examples/gpt/train.mg data=input.txt --plot loss.png
+#   mgc run examples/gpt/sample.mg prompt="Once upon"
+#
+# If the checkpoint exists, training goes on from it, exactly as if it had never stopped.
+precision f32
+import optim
+import model
+
+const layers = 4
+const heads = 4
+const width = 128
+const context = 64
+const batch = 12
+const dropout = 0.0
+const validation_batches = 40
+
+param data = "input.txt"
+param checkpoint = "gpt.safetensors"
+param steps = 2000
+param until = steps      # Stop early, without changing the schedule.
+param rate = 1e-3        # The peak. It falls to a tenth of this.
+param warmup = 100
+param decay = 0.1
+param seed = 0
+param report_every = 50
+param save_every = 500
+
+assert report_every > 0 and save_every > 0, "report_every and save_every must be at least 1"
+
+# The last tenth is held out. Each part must hold a window: a context and the byte after it.
+let corpus = read_bytes(data)
+let length = size(corpus, 0)
+let needed = 10 * (context + 1)
+assert length > 0, "{data} is empty"
+assert length >= needed, "{data} has {length} bytes, but a context of {context} needs {needed}"
+let split = length - length // 10
+
+def windows(starts) = corpus[starts[:, none] + arange(context + 1)[none, :]]
+
+# Evenly spaced windows, so that one figure can be compared with the next.
+def validation_loss(w) {
+  let count = validation_batches * batch
+  let starts = split + arange(count) * (length - split - context) // count
+  var total = 0.0
+  for i in range(0, count, batch) { total += model.loss(w, windows(starts[i : i + batch])) }
+  return total / validation_batches
+}
+
+seed(seed)
+let fresh = model.new_weights(256, context, width, heads, layers)
+var state = (weights = fresh, optimiser = optim.adamw_state(fresh), layers = layers)
+if exists(checkpoint) {
+  state = load(checkpoint)  # Every tensor must have the shape that it has here.
+  assert state.layers == layers, "{checkpoint} has {state.layers} layers, not {layers}"
+  print "resuming from {checkpoint} after step {state.optimiser.step}"
+}
+
+def decay_of(weight) = decay if rank(weight) > 1 else 0.0  # Gains do not decay.
+
+let last = minimum(until, steps)
+for step in range(state.optimiser.step + 1, last + 1) {
+  seed(seed, step)  # A step draws the same batch and dropout, however training got there.
+  let tokens = windows(random_int(split - context, batch))
+  let loss, slope = value_and_grad(model.loss)(state.weights, tokens, dropout)
+  let weights, optimiser = optim.adamw(
+    state.weights, optim.clip(slope, 1.0), state.optimiser,
+    optim.cosine(step, steps, rate, low = rate / 10, warmup = warmup),
+    beta2 = 0.99, decay = map(decay_of, state.weights))
+  state.weights = weights
+  state.optimiser = optimiser
+
+  if step % save_every == 0 or step == last {
+    assert loss < inf, "the loss is {loss} at step {step}, so nothing was saved: try a lower rate"
+    save(checkpoint, state)
+    report(step = step, loss = loss, validation_loss = validation_loss(state.weights))
+  } else if step % report_every == 0 {
+    report(step = step, loss = loss)
+  }
+}
