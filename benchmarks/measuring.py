@@ -1,0 +1,126 @@
+"""Running a contestant in a process of its own, and timing it from outside.
+
+A contestant prints lines of JSON. Each is stamped as it arrives, so that all are timed alike.
+This process must stay small: on Linux a child's peak memory starts from its parent's.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+EXAMPLES = HERE.parent / "examples"
+OURS = "Mountain Goat"
+CACHES = ("MGC_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+PATIENCE = 6.0
+"""A whole process is not run again once its runs have taken this many seconds."""
+
+Command = list[str | Path]
+
+
+class BenchmarkError(Exception):
+    """A contestant failed, or gave another result than the rest."""
+
+
+@dataclass(frozen=True)
+class Run:
+    lines: list[Any]
+    stamps: list[float]
+    """Seconds from the start of the process to each line."""
+    seconds: float
+    peak: int
+    """The most bytes that were resident."""
+
+    @property
+    def gaps(self) -> list[float]:
+        return [later - earlier for earlier, later in pairwise(self.stamps)]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The conditions that the contestants of one part share."""
+
+    folder: Path
+    threads: int
+    quick: bool
+    only_ours: bool
+    text: Path | None
+
+    @property
+    def rounds(self) -> int:
+        return 2 if self.quick else 5
+
+    def stage(self, *sources: Path) -> None:
+        """Put programs side by side, where they can import one another."""
+        for source in sources:
+            shutil.copy(source, self.folder)
+
+    def mgc(self, program: str | Path, **settings: object) -> Command:
+        mgc = Path(sys.executable).with_name("mgc")
+        flags = ["--format", "json", "--threads", str(self.threads)]
+        return [mgc, "run", program, *flags, *(f"{n}={value}" for n, value in settings.items())]
+
+    def run(self, command: Command, cold: bool = False) -> Run:
+        """A cold run empties every compiler's cache first."""
+        if cold:
+            shutil.rmtree(self.folder / "caches", ignore_errors=True)
+        lines, stamps = [], []
+        with tempfile.TemporaryFile() as errors:
+            start = time.perf_counter()
+            with subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=errors, cwd=self.folder, env=self._variables
+            ) as process:
+                for line in process.stdout:
+                    stamps.append(time.perf_counter() - start)
+                    lines.append(line)
+                _, status, usage = os.wait4(process.pid, 0)
+                seconds = time.perf_counter() - start
+            if status:
+                errors.seek(0)
+                said = errors.read().decode(errors="replace")[-2000:]
+                raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{said}")
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Run([json.loads(line) for line in lines], stamps, seconds, peak)
+
+    def best(self, command: Command, cold: bool = False) -> Run:
+        """The fastest of a few runs."""
+        runs = [self.run(command, cold)]
+        while not self.quick and len(runs) < 3 and sum(run.seconds for run in runs) < PATIENCE:
+            runs.append(self.run(command, cold))
+        return min(runs, key=lambda run: run.seconds)
+
+    def field(self, *peers: str) -> list[str]:
+        """Those who take part. `torch.compile` needs a minute to start, which is not quick."""
+        if self.only_ours:
+            return [OURS]
+        return [OURS, *(peer for peer in peers if not (self.quick and peer == "torch.compile"))]
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        # These would hold OpenBLAS to the kernels of another processor.
+        unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+        variables = {name: value for name, value in os.environ.items() if name not in unwanted}
+        variables |= {name: str(self.folder / "caches" / name.lower()) for name in CACHES}
+        variables |= dict.fromkeys(THREAD_COUNTS, str(self.threads))
+        return variables | {"JAX_PLATFORMS": "cpu"}
+
+
+def script(name: str, *arguments: object) -> Command:
+    return [sys.executable, HERE / "contestants" / f"{name}.py", *map(str, arguments)]
+
+
+def require_equal(who: str, theirs: Any, ours: Any, tolerance: float) -> None:
+    same_shape = np.shape(theirs) == np.shape(ours)
+    if not (same_shape and np.allclose(theirs, ours, rtol=tolerance, atol=tolerance * 1e-3)):
+        raise BenchmarkError(f"{who} gave {theirs}, but {OURS} gave {ours}")

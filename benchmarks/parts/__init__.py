@@ -1,0 +1,1 @@
+"""The parts of the benchmark. Each is a function from a `Bench` to a `Result`."""

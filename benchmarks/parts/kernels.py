@@ -1,0 +1,54 @@
+"""Single operations. Each contestant checks its results against NumPy in f64, then times itself."""
+
+from measuring import OURS, Bench, script
+from tables import Result, duration
+
+
+def products(bench: Bench) -> Result:
+    lines = {who: _lines(bench, "products", who) for who in bench.field("NumPy")}
+    header = ["Product (m x k x n)", *(f"{who}, GFLOP/s" for who in lines)]
+    result = Result("matrix products", header + ["Ratio"] * ("NumPy" in lines))
+    ratios = {}
+    for name, ours in lines[OURS].items():
+        row = [
+            name,
+            *(f"{ours['flops'] / its[name]['seconds'] / 1e9:.0f}" for its in lines.values()),
+        ]
+        if "NumPy" in lines:
+            ratios[name] = lines["NumPy"][name]["seconds"] / ours["seconds"]
+            row.append(f"{ratios[name]:.2f}")
+        result.rows.append(row)
+    if ratios:
+        small = [name for name in ratios if lines[OURS][name]["longest"] <= 256]
+        for what, names, limit in (("at worst", ratios, 0.9), ("at worst up to 256", small, 1)):
+            worst = min(names, key=ratios.get)
+            result.at_least(f"Speed against OpenBLAS, {what} ({worst})", ratios[worst], limit)
+    return result
+
+
+def rows(bench: Bench) -> Result:
+    field = bench.field("NumPy", "JAX", "PyTorch", "torch.compile")
+    lines = {who: _lines(bench, "rows", who) for who in field}
+    result = _tabulate("row operations on 4096x1024, f32, called from Python", lines)
+    if not bench.only_ours:
+        for name, ours in lines[OURS].items():
+            seconds, fastest = min((lines[who][name]["seconds"], who) for who in field[1:])
+            what = f"Speed of {name}, against the fastest peer ({fastest})"
+            result.at_least(what, seconds / ours["seconds"], 1)
+    return result
+
+
+def call(bench: Bench) -> Result:
+    lines = {who: _lines(bench, "call", who) for who in bench.field("NumPy", "JAX", "PyTorch")}
+    return _tabulate("a call from Python on 4x4 arrays", lines)
+
+
+def _lines(bench: Bench, suite: str, who: str) -> dict[str, dict]:
+    run = bench.run(script("operations", suite, who, bench.threads, bench.rounds))
+    return {line["name"]: line for line in run.lines}
+
+
+def _tabulate(title: str, lines: dict[str, dict[str, dict]]) -> Result:
+    names = list(lines[OURS])
+    rows = [[who, *(duration(its[n]["seconds"]) for n in names)] for who, its in lines.items()]
+    return Result(title, ["", *names], rows)

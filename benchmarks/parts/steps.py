@@ -1,0 +1,119 @@
+"""Training steps: how soon the first is done, how long each takes, and in how much memory."""
+
+from dataclasses import dataclass
+
+from measuring import EXAMPLES, HERE, OURS, Bench, Command, require_equal, script
+from tables import Result, duration, megabytes
+
+JAX, JAX_BY_STEP, EAGER, COMPILED = "JAX", "JAX, a call per step", "PyTorch", "torch.compile"
+PEERS = {
+    JAX: ("jax_steps", "loop"),
+    JAX_BY_STEP: ("jax_steps", "calls"),
+    EAGER: ("torch_steps", "eager"),
+    COMPILED: ("torch_steps", "compiled"),
+}
+
+
+@dataclass(frozen=True)
+class Figures:
+    cold: float
+    cached: float
+    step: float
+    peak: int
+    """Of the cold run or the timed one, whichever took more."""
+
+
+def book(bench: Bench) -> Result:
+    sources = (EXAMPLES / "book" / name for name in ("model.mg", "recipe.mg"))
+    bench.stage(*sources, *(HERE / "programs").glob("book_*.mg"))
+    bench.run(bench.mgc("book_inputs.mg"))
+
+    # Rounds of unlike lengths, so that each lasts long enough to be timed from outside.
+    lengths = {OURS: 5000, JAX: 1000, EAGER: 200, COMPILED: 500}
+    figures, losses = {}, {}
+    for who in bench.field(JAX, EAGER, COMPILED):
+        whole = _command(bench, who, "book", first=200)
+        cold = bench.best(whole, cold=True)
+        losses[who] = cold.lines[0]["loss"]
+        require_equal(who, losses[who], losses[OURS], 1e-4)
+        cached = bench.best(whole)
+        timed = bench.run(_command(bench, who, "book", 200, bench.rounds, lengths[who]))
+        step = min(timed.gaps) / lengths[who]
+        figures[who] = Figures(cold.seconds, cached.seconds, step, max(cold.peak, timed.peak))
+
+    result = _tabulate("chapter 36's step, batched, f64", "200 steps", figures)
+    if JAX in figures:
+        ours, jax = figures[OURS], figures[JAX]
+        result.at_least("Speed of a step, against JAX", jax.step / ours.step, 5)
+        result.at_most("200 steps cold, against JAX cold", ours.cold / jax.cold, 0.5)
+        result.at_most("200 steps cached, against JAX cold", ours.cached / jax.cold, 0.1)
+    return result
+
+
+def gpt(bench: Bench) -> Result:
+    result, figures = _gpt(bench, 16, layers=4, heads=4, width=128, context=64, batch=12)
+    if not bench.only_ours:
+        ours, first = figures[OURS], min(figures[JAX].cold, figures[JAX_BY_STEP].cold)
+        _against_fastest(result, figures, 2)
+        result.at_most("First step cold, against JAX", ours.cold / first, 1)
+        result.at_most("Peak memory, against PyTorch", ours.peak / figures[EAGER].peak, 0.5)
+    return result
+
+
+def gpt_large(bench: Bench) -> Result:
+    result, figures = _gpt(bench, 1, layers=6, heads=6, width=384, context=256, batch=8)
+    _against_fastest(result, figures, 1.3)
+    return result
+
+
+def gpt_odd(bench: Bench) -> Result:
+    """Sizes that nobody tunes for, to show whether the gains are general."""
+    sizes = {"layers": 3, "heads": 5, "width": 180, "context": 75, "batch": 7}
+    result, figures = _gpt(bench, 12, (JAX, JAX_BY_STEP, EAGER), **sizes)
+    _against_fastest(result, figures, 1.3)
+    return result
+
+
+def stage_gpt(bench: Bench, **sizes: int) -> None:
+    bench.stage(EXAMPLES / "gpt" / "model.mg", *(HERE / "programs").glob("gpt_*.mg"))
+    bench.run(bench.mgc("gpt_inputs.mg", **sizes))
+
+
+def _gpt(
+    bench: Bench, length: int, peers: tuple[str, ...] = tuple(PEERS), **sizes: int
+) -> tuple[Result, dict[str, Figures]]:
+    stage_gpt(bench, **sizes)
+    figures, losses = {}, {}
+    for who in bench.field(*peers):
+        cold = bench.best(_command(bench, who, "gpt", first=1), cold=True)
+        timed = bench.run(_command(bench, who, "gpt", 1, bench.rounds, length))
+        # The later losses agree only if the gradients and the optimisers do.
+        losses[who] = [line["loss"] for line in timed.lines]
+        require_equal(who, losses[who], losses[OURS], 1e-2)
+        step = min(timed.gaps) / length
+        figures[who] = Figures(cold.stamps[0], timed.stamps[0], step, max(cold.peak, timed.peak))
+    title = "GPT step with AdamW, f32: " + ", ".join(f"{n} {size}" for n, size in sizes.items())
+    return _tabulate(title, "First step", figures), figures
+
+
+def _command(
+    bench: Bench, who: str, model: str, first: int, rounds: int = 0, steps: int = 1
+) -> Command:
+    if who == OURS:
+        return bench.mgc(f"{model}_steps.mg", first=first, rounds=rounds, steps=steps)
+    return script(*PEERS[who], model, first, rounds, steps)
+
+
+def _tabulate(title: str, start: str, figures: dict[str, Figures]) -> Result:
+    rows = [
+        [who, *map(duration, (its.cold, its.cached, its.step)), megabytes(its.peak)]
+        for who, its in figures.items()
+    ]
+    return Result(title, ["", f"{start}, cold", f"{start}, cached", "Step", "Peak memory"], rows)
+
+
+def _against_fastest(result: Result, figures: dict[str, Figures], limit: float) -> None:
+    if peers := {who: its.step for who, its in figures.items() if who != OURS}:
+        fastest = min(peers, key=peers.get)
+        ratio = peers[fastest] / figures[OURS].step
+        result.at_least(f"Speed of a step, against the fastest peer ({fastest})", ratio, limit)
