@@ -1,0 +1,71 @@
+"""Products against NumPy. Small whole numbers make every order of summing give the same."""
+
+import numpy as np
+import pytest
+
+from tests.engines import printed
+from tests.numerics.evaluation import REALS, evaluate
+
+COMPILED = ("O0", "threaded", "avx2", "sse")
+SIZES = [
+    (1, 1, 1), (1, 65, 1), (1, 7, 130), (1, 1030, 257), (130, 17, 1), (2, 400, 9), (7, 1, 9),
+    (13, 17, 65), (65, 385, 33), (9, 1025, 17), (5, 4100, 70), (257, 130, 515),
+    (0, 5, 3), (5, 0, 3), (5, 3, 0),
+]  # fmt: skip
+FORMS = {
+    "plain": ({"a": "m, k", "b": "k, n"}, "a @ b"),
+    "left transposed": ({"a": "k, m", "b": "k, n"}, "transpose(a) @ b"),
+    "right transposed": ({"a": "m, k", "b": "n, k"}, "a @ transpose(b)"),
+    "all transposed": ({"a": "k, m", "b": "n, k"}, "transpose(transpose(a) @ transpose(b))"),
+    "vectors": ({"a": "m, k", "b": "k, n", "v": "k"}, "(a @ v, v @ b, v @ v)"),
+    "batched": ({"a": "3, m, k", "b": "3, n, k"}, "a @ transpose(b)"),
+    "stretched batches": ({"a": "2, 1, m, k", "b": "1, 2, k, n"}, "a @ b"),
+    "shared factor": ({"a": "2, m, k", "b": "k, n"}, "(a @ b, transpose(b) @ transpose(a))"),
+    "strided": ({"a": "m, 2 * k", "b": "k, n + 1"}, "a[::-1, ::2] @ b[::-1, 1:]"),
+    "epilogue": ({"a": "m, k", "b": "k, n", "c": "n", "d": "m, n"}, "maximum(a @ b + c, 0) - d"),
+    "reduced": ({"a": "m, k", "b": "k, n"}, "sum((a * 2) @ (b - 1), axis = -1)"),
+    "with itself": ({"a": "m, k"}, "a @ transpose(a)"),
+}
+
+
+def check(form, keyword, sizes, real, engine):
+    shapes, expression = FORMS[form]
+    lines = [
+        "precision f32" if real is np.float32 else "",
+        *(f"{keyword} {name} = 1" for name in "mkn"),
+        *(f"let {name} = tensor(random_int(7, {shape}) - 3)" for name, shape in shapes.items()),
+        f"print ({', '.join(shapes)},)",
+        f"print {expression}",
+    ]
+    inputs, found = printed("\n".join(lines), engine, dict(zip("mkn", sizes)))
+    names = vars(np) | dict(zip(shapes, inputs)) | {"transpose": np.matrix_transpose}
+    expected = eval(expression, names)
+    for x, y in zip(found, expected) if isinstance(found, list) else [(found, expected)]:
+        np.testing.assert_array_equal(x, y, strict=True, err_msg=f"m, k, n = {sizes}")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_constant_sizes(form, sizes):
+    """Each size is compiled afresh, so the engines and precisions take turns."""
+    row, column = list(FORMS).index(form), SIZES.index(sizes)
+    engine = (*COMPILED, "threaded")[(row + column) % 5]
+    check(form, "const", sizes, REALS[(row + column) % 2], engine)
+
+
+@pytest.mark.parametrize("engine", COMPILED)
+@pytest.mark.parametrize("real", REALS)
+@pytest.mark.parametrize("form", FORMS)
+def test_run_time_sizes(form, real, engine):
+    for sizes in SIZES:
+        check(form, "param", sizes, real, engine)
+
+
+@pytest.mark.parametrize("engine", COMPILED)
+def test_an_infinity_reaches_only_its_own_row_and_column(engine):
+    a, b = np.ones((9, 17)), np.ones((17, 19))
+    a[8, 16], b[0, 18] = np.inf, np.inf
+    expected = np.full((9, 19), 17.0)
+    expected[8, :] = expected[:, 18] = np.inf
+    for found in evaluate("(a @ b, a @ transpose(t))", engine, a=a, b=b, t=b.T.copy()):
+        np.testing.assert_array_equal(found, expected)

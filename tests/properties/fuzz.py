@@ -1,0 +1,98 @@
+"""Tries fresh random programs, and shrinks any that fails.
+
+python -m tests.properties.fuzz SECONDS [FIRST_SEED]
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+
+from tests.engines import NARROW_ENGINES
+from tests.properties.agreement import check, source_of
+from tests.properties.generator import Line, program
+
+_SECONDS_A_PROGRAM = 60
+
+
+def failure(lines: list[Line], narrow: str) -> str:
+    """`KIND: details`, or nothing. It runs in a child, since bad machine code may crash."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_attempt, args=(source_of(lines), narrow, sender))
+    child.start()
+    child.join()
+    return receiver.recv() if receiver.poll() else f"crash: exit status {child.exitcode}"
+
+
+def _attempt(source: str, narrow: str, sender: Connection) -> None:
+    signal.alarm(_SECONDS_A_PROGRAM)
+    try:
+        check(source, narrow)
+        sender.send("")
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        kind = f"{type(error).__name__} in {place.name}"
+        details = "".join(traceback.format_exception(error, limit=-4))[-3000:]
+        sender.send(
+            str(error) if place.filename == check.__code__.co_filename else f"{kind}: {details}"
+        )
+
+
+def shrink(lines: list[Line], narrow: str, found: str) -> tuple[list[Line], str]:
+    """The least program found that fails in the same way, and its failure."""
+    kind, before = found.partition(":")[0], None
+    while lines != before:
+        before = lines
+        for position in reversed(range(len(lines))):
+            for smaller in _edits(lines, position):
+                if (result := failure(smaller, narrow)).partition(":")[0] == kind:
+                    lines, found = smaller, result
+                    break
+    return lines, found
+
+
+def _edits(lines: list[Line], position: int) -> Iterator[list[Line]]:
+    before, (line, *after) = lines[:position], lines[position:]
+    if line.text.endswith("{") and "}" not in line.text:
+        closing = line.text[: -len(line.text.lstrip())] + "}"
+        yield before + after[[each.text for each in after].index(closing) + 1 :]
+    elif "}" not in line.text:
+        yield before + after
+    if line.simpler and line.simpler != line.text:
+        yield [*before, Line(line.simpler), *after]
+
+
+def fuzz(seconds: float, first_seed: int) -> int:
+    deadline, seed = time.monotonic() + seconds, first_seed
+    while time.monotonic() < deadline:
+        lines, narrow = program(seed), NARROW_ENGINES[seed % 2]
+        if found := failure(lines, narrow):
+            print(f"seed {seed} fails: {found}\nshrinking...", flush=True)
+            lines, found = shrink(lines, narrow, found)
+            print(source_of(lines) + found)
+            return 1
+        seed += 1
+    print(f"seeds {first_seed} to {seed - 1} pass")
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seconds", type=float)
+    parser.add_argument("first_seed", type=int, nargs="?", default=random.randrange(10**9))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["MGC_CACHE_DIR"] = cache
+        return fuzz(arguments.seconds, arguments.first_seed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
