@@ -28,7 +28,7 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier, captured
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Op, site_of, walk
+from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import INT, Type, Value, type_of
 from mountain_goat.transforms.dead_code import Liveness
 
@@ -98,10 +98,7 @@ class Exports:
             builder = Builder([type_of(value) for value in inputs])
             copier = Copier(builder)
             copier.mapping.update(zip(inputs, builder.root.args))
-            for value in outside:
-                if value not in copier.mapping and isinstance(op := value.owner, Op):
-                    builder.site = site_of(op)
-                    copier.mapping.update(zip(op.results, copier.operation(op)))
+            copier.bring(outside)
             made = builder.function(name, copier.block(block))
         return Export(made, result, [self.shared.index(value) for value in hidden], draws)
 

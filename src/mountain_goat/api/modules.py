@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,19 +11,17 @@ import numpy as np
 
 from mountain_goat import limits, pipeline
 from mountain_goat.api.arguments import WHOLE, flatten, rebuild, result_maker
-from mountain_goat.diagnostics import CompileError, RunError, Source, UsageError, did_you_mean
+from mountain_goat.callables import NativeFunction
+from mountain_goat.diagnostics import CompileError, Source, UsageError, did_you_mean
 from mountain_goat.elaborate.patterns import TensorPattern
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure, Thing
 from mountain_goat.exports import Export, Exports, has_unplanned_history
 from mountain_goat.interface import Interface
-from mountain_goat.ir import sizes
-from mountain_goat.ir.control_ops import Function, types_of, yielded
-from mountain_goat.ir.types import BOOL, INT, Array, Type, Value, element_of
+from mountain_goat.ir.control_ops import Function
+from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
 from mountain_goat.programs import Options
-from mountain_goat.runtime import threads as thread_pools
 from mountain_goat.runtime.host import Console, Host
-from mountain_goat.runtime.native import Frame, Native
 
 _compiler = threading.RLock()
 
@@ -37,7 +35,7 @@ class Module:
         if threads is not None and threads not in range(1, limits.THREADS + 1):
             raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
         self.__path = source.path
-        loaded = _Loaded(source, options, threads or thread_pools.available())
+        loaded = _Loaded(source, options, threads)
         vars(self).update({name: Def(loaded, name) for name in loaded.exports.defs})
 
     def __getattr__(self, name: str) -> Def:
@@ -51,53 +49,21 @@ class Module:
 class _Loaded:
     """What the defs of a module share."""
 
-    def __init__(self, source: Source, options: Options, threads: int) -> None:
-        self.options = options
-        self.threads = threads
+    def __init__(self, source: Source, options: Options, threads: int | None) -> None:
+        self._compiling = options, threads
         self.interface = Interface(options.settings)
         with _compiler, pipeline.compiling():
             self.exports = Exports(
                 Program(source, self.interface, options.precision, fix_params=True)
             )
             self.host = Host(self.interface, Console())
-            self.symbols = self.host.symbols()
-            bindings = _Compiled(self, self.exports.bindings()) if self.exports.shared else None
-        self.bindings = bindings.run([]) if bindings else []
+            bindings = self.compile(self.exports.bindings()) if self.exports.shared else None
+        self.bindings = bindings([]) if bindings else []
         self.stream: list[Any] = list(self.exports.stream)
         self.drawing = threading.Lock()
 
-
-class _Compiled:
-    def __init__(self, loaded: _Loaded, function: Function) -> None:
-        self._loaded = loaded
-        self._symbols = symbols = {**loaded.host.symbols(), **loaded.symbols}
-        block, options = function.body.block, loaded.options
-        self._input_types = [np.dtype(element_of(value)) for value in block.args]
-        self._output_types = [
-            (tuple(max(0, sizes.evaluate(size, symbols)) for size in shape), np.dtype(element))
-            for element, shape in types_of(yielded(block))
-        ]
-        artifact = pipeline.assemble(pipeline.generate(function, options.machine, options.optimise))
-        self._native = Native(artifact)
-        self._slots = [*artifact.inputs, *artifact.outputs]
-        self._idle: list[Frame] = []
-
-    def run(self, given: Sequence[Any]) -> list[Array]:
-        inputs = list(map(np.ascontiguousarray, given, self._input_types))
-        try:
-            outputs = [np.empty(*type) for type in self._output_types]
-        except (MemoryError, ValueError) as error:
-            raise RunError(f"out of memory: {error}") from None
-        try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = Frame(self._native, self._loaded.host, self._symbols, self._loaded.threads)
-        slots = frame.slots
-        for slot, array in zip(self._slots, inputs + outputs):
-            slots[slot] = array.ctypes.data
-        frame.run()
-        self._idle.append(frame)
-        return outputs
+    def compile(self, function: Function) -> NativeFunction:
+        return NativeFunction(function, self.host, *self._compiling)
 
 
 class _Specialised:
@@ -108,14 +74,14 @@ class _Specialised:
         self._result = result_maker(export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
-        self._compiled = _Compiled(loaded, export.function)
+        self._compiled = loaded.compile(export.function)
 
     def __call__(self, arrays: list[Any]) -> Any:
         if not self._draws:
-            return self._result(iter(self._compiled.run(arrays + self._bindings)))
+            return self._result(iter(self._compiled(arrays + self._bindings)))
         loaded = self._loaded
         with loaded.drawing:
-            *outputs, key, drawn = self._compiled.run(arrays + self._bindings + loaded.stream)
+            *outputs, key, drawn = self._compiled(arrays + self._bindings + loaded.stream)
             loaded.stream = [key, drawn]
         return self._result(iter(outputs))
 

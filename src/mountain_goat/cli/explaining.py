@@ -17,7 +17,7 @@ from mountain_goat.diagnostics import Span, counted
 from mountain_goat.interface import Interface
 from mountain_goat.programs import Compiled
 from mountain_goat.runtime.formatting import amount
-from mountain_goat.runtime.host import Console
+from mountain_goat.runtime.host import Silence
 from mountain_goat.schedule import listing
 from mountain_goat.schedule.steps import Launch
 
@@ -29,11 +29,6 @@ class _Entry:
     span: Span
     derivative: bool
     launches: list[Launch] = field(default_factory=list)
-
-
-class _Silence(Console):
-    def write(self, text: str) -> None:
-        pass
 
 
 def explain(arguments: Namespace) -> None:
@@ -95,7 +90,7 @@ def _measure(
     generator: Generator, interface: Interface, threads: int | None
 ) -> dict[Launch, float]:
     """Run the program, without its output, and give the seconds spent in each launch."""
-    frame = Compiled(pipeline.assemble(generator), interface).frame(_Silence(), threads)
+    frame = Compiled(pipeline.assemble(generator), interface).frame(Silence(), threads)
     ticks = np.zeros(len(generator.table) + 1, np.int64)
     frame.slots[Slot.PROFILE] = ticks.ctypes.data
     started = time.perf_counter()

@@ -54,7 +54,9 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     if a.kind.is_real:
         rest = _library("fmod")(a, b)
         wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
-        quotient = ((a - rest) / b - wrong_side.select(a.like(1), 0)).intrinsic("roundeven")
+        near = (a - rest) / b - wrong_side.select(a.like(1), 0)
+        below = near.intrinsic("floor")
+        quotient = (near - below > 0.5).select(below + 1, below)
         quotient = quotient.equals(0).select(a.like(0).intrinsic("copysign", a / b), quotient)
         rest = wrong_side.select(rest + b, rest.intrinsic("copysign", b))
         return b.equals(0).select(a / b, quotient), rest

@@ -114,9 +114,15 @@ def _power(context: Context, base: Value, exponent: Value) -> Value:
         return result
     if known == 0.5:
         return builder.apply("sqrt", base)
-    if known in (-0.5, -1, -2):
-        positive = _power(context, base, builder.like(-known, base))
-        return builder.apply("div", builder.like(1, base), positive)
+    if known in (-1, -2):
+        reciprocal = builder.apply("div", builder.like(1, base), base)
+        return _power(context, reciprocal, builder.like(-known, base))
+    if known == -0.5:
+        # As for `pow`, -0 counts as 0 and -inf as inf.
+        root = builder.apply("sqrt", builder.apply("add", base, builder.like(0, base)))
+        bottomless = builder.apply("eq", base, builder.like(-math.inf, base))
+        inverse = builder.apply("div", builder.like(1, base), root)
+        return builder.apply("select", bottomless, builder.like(0, base), inverse)
     if element_of(base) is INT:
         help = "make the base a real, as in 2.0 ** n"
         _require_all(context, "ge", exponent, "an int cannot be raised to a negative power", help)

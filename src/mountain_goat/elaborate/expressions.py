@@ -32,6 +32,7 @@ from mountain_goat.ir.known import constant_of, size_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 from mountain_goat.syntax import tree
 
+_WIDTH = re.compile(r"[<>]?[1-9][0-9]{0,2}")
 _FORMAT = re.compile(r"[<>]?[+ ]?0?[0-9]{0,3}(\.[0-9]{1,2})?[defg%]?")
 
 
@@ -317,6 +318,8 @@ class Expressions(Context):
         self.at(part.value.span)
         if isinstance(thing, Text) and not spec:
             return thing.parts
+        if isinstance(thing, Text) and thing.constant is not None and _WIDTH.fullmatch(spec):
+            return [format(thing.constant, spec)]
         value = self.tensor(self.settled(thing), purpose="a format" if spec else "a string's {...}")
         if not _FORMAT.fullmatch(spec) or re.search(r"\..*d", spec):
             raise self.error(f"unknown format '{spec}'", "some formats are .4f, 8.2e, 5d and .1%")

@@ -206,7 +206,10 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         inside = builder.apply(
             "and", context.compare("ge", value, 0), context.compare("le", value, highest)
         )
-        context.require(inside, ["slice bound ", written, " is out of range for a size of ", limit])
+        message: Message = ["slice bound ", written, " is out of range for a size of ", limit]
+        help = "only a constant counts from the end; otherwise write size(x, axis) - n"
+        negated = isinstance(known, sizes.Polynomial) and str(known).startswith("-")
+        context.require(inside, message, help * negated)
         return value
 
     if step > 0:

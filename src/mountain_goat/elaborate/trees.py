@@ -12,7 +12,6 @@ from mountain_goat.elaborate.values import (
     Thing,
     describe,
     is_tree,
-    show_type,
 )
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
 
@@ -91,9 +90,9 @@ def _conform_tensor(context: Context, thing: Thing, model: Value, opening: str) 
     found = type_of(value)
     if found == wanted:
         return value
-    complaint = f"{opening}: {show_type(wanted)}, and {show_type(found)}"
+    complaint = f"{opening}: {describe(model)}, and then {describe(value)}"
     if found.element is not wanted.element:
-        help = "start it as a real, such as 0.0, or convert with int(x)"
+        help = "for reals, start it from 0.0 rather than 0; or convert with int(x)"
         raise context.error(complaint, help if wanted.element is INT else "")
     if len(found.shape) != len(wanted.shape):
         raise context.error(complaint)

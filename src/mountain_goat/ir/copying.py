@@ -68,10 +68,20 @@ class Copier:
                     other = self.block(op.otherwise.block)
                 return builder.join(operands[0], (then, otherwise), list(zip(chosen, other)))
             case control.Grad():
-                with builder.region(Role.BRANCH, control.types_of(operands)) as block:
-                    gives = self.block(op.body.block, block.args)
-                return builder.gradient(operands, block, gives)
+                return self.gradient(op, operands)
         raise AssertionError(f"{op.name} cannot be copied")
+
+    def gradient(self, op: control.Grad, at: Sequence[Value]) -> Sequence[Value]:
+        with self.builder.region(Role.BRANCH, control.types_of(at)) as block:
+            gives = self.block(op.body.block, block.args)
+        return self.builder.gradient(at, block, gives)
+
+    def bring(self, values: Iterable[Value]) -> None:
+        """Copy the operations that define these values, where they have no copy yet."""
+        for value in values:
+            if value not in self.mapping and isinstance(op := value.owner, Op):
+                self.builder.site = site_of(op)
+                self.mapping.update(zip(op.results, self.operation(op)))
 
     def _tensor_operation(self, op: ops.TensorOp, operands: list[Value]) -> Value:
         builder, shape = self.builder, shape_of(op.result)

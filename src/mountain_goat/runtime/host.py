@@ -39,14 +39,20 @@ class Console:
         """Called many times a second, with the outermost counted loop if one is running."""
 
 
+class Silence(Console):
+    def write(self, text: str) -> None:
+        pass
+
+
 class Host:
     def __init__(self, interface: Interface, console: Console) -> None:
         self.interface = interface
         self.console = console
         self.params = interface.params()
+        self._symbols: dict[str, int] = {}
 
     def symbols(self) -> dict[str, int]:
-        """The sizes that are fixed at start-up."""
+        """The sizes that are fixed at start-up. Each keeps the value that it first had."""
         values = {}
         for option in self.interface.options:
             if not option.is_const:
@@ -60,7 +66,8 @@ class Host:
             with suppress(files.FileError):
                 if what == "file":
                     values[name] = files.byte_count(text)
-        return values
+        self._symbols = {**values, **self._symbols}
+        return self._symbols
 
     def serve(self, request: Mapping[str, Any], operands: Sequence[Array]) -> None:
         """`operands` are the request's inputs, followed by the outputs to fill."""
@@ -74,11 +81,23 @@ class Host:
                 case "check":
                     raise _failure(request, self._text(request["message"], operands))
                 case "save":
-                    files.write(self._text(request["text"], operands), _named(request, operands))
+                    self.save(self._text(request["text"], operands), _named(request, operands))
                 case "read":
                     self._read(request, operands)
         except files.FileError as error:
             raise _failure(request, str(error)) from None
+
+    def save(self, path: str, tensors: dict[str, Array]) -> None:
+        files.write(path, tensors)
+
+    def load(self, path: str, targets: dict[str, Array], unwanted: Sequence[str]) -> None:
+        for name in files.describe(path) if unwanted else ():
+            for item in unwanted:
+                if f"{name}.".startswith(f"{item}."):
+                    raise files.FileError(
+                        f"{path} holds '{item}', past the end of the tuple it is read into"
+                    )
+        files.read_into(path, targets)
 
     def _text(self, template: list[Any], operands: Sequence[Array]) -> str:
         return formatting.text(template, operands, self.params)
@@ -112,7 +131,7 @@ class Host:
             case "file":
                 files.read_bytes_into(text, operands[-1])
             case "tensors":
-                files.read_into(text, _named(request, operands))
+                self.load(text, _named(request, operands), request.get("beyond", ()))
 
 
 def _encoded(text: str) -> bytes:

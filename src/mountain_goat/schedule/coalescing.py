@@ -140,7 +140,7 @@ def _launch_copies(steps: list[Step]) -> list[Step]:
             body[:] = _launch_copies(body)
         if not isinstance(step, Copy):
             kept.append(step)
-        elif step.target.home is not step.source.home:
+        elif step.target.home is not step.source.home and 0 not in step.target.shape:
             target = step.target.view()
             source = target._replace(buffer=step.source)
             node = Node("copy", target.shape, [source], target, step.target.site)

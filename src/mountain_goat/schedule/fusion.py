@@ -84,7 +84,7 @@ class _Fusion:
         """Add `node` to the groups that read it, or else give a new group that ends with it."""
         buffer = node.target.buffer
         readers = self.readers.get(buffer)
-        if not readers:
+        if not readers or 0 in node.target.shape:
             return None
         first = min(readers, key=lambda group: group.position)
         obstacle = self._obstacle(node, first, readers[first], block)
@@ -131,7 +131,9 @@ class _Fusion:
                 return "what it reads is updated in place before its reader runs"
         plain = group.form is Form.ROWS and not group.by_row
         if form is Form.PRODUCT:
-            if self.next_product < group.position:
+            # Delaying a product keeps its factors alive, so it must be near or save a whole copy.
+            only_moves = [each.operation for each in group.nodes] == ["copy"]
+            if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
             return "" if plain and result == group.shape else "its reader is not elementwise"
         if result == group.shape and (plain or not node.reduced):

@@ -31,6 +31,8 @@ class Lowering(Nodes):
         self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
         """For a reshape that took a copy, its operand, which a writer may prefer."""
+        self._copies: dict[View, View] = {}
+        """The copies that reshapes took, and that the current block can see."""
         self.inputs = _interface(self._body.args, Storage.INPUT)
         self.outputs = _interface(control.yielded(self._body), Storage.OUTPUT)
         self._bind(self._body.args, self.inputs)
@@ -76,7 +78,9 @@ class Lowering(Nodes):
                 reshaped = views[0].reshaped(shape)
                 if reshaped is None:
                     self._unreshaped[op.result] = views[0]
-                    reshaped = self.copy(views[0]).reshaped(shape)
+                    if views[0] not in self._copies:
+                        self._copies[views[0]] = self.copy(views[0])
+                    reshaped = self._copies[views[0]].reshaped(shape)
                 assert reshaped
                 return reshaped
             case ops.Constant():
@@ -245,14 +249,14 @@ class Lowering(Nodes):
     def _nested(self, block: Block, results: list[Buffer], overlapping: bool = False) -> list[Step]:
         """The steps of `block`, ending with its yield. With `overlapping`, what it yields may be
         read from `results`, as in a swap, so everything is read before anything is written."""
-        outer, self.items = self.items, []
+        outer, self.items, self._copies = (self.items, self._copies), [], dict(self._copies)
         self._block(block)
         values = control.yielded(block)
         held = self._buffers_like(values) if overlapping else results
         self._assign(held, values)
         if overlapping:
             self.items += map(Copy, results, held)
-        steps, self.items = self.items, outer
+        steps, (self.items, self._copies) = self.items, outer
         return steps
 
     def _assign(self, targets: Sequence[Buffer], values: Sequence[Value]) -> None:

@@ -14,7 +14,7 @@ def log_softmax(x: tensor[..., n]) -> tensor[..., n] {
 }
 
 def rms_norm(x: tensor[..., d], gain, eps = 1e-5) -> tensor[..., d] {
-  return x * (mean(x * x, axis = -1, keep = true) + eps) ** -0.5 * gain
+  return x * (1 / sqrt(mean(x * x, axis = -1, keep = true) + eps)) * gain
 }
 
 def layer_norm(x: tensor[..., d], gain, shift, eps = 1e-5) -> tensor[..., d] {

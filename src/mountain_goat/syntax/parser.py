@@ -15,6 +15,12 @@ _KEYWORDS = (
     "let", "var", "const", "param", "def", "type", "print", "write", "assert", "return",
     "break", "if", "for", "while", "import", "precision",
 )  # fmt: skip
+_FOREIGN_KEYWORDS = {
+    "continue": "there is no continue: put the rest of the body in an if",
+    "elif": "write else if",
+    "else": "else must follow the closing brace of an if",
+    "from": "write import nn, and then nn.softmax",
+}
 _COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
 _COMPACT_SIZE = re.compile(r"[0-9]+|\?")
 
@@ -72,7 +78,10 @@ class _Parser(ExpressionParser):
                 return tree.Output(self.span_from(start), keyword, value)
             case "assert":
                 condition = self.expression()
-                message = self.expression() if self.accept(",") else None
+                message = None
+                if self.accept(","):
+                    self.accept(END)
+                    message = self.expression()
                 return tree.Assert(self.span_from(start), condition, message)
             case "return":
                 value = self.expressions()
@@ -107,7 +116,11 @@ class _Parser(ExpressionParser):
         if not targets or self.token not in _ASSIGNMENTS:
             if len(targets) == 1 and isinstance(targets[0], tree.Call):
                 return tree.Evaluate(targets[0].span, targets[0])
-            help = did_you_mean(first, _KEYWORDS) or "show a value with print, or name it with let"
+            help = (
+                _FOREIGN_KEYWORDS.get(first)
+                or did_you_mean(first, _KEYWORDS)
+                or "show a value with print, or name it with let"
+            )
             raise refusal(
                 Span(self.source, start, start + len(first)), "expected a statement", help
             )

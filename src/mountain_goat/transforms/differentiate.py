@@ -105,7 +105,8 @@ class _Pass(Copier):
             match op:
                 case ops.TensorOp():
                     upstream = adjoints.take(op.result)
-                    for which, operand in enumerate(op.operands):
+                    # Last first: in `x @ w`, x's gradient then comes just before what uses it.
+                    for which, operand in reversed(list(enumerate(op.operands))):
                         if operand in self.active and (
                             gradient := pull_back(op, which, upstream, self)
                         ):

@@ -1,6 +1,6 @@
 """Files and text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from mountain_goat.elaborate.values import (
     Figure,
     Text,
     Thing,
+    children,
     describe,
     is_tree,
     named_leaves,
@@ -59,7 +60,9 @@ def load(context: Context, path: Thing) -> Thing:
     try:
         entries = files.describe(fill_in(template, context.interface.params()))
     except files.FileError as error:
-        raise context.error(str(error), f"if the file is made later, {help}") from None
+        raise context.error(
+            str(error), f"check the path; or, if the file is made later, {help}"
+        ) from None
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], context.bounded(e.shape)) for e in entries.values()]
@@ -70,7 +73,19 @@ def load(context: Context, path: Thing) -> Thing:
 def load_like(context: Context, path: Text, model: Thing) -> Thing:
     tensors = _named_tensors(context, path, model)
     types = [type_of(value) for value in tensors.values()]
-    return refilled(model, iter(_read(context, "tensors", path, types, names=list(tensors))))
+    values = _read(
+        context, "tensors", path, types, names=list(tensors), beyond=list(_beyond(model))
+    )
+    return refilled(model, iter(values))
+
+
+def _beyond(model: Thing, path: str = "") -> Iterator[str]:
+    """The name of the item after the last in each tuple. A file that has one holds another model,
+    where one with extra fields merely holds more than is wanted."""
+    if isinstance(model, tuple):
+        yield f"{path}{len(model)}"
+    for name, child in children(model) if is_tree(model) else ():
+        yield from _beyond(child, f"{path}{name}.")
 
 
 def _nested(context: Context, flat: Mapping[str, Value], path: str = "") -> Thing:
