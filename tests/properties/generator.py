@@ -106,7 +106,8 @@ class _Generator:
         if self.chance(0.5):
             self.head.append(Line("precision f32"))
         late, large = self.pick((0, 0, 0.5, 1)), self.pick((0, 0, 0.5))
-        for name in "abcd":
+        # With few sizes to choose from, more values fit together, and more memory is reused.
+        for name in self.pick(("a", "ab", "abcd", "abcd")):
             value = self.pick(_LARGE if self.chance(large) else _EDGES) * (not self.chance(0.025))
             keyword = "param" if self.chance(late) else "const"
             self.head.append(Line(f"{keyword} {name} = {value}", f"const {name} = {value}"))

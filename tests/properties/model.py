@@ -15,7 +15,8 @@ _REWRITES = (
     (r"^(precision|def along).*", ""),
     (r"^( *)(let|var|param|const) ", r"\1"),
     (r"^( *)print (.*)", r"\1show(\2)"),
-    (r"^( *)(\w+)(\[.*\]) = ", r"\1\2 = \2.copy(); \2\3 = "),
+    (r"^( *)(\S.*) ([-+])= (.*)", r"\1\2 = \2 \3 (\4)"),
+    (r"^( *)(\w+)(\[.*\]) = (.*)", r"\1_ = \2.copy(); _\3 = \4; \2 = _"),
     (r"^( *)\} else", r"\1else"),
     (r"^( *)(.*) \{$", r"\1\2:\n\1  pass"),
     (r"^ *\}$", ""),
@@ -63,6 +64,7 @@ _FUNCTIONS = {
         for name in ("sum", "mean", "max", "min", "argmax", "any", "all")
     },
     "true": True,
+    "none": None,
     "value_and_grad": lambda f: lambda x: [f(x), None],
     "tensor": lambda x: np.asarray(x, np.float64),
     "int": lambda x: np.asarray(x).astype(np.int64),
