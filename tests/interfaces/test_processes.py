@@ -1,0 +1,109 @@
+"""What shows only in a process of its own: imports, signals, pipes, terminals and forks."""
+
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+
+import mountain_goat
+
+MGC = Path(sys.executable).with_name("mgc")
+PATIENCE = 60
+"""Seconds after which a process counts as hung. It is not a measure of speed."""
+SPINNING = 'var x = 0.5\nwrite "go\\n"\n{} {{ x = sin(x) + 1 }}\nprint x'
+LONG_FOR = SPINNING.format("for i in range(1000000000000)")
+
+
+@contextmanager
+def started(source, **streams):
+    if source:
+        Path("f.mg").write_text(source)
+    streams = {"stdout": PIPE, "stderr": PIPE} | streams
+    with subprocess.Popen([MGC, "run", "f.mg"], **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def imports_of(*words):
+    command = [sys.executable, "-X", "importtime", MGC, *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}, done.stdout
+
+
+def test_help_imports_no_compiler():
+    modules, out = imports_of("--help")
+    assert "run" in out
+    assert "argparse" in modules
+    assert not modules & {"xdsl", "llvmlite"}
+
+
+def test_version(mgc):
+    assert mgc("--version") == (0, f"mgc {mountain_goat.__version__}\n", "")
+
+
+def test_a_cached_run_imports_no_xdsl():
+    Path("f.mg").write_text("import nn\nparam cached = 1.0\nprint nn.softmax([cached])[0] * cached")
+    assert "xdsl" in imports_of("run", "f.mg")[0]
+    modules, out = imports_of("run", "f.mg", "cached=2")
+    assert out == "2\n"
+    assert "xdsl" not in modules
+
+
+@pytest.mark.parametrize("source", [LONG_FOR, SPINNING.format("while x > 0")], ids=["for", "while"])
+def test_ctrl_c_stops_a_native_loop_which_drew_no_bar_on_a_pipe(source):
+    with started(source) as process:
+        assert process.stdout.readline() == b"go\n"
+        assert not select.select([process.stderr], [], [], 1.5)[0]
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE) == (b"", b"mgc: interrupted\n")
+        assert process.returncode == 130
+
+
+def test_a_long_loop_draws_a_bar_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", 0) as screen, open(theirs, "wb") as end, started(LONG_FOR, stderr=end):
+        seen = b""
+        while b"/1,000,000,000,000" not in seen:
+            assert select.select([screen], [], [], PATIENCE)[0], seen
+            seen += os.read(ours, 4096)
+
+
+def test_a_closed_pipe_ends_the_run_quietly():
+    with started("for i in range(1000000000000) { print i }") as process:
+        assert process.stdout.readline() == b"0\n"
+        process.stdout.close()
+        assert process.wait(PATIENCE) == 0
+        assert process.stderr.read() == b""
+
+
+def test_two_processes_fill_one_cache(monkeypatch):
+    monkeypatch.setenv("MGC_CACHE_DIR", "cache")
+    with started("print sum(arange(5))") as first, started(None) as second:
+        for process in (first, second):
+            assert process.communicate(timeout=PATIENCE) == (b"10\n", b"")
+    assert {path.suffix for path in Path("cache").iterdir()} == {".mgcache"}
+
+
+def test_a_child_forked_after_threads_were_used_can_compute():
+    script = f"""if True:
+        import os, signal, numpy, mountain_goat
+        square = mountain_goat.compile("def f(x) = x @ x", threads=2).f
+        x = numpy.ones((400, 400))
+        assert (square(x) == 400).all()
+        if not os.fork():
+            signal.alarm({PATIENCE})
+            os._exit(0 if (square(x) == 400).all() else 1)
+        assert os.wait()[1] == 0
+        assert (square(x) == 400).all()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=2 * PATIENCE)

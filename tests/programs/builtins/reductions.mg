@@ -1,0 +1,15 @@
+param one = 1.0
+let x = [[3, 1, 3], [0, 5, 0]] * one
+print (sum(x), mean(x), max(x), min(x), argmax(x))  # => [12.0, 2.0, 5.0, 0.0, 4]
+print sum(x, axis = 0, keep = true)  # => [[3.0, 6.0, 3.0]]
+print sum(x, keep = true)  # => [[12.0]]
+print sum(x[none], axis = (0, 2))  # => [7.0, 5.0]
+print (argmax(x, axis = -1), argmax(x, axis = 0))  # => [[0, 1], [0, 1, 0]]
+print (any(x > 4, axis = 1), all(x > 0, axis = 1))  # => [[false, true], [true, false]]
+print (sum(x > 0), mean(arange(4)), max(-arange(3) - 1))  # => [4, 1.5, -1]
+print cumsum(x)  # => [[3.0, 4.0, 7.0], [0.0, 5.0, 5.0]]
+print cumsum(x, axis = 0)  # => [[3.0, 1.0, 3.0], [3.0, 6.0, 3.0]]
+print sort(x)  # => [[1.0, 3.0, 3.0], [0.0, 0.0, 5.0]]
+print argsort(x)  # => [[1, 0, 2], [0, 2, 1]]
+let holed = [1.0, (one - 1) / (one - 1), 0.0]
+print (argmax(holed), sort(holed))  # => [1, [0.0, 1.0, NaN]]

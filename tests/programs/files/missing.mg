@@ -1,0 +1,1 @@
+print load("absent.npy")  # error: absent.npy

@@ -1,0 +1,1 @@
+let x: tensor[2] = load("absent.npy")  # stops: absent.npy

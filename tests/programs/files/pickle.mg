@@ -1,0 +1,1 @@
+print load("pickled.npy")  # error: pickle

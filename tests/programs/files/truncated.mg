@@ -1,0 +1,1 @@
+print load("cut.npy")  # error: cut.npy

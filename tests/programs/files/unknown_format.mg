@@ -1,0 +1,1 @@
+save("weights.pt", ones(2))  # error: .safetensors

@@ -1,0 +1,3 @@
+# module
+import counter
+def doubled() = counter.row() * 2

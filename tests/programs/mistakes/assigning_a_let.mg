@@ -1,0 +1,2 @@
+let x = 1.0
+x = 2.0  # error: var

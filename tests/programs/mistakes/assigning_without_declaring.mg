@@ -1,0 +1,1 @@
+x = 2.0  # error: var

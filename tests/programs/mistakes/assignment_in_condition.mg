@@ -1,0 +1,2 @@
+var x = 1
+if x = 1 { print x }  # error: ==

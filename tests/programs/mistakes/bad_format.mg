@@ -1,0 +1,1 @@
+print "{1.5:q}"  # error: format

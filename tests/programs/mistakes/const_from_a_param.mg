@@ -1,0 +1,2 @@
+param a = 2
+const b = a * 2  # error: constant

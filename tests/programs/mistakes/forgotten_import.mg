@@ -1,0 +1,1 @@
+print nn.softmax(ones(2))  # error: import nn

@@ -1,0 +1,2 @@
+def f(x) = sum(x)
+print grad(f(ones(2)))  # error: function

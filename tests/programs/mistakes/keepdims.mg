@@ -1,0 +1,1 @@
+print sum(ones(2), keepdims = true)  # error: keep

@@ -1,0 +1,2 @@
+print 1.0
+precision f32  # error: precision

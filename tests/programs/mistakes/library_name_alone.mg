@@ -1,0 +1,1 @@
+print softmax(ones(2))  # error: nn.softmax

@@ -1,0 +1,1 @@
+print max(ones(2), 0)  # error: maximum

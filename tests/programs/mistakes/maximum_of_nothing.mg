@@ -1,0 +1,2 @@
+param n = 0
+print max(ones(n))  # stops: max

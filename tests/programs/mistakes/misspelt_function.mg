@@ -1,0 +1,1 @@
+print tranpose(ones(2, 2))  # error: did you mean 'transpose'?

@@ -1,0 +1,1 @@
+import optm  # error: did you mean 'optim'?

@@ -1,0 +1,2 @@
+let weights = ones(2)
+print wieghts  # error: did you mean 'weights'?

@@ -1,0 +1,1 @@
+print "loss {los}"  # error: los

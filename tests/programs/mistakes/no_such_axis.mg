@@ -1,0 +1,1 @@
+print sum(ones(2, 2), axis = 2)  # error: axis 2

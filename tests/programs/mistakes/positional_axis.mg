@@ -1,0 +1,1 @@
+print sum(ones(2, 2), 0)  # error: axis =

@@ -1,0 +1,1 @@
+print ones(3)[1.0]  # error: int

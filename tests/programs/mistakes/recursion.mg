@@ -1,0 +1,2 @@
+def f(x) = f(x)  # error: recurs
+print f(1.0)

@@ -1,0 +1,1 @@
+report(x = ones(2))  # error: one number

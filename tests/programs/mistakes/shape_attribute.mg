@@ -1,0 +1,1 @@
+print ones(2).shape  # error: size(

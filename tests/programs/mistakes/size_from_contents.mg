@@ -1,0 +1,1 @@
+print zeros(argmax(uniform(3)))  # error: size

@@ -1,0 +1,1 @@
+print ones(3)[0, 0]  # error: 2

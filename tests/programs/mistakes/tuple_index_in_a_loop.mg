@@ -1,0 +1,2 @@
+let t = (1.0, 2.0)
+for i in range(2) { print t[i] }  # error: enumerate

@@ -1,0 +1,2 @@
+let a = [[1, 2]  # error: [
+print a

@@ -1,0 +1,3 @@
+var x = zeros(2)
+x = zeros(3)  # error: 2
+# says: 3

@@ -1,0 +1,2 @@
+var total = 0
+total += 0.5  # error: 0.0
