@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench check-gpt2
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -15,7 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT))
+
+check-gpt2: .venv/installed-bench
+	$(BIN)/python examples/gpt2/check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -93,8 +93,9 @@ def surroundings(site: Site, help: str = "", notes: Sequence[Note] = ()) -> tupl
     lines = ["", *_excerpt(first)]
     if first is not site.span:
         lines += [f"{site.span}: note: found here, in the standard library", *_excerpt(site.span)]
-    for note in notes:
-        lines += [f"{note.span}: note: {note.text}", *_excerpt(note.span)]
+    for span in dict.fromkeys(note.span for note in notes):
+        texts = dict.fromkeys(note.text for note in notes if note.span == span)
+        lines += [*(f"{span}: note: {text}" for text in texts), *_excerpt(span)]
     calls = site.chain()[1:]
     if len(calls) > _CALLS_SHOWN:
         calls = [*calls[: _CALLS_SHOWN - 1], calls[-1]]

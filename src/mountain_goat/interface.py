@@ -26,6 +26,12 @@ class Option(NamedTuple):
     default: Scalar | None
     """None where the program computes it from other params."""
     is_const: bool
+    imported: bool
+
+    @property
+    def symbol(self) -> str:
+        """Its name in sizes, and so in messages."""
+        return self.name if self.imported else self.short_name
 
     @property
     def short_name(self) -> str:

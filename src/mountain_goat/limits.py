@@ -6,6 +6,8 @@ NESTING = 200
 CALL_DEPTH = 200
 INLINED_TOKENS = 20_000_000
 """The length of a def with every call in it written out."""
+CHECKED_TOKENS = 100_000
+"""A def whose calls are longer than this, written out, is checked only where it is called."""
 OPERATIONS = 2_000_000
 """Operations, calls and unrolled iterations in a whole program."""
 TREE_LEAVES = 100_000

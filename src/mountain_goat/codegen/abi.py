@@ -36,6 +36,8 @@ class Slot(enum.IntEnum):
     PROFILE = enum.auto()
     """Null, or a counter of clock ticks for each word of the table, and one more for the whole."""
     # Set by `prepare`:
+    FRAME = enum.auto()
+    """Its own address, so that a word can point at a slot."""
     KERNELS = enum.auto()
     TABLE_WORDS = enum.auto()
     SCRATCH = enum.auto()

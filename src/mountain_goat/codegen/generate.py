@@ -154,9 +154,12 @@ class Generator:
     def _number(self, size: Size) -> int:
         if isinstance(size, int):
             return word(Slot.ZERO, max(0, min(size, _LARGEST_WORD)))
+        return word(self._derived_slot(size))
+
+    def _derived_slot(self, size: Size) -> int:
         if size not in self._derived:
             self._derived[size] = self.slots.new()
-        return word(self._derived[size])
+        return self._derived[size]
 
     def _shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self._number, shape))
@@ -169,6 +172,8 @@ class Generator:
             if buffer.storage is Storage.CONSTANT:
                 home = word(self._constants_slot, len(self._constants))
                 self._constants += buffer.data.ljust(rounded(len(buffer.data), ALIGNMENT), b"\0")
+            elif buffer.storage is Storage.SIZE:
+                home = word(Slot.FRAME, self._derived_slot(buffer.data) * 8)
             elif buffer in arena.offsets:
                 # An arena too large to address is refused by `prepare`, before any step runs.
                 home = word(Slot.ARENA, arena.offsets[buffer] % _LARGEST_WORD)
@@ -194,7 +199,7 @@ class Generator:
         frame = Frame(code.arguments[0], self.slots)
         arena = frame.pointer(Slot.ARENA)
         frame[Slot.KERNELS] = code.address_table([each.code for each in self.kernels.values()])
-        frame[Slot.TABLE_WORDS] = len(self.table)
+        frame[Slot.FRAME], frame[Slot.TABLE_WORDS] = frame.address, len(self.table)
         frame[self._constants_slot] = frame.pointer(Slot.IMAGE).at(self._table_bytes, I8)
         for size, slot in self._derived.items():
             frame[slot] = frame.size(size)

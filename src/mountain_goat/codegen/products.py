@@ -74,12 +74,13 @@ class _Product:
 
         large = depth * columns * self.item > _FIRST_CACHE_BYTES
         dense = kernel.strides[factors.right][-1] == 1
-        self.streams = self.tiles == 1 and dense and large
+        self.streams = self.tiles == 1 and dense and large and columns > 2 * self.panel
         spread_out = (known(self.steps[1]) or columns) * depth * self.item > _FIRST_CACHE_BYTES
         self.packs_right = not dense or (
             spread_out and rows > 3 * height and factors.right_step != self.panel
         )
-        self.block_depth = depth if factors.result is None else _even_share(depth, _DEPTH)
+        deepest = max(_DEPTH, _BLOCK_BYTES // (rounded(columns, self.panel) * self.item))
+        self.block_depth = depth if factors.result is None else _even_share(depth, deepest)
         if self.streams:
             self.block_depth = _STREAMED_DEPTH
         widest = max(1, _BLOCK_BYTES // (self.block_depth * self.item * self.panel)) * self.panel

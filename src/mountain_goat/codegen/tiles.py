@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.builder import Function, Variable
 from mountain_goat.codegen.memory import Lanes
-from mountain_goat.codegen.values import I1, I64, PTR, Index, Kind, Value, dot, known, least, most
+from mountain_goat.codegen.values import (
+    FLOAT,
+    I1,
+    I64,
+    PTR,
+    Index,
+    Kind,
+    Value,
+    dot,
+    known,
+    least,
+    most,
+)
 
 _Count = TypeVar("_Count", int, Index)
 _DEEPEST_INLINE = 16
+_LONGEST_F32_CHAIN = 128
 
 
 class Matrix(NamedTuple):
@@ -100,13 +114,20 @@ class Tile(NamedTuple):
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
         sums = [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
         left_rows = [left.at(row, 0) for row in range(self.rows)]
-        for step in code.loop(0, depth):
-            right_row = right.at(step, 0)
-            vectors = [right_row.load(column, lanes) for column, lanes in columns]
-            for left_row, totals in zip(left_rows, sums):
-                element = left_row.at(0, step).start.load(left.kind).splat(self.lanes)
-                for vector, total in zip(vectors, totals):
-                    total.value = element.fma(vector, total.value)
+
+        def accumulate(first: Index, end: Index) -> None:
+            for step in code.loop(first, end):
+                right_row = right.at(step, 0)
+                vectors = [right_row.load(column, lanes) for column, lanes in columns]
+                for left_row, totals in zip(left_rows, sums):
+                    element = left_row.at(0, step).start.load(left.kind).splat(self.lanes)
+                    for vector, total in zip(vectors, totals):
+                        total.value = element.fma(vector, total.value)
+
+        if left.kind == FLOAT and known(depth) is None:
+            _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])
+        else:
+            accumulate(0, depth)
         result_rows = [result.at(row, 0) for row in range(self.rows)]
         if adds is not False:
             with code.when(adds):
@@ -116,6 +137,28 @@ class Tile(NamedTuple):
         for result_row, totals in zip(result_rows, sums):
             for (column, lanes), total in zip(columns, totals):
                 result_row.store(column, lanes, total.value)
+
+
+def _in_short_chains(
+    accumulate: Callable[[Index, Index], None], depth: Index, sums: list[Variable]
+) -> None:
+    """Rounding errors grow with the length of a chain of sums, so every so often the accumulators
+    are set aside on the stack and start again."""
+    code, kind = sums[0].value.code, sums[0].kind
+    aside = code.stack(kind, len(sums))
+    places = [aside.at(index * kind.lanes, kind) for index in range(len(sums))]
+    done = code.variable(0)
+    with code.forever() as leave_if:
+        start = done.value
+        done.value = end = code.index(least(start + _LONGEST_F32_CHAIN, depth))
+        accumulate(start, end)
+        with code.when(start > 0):
+            for place, total in zip(places, sums):
+                total.value += place.load(kind, volatile=True)
+        leave_if(end >= depth)
+        for place, total in zip(places, sums):
+            place.store(total.value)
+            total.value = code.constant(kind, 0)
 
 
 def pack(

@@ -229,8 +229,10 @@ class Value:
         index = self.code.index(index)
         return self.code.emit(index.kind.of("ptr"), f"getelementptr {kind.scalar}, {self}, {index}")
 
-    def load(self, kind: Kind = I64) -> Value:
-        return self.code.emit(kind, f"load {kind}, {self}, align {_alignment(kind)}")
+    def load(self, kind: Kind = I64, volatile: bool = False) -> Value:
+        """A `volatile` load keeps stack memory from being turned into registers."""
+        load = "load volatile" if volatile else "load"
+        return self.code.emit(kind, f"{load} {kind}, {self}, align {_alignment(kind)}")
 
     def store(self, value: Value | int) -> None:
         value = self.code.index(value)

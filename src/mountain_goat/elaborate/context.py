@@ -55,6 +55,8 @@ class Context(ABC):
         self.interface = interface
         self.real: Element = F64
         self.caller: Site | None = None
+        self.ended: set[str] = set()
+        """Names that were bound inside braces, and so may have ended with them."""
         self.defining = ""
         """The name of the def whose definition is being checked."""
         self.generic = False
@@ -184,7 +186,8 @@ class Context(ABC):
             return self.builder.size(thing.whole)
         if isinstance(thing, Flexible):
             return self.builder.constant(thing.whole) if whole else thing.real
-        raise self.error(f"{purpose} needs a tensor, not {describe(thing)}")
+        help = "a def with no return gives none" if thing is None else ""
+        raise self.error(f"{purpose} needs a tensor, not {describe(thing)}", help)
 
     def reals(self, thing: Thing, purpose: str = "this") -> Value:
         return self.builder.convert(self.tensor(thing, purpose=purpose), self.real)

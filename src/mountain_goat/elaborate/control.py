@@ -132,7 +132,8 @@ class Control(Expressions):
         if isinstance(a, Tensor) and isinstance(b, Flexible):
             return a
         a, b = self.solid(a), self.solid(b)
-        return b if isinstance(a, Tensor) and isinstance(b, Tensor) and element_of(b).is_real else a
+        widens = isinstance(a, Tensor) and not element_of(a).is_real
+        return b if widens and isinstance(b, Tensor) and element_of(b).is_real else a
 
     def _as(self, model: Thing, thing: Thing) -> Thing:
         if thing is None:  # This side has not returned yet, so its result is never read.

@@ -141,7 +141,7 @@ class Expressions(Context):
             raise self.error(f"there is no var '{name}' to assign to", help)
         variable = holder.values[name]
         if not isinstance(variable, Variable):
-            help = f"declare it with var, as in var {name} = ..."
+            help = f"declare it with var; to change a parameter, first write var {name} = {name}"
             raise self.error(f"'{name}' is not a var, so it cannot be assigned to", help)
         if holder not in scope.body():
             help = "pass it as an argument, and return what changes"
@@ -163,8 +163,11 @@ class Expressions(Context):
         if any(link.callee == name for link in self.site.chain()) or name == self.defining:
             help = "write the repetition as a for or while loop"
             raise self.error(f"'{name}' cannot call itself: there is no recursion", help)
-        help = FOREIGN_NAMES.get(name) or did_you_mean(
-            name, {*scope.names(), *BUILTINS, *CONSTANTS}
+        help = (
+            FOREIGN_NAMES.get(name)
+            or ("it ended with the braces that hold it" if name in self.ended else "")
+            or did_you_mean(name, scope.names())
+            or did_you_mean(name, BUILTINS if what == "function" else CONSTANTS)
         )
         raise self.error(f"unknown {what} '{name}'", help)
 

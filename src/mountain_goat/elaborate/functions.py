@@ -78,7 +78,7 @@ class Functions(Statements):
             patterns = [resolve(self, p.type, generic) if p.type else None for p in node.parameters]
             result = resolve(self, node.result, generic) if node.result else None
         closure = Closure(node, captured, patterns, result, variables, weight)
-        if is_fully_typed(closure):
+        if is_fully_typed(closure) and weight - node.length <= limits.CHECKED_TOKENS:
             self._check_for_all_sizes(closure)
         scope.functions[node.name] = closure
 

@@ -178,6 +178,8 @@ class Matcher:
         for axis, (size, actual) in enumerate(zip(wanted, shape)):
             written = pattern.sizes[axis - extra] if axis >= extra else size
             if written is not None and size != actual:
+                if axis < extra:
+                    complaint += f", where ... is already {show_shape(leading)}"
                 self._reconcile(written, size, value, axis, complaint, notes)
         return context.builder.reshape(value, tuple(wanted))
 

@@ -113,7 +113,7 @@ class Program(Functions):
         name = f"{self._file.name}.{node.pattern.name}"
         if any(option.name == name for option in self.interface.options):
             raise self.error(f"'{node.pattern.name}' is already a const or a param")
-        option = Option(name, kind, value, is_const or self._fix_params)
+        option = Option(name, kind, value, is_const or self._fix_params, scope is not self.scope)
         self.interface.options.append(option)
         if not option.is_const:
             return self._param(option, default)
@@ -140,14 +140,14 @@ class Program(Functions):
             return Text((Setting(option.name),))
         computed = self.tensor(default, whole=True)
         if option.kind == "int":
-            value = builder.size(sizes.symbol(option.name))
+            value = builder.size(sizes.symbol(option.symbol))
         else:
             details = {"what": "param", "name": option.name}
             [value] = builder.host(control_ops.Read, details, (), [Type(element_of(computed))])
         if option.default is not None:
             return value
         # The default depends on other params. This symbol is 1 if the user gave a value.
-        given = sizes.symbol(f"{option.name}.given")
+        given = sizes.symbol(f"{option.symbol}.given")
         if option.kind == "int" and (size := size_of(computed)) is not None:
-            return builder.size(given * sizes.symbol(option.name) + (1 - given) * size)
+            return builder.size(given * sizes.symbol(option.symbol) + (1 - given) * size)
         return builder.apply("select", self.compare("eq", given, 1), value, computed)

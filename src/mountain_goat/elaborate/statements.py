@@ -92,6 +92,8 @@ class Statements(Control):
                     f"this {node.keyword} would hide '{name.name}' only until the closing brace",
                     f"to change it, declare it with var outside, and write {name.name} = ... here",
                 )
+            if scope.is_block:
+                self.ended.add(name.name)
             scope.bind(name.name, Variable(self.solid(part)) if node.keyword == "var" else part)
 
     def _typed(self, node: tree.Binding, pattern: Pattern, scope: Scope) -> Thing:

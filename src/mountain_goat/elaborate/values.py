@@ -204,4 +204,5 @@ def describe(thing: Thing) -> str:
         case None:
             return "none"
     shown = show_tree(thing)
+    shown = "real" if shown == "tensor" else shown
     return f"{'an' if shown[0] == 'i' else 'a'} {shown}"

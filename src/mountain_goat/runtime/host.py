@@ -57,8 +57,8 @@ class Host:
         for option in self.interface.options:
             if not option.is_const:
                 value = self.params.get(option.name, 0)
-                values[option.name] = value if isinstance(value, int) else 0
-                values[f"{option.name}.given"] = int(option.name in self.params)
+                values[option.symbol] = value if isinstance(value, int) else 0
+                values[f"{option.symbol}.given"] = int(option.name in self.params)
         for name, (what, template) in self.interface.lengths.items():
             text = fill_in(template, self.params)
             values[name] = len(_encoded(text)) if what == "text" else 0

@@ -273,6 +273,8 @@ class Lowering(Nodes):
         view = self._views[value]
         if view.buffer.storage is Storage.LITERAL and not view.shape:
             return Buffer(view.buffer.element, (), None, Storage.CONSTANT, view.buffer.data), 0
+        if view.buffer.storage is Storage.COUNTING and not view.shape and not view.shifts:
+            return Buffer(INT, (), None, Storage.SIZE, view.offset), 0
         view = self.dense(view)
         assert isinstance(view.offset, int)
         return view.buffer, view.offset

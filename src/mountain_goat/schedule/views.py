@@ -21,6 +21,8 @@ class Storage(enum.Enum):
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     CONSTANT = enum.auto()
+    SIZE = enum.auto()
+    """One int, which is worked out at start-up."""
     LITERAL = enum.auto()
     """No memory: every element is the same number."""
     COUNTING = enum.auto()
@@ -43,7 +45,7 @@ class Buffer:
         self.site = site
         self.storage = storage
         self.data = data
-        """A constant's or a literal's bytes, or the position of an input or an output."""
+        """A constant's or a literal's bytes, a size, or the position of an input or an output."""
         self.home = self
         """The buffer whose memory this one shares."""
 

@@ -55,6 +55,8 @@ def where(context: Context, condition: Thing, a: Thing, b: Thing) -> Thing:
 
 
 def to_int(context: Context, x: Thing) -> Value:
+    if isinstance(x, Number) and x.whole is None and not abs(x.real) < 2**63:
+        raise context.error(f"{x.real:g} is too large for a 64-bit int")
     return context.builder.convert(context.tensor(x, whole=True, purpose="int"), INT)
 
 

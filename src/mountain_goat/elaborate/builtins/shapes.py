@@ -45,6 +45,8 @@ def reshape(context: Context, x: Thing, *shape: Thing) -> Value:
         raise context.error(opening + "only one size can be -1")
     if -1 in wanted:
         rest = -sizes.product(wanted)
+        if rest == 0:
+            raise context.error(opening + "beside a size of 0, -1 could be anything")
         wanted[wanted.index(-1)] = sizes.floordiv(count, rest)
         message = [opening, count, " elements do not divide by ", rest]
     else:
