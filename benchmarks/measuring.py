@@ -100,6 +100,14 @@ class Bench:
             runs.append(self.run(command, cold))
         return min(runs, key=lambda run: run.seconds)
 
+    def in_turns(self, commands: dict[str, Command]) -> dict[str, list[Run]]:
+        """Contestants alternate, since a shared machine's speed drifts from second to second."""
+        runs = {who: [] for who in commands}
+        for _ in range(2):
+            for who, command in commands.items():
+                runs[who].append(self.run(command))
+        return runs
+
     def field(self, *peers: str) -> list[str]:
         """Those who take part. `torch.compile` needs a minute to start, which is not quick."""
         if self.only_ours:

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 OURS = "Mountain Goat"
 PROGRAM = Path(__file__).parents[1] / "programs" / "kernels.mg"
 ROUND_SECONDS = 0.05
+OPENBLAS_SPIN_SECONDS = 0.15
 PRECISIONS = {"f32": np.float32, "f64": np.float64}
 
 # The form names a def in kernels.mg. The result is m x n, and k is summed over.
@@ -82,12 +84,12 @@ def check(result, expected: np.ndarray) -> None:
     np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
 
 
-def fastest(repeat: Callable[[int], object], rounds: int, least: int = 1) -> float:
-    """The seconds that one operation takes, where `repeat(count)` does `count` of them."""
+def timer(repeat: Callable[[int], object], least: int = 1) -> Callable[[], float]:
+    """Times one round, in seconds per operation, where `repeat(count)` does `count` of them."""
     count = least
     while (seconds := timeit.timeit(partial(repeat, count), number=1)) < ROUND_SECONDS:
         count = math.ceil(count * min(10, 1.5 * ROUND_SECONDS / seconds))
-    return min(seconds, *timeit.repeat(partial(repeat, count), number=1, repeat=rounds)) / count
+    return lambda: timeit.timeit(partial(repeat, count), number=1) / count
 
 
 def repeated(function: Callable, count: int):
@@ -101,28 +103,37 @@ def time_calls(shapes: dict[str, list[tuple[int, ...]]], who: str, threads: int,
         arrays = [random(shape, np.float32) for shape in operands]
         function = bound(who, name, arrays, threads)
         check(function(), NUMPY[name](*(x.astype(float) for x in arrays)))
-        yield {"name": name, "seconds": fastest(partial(repeated, function), 2 * rounds)}
+        one_round = timer(partial(repeated, function))
+        yield {"name": name, "seconds": min(one_round() for _ in range(2 * rounds))}
 
 
 def time_products(who: str, threads: int, rounds: int):
-    """Ours repeat in a native loop and NumPy's write to one buffer, so neither allocates."""
+    """Ours repeat in a native loop and NumPy's write to one buffer, so neither allocates.
+
+    The two take turns in one process: a shared machine's speed drifts from second to second.
+    """
     for precision, element in PRECISIONS.items():
-        module = our_module(precision, threads) if who == OURS else None
+        module = our_module(precision, threads)
         for form, m, k, n in PRODUCTS:
             a = random((k, m) if form == "at_b" else (m, k), element)
             b = random((n, k) if form == "a_bt" else (k, n), element)
             left, right = a.T if form == "at_b" else a, b.T if form == "a_bt" else b
-            if module:
-                repeat = partial(getattr(module, form), a, b)
-            else:
+            repeats = {OURS: partial(getattr(module, form), a, b)}
+            if who != OURS:
                 out = np.empty((m, n), element)
-                repeat = partial(repeated, partial(np.matmul, left, right, out))
+                repeats[who] = partial(repeated, partial(np.matmul, left, right, out))
             # Not a matrix product, whose OpenBLAS threads would go on spinning beside ours.
             rows = [0, m // 2, m - 1]
-            check(repeat(2)[rows], np.einsum("ik,kj->ij", left[rows], right, dtype=float))
+            for repeat in repeats.values():
+                check(repeat(2)[rows], np.einsum("ik,kj->ij", left[rows], right, dtype=float))
+            timers = {name: timer(repeat, least=4) for name, repeat in repeats.items()}
+            seconds = dict.fromkeys(timers, math.inf)
+            for _ in range(rounds):
+                time.sleep(OPENBLAS_SPIN_SECONDS)
+                seconds = {name: min(seconds[name], each()) for name, each in timers.items()}
             yield {
                 "name": f"{precision} {form.replace('_', ' @ ').replace('t', '.T')} {m}x{k}x{n}",
-                "seconds": fastest(repeat, rounds, least=4),
+                "seconds": seconds,
                 "flops": 2 * m * k * n,
                 "longest": max(m, k, n),
             }

@@ -5,21 +5,20 @@ from tables import Result, duration
 
 
 def products(bench: Bench) -> Result:
-    lines = {who: _lines(bench, "products", who) for who in bench.field("NumPy")}
-    header = ["Product (m x k x n)", *(f"{who}, GFLOP/s" for who in lines)]
-    result = Result("matrix products", header + ["Ratio"] * ("NumPy" in lines))
+    field = bench.field("NumPy")
+    lines = _lines(bench, "products", field[-1])
+    header = ["Product (m x k x n)", *(f"{who}, GFLOP/s" for who in field)]
+    result = Result("matrix products", header + ["Ratio"] * ("NumPy" in field))
     ratios = {}
-    for name, ours in lines[OURS].items():
-        row = [
-            name,
-            *(f"{ours['flops'] / its[name]['seconds'] / 1e9:.0f}" for its in lines.values()),
-        ]
-        if "NumPy" in lines:
-            ratios[name] = lines["NumPy"][name]["seconds"] / ours["seconds"]
+    for name, line in lines.items():
+        seconds = line["seconds"]
+        row = [name, *(f"{line['flops'] / seconds[who] / 1e9:.0f}" for who in field)]
+        if "NumPy" in field:
+            ratios[name] = seconds["NumPy"] / seconds[OURS]
             row.append(f"{ratios[name]:.2f}")
         result.rows.append(row)
     if ratios:
-        small = [name for name in ratios if lines[OURS][name]["longest"] <= 256]
+        small = [name for name in ratios if lines[name]["longest"] <= 256]
         for what, names, limit in (("at worst", ratios, 0.9), ("at worst up to 256", small, 1)):
             worst = min(names, key=ratios.get)
             result.at_least(f"Speed against OpenBLAS, {what} ({worst})", ratios[worst], limit)

@@ -83,15 +83,22 @@ def _gpt(
     bench: Bench, length: int, peers: tuple[str, ...] = tuple(PEERS), **sizes: int
 ) -> tuple[Result, dict[str, Figures]]:
     stage_gpt(bench, **sizes)
+    field = bench.field(*peers)
+    colds = {who: bench.best(_command(bench, who, "gpt", first=1), cold=True) for who in field}
+    timed = bench.in_turns(
+        {who: _command(bench, who, "gpt", 1, bench.rounds, length) for who in field}
+    )
     figures, losses = {}, {}
-    for who in bench.field(*peers):
-        cold = bench.best(_command(bench, who, "gpt", first=1), cold=True)
-        timed = bench.run(_command(bench, who, "gpt", 1, bench.rounds, length))
+    for who, runs in timed.items():
         # The later losses agree only if the gradients and the optimisers do.
-        losses[who] = [line["loss"] for line in timed.lines]
+        losses[who] = [line["loss"] for line in runs[0].lines]
         require_equal(who, losses[who], losses[OURS], 1e-2)
-        step = min(timed.gaps) / length
-        figures[who] = Figures(cold.stamps[0], timed.stamps[0], step, max(cold.peak, timed.peak))
+        cached, step = (
+            min(run.stamps[0] for run in runs),
+            min(min(run.gaps) for run in runs) / length,
+        )
+        peak = max(run.peak for run in (colds[who], *runs))
+        figures[who] = Figures(colds[who].stamps[0], cached, step, peak)
     title = "GPT step with AdamW, f32: " + ", ".join(f"{n} {size}" for n, size in sizes.items())
     return _tabulate(title, "First step", figures), figures
 

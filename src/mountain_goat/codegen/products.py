@@ -67,7 +67,7 @@ class _Product:
         )
 
         lanes = max(2, memory.lanes_for(machine.vector_bytes // self.item, self.columns))
-        vectors = min(machine.registers // 8, -(-columns // lanes))
+        vectors = min(machine.registers // (4 if rows == 1 else 8), -(-columns // lanes))
         height = min(rows, 8, (machine.registers - vectors - 2) // vectors)
         self.tile, self.panel = Tile(height, vectors, lanes), vectors * lanes
         self.tiles: Size = ceildiv(kernel.shape[-2], height)

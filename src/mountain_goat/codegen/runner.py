@@ -15,7 +15,7 @@ from mountain_goat.codegen.machine import Machine
 from mountain_goat.codegen.pool import define_pool
 from mountain_goat.codegen.values import I8, I64, PTR, Index, Value
 
-_WORTH_SHARING = 12_000
+_WORTH_SHARING = 20_000
 """Cycles. Handing smaller work to another core costs more than it saves."""
 _FUEL = 100_000_000
 """Cycles between polls of the host."""
