@@ -12,7 +12,7 @@ PACKAGE = Path(mountain_goat.__file__).parent
 TOP_LEVEL = "the other top-level modules"
 ORDER = (
     "limits", "diagnostics", "interface", "files", "syntax", "ir", "elaborate", "transforms",
-    "schedule", "codegen", "runtime", TOP_LEVEL, "api", "cli",
+    "schedule", "codegen", "runtime", TOP_LEVEL, "checking", "sweeps", "shipping", "api", "cli",
 )  # fmt: skip
 ENTRANCES = (PACKAGE / "__init__.py", PACKAGE / "__main__.py")
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path not in ENTRANCES]

@@ -5,10 +5,18 @@ from typing import TYPE_CHECKING
 from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError
 
 if TYPE_CHECKING:
-    from mountain_goat.api import Module, compile, load
+    from mountain_goat.api import Module, compile, gradcheck, load
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "Module", "MountainGoatError", "RunError", "compile", "load"]
+__all__ = [
+    "CompileError",
+    "Module",
+    "MountainGoatError",
+    "RunError",
+    "compile",
+    "gradcheck",
+    "load",
+]
 
 
 def __getattr__(name: str) -> object:

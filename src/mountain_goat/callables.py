@@ -1,6 +1,7 @@
 """A function of the IR, compiled, as a Python callable from arrays to arrays."""
 
 from collections.abc import Sequence
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ class NativeFunction:
             frame = Frame(self._native, self._host, self._symbols, self._threads)
         slots = frame.slots
         for slot, array in zip(self._slots, inputs + outputs):
-            slots[slot] = array.ctypes.data
+            try:
+                slots[slot] = addressof(c_char.from_buffer(array.data))
+            except (TypeError, ValueError):  # Read-only or empty. This way is several times slower.
+                slots[slot] = array.ctypes.data
         frame.run()
         self._idle.append(frame)
         return outputs

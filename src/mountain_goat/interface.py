@@ -89,7 +89,12 @@ class Interface:
                 values[option.name] = value
         return values
 
+    def const_names(self) -> set[str]:
+        return {name for o in self.options if o.is_const for name in (o.name, o.short_name)}
+
     def check_settings(self) -> None:
+        for option in self.options:
+            self.given(option)
         for name in self.settings:
             meant = [o.name for o in self.options if name in (o.name, o.short_name)]
             if len(meant) > 1:

@@ -15,3 +15,4 @@ RANK = 16
 ELEMENTS = 1 << 40
 """In one tensor."""
 THREADS = 256
+SWEEP_RUNS = 100_000

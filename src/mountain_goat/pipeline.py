@@ -24,8 +24,10 @@ _DEEPEST_RECURSION = 100_000
 """Python frames. The limits on nesting and calls keep the compiler far below this."""
 
 
-def elaborate(source: Source, interface: Interface, precision: str | None) -> Function:
-    return Program(source, interface, precision).builder.function("main")
+def elaborate(
+    source: Source, interface: Interface, precision: str | None, reroll: bool = True
+) -> Function:
+    return Program(source, interface, precision, reroll=reroll).builder.function("main")
 
 
 def generate(function: Function, machine: Machine, optimised: bool) -> Generator:

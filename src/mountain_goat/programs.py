@@ -63,14 +63,10 @@ def compile_program(source: Source, options: Options) -> Compiled:
         function = pipeline.elaborate(source, interface, options.precision)
         generator = pipeline.generate(function, options.machine, options.optimise)
         artifact = pipeline.assemble(generator, whole_program=True)
-    consts = _const_names(interface)
+    consts = interface.const_names()
     cache.keep(program, consts)
     cache.keep(variant(consts), Compiled(artifact, replace(interface, settings={})))
     return Compiled(artifact, interface)
-
-
-def _const_names(interface: Interface) -> set[str]:
-    return {name for o in interface.options if o.is_const for name in (o.name, o.short_name)}
 
 
 def _is_current(interface: Interface, consts: set[str]) -> bool:
@@ -78,7 +74,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
     try:
         params = interface.params()
         return (
-            _const_names(interface) == consts
+            interface.const_names() == consts
             and all(sources.find_module(n, folder) == path for n, folder, path in interface.imports)
             and all(
                 sources.read_source(path).text == text for path, text in interface.sources.items()

@@ -106,16 +106,18 @@ class Def:
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         arrays: list[Any] = []
-        given: list[tuple[str | int, Any]] = [*enumerate(positional), *named.items()]
-        form = tuple(
-            [
+        forms: list[Hashable] = []
+        key: Any
+        for key, value in (
+            [*enumerate(positional), *named.items()] if named else enumerate(positional)
+        ):
+            forms.append(
                 (key, flatten(self._tensor(key, value) if type(value) is list else value, arrays))
-                for key, value in given
-            ]
-        )
+            )
+        form = tuple(forms)
         try:
             fixed, versions = self._forms[form]
-            version = versions[tuple([int(arrays[index]) for index in fixed])]
+            version = versions[tuple([int(arrays[index]) for index in fixed]) if fixed else ()]
         except KeyError:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
@@ -142,6 +144,10 @@ class Def:
     def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
         """An int is a run-time value where it can be, and a constant where it is, say, a size."""
         fixed = [i for i, array in enumerate(arrays) if flatten(array, []) == WHOLE]
+        with suppress(CompileError):
+            export = self._export(form, arrays, [])
+            if not has_unplanned_history(export.function):
+                return [], export
         export = self._export(form, arrays, fixed)
         for index in list(fixed):
             with suppress(CompileError):

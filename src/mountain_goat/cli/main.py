@@ -102,6 +102,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--format", choices=("book", "json"), default="book", help="how values print")
     run.add_argument("--metrics", metavar="FILE", help="keep every report, as .csv or .jsonl")
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
+    run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
     command("check", "inspecting:check", "check a program, and list the signatures of its defs")
     mlir = command("mlir", "inspecting:emit", "print a program in the mg dialect of MLIR")
     mlir.set_defaults(stage="mlir")
@@ -112,6 +113,23 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         )
     explain = command("explain", "explaining:explain", "show the kernels that each line became")
     explain.add_argument("--time", action="store_true", help="run the program and time each kernel")
+    command("gradcheck", "checking:gradcheck", "check each gradient against finite differences")
+    sweep = command(
+        "sweep", "sweeping:sweep", "run every combination, as in rate=0.1,0.5 seed=1..20"
+    )
+    sweep.add_argument(
+        "--over", metavar="NAME", help="give mean and spread over this (default: seed)"
+    )
+    sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
+    sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    build = command("build", "shipping:build", "make an executable that needs only the C library")
+    build.add_argument("--embed", action="store_true", help="bake in the files that it loads")
+    lib = command("lib", "shipping:lib", "make a C and C++ library of the defs")
+    for sub, what in ((build, "FILE"), (lib, "FOLDER")):
+        sub.add_argument("-o", dest="output", metavar=what, help="where to put it")
+        sub.add_argument("--cpu", help="native, or a portable level such as x86-64-v3")
+        sub.add_argument("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))
     return parser, commands.choices
 

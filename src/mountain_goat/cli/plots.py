@@ -17,6 +17,8 @@ from mountain_goat.diagnostics import UsageError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from mountain_goat.sweeps.summaries import Group
+
 _PANELS_ACROSS = 3
 _MARKED_POINTS = 40
 
@@ -65,3 +67,29 @@ def draw_reports(rows: Sequence[Row], path: str) -> None:
             axes.set(xlabel=across, title=title if len(members) > 1 else members[0])
             if len(members) > 1:
                 axes.legend(frameon=False)
+
+
+def draw_groups(
+    groups: Sequence[Group], varied: Sequence[str], over: str | None, path: str
+) -> None:
+    """Each figure against the first setting, with a line for each combination of the others."""
+    across, *others = varied or [""]
+    places = list(dict.fromkeys(dict(group.cell).get(across, "") for group in groups))
+    lines: dict[str, list[Group]] = {}
+    for group in groups:
+        label = " ".join(f"{name}={value}" for name, value in group.cell if name in others)
+        lines.setdefault(label, []).append(group)
+    names = list(dict.fromkeys(name for group in groups for name in group.figures))
+    changing = [n for n in names if len({g.figures[n].mean for g in groups if n in g.figures}) > 1]
+    with panels(len(changing or names), path) as grid:
+        for axes, name in zip(grid, changing or names):
+            for index, (label, members) in enumerate(lines.items()):
+                shown = [group for group in members if name in group.figures]
+                nudge = 0.15 * (index / len(lines) - 0.5) * (len(lines) > 1)
+                x = [places.index(dict(group.cell).get(across, "")) + nudge for group in shown]
+                means, spreads = ([group.figures[name][i] for group in shown] for i in (0, 1))
+                axes.errorbar(x, means, spreads, marker="o", capsize=3, label=label)
+            axes.set_xticks(range(len(places)), places)
+            axes.set(xlabel=across, title=f"{name} (mean ± sd over {over})" if over else name)
+        if others and grid:
+            grid[0].legend(frameon=False)

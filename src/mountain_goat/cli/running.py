@@ -15,8 +15,13 @@ def options_of(arguments: Namespace) -> Options:
 
 def run(arguments: Namespace) -> None:
     watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot)
-    compiled = compile_program(read_source(arguments.file), options_of(arguments))
-    frame = compiled.frame(watcher, arguments.threads)
+    source, options = read_source(arguments.file), options_of(arguments)
+    if arguments.check_nan:
+        from mountain_goat.checking.nans import run_checking_nans
+
+        with watcher.watching():
+            return run_checking_nans(source, options, watcher)
+    frame = compile_program(source, options).frame(watcher, arguments.threads)
     with watcher.watching():
         frame.run()
 

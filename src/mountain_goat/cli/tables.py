@@ -1,10 +1,11 @@
-"""Rows of named figures, as CSV."""
+"""Rows of named figures, as CSV and as a table."""
 
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
 from mountain_goat.interface import Scalar
+from mountain_goat.runtime.formatting import number
 
 Row = Mapping[str, Scalar]
 
@@ -32,3 +33,17 @@ def _cell(value: Scalar) -> Scalar:
     # A spreadsheet would run such text as a formula. The quote makes it show it instead.
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula else value
+
+
+def aligned(rows: Sequence[Row]) -> str:
+    """The rows as columns of text under their names."""
+    names = columns(rows)
+    cells = [
+        names,
+        *(
+            [x if isinstance(x := row.get(n, ""), str) else number(x) for n in names]
+            for row in rows
+        ),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)

@@ -32,6 +32,7 @@ from mountain_goat.elaborate.values import (
     Thing,
     describe,
     map_leaves,
+    named_leaves,
     tensors_in,
 )
 from mountain_goat.ir import sizes
@@ -53,6 +54,9 @@ class _Signature(NamedTuple):
 class Functions(Statements):
     inferred: dict[tree.Def, Thing]
     """What each def that could be checked for all sizes gives."""
+
+    leaf_names: dict[object, list[str]]
+    """For each `mg.grad`, the names of the leaves that it is taken with respect to."""
 
     # Definitions
 
@@ -242,7 +246,11 @@ class Functions(Statements):
         if isinstance(point, Number) or self.is_scalar_int(point):
             point = self.reals(point)
         point = self.solid(point)
-        reals = [value for value in tensors_in(point) if element_of(value).is_real]
+        inner = gradient.of
+        first = inner.definition.parameters[:1] if isinstance(inner, Closure) else []
+        leaves = named_leaves(point, first[0].name if first else "x")
+        named_reals = {n: x for n, x in leaves if isinstance(x, Tensor) and element_of(x).is_real}
+        reals = list(named_reals.values())
         if not reals:
             raise self.error(f"a gradient is taken with respect to reals, not {describe(point)}")
 
@@ -268,6 +276,7 @@ class Functions(Statements):
                 raise self.error(message, "reduce the result with sum or mean")
         drawn = [] if self.stream.value is before else tensors_in(self.stream.value)
         value, *rest = self.builder.gradient(reals, block, [loss, *drawn])
+        self.leaf_names[value.owner] = list(named_reals)
         if drawn:
             self.stream.value = tuple(rest[: len(drawn)])
         slope = replaced(rest[len(drawn) :], True)

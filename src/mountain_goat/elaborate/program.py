@@ -40,11 +40,12 @@ class Program(Functions):
         interface: Interface,
         precision: str | None = None,
         fix_params: bool = False,
+        reroll: bool = True,
     ) -> None:
-        """With `fix_params`, params are treated as consts."""
+        """With `fix_params`, params are consts. Without `reroll`, each line keeps its own place."""
         super().__init__(interface)
         self.frame = self.new_frame()
-        self.inferred = {}
+        self.inferred, self.leaf_names = {}, {}
         self.scope = Scope()
         self._fix_params = fix_params
         self._modules: dict[str, Namespace | None] = {os.path.abspath(source.path): None}
@@ -53,16 +54,16 @@ class Program(Functions):
         self.statements = parse(source)
         stated = [node.name for node in self.statements if isinstance(node, tree.Precision)]
         self.real = _PRECISIONS[precision or next(iter(stated), "f64")]
-        self._run_file(self.statements)
+        self._run_file(self.statements, reroll)
         interface.check_settings()
 
-    def _run_file(self, statements: list[tree.Statement]) -> None:
+    def _run_file(self, statements: list[tree.Statement], reroll: bool = False) -> None:
+        """Only the main file is rerolled: a module's names can all be read from outside it."""
         for before, node in pairwise(statements):
             if isinstance(node, tree.Precision) and not isinstance(before, tree.Import):
                 self.at(node.span)
                 raise self.error("precision must be stated once, at the start of the program")
-        # A module's names can be read from outside it, so none of them can be dropped.
-        execute = execute_rerolled if self._file.scope is self.scope else Functions.execute
+        execute = execute_rerolled if reroll else Functions.execute
         execute(self, statements, self._file.scope)
 
     def declare(self, node: tree.Import | tree.Precision, scope: Scope) -> None:

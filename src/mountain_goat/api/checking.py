@@ -1,0 +1,59 @@
+"""Checking a gradient that was written by hand."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mountain_goat.checking.differences import GradientCheck, Point, check_gradient
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.ir.types import Array
+
+
+def gradcheck(
+    loss: Callable[..., Any], gradient: Callable[..., Any], at: Any, /, *rest: Any
+) -> GradientCheck:
+    """Hold `gradient(at, *rest)` to central differences of `loss(at, *rest)`, in f64.
+
+    `at` is an array, or dicts, lists and tuples of them. The two functions may be defs or plain
+    Python. The result is true if every leaf agrees, and names the worst leaf either way.
+    """
+    point = {name: x.astype(np.float64) for name, x in _leaves(at, "")}
+
+    def call(function: Callable[..., Any], values: Point) -> Any:
+        return function(_refilled(at, iter(values)), *rest)
+
+    def number(values: Point) -> float:
+        result = np.asarray(call(loss, values))
+        if result.size != 1 or result.dtype != np.float64:
+            raise UsageError(
+                f"the loss must be one f64 number, not {result.dtype}{list(result.shape)}"
+            )
+        return float(result.item())
+
+    def slopes(values: Point) -> Point:
+        given = dict(_leaves(call(gradient, values), ""))
+        for name, x in point.items():
+            if name not in given or given[name].shape != x.shape:
+                raise UsageError(
+                    f"the gradient lacks {name or 'an array'} of shape {list(x.shape)}"
+                )
+        return [given[name] for name in point]
+
+    return check_gradient(number, slopes, list(point.values()), [name or "x" for name in point])
+
+
+def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Array]]:
+    if isinstance(tree, Mapping | list | tuple):
+        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _leaves(item, f"{path}.{key}" if path else str(key))
+    else:
+        yield path, np.asarray(tree)
+
+
+def _refilled(tree: Any, values: Iterator[Array]) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _refilled(item, values) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_refilled(item, values) for item in tree]
+    return next(values)

@@ -1,0 +1,139 @@
+"""Checking each gradient that a program takes, at the point where it first takes it.
+
+The program runs natively with a probe before each `mg.grad`. The probe hands over all that the
+region uses, and the region is compiled twice more by itself: for its loss, and for its gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from mountain_goat import pipeline
+from mountain_goat.callables import NativeFunction
+from mountain_goat.checking.differences import GradientCheck, check_gradient
+from mountain_goat.diagnostics import Site, Source
+from mountain_goat.elaborate.program import Program
+from mountain_goat.interface import Interface
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.operation import Op, site_of, walk
+from mountain_goat.ir.types import Array, Value
+from mountain_goat.programs import Options
+from mountain_goat.runtime.host import Host, Silence
+
+
+@dataclass
+class Finding:
+    site: Site
+    check: GradientCheck | None
+    """None if the program never got there."""
+    stops_gradients: bool
+    """Whether the user's own code says `stop_grad`, which differences cannot know of."""
+
+
+class _AllChecked(Exception):
+    pass
+
+
+def check_program(source: Source, options: Options, threads: int | None) -> Iterator[Finding]:
+    interface = Interface(options.settings)
+    with pipeline.compiling():
+        program = Program(source, interface, "f64", reroll=False)
+        block = program.builder.function("main").body.block
+        gradients = [op for op in walk(block) if isinstance(op, control.Grad)]
+        host = _Checker(interface, options, threads, program, gradients)
+        builder = Builder()
+        _Prober(builder, gradients).block(block)
+        main = NativeFunction(builder.function("main"), host, options, threads)
+    with suppress(_AllChecked):
+        if gradients:
+            main([])
+    for op in gradients:
+        if site := site_of(op):
+            stops = (site_of(each) for each in walk(op.body.block) if each.name == "mg.stop_grad")
+            yield Finding(
+                site, host.checks.get(op), any(s and not s.span.source.library for s in stops)
+            )
+
+
+def _inputs(op: control.Grad) -> list[Value]:
+    outer = captured([op.body.block])
+    return [value for value in outer if not isinstance(value.owner, ops.Constant | ops.SizeOf)]
+
+
+class _Prober(Copier):
+    def __init__(self, builder: Builder, gradients: list[control.Grad]) -> None:
+        super().__init__(builder)
+        self.gradients = gradients
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        if isinstance(op, control.Grad):
+            details = {"probe": self.gradients.index(op)}
+            self.builder.host(control.Print, details, self.all([*op.at, *_inputs(op)]))
+        return super().operation(op)
+
+
+class _Checker(Host):
+    """Prints nothing and writes no file: what is saved stays in memory, for `load` to find."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        options: Options,
+        threads: int | None,
+        program: Program,
+        gradients: list[control.Grad],
+    ) -> None:
+        super().__init__(interface, Silence())
+        self.checks: dict[control.Grad, GradientCheck] = {}
+        self._compiling = options, threads
+        self._names = program.leaf_names
+        self._gradients = gradients
+        self._saved: dict[str, dict[str, Array]] = {}
+
+    def save(self, path: str, tensors: dict[str, Array]) -> None:
+        self._saved[path] = {name: array.copy() for name, array in tensors.items()}
+
+    def load(self, path: str, targets: dict[str, Array], unwanted: Sequence[str]) -> None:
+        saved = self._saved.get(path, {})
+        if not all(name in saved and saved[name].shape == x.shape for name, x in targets.items()):
+            return super().load(path, targets, unwanted)
+        for name, target in targets.items():
+            target[...] = saved[name]
+
+    def serve(self, request: Mapping[str, Any], operands: Sequence[Array]) -> None:
+        if "probe" not in request:
+            return super().serve(request, operands)
+        op = self._gradients[request["probe"]]
+        if op not in self.checks:
+            count = len(op.at)
+            point, rest = operands[:count], list(operands[count:])
+            loss, gradient = (self._alone(op, slopes) for slopes in (False, True))
+            self.checks[op] = check_gradient(
+                lambda at: loss(at + rest)[0].item(),
+                lambda at: gradient(at + rest),
+                point,
+                self._names[op],
+            )
+        if len(self.checks) == len(self._gradients):
+            raise _AllChecked
+
+    def _alone(self, op: control.Grad, slopes: bool) -> NativeFunction:
+        block, inputs = op.body.block, _inputs(op)
+        with pipeline.compiling():
+            builder = Builder(control.types_of([*op.at, *inputs]))
+            copier = Copier(builder)
+            at, rest = builder.root.args[: len(op.at)], builder.root.args[len(op.at) :]
+            copier.mapping.update(zip(inputs, rest))
+            copier.bring(captured([block]))
+            if slopes:
+                builder.site = site_of(op)
+                results = copier.gradient(op, at)[-len(at) :]
+            else:
+                results = copier.block(block, at)[:1]
+            return NativeFunction(builder.function("probe", results), self, *self._compiling)

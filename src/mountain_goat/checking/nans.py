@@ -1,0 +1,95 @@
+"""`--check-nan`: running on the interpreter, to stop at the first operation that makes a NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import Block
+
+from mountain_goat import pipeline
+from mountain_goat.diagnostics import Note, RunError, Source, surroundings
+from mountain_goat.interface import Interface
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.interpreter import Interpreter
+from mountain_goat.ir.operation import Op, site_of
+from mountain_goat.ir.types import Array
+from mountain_goat.programs import Options
+from mountain_goat.runtime.formatting import number
+from mountain_goat.runtime.host import Console, Host
+from mountain_goat.transforms.passes import optimise
+
+
+def run_checking_nans(source: Source, options: Options, console: Console) -> None:
+    interface = Interface(options.settings)
+    with pipeline.compiling():
+        function = optimise(pipeline.elaborate(source, interface, options.precision, reroll=False))
+    host = Host(interface, console)
+    _Hunter(host.symbols(), host.serve).call(function)
+
+
+class _Hunter(Interpreter):
+    trips: dict[Op, int]
+    """For each loop that is running, outermost first, the trip that it is on."""
+
+    def call(self, function: control.Function, arguments: Sequence[Array] = ()) -> list[Array]:
+        self.trips = {}
+        return super().call(function, arguments)
+
+    def block(self, block: Block, arguments: Sequence[Array] = ()) -> list[Array]:
+        if isinstance(loop := block.parent_op(), control.For | control.While):
+            self.trips[loop] = self.trips.get(loop, -1) + 1
+        return super().block(block, arguments)
+
+    def operation(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        results = super().operation(op, operands)
+        self.trips.pop(op, None)
+        for result in () if op.regions else results:
+            if _has_nan(result) and not _is_discarded(op):
+                raise self._report(op, operands, result)
+        return results
+
+    def _report(self, op: Op, operands: list[Array], result: Array) -> RunError:
+        site = site_of(op)
+        assert site
+        index = tuple(map(int, np.argwhere(np.isnan(result))[0]))
+        name = "multiplying by a slope" if op.name == "mg.chain" else op.name.removeprefix("mg.")
+        what = {"read": "what was read holds", "constant": "this constant is"}.get(
+            name, f"{name} made"
+        )
+        phase = "in the derivative of this expression" if site.derivative else "in the forward pass"
+        if isinstance(op, ops.Elementwise):
+            shown = [number(x[index].item()) for x in operands]
+        else:
+            shown = [
+                f"a tensor of {list(x.shape)} from {x.min():g} to {x.max():g}"
+                for x in operands
+                if x.size
+            ]
+        message = f"{what} a NaN {phase}"
+        message += f", at {list(index)} of {list(result.shape)}" if index else ""
+        message += f", from {' and '.join(shown)}" if shown else ""
+        notes = []
+        for loop, trip in self.trips.items():
+            if place := site_of(loop):
+                if place.derivative and isinstance(loop, control.For):
+                    trip = int(self.values[loop.trips]) - 1 - trip
+                notes.append(
+                    Note(place.user_span, f"in iteration {trip} of this loop, counting from 0")
+                )
+        before, after = surroundings(site, notes=notes)
+        return RunError(before + message + after)
+
+
+def _has_nan(array: Array) -> bool:
+    return array.dtype.kind == "f" and bool(np.isnan(array).any())
+
+
+def _is_discarded(op: Op) -> bool:
+    """Whether `op` only works out a slope. That matters only if a gradient is multiplied by it."""
+    site = site_of(op)
+    uses = [use for result in op.results for use in result.uses]
+    return bool(site and site.derivative) and all(
+        use.operation.name == "mg.chain" and use.index == 1 for use in uses
+    )

@@ -1,0 +1,135 @@
+"""`mgc sweep`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from mountain_goat import files, pipeline
+from mountain_goat.cli import plots, tables
+from mountain_goat.cli.metrics import check_output, check_plot
+from mountain_goat.cli.progress import Bar
+from mountain_goat.diagnostics import CompileError, Source, UsageError, counted, did_you_mean
+from mountain_goat.interface import Interface, Scalar
+from mountain_goat.runtime import cache, threads
+from mountain_goat.runtime.formatting import number
+from mountain_goat.sweeps import executors
+from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
+from mountain_goat.sweeps.jobs import Job, Outcome
+from mountain_goat.sweeps.journal import Journal
+from mountain_goat.sweeps.summaries import Group, groups_of, row_of, typed
+from mountain_goat.syntax.sources import LIBRARY, read_source
+
+_CLUSTER_BACKLOG = 1000
+
+
+def sweep(arguments: Namespace) -> int:
+    axes = axes_of(arguments.settings)
+    over = arguments.over or ("seed" if len(axes.get("seed", ())) > 1 else None)
+    if over and over not in axes:
+        raise UsageError(
+            f"--over {over} is not swept\nhelp: {did_you_mean(over, axes) or 'give it values'}"
+        )
+    if arguments.out:
+        check_output("--out", arguments.out, (".csv",))
+    if arguments.plot:
+        check_plot(arguments.plot)
+    source, cells = read_source(arguments.file), cells_of(axes)
+    interface = _interface(source, axes, cells, arguments.precision)
+    program = cache.key(source.text, interface.sources, arguments.precision, arguments.level > 0)
+    place = (
+        Path(f"{arguments.out}.partial")
+        if arguments.out
+        else cache.folder() / f"{cache.key(program, axes)}.partial"
+    )
+    journal = Journal(place, program)
+    waiting = [cell for cell in cells if cell not in journal.outcomes]
+    if len(waiting) < len(cells):
+        print(
+            f"mgc: resuming, with {len(cells) - len(waiting)} of {len(cells)} runs done",
+            file=sys.stderr,
+        )
+
+    bar, started = Bar() if sys.stderr.isatty() else None, time.monotonic()
+    try:
+        for count, (cell, outcome) in enumerate(_run(arguments, source, interface, waiting), 1):
+            journal.add(cell, outcome)
+            if bar:
+                bar.show(
+                    len(cells) - len(waiting) + count,
+                    len(cells),
+                    count / (time.monotonic() - started),
+                )
+    finally:
+        if bar:
+            bar.hide()
+        outcomes = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
+        rows = [row_of(cell, outcome) for cell, outcome in outcomes.items()]
+        names = sorted(tables.columns(rows), key=lambda name: name == "error")
+        rows = [{name: row.get(name, "") for name in names} for row in rows]
+        if arguments.out and rows:
+            with files.replacing(arguments.out) as temporary:
+                temporary.write_bytes(tables.csv_text(rows).encode(errors="surrogateescape"))
+    journal.discard()
+
+    groups = groups_of(outcomes, over)
+    if arguments.plot:
+        varied = [name for name, values in axes.items() if len(values) > 1 and name != over]
+        plots.draw_groups(groups, varied, over, arguments.plot)
+    print(tables.aligned(rows))
+    if over:
+        print(
+            f"\nmean ± standard deviation over {over}\n{tables.aligned(list(map(_summary, groups)))}"
+        )
+    if failed := sum(bool(outcome.error) for outcome in outcomes.values()):
+        print(f"mgc: {failed} of {counted(len(cells), 'run')} failed", file=sys.stderr)
+    return 3 if failed == len(cells) else 0
+
+
+def _interface(
+    source: Source, axes: Mapping[str, Sequence[str]], cells: list[Cell], precision: str | None
+) -> Interface:
+    """The program's consts, params and imports. A mistyped name or value is refused at once."""
+    refusals = []
+    for settings in (cells[0], (), cells[-1]):
+        interface = Interface(dict(settings))
+        try:
+            with pipeline.compiling():
+                pipeline.elaborate(source, interface, precision)
+        except UsageError:
+            raise
+        except CompileError as error:  # If other values do, these get a row that says why.
+            refusals.append(error)
+            continue
+        for name, values in axes.items():
+            for value in values:
+                Interface({name: value}, interface.options).check_settings()
+        return interface
+    raise refusals[0]
+
+
+def _run(
+    arguments: Namespace, source: Source, interface: Interface, cells: list[Cell]
+) -> Iterator[tuple[Cell, Outcome]]:
+    each = arguments.threads or 1
+    imports = None
+    if arguments.scheduler:
+        paths = {Path(path): text for path, text in interface.sources.items()}
+        imports = tuple((path.name, text) for path, text in paths.items() if path.parent != LIBRARY)
+    job = Job(source.path, source.text, imports, arguments.precision, arguments.level > 0, each)
+    processes = max(1, min(threads.available() // each, len(cells)))
+    at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
+    with (
+        executors.cluster(arguments.scheduler)
+        if arguments.scheduler
+        else executors.local(processes) as submit
+    ):
+        yield from executors.outcomes(submit, job, cells, interface.const_names(), at_once)
+
+
+def _summary(group: Group) -> dict[str, Scalar]:
+    spreads = {name: f"{number(x.mean)} ± {x.deviation:.2g}" for name, x in group.figures.items()}
+    return {**{name: typed(text) for name, text in group.cell}, "runs": group.runs, **spreads}

@@ -1,0 +1,1 @@
+"""Running one program for every combination of some settings."""

@@ -1,0 +1,98 @@
+"""Spreading runs over local processes or a Dask cluster.
+
+The first run with each set of consts goes ahead of the rest, which then find its code in the cache.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+
+from mountain_goat.diagnostics import RunError, UsageError
+from mountain_goat.sweeps.grids import Cell
+from mountain_goat.sweeps.jobs import Job, Outcome, run_cell
+
+Submit = Callable[[Job, Cell], Future[Outcome]]
+
+_SECONDS_TO_CONNECT = 10
+_LOST = "the process that ran it died, perhaps for want of memory"
+
+
+def outcomes(
+    submit: Submit, job: Job, cells: Sequence[Cell], consts: Container[str], at_once: int
+) -> Iterator[tuple[Cell, Outcome]]:
+    """Each run's outcome, as it ends."""
+    families: dict[Cell, list[Cell]] = {}
+    for cell in cells:
+        families.setdefault(tuple(pair for pair in cell if pair[0] in consts), []).append(cell)
+    followers = {first: rest for first, *rest in families.values()}
+    ready, retried = deque(followers), set[Cell]()
+    running: dict[Future[Outcome], Cell] = {}
+    while ready or running:
+        while ready and len(running) < at_once:
+            running[submit(job, ready[0])] = ready[0]
+            ready.popleft()
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            cell = running.pop(future)
+            if future.cancelled():
+                raise RunError("mgc: error: the connection to the scheduler was lost")
+            error = future.exception()
+            if isinstance(error, BrokenProcessPool) and cell not in retried:
+                retried.add(cell)  # One death takes down every run in the pool.
+                ready.append(cell)
+                continue
+            ready.extend(followers.pop(cell, ()))
+            cause = _LOST if isinstance(error, BrokenProcessPool) else f"{error!r}"
+            yield cell, Outcome({}, cause) if error else future.result()
+
+
+@contextmanager
+def local(processes: int) -> Iterator[Submit]:
+    def start() -> Executor:
+        # Forked workers begin with the compiler imported. Ctrl-C is for this process to handle.
+        context = multiprocessing.get_context("fork")
+        return ProcessPoolExecutor(
+            processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        )
+
+    pool = start()
+
+    def submit(job: Job, cell: Cell) -> Future[Outcome]:
+        nonlocal pool
+        try:
+            return pool.submit(run_cell, job, cell)
+        except BrokenProcessPool:
+            pool = start()
+            return pool.submit(run_cell, job, cell)
+
+    others = multiprocessing.active_children()
+    try:
+        yield submit
+    finally:
+        for worker in multiprocessing.active_children():
+            if worker not in others:
+                worker.kill()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Submit]:
+    try:
+        from distributed import Client
+    except ImportError:
+        help = "install the distributed extra, or pip install distributed"
+        raise UsageError(f"--scheduler needs Dask\nhelp: {help}") from None
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise UsageError(f"the Dask scheduler at {address} has no workers")
+        executor = client.get_executor(pure=False)
+        yield lambda job, cell: executor.submit(run_cell, job, cell)

@@ -1,0 +1,64 @@
+"""One run of a sweep, wherever it happens."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from mountain_goat.diagnostics import MountainGoatError, Source
+from mountain_goat.interface import Scalar
+from mountain_goat.programs import Options, compile_program
+from mountain_goat.runtime.host import Silence
+from mountain_goat.sweeps.grids import Cell
+
+
+class Outcome(NamedTuple):
+    figures: dict[str, Scalar]
+    """The last value reported under each name."""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. It compiles for its own processor, through its own cache."""
+
+    path: str
+    text: str
+    imports: tuple[tuple[str, str], ...] | None
+    """The name and text of each file that it imports, for a worker that cannot see them."""
+    precision: str | None
+    optimise: bool
+    threads: int
+
+
+class _Collector(Silence):
+    def __init__(self) -> None:
+        super().__init__()
+        self.figures: dict[str, Scalar] = {}
+
+    def report(self, figures: dict[str, Scalar]) -> None:
+        self.figures.update(figures)
+
+
+@lru_cache(maxsize=8)
+def _unpacked(imports: tuple[tuple[str, str], ...]) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="mountain-goat-")
+    for name, text in imports:
+        Path(folder.name, name).write_text(text, "utf-8", "surrogateescape")
+    return folder
+
+
+def run_cell(job: Job, cell: Cell) -> Outcome:
+    path, collector = job.path, _Collector()
+    if job.imports is not None:
+        path = str(Path(_unpacked(job.imports).name, Path(path).name))
+    try:
+        options = Options(dict(cell), job.precision, job.optimise)
+        compile_program(Source(path, job.text), options).frame(collector, job.threads).run()
+    except MountainGoatError as error:
+        place, colon, cause = str(error).partition("\n")[0].partition(": error: ")
+        return Outcome(collector.figures, Path(place).name + ": " + cause if colon else place)
+    return Outcome(collector.figures)

@@ -1,0 +1,59 @@
+"""A sweep's outcomes as rows, and their mean and spread over one setting."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from mountain_goat.interface import Scalar
+from mountain_goat.sweeps.grids import Cell
+from mountain_goat.sweeps.jobs import Outcome
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float
+    """The sample standard deviation; NaN for one run."""
+
+
+class Group(NamedTuple):
+    cell: Cell
+    runs: int
+    """Those that did not fail."""
+    figures: dict[str, Spread]
+
+
+def typed(text: str) -> Scalar:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def row_of(cell: Cell, outcome: Outcome) -> dict[str, Scalar]:
+    row = {name: typed(text) for name, text in cell}
+    for name, figure in outcome.figures.items():
+        clashes = name == "error" or row.get(name, figure) != figure
+        row[f"reported_{name}" if clashes else name] = figure
+    return {**row, "error": outcome.error} if outcome.error else row
+
+
+def groups_of(outcomes: Mapping[Cell, Outcome], over: str | None) -> list[Group]:
+    members: dict[Cell, list[Outcome]] = {}
+    for cell, outcome in outcomes.items():
+        others = tuple(pair for pair in cell if pair[0] != over)
+        members.setdefault(others, []).extend([] if outcome.error else [outcome])
+    return [Group(cell, len(runs), _spreads(runs)) for cell, runs in members.items()]
+
+
+def _spreads(runs: Sequence[Outcome]) -> dict[str, Spread]:
+    samples: dict[str, list[float]] = {}
+    for name, figure in (pair for run in runs for pair in run.figures.items()):
+        if not isinstance(figure, str):
+            samples.setdefault(name, []).append(figure)
+    with np.errstate(all="ignore"):
+        return {
+            name: Spread(float(np.mean(x)), float(np.std(x, ddof=1)) if len(x) > 1 else np.nan)
+            for name, x in samples.items()
+        }
