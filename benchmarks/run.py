@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from measuring import Bench, BenchmarkError
-from parts import decoding, kernels, long_training, starting, steps
+from parts import decoding, gpu, kernels, long_training, starting, steps
 from tables import Result, hardware, table
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
     "depth": starting.depth,
     "gpt2": decoding.gpt2,
     "train": long_training.train,
+    "gpu": gpu.steps,
 }
 
 

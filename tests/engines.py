@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -15,18 +16,21 @@ from mountain_goat.codegen import machine
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.interface import Interface, Scalar
 from mountain_goat.ir.interpreter import Interpreter
-from mountain_goat.programs import Options, compile_program
+from mountain_goat.programs import Options, compile_program, new_frame
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import Frame, Native
 from mountain_goat.syntax.sources import read_source, source_from_text
 from mountain_goat.transforms.passes import optimise
+from tests.gpu import simulator
 
 ENGINES = ("interpreter", "O0", "optimised")
 NARROW_ENGINES = ("avx2", "sse")
 """Optimised, with the vectors and registers of an older CPU."""
 ALL_ENGINES = (*ENGINES, *NARROW_ENGINES, "threaded")
 """`threaded` is `optimised` on three threads. The others use one."""
+
+GPU_ENGINES = ("simulated", "cuda")
 
 Settings = Mapping[str, Scalar]
 _NO_SETTINGS: Settings = MappingProxyType({})
@@ -91,6 +95,10 @@ def _execute(
     threads: int | None,
     host_for: Callable[[Interface], Host],
 ) -> None:
+    if engine in GPU_ENGINES:
+        with simulator.installed() if engine == "simulated" else nullcontext():
+            compiled = compile_program(_source(program), Options(settings, device="cuda"))
+            return new_frame(Native(compiled.artifact), host_for(compiled.interface), None).run()
     if engine not in ALL_ENGINES:
         raise ValueError(f"no engine is called {engine!r}")
     if not is_available(engine):

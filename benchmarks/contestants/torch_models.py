@@ -7,7 +7,7 @@ from torch.nn import functional
 
 def load_tensors():
     """The saved inputs, and a flat list of the weights among them."""
-    inputs = load_inputs(torch.from_numpy)
+    inputs = load_inputs(lambda array: torch.from_numpy(array).to(torch.get_default_device()))
     return inputs, [leaf.requires_grad_() for leaf in _leaves(inputs["weights"])]
 
 

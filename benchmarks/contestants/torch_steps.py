@@ -1,6 +1,6 @@
 """Training steps in PyTorch, as programs/*_steps.mg take them.
 
-Arguments: eager|compiled book|gpt FIRST ROUNDS STEPS
+Arguments: eager|compiled|cuda book|gpt FIRST ROUNDS STEPS
 """
 
 import itertools
@@ -37,6 +37,8 @@ def gpt_steps(prepare):
 def main() -> None:
     style, model = sys.argv[1:3]
     first, rounds, steps = map(int, sys.argv[3:])
+    if style == "cuda":
+        torch.set_default_device("cuda")
     prepare = torch.compile if style == "compiled" else lambda function: function
     losses = (book_steps if model == "book" else gpt_steps)(prepare)
     for count in [first] + [steps] * rounds:

@@ -23,11 +23,14 @@ class Figures:
     """Of the cold run or the timed one, whichever took more."""
 
 
-def book(bench: Bench) -> Result:
+def stage_book(bench: Bench) -> None:
     sources = (EXAMPLES / "book" / name for name in ("model.mg", "recipe.mg"))
     bench.stage(*sources, *(HERE / "programs").glob("book_*.mg"))
     bench.run(bench.mgc("book_inputs.mg"))
 
+
+def book(bench: Bench) -> Result:
+    stage_book(bench)
     # Rounds of unlike lengths, so that each lasts long enough to be timed from outside.
     lengths = {OURS: 5000, JAX: 1000, EAGER: 200, COMPILED: 500}
     figures, losses = {}, {}

@@ -1,7 +1,6 @@
 """A function of the IR, compiled, as a Python callable from arrays to arrays."""
 
 from collections.abc import Sequence
-from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from mountain_goat.diagnostics import RunError
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
 from mountain_goat.ir.types import Array, element_of
-from mountain_goat.programs import Options
-from mountain_goat.runtime import threads as thread_pools
+from mountain_goat.programs import Options, new_frame
+from mountain_goat.runtime.device import DeviceFrame
 from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import Frame, Native
 
@@ -23,8 +22,8 @@ class NativeFunction:
     def __init__(
         self, function: Function, host: Host, options: Options, threads: int | None
     ) -> None:
-        self._host, self._threads = host, threads or thread_pools.available()
-        self._symbols = symbols = host.symbols()
+        self._host, self._threads = host, threads
+        symbols = host.symbols()
         block = function.body.block
         self._input_types = [np.dtype(element_of(value)) for value in block.args]
         self._output_types = [
@@ -33,11 +32,10 @@ class NativeFunction:
         ]
         with pipeline.compiling():
             artifact = pipeline.assemble(
-                pipeline.generate(function, options.machine, options.optimise)
+                pipeline.generate(function, options.machine, options.optimise, options.device)
             )
         self._native = Native(artifact)
-        self._slots = [*artifact.inputs, *artifact.outputs]
-        self._idle: list[Frame] = []
+        self._idle: list[Frame | DeviceFrame] = []
 
     def __call__(self, given: Sequence[Any]) -> list[Array]:
         inputs = list(map(np.ascontiguousarray, given, self._input_types))
@@ -48,13 +46,7 @@ class NativeFunction:
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = Frame(self._native, self._host, self._symbols, self._threads)
-        slots = frame.slots
-        for slot, array in zip(self._slots, inputs + outputs):
-            try:
-                slots[slot] = addressof(c_char.from_buffer(array.data))
-            except (TypeError, ValueError):  # Read-only or empty. This way is several times slower.
-                slots[slot] = array.ctypes.data
-        frame.run()
+            frame = new_frame(self._native, self._host, self._threads)
+        frame.run(inputs + outputs)
         self._idle.append(frame)
         return outputs

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from mountain_goat.codegen.artifact import Artifact
 from mountain_goat.codegen.generate import Generator
-from mountain_goat.codegen.machine import Machine, object_code
+from mountain_goat.codegen.gpu.generate import GpuGenerator
+from mountain_goat.codegen.machine import Machine, assembly, object_code
 from mountain_goat.codegen.objects import Part, compile_parts, split
 from mountain_goat.codegen.runner import runner_module
 from mountain_goat.diagnostics import Source
@@ -30,8 +31,11 @@ def elaborate(
     return Program(source, interface, precision, reroll=reroll).builder.function("main")
 
 
-def generate(function: Function, machine: Machine, optimised: bool) -> Generator:
-    return Generator(plan(optimise(function), optimised), machine, optimised)
+def generate(
+    function: Function, machine: Machine, optimised: bool, device: str = "cpu"
+) -> Generator:
+    kind = GpuGenerator if device == "cuda" else Generator
+    return kind(plan(optimise(function), optimised), machine, optimised)
 
 
 def assemble(generator: Generator, whole_program: bool = False) -> Artifact:
@@ -50,7 +54,14 @@ def assemble(generator: Generator, whole_program: bool = False) -> Artifact:
     for part, code in zip(missing, compiled):
         objects[part] = code
         cache.keep(keys[part], code)
-    return generator.artifact(list(objects.values()))
+    artifact = generator.artifact(list(objects.values()))
+    if isinstance(generator, GpuGenerator):
+        artifact.ptx = ptx(generator).encode()
+    return artifact
+
+
+def ptx(generator: GpuGenerator) -> str:
+    return assembly(str(generator.device_module), generator.device_module.machine)
 
 
 @contextmanager

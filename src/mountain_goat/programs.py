@@ -10,7 +10,8 @@ from mountain_goat.codegen import machine
 from mountain_goat.codegen.artifact import Artifact
 from mountain_goat.diagnostics import Source, UsageError
 from mountain_goat.interface import Interface, Scalar, fill_in
-from mountain_goat.runtime import cache, threads
+from mountain_goat.runtime import cache, cuda, threads
+from mountain_goat.runtime.device import DeviceFrame
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import Frame, Native
 from mountain_goat.syntax import sources
@@ -22,6 +23,13 @@ class Options:
     precision: str | None = None
     optimise: bool = True
     machine: machine.Machine = field(default_factory=machine.host)
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise UsageError(f"device must be 'cpu' or 'cuda', not {self.device!r}")
+        if self.device == "cuda":
+            cuda.gpu()  # Say now, rather than after compiling, if there is none.
 
 
 @dataclass
@@ -29,19 +37,20 @@ class Compiled:
     artifact: Artifact
     interface: Interface
 
-    def frame(self, console: Console, thread_count: int | None = None) -> Frame:
-        host = Host(self.interface, console)
-        return Frame(
-            Native(self.artifact), host, host.symbols(), thread_count or threads.available()
-        )
+    def frame(self, console: Console, thread_count: int | None = None) -> Frame | DeviceFrame:
+        return new_frame(Native(self.artifact), Host(self.interface, console), thread_count)
+
+
+def new_frame(native: Native, host: Host, thread_count: int | None) -> Frame | DeviceFrame:
+    if native.artifact.ptx:
+        return DeviceFrame(native, host, host.symbols())
+    return Frame(native, host, host.symbols(), thread_count or threads.available())
 
 
 def compile_program(source: Source, options: Options) -> Compiled:
     """Which settings are consts is known only from compiling, so the cache has two levels: the
     source leads to the names of its consts, and the source with their values leads to the code."""
-    program = cache.key(
-        source.path, source.text, options.precision, options.optimise, options.machine
-    )
+    program = cache.key(source.path, source.text, replace(options, settings={}))
 
     def variant(consts: set[str]) -> str:
         return cache.key(
@@ -61,7 +70,7 @@ def compile_program(source: Source, options: Options) -> Compiled:
     interface = Interface(options.settings)
     with pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        generator = pipeline.generate(function, options.machine, options.optimise)
+        generator = pipeline.generate(function, options.machine, options.optimise, options.device)
         artifact = pipeline.assemble(generator, whole_program=True)
     consts = interface.const_names()
     cache.keep(program, consts)

@@ -103,7 +103,7 @@ def check_report(path, report):
     assert "^" in report.splitlines()[2], report
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [*ENGINES, "simulated"])
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
 def test_runs(path, engine):
     if directives(path, "stops:"):

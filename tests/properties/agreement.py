@@ -33,6 +33,12 @@ def check(source: str, narrow: str) -> None:
         assert same, f"threads: the bits change on {threads} threads"
 
 
+def check_against_interpreter(source: str, engine: str) -> None:
+    tolerance = _TOLERANCES["f32" if source.startswith("precision f32") else "f64"]
+    expected = engines.printed(source, "interpreter")
+    _compare(engine, engines.printed(source, engine), expected, tolerance)
+
+
 def _arrays(values: Sequence) -> list[np.ndarray]:
     return [np.asarray(x) for value in values for x in (value if type(value) is list else [value])]
 

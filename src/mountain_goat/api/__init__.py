@@ -20,10 +20,13 @@ def load(
     precision: str | None = None,
     optimise: bool = True,
     threads: int | None = None,
+    device: str = "cpu",
     **settings: Scalar,
 ) -> Module:
     """The program in a file. Other keywords set its consts and params."""
-    return Module(read_source(os.fspath(path)), Options(settings, precision, optimise), threads)
+    return Module(
+        read_source(os.fspath(path)), Options(settings, precision, optimise, device=device), threads
+    )
 
 
 def compile(
@@ -33,8 +36,9 @@ def compile(
     precision: str | None = None,
     optimise: bool = True,
     threads: int | None = None,
+    device: str = "cpu",
     **settings: Scalar,
 ) -> Module:
     """The program in a string. It finds its imports in the working folder."""
     text = source_from_text(source, "<source>")
-    return Module(text, Options(settings, precision, optimise), threads)
+    return Module(text, Options(settings, precision, optimise, device=device), threads)

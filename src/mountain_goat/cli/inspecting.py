@@ -4,12 +4,14 @@ from argparse import Namespace
 
 from mountain_goat import pipeline
 from mountain_goat.codegen import machine
+from mountain_goat.codegen.gpu.generate import GpuGenerator
 from mountain_goat.elaborate.patterns import show_pattern
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure, show_tree
 from mountain_goat.interface import Interface
 from mountain_goat.ir.dialect import module_text
 from mountain_goat.schedule.listing import listing
+from mountain_goat.schedule.planning import plan
 from mountain_goat.syntax.sources import read_source
 from mountain_goat.transforms.passes import optimise
 
@@ -53,6 +55,11 @@ def emit(arguments: Namespace) -> None:
             text = module_text(
                 [function if stage == "mlir" else optimise(function)], arguments.generic
             )
+        elif stage == "ptx":
+            gpu = GpuGenerator(
+                plan(optimise(function), arguments.level > 0), machine.host(), arguments.level > 0
+            )
+            text = pipeline.ptx(gpu)
         else:
             generator = pipeline.generate(function, machine.host(), arguments.level > 0)
             text = listing(generator.plan) if stage == "schedule" else str(generator.module)

@@ -13,7 +13,7 @@ from typing import NoReturn
 from mountain_goat import __version__, limits
 from mountain_goat.diagnostics import CompileError, RunError, UsageError
 
-STAGES = ("mlir", "optimised", "schedule", "llvm", "asm")
+STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
 _BOOK_SWITCHES = (
     "--outline",
     "--no-outline",
@@ -102,11 +102,15 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--format", choices=("book", "json"), default="book", help="how values print")
     run.add_argument("--metrics", metavar="FILE", help="keep every report, as .csv or .jsonl")
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
+    run.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run")
     run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
     command("check", "inspecting:check", "check a program, and list the signatures of its defs")
     mlir = command("mlir", "inspecting:emit", "print a program in the mg dialect of MLIR")
     mlir.set_defaults(stage="mlir")
     emit = command("emit", "inspecting:emit", "print a stage of compilation", ("stage", STAGES))
+    command("ptx", "inspecting:emit", "print its kernels for an NVIDIA GPU").set_defaults(
+        stage="ptx"
+    )
     for sub in (mlir, emit):
         sub.add_argument(
             "--generic", action="store_true", help="use MLIR's generic syntax throughout"

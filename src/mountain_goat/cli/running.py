@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from mountain_goat.cli.watching import Watcher
+from mountain_goat.diagnostics import UsageError
 from mountain_goat.programs import Options, compile_program
 from mountain_goat.runtime import cache
 from mountain_goat.runtime.formatting import amount
@@ -10,11 +11,16 @@ from mountain_goat.syntax.sources import read_source
 
 
 def options_of(arguments: Namespace) -> Options:
-    return Options(dict(arguments.settings), arguments.precision, optimise=arguments.level > 0)
+    device = getattr(arguments, "device", "cpu")
+    return Options(
+        dict(arguments.settings), arguments.precision, arguments.level > 0, device=device
+    )
 
 
 def run(arguments: Namespace) -> None:
     watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot)
+    if arguments.check_nan and arguments.device != "cpu":
+        raise UsageError("--check-nan runs on the CPU, so it cannot go with --device")
     source, options = read_source(arguments.file), options_of(arguments)
     if arguments.check_nan:
         from mountain_goat.checking.nans import run_checking_nans

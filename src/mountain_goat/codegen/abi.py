@@ -19,6 +19,9 @@ DONE = 1
 POLL = -1
 """The request made every so often, so that the host can show progress or stop the run."""
 
+BLOCK_THREADS = 128
+"""In each block of a GPU's grid."""
+
 POOL_WORDS = 8192
 POOL_THREADS = 0
 """A pool is this many zeroed, 64-byte aligned words, with its number of threads in the first."""

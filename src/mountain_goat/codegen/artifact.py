@@ -15,6 +15,8 @@ class Operand(NamedTuple):
 class Request(NamedTuple):
     details: dict[str, Any]
     operands: list[Operand]
+    inputs: int
+    """How many of the operands the host reads. It fills the rest."""
 
 
 class Hog(NamedTuple):
@@ -39,3 +41,5 @@ class Artifact:
     loops: list[str]
     """Where each labelled loop is. Labels count from 1."""
     hogs: list[Hog]
+    ptx: bytes = b""
+    """The kernels, if they are for a GPU."""

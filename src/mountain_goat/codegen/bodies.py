@@ -40,7 +40,7 @@ class Body:
         self.code = code
         self.kernel = kernel
         self.optimise = optimise
-        address, words, self.begin, self.end, self.scratch = code.arguments
+        address, words = code.arguments[:2]
         self.frame = frame = Frame(address, slots)
         self.shape = [frame.size(size) for size in kernel.shape]
         self.strides = [[frame.size(stride) for stride in each] for each in kernel.strides]
@@ -64,7 +64,23 @@ class Body:
             )
             self.varies.append(moves or follows or each.operation == "product")
         narrow = any(each.element is F32 for each in kernel.body)
-        self.widest = code.module.machine.vector_bytes // (4 if narrow else 8) if optimise else 1
+        machine = code.module.machine
+        vectors = optimise and not machine.is_gpu
+        self.widest = machine.vector_bytes // (4 if narrow else 8) if vectors else 1
+
+    # The other parameters of a kernel for the CPU.
+
+    @property
+    def begin(self) -> Value:
+        return self.code.arguments[2]
+
+    @property
+    def end(self) -> Value:
+        return self.code.arguments[3]
+
+    @property
+    def scratch(self) -> Value:
+        return self.code.arguments[4]
 
     def work(self) -> Size:
         kernel = self.kernel

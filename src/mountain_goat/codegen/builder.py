@@ -43,7 +43,7 @@ class Module:
         ours = {function.name for function in self.functions}
         declared = [text for name, text in self.declarations.items() if name not in ours]
         declared += [f"declare {f.signature}" for f in self.functions if f not in functions]
-        tables = [table for function in functions for table in function.tables]
+        tables = [line for function in functions for line in function.globals]
         width = self.machine.vector_bytes * 8
         attributes = (
             f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" '
@@ -76,8 +76,9 @@ class Function:
         self.name = name
         self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
         self.signature = f"{result or 'void'} @{name}({', '.join(map(str, self.arguments))})"
-        self.tables: list[str] = []
-        self._head = [f"define dso_local {self.signature} #0 {{", "entry:"]
+        self.globals: list[str] = []
+        convention = "ptx_kernel " if module.machine.is_gpu else ""
+        self._head = [f"define dso_local {convention}{self.signature} #0 {{", "entry:"]
         self._lines: list[str] = []
         self._count = 0
 
@@ -112,9 +113,9 @@ class Function:
         return Value(self, PTR, f"@{name}")
 
     def address_table(self, functions: Sequence[Function]) -> Value:
-        name = f"{self.name}.table{len(self.tables)}"
+        name = f"{self.name}.table{len(self.globals)}"
         entries = ", ".join(f"ptr @{function.name}" for function in functions)
-        self.tables.append(f"@{name} = private constant [{len(functions)} x ptr] [{entries}]")
+        self.globals.append(f"@{name} = private constant [{len(functions)} x ptr] [{entries}]")
         return self.address_of(name)
 
     def call(self, callee: str | Value, result: Kind, *arguments: Index, flags: str = "") -> Value:

@@ -121,7 +121,7 @@ class Generator:
                         table += [Record.CHECK, 0, len(self._requests), operands[0].address]
                     else:
                         table += [Record.CALL, 0, len(self._requests)]
-                    self._requests.append(Request(step.request, operands))
+                    self._requests.append(Request(step.request, operands, len(step.inputs)))
                 case Repeat(counter=Buffer() as counter):
                     self._loops.append(str(step.site.user_span) if step.site else "")
                     places = map(self._address, (step.limit, (counter, 0)))
@@ -140,10 +140,13 @@ class Generator:
                     self._steps(step.otherwise, times)
             table[start + 1] = len(table) - start
 
+    def emit(self, number: int, kernel: Kernel) -> tuple[Function, Demands]:
+        code = self.module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
+        return code, EMITTERS[kernel.form](Body(code, kernel, self.slots, self.optimise))
+
     def _kernel(self, kernel: Kernel) -> _Emitted:
         number = len(self.kernels)
-        code = self.module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
-        demands = EMITTERS[kernel.form](Body(code, kernel, self.slots, self.optimise))
+        code, demands = self.emit(number, kernel)
         code.leave()
         self._scratch[demands.scratch] = None
         header = [number, 0, self._number(demands.units), self._number(demands.work)]
@@ -197,8 +200,8 @@ class Generator:
     def _define_prepare(self) -> None:
         code = self.module.function("mg.prepare", I64, (PTR,))
         frame = Frame(code.arguments[0], self.slots)
-        arena = frame.pointer(Slot.ARENA)
-        frame[Slot.KERNELS] = code.address_table([each.code for each in self.kernels.values()])
+        arena, kernels = frame.pointer(Slot.ARENA), (each.code for each in self.kernels.values())
+        frame[Slot.KERNELS] = code.address_table([k for k in kernels if k.module is self.module])
         frame[Slot.FRAME], frame[Slot.TABLE_WORDS] = frame.address, len(self.table)
         frame[self._constants_slot] = frame.pointer(Slot.IMAGE).at(self._table_bytes, I8)
         for size, slot in self._derived.items():

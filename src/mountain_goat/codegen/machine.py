@@ -23,12 +23,20 @@ class Machine(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     @property
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+
+GPU = Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
+"""The driver compiles this PTX for whichever later GPU it finds."""
 
 
 @cache

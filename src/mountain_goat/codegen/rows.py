@@ -8,6 +8,7 @@ dear to compute waits in scratch memory, and the rest is computed again, to the 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
@@ -42,6 +43,19 @@ def emit_rows(body: Body) -> Demands:
     return Demands(ceildiv(kernel.shape[0], _BLOCK), body.work())
 
 
+@dataclass
+class _State:
+    """What one row's sweeps hand on to each other."""
+
+    bases: list[Index]
+    length: Index
+    waiting: Values
+    """Where in memory the row of an instruction's values is."""
+    scalars: Values = field(default_factory=dict)
+    held: dict[int, Values] = field(default_factory=dict)
+    """For a row in registers, the values at each column."""
+
+
 class Row:
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -65,61 +79,68 @@ class Row:
 
     def emit(self, bases: list[Index], length: Index, product: Value | None = None) -> None:
         """One row, or a stretch of one. `product` is where an epilogue finds that row's product."""
-        body, scalars = self.body, dict[int, Value]()
-        static = known(length)
-        short = static is not None and static <= self.lanes * (
-            _VECTORS_IN_REGISTERS if self.sweeps > 1 else 1
-        )
-        held: dict[int, Values] = {}
-        waiting: dict[int, Value] = {}
-        """Where in memory the row of an instruction's values is."""
-        if product is not None:
-            waiting[
-                next(i for i, each in enumerate(self.instructions) if each.operation == "product")
-            ] = product
+        state = _State(bases, length, waiting={} if product is None else {0: product})
         for sweep in range(self.sweeps):
-            self._per_row(sweep, scalars, bases)
-            reductions, wanted = self._reductions(sweep), self._wanted(sweep)
-            keeping = {} if short else self._worth_keeping(sweep, waiting, scalars)
-            cheap = sum(self.instructions[i].cost for i in body.needed(wanted, scalars)) < _DEAR
-            ways = (
-                4
-                if reductions and cheap and not short and (static or 1 << 30) >= 16 * self.lanes
-                else 1
-            )
-            terms = length // (self.lanes * ways) + 1
-            totals = {
-                i: [Accumulator(body, self.instructions[i], self.lanes, terms) for _ in range(ways)]
-                for i in reductions
-            }
-            for column, lanes, way in self._vectors(length, short, ways):
-                values = held.setdefault(known(column) or 0, {}) if short else {}
-                values.update(scalars)
-                for i in body.needed(wanted, values):
-                    if i in waiting and self._is_reached(i, wanted, waiting, values):
-                        values[i] = memory.load(
-                            waiting[i], KINDS[self.instructions[i].element], column, 1, lanes
-                        )
-                body.evaluate(wanted, values, bases, column, lanes)
-                for i, place in keeping.items():
-                    memory.store(place, values[i], column, 1, lanes)
-                for i in reductions:
-                    totals[i][way].add([values[x] for x in self.instructions[i].arguments], lanes)
-                for store in self.element_stores if sweep == self.sweeps - 1 else ():
-                    body.store(store, values, bases, column, lanes)
-            waiting.update(keeping)
-            for i, (first, *others) in totals.items():
-                for other in others:
-                    first.merge(other)
-                scalars[i] = first.overall()
-        self._per_row(self.sweeps, scalars, bases)
-        for store in self.row_stores:
-            body.store(store, scalars, bases, 0, ONE)
+            self._per_row(sweep, state.scalars, bases)
+            self._sweep(sweep, state)
+        self._per_row(self.sweeps, state.scalars, bases)
+        self.store_per_row(state.scalars, bases)
 
-    def _is_reached(
-        self, index: int, wanted: list[int], waiting: dict[int, Value], values: Values
-    ) -> bool:
-        return index in self.body.needed(wanted, (waiting.keys() - {index}) | values.keys())
+    def _sweep(self, sweep: int, state: _State) -> None:
+        body, instructions = self.body, self.instructions
+        bases, length, scalars, waiting = state.bases, state.length, state.scalars, state.waiting
+        reductions, wanted = self._reductions(sweep), self._wanted(sweep)
+        short, ways = self.sweep_plan(sweep, length, scalars)
+        keeping = {} if short else self.worth_keeping(sweep, waiting, scalars)
+        reached = body.needed(wanted, waiting.keys() | scalars.keys())
+        fetched = waiting.keys() & {
+            *wanted,
+            *(x for i in reached for x in instructions[i].arguments),
+        }
+        terms = length // (self.lanes * ways) + 1
+        totals = {
+            i: [Accumulator(body, instructions[i], self.lanes, terms) for _ in range(ways)]
+            for i in reductions
+        }
+        for column, lanes, way in self.vectors(length, short, ways):
+            values = state.held.setdefault(known(column) or 0, {}) if short else {}
+            values.update(scalars)
+            for i in sorted(fetched):
+                values[i] = memory.load(
+                    waiting[i], KINDS[instructions[i].element], column, 1, lanes
+                )
+            body.evaluate(wanted, values, bases, column, lanes)
+            for i, place in keeping.items():
+                memory.store(place, values[i], column, 1, lanes)
+            for i in reductions:
+                totals[i][way].add([values[x] for x in instructions[i].arguments], lanes)
+            for store in self.element_stores if sweep == self.sweeps - 1 else ():
+                body.store(store, values, bases, column, lanes)
+        waiting.update(keeping)
+        for i, (first, *others) in totals.items():
+            for other in others:
+                first.merge(other)
+            scalars[i] = self.total(i, first)
+
+    def sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
+        """Whether the row stays in registers, and how many accumulators take turns."""
+        static = known(length)
+        in_registers = self.lanes * (_VECTORS_IN_REGISTERS if self.sweeps > 1 else 1)
+        if static is not None and static <= in_registers:
+            return True, 1
+        # With little to compute between them, one accumulator's additions would wait on each other.
+        cost = sum(
+            self.instructions[i].cost for i in self.body.needed(self._wanted(sweep), scalars)
+        )
+        long = static is None or static >= 16 * self.lanes
+        return False, 4 if long and cost < _DEAR and self._reductions(sweep) else 1
+
+    def total(self, index: int, accumulator: Accumulator) -> Value:
+        return accumulator.overall()
+
+    def store_per_row(self, scalars: Values, bases: list[Index]) -> None:
+        for store in self.row_stores:
+            self.body.store(store, scalars, bases, 0, ONE)
 
     def _per_row(self, sweep: int, scalars: Values, bases: list[Index]) -> None:
         varies = self.body.varies
@@ -139,9 +160,7 @@ class Row:
             wanted += [x for store in self.element_stores for x in (store.value, *store.indices)]
         return wanted
 
-    def _worth_keeping(
-        self, sweep: int, waiting: dict[int, Value], scalars: Values
-    ) -> dict[int, Value]:
+    def worth_keeping(self, sweep: int, waiting: Values, scalars: Values) -> Values:
         """Scratch rows for the dear values that this sweep computes and a later one needs."""
         body, length = self.body, self.body.kernel.shape[-1]
         if isinstance(length, int) and length > _LONGEST_KEPT_ROW:
@@ -159,7 +178,7 @@ class Row:
                 given.add(index)
         return keeping
 
-    def _vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
+    def vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
         """Each vector's first column and lanes, and which of `ways` accumulators it adds to."""
         code, count = self.body.code, self.lanes
         if short:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from mountain_goat.codegen import transcendental
+from mountain_goat.codegen import freestanding, transcendental
 from mountain_goat.codegen.values import DOUBLE, Kind, Value
 from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
 
@@ -13,7 +13,7 @@ Rule = Callable[..., Value]
 def lower(primitive: str, result: Kind, operands: Sequence[Value], optimise: bool) -> Value:
     if primitive == "convert":
         return _convert(operands[0], result)
-    if not optimise and primitive in BASELINE:
+    if not optimise and primitive in BASELINE and not operands[0].code.module.machine.is_gpu:
         return BASELINE[primitive](*operands)
     return RULES[primitive](*operands)
 
@@ -38,6 +38,8 @@ def _library(name: str) -> Rule:
         code, scalar = operands[0].code, operands[0].kind.scalar
         lanes = max(x.kind.lanes for x in operands)
         wide = [x.cast("fpext", DOUBLE.scalar) for x in operands]
+        if code.module.machine.is_gpu:
+            return freestanding.FUNCTIONS[name](*wide).cast("fptrunc", scalar)
         if lanes == 1:
             return code.call(name, DOUBLE, *wide).cast("fptrunc", scalar)
         result = code.variable(code.constant(DOUBLE.times(lanes), 0))

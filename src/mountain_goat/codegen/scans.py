@@ -15,13 +15,22 @@ def _rows(body: Body) -> Iterator[list[Value]]:
 
 
 def emit_cumsum(body: Body) -> Demands:
-    code, shape, kind = body.code, body.kernel.shape, KINDS[body.kernel.accesses[0].element]
     for source, target in _rows(body):
-        total = code.variable(code.constant(DOUBLE if kind.is_real else I64, 0))
-        for column in code.loop(0, body.shape[-1]):
-            total.value += source.at(column, kind).load(kind).cast("fpext", total.kind.scalar)
-            target.at(column, kind).store(total.value.cast("fptrunc", kind.scalar))
-    return Demands(product(shape[:-1]), product(shape) * 3)
+        running_sum(body, source, target)
+    return Demands(product(body.kernel.shape[:-1]), product(body.kernel.shape) * 3)
+
+
+def running_sum(body: Body, source: Value, target: Value) -> None:
+    code, kind = body.code, KINDS[body.kernel.accesses[0].element]
+    total = code.variable(code.constant(DOUBLE if kind.is_real else I64, 0))
+    for column in code.loop(0, body.shape[-1]):
+        total.value += source.at(column, kind).load(kind).cast("fpext", total.kind.scalar)
+        target.at(column, kind).store(total.value.cast("fptrunc", kind.scalar))
+
+
+def precedes(a: Value, b: Value) -> Value:
+    """NaNs go last."""
+    return (a < b) | (b.is_nan() & ~a.is_nan()) if a.kind.is_real else a < b
 
 
 def emit_argsort(body: Body) -> Demands:
@@ -44,8 +53,7 @@ def emit_argsort(body: Body) -> Demands:
                 for column in code.loop(start, end):
                     i, j = (body.scratch.at(least(x.value, end - 1)).load() for x in (left, right))
                     a, b = (keys.at(position, kind).load(kind) for position in (i, j))
-                    overtakes = (b < a) | (a.is_nan() & ~b.is_nan()) if kind.is_real else b < a
-                    from_right = (right.value < end) & ((left.value >= middle) | overtakes)
+                    from_right = (right.value < end) & ((left.value >= middle) | precedes(b, a))
                     order.at(column).store(from_right.select(j, i))
                     right.value += from_right.select(1, 0)
                     left.value += from_right.select(0, 1)

@@ -53,7 +53,7 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -72,7 +72,7 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
     shifted = x.fma(math.log2(math.e), magic)
     n = shifted - magic
     r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
-    series = _polynomial(r, [1 / math.factorial(k + 1) for k in range(format.exp_terms)])
+    series = polynomial(r, [1 / math.factorial(k + 1) for k in range(format.exp_terms)])
     return shifted.cast("bitcast", format.whole) - magic.cast("bitcast", format.whole), r, series
 
 
@@ -103,24 +103,45 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Value) -> Value:
+def _decomposed(x: Value) -> tuple[Value, Value]:
+    """f and n, where x = (1 + f) 2^n and 1 + f is within a factor of root 2 of 1."""
     format, scalar = _FORMATS[x.kind.scalar], x.kind.scalar
     subnormal = x < 2.0 ** (1 - format.bias)
     bits = subnormal.select(x * 2.0**format.fraction_bits, x).cast("bitcast", format.whole)
-    # x = m 2^n, with m within a factor of root 2 of 1.
     root_half = x.like(math.sqrt(0.5)).cast("bitcast", format.whole)
     n = bits.binary("ashr", "", bits - root_half, format.fraction_bits)
     f = (bits - (n << format.fraction_bits)).cast("bitcast", scalar) - 1
     exponent = n.cast("trunc", "i32").cast("sitofp", scalar)
-    exponent = subnormal.select(exponent - format.fraction_bits, exponent)
+    return f, subnormal.select(exponent - format.fraction_bits, exponent)
+
+
+def _atanh_tail(square: Value) -> Value:
+    """2 atanh(s) / s - 2, given s squared."""
+    terms = _FORMATS[square.kind.scalar].log_terms
+    return square * polynomial(square, [2 / (2 * k + 3) for k in range(terms)])
+
+
+def log(x: Value) -> Value:
+    format = _FORMATS[x.kind.scalar]
+    f, exponent = _decomposed(x)
     # log(1 + f) = 2 atanh(s), arranged so that the leading term f is exact.
     s = f / (f + 2)
-    square, half_f_squared = s * s, f * f * 0.5
-    rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(format.log_terms)])
+    half_f_squared, rest = f * f * 0.5, _atanh_tail(s * s)
     small = s.fma(half_f_squared + rest, exponent * format.ln2[1]) - half_f_squared
     result = exponent.fma(format.ln2[0], small + f)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log_shortfall(x: Value, logarithm: Value) -> Value:
+    """What rounding took from `logarithm`, which is `log(x)`. It needs a fused multiply-add."""
+    high, low = _FORMATS[x.kind.scalar].ln2
+    f, exponent = _decomposed(x)
+    divisor = f + 2
+    s = f / divisor
+    s_shortfall = (s.fma(-divisor, f) - s * (f - (divisor - 2))) / divisor
+    small = s.fma(_atanh_tail(s * s), exponent.fma(low, s_shortfall * s.fma(s, 1) * 2))
+    return exponent.fma(high, -logarithm) + s * 2 + small
 
 
 def log1p(x: Value) -> Value:
@@ -135,6 +156,6 @@ def erf(x: Value) -> Value:
     format = _FORMATS[x.kind.scalar]
     size = _at_most(abs(x), format.erf_limit)
     square = size * size
-    near = size.fma(_polynomial(square, format.erf_near), size)
-    far = 1 - exp(-square) * _polynomial((size - 2) / (size + 2), format.erf_far)
+    near = size.fma(polynomial(square, format.erf_near), size)
+    far = 1 - exp(-square) * polynomial((size - 2) / (size + 2), format.erf_far)
     return (size < 1).select(near, far).intrinsic("copysign", x)

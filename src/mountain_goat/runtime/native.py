@@ -6,7 +6,7 @@ import ctypes
 import math
 import mmap
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -67,21 +67,25 @@ class Frame:
         self.native = native
         self.host = host
         artifact = native.artifact
-        self._slots = np.zeros(artifact.slots, np.int64)
+        self._slots = start_slots(artifact, symbols)
         self.slots = slots = self._slots.data
         self._address = self._slots.ctypes.data
         slots[Slot.IMAGE] = native.image.ctypes.data
         slots[Slot.THREADS], slots[Slot.POOL] = threads, thread_pools.pool(threads)
-        for name, slot in artifact.symbols.items():
-            slots[slot] = symbols[name]
+        self._tensor_slots = [*artifact.inputs, *artifact.outputs]
         self._arena = self._allocate(native.prepare(self._address))
         slots[Slot.ARENA] = self._arena.ctypes.data
         native.prepare(self._address)
         self._failure: list[BaseException] = []
         self._listen()
 
-    def run(self) -> None:
-        """Python's lock is released while the native code runs."""
+    def run(self, tensors: Sequence[Array] = ()) -> None:
+        """Takes the inputs and then the outputs, all dense. Python's lock is released meanwhile."""
+        for slot, array in zip(self._tensor_slots, tensors):
+            try:
+                self.slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+            except (TypeError, ValueError):  # Read-only or empty. This way is several times slower.
+                self.slots[slot] = array.ctypes.data
         if self.native.run(self._address) != DONE:
             self._listen()
             raise self._failure.pop()
@@ -99,18 +103,31 @@ class Frame:
         with suppress(OSError):
             if 0 <= size <= installed:
                 return _pages(size)
-        tensors = []
-        for place, element, words in self.native.artifact.hogs:
-            shape = [max(0, resolve(self.slots, word)) for word in words]
-            tensors.append((math.prod(shape) * np.dtype(element).itemsize, place, shape))
-        tensors = sorted(tensors, reverse=True)[:3]
-        needed = amount(size) if size > 0 else f"over {amount(tensors[0][0])}"
-        notes = [
-            f"{at}: note: a tensor of {'x'.join(map(str, shape))} takes {amount(n)}"
-            for n, at, shape in tensors
-        ]
-        opening = f"{tensors[0][1]}: error: out of memory: the program needs {needed}"
-        raise RunError("\n".join([opening, *notes]))
+        raise out_of_memory(self.native.artifact, self.slots, size, "memory")
+
+
+def start_slots(artifact: Artifact, symbols: Mapping[str, int]) -> Array:
+    slots = np.zeros(artifact.slots, np.int64)
+    for name, slot in artifact.symbols.items():
+        slots[slot] = symbols[name]
+    return slots
+
+
+def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: str) -> RunError:
+    tensors = []
+    for place, element, words in artifact.hogs:
+        shape = [max(0, resolve(slots, word)) for word in words]
+        tensors.append((math.prod(shape) * np.dtype(element).itemsize, place, shape))
+    tensors = sorted(tensors, reverse=True)[:3]
+    largest, place, _ = tensors[0] if tensors else (0, "mgc", [])
+    needed = amount(size) if size > 0 else f"over {amount(largest)}"
+    notes = [
+        f"{at}: note: a tensor of {'x'.join(map(str, shape))} takes {amount(n)}"
+        for n, at, shape in tensors
+    ]
+    return RunError(
+        "\n".join([f"{place}: error: out of {kind}: the program needs {needed}", *notes])
+    )
 
 
 def _pages(size: int) -> Array:
@@ -134,7 +151,7 @@ def _serve(
                 loop = artifact.loops[slots[Slot.LOOP] - 1] if slots[Slot.LOOP] else None
                 host.console.progress(loop, slots[Slot.LOOP_DONE], slots[Slot.LOOP_TRIPS])
             else:
-                details, operands = artifact.requests[slots[Slot.REQUEST]]
+                details, operands, _ = artifact.requests[slots[Slot.REQUEST]]
                 host.serve(details, [_array(slots, operand) for operand in operands])
     except GeneratorExit:
         return

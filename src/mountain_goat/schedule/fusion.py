@@ -135,7 +135,11 @@ class _Fusion:
             only_moves = [each.operation for each in group.nodes] == ["copy"]
             if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
-            return "" if plain and result == group.shape else "its reader is not elementwise"
+            return (
+                ""
+                if plain and result == group.shape
+                else "its reader's kernel has a reduction or a product already"
+            )
         if result == group.shape and (plain or not node.reduced):
             return ""
         per_row = result == group.shape[:-1] and node.shape == (

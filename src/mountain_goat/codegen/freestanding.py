@@ -1,0 +1,63 @@
+"""sin, cos, pow and fmod for a machine with no C library. All work in f64.
+
+sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond. fmod is exact while the
+quotient is below 2^53.
+"""
+
+import math
+from collections.abc import Callable
+
+from mountain_goat.codegen.transcendental import exp, log, log_shortfall, polynomial
+from mountain_goat.codegen.values import Value
+
+_HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+_TERMS = 9
+
+
+def _turned(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2)."""
+    n = (x * (2 / math.pi)).intrinsic("roundeven")
+    r = x
+    for part in _HALF_PI:
+        r = n.fma(-part, r)
+    r = (abs(r) > 1).select(0, r)  # Only where x is so large that its phase is lost.
+    square = r * r
+    odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, _TERMS)])
+    sine = x.equals(0).select(x, (r * square).fma(odd, r))
+    cosine = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in range(_TERMS)])
+    n = n + quarter_turns
+    quadrant = n - (n * 0.25).intrinsic("floor") * 4
+    value = (quadrant.equals(0) | quadrant.equals(2)).select(sine, cosine)
+    return (quadrant >= 2).select(-value, value)
+
+
+def _power(x: Value, y: Value) -> Value:
+    size = abs(x)
+    logarithm = log(size)
+    exponent = y * logarithm
+    # What rounding took from the logarithm and from the product, which exp would magnify.
+    lost = y.fma(log_shortfall(size, logarithm), y.fma(logarithm, -exponent))
+    result = exp(exponent)
+    result = ((abs(lost) < 1e-3) & (result < math.inf)).select(result.fma(lost, result), result)
+    whole = y.equals(y.intrinsic("floor"))
+    odd = whole & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
+    result = size.equals(1).select(1, result)
+    result = odd.select(result.intrinsic("copysign", x), result)
+    result = ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result)
+    return y.equals(0).select(1, result)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    top, bottom = abs(a), abs(b)
+    quotient = (top / bottom).intrinsic("floor")
+    rest = quotient.fma(-bottom, top)
+    rest = (rest < 0).select((quotient - 1).fma(-bottom, top), rest)
+    return (top < bottom).select(top, rest).intrinsic("copysign", a)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "sin": lambda x: _turned(x, 0),
+    "cos": lambda x: _turned(x, 1),
+    "pow": _power,
+    "fmod": _remainder,
+}

@@ -1,0 +1,56 @@
+"""What a thread knows of the grid, and how the threads of a block work together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.abi import BLOCK_THREADS
+from mountain_goat.codegen.bodies import Accumulator, Body
+from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.memory import ONE
+from mountain_goat.codegen.values import I32, PTR, Index, Kind, Value
+from mountain_goat.schedule.kernels import Instruction
+
+
+def thread(code: Function) -> Value:
+    return code.call("llvm.nvvm.read.ptx.sreg.tid.x", I32).cast("zext", "i64")
+
+
+def block(code: Function) -> Value:
+    return code.call("llvm.nvvm.read.ptx.sreg.ctaid.x", I32).cast("zext", "i64")
+
+
+def barrier(code: Function) -> None:
+    """Every thread of the block must reach it."""
+    code.invoke("llvm.nvvm.barrier.cta.sync.aligned.all", code.constant(I32, 0))
+
+
+def shared(code: Function, kind: Kind, count: int) -> Value:
+    name = f"@{code.name}_shared{len(code.globals)}"
+    code.globals.append(f"{name} = internal addrspace(3) global [{count} x {kind}] undef, align 16")
+    return code.emit(PTR, f"addrspacecast ptr addrspace(3) {name} to ptr")
+
+
+def one_each(code: Function, count: Index) -> Iterator[Value]:
+    """Iterate over this to give each of `count` pieces of work a thread of its own."""
+    index = block(code) * BLOCK_THREADS + thread(code)
+    with code.when(index < count):
+        yield index
+
+
+def pooled(
+    body: Body, reduction: Instruction, mine: Value, first: Index, step: int, count: int
+) -> Value:
+    """Combine the partial results of `count` threads, `step` apart, for each of them to have."""
+    if count == 1:
+        return mine
+    code = body.code
+    partials = shared(code, memory.in_memory(mine.kind), BLOCK_THREADS)
+    memory.store(partials, mine, thread(code), 1, ONE)
+    barrier(code)
+    operation = "sum" if reduction.operation == "dot" else reduction.operation
+    total = Accumulator(body, reduction._replace(operation=operation), 1, count)
+    for member in code.loop(0, count):
+        total.add([memory.load(partials, mine.kind, first + member * step, 1, ONE)], ONE)
+    return total.by_lane()

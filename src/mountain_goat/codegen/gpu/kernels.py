@@ -1,0 +1,152 @@
+"""Maps, reductions, scatters, running sums and sorts on the grid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mountain_goat.codegen.abi import BLOCK_THREADS
+from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
+from mountain_goat.codegen.gpu import grid
+from mountain_goat.codegen.memory import KINDS, ONE, Lanes
+from mountain_goat.codegen.rows import Row
+from mountain_goat.codegen.scans import precedes, running_sum
+from mountain_goat.codegen.values import Index, Value, known, least, most, unravel
+from mountain_goat.ir.sizes import Size, ceildiv, product
+
+_WARP = 32
+_SHORT = 32
+"""A row or a column this short is one thread's work."""
+_SCATTER_SHARES = 64
+
+
+def threads_for(count: Size) -> Demands:
+    return Demands(ceildiv(count, BLOCK_THREADS), 0)
+
+
+def emit_element(body: Body, indices: list[Index], values: Values) -> None:
+    """All the stores of an elementwise body, at one position."""
+    bases, stores = body.bases(indices), body.kernel.stores
+    body.evaluate([store.value for store in stores], values, bases)
+    for store in stores:
+        body.store(store, values, bases, 0, ONE)
+
+
+class _SharedRow(Row):
+    """A row whose elements are dealt out to a team of neighbouring threads."""
+
+    def __init__(self, body: Body, team: int, is_real: Value) -> None:
+        super().__init__(body)
+        self.team, self.member = team, grid.thread(body.code) % team
+        self.is_real = is_real
+
+    def sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
+        return False, 1
+
+    def worth_keeping(self, sweep: int, waiting: Values, scalars: Values) -> Values:
+        return {}
+
+    def vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
+        for column in self.body.code.loop(self.member, self.is_real.select(length, 0), self.team):
+            yield column, ONE, 0
+
+    def total(self, index: int, accumulator: Accumulator) -> Value:
+        first = grid.thread(self.body.code) - self.member
+        return grid.pooled(
+            self.body, self.instructions[index], accumulator.by_lane(), first, 1, self.team
+        )
+
+    def store_per_row(self, scalars: Values, bases: list[Index]) -> None:
+        if self.row_stores and self.team > 1:
+            grid.barrier(self.body.code)  # The result may overwrite what a teammate is to read.
+        with self.body.code.when(self.is_real & self.member.equals(0)):
+            super().store_per_row(scalars, bases)
+
+
+def emit_rows(body: Body) -> Demands:
+    code, shape = body.code, body.kernel.shape
+    if not body.kernel.reduces and not Row(body).row_stores:
+        for flat in grid.one_each(code, body.frame.size(product(shape))):
+            emit_element(body, unravel(flat, body.shape), {})
+        return threads_for(product(shape))
+    length = known(body.shape[-1])
+    team = BLOCK_THREADS if length is None or length > 2048 else 1 if length <= _SHORT else _WARP
+    rows = body.frame.size(product(shape[:-1]))
+    index = (grid.block(code) * BLOCK_THREADS + grid.thread(code)) // team
+    # Threads past the last row go through its motions, since they must meet the barriers.
+    bases = body.bases(unravel(least(index, rows - 1), body.shape[:-1]))
+    _SharedRow(body, team, index < rows).emit(bases, body.shape[-1])
+    return threads_for(product(shape[:-1]) * team)
+
+
+def emit_columns(body: Body) -> Demands:
+    """Neighbouring threads take neighbouring columns, and a long column is dealt out to a team."""
+    code, kernel = body.code, body.kernel
+    kept = len(kernel.shape) - kernel.reduced - 1
+    terms = body.frame.size(product(kernel.shape[kept:-1]))
+    team = 1 if (known(terms) or 1 << 20) <= 4 * _SHORT or not body.optimise else 16
+    across = BLOCK_THREADS // team
+    results = product((*kernel.shape[:kept], kernel.shape[-1]))
+    count = body.frame.size(results)
+    lane, member = grid.thread(code) % across, grid.thread(code) // across
+    index = grid.block(code) * across + lane
+    *outer, column = unravel(least(index, count - 1), [*body.shape[:kept], body.shape[-1]])
+    reduction, (*stores, result) = kernel.body[-1], kernel.stores
+
+    start, total = body.bases(outer), Accumulator(body, reduction, 1, terms // team + 1)
+    for term in code.loop(member, (index < count).select(terms, 0), team):
+        bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)
+        values: Values = {}
+        body.evaluate(
+            [*reduction.arguments, *(store.value for store in stores)], values, bases, column
+        )
+        total.add([values[argument] for argument in reduction.arguments], ONE)
+        for store in stores:
+            body.store(store, values, bases, column, ONE)
+    whole = grid.pooled(body, reduction, total.by_lane(), lane, across, team)
+    with code.when((index < count) & member.equals(0)):
+        body.store(result, {result.value: whole}, start, column, ONE)
+    return Demands(ceildiv(results, across), 0)
+
+
+def emit_scatter(body: Body) -> Demands:
+    """Each destination belongs to one thread, which goes through all the updates in order."""
+    code, kernel = body.code, body.kernel
+    *others, scatter = kernel.stores
+    split = len(kernel.shape) - (not any(body.varies[index] for index in scatter.indices))
+    columns = product(kernel.shape[split:])
+    for flat in grid.one_each(code, body.frame.size(columns * _SCATTER_SHARES)):
+        share, *column = unravel(flat, [_SCATTER_SHARES, *body.shape[split:]])
+        for update in code.loop(0, body.frame.size(product(kernel.shape[:split]))):
+            bases = body.bases([*unravel(update, body.shape[:split]), *column])
+            values: Values = {}
+            body.evaluate(scatter.indices, values, bases)
+            key = sum((values[index] for index in scatter.indices), code.index(0))
+            with code.when((key % _SCATTER_SHARES).equals(share)):
+                body.evaluate([store.value for store in kernel.stores], values, bases)
+                for store in (*others, scatter):
+                    body.store(store, values, bases, 0, ONE)
+    return threads_for(columns * _SCATTER_SHARES)
+
+
+def emit_cumsum(body: Body) -> Demands:
+    rows = product(body.kernel.shape[:-1])
+    for row in grid.one_each(body.code, body.frame.size(rows)):
+        running_sum(body, *map(body.code.index, body.bases(unravel(row, body.shape[:-1]))))
+    return threads_for(rows)
+
+
+def emit_argsort(body: Body) -> Demands:
+    """Each element finds its own place, by counting those that go before it."""
+    code, shape, kind = body.code, body.kernel.shape, KINDS[body.kernel.accesses[0].element]
+    for flat in grid.one_each(code, body.frame.size(product(shape))):
+        *outer, column = unravel(flat, body.shape)
+        keys, order = map(code.index, body.bases(outer))
+        mine, place = keys.at(column, kind).load(kind), code.variable(0)
+        for other in code.loop(0, most(body.shape[-1], 0)):
+            theirs = keys.at(other, kind).load(kind)
+            earlier = code.index(other) < column
+            place.value += earlier.select(~precedes(mine, theirs), precedes(theirs, mine)).select(
+                1, 0
+            )
+        order.at(place.value).store(column)
+    return threads_for(product(shape))
