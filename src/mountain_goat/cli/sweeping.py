@@ -13,14 +13,14 @@ from mountain_goat.cli import plots, tables
 from mountain_goat.cli.metrics import check_output, check_plot
 from mountain_goat.cli.progress import Bar
 from mountain_goat.diagnostics import CompileError, Source, UsageError, counted, did_you_mean
-from mountain_goat.interface import Interface, Scalar
+from mountain_goat.interface import Interface, Option, Scalar
 from mountain_goat.runtime import cache, threads
 from mountain_goat.runtime.formatting import number
 from mountain_goat.sweeps import executors
 from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
 from mountain_goat.sweeps.jobs import Job, Outcome
 from mountain_goat.sweeps.journal import Journal
-from mountain_goat.sweeps.summaries import Group, groups_of, row_of, typed
+from mountain_goat.sweeps.summaries import Group, groups_of, row_of, settings_of
 from mountain_goat.syntax.sources import LIBRARY, read_source
 
 _CLUSTER_BACKLOG = 1000
@@ -67,23 +67,25 @@ def sweep(arguments: Namespace) -> int:
         if bar:
             bar.hide()
         outcomes = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
-        rows = [row_of(cell, outcome) for cell, outcome in outcomes.items()]
+        rows = [row_of(cell, outcome, interface.options) for cell, outcome in outcomes.items()]
         names = sorted(tables.columns(rows), key=lambda name: name == "error")
         rows = [{name: row.get(name, "") for name in names} for row in rows]
         if arguments.out and rows:
             with files.replacing(arguments.out) as temporary:
                 temporary.write_bytes(tables.csv_text(rows).encode(errors="surrogateescape"))
+        if 0 < len(rows) < len(cells):
+            done = f"{len(rows)} of {len(cells)} runs are done"
+            print(f"mgc: {done}; the same command resumes from there", file=sys.stderr)
     journal.discard()
 
     groups = groups_of(outcomes, over)
+    print(tables.aligned(rows))
+    if over:
+        print(f"\nmean ± standard deviation over {over}")
+        print(tables.aligned([_summary(group, interface.options) for group in groups]))
     if arguments.plot:
         varied = [name for name, values in axes.items() if len(values) > 1 and name != over]
         plots.draw_groups(groups, varied, over, arguments.plot)
-    print(tables.aligned(rows))
-    if over:
-        print(
-            f"\nmean ± standard deviation over {over}\n{tables.aligned(list(map(_summary, groups)))}"
-        )
     if failed := sum(bool(outcome.error) for outcome in outcomes.values()):
         print(f"mgc: {failed} of {counted(len(cells), 'run')} failed", file=sys.stderr)
     return 3 if failed == len(cells) else 0
@@ -130,6 +132,6 @@ def _run(
         yield from executors.outcomes(submit, job, cells, interface.const_names(), at_once)
 
 
-def _summary(group: Group) -> dict[str, Scalar]:
+def _summary(group: Group, options: Sequence[Option]) -> dict[str, Scalar]:
     spreads = {name: f"{number(x.mean)} ± {x.deviation:.2g}" for name, x in group.figures.items()}
-    return {**{name: typed(text) for name, text in group.cell}, "runs": group.runs, **spreads}
+    return {**settings_of(group.cell, options), "runs": group.runs, **spreads}

@@ -5,6 +5,7 @@ The first run with each set of consts goes ahead of the rest, which then find it
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import signal
 from collections import deque
@@ -31,20 +32,22 @@ def outcomes(
     for cell in cells:
         families.setdefault(tuple(pair for pair in cell if pair[0] in consts), []).append(cell)
     followers = {first: rest for first, *rest in families.values()}
-    ready, retried = deque(followers), set[Cell]()
+    # One death takes down every run in the pool. Each is tried again alone, to find the culprit.
+    ready, suspects = deque(followers), deque[Cell]()
     running: dict[Future[Outcome], Cell] = {}
-    while ready or running:
-        while ready and len(running) < at_once:
-            running[submit(job, ready[0])] = ready[0]
-            ready.popleft()
+    while ready or suspects or running:
+        alone = bool(suspects) and not running
+        queue, room = (suspects, int(alone)) if suspects else (ready, at_once)
+        while queue and len(running) < room:
+            cell = queue.popleft()
+            running[submit(job, cell)] = cell
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             cell = running.pop(future)
             if future.cancelled():
                 raise RunError("mgc: error: the connection to the scheduler was lost")
             error = future.exception()
-            if isinstance(error, BrokenProcessPool) and cell not in retried:
-                retried.add(cell)  # One death takes down every run in the pool.
-                ready.append(cell)
+            if isinstance(error, BrokenProcessPool) and not alone:
+                suspects.append(cell)
                 continue
             ready.extend(followers.pop(cell, ()))
             cause = _LOST if isinstance(error, BrokenProcessPool) else f"{error!r}"
@@ -87,6 +90,8 @@ def cluster(address: str) -> Iterator[Submit]:
     except ImportError:
         help = "install the distributed extra, or pip install distributed"
         raise UsageError(f"--scheduler needs Dask\nhelp: {help}") from None
+    # Dask logs a traceback for each failure that is reported here in a line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:

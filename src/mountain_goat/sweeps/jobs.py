@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,10 @@ from mountain_goat.interface import Scalar
 from mountain_goat.programs import Options, compile_program
 from mountain_goat.runtime.host import Silence
 from mountain_goat.sweeps.grids import Cell
+
+_COMPILING = threading.Lock()
+"""A Dask worker runs cells on threads. They take turns at the compiler, which is not made to be
+shared, and so all but the first find their code in the cache."""
 
 
 class Outcome(NamedTuple):
@@ -53,11 +58,13 @@ def _unpacked(imports: tuple[tuple[str, str], ...]) -> tempfile.TemporaryDirecto
 
 def run_cell(job: Job, cell: Cell) -> Outcome:
     path, collector = job.path, _Collector()
-    if job.imports is not None:
-        path = str(Path(_unpacked(job.imports).name, Path(path).name))
     try:
-        options = Options(dict(cell), job.precision, job.optimise)
-        compile_program(Source(path, job.text), options).frame(collector, job.threads).run()
+        with _COMPILING:
+            if job.imports is not None:
+                path = str(Path(_unpacked(job.imports).name, Path(path).name))
+            options = Options(dict(cell), job.precision, job.optimise)
+            frame = compile_program(Source(path, job.text), options).frame(collector, job.threads)
+        frame.run()
     except MountainGoatError as error:
         place, colon, cause = str(error).partition("\n")[0].partition(": error: ")
         return Outcome(collector.figures, Path(place).name + ": " + cause if colon else place)

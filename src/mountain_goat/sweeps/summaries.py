@@ -1,12 +1,11 @@
 """A sweep's outcomes as rows, and their mean and spread over one setting."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.interface import Scalar
+from mountain_goat.interface import Option, Scalar
 from mountain_goat.sweeps.grids import Cell
 from mountain_goat.sweeps.jobs import Outcome
 
@@ -24,15 +23,14 @@ class Group(NamedTuple):
     figures: dict[str, Spread]
 
 
-def typed(text: str) -> Scalar:
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
+def settings_of(cell: Cell, options: Sequence[Option]) -> dict[str, Scalar]:
+    """The values as the program reads them: 0130 is a number for one setting, text for another."""
+    meant = {name: option for option in options for name in (option.short_name, option.name)}
+    return {name: meant[name].parse(text) for name, text in cell}
 
 
-def row_of(cell: Cell, outcome: Outcome) -> dict[str, Scalar]:
-    row = {name: typed(text) for name, text in cell}
+def row_of(cell: Cell, outcome: Outcome, options: Sequence[Option]) -> dict[str, Scalar]:
+    row = settings_of(cell, options)
     for name, figure in outcome.figures.items():
         clashes = name == "error" or row.get(name, figure) != figure
         row[f"reported_{name}" if clashes else name] = figure
