@@ -55,5 +55,6 @@ def _refilled(tree: Any, values: Iterator[Array]) -> Any:
     if isinstance(tree, Mapping):
         return {key: _refilled(item, values) for key, item in tree.items()}
     if isinstance(tree, list | tuple):
-        return [_refilled(item, values) for item in tree]
+        items = [_refilled(item, values) for item in tree]
+        return getattr(tree, "_make", type(tree))(items)  # A named tuple is made by `_make`.
     return next(values)

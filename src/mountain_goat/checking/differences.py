@@ -1,7 +1,8 @@
 """Holding a gradient to central differences, leaf by leaf.
 
 At a kink, such as relu's, a right gradient and a difference can disagree. So an entry that fails is
-tried again a short way off, where the kink is gone and a mistake is not.
+tried again a short way off, where the kink is gone and a mistake is not. It must pass on both
+sides, since a mistake such as a forgotten mask shows on only one.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -80,17 +82,17 @@ def check_gradient(
     names: Sequence[str],
 ) -> GradientCheck:
     random = np.random.default_rng(0)
-    places: list[tuple[Point, Sequence[Array]]] = []
 
-    def place(attempt: int) -> tuple[Point, Sequence[Array]]:
-        while len(places) <= attempt:
-            distance = _ATTEMPTS[len(places)][0]
-            moved = [x + distance * _size(x) * random.uniform(-1, 1, x.shape) for x in point]
-            places.append((moved := [np.array(x, float) for x in moved], gradient(moved)))
-        return places[attempt]
+    @cache
+    def place(attempt: int, side: int) -> tuple[Point, Sequence[Array]]:
+        way, distance = np.random.default_rng(attempt), side * _ATTEMPTS[attempt][0]
+        moved = [
+            np.array(x + distance * _size(x) * way.uniform(-1, 1, x.shape), float) for x in point
+        ]
+        return moved, gradient(moved)
 
-    def probe(leaf: int, index: tuple[int, ...] | None, attempt: int) -> LeafCheck:
-        at, slopes = place(attempt)
+    def probe(leaf: int, index: tuple[int, ...] | None, attempt: int, side: int) -> LeafCheck:
+        at, slopes = place(attempt, side)
         x, slope = at[leaf], np.asarray(slopes[leaf], float)
         direction = np.zeros(x.shape)
         direction[index or ...] = (
@@ -116,11 +118,14 @@ def check_gradient(
         )
 
     def checks(leaf: int) -> Iterator[LeafCheck]:
-        for index in _entries(np.asarray(place(0)[1][leaf]), random):
-            first = probe(leaf, index, 0)
-            again = (probe(leaf, index, attempt) for attempt in range(1, len(_ATTEMPTS)))
+        for index in _entries(np.asarray(place(0, 0)[1][leaf]), random):
+            first = probe(leaf, index, 0, 0)
+            again = (
+                GradientCheck((probe(leaf, index, attempt, 1), probe(leaf, index, attempt, -1)))
+                for attempt in range(1, len(_ATTEMPTS))
+            )
             excusable = not first.passed and math.isfinite(first.gradient)
-            yield next((each for each in again if each.passed), first) if excusable else first
+            yield next((sides.worst for sides in again if sides), first) if excusable else first
 
     with np.errstate(all="ignore"):
         filled = (leaf for leaf, x in enumerate(point) if x.size)
