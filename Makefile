@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench check-gpt2
+.PHONY: demo test lint bench study check-gpt2
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT))
+
+study: .venv/installed-plot
+	$(BIN)/python examples/book/study.py
 
 check-gpt2: .venv/installed-bench
 	$(BIN)/python examples/gpt2/check.py

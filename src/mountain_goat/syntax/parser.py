@@ -11,7 +11,7 @@ from mountain_goat.syntax.expressions import ExpressionParser
 from mountain_goat.syntax.lexer import END, is_name
 
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "//=", "%=", "**=", "@=")
-_KEYWORDS = (
+KEYWORDS = (
     "let", "var", "const", "param", "def", "type", "print", "write", "assert", "return",
     "break", "if", "for", "while", "import", "precision",
 )  # fmt: skip
@@ -57,7 +57,7 @@ class _Parser(ExpressionParser):
 
     def statement(self) -> tree.Statement:
         start, keyword = self.start, self.token
-        if keyword not in _KEYWORDS or self.next_token in _ASSIGNMENTS:
+        if keyword not in KEYWORDS or self.next_token in _ASSIGNMENTS:
             return self.assignment()
         if keyword in ("let", "var", "const", "param", "type", "import", "precision") and (
             self.next_token in ("[", ".")
@@ -118,7 +118,7 @@ class _Parser(ExpressionParser):
                 return tree.Evaluate(targets[0].span, targets[0])
             help = (
                 _FOREIGN_KEYWORDS.get(first)
-                or did_you_mean(first, _KEYWORDS)
+                or did_you_mean(first, KEYWORDS)
                 or "show a value with print, or name it with let"
             )
             raise refusal(
