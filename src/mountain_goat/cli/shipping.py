@@ -1,0 +1,26 @@
+"""`mgc build` and `mgc lib`."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from mountain_goat.cli.running import options_of
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.programs import Options
+from mountain_goat.shipping import targets
+from mountain_goat.shipping.executables import build_executable
+from mountain_goat.syntax.sources import read_source
+
+
+def build(arguments: Namespace) -> None:
+    source = read_source(arguments.file)
+    output = Path(arguments.output or Path(arguments.file).stem)
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder\nhelp: name the executable with -o FILE")
+    if output.exists() and output.samefile(arguments.file):
+        raise UsageError(f"{output} is the program itself\nhelp: name the executable with -o FILE")
+    build_executable(source, _options(arguments), output, arguments.embed, arguments.threads)
+
+
+def _options(arguments: Namespace) -> Options:
+    return replace(options_of(arguments), machine=targets.choose(arguments.cpu, arguments.target))

@@ -1,0 +1,126 @@
+/* The `main` of a built program: its arguments and its exit statuses, which are `mgc run`'s. */
+
+#include "runtime.c"
+
+#include <sched.h>
+
+enum { USAGE_ERROR = 2, RUN_ERROR = 3, INTERRUPTED = 130, GO_ON = -1 };
+
+extern const Executable mg_executable;
+
+static volatile sig_atomic_t interrupted;
+
+/* The run stops at its next request, so that no file is left half written. */
+static void interrupt(int number) { interrupted = number; }
+
+/* The `index`th number in a file, or 0. */
+static long long number_in(const char *path, int index) {
+    long long numbers[2] = {0};
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    int count = fscanf(file, "%lld %lld", &numbers[0], &numbers[1]);
+    fclose(file);
+    return index < count ? numbers[index] : 0;
+}
+
+static long long within_quota(long long count, long long quota, long long period) {
+    long long allowed = quota > 0 && period > 0 ? (quota + period - 1) / period : count;
+    return allowed < count ? allowed : count;
+}
+
+/* The CPUs that this process may use, by its affinity mask and its container's quota. */
+static int64_t available_threads(void) {
+    const char *unified = "/sys/fs/cgroup/cpu.max";
+    cpu_set_t mask;
+    long long count = sched_getaffinity(0, sizeof mask, &mask) ? MOST_THREADS : CPU_COUNT(&mask);
+    count = within_quota(count, number_in(unified, 0), number_in(unified, 1));
+    count = within_quota(count, number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0),
+                         number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0));
+    return count < MOST_THREADS ? count : MOST_THREADS;
+}
+
+/* The value of `--flag value` or `--flag=value`, or NULL if the word is something else. */
+static const char *flag_value(char ***words, const char *flag) {
+    size_t length = strlen(flag);
+    if (strncmp(**words, flag, length)) return NULL;
+    if ((**words)[length]) return (**words)[length] == '=' ? **words + length + 1 : NULL;
+    return (*words)[1] ? *++*words : "";
+}
+
+static bool read_argument(Session *session, char ***words, int64_t *threads) {
+    Text *why = failure(session, MG_BAD_ARGUMENT);
+    char *word = **words, *equals = strchr(word, '=');
+    const char *value;
+    if ((value = flag_value(words, "--threads"))) {
+        *threads = value[strspn(value, "0123456789")] ? 0 : strtoll(value, NULL, 10);
+        return (*threads >= 1 && *threads <= MOST_THREADS) ||
+               say(why, "argument --threads: expected a number from 1 to $d", (int64_t)MOST_THREADS);
+    }
+    if ((value = flag_value(words, "--format"))) {
+        session->as_json = !strcmp(value, "json");
+        return session->as_json || !strcmp(value, "book") ||
+               say(why, "argument --format: invalid choice: $q (choose from 'book', 'json')", value);
+    }
+    if (word[0] == '-') return say(why, "unrecognized arguments: $s", word);
+    if (!equals || equals == word) return say(why, "$q is not of the form name=value", word);
+    *equals = '\0';
+    return set_param(session, word, equals + 1);
+}
+
+static int complain(const Session *session, int status) {
+    fprintf(stderr, "mgc: error: %s\n", message_of(session));
+    return status;
+}
+
+static int read_arguments(Session *session, char **words, int64_t *threads) {
+    const char *name = *words ? *words++ : "program";
+    for (; *words; words++) {
+        if (!strcmp(*words, "--help") || !strcmp(*words, "-h"))
+            return printf("usage: %s %s", name, mg_executable.help), 0;
+        if (!strcmp(*words, "--version")) return puts(mg_executable.version), 0;
+        if (!read_argument(session, &words, threads)) return complain(session, USAGE_ERROR);
+    }
+    return GO_ON;
+}
+
+static bool run_main(Session *session) {
+    Call *call = malloc(call_bytes(mg_executable.main));
+    if (!call) return out_of_memory(session);
+    Pages arena = {0};
+    bool done = finish_in_pages(call, &arena, begin_call(call, session, mg_executable.main));
+    free(call);
+    return done;
+}
+
+static int execute(Session *session, char **words) {
+    int64_t threads = mg_executable.threads;
+    if (!open_session(session, mg_executable.program)) return complain(session, RUN_ERROR);
+    int status = read_arguments(session, words, &threads);
+    if (status != GO_ON) return status;
+    if (!check_processor(session->program, failure(session, MG_WRONG_CPU)) ||
+        !use_threads(session, threads ? threads : available_threads()) || !find_symbols(session))
+        return complain(session, RUN_ERROR);
+
+    session->interrupted = &interrupted;
+    bool done = run_main(session);
+    if (interrupted) return fputs("mgc: interrupted\n", stderr), INTERRUPTED;
+    if (done || session->output_error == EPIPE) return 0;
+    if (session->output_error || session->message.exhausted) return complain(session, RUN_ERROR);
+    fwrite(session->message.start, 1, session->message.length, stderr);
+    fputc('\n', stderr);
+    return RUN_ERROR;
+}
+
+int main(int count, char **words) {
+    (void)count;
+    struct sigaction before;
+    sigaction(SIGINT, NULL, &before);
+    if (before.sa_handler != SIG_IGN)
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt}, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    Session session;
+    int status = execute(&session, words);
+    close_session(&session);
+    return status;
+}

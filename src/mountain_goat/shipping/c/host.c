@@ -1,0 +1,213 @@
+/* Calling a compiled function, and serving its requests: output, files and params. */
+
+/* The host is handed only the frame, so what else it needs lies just before that. */
+typedef struct {
+    Session *session;
+    const Function *function;
+    int64_t frame[];
+} Call;
+
+/* `request` may be null for a template that has no operands. */
+static bool fill_in(Session *session, Text *text, Template template, const int64_t *frame,
+                    const Request *request) {
+    clear(text);
+    for (size_t i = 0; i < template.count; i++) {
+        const Piece *piece = &template.items[i];
+        void (*put)(Text *, const char *, size_t) = piece->escaped ? add_escaped : add_bytes;
+        if (piece->kind == LITERAL) {
+            add_bytes(text, piece->literal.start, piece->literal.length);
+        } else if (piece->kind == SETTING) {
+            const char *value = session->settings[piece->index].text;
+            put(text, value, strlen(value));
+        } else if (piece->kind == RAW) {
+            Tensor ids = tensor_at(frame, &request->operands.items[piece->index]);
+            Text raw = {0};
+            for (int64_t j = 0, count = elements_from(&ids.shape, 0); j < count; j++)
+                add_repeated(&raw, (char)((const int64_t *)ids.data)[j], 1);
+            put(text, string_of(&raw), raw.length);
+            text->exhausted |= raw.exhausted;
+            free(raw.start);
+        } else {
+            Tensor tensor = tensor_at(frame, &request->operands.items[piece->index]);
+            add_tensor(text, &tensor, piece);
+        }
+    }
+    return !text->exhausted || out_of_memory(session);
+}
+
+/* Find the sizes that params and files fix. */
+static bool find_symbols(Session *session) {
+    const Program *program = session->program;
+    for (size_t i = 0; i < program->symbols.count; i++) {
+        const Symbol *symbol = &program->symbols.items[i];
+        int64_t *value = &session->symbols[i];
+        File file = {0};
+        if (!fill_in(session, &session->text, symbol->text, NULL, NULL)) return false;
+        switch (symbol->source) {
+        case PARAM_VALUE: *value = session->settings[symbol->option].whole; break;
+        case PARAM_GIVEN: *value = session->settings[symbol->option].known; break;
+        case TEXT_LENGTH: *value = (int64_t)session->text.length; break;
+        case FILE_LENGTH:
+            /* A file that cannot be read is reported if and when the program reads it. */
+            *value = 0;
+            if (!open_file(program, string_of(&session->text), &file, &session->other)) break;
+            *value = file.size;
+            close_file(&file);
+            break;
+        case ARGUMENT: break;
+        }
+    }
+    return true;
+}
+
+static bool fail_at(Session *session, mg_status status, const Request *request, const Text *cause) {
+    Text *message = failure(session, status);
+    add_bytes(message, request->before.start, request->before.length);
+    add_bytes(message, cause->start, cause->length);
+    add_bytes(message, request->after.start, request->after.length);
+    return false;
+}
+
+static bool print(Session *session, const Text *text) {
+    if (fwrite(string_of(text), 1, text->length, stdout) == text->length && !fflush(stdout))
+        return true;
+    session->output_error = errno;
+    return say(failure(session, MG_IO_ERROR), "cannot write the output: $s", strerror(errno));
+}
+
+static bool use_file(Session *session, const int64_t *frame, const Request *request,
+                     const Tensor *last) {
+    const char *path = string_of(&session->text);
+    Text *why = &session->other;
+    clear(why);
+    add(why, request->action == SAVE ? "cannot write " : "cannot read ");
+    add_quoted(why, path, session->text.length);
+    add(why, ": ");
+    bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
+                : request->action == SAVE ? save_tensors(path, frame, request, why)
+                : request->action == LOAD ? load_tensors(session->program, path, frame, request, why)
+                                          : load_bytes(session->program, path, last, why);
+    return done || fail_at(session, MG_IO_ERROR, request, why);
+}
+
+static bool serve(Session *session, const int64_t *frame, const Request *request) {
+    Text *text = &session->text, *other = &session->other;
+    bool as_json = request->action == PRINT && session->as_json;
+    if (!fill_in(session, text, as_json ? request->other : request->text, frame, request))
+        return false;
+    const char *string = string_of(text);
+    const Setting *setting = &session->settings[request->option];
+    size_t count = request->operands.count;
+    Tensor last = count ? tensor_at(frame, &request->operands.items[count - 1]) : (Tensor){0};
+    switch (request->action) {
+    case PRINT: return print(session, text);
+    case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
+    case SAVE:
+    case LOAD:
+    case READ_FILE: return use_file(session, frame, request, &last);
+    case READ_TEXT:
+        for (size_t i = 0; i < text->length; i++)
+            store_whole(&last, (int64_t)i, (unsigned char)string[i]);
+        break;
+    case READ_PARAM:
+        if (last.element == BOOL)
+            store_whole(&last, 0, setting->whole);
+        else
+            store_real(&last, 0, setting->real);
+        break;
+    case EXISTS:
+        store_whole(&last, 0, strlen(string) == text->length &&
+                                  (embedded_as(session->program, string) || !access(string, F_OK)));
+        break;
+    case SAME:
+        if (!fill_in(session, other, request->other, frame, request)) return false;
+        store_whole(&last, 0, text->length == other->length &&
+                                  !memcmp(string, string_of(other), text->length));
+        break;
+    }
+    return true;
+}
+
+static int64_t host(int64_t *frame) {
+    Call *call = (Call *)((char *)frame - offsetof(Call, frame));
+    Session *session = call->session;
+    int64_t request = frame[SLOT_REQUEST];
+    if (session->interrupted && *session->interrupted) return !DONE;
+    bool served = request == POLL || serve(session, frame, &call->function->requests.items[request]);
+    return served ? DONE : !DONE;
+}
+
+static size_t call_bytes(const Function *function) {
+    return sizeof(Call) + function->slots * sizeof(int64_t);
+}
+
+/* Gives the size of the arena that the function needs, or -1 if that is absurd. */
+static int64_t begin_call(Call *call, Session *session, const Function *function) {
+    memset(call, 0, call_bytes(function));
+    call->session = session;
+    call->function = function;
+    call->frame[SLOT_IMAGE] = (intptr_t)function->image;
+    call->frame[SLOT_HOST] = (intptr_t)host;
+    call->frame[SLOT_POOL] = (intptr_t)session->pool.start;
+    call->frame[SLOT_THREADS] = session->threads;
+    for (size_t i = 0; i < function->symbols.count; i++) {
+        SymbolSlot pair = function->symbols.items[i];
+        call->frame[pair.slot] = session->symbols[pair.symbol];
+    }
+    return function->prepare(call->frame);
+}
+
+static bool finish_call(Call *call, char *arena) {
+    call->frame[SLOT_ARENA] = (intptr_t)arena;
+    call->function->prepare(call->frame);
+    return call->session->program->run(call->frame) == DONE;
+}
+
+/* As a real, which cannot wrap around. */
+static double hog_bytes(const Call *call, const Hog *hog) {
+    Tensor tensor = tensor_at(call->frame, &hog->tensor);
+    double size = (double)bytes_of(tensor.element);
+    for (size_t axis = 0; axis < tensor.shape.rank; axis++) size *= (double)tensor.shape.sizes[axis];
+    return size;
+}
+
+static bool outweighs(const Call *call, const Hog *a, const Hog *b) {
+    double excess = hog_bytes(call, a) - hog_bytes(call, b);
+    int order = strcmp(a->place, b->place);
+    return excess ? excess > 0 : order ? order > 0 : a > b;
+}
+
+/* The largest tensor after `previous`, which may be null. */
+static const Hog *next_hog(const Call *call, const Hog *previous) {
+    const Hog *best = NULL;
+    for (size_t i = 0; i < call->function->hogs.count; i++) {
+        const Hog *hog = &call->function->hogs.items[i];
+        if ((!previous || outweighs(call, previous, hog)) && (!best || outweighs(call, hog, best)))
+            best = hog;
+    }
+    return best;
+}
+
+static bool arena_too_large(const Call *call, int64_t size) {
+    const Hog *hog = next_hog(call, NULL);
+    if (!hog) return out_of_memory(call->session);
+    Text *message = failure(call->session, MG_NO_MEMORY);
+    say(message, "$s: error: out of memory: the program needs $s", hog->place, size > 0 ? "" : "over ");
+    add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
+    for (int shown = 0; hog && shown < 3; shown++, hog = next_hog(call, hog)) {
+        Tensor tensor = tensor_at(call->frame, &hog->tensor);
+        say(message, "\n$s: note: a tensor of ", hog->place);
+        add_sizes(message, &tensor.shape, "x");
+        add(message, " takes ");
+        add_amount(message, hog_bytes(call, hog));
+    }
+    return false;
+}
+
+/* Run in an arena that is kept in `pages`, and that grows if it must. */
+static bool finish_in_pages(Call *call, Pages *pages, int64_t size) {
+    if (size < 0) return arena_too_large(call, size);
+    bool fits = pages->start && (size_t)size <= pages->size - (size_t)(start_of(pages) - pages->start);
+    if (!fits && !reserve(pages, (size_t)size)) return arena_too_large(call, size);
+    return finish_call(call, start_of(pages));
+}

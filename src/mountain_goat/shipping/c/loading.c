@@ -1,0 +1,174 @@
+/* Filling a request's tensors from a file, in any format. */
+
+typedef enum { NPY, CSV, NPZ, SAFETENSORS, FORMATS } FileFormat;
+
+static const char *const SUFFIXES[] = {".npy", ".csv", ".npz", ".safetensors"};
+
+static bool holds_trees(FileFormat format) { return format == NPZ || format == SAFETENSORS; }
+
+static bool names_a_tree(const Request *request) {
+    return request->tensors.count != 1 || *request->tensors.items[0].name;
+}
+
+static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *why) {
+    static const char *const pickles[] = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"};
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *suffix = strrchr(name + strspn(name, "."), '.');
+    const char *known = "the formats are .npy, .csv, .npz, .safetensors";
+    if (!suffix) return say(why, "the name has no suffix; $s", known);
+    for (size_t i = 0; i < COUNT(pickles); i++)
+        if (!strcasecmp(suffix, pickles[i]))
+            return say(why, "a $s file is a pickle, which is never read; use .safetensors", pickles[i]);
+    for (*format = 0; *format < FORMATS; ++*format)
+        if (!strcasecmp(suffix, SUFFIXES[*format]))
+            return !is_tree || holds_trees(*format) ||
+                   say(why, "a $s file holds one tensor; for a tree use .safetensors or .npz",
+                       SUFFIXES[*format]);
+    return say(why, "the suffix $q is unknown; $s", suffix, known);
+}
+
+static bool require_native(FileFormat format, Text *why) {
+    return format == NPY || format == SAFETENSORS ||
+           say(why, "a built program cannot use $s files while it runs; use .npy or .safetensors",
+               SUFFIXES[format]);
+}
+
+/* With `h.2` before `h.10`. */
+static int by_name(const void *a, const void *b) {
+    return strverscmp(((const Stored *)a)->name, ((const Stored *)b)->name);
+}
+
+static const Stored *stored_as(const Catalogue *catalogue, const char *name) {
+    Stored key = {.name = name};
+    if (!catalogue->count) return NULL;
+    return bsearch(&key, catalogue->tensors, catalogue->count, sizeof key, by_name);
+}
+
+static void add_listing(Text *why, const Catalogue *catalogue, const char *if_none) {
+    enum { SHOWN = 6 };
+    for (size_t i = 0; i < catalogue->count && i < SHOWN; i++)
+        say(why, "$s$q", i ? ", " : "", catalogue->tensors[i].name);
+    add(why, catalogue->count > SHOWN ? ", ..." : catalogue->count ? "" : if_none);
+}
+
+static const char *likeliest(const Catalogue *catalogue, const Request *request, const char *name) {
+    Guess guess = {0};
+    for (size_t i = 0; i < catalogue->count; i++) {
+        /* A name that the program also asks for is spoken for, however alike it looks. */
+        const char *other = catalogue->tensors[i].name;
+        bool is_spare = true;
+        for (size_t j = 0; j < request->tensors.count; j++)
+            is_spare &= strcmp(other, request->tensors.items[j].name) != 0;
+        if (!is_spare) continue;
+        const char *tail = strlen(other) > strlen(name) ? other + strlen(other) - strlen(name) : NULL;
+        if (tail && tail[-1] == '.' && !strcmp(tail, name)) return other;
+        consider(&guess, other, name);
+    }
+    return guess.name;
+}
+
+static bool say_missing(const Catalogue *catalogue, const Request *request, const char *name,
+                        Text *why) {
+    if (catalogue->count == 1 && !*catalogue->tensors[0].name)
+        return say(why, "it holds one unnamed tensor, not a tree with $q", name);
+    if (!*name) {
+        add(why, "it holds a tree (");
+        add_listing(why, catalogue, "empty");
+        return say(why, "), but the program expects one tensor");
+    }
+    const char *guess = likeliest(catalogue, request, name);
+    if (guess) return say(why, "it has no tensor $q; did you mean $q?", name, guess);
+    say(why, "it has no tensor $q; it holds ", name);
+    add_listing(why, catalogue, "none");
+    return false;
+}
+
+static bool has_shape(const Shape *found, const Shape *wanted, FileFormat format) {
+    /* A CSV file records no rank: a single row or column is also a vector, and a cell a scalar. */
+    if (format == CSV && wanted->rank < 2 && (found->sizes[0] == 1 || found->sizes[1] == 1))
+        return elements_from(found, 0) == elements_from(wanted, 0);
+    return found->rank == wanted->rank &&
+           !memcmp(found->sizes, wanted->sizes, found->rank * sizeof(int64_t));
+}
+
+static bool check_fit(const Stored *stored, const Tensor *target, FileFormat format, Text *why) {
+    /* A kind may fill a target of its own kind or of a later one. */
+    static const char *const kinds[] = {"bools", "ints", "reals"};
+    int found = stored->encoding == TRUTH ? 0 : stored->encoding <= UNSIGNED ? 1 : 2;
+    int expected = target->element == BOOL ? 0 : target->element == INT64 ? 1 : 2;
+    if (stored->encoding == UNSUPPORTED)
+        return say(why, "$t has the unsupported type $s; save it with 8 bits or more", stored->name,
+                   stored->type);
+    if (!has_shape(&stored->shape, &target->shape, format)) {
+        say(why, "$t has shape ", stored->name);
+        add_shape(why, &stored->shape);
+        add(why, " in the file, but the program expects ");
+        add_shape(why, &target->shape);
+        return false;
+    }
+    return found <= expected || say(why, "$t holds $s in the file, but the program expects $s",
+                                    stored->name, kinds[found], kinds[expected]);
+}
+
+/* A file with one more item in a tuple holds another model. This message is a whole one. */
+static bool check_ends(const Catalogue *catalogue, const Request *request, const char *path,
+                       Text *why) {
+    for (size_t i = 0; i < catalogue->count; i++) {
+        for (size_t j = 0; j < request->beyond.count; j++) {
+            const char *name = catalogue->tensors[i].name;
+            Bytes item = request->beyond.items[j];
+            if (strncmp(name, item.start, item.length)) continue;
+            if (name[item.length] && name[item.length] != '.') continue;
+            clear(why);
+            return say(why, "$s holds '$s', past the end of the tuple it is read into", path, item.start);
+        }
+    }
+    return true;
+}
+
+/* Names, shapes and kinds are all checked before the first tensor is touched. */
+static bool fill_all(const File *file, const Catalogue *catalogue, FileFormat format,
+                     const int64_t *frame, const Request *request, Text *why) {
+    for (int checked = false; checked <= true; checked++) {
+        for (size_t i = 0; i < request->tensors.count; i++) {
+            Named named = request->tensors.items[i];
+            Tensor target = tensor_at(frame, &request->operands.items[named.operand]);
+            const Stored *stored = stored_as(catalogue, named.name);
+            if (!stored) return say_missing(catalogue, request, named.name, why);
+            if (checked ? !fill(&target, file, stored, why) : !check_fit(stored, &target, format, why))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool load_tensors(const Program *program, const char *path, const int64_t *frame,
+                         const Request *request, Text *why) {
+    FileFormat format = NPY;
+    File file = {0};
+    if (!format_of(path, request->tensors.count && names_a_tree(request), &format, why)) return false;
+    /* Embedding turns a .csv into a .npy, and a .npz into a .safetensors. */
+    if (!embedded_as(program, path) && !require_native(format, why)) return false;
+    if (!open_file(program, path, &file, why)) return false;
+    Catalogue catalogue = {0};
+    bool done = (holds_trees(format) ? safetensors_catalogue : npy_catalogue)(&file, &catalogue, why);
+    if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);
+    done = done && check_ends(&catalogue, request, path, why) &&
+           fill_all(&file, &catalogue, format, frame, request, why);
+    free(catalogue.header);
+    free(catalogue.tensors);
+    close_file(&file);
+    return done;
+}
+
+static bool load_bytes(const Program *program, const char *path, const Tensor *target, Text *why) {
+    File file = {0};
+    if (!open_file(program, path, &file, why)) return false;
+    Stored stored = {.name = "", .encoding = UNSIGNED, .width = 1, .shape = target->shape};
+    int64_t expected = target->shape.sizes[0];
+    bool done = file.size == expected
+                    ? fill(target, &file, &stored, why)
+                    : say(why, "it has $d bytes, but the program expects $d", file.size, expected);
+    close_file(&file);
+    return done;
+}

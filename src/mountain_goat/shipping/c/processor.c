@@ -1,0 +1,30 @@
+/* Whether this processor can run the kernels. The runtime itself is compiled for the baseline. */
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static bool has_feature(const Feature *feature) {
+    enum { XSAVE_ENABLED = 1 << 27 };
+    unsigned words[4], saved = 0;
+    if (feature->state) {
+        __cpuid(1, words[0], words[1], words[2], words[3]);
+        if (words[2] & XSAVE_ENABLED) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    }
+    return __get_cpuid_count(feature->leaf, 0, &words[0], &words[1], &words[2], &words[3]) &&
+           (words[feature->word] >> feature->bit & 1) && (saved & feature->state) == feature->state;
+}
+#else
+#include <sys/auxv.h>
+
+static bool has_feature(const Feature *feature) { return getauxval(AT_HWCAP) >> feature->bit & 1; }
+#endif
+
+static bool check_processor(const Program *program, Text *message) {
+    const char *opening = "this code was built for a CPU with features that this one lacks: ";
+    bool suits = true;
+    for (size_t i = 0; i < program->features.count; i++) {
+        const Feature *feature = &program->features.items[i];
+        if (!has_feature(feature)) suits = say(message, "$s$s", suits ? opening : ", ", feature->name);
+    }
+    return suits || say(message, "\nhelp: build it again with a lower --cpu, or on this machine");
+}

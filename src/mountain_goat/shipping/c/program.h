@@ -1,0 +1,140 @@
+/* How generated C describes a program to the runtime. `descriptions.py` writes these tables.
+ *
+ * Frames, slots and words are explained in `codegen/abi.py`, from which `abi.h` is made. */
+
+#ifndef MG_PROGRAM_H
+#define MG_PROGRAM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define LIST(Item) struct { size_t count; const Item *items; }
+
+typedef enum { BOOL, INT64, FLOAT32, FLOAT64 } Element;
+
+/* These may hold a NUL. */
+typedef struct {
+    const char *start;
+    size_t length;
+} Bytes;
+
+typedef LIST(int64_t) Words;
+
+typedef struct {
+    int64_t address;
+    Element element;
+    Words shape;
+} Operand;
+
+/* A hole's format, as in `<+08.3f`. Each part is 0 where it is absent, but for the precision. */
+typedef struct {
+    char align, sign;
+    bool zeros;
+    int width, precision;
+    char style;
+} Format;
+
+typedef struct {
+    enum {
+        LITERAL,
+        SETTING, /* The value of a string param. */
+        RAW,     /* Ints, as the bytes that they are. */
+        FIGURE,  /* A tensor on one line. */
+        BOOK,    /* A tensor as the book prints it. */
+        JSON,
+    } kind;
+    Bytes literal;
+    size_t index; /* Of an operand or an option. */
+    Format format;
+    bool escaped; /* Whether it stands inside a JSON string. */
+} Piece;
+
+typedef LIST(Piece) Template;
+
+typedef struct {
+    const char *name;
+    size_t operand;
+} Named;
+
+typedef struct {
+    enum { PRINT, CHECK, SAVE, LOAD, READ_FILE, READ_TEXT, READ_PARAM, EXISTS, SAME } action;
+    LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
+    Template text;          /* What to print, the message, or the path. */
+    Template other;         /* What to print as JSON, or the text to compare with. */
+    LIST(Named) tensors;
+    LIST(Bytes) beyond; /* Names that show a file to hold a longer tuple than is wanted. */
+    size_t option;
+    Bytes before, after; /* What surrounds the message of a failure. */
+} Request;
+
+typedef struct {
+    const char *place;
+    Operand tensor;
+} Hog;
+
+typedef struct {
+    size_t symbol, slot;
+} SymbolSlot;
+
+typedef struct {
+    int64_t (*prepare)(int64_t *frame);
+    const char *image;
+    size_t slots;
+    LIST(SymbolSlot) symbols;
+    Words buffers; /* The slots of the arguments, and then of the results. */
+    LIST(Request) requests;
+    LIST(Hog) hogs;
+} Function;
+
+typedef struct {
+    bool known; /* False where the program computes it from other params. */
+    int64_t whole;
+    double real;
+    const char *text;
+} Setting;
+
+typedef struct {
+    const char *name, *short_name;
+    enum { OF_INT, OF_REAL, OF_BOOL, OF_TEXT } kind;
+    bool is_const;
+    Setting initial;
+} Option;
+
+/* A size that is fixed before a function starts. */
+typedef struct {
+    enum { PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, ARGUMENT } source;
+    size_t option;
+    Template text;
+} Symbol;
+
+typedef struct {
+    const char *path;
+    Bytes content;
+} Embedded;
+
+/* Where the processor says whether it has a feature. On Arm only the bit counts. */
+typedef struct {
+    const char *name;
+    unsigned leaf, word, bit;
+    unsigned state; /* The registers that the operating system must save. */
+} Feature;
+
+typedef struct {
+    int64_t (*run)(int64_t *frame);
+    void (*stop_pool)(int64_t *pool);
+    LIST(Option) options;
+    LIST(Symbol) symbols;
+    LIST(Embedded) files;
+    LIST(Feature) features;
+} Program;
+
+/* What only an executable has. */
+typedef struct {
+    const Program *program;
+    const Function *main;
+    const char *help, *version;
+    int threads; /* 0 for all that the process may use. */
+} Executable;
+
+#endif

@@ -1,0 +1,41 @@
+/* What executables and libraries share: the counterpart of the `runtime` and `files` packages,
+ * whose output and messages it must match.
+ *
+ * It is one translation unit in which everything is static, so that a library exports none of it.
+ * Each part uses only those above it. Nothing here exits, aborts or has global state. */
+
+#define _GNU_SOURCE
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "abi.h"
+#include "program.h"
+#include "status.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+#include "text.c"
+#include "spelling.c"
+#include "tensors.c"
+#include "formatting.c"
+#include "processor.c"
+#include "session.c"
+#include "settings.c"
+#include "stored.c"
+#include "npy.c"
+#include "safetensors.c"
+#include "loading.c"
+#include "saving.c"
+#include "host.c"

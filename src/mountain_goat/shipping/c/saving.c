@@ -1,0 +1,111 @@
+/* Replacing a file so that readers see the old contents or the new, never a part.
+ *
+ * As with a plain `open`, links are followed, a new file's permissions come from the umask and an
+ * old file's are kept. Missing folders are made, and removed again on failure. */
+
+static bool write_all(int descriptor, const char *bytes, size_t size, Text *why) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, bytes + done, size - done);
+        if (written < 0 && errno != EINTR) return say_errno(why);
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return true;
+}
+
+static bool write_tensors(int descriptor, FileFormat format, const int64_t *frame,
+                          const Request *request, Text *why) {
+    Text header = {0};
+    if (format == NPY) {
+        Tensor tensor = tensor_at(frame, &request->operands.items[request->tensors.items[0].operand]);
+        add_npy_header(&header, &tensor);
+    } else {
+        add_safetensors_header(&header, frame, request);
+    }
+    bool done = header.exhausted ? say_exhausted(why)
+                                 : write_all(descriptor, header.start, header.length, why);
+    free(header.start);
+    for (size_t i = 0; done && i < request->tensors.count; i++) {
+        Tensor tensor = tensor_at(frame, &request->operands.items[request->tensors.items[i].operand]);
+        done = write_all(descriptor, tensor.data, tensor_bytes(&tensor), why);
+    }
+    /* Without this a power cut could keep the rename and lose the data. */
+    return done && (!fsync(descriptor) || say_errno(why));
+}
+
+static size_t folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash + 1 - path) : 0;
+}
+
+/* `realpath` would refuse a link to a file that does not exist yet. */
+static bool follow_links(const char *path, char destination[static PATH_MAX], Text *why) {
+    enum { MOST_LINKS = 40 };
+    char link[PATH_MAX];
+    size_t kept = 0;
+    for (int count = 0; count < MOST_LINKS; count++, path = link) {
+        if (kept + strlen(path) >= PATH_MAX) return errno = ENAMETOOLONG, say_errno(why);
+        strcpy(destination + kept, path);
+        ssize_t length = readlink(destination, link, sizeof link - 1);
+        if (length < 0) return true;
+        link[length] = '\0';
+        kept = link[0] == '/' ? 0 : folder_length(destination);
+    }
+    return errno = ELOOP, say_errno(why);
+}
+
+/* Gives the end of the first folder that it made, or NULL. A failure shows when the file is made. */
+static char *make_folders(char *path) {
+    char *first = NULL;
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (!mkdir(path, 0777) && !first) first = slash;
+        *slash = '/';
+    }
+    return first;
+}
+
+static void remove_folders(char *path, const char *first) {
+    for (char *slash; first && (slash = strrchr(path, '/')) && slash >= first; rmdir(path))
+        *slash = '\0';
+}
+
+/* A sibling, because renaming is atomic only within one file system. */
+static int open_temporary(const char *destination, char *temporary, size_t room) {
+    for (unsigned attempt = 0;; attempt++) {
+        snprintf(temporary, room, "%.*s.partial-%x-%x", (int)folder_length(destination), destination,
+                 (unsigned)getpid(), attempt);
+        int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (descriptor >= 0 || errno != EEXIST) return descriptor;
+    }
+}
+
+static bool save_tensors(const char *path, const int64_t *frame, const Request *request, Text *why) {
+    char destination[PATH_MAX], temporary[PATH_MAX + 32];
+    FileFormat format = NPY;
+    if (!format_of(path, names_a_tree(request), &format, why) || !require_native(format, why) ||
+        !follow_links(path, destination, why))
+        return false;
+    for (size_t i = 0; i < request->tensors.count; i++)
+        if (!strcmp(request->tensors.items[i].name, METADATA))
+            return say(why, "the format reserves the name $q", METADATA);
+
+    /* A rename would happily remove a device, a pipe or a read-only file. */
+    struct stat old;
+    bool exists = !stat(destination, &old);
+    if (!exists && errno != ENOENT) return say_errno(why);
+    if (exists && !require_regular(old.st_mode, why)) return false;
+    if (exists && access(destination, W_OK)) return errno = EACCES, say_errno(why);
+
+    char *first_new_folder = make_folders(destination);
+    int descriptor = open_temporary(destination, temporary, sizeof temporary);
+    bool done = descriptor >= 0 || say_errno(why);
+    if (done) {
+        done = (!exists || !fchmod(descriptor, old.st_mode & 07777) || say_errno(why)) &&
+               write_tensors(descriptor, format, frame, request, why) &&
+               (!rename(temporary, destination) || say_errno(why));
+        close(descriptor);
+        if (!done) unlink(temporary);
+    }
+    if (!done) remove_folders(destination, first_new_folder);
+    return done;
+}

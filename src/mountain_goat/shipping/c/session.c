@@ -1,0 +1,101 @@
+/* All the state of one running program, or of one context of a library. */
+
+typedef struct {
+    char *start;
+    size_t size;
+} Pages;
+
+typedef struct {
+    const Program *program;
+    Setting *settings; /* One for each option. */
+    char **copies;     /* The texts that were set, which the session owns. */
+    int64_t *symbols;
+    int64_t threads;
+    Pages pool;
+    bool as_json;
+    const volatile sig_atomic_t *interrupted;
+    Text text, other; /* The texts of the request that is being served. */
+    mg_status status;
+    Text message;
+    int output_error; /* The `errno` of a failure to print. */
+} Session;
+
+enum { HUGE_PAGE = 2 << 20 };
+
+static void release(Pages *pages) {
+    if (pages->start) munmap(pages->start, pages->size);
+    *pages = (Pages){0};
+}
+
+/* Zeroed memory that takes no room until it is touched. */
+static bool reserve(Pages *pages, size_t size) {
+    release(pages);
+    if (size / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES)) return false;
+    size += size < HUGE_PAGE ? 1 : HUGE_PAGE;
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return false;
+    if (size > HUGE_PAGE) madvise(start, size, MADV_HUGEPAGE);
+    *pages = (Pages){start, size};
+    return true;
+}
+
+static char *aligned(char *address, size_t alignment) {
+    return address + -(uintptr_t)address % alignment;
+}
+
+static char *start_of(const Pages *pages) {
+    return aligned(pages->start, pages->size > HUGE_PAGE ? HUGE_PAGE : 1);
+}
+
+/* Start the message of a failure. */
+static Text *failure(Session *session, mg_status status) {
+    session->status = status;
+    clear(&session->message);
+    return &session->message;
+}
+
+static bool out_of_memory(Session *session) {
+    return say(failure(session, MG_NO_MEMORY), "out of memory");
+}
+
+static const char *message_of(const Session *session) {
+    return session->message.exhausted ? "out of memory" : string_of(&session->message);
+}
+
+/* Threads start only when there is work for them. */
+static bool use_threads(Session *session, int64_t count) {
+    if (session->pool.start) session->program->stop_pool((int64_t *)session->pool.start);
+    release(&session->pool);
+    session->threads = 1;
+    if (count == 1) return true;
+    if (!reserve(&session->pool, POOL_WORDS * sizeof(int64_t))) return out_of_memory(session);
+    ((int64_t *)session->pool.start)[POOL_THREADS] = session->threads = count;
+    return true;
+}
+
+/* It must be closed even if this fails. */
+static bool open_session(Session *session, const Program *program) {
+    *session = (Session){
+        .program = program,
+        .settings = calloc(program->options.count + 1, sizeof(Setting)),
+        .copies = calloc(program->options.count + 1, sizeof(char *)),
+        .symbols = calloc(program->symbols.count + 1, sizeof(int64_t)),
+        .threads = 1,
+    };
+    if (!session->settings || !session->copies || !session->symbols) return out_of_memory(session);
+    for (size_t i = 0; i < program->options.count; i++)
+        session->settings[i] = program->options.items[i].initial;
+    return true;
+}
+
+static void close_session(Session *session) {
+    use_threads(session, 1);
+    for (size_t i = 0; session->copies && i < session->program->options.count; i++)
+        free(session->copies[i]);
+    free(session->settings);
+    free(session->copies);
+    free(session->symbols);
+    free(session->text.start);
+    free(session->other.start);
+    free(session->message.start);
+}

@@ -1,0 +1,77 @@
+"""`mgc build`: a whole program as one file that needs only the C library."""
+
+from __future__ import annotations
+
+import json
+from itertools import takewhile
+from pathlib import Path
+
+from mountain_goat import __version__, pipeline
+from mountain_goat.diagnostics import Source
+from mountain_goat.interface import Interface
+from mountain_goat.programs import Options
+from mountain_goat.shipping import embedding, toolchain
+from mountain_goat.shipping.descriptions import Description
+from mountain_goat.shipping.literals import braces, string
+
+_FLAGS = {
+    "--format {book,json}": "how values print",
+    "--threads N": "how many threads to use",
+    "--version": "show the version of mgc that built this",
+    "-h, --help": "show this help",
+}
+
+
+def build_executable(
+    source: Source, options: Options, output: Path, embed: bool = False, threads: int | None = None
+) -> None:
+    """Settings fix the consts, and give the params new defaults. So does `threads`."""
+    interface = Interface(options.settings)
+    with toolchain.workshop(options.machine) as workshop, pipeline.compiling():
+        function = pipeline.elaborate(source, interface, options.precision)
+        description = Description("program", interface, options.machine, workshop.folder)
+        main = description.add_function(
+            pipeline.generate(function, options.machine, options.optimise)
+        )
+        requests = description.requests
+        embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
+        embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
+        texts = map(string, (_help(source, interface), f"mgc {__version__}"))
+        executable = braces("&program", f"&{main}", *texts, threads or 0)
+        (workshop.folder / "program.c").write_text(
+            f'#include "program.h"\n{description.finish(embedded)}'
+            f"const Executable mg_executable = {executable};\n"
+        )
+        runtime = workshop.compile_runtime("executable.c")
+        workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *toolchain.LIBRARIES)
+        workshop.deliver("program", output)
+
+
+def _help(source: Source, interface: Interface) -> str:
+    """All but the program's name. The comment that opens the source is its description."""
+    opening = takewhile(lambda line: line.startswith("# "), source.text.splitlines())
+    sections = [
+        "[name=value ...] [--format {book,json}] [--threads N]",
+        "\n".join(line[2:] for line in opening),
+        _table("params:", params_with_defaults(interface)),
+        _table("options:", _FLAGS),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def params_with_defaults(interface: Interface) -> dict[str, str]:
+    """Each param, by the shortest name that sets it, with its kind and its default."""
+    values, rows = interface.params(), {}
+    for option in (option for option in interface.options if not option.is_const):
+        is_shared = sum(other.short_name == option.short_name for other in interface.options) > 1
+        default = "computed"
+        if option.name in values:
+            default = json.dumps(values[option.name], ensure_ascii=False)
+        rows[option.name if is_shared else option.short_name] = f"{option.kind}, default {default}"
+    return rows
+
+
+def _table(title: str, rows: dict[str, str]) -> str:
+    width = max(map(len, [*rows, *_FLAGS]))
+    lines = [f"  {name:{width}}  {text}" for name, text in rows.items()]
+    return "\n".join([title, *lines]) if rows else ""

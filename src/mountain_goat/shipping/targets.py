@@ -1,0 +1,84 @@
+"""`--cpu` and `--target`: the machine to build for, and the features to check at start-up."""
+
+from typing import NamedTuple
+
+from mountain_goat.codegen.machine import Machine, host
+from mountain_goat.diagnostics import UsageError
+
+
+class Feature(NamedTuple):
+    """As in `c/program.h`."""
+
+    name: str
+    leaf: int
+    word: int
+    bit: int
+    state: int = 0
+
+
+_EBX, _ECX, _EDX = 1, 2, 3
+_YMM, _ZMM = 0x06, 0xE6
+_EXTENDED = 0x80000001
+
+
+def _features(leaf: int, word: int, state: int, bits: dict[str, int]) -> list[Feature]:
+    return [Feature(name, leaf, word, bit, state) for name, bit in bits.items()]
+
+
+_V2 = _features(1, _ECX, 0, {"sse3": 0, "ssse3": 9, "sse4.1": 19, "sse4.2": 20, "popcnt": 23})
+_V3 = [
+    *_V2,
+    *_features(1, _ECX, _YMM, {"avx": 28, "fma": 12, "f16c": 29}),
+    *_features(7, _EBX, _YMM, {"avx2": 5}),
+    *_features(7, _EBX, 0, {"bmi": 3, "bmi2": 8}),
+    Feature("movbe", 1, _ECX, 22),
+    Feature("lzcnt", _EXTENDED, _ECX, 5),
+]
+_V4 = [
+    *_V3,
+    *_features(7, _EBX, _ZMM, {"avx512f": 16, "avx512dq": 17, "avx512cd": 28}),
+    *_features(7, _EBX, _ZMM, {"avx512bw": 30, "avx512vl": 31}),
+]
+_LEVELS: dict[str, dict[str, list[Feature]]] = {
+    "x86_64": {"x86-64": [], "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4},
+    "aarch64": {"generic": []},
+}
+"""The baseline comes first."""
+_NATIVE = {
+    "x86_64": [
+        *_V4,
+        *_features(7, _EBX, _ZMM, {"avx512ifma": 21}),
+        *_features(7, _ECX, _ZMM, {"avx512vbmi": 1, "avx512vbmi2": 6, "avx512vpopcntdq": 14}),
+        Feature("avx512fp16", 7, _EDX, 23, _ZMM),
+        Feature("gfni", 7, _ECX, 8),
+        Feature("sse4a", _EXTENDED, _ECX, 6),
+    ],
+    "aarch64": _features(0, 0, 0, {"lse": 8, "fullfp16": 9, "sve": 22}),
+}
+"""Those that LLVM might use in a kernel. Others, such as cryptography, do not matter."""
+
+
+def architecture(triple: str) -> str:
+    return triple.partition("-")[0].replace("arm64", "aarch64")
+
+
+def choose(cpu: str | None, target: str | None) -> Machine:
+    """By default this very CPU, or the baseline of another architecture."""
+    triple = target or host().triple
+    family = architecture(triple)
+    if family not in _LEVELS or "linux" not in triple.split("-"):
+        raise UsageError(
+            f"cannot build for {triple}\nhelp: the targets are x86_64-linux-gnu and aarch64-linux-gnu"
+        )
+    choices = ["native"] * (family == architecture(host().triple)) + list(_LEVELS[family])
+    cpu = cpu or choices[0]
+    if cpu not in choices:
+        raise UsageError(f"--cpu for {family} is one of {', '.join(choices)}, not {cpu!r}")
+    return host() if cpu == "native" else Machine(f"{family}-unknown-linux-gnu", cpu)
+
+
+def required_features(machine: Machine) -> list[Feature]:
+    family = architecture(machine.triple)
+    if machine.features:
+        return [feature for feature in _NATIVE[family] if machine.has(feature.name)]
+    return _LEVELS[family].get(machine.cpu, [])

@@ -1,0 +1,100 @@
+"""The system's C compiler, which compiles the runtime and links."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mountain_goat import files, limits
+from mountain_goat.codegen import abi
+from mountain_goat.codegen.machine import Machine, host
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.runtime import cache
+from mountain_goat.schedule.arena import ALIGNMENT
+from mountain_goat.shipping.targets import architecture
+
+SOURCES = Path(__file__).parent / "c"
+LIBRARIES = ("-pthread", "-Wl,--as-needed", "-lm")
+_FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-fno-strict-aliasing")
+"""No -march: the runtime must start on any CPU, to say that the kernels will not."""
+
+
+class Workshop:
+    """A C compiler for one machine, and a temporary folder in which it runs."""
+
+    def __init__(self, machine: Machine, folder: Path) -> None:
+        self.folder = folder
+        self._compiler = _find_compiler(machine)
+        (folder / "abi.h").write_text(_abi_header())
+
+    def run(self, *arguments: str) -> None:
+        command = [*self._compiler, *_FLAGS, "-I.", f"-I{SOURCES}", *arguments]
+        try:
+            done = subprocess.run(command, cwd=self.folder, capture_output=True, check=False)
+        except OSError as error:
+            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+        if done.returncode:
+            report = done.stderr.decode(errors="replace").strip()
+            raise UsageError(f"the C compiler, {command[0]}, failed\n{report}".strip())
+
+    def compile_runtime(self, name: str) -> str:
+        """The object for one of our own sources, which is the same for every program."""
+        sources = [path.read_bytes() for path in sorted(SOURCES.iterdir())]
+        key = cache.key(name, self._compiler, os.stat(self._compiler[0]).st_mtime, sources)
+        made = self.folder / f"{name}.o"
+        if code := cache.fetch(key):
+            made.write_bytes(code)
+        else:
+            self.run("-c", str(SOURCES / name), "-o", made.name)
+            cache.keep(key, made.read_bytes())
+        return made.name
+
+    def deliver(self, name: str, destination: Path) -> None:
+        """Atomically, so that a program which is running, or a build which fails, is no trouble."""
+        try:
+            with files.replacing(destination) as temporary:
+                shutil.copy(self.folder / name, temporary)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(destination)) from None
+
+
+@contextmanager
+def workshop(machine: Machine) -> Iterator[Workshop]:
+    with TemporaryDirectory(prefix="mgc-") as folder:
+        yield Workshop(machine, Path(folder))
+
+
+def _find_compiler(machine: Machine) -> list[str]:
+    family = architecture(machine.triple)
+    if family == architecture(host().triple):
+        usual, package = "cc", "gcc"
+    else:
+        usual, package = f"{family}-linux-gnu-gcc", f"gcc-{family.replace('_', '-')}-linux-gnu"
+    try:
+        name, *flags = shlex.split(os.environ.get("CC", "")) or [usual]
+    except ValueError as error:
+        raise UsageError(f"cannot make sense of $CC: {error}") from None
+    if path := shutil.which(name):
+        return [os.path.abspath(path), *flags]
+    raise UsageError(
+        f"linking needs a C compiler, and there is no {name!r}\n"
+        f"help: install one (on Debian or Ubuntu, apt install {package}), or name one in $CC"
+    )
+
+
+def _abi_header() -> str:
+    names = ("SLOT_BITS", "DONE", "POLL", "POOL_WORDS", "POOL_THREADS")
+    numbers = {
+        **{name: getattr(abi, name) for name in names},
+        **{f"SLOT_{slot.name}": slot.value for slot in abi.Slot},
+        "ALIGNMENT": ALIGNMENT,
+        "MOST_THREADS": limits.THREADS,
+        "MOST_ELEMENTS": limits.ELEMENTS,
+    }
+    return "".join(f"#define {name} ({number})\n" for name, number in numbers.items())
