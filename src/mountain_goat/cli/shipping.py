@@ -1,5 +1,6 @@
 """`mgc build` and `mgc lib`."""
 
+import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from mountain_goat.diagnostics import UsageError
 from mountain_goat.programs import Options
 from mountain_goat.shipping import targets
 from mountain_goat.shipping.executables import build_executable
+from mountain_goat.shipping.libraries import build_library
 from mountain_goat.syntax.sources import read_source
 
 
@@ -20,6 +22,13 @@ def build(arguments: Namespace) -> None:
     if output.exists() and output.samefile(arguments.file):
         raise UsageError(f"{output} is the program itself\nhelp: name the executable with -o FILE")
     build_executable(source, _options(arguments), output, arguments.embed, arguments.threads)
+
+
+def lib(arguments: Namespace) -> None:
+    source, folder = read_source(arguments.file), Path(arguments.output or ".")
+    if untyped := build_library(source, _options(arguments), folder, arguments.threads):
+        names = ", ".join(untyped)
+        print(f"mgc: note: left out, as a parameter has no stated rank: {names}", file=sys.stderr)
 
 
 def _options(arguments: Namespace) -> Options:

@@ -13,6 +13,7 @@ from mountain_goat import files
 from mountain_goat.codegen.artifact import Request
 from mountain_goat.diagnostics import CompileError
 from mountain_goat.interface import Interface, fill_in
+from mountain_goat.runtime.formatting import Array
 
 _CONVERSIONS = {".csv": ".npy", ".npz": ".safetensors"}
 """The formats that the C runtime lacks, and what stands in for each."""
@@ -96,6 +97,8 @@ def _uses(requests: Sequence[Request], interface: Interface) -> Iterator[_Use]:
 
 def _convert(path: str, destination: Path) -> None:
     entries = files.describe(path).items()
-    tensors = {name: np.empty(entry.shape, _TYPES[entry.kind]) for name, entry in entries}
+    tensors: dict[str, Array] = {
+        name: np.empty(entry.shape, _TYPES[entry.kind]) for name, entry in entries
+    }
     files.read_into(path, tensors)
     files.write(str(destination), tensors)

@@ -68,7 +68,8 @@ def choose(cpu: str | None, target: str | None) -> Machine:
     family = architecture(triple)
     if family not in _LEVELS or "linux" not in triple.split("-"):
         raise UsageError(
-            f"cannot build for {triple}\nhelp: the targets are x86_64-linux-gnu and aarch64-linux-gnu"
+            f"cannot build for {triple}\n"
+            "help: the targets are x86_64-linux-gnu and aarch64-linux-gnu"
         )
     choices = ["native"] * (family == architecture(host().triple)) + list(_LEVELS[family])
     cpu = cpu or choices[0]

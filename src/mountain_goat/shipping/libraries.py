@@ -1,0 +1,122 @@
+"""`mgc lib`: a program's typed defs as an object, a shared library and a header."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mountain_goat import __version__, pipeline
+from mountain_goat.diagnostics import Source, UsageError
+from mountain_goat.elaborate.program import Program
+from mountain_goat.exports import Exports
+from mountain_goat.interface import Interface
+from mountain_goat.ir.control_ops import Function, types_of, yielded
+from mountain_goat.programs import Options
+from mountain_goat.shipping import definitions, embedding, toolchain
+from mountain_goat.shipping.declarations import Declarations
+from mountain_goat.shipping.descriptions import Description
+from mountain_goat.shipping.literals import braces, string, whole
+from mountain_goat.shipping.matrices import cplusplus_section
+from mountain_goat.shipping.names import identifier
+from mountain_goat.shipping.signatures import signature_of
+
+_HEADER = """\
+/* Made by mgc {version}. Link with the shared library, or with the object and -lm -pthread. */
+
+#ifndef MG_LIBRARY_{library}_H
+#define MG_LIBRARY_{library}_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+{status}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{declarations}
+#ifdef __cplusplus
+}}
+#endif
+
+{cplusplus}
+#endif
+"""
+
+
+def build_library(
+    source: Source, options: Options, folder: Path, threads: int | None = None
+) -> list[str]:
+    """Writes f.h, f.o and libf.so, and gives the defs that were left out for want of types."""
+    stem, interface = Path(source.path).stem, Interface(options.settings)
+    with toolchain.workshop(options.machine) as workshop, pipeline.compiling():
+        exports = Exports(Program(source, interface, options.precision))
+        signatures = {name: signature_of(exports, name) for name in exports.defs}
+        if not any(signatures.values()):
+            raise UsageError(
+                f"{source.path} has no def whose parameters all have types\n"
+                "help: state each one's rank, as in def f(x: tensor[n, 8])"
+            )
+        declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
+        description = Description(declarations.library, interface, options.machine, workshop.folder)
+        code = _source(exports, declarations, description, options, threads or 1)
+        embedding.refuse_unusable(description.requests, interface, {}, can_embed=False)
+        (workshop.folder / "interface.h").write_text(_header(declarations))
+        (workshop.folder / "functions.c").write_text(code)
+        shared = f"lib{stem}.so"
+        workshop.run("-r", "-nostdlib", "functions.c", "kernels.o", "-o", "whole.o")
+        naming = ("-Xlinker", f"-soname={shared}")
+        workshop.run("-shared", "whole.o", *naming, "-o", "whole.so", *toolchain.LIBRARIES)
+        for made, name in (
+            ("interface.h", f"{stem}.h"),
+            ("whole.o", f"{stem}.o"),
+            ("whole.so", shared),
+        ):
+            workshop.deliver(made, folder / name)
+    return [name for name, signature in signatures.items() if not signature]
+
+
+def _header(declarations: Declarations) -> str:
+    return _HEADER.format(
+        version=__version__,
+        library=declarations.library,
+        status=(toolchain.SOURCES / "status.h").read_text(),
+        declarations=declarations,
+        cplusplus=cplusplus_section(declarations),
+    )
+
+
+def _source(
+    exports: Exports,
+    declarations: Declarations,
+    description: Description,
+    options: Options,
+    threads: int,
+) -> str:
+    def compiled(function: Function) -> str:
+        generator = pipeline.generate(function, options.machine, options.optimise)
+        return description.add_function(generator)
+
+    top_level = exports.bindings()
+    values = [("a top-level value", type) for type in types_of(yielded(top_level.body.block))]
+    function = f"&{compiled(top_level)}" if values else "NULL"
+    parts = [
+        definitions.export_table(
+            description, "bindings", values, function=function, name=string("the top level")
+        )
+    ]
+    for entry in declarations.entries:
+        function = compiled(entry.signature.export.function)
+        parts.append(definitions.entry_functions(description, declarations, entry, function))
+    library = braces("&program", "&bindings", braces(*map(whole, exports.stream)), threads)
+    return "\n".join(
+        [
+            "#define _GNU_SOURCE",
+            '#include "interface.h"',  # First, so that no macro of the system's touches its names.
+            '#include "library.c"',
+            description.finish({}),
+            *parts,
+            f"static const Library library = {library};",
+            definitions.CONTEXT_FUNCTIONS.format(declarations.prefix),
+        ]
+    )
