@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from measuring import Bench, BenchmarkError
-from parts import decoding, gpu, kernels, long_training, starting, steps
+from parts import decoding, gpu, kernels, long_training, scaling, starting, steps
 from tables import Result, hardware, table
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "unrolled": starting.unrolled,
     "one-line": starting.one_line,
     "depth": starting.depth,
+    "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
     "train": long_training.train,
     "gpu": gpu.steps,

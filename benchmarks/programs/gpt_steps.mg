@@ -16,8 +16,6 @@ var state = optim.adamw_state(w)
 for step in range(first + rounds * steps) {
   let tokens = inputs.tokens[step % size(inputs.tokens, 0)]
   let loss, slope = value_and_grad(model.loss)(w, tokens)
-  let new_w, new_state = optim.adamw(w, slope, state, 1e-3, beta2 = 0.99, decay = map(decay_of, w))
-  w = new_w
-  state = new_state
+  w, state = optim.adamw(w, slope, state, 1e-3, beta2 = 0.99, decay = map(decay_of, w))
   if step + 1 >= first and (step + 1 - first) % steps == 0 { report(loss = loss) }
 }

@@ -33,11 +33,7 @@ for next in range(given, given + length) {
     first = next - (context + 1) // 2
     unread = first
   }
-  for i in range(unread, next) {
-    let new_scores, new_cache = model.advance(w, cache, tokens[i], i - first)
-    scores = new_scores
-    cache = new_cache
-  }
+  for i in range(unread, next) { scores, cache = model.advance(w, cache, tokens[i], i - first) }
   unread = next
   tokens[next] = nn.sample(scores, temperature, top_k)
   write "{text(tokens[next : next + 1])}"

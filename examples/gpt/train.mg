@@ -64,12 +64,10 @@ for step in range(state.optimiser.step + 1, last + 1) {
   seed(seed, step)  # A step draws the same batch and dropout, however training got there.
   let tokens = windows(random_int(split - context, batch))
   let loss, slope = value_and_grad(model.loss)(state.weights, tokens, dropout)
-  let weights, optimiser = optim.adamw(
+  state.weights, state.optimiser = optim.adamw(
     state.weights, optim.clip(slope, 1.0), state.optimiser,
     optim.cosine(step, steps, rate, low = rate / 10, warmup = warmup),
     beta2 = 0.99, decay = map(decay_of, state.weights))
-  state.weights = weights
-  state.optimiser = optimiser
 
   if step % save_every == 0 or step == last {
     assert loss < inf, "the loss is {loss} at step {step}, so nothing was saved: try a lower rate"

@@ -10,6 +10,8 @@ CHECKED_TOKENS = 100_000
 """A def whose calls are longer than this, written out, is checked only where it is called."""
 OPERATIONS = 2_000_000
 """Operations, calls and unrolled iterations in a whole program."""
+GRADIENT_ORDER = 8
+"""Gradients inside gradients. Each order multiplies a program's length."""
 TREE_LEAVES = 100_000
 RANK = 16
 ELEMENTS = 1 << 40

@@ -159,6 +159,8 @@ TOO_MUCH = {
     "typed calls": doubling("x: tensor[1x1]"),
     "untyped calls": doubling("x"),
     "tree": "let t = (1.0, 2.0)\n" + "let t = (t, t)\n" * 60 + "print t",
+    "string": 'let s = "ab"\n' + 'let s = "{s}" + s\n' * 60 + "print s",
+    "gradients": "def f(x) = exp(x)\n" + "def f(x) = grad(f)(x) * x\n" * 40 + "print f(1.0)",
     "comprehension": "print (i for i in range(1000000000000))",
     "elements": "print zeros(10000000000, 10000000000)",
     "digits": "print int(" + "9" * 5000 + ")",

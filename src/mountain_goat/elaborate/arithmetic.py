@@ -157,7 +157,7 @@ def _still_flexible(primitive: str, operands: Sequence[Thing], result: Value) ->
 
 def _on_strings(context: Context, symbol: str, left: Text, right: Text) -> Thing:
     if symbol == "+":
-        return Text(left.parts + right.parts)
+        return context.joined(left.parts + right.parts)
     if symbol not in ("==", "!="):
         raise context.error(f"{symbol} does not apply to strings")
     if left.constant is not None and right.constant is not None:

@@ -159,6 +159,10 @@ class Context(ABC):
 
         return Text(tuple(map(part, message)))
 
+    def joined(self, parts: Sequence[str | Setting | Figure]) -> Text:
+        self.spend(len(parts))
+        return Text(tuple(parts))
+
     def encode(self, text: Text, operands: list[Value]) -> list[Any]:
         """`text` as the host reads it. The tensors in it are added to `operands`."""
         encoded: list[Any] = []

@@ -86,7 +86,7 @@ class Expressions(Context):
                 ]
                 return self.choose(self.condition(test, "a condition"), sides)
             case tree.String():
-                return Text(tuple(p for part in node.parts for p in self._piece(part, scope)))
+                return self.joined([p for part in node.parts for p in self._piece(part, scope)])
 
     def member(self, node: tree.Expression, scope: Scope) -> Thing:
         thing = self.evaluate(node, scope)

@@ -18,6 +18,7 @@ from mountain_goat.elaborate.patterns import (
     Matcher,
     Pattern,
     build,
+    size_names,
     tensor_patterns,
 )
 from mountain_goat.elaborate.scopes import Scope, Variable
@@ -57,6 +58,9 @@ class Functions(Statements):
 
     leaf_names: dict[object, list[str]]
     """For each `mg.grad`, the names of the leaves that it is taken with respect to."""
+
+    _order = 0
+    """How many gradients are being taken around the code being elaborated."""
 
     # Definitions
 
@@ -198,6 +202,11 @@ class Functions(Statements):
                 else matcher.fit(pattern, thing, ARGUMENT, name)
             )
             scope.values[name] = scope.functions[name] = thing
+        for name in sorted(closure.variables - scope.values.keys()):
+            message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
+            raise self.error(
+                message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
+            )
         with self._inside(caller):
             self.execute(node.body, scope)
             result = self.frame.result.value
@@ -214,12 +223,14 @@ class Functions(Statements):
         matcher = Matcher(self, closure.variables)
         if not closure.variables:
             return matcher
+        sizing = size_names([*closure.patterns, closure.result]) & closure.variables
         for parameter in closure.definition.parameters:
             thing = given[parameter.name]
             if parameter.name in closure.variables and self.is_scalar_int(thing):
-                known = size_of(self.tensor(thing, whole=True))
-                if known is not None:
-                    matcher.bound[parameter.name] = known
+                value = self.tensor(thing, whole=True)
+                if parameter.name in sizing or size_of(value) is not None:
+                    purpose = f"{closure.definition.name} uses '{parameter.name}' as a size, so it"
+                    matcher.bound[parameter.name] = self.size(value, purpose)
         for parameter, pattern in zip(closure.definition.parameters, closure.patterns):
             if pattern is not None:
                 matcher.learn(pattern, given[parameter.name])
@@ -267,9 +278,15 @@ class Functions(Statements):
 
         before = self.stream.value
         with self.builder.region(Role.BRANCH, types_of(reals)) as block:
-            site = self.builder.site
-            thing = self.call(gradient.of, [replaced(block.args, False), *arguments[1:]], named)
-            self.builder.site = site
+            site, self._order = self.builder.site, self._order + 1
+            try:
+                if self._order > limits.GRADIENT_ORDER:
+                    raise self.error(
+                        f"gradients are nested deeper than the limit of {limits.GRADIENT_ORDER}"
+                    )
+                thing = self.call(gradient.of, [replaced(block.args, False), *arguments[1:]], named)
+            finally:
+                self.builder.site, self._order = site, self._order - 1
             loss = self.reals(thing) if isinstance(thing, Tensor | Number | Flexible) else None
             if loss is None or any(size != 1 for size in shape_of(loss)):
                 message = f"grad needs a function that gives one number, not {describe(thing)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -53,6 +53,13 @@ def tensor_patterns(pattern: Pattern) -> Iterator[TensorPattern]:
     else:
         for part in pattern.values() if isinstance(pattern, dict) else pattern:
             yield from tensor_patterns(part)
+
+
+def size_names(patterns: Iterable[Pattern | None]) -> set[str]:
+    leaves = (leaf for pattern in patterns if pattern for leaf in tensor_patterns(pattern))
+    return {
+        atom.text for leaf in leaves for size in leaf.sizes if size for atom in sizes.atoms(size)
+    }
 
 
 def build(pattern: Pattern, leaf: Callable[[TensorPattern], Thing]) -> Thing:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block
 
+from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError, refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
@@ -101,6 +102,10 @@ class _Pass(Copier):
             if not any(result in adjoints and result in self.active for result in op.results):
                 continue
             site = site_of(op)
+            if site and self.builder.count > limits.OPERATIONS:
+                raise refusal(
+                    site, f"the derivative is past the limit of {limits.OPERATIONS:,} operations"
+                )
             self.builder.site = site and site._replace(derivative=True)
             match op:
                 case ops.TensorOp():

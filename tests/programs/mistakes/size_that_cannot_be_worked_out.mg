@@ -1,0 +1,1 @@
+def f(x: tensor[a * b]) = zeros(a)  # error: the size 'a' cannot be worked out
