@@ -16,7 +16,8 @@ print zeros(count, 0)
 print (flags = whole > 0, rest = (name, twice, (loud = loud, rate = rate)))
 print "%s %d \\ */ \"{name}\" {whole} {whole:5d} {whole:<+06} {whole:07} {whole: d} {whole:.1f}"
 print "{reals:.3f} {reals:+012.2e} {reals:<9} {reals:>08.1%} {reals:.0} {reals * 0:+5g}"
-write "{text(arange(256))}{text(bytes(name))}{text(bytes("🐐"))}\n"
+let goat = bytes("🐐")
+write "{text(arange(256))}{text(bytes(name))}{text(goat)}\n"
 print name == "x"
 report(step = count, loss = rate, name = name, loud = loud)
 print sum(zeros(count, count, count) + reshape(cumsum(ones(count * count * count)), count, count, -1))

@@ -1,6 +1,7 @@
 """A built program prints, reports and fails as `mgc run` does."""
 
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -13,6 +14,8 @@ from tests.shipping.shipped import EXAMPLES, HERE, build, mgc, needs, same_as_ru
 PRINTING = HERE / "printing.mg"
 FORWARD = EXAMPLES / "book" / "forward.mg"
 ENDLESS = 'var x = 0\nwhile x >= 0 {\n x += 1\n if x == 1 or chatty { print "started" }\n}'
+# Operations have had properties since LLVM 17.
+MLIR_OPT = next(filter(shutil.which, (f"mlir-opt-{n}" for n in range(30, 16, -1))), "mlir-opt")
 on_x86 = pytest.mark.skipif(not host().is_x86, reason="needs an x86-64 machine")
 
 
@@ -121,8 +124,8 @@ def test_arm_code_gives_the_same_figures(monkeypatch):
         assert float(found) == pytest.approx(float(expected), rel=1e-4)
 
 
-@needs("mlir-opt-16")
+@needs(MLIR_OPT)
 def test_llvm_parses_the_generic_form():
     for program in (FORWARD, EXAMPLES / "book" / "train.mg", PRINTING):
         text = succeed(mgc("mlir", "--generic", program))
-        succeed(start("mlir-opt-16", "--allow-unregistered-dialect", input=text))
+        succeed(start(MLIR_OPT, "--allow-unregistered-dialect", input=text))
