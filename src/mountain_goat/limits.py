@@ -4,6 +4,8 @@ SOURCE_BYTES = 64 << 20
 NESTING = 200
 """Brackets, blocks and operators that enclose one another."""
 CALL_DEPTH = 200
+BRANCH_DEPTH = 1000
+"""After inlining, where an early return puts the rest of its def in a branch."""
 INLINED_TOKENS = 20_000_000
 """The length of a def with every call in it written out."""
 CHECKED_TOKENS = 100_000

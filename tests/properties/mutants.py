@@ -27,8 +27,7 @@ _VALUES = (
     "inf", '"a"', '""', "()", "[]", "[[]]", "[1, 2]", "(1, 2)", "(a = 1)", "zeros(0)", "ones(2, 2)",
     "arange(3)", "range(3)", "exp", "[true]", "ones(1)", "(arange(2) > 0)", "int(uniform())",
 )  # fmt: skip
-_WORDS = (*KEYWORDS, *"=,:.?()[]{}\"
-", "...", "not", "else", "in")
+_WORDS = (*KEYWORDS, *'=,:.?()[]{}"\n', "...", "not", "else", "in")
 _OPERATORS = ("+", "-", "*", "/", "//", "%", "**", "@", "==", "<", "and")
 _SECONDS_FOR_ONE = 30
 

@@ -23,6 +23,9 @@ from mountain_goat.schedule.kernels import REDUCTIONS, Instruction, Kernel, Stor
 Values = dict[int, Value]
 """By instruction."""
 
+_LONGEST_F32_SUM = 1024
+"""A lane that sums more terms than this does so in f64."""
+
 
 class Demands(NamedTuple):
     """What the launcher must know of a kernel."""
@@ -223,17 +226,9 @@ class Accumulator:
         prefix = "f" if kind.is_real else "u" if kind.bits == 1 else "s"
         name = f"llvm.vector.reduce.{prefix}{self.operation}.{kind.suffix}"
         best = code.call(name, kind.times(1), total, flags="nnan" if kind.is_real else "")
-        return self._finished(best, _any(saw_nan))
+        return self._finished(best, saw_nan.any())
 
     def _finished(self, total: Value, saw_nan: Value) -> Value:
         if self.is_sum or not total.kind.is_real:
             return total.cast("fptrunc", self.kind.scalar)
         return saw_nan.select(float("nan"), total)
-
-
-_LONGEST_F32_SUM = 1024
-"""A lane that sums more terms than this does so in f64."""
-
-
-def _any(mask: Value) -> Value:
-    return mask.code.call(f"llvm.vector.reduce.or.{mask.kind.suffix}", mask.kind.times(1), mask)

@@ -1,4 +1,4 @@
-"""sin, cos, pow and fmod for a machine with no C library. All work in f64.
+"""sin, cos, pow and fmod without the C library. All work in f64, and need a fused multiply-add.
 
 sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond. fmod is exact while the
 quotient is below 2^53.

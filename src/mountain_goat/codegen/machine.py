@@ -23,6 +23,10 @@ class Machine(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 

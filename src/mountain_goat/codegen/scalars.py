@@ -51,6 +51,22 @@ def _library(name: str) -> Rule:
     return call
 
 
+def _circular(name: str) -> Rule:
+    """Inline, but for the rare lanes that are too large to reduce accurately that way."""
+
+    def rule(x: Value) -> Value:
+        code, machine = x.code, x.code.module.machine
+        if machine.is_gpu or not machine.has_fma:
+            return _library(name)(x)
+        inline = freestanding.FUNCTIONS[name](x.cast("fpext", DOUBLE.scalar))
+        result, huge = code.variable(inline.cast("fptrunc", x.kind.scalar)), abs(x) > 2.0**20
+        with code.when(huge.any()):
+            result.value = huge.select(_library(name)(x), result.value)
+        return result.value
+
+    return rule
+
+
 def divide(a: Value, b: Value) -> tuple[Value, Value]:
     """The floored quotient and remainder, as NumPy gives them."""
     if a.kind.is_real:
@@ -123,8 +139,8 @@ RULES: dict[str, Rule] = {
     "tanh": transcendental.tanh,
     "sigmoid": transcendental.sigmoid,
     "erf": transcendental.erf,
-    "sin": _library("sin"),
-    "cos": _library("cos"),
+    "sin": _circular("sin"),
+    "cos": _circular("cos"),
     "eq": Value.equals,
     "ne": Value.differs,
     "lt": operator.lt,
@@ -147,7 +163,7 @@ def _baseline_sigmoid(x: Value) -> Value:
 
 
 BASELINE: dict[str, Rule] = {
-    **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf")},
+    **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
     "sigmoid": _baseline_sigmoid,
 }
 """What -O0 uses instead."""

@@ -136,8 +136,7 @@ class Value:
 
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
         """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
-        machine = self.code.module.machine
-        if machine.is_x86 and not machine.has("fma"):
+        if not self.code.module.machine.has_fma:
             return self * factor + addend
         return self.intrinsic("fma", factor, addend)
 
@@ -219,6 +218,11 @@ class Value:
 
     def is_nan(self) -> Value:
         return self.compare("", "uno", self)
+
+    def any(self) -> Value:
+        if self.kind.lanes == 1:
+            return self
+        return self.code.call(f"llvm.vector.reduce.or.{self.kind.suffix}", I1, self)
 
     # Pointers
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError
 from mountain_goat.elaborate import trees
 from mountain_goat.elaborate.context import Undecidable
@@ -88,6 +89,11 @@ class Control(Expressions):
         if (known := uniform_of(condition)) is not None:
             sides[0 if known else 1]()
             return
+        if self.builder.depth >= limits.BRANCH_DEPTH:
+            help = "what follows an early return or a break counts as nested inside it"
+            raise self.error(
+                f"branches are nested deeper than the limit of {limits.BRANCH_DEPTH}", help
+            )
         try:
             self._both_sides(condition, sides, variables)
         except CompileError:

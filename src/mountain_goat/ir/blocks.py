@@ -48,9 +48,9 @@ class Blocks:
         self._known: dict[Hashable, Value] = {}
 
     @property
-    def at_top(self) -> bool:
-        """Whether what is built now runs exactly once."""
-        return len(self._open) == 1
+    def depth(self) -> int:
+        """How many regions are open. At 0, what is built runs exactly once."""
+        return len(self._open) - 1
 
     def pure(
         self,

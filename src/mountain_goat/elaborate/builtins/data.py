@@ -121,7 +121,7 @@ def save(context: Context, path: Thing, value: Thing) -> None:
         "place": context.place(),
     }
     context.builder.host(control_ops.Save, details, [*operands, *tensors.values()])
-    if context.builder.at_top:
+    if context.builder.depth == 0:
         context.saved[text] = solid
 
 
