@@ -46,5 +46,4 @@ def test_text_that_is_no_module_is_an_error(text, tmp_path, capsys):
 
 @pytest.mark.parametrize("words", [["absent.mlir"], [str(FOLDER / "folding.mlir"), "-p", "magic"]])
 def test_a_usage_error(words):
-    with pytest.raises(SystemExit, match="2"):
-        opt.main(words)
+    assert opt.main(words) == 2

@@ -1,4 +1,4 @@
-"""`mgc`: its arguments and its exit statuses. Each command imports what it needs when it runs."""
+"""`mgc`: its arguments. Each command imports what it needs when it runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mountain_goat import __version__, limits
-from mountain_goat.diagnostics import CompileError, RunError, UsageError
+from mountain_goat.cli.statuses import status_of
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
 _BOOK_SWITCHES = (
@@ -33,39 +33,14 @@ def main() -> NoReturn:
 
 
 def execute(words: Sequence[str]) -> int:
-    try:
+    def command() -> int | None:
         arguments = _parse(words)
-        module, _, function = arguments.handler.partition(":")
-        status: int = (
-            getattr(importlib.import_module(f"mountain_goat.cli.{module}"), function)(arguments)
-            or 0
-        )
-        sys.stdout.flush()
+        module, _, name = arguments.handler.partition(":")
+        handler = getattr(importlib.import_module(f"mountain_goat.cli.{module}"), name)
+        status: int | None = handler(arguments)
         return status
-    except SystemExit as stop:
-        sys.stdout.flush()
-        return stop.code if isinstance(stop.code, int) else 0
-    except UsageError as error:
-        return _fail(2, f"mgc: error: {error}")
-    except CompileError as error:
-        return _fail(1, str(error))
-    except RunError as error:
-        return _fail(3, str(error))
-    except KeyboardInterrupt:
-        return _fail(130, "mgc: interrupted")
-    except BrokenPipeError:
-        return 0
-    except OSError as error:
-        return _fail(
-            3, f"mgc: error: cannot write {error.filename or 'the output'}: {error.strerror}"
-        )
-    except MemoryError:
-        return _fail(3, "mgc: error: out of memory")
 
-
-def _fail(status: int, message: str) -> int:
-    print(message, file=sys.stderr)
-    return status
+    return status_of("mgc", command)
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:

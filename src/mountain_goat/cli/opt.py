@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
+from mountain_goat.cli.statuses import status_of
 from mountain_goat.diagnostics import MountainGoatError
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.dialect import module_text, parse_module
@@ -17,6 +18,10 @@ _USUAL_NAMES = {"canonicalize": "simplify", "cse": "simplify", "dce": "dead-code
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    return status_of("mg-opt", lambda: _run(words))
+
+
+def _run(words: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(prog="mg-opt", description=__doc__)
     parser.add_argument("file", nargs="?", default="-", help="default: standard input")
     parser.add_argument("-p", "--passes", default="", help=f"comma-separated: {', '.join(PASSES)}")

@@ -7,7 +7,7 @@ is a constant, which it nearly always is, nothing is left of this.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError
@@ -26,6 +26,7 @@ from mountain_goat.elaborate.values import (
     tensors_in,
 )
 from mountain_goat.ir.blocks import Role
+from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.types import Value, element_of, shape_of
@@ -40,8 +41,13 @@ class Frame:
     returned: Variable
     broke: Variable
     result: Variable = field(default_factory=lambda: Variable(None))
-    in_loop: bool = False
-    """Whether a real loop lies between here and the start of the def."""
+
+
+class _Returns(Exception):
+    """A loop turns out to return, so it must be built again, carrying a result like this one."""
+
+    def __init__(self, result: Thing) -> None:
+        self.result = result
 
 
 class Control(Expressions):
@@ -182,25 +188,46 @@ class Control(Expressions):
         )
 
     def repeat(self, test: Callable[[], Value], body: Action, variables: list[Variable]) -> None:
-        builder, state = self.builder, [*variables, self.stream]
+        builder, frame = self.builder, self.frame
+        state = [*variables, self.stream, frame.returned, frame.result]
+        frame.result.value = self.solid(frame.result.value)
+        before = [variable.value for variable in state]
 
         def iteration(values: Sequence[Value]) -> tuple[Value, list[Value]]:
             again = Variable(None)
 
             def attempt() -> None:
+                # No trip starts after a return. Unless this one can return, the flag is no state.
+                incoming, model = frame.returned.value, frame.result.value
+                frame.returned.value = self.constant(False)
                 passed = test()
                 self.branch(passed, (body, lambda: None), variables)
-                unbroken = builder.apply("not", self.tensor(self.frame.broke.value))
-                again.value = builder.apply("and", passed, unbroken)
+                if frame.result.value is not model:
+                    result = self.solid(frame.result.value)
+                    if model is None or types_of(
+                        tensors_in(self._common(model, result))
+                    ) != types_of(tensors_in(model)):
+                        raise _Returns(result)
+                    frame.result.value = self._as(model, result)
+                left = builder.apply(
+                    "or", *tensors_in((self.frame.broke.value, frame.returned.value))
+                )
+                again.value = builder.apply("and", passed, builder.apply("not", left))
+                if frame.returned.value is self.constant(False):
+                    frame.returned.value = incoming
 
             self._iterate(state, values, attempt)
             return self.tensor(again.value), _flattened(state)
 
-        _refill(state, builder.open_loop(_flattened(state), iteration))
+        try:
+            _refill(state, builder.open_loop(_flattened(state), iteration))
+        except _Returns as returns:
+            _restore(state, before)
+            frame.result.value = self._as(self._common(before[-1], returns.result), before[-1])
+            self.repeat(test, body, variables)
 
     def _iterate(self, state: list[Variable], values: Sequence[Value], body: Action) -> None:
-        outer, self.frame = self.frame, self.new_frame()
-        self.frame.in_loop = True
+        outer, self.frame = self.frame, replace(self.frame, broke=Variable(self.constant(False)))
         _refill(state, values)
         try:
             body()

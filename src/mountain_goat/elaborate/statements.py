@@ -165,9 +165,6 @@ class Statements(Control):
         self._modify(node, target.base, scope, within)
 
     def _return(self, thing: Thing) -> None:
-        if self.frame.in_loop:
-            help = "keep the result in a var, leave with break, and return after the loop"
-            raise self.error("return cannot leave a loop", help)
         if not self.caller and not self.defining:
             raise self.error("return is outside any def")
         self.frame.result.value, self.frame.returned.value = thing, self.constant(True)

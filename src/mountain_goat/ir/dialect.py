@@ -42,5 +42,7 @@ def module_text(functions: list[Function], generic: bool = False) -> str:
         if function.parent:
             function.parent.detach_op(function)
     stream = io.StringIO()
-    Printer(stream, print_generic_format=generic).print_op(ModuleOp([*functions]))
+    # MLIR before version 17 has no syntax for properties.
+    printer = Printer(stream, print_generic_format=generic, print_properties_as_attributes=generic)
+    printer.print_op(ModuleOp([*functions]))
     return stream.getvalue() + "\n"

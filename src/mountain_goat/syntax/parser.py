@@ -84,6 +84,7 @@ class _Parser(ExpressionParser):
                     message = self.expression()
                 return tree.Assert(self.span_from(start), condition, message)
             case "return":
+                self.mentions.assigned.add(tree.RESULT)
                 value = self.expressions()
                 return tree.Return(self.span_from(start), value)
             case "break":
@@ -162,6 +163,7 @@ class _Parser(ExpressionParser):
                 body = self.block()
             else:
                 raise self.unexpected("'=' or '{' to start the def's body")
+            mentions.assigned.clear()  # A def can assign to nothing outside it.
         self.breaks = outer_breaks
         length = self.position - first_token
         return tree.Def(span, name, list(parameters.values()), result, body, mentions, length)
@@ -210,7 +212,10 @@ class _Parser(ExpressionParser):
         span = self.span_from(start)
         outer_breaks, self.breaks = self.breaks, False
         with self.mentioning() as mentions:
-            body = tree.Body(self.block(), mentions.assigned, self.breaks)
+            statements = self.block()
+        body = tree.Body(
+            statements, mentions.assigned, self.breaks or tree.RESULT in mentions.assigned
+        )
         self.breaks = outer_breaks
         return (
             tree.For(span, pattern, subject, body) if pattern else tree.While(span, subject, body)

@@ -183,6 +183,9 @@ Type: TypeAlias = NamedType | TupleType | RecordType | RepeatedType
 
 # Statements
 
+RESULT = "the result"
+"""What a `return` assigns to."""
+
 
 @_node
 class Mentions:
@@ -286,6 +289,7 @@ class Body:
     statements: list[Statement]
     assigned: set[str]
     breaks: bool
+    """Whether it can be left early, by `break` or `return`."""
 
 
 @_node

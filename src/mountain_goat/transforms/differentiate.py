@@ -121,7 +121,9 @@ class _Pass(Copier):
                 case control.For():
                     self._backward_loop(op, adjoints)
                 case _:
-                    message = "cannot take a gradient through a while loop or a loop with break"
+                    message = (
+                        "cannot take a gradient through a while loop, a break or a loop's return"
+                    )
                     help = "use `for i in range(n)`, with an if to skip the steps not needed"
                     raise refusal(site, message, help) if site else CompileError(message)
 

@@ -1,0 +1,44 @@
+"""How a command's end becomes an exit status and a message."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from mountain_goat.diagnostics import CompileError, RunError, UsageError
+
+_BUG = 70
+
+
+def status_of(program: str, command: Callable[[], int | None]) -> int:
+    try:
+        try:
+            status = command() or 0
+        except SystemExit as stop:  # argparse has said what it had to.
+            status = stop.code if isinstance(stop.code, int) else 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        return 0
+    except UsageError as error:
+        status, message = 2, f"{program}: error: {error}"
+    except CompileError as error:
+        status, message = 1, str(error)
+    except RunError as error:
+        status, message = 3, str(error)
+    except KeyboardInterrupt:
+        status, message = 130, f"{program}: interrupted"
+    except OSError as error:
+        target = error.filename or "the output"
+        status, message = 3, f"{program}: error: cannot write {target}: {error.strerror}"
+    except MemoryError:
+        status, message = 3, f"{program}: error: out of memory"
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        status = _BUG
+        message = (
+            f"{program}: internal error: {error!r} at {Path(place.filename).name}:{place.lineno}\n"
+            "note: this is a bug in the compiler, and not in your program"
+        )
+    print(message, file=sys.stderr)
+    return status
