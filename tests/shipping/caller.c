@@ -70,7 +70,8 @@ static void failures(mg_first_context *context) {
     assert(mg_first_slope(context, 3, x, x + 2, NULL, 0) == MG_BAD_ARGUMENT);
     assert(says(context, "result overlaps x"));
     assert(mg_first_slope(NULL, 3, x, y, NULL, 0) == MG_BAD_ARGUMENT);
-    assert(mg_first_set_param(context, "scael", "1") == MG_BAD_ARGUMENT && says(context, "'scale'"));
+    assert(mg_first_set_param(context, "scael", "1") == MG_BAD_ARGUMENT &&
+           says(context, "'scale'"));
     assert(mg_first_set_threads(context, 0) == MG_BAD_ARGUMENT);
     assert(mg_first_positive(context, 1, NULL, 0) == MG_OK && !*mg_first_message(context));
 }

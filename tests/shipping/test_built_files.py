@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from tests.shipping.shipped import build, mgc, same_as_run, start, succeed
+from tests.shipping.shipped import EXAMPLES, build, mgc, same_as_run, start, succeed
 
 READ_ONE = 'param path = "x.npy"\nlet x: tensor[2, 128] = load(path)\nprint x'
 READ_TREE = (
@@ -123,3 +123,15 @@ def test_a_file_that_the_program_saves_is_not_embedded():
     np.save("n.npy", 1)
     program = build('let n = load("n.npy")\nsave("n.npy", n + 1)\nprint n', "--embed")
     assert [start(program).output for _ in range(2)] == [b"1\n", b"2\n"]
+
+
+def test_the_gpt_sampler_needs_no_files_and_no_environment():
+    Path("input.txt").write_text("to be or not to be " * 200)
+    tiny = ("layers=1", "width=16", "context=8", "batch=2", "validation_batches=1", "steps=2")
+    succeed(start(build(EXAMPLES / "gpt" / "train.mg", *tiny)))
+    sampler = EXAMPLES / "gpt" / "sample.mg"
+    program = build(sampler, "--embed")
+    Path("empty").mkdir()
+    words = ("prompt=to", "length=20")
+    text = succeed(start(program, *words, cwd="empty", env={}))
+    assert (len(text), text) == (23, mgc("run", sampler, *words).output)

@@ -14,8 +14,7 @@ from tests.shipping.shipped import EXAMPLES, HERE, build, mgc, needs, same_as_ru
 PRINTING = HERE / "printing.mg"
 FORWARD = EXAMPLES / "book" / "forward.mg"
 ENDLESS = 'var x = 0\nwhile x >= 0 {\n x += 1\n if x == 1 or chatty { print "started" }\n}'
-# Operations have had properties since LLVM 17.
-MLIR_OPT = next(filter(shutil.which, (f"mlir-opt-{n}" for n in range(30, 16, -1))), "mlir-opt")
+MLIR_OPT = next(filter(shutil.which, (f"mlir-opt-{n}" for n in range(16, 30))), "mlir-opt")
 on_x86 = pytest.mark.skipif(not host().is_x86, reason="needs an x86-64 machine")
 
 

@@ -53,7 +53,7 @@ class Declarations:
     def __init__(self, library: str, signatures: Sequence[Signature]) -> None:
         self.library, self.prefix = library, f"mg_{library}_"
         self._names = names = Names(_OWN_NAMES, self.prefix)
-        # The defs choose first, so that adding one never renames another.
+        # The defs choose first: a def called f_sizes keeps that name, and f's query gives way.
         calls = [names.claim(each.name) for each in signatures]
         self.entries = [
             Entry(each, call, names.claim(f"{each.name}_sizes"))

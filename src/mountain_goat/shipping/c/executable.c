@@ -54,12 +54,14 @@ static bool read_argument(Session *session, char ***words, int64_t *threads) {
     if ((value = flag_value(words, "--threads"))) {
         *threads = value[strspn(value, "0123456789")] ? 0 : strtoll(value, NULL, 10);
         return (*threads >= 1 && *threads <= MOST_THREADS) ||
-               say(why, "argument --threads: expected a number from 1 to $d", (int64_t)MOST_THREADS);
+               say(why, "argument --threads: expected a number from 1 to $d",
+                   (int64_t)MOST_THREADS);
     }
     if ((value = flag_value(words, "--format"))) {
         session->as_json = !strcmp(value, "json");
         return session->as_json || !strcmp(value, "book") ||
-               say(why, "argument --format: invalid choice: $q (choose from 'book', 'json')", value);
+               say(why, "argument --format: invalid choice: $q (choose from 'book', 'json')",
+                   value);
     }
     if (word[0] == '-') return say(why, "unrecognized arguments: $s", word);
     if (!equals || equals == word) return say(why, "$q is not of the form name=value", word);

@@ -104,7 +104,8 @@ static void add_nested(Text *text, const Tensor *tensor, size_t axis, int64_t fi
 static void add_tensor(Text *text, const Tensor *tensor, const Piece *piece) {
     const Shape *shape = &tensor->shape;
     if (piece->kind == BOOK && shape->rank) {
-        say(text, "Unranked Memref base@ = 0x0 rank = $d offset = 0 sizes = [", (int64_t)shape->rank);
+        say(text, "Unranked Memref base@ = 0x0 rank = $d offset = 0 sizes = [",
+            (int64_t)shape->rank);
         add_sizes(text, shape, ", ");
         add(text, "] strides = [");
         for (size_t axis = 0; axis < shape->rank; axis++)

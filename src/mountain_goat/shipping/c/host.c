@@ -84,9 +84,10 @@ static bool use_file(Session *session, const int64_t *frame, const Request *requ
     add_quoted(why, path, session->text.length);
     add(why, ": ");
     bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
-                : request->action == SAVE ? save_tensors(path, frame, request, why)
-                : request->action == LOAD ? load_tensors(session->program, path, frame, request, why)
-                                          : load_bytes(session->program, path, last, why);
+                : request->action == SAVE           ? save_tensors(path, frame, request, why)
+                : request->action == LOAD
+                    ? load_tensors(session->program, path, frame, request, why)
+                    : load_bytes(session->program, path, last, why);
     return done || fail_at(session, MG_IO_ERROR, request, why);
 }
 
@@ -133,7 +134,10 @@ static int64_t host(int64_t *frame) {
     Session *session = call->session;
     int64_t request = frame[SLOT_REQUEST];
     if (session->interrupted && *session->interrupted) return !DONE;
-    bool served = request == POLL || serve(session, frame, &call->function->requests.items[request]);
+    if (request == POLL) return DONE;
+    locale_t callers = uselocale(session->locale);
+    bool served = serve(session, frame, &call->function->requests.items[request]);
+    uselocale(callers);
     return served ? DONE : !DONE;
 }
 
@@ -167,7 +171,8 @@ static bool finish_call(Call *call, char *arena) {
 static double hog_bytes(const Call *call, const Hog *hog) {
     Tensor tensor = tensor_at(call->frame, &hog->tensor);
     double size = (double)bytes_of(tensor.element);
-    for (size_t axis = 0; axis < tensor.shape.rank; axis++) size *= (double)tensor.shape.sizes[axis];
+    for (size_t axis = 0; axis < tensor.shape.rank; axis++)
+        size *= (double)tensor.shape.sizes[axis];
     return size;
 }
 
@@ -192,7 +197,8 @@ static bool arena_too_large(const Call *call, int64_t size) {
     const Hog *hog = next_hog(call, NULL);
     if (!hog) return out_of_memory(call->session);
     Text *message = failure(call->session, MG_NO_MEMORY);
-    say(message, "$s: error: out of memory: the program needs $s", hog->place, size > 0 ? "" : "over ");
+    say(message, "$s: error: out of memory: the program needs $s", hog->place,
+        size > 0 ? "" : "over ");
     add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
     for (int shown = 0; hog && shown < 3; shown++, hog = next_hog(call, hog)) {
         Tensor tensor = tensor_at(call->frame, &hog->tensor);
@@ -207,7 +213,8 @@ static bool arena_too_large(const Call *call, int64_t size) {
 /* Run in an arena that is kept in `pages`, and that grows if it must. */
 static bool finish_in_pages(Call *call, Pages *pages, int64_t size) {
     if (size < 0) return arena_too_large(call, size);
-    bool fits = pages->start && (size_t)size <= pages->size - (size_t)(start_of(pages) - pages->start);
+    bool fits =
+        pages->start && (size_t)size <= pages->size - (size_t)(start_of(pages) - pages->start);
     if (!fits && !reserve(pages, (size_t)size)) return arena_too_large(call, size);
     return finish_call(call, start_of(pages));
 }

@@ -70,8 +70,9 @@ static void destroy_context(Context *context) {
 
 static bool require_processor(Context *context) {
     Session *session = &context->session;
-    return context->has_processor =
-               context->has_processor || check_processor(session->program, failure(session, MG_WRONG_CPU));
+    if (!context->has_processor)
+        context->has_processor = check_processor(session->program, failure(session, MG_WRONG_CPU));
+    return context->has_processor;
 }
 
 static Context *create_context(const Library *library) {
@@ -170,7 +171,8 @@ static void place_buffers(Call *call, Context *context, const Export *export, vo
     for (size_t i = 0; i < export->arguments; i++) call->frame[*slot++] = (intptr_t)buffers[i];
     for (size_t i = 0; i < export->bindings.count; i++)
         call->frame[*slot++] = (intptr_t)context->bindings[export->bindings.items[i]];
-    for (int i = 0; export->draws && i < 2; i++) call->frame[*slot++] = (intptr_t)&context->stream[i];
+    for (int i = 0; export->draws && i < 2; i++)
+        call->frame[*slot++] = (intptr_t)&context->stream[i];
     for (size_t i = export->arguments; i < export->buffers.count; i++)
         call->frame[*slot++] = (intptr_t)buffers[i];
     for (int i = 0; export->draws && i < 2; i++) call->frame[*slot++] = (intptr_t)&stream_after[i];

@@ -18,7 +18,8 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
     if (!suffix) return say(why, "the name has no suffix; $s", known);
     for (size_t i = 0; i < COUNT(pickles); i++)
         if (!strcasecmp(suffix, pickles[i]))
-            return say(why, "a $s file is a pickle, which is never read; use .safetensors", pickles[i]);
+            return say(why, "a $s file is a pickle, which is never read; use .safetensors",
+                       pickles[i]);
     for (*format = 0; *format < FORMATS; ++*format)
         if (!strcasecmp(suffix, SUFFIXES[*format]))
             return !is_tree || holds_trees(*format) ||
@@ -60,7 +61,8 @@ static const char *likeliest(const Catalogue *catalogue, const Request *request,
         for (size_t j = 0; j < request->tensors.count; j++)
             is_spare &= strcmp(other, request->tensors.items[j].name) != 0;
         if (!is_spare) continue;
-        const char *tail = strlen(other) > strlen(name) ? other + strlen(other) - strlen(name) : NULL;
+        const char *tail =
+            strlen(other) > strlen(name) ? other + strlen(other) - strlen(name) : NULL;
         if (tail && tail[-1] == '.' && !strcmp(tail, name)) return other;
         consider(&guess, other, name);
     }
@@ -120,7 +122,8 @@ static bool check_ends(const Catalogue *catalogue, const Request *request, const
             if (strncmp(name, item.start, item.length)) continue;
             if (name[item.length] && name[item.length] != '.') continue;
             clear(why);
-            return say(why, "$s holds '$s', past the end of the tuple it is read into", path, item.start);
+            return say(why, "$s holds '$s', past the end of the tuple it is read into", path,
+                       item.start);
         }
     }
     return true;
@@ -135,7 +138,8 @@ static bool fill_all(const File *file, const Catalogue *catalogue, FileFormat fo
             Tensor target = tensor_at(frame, &request->operands.items[named.operand]);
             const Stored *stored = stored_as(catalogue, named.name);
             if (!stored) return say_missing(catalogue, request, named.name, why);
-            if (checked ? !fill(&target, file, stored, why) : !check_fit(stored, &target, format, why))
+            if (checked ? !fill(&target, file, stored, why)
+                        : !check_fit(stored, &target, format, why))
                 return false;
         }
     }
@@ -146,12 +150,14 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
                          const Request *request, Text *why) {
     FileFormat format = NPY;
     File file = {0};
-    if (!format_of(path, request->tensors.count && names_a_tree(request), &format, why)) return false;
+    if (!format_of(path, request->tensors.count && names_a_tree(request), &format, why))
+        return false;
     /* Embedding turns a .csv into a .npy, and a .npz into a .safetensors. */
     if (!embedded_as(program, path) && !require_native(format, why)) return false;
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
-    bool done = (holds_trees(format) ? safetensors_catalogue : npy_catalogue)(&file, &catalogue, why);
+    bool done =
+        (holds_trees(format) ? safetensors_catalogue : npy_catalogue)(&file, &catalogue, why);
     if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);
     done = done && check_ends(&catalogue, request, path, why) &&
            fill_all(&file, &catalogue, format, frame, request, why);

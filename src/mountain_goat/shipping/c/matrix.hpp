@@ -25,7 +25,8 @@ struct Matrix {
 namespace mg_detail {
 
 inline void check(mg_status status, const char *message) {
-    if (status == MG_BAD_ARGUMENT || status == MG_CHECK_FAILED) throw std::invalid_argument(message);
+    if (status == MG_BAD_ARGUMENT || status == MG_CHECK_FAILED)
+        throw std::invalid_argument(message);
     if (status != MG_OK) throw std::runtime_error(message);
 }
 

@@ -25,11 +25,13 @@ static bool npy_type(char *code, Stored *stored, Text *why) {
     case 'S':
     case 'U': return say(why, "the tensor holds string values, not reals, ints or bools");
     case 'c':
-        return say(why, "the tensor holds complex$d values, not reals, ints or bools", 8 * (int64_t)width);
+        return say(why, "the tensor holds complex$d values, not reals, ints or bools",
+                   8 * (int64_t)width);
     default: return say(why, "the tensor holds values that are not reals, ints or bools");
     }
     return width == 2 || width == 4 || width == 8 || (width == 1 && stored->encoding != IEEE) ||
-           say(why, "the tensor has elements of $d bytes, which only mgc run reads", (int64_t)width);
+           say(why, "the tensor has elements of $d bytes, which only mgc run reads",
+               (int64_t)width);
 }
 
 static bool npy_catalogue(const File *file, Catalogue *catalogue, Text *why) {
@@ -45,7 +47,8 @@ static bool npy_catalogue(const File *file, Catalogue *catalogue, Text *why) {
 
     Stored *stored = catalogue->tensors = calloc(catalogue->count = 1, sizeof(Stored));
     if (!stored) return say_exhausted(why);
-    char *type = npy_field(catalogue->header, "descr"), *shape = npy_field(catalogue->header, "shape");
+    char *type = npy_field(catalogue->header, "descr"),
+         *shape = npy_field(catalogue->header, "shape");
     char *order = npy_field(catalogue->header, "fortran_order");
     if (!type || !order || !shape || !accept_sizes(&shape, "(", ")", &stored->shape))
         return say_damaged(why, "its header cannot be parsed");
@@ -57,7 +60,8 @@ static bool npy_catalogue(const File *file, Catalogue *catalogue, Text *why) {
     int64_t needed = stored_bytes(stored), present = file->size - stored->offset;
     if (needed == present) return true;
     say(why, "the file $s: $d bytes follow a header that promises $s",
-        needed < 0 || needed > present ? "is cut short" : "goes on past its end", present, stored->type);
+        needed < 0 || needed > present ? "is cut short" : "goes on past its end", present,
+        stored->type);
     if (stored->encoding != TRUTH) say(why, "$d", 8 * (int64_t)stored->width);
     add(why, " of shape ");
     add_shape(why, &stored->shape);
@@ -76,7 +80,8 @@ static void add_npy_header(Text *header, const Tensor *tensor) {
     add_sizes(header, shape, ", ");
     add(header, shape->rank == 1 ? ",), }" : "), }");
     if (shape->rank)
-        add_repeated(header, ' ', NPY_GROWTH_DIGITS - snprintf(NULL, 0, "%" PRId64, shape->sizes[0]));
+        add_repeated(header, ' ',
+                     NPY_GROWTH_DIGITS - snprintf(NULL, 0, "%" PRId64, shape->sizes[0]));
     add_repeated(header, ' ', NPY_ALIGNMENT - (int)((header->length + 1) % NPY_ALIGNMENT));
     add(header, "\n");
     uint16_t length = (uint16_t)(header->length - DICT_AT);

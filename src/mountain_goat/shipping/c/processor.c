@@ -24,7 +24,8 @@ static bool check_processor(const Program *program, Text *message) {
     bool suits = true;
     for (size_t i = 0; i < program->features.count; i++) {
         const Feature *feature = &program->features.items[i];
-        if (!has_feature(feature)) suits = say(message, "$s$s", suits ? opening : ", ", feature->name);
+        if (!has_feature(feature))
+            suits = say(message, "$s$s", suits ? opening : ", ", feature->name);
     }
     return suits || say(message, "\nhelp: build it again with a lower --cpu, or on this machine");
 }

@@ -63,7 +63,8 @@ static bool accept_metadata(char **cursor) {
     const char *unused;
     if (!accept(cursor, "{")) return accept(cursor, "null");
     for (; !accept(cursor, "}"); accept(cursor, ","))
-        if (!accept_string(cursor, &unused) || !accept(cursor, ":") || !accept_string(cursor, &unused))
+        if (!accept_string(cursor, &unused) || !accept(cursor, ":") ||
+            !accept_string(cursor, &unused))
             return false;
     return true;
 }

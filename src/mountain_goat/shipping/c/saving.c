@@ -16,7 +16,8 @@ static bool write_tensors(int descriptor, FileFormat format, const int64_t *fram
                           const Request *request, Text *why) {
     Text header = {0};
     if (format == NPY) {
-        Tensor tensor = tensor_at(frame, &request->operands.items[request->tensors.items[0].operand]);
+        Tensor tensor =
+            tensor_at(frame, &request->operands.items[request->tensors.items[0].operand]);
         add_npy_header(&header, &tensor);
     } else {
         add_safetensors_header(&header, frame, request);
@@ -25,7 +26,8 @@ static bool write_tensors(int descriptor, FileFormat format, const int64_t *fram
                                  : write_all(descriptor, header.start, header.length, why);
     free(header.start);
     for (size_t i = 0; done && i < request->tensors.count; i++) {
-        Tensor tensor = tensor_at(frame, &request->operands.items[request->tensors.items[i].operand]);
+        Tensor tensor =
+            tensor_at(frame, &request->operands.items[request->tensors.items[i].operand]);
         done = write_all(descriptor, tensor.data, tensor_bytes(&tensor), why);
     }
     /* Without this a power cut could keep the rename and lose the data. */
@@ -53,7 +55,8 @@ static bool follow_links(const char *path, char destination[static PATH_MAX], Te
     return errno = ELOOP, say_errno(why);
 }
 
-/* Gives the end of the first folder that it made, or NULL. A failure shows when the file is made. */
+/* Gives the end of the first folder that it made, or NULL. A failure shows when the file is made.
+ */
 static char *make_folders(char *path) {
     char *first = NULL;
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -72,14 +75,15 @@ static void remove_folders(char *path, const char *first) {
 /* A sibling, because renaming is atomic only within one file system. */
 static int open_temporary(const char *destination, char *temporary, size_t room) {
     for (unsigned attempt = 0;; attempt++) {
-        snprintf(temporary, room, "%.*s.partial-%x-%x", (int)folder_length(destination), destination,
-                 (unsigned)getpid(), attempt);
+        snprintf(temporary, room, "%.*s.partial-%x-%x", (int)folder_length(destination),
+                 destination, (unsigned)getpid(), attempt);
         int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (descriptor >= 0 || errno != EEXIST) return descriptor;
     }
 }
 
-static bool save_tensors(const char *path, const int64_t *frame, const Request *request, Text *why) {
+static bool save_tensors(const char *path, const int64_t *frame, const Request *request,
+                         Text *why) {
     char destination[PATH_MAX], temporary[PATH_MAX + 32];
     FileFormat format = NPY;
     if (!format_of(path, names_a_tree(request), &format, why) || !require_native(format, why) ||

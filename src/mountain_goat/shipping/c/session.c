@@ -13,6 +13,7 @@ typedef struct {
     int64_t threads;
     Pages pool;
     bool as_json;
+    locale_t locale; /* C's own. In that of a library's caller, a half might be 0,5. */
     const volatile sig_atomic_t *interrupted;
     Text text, other; /* The texts of the request that is being served. */
     mg_status status;
@@ -81,8 +82,10 @@ static bool open_session(Session *session, const Program *program) {
         .copies = calloc(program->options.count + 1, sizeof(char *)),
         .symbols = calloc(program->symbols.count + 1, sizeof(int64_t)),
         .threads = 1,
+        .locale = newlocale(LC_ALL_MASK, "C", NULL),
     };
-    if (!session->settings || !session->copies || !session->symbols) return out_of_memory(session);
+    if (!session->settings || !session->copies || !session->symbols || !session->locale)
+        return out_of_memory(session);
     for (size_t i = 0; i < program->options.count; i++)
         session->settings[i] = program->options.items[i].initial;
     return true;
@@ -92,6 +95,7 @@ static void close_session(Session *session) {
     use_threads(session, 1);
     for (size_t i = 0; session->copies && i < session->program->options.count; i++)
         free(session->copies[i]);
+    if (session->locale) freelocale(session->locale);
     free(session->settings);
     free(session->copies);
     free(session->symbols);

@@ -41,7 +41,8 @@ static bool parse_setting(const Option *option, const char *written, Setting *se
         return true;
     }
     say(why, "$s must be $s, not $q", option->name, wanted, written);
-    if (option->kind == OF_INT && strchr(written, '.') && !written[strspn(written, "+-.0123456789")])
+    if (option->kind == OF_INT && strchr(written, '.') &&
+        !written[strspn(written, "+-.0123456789")])
         add(why, "\nhelp: a setting takes reals when its default is written with a point");
     return false;
 }
@@ -83,7 +84,10 @@ static bool set_param(Session *session, const char *name, const char *written) {
         return say(why, "'$s' is a const, which was fixed when this was built\n"
                         "help: give $s=$s to mgc when building", name, name, written);
     Setting setting;
-    if (!parse_setting(option, written, &setting, why)) return false;
+    locale_t callers = uselocale(session->locale);
+    bool parsed = parse_setting(option, written, &setting, why);
+    uselocale(callers);
+    if (!parsed) return false;
     char *copy = strdup(written);
     if (!copy) return out_of_memory(session);
     free(session->copies[index]);

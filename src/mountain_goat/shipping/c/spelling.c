@@ -25,7 +25,8 @@ static void consider(Guess *guess, const char *candidate, const char *written) {
     size_t a = strlen(candidate), b = strlen(written);
     if (a > 3 * b || b > 3 * a) return; /* Too unlike to be worth the cubic search. */
     double likeness = 2.0 * (double)shared_length(candidate, a, written, b) / (double)(a + b);
-    bool wins_tie = guess->name && likeness == guess->likeness && strcmp(candidate, guess->name) > 0;
+    bool wins_tie =
+        guess->name && likeness == guess->likeness && strcmp(candidate, guess->name) > 0;
     if (likeness >= 0.6 && (likeness > guess->likeness || wins_tie))
         *guess = (Guess){candidate, likeness};
 }

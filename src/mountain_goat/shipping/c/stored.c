@@ -68,7 +68,8 @@ static bool read_at(const File *file, int64_t offset, void *target, int64_t size
     if (size > file->size - offset) return say(why, "the file is cut short");
     if (file->memory && size) memcpy(target, file->memory + offset, (size_t)size);
     for (int64_t done = 0; !file->memory && done < size;) {
-        ssize_t got = pread(file->descriptor, (char *)target + done, (size_t)(size - done), offset + done);
+        ssize_t got =
+            pread(file->descriptor, (char *)target + done, (size_t)(size - done), offset + done);
         if (got == 0) return say(why, "the file is cut short");
         if (got < 0 && errno != EINTR) return say_errno(why);
         done += got < 0 ? 0 : got;
@@ -80,7 +81,8 @@ static bool read_header(const File *file, int64_t offset, int64_t size, Catalogu
                         Text *why) {
     if (size < 0 || size > file->size - offset) return say_damaged(why, "its header is cut short");
     catalogue->header = calloc((size_t)size + 1, 1);
-    return catalogue->header ? read_at(file, offset, catalogue->header, size, why) : say_exhausted(why);
+    return catalogue->header ? read_at(file, offset, catalogue->header, size, why)
+                             : say_exhausted(why);
 }
 
 /* -1 if it is too large to count. */
@@ -109,7 +111,10 @@ static double narrow_real(uint64_t bits, int exponent_bits, int fraction_bits, i
 
 static double real_of(uint64_t bits, const Stored *stored) {
     union { uint64_t bits; double real; } wide = {bits};
-    union { uint32_t bits; float real; } single = {(uint32_t)(stored->width == 2 ? bits << 16 : bits)};
+    union {
+        uint32_t bits;
+        float real;
+    } single = {(uint32_t)(stored->width == 2 ? bits << 16 : bits)};
     switch (stored->encoding) {
     case BFLOAT: return single.real;
     case E4M3: return (bits & 0x7F) == 0x7F ? NAN : narrow_real(bits, 4, 3, 7, false);
@@ -163,10 +168,12 @@ static bool fill(const Tensor *target, const File *file, const Stored *stored, T
     int64_t step = (int64_t)sizeof block / width;
     for (int64_t first = 0; first < count; first += step) {
         int64_t length = count - first < step ? count - first : step;
-        if (!read_at(file, stored->offset + first * width, block, length * width, why)) return false;
+        if (!read_at(file, stored->offset + first * width, block, length * width, why))
+            return false;
         for (int64_t i = 0; i < length; i++) {
             uint64_t bits = bits_at(block + i * width, stored->width, stored->big_endian);
-            int64_t place = stored->fortran_order ? from_fortran(&stored->shape, first + i) : first + i;
+            int64_t place =
+                stored->fortran_order ? from_fortran(&stored->shape, first + i) : first + i;
             if (!convert(target, place, bits, stored, why)) return false;
         }
     }
