@@ -184,6 +184,13 @@ def test_a_product_too_large_for_memory(mgc):
     assert "memory" in err
 
 
+def test_a_loops_history_too_large_for_memory(mgc):
+    loop = f"var y = 1.0\nfor i in range({2**63 - 1}) {{ y *= x }}\nreturn y"
+    status, _, err = mgc("run f.mg", f"def power(x) {{\n{loop}\n}}\nprint grad(power)(3.0)")
+    assert status == 3
+    assert err.startswith("f.mg:3: error: out of memory")
+
+
 def test_check_lists_signatures_and_runs_nothing(mgc):
     source = 'def f(x: tensor[n, 2]) = transpose(x)\ndef g(x, k = 2) = x\nprint "ran"'
     listed = "def f(x: tensor[n, 2]) -> tensor[2, n]\ndef g(x, k = 2)\n"

@@ -1,9 +1,13 @@
 """The property: every engine prints the same for a program, and so does NumPy."""
 
+import subprocess
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from mountain_goat.cli.main import execute
 from tests import engines
 from tests.properties import model
 from tests.properties.generator import Line
@@ -37,6 +41,16 @@ def check_against_interpreter(source: str, engine: str) -> None:
     tolerance = _TOLERANCES["f32" if source.startswith("precision f32") else "f64"]
     expected = engines.printed(source, "interpreter")
     _compare(engine, engines.printed(source, engine), expected, tolerance)
+
+
+def check_built(source: str) -> None:
+    """The executable prints the very digits that `mgc run` does."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, executable = Path(folder, "case.mg"), Path(folder, "case")
+        path.write_text(source)
+        assert execute(["build", str(path), "-o", str(executable)]) == 0, "built: it was refused"
+        done = subprocess.run([executable, "--format", "json"], capture_output=True, text=True)
+    assert done.stdout == engines.run(source, "optimised"), f"built: it differs {done.stderr}"
 
 
 def _arrays(values: Sequence) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from tests.engines import NARROW_ENGINES
-from tests.properties.agreement import check, source_of
+from tests.properties.agreement import check, check_built, source_of
 from tests.properties.generator import Line, program
 
 _SECONDS_A_PROGRAM = 60
@@ -36,6 +36,7 @@ def _attempt(source: str, narrow: str, sender: Connection) -> None:
     signal.alarm(_SECONDS_A_PROGRAM)
     try:
         check(source, narrow)
+        check_built(source)
         sender.send("")
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]

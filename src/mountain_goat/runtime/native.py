@@ -124,6 +124,7 @@ def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: s
     notes = [
         f"{at}: note: a tensor of {'x'.join(map(str, shape))} takes {amount(n)}"
         for n, at, shape in tensors
+        if n > largest // 100
     ]
     return RunError(
         "\n".join([f"{place}: error: out of {kind}: the program needs {needed}", *notes])

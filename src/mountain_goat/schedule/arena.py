@@ -9,6 +9,8 @@ from mountain_goat.schedule.steps import Arena, Repeat, Step, bodies, touched
 from mountain_goat.schedule.views import Buffer, Storage
 
 ALIGNMENT = 64
+_ABSURD = 1 << 60
+"""Bytes. Planning goes on past any real memory, and the program is refused when it starts."""
 
 
 def place_buffers(steps: list[Step]) -> Arena:
@@ -23,7 +25,7 @@ def place_buffers(steps: list[Step]) -> Arena:
     for _, ends, buffer in events:
         size = buffer.bytes
         if isinstance(size, int):
-            size = max(1, -(-size // ALIGNMENT)) * ALIGNMENT
+            size = max(1, -(-min(size, _ABSURD) // ALIGNMENT)) * ALIGNMENT
             if ends:
                 gaps.release(arena.offsets[buffer], size)
             else:
@@ -71,7 +73,7 @@ class _Gaps:
     """First fit, which keeps reusing the low addresses that are still in cache."""
 
     def __init__(self) -> None:
-        self._gaps = [(0, 1 << 62)]
+        self._gaps = [(0, _ABSURD**2)]
 
     def take(self, size: int) -> int:
         index, (start, end) = next((i, g) for i, g in enumerate(self._gaps) if g[1] - g[0] >= size)
