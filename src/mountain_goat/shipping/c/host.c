@@ -200,7 +200,9 @@ static bool arena_too_large(const Call *call, int64_t size) {
     say(message, "$s: error: out of memory: the program needs $s", hog->place,
         size > 0 ? "" : "over ");
     add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
+    double trifling = hog_bytes(call, hog) / 100;
     for (int shown = 0; hog && shown < 3; shown++, hog = next_hog(call, hog)) {
+        if (hog_bytes(call, hog) <= trifling) break;
         Tensor tensor = tensor_at(call->frame, &hog->tensor);
         say(message, "\n$s: note: a tensor of ", hog->place);
         add_sizes(message, &tensor.shape, "x");
