@@ -7,10 +7,14 @@ This process must stay small: on Linux a child's peak memory starts from its par
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -59,7 +63,7 @@ class Bench:
 
     @property
     def rounds(self) -> int:
-        return 2 if self.quick else 5
+        return 5 if self.quick else 20
 
     def stage(self, *sources: Path) -> None:
         """Put programs side by side, where they can import one another."""
@@ -73,8 +77,31 @@ class Bench:
 
     def run(self, command: Command, cold: bool = False) -> Run:
         """A cold run empties every compiler's cache first."""
+        return self.in_turns({"": command}, cold)[""]
+
+    def in_turns(self, commands: dict[str, Command], cold: bool = False) -> dict[str, Run]:
+        """Each contestant runs until it prints a line, and is then suspended while the others do.
+
+        A shared machine's speed drifts from second to second, and this way it drifts for all alike.
+        """
         if cold:
             shutil.rmtree(self.folder / "caches", ignore_errors=True)
+        runs, alone = {}, len(commands) == 1
+        with ExitStack() as stack:
+            waiting = deque(
+                (who, stack.enter_context(closing(self._turns(command, alone))))
+                for who, command in commands.items()
+            )
+            while waiting:
+                who, turns = waiting.popleft()
+                if run := next(turns):
+                    runs[who] = run
+                else:
+                    waiting.append((who, turns))
+        return {who: runs[who] for who in commands}
+
+    def _turns(self, command: Command, alone: bool) -> Generator[Run | None, None, None]:
+        """None after each turn, and at last the run. Its clock stands still between turns."""
         lines, stamps = [], []
         with tempfile.TemporaryFile() as errors:
             start = time.perf_counter()
@@ -84,6 +111,10 @@ class Bench:
                 for line in process.stdout:
                     stamps.append(time.perf_counter() - start)
                     lines.append(line)
+                    if not alone:
+                        with _suspended(process.pid):
+                            yield None
+                        start = time.perf_counter() - stamps[-1]
                 _, status, usage = os.wait4(process.pid, 0)
                 seconds = time.perf_counter() - start
             if status:
@@ -91,7 +122,7 @@ class Bench:
                 said = errors.read().decode(errors="replace")[-2000:]
                 raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{said}")
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run([json.loads(line) for line in lines], stamps, seconds, peak)
+        yield Run([json.loads(line) for line in lines], stamps, seconds, peak)
 
     def best(self, command: Command, cold: bool = False) -> Run:
         """The fastest of a few runs."""
@@ -99,14 +130,6 @@ class Bench:
         while not self.quick and len(runs) < 3 and sum(run.seconds for run in runs) < PATIENCE:
             runs.append(self.run(command, cold))
         return min(runs, key=lambda run: run.seconds)
-
-    def in_turns(self, commands: dict[str, Command]) -> dict[str, list[Run]]:
-        """Contestants alternate, since a shared machine's speed drifts from second to second."""
-        runs = {who: [] for who in commands}
-        for _ in range(2):
-            for who, command in commands.items():
-                runs[who].append(self.run(command))
-        return runs
 
     def field(self, *peers: str) -> list[str]:
         """Those who take part. `torch.compile` needs a minute to start, which is not quick."""
@@ -122,6 +145,15 @@ class Bench:
         variables |= {name: str(self.folder / "caches" / name.lower()) for name in CACHES}
         variables |= dict.fromkeys(THREAD_COUNTS, str(self.threads))
         return variables | {"JAX_PLATFORMS": "cpu"}
+
+
+@contextmanager
+def _suspended(process: int) -> Iterator[None]:
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
 
 
 def script(name: str, *arguments: object) -> Command:

@@ -104,7 +104,7 @@ def time_calls(shapes: dict[str, list[tuple[int, ...]]], who: str, threads: int,
         function = bound(who, name, arrays, threads)
         check(function(), NUMPY[name](*(x.astype(float) for x in arrays)))
         one_round = timer(partial(repeated, function))
-        yield {"name": name, "seconds": min(one_round() for _ in range(2 * rounds))}
+        yield {"name": name, "seconds": min(one_round() for _ in range(rounds))}
 
 
 def time_products(who: str, threads: int, rounds: int):

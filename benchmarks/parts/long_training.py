@@ -30,8 +30,8 @@ def train(bench: Bench) -> Result:
     ]
     result = Result(f"{steps} steps on {bench.text.name}", header)
     seconds, losses, slowing = {}, {}, {}
-    for who in bench.field(EAGER, COMPILED):
-        run = bench.run(commands[who], cold=True)
+    field = bench.field(EAGER, COMPILED)
+    for who, run in bench.in_turns({who: commands[who] for who in field}, cold=True).items():
         seconds[who], losses[who] = run.seconds, run.lines[-1]["validation_loss"]
         # Each draws its own batches, so the losses can only be close.
         require_equal(who, losses[who], losses[OURS], 0.05)

@@ -1,8 +1,9 @@
 """Training steps: how soon the first is done, how long each takes, and in how much memory."""
 
 from dataclasses import dataclass
+from statistics import median
 
-from measuring import EXAMPLES, HERE, OURS, Bench, Command, require_equal, script
+from measuring import EXAMPLES, HERE, OURS, Bench, Command, Run, require_equal, script
 from tables import Result, duration, megabytes
 
 JAX, JAX_BY_STEP, EAGER, COMPILED = "JAX", "JAX, a call per step", "PyTorch", "torch.compile"
@@ -12,6 +13,8 @@ PEERS = {
     EAGER: ("torch_steps", "eager"),
     COMPILED: ("torch_steps", "compiled"),
 }
+_ROUNDS_COMPARED = 6
+"""After that, training has made much of the contestants' different rounding."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,17 @@ def stage_book(bench: Bench) -> None:
 def book(bench: Bench) -> Result:
     stage_book(bench)
     # Rounds of unlike lengths, so that each lasts long enough to be timed from outside.
-    lengths = {OURS: 5000, JAX: 1000, EAGER: 200, COMPILED: 500}
-    figures, losses = {}, {}
-    for who in bench.field(JAX, EAGER, COMPILED):
-        whole = _command(bench, who, "book", first=200)
-        cold = bench.best(whole, cold=True)
-        losses[who] = cold.lines[0]["loss"]
-        require_equal(who, losses[who], losses[OURS], 1e-4)
-        cached = bench.best(whole)
-        timed = bench.run(_command(bench, who, "book", 200, bench.rounds, lengths[who]))
-        step = min(timed.gaps) / lengths[who]
-        figures[who] = Figures(cold.seconds, cached.seconds, step, max(cold.peak, timed.peak))
+    lengths = {OURS: 4000, JAX: 500, EAGER: 100, COMPILED: 200}
+    field = bench.field(JAX, EAGER, COMPILED)
+    colds, warms = _starts(bench, field, "book", first=200)
+    timed = bench.in_turns(
+        {who: _command(bench, who, "book", 200, bench.rounds, lengths[who]) for who in field}
+    )
+    figures = {}
+    for who, run in timed.items():
+        require_equal(who, run.lines[0]["loss"], timed[OURS].lines[0]["loss"], 1e-4)
+        step, peak = median(run.gaps) / lengths[who], max(colds[who].peak, run.peak)
+        figures[who] = Figures(colds[who].seconds, warms[who].seconds, step, peak)
 
     result = _tabulate("chapter 36's step, batched, f64", "200 steps", figures)
     if JAX in figures:
@@ -54,7 +57,7 @@ def book(bench: Bench) -> Result:
 
 
 def gpt(bench: Bench) -> Result:
-    result, figures = _gpt(bench, 16, layers=4, heads=4, width=128, context=64, batch=12)
+    result, figures = _gpt(bench, 8, layers=4, heads=4, width=128, context=64, batch=12)
     if not bench.only_ours:
         ours, first = figures[OURS], min(figures[JAX].cold, figures[JAX_BY_STEP].cold)
         _against_fastest(result, figures, 2)
@@ -72,7 +75,7 @@ def gpt_large(bench: Bench) -> Result:
 def gpt_odd(bench: Bench) -> Result:
     """Sizes that nobody tunes for, to show whether the gains are general."""
     sizes = {"layers": 3, "heads": 5, "width": 180, "context": 75, "batch": 7}
-    result, figures = _gpt(bench, 12, (JAX, JAX_BY_STEP, EAGER), **sizes)
+    result, figures = _gpt(bench, 8, (JAX, JAX_BY_STEP, EAGER), **sizes)
     _against_fastest(result, figures, 1.3)
     return result
 
@@ -87,23 +90,30 @@ def _gpt(
 ) -> tuple[Result, dict[str, Figures]]:
     stage_gpt(bench, **sizes)
     field = bench.field(*peers)
-    colds = {who: bench.best(_command(bench, who, "gpt", first=1), cold=True) for who in field}
+    colds, warms = _starts(bench, field, "gpt", first=1)
     timed = bench.in_turns(
         {who: _command(bench, who, "gpt", 1, bench.rounds, length) for who in field}
     )
     figures, losses = {}, {}
-    for who, runs in timed.items():
+    for who, run in timed.items():
         # The later losses agree only if the gradients and the optimisers do.
-        losses[who] = [line["loss"] for line in runs[0].lines]
+        losses[who] = [line["loss"] for line in run.lines[:_ROUNDS_COMPARED]]
         require_equal(who, losses[who], losses[OURS], 1e-2)
-        cached, step = (
-            min(run.stamps[0] for run in runs),
-            min(min(run.gaps) for run in runs) / length,
-        )
-        peak = max(run.peak for run in (colds[who], *runs))
-        figures[who] = Figures(colds[who].stamps[0], cached, step, peak)
+        step, peak = median(run.gaps) / length, max(colds[who].peak, run.peak)
+        figures[who] = Figures(colds[who].stamps[0], warms[who].stamps[0], step, peak)
     title = "GPT step with AdamW, f32: " + ", ".join(f"{n} {size}" for n, size in sizes.items())
     return _tabulate(title, "First step", figures), figures
+
+
+def _starts(
+    bench: Bench, field: list[str], model: str, first: int
+) -> tuple[dict[str, Run], dict[str, Run]]:
+    """Each contestant's run from an empty cache, and from the cache that this left."""
+    colds, warms = {}, {}
+    for who in field:
+        command = _command(bench, who, model, first)
+        colds[who], warms[who] = bench.best(command, cold=True), bench.best(command)
+    return colds, warms
 
 
 def _command(
