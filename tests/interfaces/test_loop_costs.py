@@ -17,6 +17,14 @@ for step in range(steps) {
   if step % 7 == 0 { report(step = step, loss = loss(w)) }
 }
 """
+RECURRENCE = """
+def f(x) {
+  var y = zeros(100_000)
+  for i in range(1, 100_000) { y[i] = tanh(y[i - 1]) + x[i] }
+  return sum(y)
+}
+print grad(f)(normal(100_000))
+"""
 CACHE = """
 def put(c, i) {
   var d = c
@@ -37,6 +45,13 @@ def test_the_plan_and_its_memory_do_not_depend_on_the_count():
     assert listing(short) == listing(long)
     assert short.arena.static_bytes == long.arena.static_bytes
     assert not long.arena.cells
+
+
+def test_the_gradient_of_a_recurrence_keeps_only_what_each_trip_overwrites():
+    plan = plan_of(RECURRENCE)
+    assert plan.arena.static_bytes < 10 * 8 * 100_000
+    for loop in (step for step in walk(plan.steps) if isinstance(step, Repeat)):
+        assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) == 1
 
 
 @pytest.mark.parametrize(

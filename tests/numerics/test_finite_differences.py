@@ -73,6 +73,8 @@ COUNTS = {
 LOOPS = {
     "state": "for i in range(COUNT) { y = sin(y) * x + i }",
     "rows": "for i in range(COUNT) { y[i % rows] = y[(i + 1) % rows] * x[i % rows] }",
+    "overlapping writes": "for i in range(COUNT) {\n y[i % rows, ::2] *= y[0, 1]\n"
+    "y[0] = sin(y[0] * y[i % rows, 2])\n y[:, argmax(y[1])] = cos(y[:, 0]) }",
     "swap": "var z = x * x\n for i in range(COUNT) {\n let t = y\n y = z\n z = cos(t) * z }",
     "triangle": "for i in range(COUNT) { for j in range(i) { y = tanh(y * x) + y[j] } }",
     "branching": "for i in range(COUNT) { if y[0, i] > 1 { y = y / x } else { y[1] += y[0] } }",

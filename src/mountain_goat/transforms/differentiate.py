@@ -21,9 +21,10 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier, captured, copy_function
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.types import Value, shape_of
 from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
+from mountain_goat.transforms.histories import History
 from mountain_goat.transforms.pullbacks import pull_back
 
 
@@ -65,37 +66,25 @@ class _Pass(Copier):
         super().__init__(builder)
         self.active = active
         self.recomputing = False
-        self.histories: dict[Op, list[Value]] = {}
-        """For a loop, the state at the start of every iteration, stacked on a new first axis."""
+        self.histories: dict[Op, History] = {}
+        self.noted_writes: set[Op] = set()
+        self.overwritten: dict[Op, Value] = {}
 
     def operation(self, op: Op) -> Sequence[Value]:
         if self.recomputing and isinstance(op, control.Host) and not op.outputs:
             return []
+        if isinstance(op, ops.Update) and op in self.noted_writes:
+            # Read just ahead of the write, which can then still happen in place.
+            window = self.all(op.starts), op.steps.get_values(), shape_of(op.part)
+            self.overwritten[op] = self.builder.slice(self[op.input], *window)
         if isinstance(op, control.For) and not self.active.isdisjoint(op.outputs):
             trips = size_of(self[op.trips])
             if trips is not None:
-                return self._recorded_loop(op, sizes.maximum(trips, 0))
+                history = self.histories[op] = History(op, self)
+                self.noted_writes.update(history.writes)
+                return history.record(sizes.maximum(trips, 0), self.overwritten)
             self.histories.pop(op, None)
         return super().operation(op)
-
-    def _recorded_loop(self, op: control.For, trips: sizes.Size) -> list[Value]:
-        # Histories that the backward pass does not read are dead code, and cost nothing.
-        builder, initial = self.builder, self.all(op.initial)
-        count = len(initial)
-
-        def body(counter: Value, both: Sequence[Value]) -> list[Value]:
-            recorded = []
-            for value, history in zip(both[:count], both[count:]):
-                rank = len(shape_of(value))
-                entry = builder.reshape(value, (1, *shape_of(value)))
-                starts = [counter, *[builder.size(0)] * rank]
-                recorded.append(builder.update(history, entry, starts, [1] * (rank + 1)))
-            return [*self.block(op.body.block, [counter, *both[:count]]), *recorded]
-
-        blank = [builder.full(0, element_of(x), (trips, *shape_of(x))) for x in initial]
-        results = builder.counted_loop(self[op.trips], [*initial, *blank], body)
-        self.histories[op] = results[count:]
-        return results[:count]
 
     def backward(self, block: Block, adjoints: Adjoints) -> None:
         for op in reversed(operations(block)[:-1]):
@@ -146,32 +135,29 @@ class _Pass(Copier):
         builder, block, trips = self.builder, op.body.block, self[op.trips]
         outer = [value for value in captured([block]) if value in self.active]
         moving = [out.index for out in op.outputs if out in self.active]
-        histories = self.histories.get(op)
+        history, count = self.histories.get(op), len(moving) + len(outer)
 
-        def body(done: Value, gradients: Sequence[Value]) -> list[Value]:
+        def body(done: Value, both: Sequence[Value]) -> list[Value]:
             counter = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
-            state = self._state_at(op, counter, histories)
-            upstream, totals = dict(zip(moving, gradients)), gradients[len(moving) :]
-            inner = self._region_backward(
-                block, [counter, *state], upstream, dict(zip(outer, totals))
+            state = (
+                history.state_before(counter, both[count:])
+                if history
+                else self._replayed(op, counter)
             )
-            return [inner.take(value) for value in (*(block.args[i + 1] for i in moving), *outer)]
+            upstream, totals = dict(zip(moving, both)), dict(zip(outer, both[len(moving) :]))
+            inner = self._region_backward(block, [counter, *state], upstream, totals)
+            gradients = map(inner.take, (*(block.args[i + 1] for i in moving), *outer))
+            return [*gradients, *(history.carried(state) if history else ())]
 
         start = [adjoints.take(value) for value in (*(op.outputs[i] for i in moving), *outer)]
-        end = builder.counted_loop(trips, start, body)
+        end = builder.counted_loop(trips, start + (history.final if history else []), body)
         for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
             adjoints.add(value, total)
 
-    def _state_at(
-        self, op: control.For, counter: Value, histories: list[Value] | None
-    ) -> list[Value]:
-        builder = self.builder
-        if histories is not None:
-            entries = (builder.slice_along(history, 0, counter, 1) for history in histories)
-            return [builder.reshape(entry, shape_of(entry)[1:]) for entry in entries]
-        # The trip count is not a size, so no history could be planned: run up to the point again.
-        return builder.counted_loop(
-            counter,
+    def _replayed(self, op: control.For, trips: Value) -> list[Value]:
+        """The state after `trips`. A loop whose count is not a size can plan no history."""
+        return self.builder.counted_loop(
+            trips,
             self.all(op.initial),
             lambda i, state: self._recompute(op.body.block, [i, *state]),
         )
