@@ -263,6 +263,11 @@ class _Generator:
         drawn = f"let {name} = random_int({_listed((limit, *shape))})"
         if self.chance(0.3):
             self.emit(f"let {name} = int({self.value(shape, 1, True).text}) % {limit.text}", drawn)
+        elif shape and self.chance(0.3):
+            thin = tuple(self.pick((size, Size("1", 1))) for size in shape)
+            few, zeros = f"random_int({_listed((limit, *thin))})", f"full(0.0, {_listed(shape)})"
+            stretched = self.pick((f"{few} + int({zeros})", f"int({zeros})"))
+            self.emit(f"let {name} = {stretched}", drawn)
         else:
             self.emit(drawn)
         return name

@@ -85,6 +85,15 @@ class Body:
     def scratch(self) -> Value:
         return self.code.arguments[4]
 
+    @property
+    def collides(self) -> bool:
+        """Whether two elements of one row may be stored in the same place."""
+        return any(
+            self.varies[index] or self.kernel.strides[store.access][-1] == 0
+            for store in self.kernel.stores
+            for index in store.indices
+        )
+
     def work(self) -> Size:
         kernel = self.kernel
         cost = sum(each.cost for each in kernel.body) // 2 + len(kernel.accesses)

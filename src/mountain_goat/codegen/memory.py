@@ -77,6 +77,7 @@ def load(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) ->
 
 
 def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes) -> None:
+    assert lanes.width == 1 or known(stride) != 0, "the lanes would all go to one place"
     stored = in_memory(value.kind)
     value = value.cast("zext", stored.scalar).splat(lanes.width)
     address = _address(base, stored, offset, stride, lanes)

@@ -61,8 +61,7 @@ class Row:
         self.body = body
         kernel = body.kernel
         self.instructions = kernel.body
-        collides = any(body.varies[i] for store in kernel.stores for i in store.indices)
-        self.lanes = 1 if collides else memory.lanes_for(body.widest, body.shape[-1])
+        self.lanes = 1 if body.collides else memory.lanes_for(body.widest, body.shape[-1])
         self.round: list[int] = []
         """How many sweeps must end before each instruction can be computed."""
         for each in kernel.body:

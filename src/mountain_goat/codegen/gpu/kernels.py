@@ -112,7 +112,7 @@ def emit_scatter(body: Body) -> Demands:
     """Each destination belongs to one thread, which goes through all the updates in order."""
     code, kernel = body.code, body.kernel
     *others, scatter = kernel.stores
-    split = len(kernel.shape) - (not any(body.varies[index] for index in scatter.indices))
+    split = len(kernel.shape) - (not body.collides)
     columns = product(kernel.shape[split:])
     for flat in grid.one_each(code, body.frame.size(columns * _SCATTER_SHARES)):
         share, *column = unravel(flat, [_SCATTER_SHARES, *body.shape[split:]])
