@@ -88,7 +88,7 @@ class Interpreter:
             case ops.Gather():
                 return operands[0][tuple(operands[1:])]
             case ops.Scatter():
-                result = operands[0].copy()
+                result = _wide(operands[0]).copy()
                 if op.kind.data == "add":
                     np.add.at(result, tuple(operands[2:]), operands[1])
                 else:

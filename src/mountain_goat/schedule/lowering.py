@@ -15,13 +15,15 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
-from mountain_goat.ir.sizes import Shape, Size
-from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of, type_of
+from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.steps import Argument, Call, Choose, Copy, Node, Place, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
 _VIEWS = ops.Reshape | ops.Broadcast | ops.Transpose | ops.Slice
+_FEW_TERMS = 4096
+_SMALL_TABLE = 1 << 16
 
 
 class Lowering(Nodes):
@@ -105,12 +107,10 @@ class Lowering(Nodes):
                 rows, indices, spacing = self._picked(table, op, op.indices, shape)
                 return self.compute("fetch", element, [rows, *indices], spacing=spacing)
             case ops.Scatter():
-                changed = self._changeable(views[0])
-                rows, indices, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
-                name, inputs = f"scatter-{op.kind.data}", [views[1], *indices]
-                node = Node(name, rows.shape, inputs, rows, self.site, (), spacing, True, True)
-                self.items.append(node)
-                return changed
+                if op.kind.data == "add" and element is F32 and _adds_many(op):
+                    table, terms = (self.compute("convert", F64, [view]) for view in views[:2])
+                    return self.compute("convert", F32, [self._scatter(op, table, terms)])
+                return self._scatter(op, *views[:2])
             case ops.Concat():
                 return self._concat(op)
             case ops.AlongRows():
@@ -166,6 +166,13 @@ class Lowering(Nodes):
             [self._spread(i, padded, shape) for i in indices],
             tuple(strides[: len(indices)]),
         )
+
+    def _scatter(self, op: ops.Scatter, table: View, updates: View) -> View:
+        changed = self._changeable(table)
+        rows, indices, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
+        name, inputs = f"scatter-{op.kind.data}", [updates, *indices]
+        self.items.append(Node(name, rows.shape, inputs, rows, self.site, (), spacing, True, True))
+        return changed
 
     def _concat(self, op: ops.Concat) -> View:
         element, shape = type_of(op.result)
@@ -278,6 +285,15 @@ class Lowering(Nodes):
         view = self.dense(view)
         assert isinstance(view.offset, int)
         return view.buffer, view.offset
+
+
+def _adds_many(op: ops.Scatter) -> bool:
+    """Whether f32 totals could drift, and widening the table costs little beside the additions."""
+    table, count = product(shape_of(op.result)), product(shape_of(op.indices[0]))
+    terms = product(shape_of(op.updates))
+    if isinstance(count, int) and count <= _FEW_TERMS:
+        return False
+    return isinstance(table, int) and table <= (terms if isinstance(terms, int) else _SMALL_TABLE)
 
 
 def _interface(values: Sequence[Value], storage: Storage) -> list[Buffer]:
