@@ -19,6 +19,9 @@ PATIENCE = 60
 """Seconds after which a process counts as hung. It is not a measure of speed."""
 SPINNING = 'var x = 0.5\nwrite "go\\n"\n{} {{ x = sin(x) + 1 }}\nprint x'
 LONG_FOR = SPINNING.format("for i in range(1000000000000)")
+LONG_KERNEL = (
+    'let x = uniform(900_000)\nwrite "go\\n"\nprint sum(sin(x[:, none] * x[none, :]), axis = 1)'
+)
 
 
 @contextmanager
@@ -50,6 +53,15 @@ def test_version(mgc):
     assert mgc("--version") == (0, f"mgc {mountain_goat.__version__}\n", "")
 
 
+def test_a_closed_output_is_an_error():
+    Path("f.mg").write_text("print 1")
+    done = subprocess.run([MGC, "run", "f.mg"], stderr=PIPE, preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (
+        3,
+        b"mgc: error: cannot write the output: it is closed\n",
+    )
+
+
 def test_a_cached_run_imports_no_xdsl():
     Path("f.mg").write_text("import nn\nparam cached = 1.0\nprint nn.softmax([cached])[0] * cached")
     assert "xdsl" in imports_of("run", "f.mg")[0]
@@ -58,7 +70,11 @@ def test_a_cached_run_imports_no_xdsl():
     assert "xdsl" not in modules
 
 
-@pytest.mark.parametrize("source", [LONG_FOR, SPINNING.format("while x > 0")], ids=["for", "while"])
+@pytest.mark.parametrize(
+    "source",
+    [LONG_FOR, SPINNING.format("while x > 0"), LONG_KERNEL],
+    ids=["for", "while", "one kernel"],
+)
 def test_ctrl_c_stops_a_native_loop_which_drew_no_bar_on_a_pipe(source):
     with started(source) as process:
         assert process.stdout.readline() == b"go\n"

@@ -1,5 +1,6 @@
 """How a command's end becomes an exit status and a message."""
 
+import errno
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,6 +13,8 @@ _BUG = 70
 
 def status_of(program: str, command: Callable[[], int | None]) -> int:
     try:
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
         try:
             status = command() or 0
         except SystemExit as stop:  # argparse has said what it had to.

@@ -16,7 +16,7 @@ from mountain_goat.limits import THREADS
 
 # Words of the pool. What different threads write is on different cache lines.
 _STARTED, _BUSY, _JOINED, _STOPPING = 1, 2, 3, 4
-_KERNEL, _FRAME, _WORDS, _UNITS, _CHUNKS = 8, 9, 10, 11, 12
+_KERNEL, _FRAME, _WORDS, _FIRST, _UNITS, _CHUNKS = 8, 9, 10, 11, 12, 13
 _GENERATION, _SLEEPERS = 16, 17
 _FINISHED = 24
 _MUTEX, _CONDITION = 32, 48
@@ -33,7 +33,7 @@ _MOST_CHUNKS_EACH = 4
 def define_pool(module: Module) -> None:
     _define_help(module.function("pool.help", None, (PTR, I64)))
     _define_worker(module.function("pool.worker", PTR, (PTR,)))
-    _define_share(module.function("pool.share", None, (PTR, PTR, PTR, I64, I64)))
+    _define_share(module.function("pool.share", None, (PTR, PTR, PTR, I64, I64, I64)))
     _define_stop(module.function("mg.stop_pool", None, (PTR,)))
 
 
@@ -76,9 +76,9 @@ def _define_help(code: Function) -> None:
             chunk = won & 0xFFFFFFFF
             leave_if(chunk >= won >> 32)
             frame = Frame(pool.at(_FRAME).load(PTR))
-            units, chunks = pool.at(_UNITS).load(), pool.at(_CHUNKS).load()
+            first, units, chunks = (pool.at(word).load() for word in (_FIRST, _UNITS, _CHUNKS))
             scratch = frame.pointer(Slot.SCRATCH).at(me * frame[Slot.SCRATCH_BYTES], I8)
-            begin, end = units * chunk // chunks, units * (chunk + 1) // chunks
+            begin, end = (first + units * (chunk + i) // chunks for i in (0, 1))
             words = pool.at(_WORDS).load(PTR)
             code.invoke(pool.at(_KERNEL).load(PTR), frame.address, words, begin, end, scratch)
             _change("add", pool.at(_FINISHED), 1)
@@ -116,13 +116,18 @@ def _announce(code: Function, pool: Value) -> None:
 
 
 def _define_share(code: Function) -> None:
-    """Run a kernel on all its units, with the pool's help."""
-    kernel, address, words, units, work = code.arguments
-    frame, null = Frame(address), code.constant(PTR, 0)
+    """Run a kernel on a range of its units, with the pool's help."""
+    kernel, address, words, begin, stop, work = code.arguments
+    frame, null, units = Frame(address), code.constant(PTR, 0), stop - begin
     pool = frame.pointer(Slot.POOL)
-    with code.when(_change("xchg", pool.at(_BUSY), 1).differs(0)):
-        code.invoke(kernel, address, words, 0, units, frame.pointer(Slot.SCRATCH))
-        code.leave()
+
+    def alone_if(condition: Value) -> None:
+        with code.when(condition):
+            code.invoke(kernel, address, words, begin, stop, frame.pointer(Slot.SCRATCH))
+            code.leave()
+
+    alone_if(frame[Slot.THREADS] < 2)
+    alone_if(_change("xchg", pool.at(_BUSY), 1).differs(0))
     threads = pool.at(POOL_THREADS).load()
     with code.when(pool.at(_STARTED).load().equals(0)):
         pool.at(_STARTED).store(1)
@@ -137,8 +142,8 @@ def _define_share(code: Function) -> None:
 
     each = least(most(work // (threads * _CYCLES_PER_CHUNK), 1), _MOST_CHUNKS_EACH)
     chunks = least(units, threads * each)
-    job = {_KERNEL: kernel, _FRAME: address, _WORDS: words, _UNITS: units, _CHUNKS: chunks}
-    for word, value in {**job, _FINISHED: 0}.items():
+    job = {_KERNEL: kernel, _FRAME: address, _WORDS: words, _FIRST: begin, _UNITS: units}
+    for word, value in {**job, _CHUNKS: chunks, _FINISHED: 0}.items():
         pool.at(word).store(value)
     for thread in code.loop(0, threads):
         first, end = (code.index(chunks * (thread + i) + threads - 1) // threads for i in (0, 1))

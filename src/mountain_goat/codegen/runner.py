@@ -13,13 +13,15 @@ from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.frames import Frame
 from mountain_goat.codegen.machine import Machine
 from mountain_goat.codegen.pool import define_pool
-from mountain_goat.codegen.values import I8, I64, PTR, Index, Value
+from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least
 
 _WORTH_SHARING = 20_000
 """Cycles. Handing smaller work to another core costs more than it saves."""
 _FUEL = 100_000_000
 """Cycles between polls of the host."""
 _CYCLES_PER_LAUNCH = 20
+_CYCLES_PER_SLICE = 300_000_000
+"""For each thread. A longer kernel runs in slices, so that Ctrl-C is heard between them."""
 
 
 def runner_module(machine: Machine) -> Module:
@@ -103,16 +105,18 @@ class _Runner:
         units, work = (frame.number(record.at(i).load()) for i in (LAUNCH_UNITS, LAUNCH_WORK))
         words = record.at(LAUNCH_OPERANDS)
         _clock(frame, record, -1)
-        for shared in code.either(
-            (work >= _WORTH_SHARING) & (units > 1) & (frame[Slot.THREADS] > 1)
-        ):
-            if shared:
-                code.invoke("pool.share", kernel, frame.address, words, units, work)
+        for small in code.either((work < _WORTH_SHARING) | (units < 2)):
+            if small:
+                with code.when(units > 0):
+                    code.invoke(kernel, frame.address, words, 0, units, frame.pointer(Slot.SCRATCH))
+                self._burn(work + _CYCLES_PER_LAUNCH)
                 continue
-            with code.when(units > 0):
-                code.invoke(kernel, frame.address, words, 0, units, frame.pointer(Slot.SCRATCH))
+            slices = least(work // (frame[Slot.THREADS] * _CYCLES_PER_SLICE) + 1, units)
+            for index in code.loop(0, slices):
+                begin, end = (units * (index + i) // slices for i in (0, 1))
+                code.invoke("pool.share", kernel, frame.address, words, begin, end, work // slices)
+                self._burn(work // slices)
         _clock(frame, record, 1)
-        self._burn(work + _CYCLES_PER_LAUNCH)
 
     def _call(self, record: Value, _: Value) -> None:
         self._ask(record.at(2).load())
