@@ -89,6 +89,12 @@ class Interface:
                 values[option.name] = value
         return values
 
+    def data_files(self) -> list[str]:
+        """The files that the program takes shapes or sizes from."""
+        paths = [path for path, _ in self.layouts]
+        paths += [path for what, path in self.lengths.values() if what == "file"]
+        return [fill_in(path, self.params()) for path in paths]
+
     def const_names(self) -> set[str]:
         return {name for o in self.options if o.is_const for name in (o.name, o.short_name)}
 

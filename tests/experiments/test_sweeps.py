@@ -45,6 +45,37 @@ def test_every_combination_with_mean_and_spread(mgc):
     assert not Path("rows.csv.partial").exists()
 
 
+def test_a_figure_keeps_one_column_and_never_hides_a_setting(mgc):
+    source = """param rate = 1
+param seed = 1
+report(seed = seed, rate = minimum(rate, 2), loss = sqrt(rate - seed))
+"""
+    mgc("sweep f.mg rate=1,5 seed=1,2 --out rows.csv", source)
+    assert Path("rows.csv").read_text().split() == [
+        "rate,seed,reported_rate,loss",
+        *("1,1,1,0.0", "1,2,1,nan", "5,1,2,2.0", f"5,2,2,{3**0.5}"),
+    ]
+    summary = table(mgc("sweep f.mg rate=3,5 seed=1,2", source).out)[-3:]
+    assert [row[:3] for row in summary] == [
+        ["rate", "runs", "reported_rate"],
+        ["3", "2", "2"],
+        ["5", "2", "2"],
+    ]
+
+
+def test_runs_that_report_nothing_are_counted(mgc):
+    source = "param n = 1\nif n > 2 { report(score = n) }"
+    assert mgc("sweep f.mg n=1..3", source).err == "mgc: 2 of 3 runs reported nothing\n"
+
+
+@pytest.mark.parametrize("command", ["sweep f.mg n=1,2 --out", "run f.mg --metrics"])
+def test_an_output_never_replaces_the_programs_data(mgc, command):
+    Path("data.csv").write_text("1,2\n")
+    status, _, err = mgc(f"{command} data.csv", 'param n = 1\nreport(m = sum(load("./data.csv")))')
+    assert (status, Path("data.csv").read_text()) == (2, "1,2\n")
+    assert "which the program reads" in err
+
+
 def test_the_spread_over_another_setting(mgc):
     out = mgc("sweep f.mg rate=1,2,3 seed=1,2 --over rate", PROGRAM).out
     assert table(out)[-2:] == [["1", "3", "4", "±", "2"], ["2", "3", "8", "±", "4"]]

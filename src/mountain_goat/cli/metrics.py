@@ -1,27 +1,12 @@
 """`--metrics` and `--plot`: keeping a run's reports."""
 
 import json
-import os
 import sys
-from pathlib import Path
 
 from mountain_goat import files
 from mountain_goat.cli import plots, tables
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.cli.outputs import check_output
 from mountain_goat.interface import Scalar
-
-
-def check_output(flag: str, path: str, suffixes: tuple[str, ...]) -> None:
-    if Path(path).suffix.lower() not in suffixes:
-        raise UsageError(f"{flag} writes {' or '.join(suffixes)}, which {path} is not")
-    folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
-    if Path(path).is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"{flag} cannot write {path}")
-
-
-def check_plot(path: str) -> None:
-    check_output("--plot", path, (".png", ".svg", ".pdf"))
-    plots.require_matplotlib()
 
 
 class Metrics:
@@ -31,7 +16,7 @@ class Metrics:
         if path:
             check_output("--metrics", path, (".csv", ".jsonl"))
         if plot:
-            check_plot(plot)
+            plots.check_plot(plot)
         self._path, self._plot = path, plot
         self._rows: list[dict[str, Scalar]] = []
         self._columns: list[str] = []

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mountain_goat import files
+from mountain_goat.cli.outputs import check_output
 from mountain_goat.cli.tables import Row, columns
 from mountain_goat.diagnostics import UsageError
 
@@ -23,7 +24,8 @@ _PANELS_ACROSS = 3
 _MARKED_POINTS = 40
 
 
-def require_matplotlib() -> None:
+def check_plot(path: str) -> None:
+    check_output("--plot", path, (".png", ".svg", ".pdf"))
     if importlib.util.find_spec("matplotlib") is None:
         raise UsageError("--plot needs matplotlib\nhelp: pip install matplotlib")
 

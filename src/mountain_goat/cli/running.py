@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from mountain_goat.cli.outputs import check_unread
 from mountain_goat.cli.watching import Watcher
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.programs import Options, compile_program
@@ -27,7 +28,9 @@ def run(arguments: Namespace) -> None:
 
         with watcher.watching():
             return run_checking_nans(source, options, watcher)
-    frame = compile_program(source, options).frame(watcher, arguments.threads)
+    compiled = compile_program(source, options)
+    check_unread("--metrics", arguments.metrics, compiled.interface)
+    frame = compiled.frame(watcher, arguments.threads)
     with watcher.watching():
         frame.run()
 

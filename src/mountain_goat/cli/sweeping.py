@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mountain_goat import files, pipeline
 from mountain_goat.cli import plots, tables
-from mountain_goat.cli.metrics import check_output, check_plot
+from mountain_goat.cli.outputs import check_output, check_unread
 from mountain_goat.cli.progress import Bar
 from mountain_goat.diagnostics import CompileError, Source, UsageError, counted, did_you_mean
 from mountain_goat.interface import Interface, Option, Scalar
@@ -20,7 +20,7 @@ from mountain_goat.sweeps import executors
 from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
 from mountain_goat.sweeps.jobs import Job, Outcome
 from mountain_goat.sweeps.journal import Journal
-from mountain_goat.sweeps.summaries import Group, groups_of, row_of, settings_of
+from mountain_goat.sweeps.summaries import Group, groups_of, named_apart, row_of, settings_of
 from mountain_goat.syntax.sources import LIBRARY, read_source
 
 _CLUSTER_BACKLOG = 1000
@@ -36,9 +36,10 @@ def sweep(arguments: Namespace) -> int:
     if arguments.out:
         check_output("--out", arguments.out, (".csv",))
     if arguments.plot:
-        check_plot(arguments.plot)
+        plots.check_plot(arguments.plot)
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
+    check_unread("--out", arguments.out, interface)
     program = cache.key(source.text, interface.sources, arguments.precision, arguments.level > 0)
     place = (
         Path(f"{arguments.out}.partial")
@@ -66,7 +67,8 @@ def sweep(arguments: Namespace) -> int:
     finally:
         if bar:
             bar.hide()
-        outcomes = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
+        ended = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
+        outcomes = named_apart(ended, interface.options)
         rows = [row_of(cell, outcome, interface.options) for cell, outcome in outcomes.items()]
         names = sorted(tables.columns(rows), key=lambda name: name == "error")
         rows = [{name: row.get(name, "") for name in names} for row in rows]
@@ -86,7 +88,9 @@ def sweep(arguments: Namespace) -> int:
     if arguments.plot:
         varied = [name for name, values in axes.items() if len(values) > 1 and name != over]
         plots.draw_groups(groups, varied, over, arguments.plot)
-    if failed := sum(bool(outcome.error) for outcome in outcomes.values()):
+    if silent := sum(not (outcome.figures or outcome.error) for outcome in ended.values()):
+        print(f"mgc: {silent} of {counted(len(cells), 'run')} reported nothing", file=sys.stderr)
+    if failed := sum(bool(outcome.error) for outcome in ended.values()):
         print(f"mgc: {failed} of {counted(len(cells), 'run')} failed", file=sys.stderr)
     return 3 if failed == len(cells) else 0
 

@@ -29,11 +29,23 @@ def settings_of(cell: Cell, options: Sequence[Option]) -> dict[str, Scalar]:
     return {name: meant[name].parse(text) for name, text in cell}
 
 
+def named_apart(outcomes: Mapping[Cell, Outcome], options: Sequence[Option]) -> dict[Cell, Outcome]:
+    """A figure is left out if it always echoes a setting, and renamed if it would hide a column."""
+    echoes: set[str] = set()
+    clashes = {"error", "runs"}
+    for cell, outcome in outcomes.items():
+        for name, setting in settings_of(cell, options).items():
+            (echoes if outcome.figures.get(name, setting) == setting else clashes).add(name)
+
+    def renamed(figures: dict[str, Scalar]) -> dict[str, Scalar]:
+        named = {f"reported_{n}" if n in clashes else n: x for n, x in figures.items()}
+        return {name: x for name, x in named.items() if name not in echoes}
+
+    return {cell: x._replace(figures=renamed(x.figures)) for cell, x in outcomes.items()}
+
+
 def row_of(cell: Cell, outcome: Outcome, options: Sequence[Option]) -> dict[str, Scalar]:
-    row = settings_of(cell, options)
-    for name, figure in outcome.figures.items():
-        clashes = name == "error" or row.get(name, figure) != figure
-        row[f"reported_{name}" if clashes else name] = figure
+    row = settings_of(cell, options) | outcome.figures
     return {**row, "error": outcome.error} if outcome.error else row
 
 
