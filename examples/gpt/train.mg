@@ -70,9 +70,11 @@ for step in range(state.optimiser.step + 1, last + 1) {
     beta2 = 0.99, decay = map(decay_of, state.weights))
 
   if step % save_every == 0 or step == last {
-    assert loss < inf, "the loss is {loss} at step {step}, so nothing was saved: try a lower rate"
+    let held_out = validation_loss(state.weights)
+    assert held_out < inf,
+      "the loss is {held_out} at step {step}, so nothing was saved: try a lower rate"
     save(checkpoint, state)
-    report(step = step, loss = loss, validation_loss = validation_loss(state.weights))
+    report(step = step, loss = loss, validation_loss = held_out)
   } else if step % report_every == 0 {
     report(step = step, loss = loss)
   }

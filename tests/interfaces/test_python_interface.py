@@ -144,11 +144,25 @@ def test_errors(module):
 
 
 @pytest.mark.parametrize(
-    "value", [GRID * 1j, np.array(["a"]), np.array([None]), object(), 2**70, [[1], [2, 3]], {1, 2}]
+    "value",
+    [
+        *(GRID * 1j, np.array(["a"]), np.array([None]), object(), 2**70, [[1], [2, 3]], {1, 2}),
+        *(np.ma.masked_less(GRID, 2), np.full((2, 2), 2**63, np.uint64)),
+    ],
 )
 def test_what_is_no_tensor_is_refused(module, value):
     with pytest.raises(MountainGoatError):
         module.scale(value)
+
+
+def test_declared_types_convert_lists_inside_trees_and_for_gradients():
+    typed = mountain_goat.compile("""
+def cost(p: (w: tensor[n], b: tensor), ids: int[k]) = sum(p.w[ids] ** 2) + 3 * p.b
+let slope = grad(cost)
+""")
+    assert typed.cost({"w": [1, 2], "b": 1}, []) == 3
+    slope = typed.slope({"w": [1, 2], "b": 1}, ids=[1])
+    assert (slope["w"].tolist(), slope["b"]) == ([0, 4], 3)
 
 
 def test_a_def_works_after_a_run_time_error(module):

@@ -20,6 +20,10 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     if isinstance(value, np.ndarray):
         arrays.append(value)
         kind = value.dtype.kind
+        if type(value) is not np.ndarray and np.ma.is_masked(value):
+            raise UsageError("a def cannot see an array's mask\nhelp: pass x.filled(value)")
+        if kind == "u" and value.itemsize == 8 and value.max(initial=0) >= 2**63:
+            raise UsageError(f"{value.max()} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
     if isinstance(value, tuple | list):
         return (tuple, *[flatten(item, arrays) for item in value])

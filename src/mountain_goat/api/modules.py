@@ -13,9 +13,10 @@ from mountain_goat import limits, pipeline
 from mountain_goat.api.arguments import WHOLE, flatten, rebuild, result_maker
 from mountain_goat.callables import NativeFunction
 from mountain_goat.diagnostics import CompileError, Source, UsageError, did_you_mean
-from mountain_goat.elaborate.patterns import TensorPattern
+from mountain_goat.elaborate.functions import parameters_of
+from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.values import Closure, Thing
+from mountain_goat.elaborate.values import Thing
 from mountain_goat.exports import Export, Exports, has_unplanned_history
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
@@ -92,14 +93,9 @@ class Def:
         self._loaded = loaded
         self._forms: dict[Hashable, tuple[list[int], dict[tuple[int, ...], _Specialised]]] = {}
         """For each form of arguments: which ints must be known, and the code for their values."""
-        self._tensors: dict[str | int, None] = {}
-        """The parameters, by name and by position, for which a list means a tensor."""
-        if isinstance(closure := loaded.exports.defs[name], Closure):
-            for index, (parameter, pattern) in enumerate(
-                zip(closure.definition.parameters, closure.patterns)
-            ):
-                if isinstance(pattern, TensorPattern):
-                    self._tensors.update({index: None, parameter.name: None})
+        parameters = parameters_of(loaded.exports.defs[name])
+        self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
+        """By position and by name. Where they ask for a tensor, a list means one."""
 
     def __repr__(self) -> str:
         return f"<Mountain Goat def {self.__name__}>"
@@ -111,9 +107,9 @@ class Def:
         for key, value in (
             [*enumerate(positional), *named.items()] if named else enumerate(positional)
         ):
-            forms.append(
-                (key, flatten(self._tensor(key, value) if type(value) is list else value, arrays))
-            )
+            if type(value) is not np.ndarray:
+                value = converted(self._patterns.get(key), value, self._tensor)
+            forms.append((key, flatten(value, arrays)))
         form = tuple(forms)
         try:
             fixed, versions = self._forms[form]
@@ -122,9 +118,12 @@ class Def:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
 
-    def _tensor(self, key: str | int, value: list[Any]) -> Any:
+    def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
         try:
-            return np.array(value) if key in self._tensors else value
+            array = np.array(value)
+            return array if array.size else array.astype(pattern.element)
         except ValueError as error:
             raise UsageError(
                 f"{self.__name__} was given a list that is no tensor: {error}"

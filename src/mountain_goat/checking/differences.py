@@ -40,6 +40,8 @@ class LeafCheck:
     difference: float
     error: float
     """Relative to the leaf's largest entry, and beyond what rounding explains."""
+    moved: bool = False
+    """Whether these figures are from a short way off the point, to be clear of a kink."""
 
     @property
     def passed(self) -> bool:
@@ -48,8 +50,9 @@ class LeafCheck:
     def __str__(self) -> str:
         place = " along a random direction" if self.index is None else str(list(self.index or ""))
         return (
-            f"{self.name}{place.removesuffix('[]')}: the gradient is {self.gradient:.9g} and "
-            f"differences give {self.difference:.9g} (relative error {self.error:.2g})"
+            f"{self.name}{place.removesuffix('[]')}: {'just off the point, ' * self.moved}"
+            f"the gradient is {self.gradient:.9g} and differences give {self.difference:.9g} "
+            f"(relative error {self.error:.2g}, beyond rounding)"
         )
 
 
@@ -115,6 +118,7 @@ def check_gradient(
             claimed,
             found,
             max(0, error) / scale if math.isfinite(error) else math.inf,
+            moved=attempt > 0,
         )
 
     def checks(leaf: int) -> Iterator[LeafCheck]:

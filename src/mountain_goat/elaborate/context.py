@@ -228,8 +228,9 @@ class Context(ABC):
     def fixed(self, size: Size, purpose: str) -> Size:
         if Kind.LOCAL in sizes.kinds(size):
             raise self.error(
-                f"{purpose} must be known when the program starts, but this one changes as it runs",
-                "a size is made of constants, params and other sizes",
+                f"{purpose} must be known when the program starts, but this one is computed later",
+                "a size is made of int constants, int params and other sizes, with no real "
+                "on the way: n * 8 // 10, rather than int(0.8 * n)",
             )
         return size
 

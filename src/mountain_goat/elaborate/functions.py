@@ -17,7 +17,9 @@ from mountain_goat.elaborate.patterns import (
     RESULT,
     Matcher,
     Pattern,
+    TensorPattern,
     build,
+    converted,
     size_names,
     tensor_patterns,
 )
@@ -253,17 +255,19 @@ class Functions(Statements):
     ) -> Thing:
         if not arguments:
             raise self.error("a gradient needs its first argument, given by position")
-        point = arguments[0]
+        name, pattern = next(iter(parameters_of(gradient).items()), ("x", None))
+        point = converted(pattern, arguments[0], self._real_if_declared)
         if isinstance(point, Number) or self.is_scalar_int(point):
             point = self.reals(point)
         point = self.solid(point)
-        inner = gradient.of
-        first = inner.definition.parameters[:1] if isinstance(inner, Closure) else []
-        leaves = named_leaves(point, first[0].name if first else "x")
+        leaves = named_leaves(point, name)
         named_reals = {n: x for n, x in leaves if isinstance(x, Tensor) and element_of(x).is_real}
         reals = list(named_reals.values())
         if not reals:
-            raise self.error(f"a gradient is taken with respect to reals, not {describe(point)}")
+            raise self.error(
+                f"a gradient is taken with respect to reals, and {describe(point)} has none",
+                "ints have no slope: write 1.0 for 1, or convert with tensor(x)",
+            )
 
         def replaced(values: Sequence[Tensor], others_too: bool) -> Thing:
             remaining = iter(values)
@@ -298,6 +302,19 @@ class Functions(Statements):
             self.stream.value = tuple(rest[: len(drawn)])
         slope = replaced(rest[len(drawn) :], True)
         return (value, slope) if gradient.with_value else slope
+
+    def _real_if_declared(self, pattern: TensorPattern, thing: Thing) -> Thing:
+        converts = pattern.element.is_real and isinstance(thing, Tensor | Number)
+        return self.reals(thing) if converts else thing
+
+
+def parameters_of(function: Thing) -> dict[str, Pattern | None]:
+    """The types of a def's parameters, which are those of its gradient too."""
+    while isinstance(function, Gradient):
+        function = function.of
+    if not isinstance(function, Closure):
+        return {}
+    return {p.name: each for p, each in zip(function.definition.parameters, function.patterns)}
 
 
 def is_fully_typed(closure: Closure) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from mountain_goat.diagnostics import Note, Span, did_you_mean
 from mountain_goat.elaborate.context import Context
@@ -69,6 +69,19 @@ def build(pattern: Pattern, leaf: Callable[[TensorPattern], Thing]) -> Thing:
     if isinstance(pattern, dict):
         return {name: build(part, leaf) for name, part in pattern.items()}
     return tuple(build(part, leaf) for part in pattern)
+
+
+def converted(
+    pattern: Pattern | None, tree: Any, convert: Callable[[TensorPattern, Any], Any]
+) -> Any:
+    """`tree`, with each part converted that is to be a tensor. What does not fit stays as it is."""
+    if isinstance(pattern, TensorPattern):
+        return convert(pattern, tree)
+    if isinstance(pattern, dict) and isinstance(tree, Mapping):
+        return {name: converted(pattern.get(name), part, convert) for name, part in tree.items()}
+    if isinstance(pattern, tuple) and isinstance(tree, tuple | list) and len(tree) == len(pattern):
+        return tuple(converted(each, part, convert) for each, part in zip(pattern, tree))
+    return tree
 
 
 def show_pattern(pattern: Pattern) -> str:

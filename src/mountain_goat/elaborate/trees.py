@@ -60,6 +60,8 @@ def require_like(context: Context, model: Thing, other: Thing, opening: str, pat
         )
     elif isinstance(model, tuple) and isinstance(other, tuple) and len(model) == len(other):
         return
+    elif isinstance(other, tuple) and not isinstance(model, tuple):
+        help = "to take a tuple apart, give a name for each item, as in a, b = f(x)"
     where = f" at {path}" if path else ""
     raise context.error(f"{opening}{where}: {describe(model)}, and {describe(other)}", help)
 

@@ -16,13 +16,14 @@ class Format:
     catalogue: Callable[[IO[bytes]], Catalogue]
     write: Callable[[Path, dict[str, Array]], None]
     holds_trees: bool
-    # Without it, a single row or column is also a vector and a single cell also a scalar.
-    records_rank: bool = True
+    # Without them, a single row or column is also a vector, a single cell also a scalar, and whole
+    # numbers also ints.
+    records_types: bool = True
 
 
 FORMATS = {
     ".npy": Format(npy_format.catalogue, npy_format.write, holds_trees=False),
-    ".csv": Format(csv_format.catalogue, csv_format.write, holds_trees=False, records_rank=False),
+    ".csv": Format(csv_format.catalogue, csv_format.write, holds_trees=False, records_types=False),
     ".npz": Format(npz_format.catalogue, npz_format.write, holds_trees=True),
     ".safetensors": Format(
         safetensors_format.catalogue, safetensors_format.write, holds_trees=True

@@ -36,7 +36,7 @@ def describe(path: str) -> dict[str, Entry]:
 def read_into(path: str, targets: dict[str, Array]) -> None:
     """Fill C-contiguous arrays from the tensors of the same names, ignoring any others.
 
-    Names, shapes and kinds are all checked before the first array is touched.
+    Names, shapes and recorded kinds are all checked before the first array is touched.
     """
     assert all(target.flags.c_contiguous for target in targets.values())
     with reporting("read", path):
@@ -70,7 +70,7 @@ def _entry(stored: StoredTensor, name: str) -> Entry:
 
 def _check_fit(entry: Entry, target: Array, name: str, file_format: Format) -> None:
     shapes = {entry.shape}
-    if not file_format.records_rank and 1 in entry.shape:
+    if not file_format.records_types and 1 in entry.shape:
         count = math.prod(entry.shape)
         shapes |= {(count,), ()} if count == 1 else {(count,)}
     if target.shape not in shapes:
@@ -79,7 +79,7 @@ def _check_fit(entry: Entry, target: Array, name: str, file_format: Format) -> N
             f"but the program expects {shape_text(target.shape)}"
         )
     expected = kind_of(target.dtype, name)
-    if WIDENING.index(entry.kind) > WIDENING.index(expected):
+    if file_format.records_types and WIDENING.index(entry.kind) > WIDENING.index(expected):
         raise ContentError(
             f"{tensor_text(name)} holds {entry.kind}s in the file, "
             f"but the program expects {expected}s"

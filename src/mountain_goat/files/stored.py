@@ -63,7 +63,8 @@ def fill(target: Array, stored: StoredTensor, name: str) -> None:
     # A stored bool may be any byte, while compiled code counts on 0 or 1.
     is_bool = stored.dtype.kind == "b"
     is_direct = stored.dtype == target.dtype and not stored.fortran_order and not is_bool
-    may_wrap = target.dtype.kind == "i" and not np.can_cast(stored.dtype, target.dtype)
+    may_wrap = target.dtype.kind == "i" and stored.dtype.kind == "u"
+    must_be_whole = target.dtype.kind != "f" and stored.dtype.kind == "f"
     buffer = np.empty(min(step, count), np.uint8 if is_bool else stored.dtype)
     # Narrowing a huge real gives infinity, as it does in arithmetic, without NumPy's warning.
     with stored.open_data() as stream, np.errstate(all="ignore"):
@@ -74,5 +75,16 @@ def fill(target: Array, stored: StoredTensor, name: str) -> None:
                 raise ContentError("the file is cut short")
             if may_wrap and block.max() > np.iinfo(target.dtype).max:
                 raise ContentError(f"{tensor_text(name)} holds {block.max()}, too large for an int")
+            if must_be_whole:
+                _check_whole(block, target.dtype, name)
             if not is_direct:
                 destination[start:stop] = block != 0 if is_bool else block
+
+
+def _check_whole(reals: Array, dtype: np.dtype[Any], name: str) -> None:
+    # From 2^53 on, a real may not be the number that was written.
+    wrong = reals[(reals != reals.astype(dtype)) | (abs(reals) >= 2**53)]
+    if wrong.size:
+        raise ContentError(
+            f"{tensor_text(name)} holds {wrong[0]}, but the program expects {kind_of(dtype, name)}s"
+        )

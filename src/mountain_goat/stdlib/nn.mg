@@ -71,6 +71,8 @@ def _kth_largest(x, k) {
 def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0) -> int[...] {
   assert temperature >= 0, "a temperature cannot be negative, but is {temperature}"
   assert top_k >= 0, "top_k cannot be negative, but is {top_k}"
+  assert all(abs(max(logits, axis = -1)) < inf),
+    "cannot sample from logits that hold a NaN or inf, or that are all -inf"
   if temperature == 0 { return argmax(logits, axis = -1) }
   var scores = _shifted(logits) / temperature
   if top_k > 0 { scores = where(scores >= _kth_largest(scores, top_k), scores, -inf) }

@@ -23,6 +23,7 @@ def adamw(w, slope, state, rate, beta1 = 0.9, beta2 = 0.999, eps = 1e-8, decay =
 
 # Scale the slope down, if need be, until the norm of all its leaves together is `limit`.
 def clip(slope, limit) {
+  assert limit >= 0, "a limit on the norm cannot be negative, but is {limit}"
   let norm = sqrt(sum(stack((sum(leaf * leaf) for leaf in leaves(slope)))))
   return slope * where(norm > limit, limit / norm, 1.0)
 }

@@ -147,6 +147,8 @@ class ExpressionParser(Cursor):
                 raise refusal(place, f"unknown escape {piece}", "a backslash is written \\\\")
             elif piece in "{}":
                 help = f"a brace that stands for itself is written {piece * 2}"
+                if piece == "{" and self.start == span.end and is_name(self.token):
+                    help = "a string cannot go inside another's braces: name the value with let"
                 raise refusal(place, f"unmatched '{piece}' in a string", help)
             else:
                 parts.append(piece)

@@ -34,6 +34,16 @@ _ADVICE = {
     "&|!~": "the logical operators are and, or and not",
     "\0": "save the file as UTF-8 text",
 }
+_HABITS = {
+    "elif": "write else if",
+    "for": "a comprehension goes in parentheses, and stack((f(i) for i in range(4))) is a tensor",
+}
+"""Help for the ways of other languages, by the token that was not expected."""
+_HABITS_BEFORE = {
+    "f": 'every string can hold values, as in "{x}", with no f before it',
+    "lambda": "there is no lambda: write a def, which can go inside another def",
+}
+"""The same, by the token before it."""
 
 
 class Cursor:
@@ -83,6 +93,10 @@ class Cursor:
 
     def unexpected(self, wanted: str, help: str = "") -> CompileError:
         found = {END: "the end of the line", "": "the end of the file"}.get(self.token)
+        before = self.tokens[self.position - 1]
+        if before != "f" or self.token.startswith('"'):
+            help = help or _HABITS_BEFORE.get(before, "")
+        help = help or _HABITS.get(self.token, "")
         return refusal(self.here(), f"expected {wanted}, found {found or repr(self.token)}", help)
 
 

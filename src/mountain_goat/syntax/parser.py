@@ -15,11 +15,12 @@ KEYWORDS = (
     "let", "var", "const", "param", "def", "type", "print", "write", "assert", "return",
     "break", "if", "for", "while", "import", "precision",
 )  # fmt: skip
-_FOREIGN_KEYWORDS = {
+_FALSE_STARTS = {
     "continue": "there is no continue: put the rest of the body in an if",
     "elif": "write else if",
     "else": "else must follow the closing brace of an if",
     "from": "write import nn, and then nn.softmax",
+    **dict.fromkeys("+-*/@", "to go on over several lines, put the expression in parentheses"),
 }
 _COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
 _COMPACT_SIZE = re.compile(r"[0-9]+|\?")
@@ -118,9 +119,9 @@ class _Parser(ExpressionParser):
             if len(targets) == 1 and isinstance(targets[0], tree.Call):
                 return tree.Evaluate(targets[0].span, targets[0])
             help = (
-                _FOREIGN_KEYWORDS.get(first)
+                _FALSE_STARTS.get(first)
                 or did_you_mean(first, KEYWORDS)
-                or "show a value with print, or name it with let"
+                or "show a value with print, name it with let, or in a def give it with return"
             )
             raise refusal(
                 Span(self.source, start, start + len(first)), "expected a statement", help

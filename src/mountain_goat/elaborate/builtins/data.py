@@ -1,5 +1,6 @@
 """Files and text."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -57,12 +58,12 @@ def load(context: Context, path: Thing) -> Thing:
         return load_like(context, text, context.saved[text])
     help = "state the shapes, as in let w: Model = load(path), or assign to a var"
     template = _fixed(context, text, "a path that shapes are read from", help)
+    name = fill_in(template, context.interface.params())
     try:
-        entries = files.describe(fill_in(template, context.interface.params()))
+        entries = files.describe(name)
     except files.FileError as error:
-        raise context.error(
-            str(error), f"check the path; or, if the file is made later, {help}"
-        ) from None
+        help = f"check the path; or, if the file is made later, {help}"
+        raise context.error(str(error), "" if os.path.exists(name) else help) from None
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], context.bounded(e.shape)) for e in entries.values()]

@@ -1,0 +1,2 @@
+let x = 1
+  + 2  # error: put the expression in parentheses

@@ -1,0 +1,1 @@
+print f"{1}"  # error: with no f before it

@@ -1,0 +1,1 @@
+print "{bytes("a")}"  # error: name the value with let

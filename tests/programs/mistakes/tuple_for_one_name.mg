@@ -1,0 +1,3 @@
+def f(x) = (x, x)
+var w = ones(2)
+w = f(w)  # error: to take a tuple apart

@@ -1,0 +1,1 @@
+def f(x) { x * 2 }  # error: give it with return
