@@ -159,6 +159,15 @@ class Body:
         kind = KINDS[self.kernel.accesses[access].element]
         return memory.load(self.code.index(base), kind, offset, stride, lanes)
 
+    def prefetch(self, bases: list[Index], column: Index) -> None:
+        """Ask early for what lies a page on, in each operand that is read row after row."""
+        for each in self.kernel.body:
+            if each.operation == "load" and self.kernel.accesses[each.access].operand is not None:
+                *outer, along = self.kernel.strides[each.access]
+                if along == 1 and 0 not in outer:
+                    kind = memory.in_memory(KINDS[each.element])
+                    memory.prefetch_next_page(self.code.index(bases[each.access]).at(column, kind))
+
     def store(
         self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes
     ) -> None:

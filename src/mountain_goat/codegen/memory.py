@@ -21,6 +21,7 @@ from mountain_goat.codegen.values import (
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 KINDS: dict[Element, Kind] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
+_PAGE = 4096
 
 
 class Lanes(NamedTuple):
@@ -87,6 +88,12 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
         name = "store" if address.kind.lanes == 1 else "scatter"
         name = f"llvm.masked.{name}.{value.kind.suffix}.{address.kind.suffix}"
         base.code.invoke(name, value, address, *_masking(base.code, stored, lanes))
+
+
+def prefetch_next_page(address: Value) -> None:
+    """The processor's own prefetching stops at the end of a page. Any address is harmless."""
+    reading, second_level, data = (address.code.constant(I32, flag) for flag in (0, 2, 1))
+    address.code.invoke("llvm.prefetch.p0", address.at(_PAGE, I8), reading, second_level, data)
 
 
 def _address(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:

@@ -74,6 +74,8 @@ class Row:
             self.round[i] for i, each in enumerate(kernel.body) if each.operation in REDUCTIONS
         ]
         self.sweeps = max([*rounds, *(self.round[store.value] + 1 for store in along)], default=0)
+        self._fetching_sweep = (self.sweeps - 1) // 2 if rounds else None
+        """Only the first sweep waits for memory, so a middle one fetches for the rows to come."""
         self.scratch: Size = 0
 
     def emit(self, bases: list[Index], length: Index, product: Value | None = None) -> None:
@@ -109,6 +111,8 @@ class Row:
                     waiting[i], KINDS[instructions[i].element], column, 1, lanes
                 )
             body.evaluate(wanted, values, bases, column, lanes)
+            if not short and lanes.width > 1 and sweep == self._fetching_sweep:
+                body.prefetch(bases, column)
             for i, place in keeping.items():
                 memory.store(place, values[i], column, 1, lanes)
             for i in reductions:

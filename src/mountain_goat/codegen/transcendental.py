@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mountain_goat.codegen.values import Value
+from mountain_goat.codegen.values import I32, Kind, Value
 
 
 class _Format(NamedTuple):
@@ -64,7 +64,12 @@ def _at_most(x: Value, limit: float) -> Value:
     return (x > limit).select(limit, x)  # NaN passes.
 
 
-def _split(x: Value) -> tuple[Value, Value, Value]:
+class _Whole(NamedTuple):
+    real: Value
+    bits: Value
+
+
+def _split(x: Value) -> tuple[_Whole, Value, Value]:
     """n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
     format = _FORMATS[x.kind.scalar]
     # Adding this rounds to a whole number, and leaves that number in the low bits.
@@ -73,7 +78,8 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
     n = shifted - magic
     r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
     series = polynomial(r, [1 / math.factorial(k + 1) for k in range(format.exp_terms)])
-    return shifted.cast("bitcast", format.whole) - magic.cast("bitcast", format.whole), r, series
+    bits = shifted.cast("bitcast", format.whole) - magic.cast("bitcast", format.whole)
+    return _Whole(n, bits), r, series
 
 
 def _two_to(n: Value, like: Value) -> Value:
@@ -81,13 +87,26 @@ def _two_to(n: Value, like: Value) -> Value:
     return (n + format.bias << format.fraction_bits).cast("bitcast", like.kind.scalar)
 
 
+def _scaled(x: Value, n: _Whole) -> Value:
+    """x 2^n, rounded once."""
+    code, kind = x.code, x.kind
+    if kind.bits * kind.lanes == 512 and code.module.machine.has("avx512f"):
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if kind.bits == 32 else 'd'}.512"
+        every_lane, usual_rounding = (
+            code.constant(Kind(f"i{kind.lanes}"), -1),
+            code.constant(I32, 4),
+        )
+        return code.call(name, kind, x, n.real, x, every_lane, usual_rounding)
+    half = n.bits.binary("ashr", "", n.bits, 1)  # Two steps reach the subnormals and infinity.
+    return x * _two_to(half, x) * _two_to(n.bits - half, x)
+
+
 def exp(x: Value) -> Value:
     low, high = _FORMATS[x.kind.scalar].exp_range
     # Lanes that give 0 are kept out of the arithmetic, which is slow when it underflows.
     vanishes = x < low
     n, r, series = _split(vanishes.select(0, _at_most(x, high)))
-    half = n.binary("ashr", "", n, 1)  # Two steps reach the subnormals and infinity.
-    return vanishes.select(0, series.fma(r, 1) * _two_to(half, x) * _two_to(n - half, x))
+    return vanishes.select(0, _scaled(series.fma(r, 1), n))
 
 
 def sigmoid(x: Value) -> Value:
@@ -98,7 +117,7 @@ def sigmoid(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     size = _at_most(abs(x), 20)
     n, r, series = _split(size + size)
-    scale = _two_to(n, x)
+    scale = _two_to(n.bits, x)
     grown = (series * r).fma(scale, scale - 1)  # exp(2x) - 1, without cancellation
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
