@@ -14,7 +14,7 @@ from mountain_goat.codegen import memory, scalars
 from mountain_goat.codegen.builder import Function
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.memory import KINDS, ONE, Lanes
-from mountain_goat.codegen.values import DOUBLE, Index, Kind, Value, dot, known
+from mountain_goat.codegen.values import DOUBLE, I8, Index, Kind, Value, dot, known
 from mountain_goat.ir.interpreter import identity
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.ir.types import F32, Element
@@ -160,13 +160,15 @@ class Body:
         return memory.load(self.code.index(base), kind, offset, stride, lanes)
 
     def prefetch(self, bases: list[Index], column: Index) -> None:
-        """Ask early for what lies a page on, in each operand that is read row after row."""
+        """Ask for what lies a page on, where the processor's own prefetching does not reach, in
+        each operand that is read row after row."""
         for each in self.kernel.body:
             if each.operation == "load" and self.kernel.accesses[each.access].operand is not None:
                 *outer, along = self.kernel.strides[each.access]
                 if along == 1 and 0 not in outer:
                     kind = memory.in_memory(KINDS[each.element])
-                    memory.prefetch_next_page(self.code.index(bases[each.access]).at(column, kind))
+                    here = self.code.index(bases[each.access]).at(column, kind)
+                    memory.prefetch(here.at(memory.PAGE, I8))
 
     def store(
         self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes

@@ -21,7 +21,8 @@ from mountain_goat.codegen.values import (
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 KINDS: dict[Element, Kind] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
-_PAGE = 4096
+LINE, PAGE = 64, 4096
+"""Bytes."""
 
 
 class Lanes(NamedTuple):
@@ -90,10 +91,10 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
         base.code.invoke(name, value, address, *_masking(base.code, stored, lanes))
 
 
-def prefetch_next_page(address: Value) -> None:
-    """The processor's own prefetching stops at the end of a page. Any address is harmless."""
+def prefetch(address: Value) -> None:
+    """Any address is harmless."""
     reading, second_level, data = (address.code.constant(I32, flag) for flag in (0, 2, 1))
-    address.code.invoke("llvm.prefetch.p0", address.at(_PAGE, I8), reading, second_level, data)
+    address.code.invoke("llvm.prefetch.p0", address, reading, second_level, data)
 
 
 def _address(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:

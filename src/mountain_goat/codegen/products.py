@@ -26,6 +26,8 @@ _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
 _FIRST_CACHE_BYTES = 16 << 10
 """An operand this small is read in place, however it is laid out."""
+_UNCACHED_BYTES = 1 << 20
+"""One this large is likely to come from main memory."""
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -75,6 +77,7 @@ class _Product:
         large = depth * columns * self.item > _FIRST_CACHE_BYTES
         dense = kernel.strides[factors.right][-1] == 1
         self.streams = self.tiles == 1 and dense and large and columns > 2 * self.panel
+        self.fetches_ahead = self.streams and depth * columns * self.item > _UNCACHED_BYTES
         spread_out = (known(self.steps[1]) or columns) * depth * self.item > _FIRST_CACHE_BYTES
         self.packs_right = not dense or (
             spread_out and rows > 3 * height and factors.right_step != self.panel
@@ -172,6 +175,8 @@ class _Product:
                         if self.packs_right
                         else right.at(0, column)
                     )
+                    if self.fetches_ahead:
+                        self._fetch_share(right.at(self.block_depth, 0), block.columns, column)
                     part = Tile(rows, vectors, tile.lanes)
                     adds = done != 0 if isinstance(done, int) else done > 0
                     part.multiply(
@@ -187,6 +192,15 @@ class _Product:
                     for offset in code.loop(0, height):
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
+
+    def _fetch_share(self, following: Matrix, columns: Index, column: Index) -> None:
+        """Each tile prefetches its share of the next rows. The shares go in the order of memory,
+        which delivers that half as fast again as it does the tiles' own order."""
+        first = column * self.block_depth
+        for done in self.code.loop(0, self.block_depth * self.panel, self.panel):
+            row, start = unravel(first + done, [0, columns])
+            for within in range(0, self.panel, memory.LINE // self.item):
+                memory.prefetch(following.at(row, start + within).start)
 
     def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
         return Matrix(
