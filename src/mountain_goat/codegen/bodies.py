@@ -25,6 +25,7 @@ Values = dict[int, Value]
 
 _LONGEST_F32_SUM = 1024
 """A lane that sums more terms than this does so in f64."""
+_FARTHEST_PREFETCH = 64 << 10
 
 
 class Demands(NamedTuple):
@@ -160,15 +161,17 @@ class Body:
         return memory.load(self.code.index(base), kind, offset, stride, lanes)
 
     def prefetch(self, bases: list[Index], column: Index) -> None:
-        """Ask for what lies a page on, where the processor's own prefetching does not reach, in
-        each operand that is read row after row."""
+        """Ask for the next row of each operand that is read row after row; or, if that is too near
+        or too far, for the next page, where the processor's own prefetching does not reach."""
         for each in self.kernel.body:
             if each.operation == "load" and self.kernel.accesses[each.access].operand is not None:
                 *outer, along = self.kernel.strides[each.access]
                 if along == 1 and 0 not in outer:
                     kind = memory.in_memory(KINDS[each.element])
                     here = self.code.index(bases[each.access]).at(column, kind)
-                    memory.prefetch(here.at(memory.PAGE, I8))
+                    row = (known(self.shape[-1]) or 0) * each.element.bytes
+                    suits = memory.PAGE < row <= _FARTHEST_PREFETCH
+                    memory.prefetch(here.at(row if suits else memory.PAGE, I8))
 
     def store(
         self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes

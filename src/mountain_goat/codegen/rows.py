@@ -22,6 +22,7 @@ _BLOCK = 4096
 _VECTORS_IN_REGISTERS = 4
 _DEAR = 8
 _LONGEST_KEPT_ROW = 1 << 17
+_SHORTEST_STREAMED_ROW = 2048
 
 
 def emit_rows(body: Body) -> Demands:
@@ -189,8 +190,11 @@ class Row:
                 yield start, Lanes.up_to(code, count, length - start), 0
             return
         bulk = length // (count * ways) * (count * ways)
-        for column in code.loop(0, bulk, count * ways):
+        # Memory serves several streams faster than one, so a long row is read in several stretches.
+        stretches = (known(length) or 0) >= _SHORTEST_STREAMED_ROW
+        end, step = (bulk // ways, count) if stretches else (bulk, count * ways)
+        for column in code.loop(0, end, step):
             for way in range(ways):
-                yield column + way * count, Lanes(count), way
+                yield column + way * (end if stretches else count), Lanes(count), way
         for column in code.loop(bulk, length, count) if count * ways > 1 else ():
             yield column, Lanes.up_to(code, count, length - column), 0
