@@ -55,6 +55,8 @@ if exists(checkpoint) {
   state = load(checkpoint)  # Every tensor must have the shape that it has here.
   assert state.layers == layers, "{checkpoint} has {state.layers} layers, not {layers}"
   print "resuming from {checkpoint} after step {state.optimiser.step}"
+} else {
+  save(checkpoint, state)  # If the name or the disk will not do, say so before any work is lost.
 }
 
 def decay_of(weight) = decay if rank(weight) > 1 else 0.0  # Gains do not decay.

@@ -114,6 +114,12 @@ def test_a_run_that_diverges_saves_nothing(data, checkpoint, paused):
     assert checkpoint.read_bytes() == paused.read_bytes()
 
 
+def test_a_checkpoint_that_cannot_be_written_is_refused_before_training(data, tmp_path):
+    done = train(data, tmp_path / "model.pt", report_every=1)
+    assert "model.pt" in error(done)
+    assert not done.stdout
+
+
 def with_room_for(size, on_reaching_it):
     """An `mgc` whose files cannot grow beyond `size`, which stops a save part of the way."""
     return [
