@@ -120,7 +120,9 @@ class Bench:
             if status:
                 errors.seek(0)
                 said = errors.read().decode(errors="replace")[-2000:]
-                raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{said}")
+                typed, code = " ".join(map(str, command)), os.waitstatus_to_exitcode(status)
+                ending = f"status {code}" if code > 0 else signal.Signals(-code).name
+                raise BenchmarkError(f"{typed} ended with {ending}:\n{said}")
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         yield Run([json.loads(line) for line in lines], stamps, seconds, peak)
 
