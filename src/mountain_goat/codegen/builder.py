@@ -18,22 +18,11 @@ class Module:
         self.machine = machine
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
-        self._shared: set[str] = set()
+        self.subroutines: set[str] = set()
 
     def function(self, name: str, result: Kind | None, parameters: Sequence[Kind]) -> Function:
         self.functions.append(Function(self, name, result, parameters))
         return self.functions[-1]
-
-    def shared(
-        self, name: str, parameters: Sequence[Kind], define: Callable[[Function], None]
-    ) -> str:
-        """A subroutine that is defined the first time it is asked for."""
-        if name not in self._shared:
-            self._shared.add(name)
-            function = self.function(name, None, parameters)
-            define(function)
-            function.leave()
-        return name
 
     def __str__(self) -> str:
         return self.text(self.functions)
@@ -124,6 +113,15 @@ class Function:
     def invoke(self, callee: str | Value, *arguments: Index) -> None:
         """Call a function that gives nothing."""
         self.perform(self._call(callee, "void", arguments))
+
+    def share(self, name: str, define: Callable[[Function], None], *arguments: Index) -> None:
+        """Invoke a subroutine, which `define` writes the first time that any function does so."""
+        if name not in self.module.subroutines:
+            self.module.subroutines.add(name)
+            subroutine = self.module.function(name, None, [self.index(x).kind for x in arguments])
+            define(subroutine)
+            subroutine.leave()
+        self.invoke(name, *arguments)
 
     def _call(
         self, callee: str | Value, result: str, given: Sequence[Index], flags: str = ""

@@ -26,7 +26,8 @@ _SHARES = _HANDLES + THREADS
 
 _SPINS = 4096
 _SPINS_PER_YIELD = 256
-_CYCLES_PER_CHUNK = 400_000
+_CYCLES_PER_CHUNK = 1_500_000
+"""A product packs its factor again for each chunk, so chunks must not be short."""
 _MOST_CHUNKS_EACH = 4
 
 

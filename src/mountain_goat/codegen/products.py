@@ -19,7 +19,7 @@ from mountain_goat.codegen.tiles import Matrix, Tile, pack, packed, rounded
 from mountain_goat.codegen.values import Index, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
-_BLOCK_BYTES = 384 << 10
+_BLOCK_BYTES = 256 << 10
 """Of the right factor, for a second-level cache of 512 KiB or more."""
 _DEPTH = 384
 _STREAMED_DEPTH = 8
@@ -96,10 +96,10 @@ class _Product:
             and columns > self.panel
         )
 
-        self.strip = rounded(_STRIP_TILES * height, lanes)
-        padded_depth = rounded(self.block_depth, lanes)
-        self.left_at = rounded(padded_depth * self.block_width * self.packs_right, 16)
-        self.sums_at = self.left_at + rounded(padded_depth * self.strip * self.packs_left, 16)
+        packed_right = rounded(self.block_depth, lanes) * self.block_width * self.packs_right
+        packed_left = rounded(self.block_depth, height) * _STRIP_TILES * height * self.packs_left
+        self.left_at = rounded(packed_right, 16)
+        self.sums_at = self.left_at + rounded(packed_left, 16)
         self.sums_width: Size = (
             ceildiv(kernel.shape[-1], lanes) * lanes if self.streams else self.block_width
         )
@@ -208,12 +208,13 @@ class _Product:
         )
 
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
-        """The left factor from `row` on, from a packed strip that is refilled when it runs out."""
+        """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""
         place, within = self.body.scratch.at(self.left_at, self.kind), count % _STRIP_TILES
+        height = self.tile.rows
         with self.code.when(self.code.index(within).equals(0)):
-            rows = least(self.rows - row, self.strip)
-            pack(left.at(row, 0).transposed, depth, rows, place, self.strip, self.tile.lanes)
-        return Matrix(place, self.kind, 1, self.strip).at(within * self.tile.rows, 0)
+            rows = least(self.rows - row, _STRIP_TILES * height)
+            pack(left.at(row, 0).transposed, depth, rows, place, height, height)
+        return packed(place, self.kind, depth, height, height, within * height).transposed
 
     def _heights(self, height: Index) -> Iterator[tuple[Index, int]]:
         """Cover `height` rows with tiles: each one's first row, and its rows."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from mountain_goat.codegen import memory
@@ -11,8 +12,6 @@ from mountain_goat.codegen.memory import Lanes
 from mountain_goat.codegen.values import (
     FLOAT,
     I1,
-    I64,
-    PTR,
     Index,
     Kind,
     Value,
@@ -72,10 +71,15 @@ class Tile(NamedTuple):
             self._emit(left, right, result, depth, last, adds)
             return
         # Products of any shape share these subroutines, which saves most of their compile time.
+        # Only the short strides of dense and packed operands are built in.
         ragged, kind = known(last) != self.lanes, left.kind
+        strides = left.down, left.across, right.down
+        longest = max(self.rows, self.vectors * self.lanes)
+        built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
 
         def define(inner: Function) -> None:
-            a, a_down, a_across, b, b_down, c, c_down, steps, in_use, adding = inner.arguments
+            a, b, c, c_down, steps, in_use, adding, *given = inner.arguments
+            a_down, a_across, b_down = (n or stride for n, stride in zip(built_in, given))
             matrices = (
                 Matrix(a, kind, a_down, a_across),
                 Matrix(b, kind, b_down, 1),
@@ -83,22 +87,20 @@ class Tile(NamedTuple):
             )
             self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
 
-        name = (
-            f"tile.{kind.times(self.lanes).suffix}.{self.rows}x{self.vectors}{'.ragged' * ragged}"
+        name = f"tile.{kind.times(self.lanes).suffix}.{self.rows}x{self.vectors}"
+        name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged
+        adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
+        arguments = (
+            left.start,
+            right.start,
+            result.start,
+            result.down,
+            depth,
+            last,
+            adding,
+            *strides,
         )
-        code.invoke(
-            code.module.shared(name, (PTR, I64, I64, PTR, I64, PTR, I64, I64, I64, I1), define),
-            *(
-                left.start,
-                left.down,
-                left.across,
-                right.start,
-                right.down,
-                result.start,
-                result.down,
-            ),
-            *(depth, last, code.constant(I1, adds) if isinstance(adds, bool) else adds),
-        )
+        code.share(name, define, *arguments)
 
     def _emit(
         self,
@@ -208,25 +210,26 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
         mask = Lanes.up_to(source.start.code, lanes, length)
         last = most(lines - 1, 0)
         vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
-        half = lanes // 2
-        zipped = [pick for lane in range(half) for pick in (lane, lanes + lane)]
-        for _ in range(half.bit_length()):
-            vectors = [
-                vectors[line].shuffle(vectors[line + half], [pick + shift for pick in zipped])
-                for line in range(half)
-                for shift in (0, half)
-            ]
+        # Swap the off-diagonal quarters, then the quarters of each quarter, and so on.
+        for side in (lanes >> n for n in range(1, lanes.bit_length())):
+            picks = [lanes + lane - side if lane & side else lane for lane in range(lanes)]
+            for line in (line for line in range(lanes) if not line & side):
+                upper, lower = vectors[line], vectors[line + side]
+                vectors[line] = upper.shuffle(lower, picks)
+                vectors[line + side] = upper.shuffle(lower, [pick + side for pick in picks])
         for line, vector in enumerate(vectors[: known(length)]):
             target.at(line, 0).store(0, Lanes(lanes), vector)
 
-    def define(inner: Function) -> None:
-        a, a_down, count, extent, b, b_down = inner.arguments
+    def define(ragged: bool, inner: Function) -> None:
+        a, a_down, b, b_down, *given = inner.arguments
+        count, extent = given if ragged else (lanes, lanes)
         emit(Matrix(a, kind, a_down, 1), count, extent, Matrix(b, kind, b_down, 1))
 
-    code = source.start.code
     if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
         emit(source, lines, length, target)
-    else:
-        name = f"transpose.{kind.times(lanes).suffix}"
-        subroutine = code.module.shared(name, (PTR, I64, I64, I64, PTR, I64), define)
-        code.invoke(subroutine, source.start, source.down, lines, length, target.start, target.down)
+        return
+    code = source.start.code
+    for ragged in code.either(code.index(least(lines, length)) < lanes):
+        name = f"transpose.{kind.times(lanes).suffix}{'.ragged' * ragged}"
+        arguments = source.start, source.down, target.start, target.down, lines, length
+        code.share(name, partial(define, ragged), *arguments)
