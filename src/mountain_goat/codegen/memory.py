@@ -30,13 +30,16 @@ class Lanes(NamedTuple):
 
     width: int
     mask: Value | None = None
+    filled: int | None = None
+    """How many of the first lanes the mask picks, if that is known now."""
 
     @staticmethod
     def up_to(code: Function, count: int, remaining: Index) -> Lanes:
         if count == 1 or (isinstance(remaining, int) and remaining >= count):
             return Lanes(count)
         if isinstance(remaining, int):
-            return Lanes(count, code.vector("i1", [lane < remaining for lane in range(count)]))
+            mask = code.vector("i1", [lane < remaining for lane in range(count)])
+            return Lanes(count, mask, max(remaining, 0))
         bound = code.index(least(remaining, count)).cast("trunc", "i32")
         return Lanes(count, code.vector("i32", range(count)) < bound)
 
@@ -85,6 +88,10 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
     address = _address(base, stored, offset, stride, lanes)
     if address.kind.lanes == 1 and lanes.mask is None:
         address.store(value)
+    elif address.kind.lanes == 1 and lanes.filled and not base.code.module.machine.has("avx512f"):
+        # Elsewhere a masked store is slow or missing, and a few narrow stores are better.
+        picks = [*range(lanes.filled)]
+        address.store(value.shuffle(value, picks) if lanes.filled > 1 else value.lane(0))
     else:
         name = "store" if address.kind.lanes == 1 else "scatter"
         name = f"llvm.masked.{name}.{value.kind.suffix}.{address.kind.suffix}"

@@ -21,6 +21,7 @@ _BLOCK = 4096
 """Elements of one long row that make a unit."""
 _VECTORS_IN_REGISTERS = 4
 _DEAR = 8
+_LONG_CHAIN = 20
 _LONGEST_KEPT_ROW = 1 << 17
 _SHORTEST_STREAMED_ROW = 2048
 
@@ -62,7 +63,11 @@ class Row:
         self.body = body
         kernel = body.kernel
         self.instructions = kernel.body
-        self.lanes = 1 if body.collides else memory.lanes_for(body.widest, body.shape[-1])
+        # A long chain of arithmetic waits on itself, so narrow vectors go through it in pairs.
+        narrow = body.widest > 1 and body.code.module.machine.vector_bytes < memory.LINE
+        paired = narrow and sum(each.cost for each in kernel.body) >= _LONG_CHAIN
+        widest = body.widest * (2 if paired else 1)
+        self.lanes = 1 if body.collides else memory.lanes_for(widest, body.shape[-1])
         self.round: list[int] = []
         """How many sweeps must end before each instruction can be computed."""
         for each in kernel.body:
