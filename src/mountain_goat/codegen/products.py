@@ -18,6 +18,7 @@ from mountain_goat.codegen.rows import Row
 from mountain_goat.codegen.tiles import Matrix, Tile, pack, packed, rounded
 from mountain_goat.codegen.values import Index, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.schedule.computing import UNCACHED_BYTES
 
 _BLOCK_BYTES = 256 << 10
 """Of the right factor, for a second-level cache of 512 KiB or more."""
@@ -26,8 +27,6 @@ _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
 _FIRST_CACHE_BYTES = 16 << 10
 """An operand this small is read in place, however it is laid out."""
-_UNCACHED_BYTES = 1 << 20
-"""One this large is likely to come from main memory."""
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -77,7 +76,13 @@ class _Product:
         large = depth * columns * self.item > _FIRST_CACHE_BYTES
         dense = kernel.strides[factors.right][-1] == 1
         self.streams = self.tiles == 1 and dense and large and columns > 2 * self.panel
-        self.fetches_ahead = self.streams and depth * columns * self.item > _UNCACHED_BYTES
+        # Prefetching pays on processors whose vectors are whole cache lines, and costs on others.
+        matrices = known(body.frame.size(product(kernel.shape[:-2]))) or 1
+        self.fetches_ahead = (
+            self.streams
+            and machine.vector_bytes == memory.LINE
+            and matrices * depth * columns * self.item > UNCACHED_BYTES
+        )
         spread_out = (known(self.steps[1]) or columns) * depth * self.item > _FIRST_CACHE_BYTES
         self.packs_right = not dense or (
             spread_out and rows > 3 * height and factors.right_step != self.panel

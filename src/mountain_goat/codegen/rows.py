@@ -1,4 +1,4 @@
-"""Row kernels: elementwise work and reductions along the last axis, one row at a time.
+"""Row kernels: elementwise work and reductions along the last axis, row by row.
 
 A row takes one sweep for each round of reductions, and stores only in the last, so a result may
 overwrite an operand. A short row stays in registers from sweep to sweep. In a long one, what was
@@ -24,6 +24,8 @@ _DEAR = 8
 _LONG_CHAIN = 20
 _LONGEST_KEPT_ROW = 1 << 17
 _SHORTEST_STREAMED_ROW = 2048
+_STREAMS = 4
+"""Memory serves several streams faster than one, and the processor several chains of arithmetic."""
 
 
 def emit_rows(body: Body) -> Demands:
@@ -34,9 +36,14 @@ def emit_rows(body: Body) -> Demands:
             row.emit(body.bases(unravel(flat, outer)), length)
         return Demands(1, body.work())
     if outer:
-        for flat in body.code.loop(body.begin, body.end):
-            row.emit(body.bases(unravel(flat, outer)), length)
-        return Demands(product(kernel.shape[:-1]), body.work(), row.scratch)
+        # Rows that go abreast are far apart, so that each reads on through memory in a long stream.
+        abreast, count = row.abreast, product(kernel.shape[:-1])
+        start, apart = body.begin * abreast, body.end - body.begin
+        for first in body.code.loop(start, start + apart):
+            others = (apart * n + first for n in range(1, abreast))
+            flats = [first, *((x < body.frame.size(count)).select(x, first) for x in others)]
+            row.emit_abreast([body.bases(unravel(flat, outer)) for flat in flats], length)
+        return Demands(ceildiv(count, abreast), body.work(), row.scratch)
     if kernel.reduces or (known(length) or _BLOCK + 1) <= _BLOCK:
         row.emit(body.origins, length)
         return Demands(1, body.work(), row.scratch)
@@ -50,12 +57,14 @@ class _State:
     """What one row's sweeps hand on to each other."""
 
     bases: list[Index]
-    length: Index
-    waiting: Values
+    waiting: Values = field(default_factory=dict)
     """Where in memory the row of an instruction's values is."""
     scalars: Values = field(default_factory=dict)
     held: dict[int, Values] = field(default_factory=dict)
     """For a row in registers, the values at each column."""
+    keeping: Values = field(default_factory=dict)
+    """Where the present sweep leaves values for later ones."""
+    totals: dict[int, list[Accumulator]] = field(default_factory=dict)
 
 
 class Row:
@@ -84,52 +93,78 @@ class Row:
         """Only the first sweep waits for memory, so a middle one fetches for the rows to come."""
         self.scratch: Size = 0
 
+    @property
+    def abreast(self) -> int:
+        """How many rows to work on at once: several, if one alone would mostly wait."""
+        kernel, costs = self.body.kernel, [each.cost for each in self.instructions]
+        count, length = product(kernel.shape[:-1]), kernel.shape[-1]
+        if not kernel.reduces or self.lanes == 1 or (isinstance(count, int) and count < 32):
+            return 1
+        if isinstance(length, int) and length <= self.lanes:
+            return _STREAMS if max(costs) > _DEAR else 1
+        return _STREAMS if self.sweeps == 1 and sum(costs) < _DEAR else 1
+
     def emit(self, bases: list[Index], length: Index, product: Value | None = None) -> None:
         """One row, or a stretch of one. `product` is where an epilogue finds that row's product."""
-        state = _State(bases, length, waiting={} if product is None else {0: product})
-        for sweep in range(self.sweeps):
-            self._per_row(sweep, state.scalars, bases)
-            self._sweep(sweep, state)
-        self._per_row(self.sweeps, state.scalars, bases)
-        self.store_per_row(state.scalars, bases)
+        self._emit([_State(bases, {} if product is None else {0: product})], length)
 
-    def _sweep(self, sweep: int, state: _State) -> None:
+    def emit_abreast(self, rows: list[list[Index]], length: Index) -> None:
+        """Each column is read in all the rows before any is written, so a row may come twice."""
+        self._emit([_State(bases) for bases in rows], length)
+
+    def _emit(self, rows: list[_State], length: Index) -> None:
+        for sweep in range(self.sweeps + 1):
+            for row in rows:
+                self._per_row(sweep, row.scalars, row.bases)
+            if sweep < self.sweeps:
+                self._sweep(sweep, rows, length)
+        for row in rows:
+            self.store_per_row(row.scalars, row.bases)
+
+    def _sweep(self, sweep: int, rows: list[_State], length: Index) -> None:
         body, instructions = self.body, self.instructions
-        bases, length, scalars, waiting = state.bases, state.length, state.scalars, state.waiting
-        reductions, wanted = self._reductions(sweep), self._wanted(sweep)
-        short, ways = self.sweep_plan(sweep, length, scalars)
-        keeping = {} if short else self.worth_keeping(sweep, waiting, scalars)
-        reached = body.needed(wanted, waiting.keys() | scalars.keys())
-        fetched = waiting.keys() & {
-            *wanted,
-            *(x for i in reached for x in instructions[i].arguments),
-        }
+        short, ways = self.sweep_plan(sweep, length, rows[0].scalars)
+        alone = len(rows) == 1
+        ways = ways if alone else min(ways, 2)
         terms = length // (self.lanes * ways) + 1
-        totals = {
-            i: [Accumulator(body, instructions[i], self.lanes, terms) for _ in range(ways)]
-            for i in reductions
-        }
+        for row in rows:
+            row.keeping = {} if short else self.worth_keeping(sweep, row.waiting, row.scalars)
+            row.totals = {
+                i: [Accumulator(body, instructions[i], self.lanes, terms) for _ in range(ways)]
+                for i in self._reductions(sweep)
+            }
         for column, lanes, way in self.vectors(length, short, ways):
-            values = state.held.setdefault(known(column) or 0, {}) if short else {}
-            values.update(scalars)
-            for i in sorted(fetched):
-                values[i] = memory.load(
-                    waiting[i], KINDS[instructions[i].element], column, 1, lanes
-                )
-            body.evaluate(wanted, values, bases, column, lanes)
-            if not short and lanes.width > 1 and sweep == self._fetching_sweep:
-                body.prefetch(bases, column)
-            for i, place in keeping.items():
-                memory.store(place, values[i], column, 1, lanes)
-            for i in reductions:
-                totals[i][way].add([values[x] for x in instructions[i].arguments], lanes)
-            for store in self.element_stores if sweep == self.sweeps - 1 else ():
-                body.store(store, values, bases, column, lanes)
-        waiting.update(keeping)
-        for i, (first, *others) in totals.items():
-            for other in others:
-                first.merge(other)
-            scalars[i] = self.total(i, first)
+            found = [self._vector(sweep, row, short, column, lanes, way) for row in rows]
+            if not short and lanes.width > 1 and sweep == self._fetching_sweep and alone:
+                body.prefetch(rows[0].bases, column)
+            for row, values in zip(rows, found):
+                for store in self.element_stores if sweep == self.sweeps - 1 else ():
+                    body.store(store, values, row.bases, column, lanes)
+        for row in rows:
+            row.waiting.update(row.keeping)
+            for i, (first, *others) in row.totals.items():
+                for other in others:
+                    first.merge(other)
+                row.scalars[i] = self.total(i, first)
+
+    def _vector(
+        self, sweep: int, row: _State, short: bool, column: Index, lanes: Lanes, way: int
+    ) -> Values:
+        """All of one sweep's work at one place, but for the stores."""
+        body, instructions, wanted = self.body, self.instructions, self._wanted(sweep)
+        values = row.held.setdefault(known(column) or 0, {}) if short else {}
+        values.update(row.scalars)
+        reached = body.needed(wanted, row.waiting.keys() | row.scalars.keys())
+        used = {*wanted, *(x for i in reached for x in instructions[i].arguments)}
+        for i in sorted(used & row.waiting.keys()):
+            kind = KINDS[instructions[i].element]
+            values[i] = memory.load(row.waiting[i], kind, column, 1, lanes)
+        body.evaluate(wanted, values, row.bases, column, lanes)
+        for i, place in row.keeping.items():
+            memory.store(place, values[i], column, 1, lanes)
+        for i, totals in row.totals.items():
+            totals[way].add([values[x] for x in instructions[i].arguments], lanes)
+        return values
 
     def sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
         """Whether the row stays in registers, and how many accumulators take turns."""
@@ -142,7 +177,7 @@ class Row:
             self.instructions[i].cost for i in self.body.needed(self._wanted(sweep), scalars)
         )
         long = static is None or static >= 16 * self.lanes
-        return False, 4 if long and cost < _DEAR and self._reductions(sweep) else 1
+        return False, _STREAMS if long and cost < _DEAR and self._reductions(sweep) else 1
 
     def total(self, index: int, accumulator: Accumulator) -> Value:
         return accumulator.overall()
@@ -195,8 +230,8 @@ class Row:
                 yield start, Lanes.up_to(code, count, length - start), 0
             return
         bulk = length // (count * ways) * (count * ways)
-        # Memory serves several streams faster than one, so a long row is read in several stretches.
-        stretches = (known(length) or 0) >= _SHORTEST_STREAMED_ROW
+        # A long row that has no others abreast is read in several stretches.
+        stretches = ways == _STREAMS and (known(length) or 0) >= _SHORTEST_STREAMED_ROW
         end, step = (bulk // ways, count) if stretches else (bulk, count * ways)
         for column in code.loop(0, end, step):
             for way in range(ways):

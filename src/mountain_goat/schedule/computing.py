@@ -11,6 +11,10 @@ from mountain_goat.schedule.steps import Node, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
 _SHORT_ROW = 16
+UNCACHED_BYTES = 1 << 20
+"""An operand this large is likely to come from main memory."""
+_MOST_BANDS = 8
+_THINNEST_BAND = 32
 
 
 class Nodes:
@@ -94,6 +98,9 @@ class Nodes:
         tiled = self.optimise and element.is_real and has_columns and not dots
         if tiled:
             left, right = (v if v.buffer.in_memory else self._spelled_out(v) for v in (left, right))
+        if tiled and (bands := _bands(right)) > 1:
+            banded = [_in_bands(factor, bands) for factor in (left, right)]
+            return self.reduce("sum", self.compute("product", element, banded, (2,)), (0,))
         return self.compute("product" if tiled else "dot", element, [left, right], (last,))
 
     def outer_product(self, left: View, right: View) -> View:
@@ -108,6 +115,24 @@ class Nodes:
     def _spelled_out(self, literal: View) -> View:
         one = self.copy(View(literal.buffer, (), ()))
         return View(one.buffer, literal.shape, (0,) * len(literal.shape))
+
+
+def _bands(right: View) -> int:
+    """One row times a large matrix goes at the speed of memory, which is best if each thread reads
+    whole rows. So the matrix is cut into bands, whose products are then added."""
+    match right.shape:
+        case (int(columns), int(depth)) if right.strides[0] == 1:
+            if columns * depth * right.buffer.element.bytes > UNCACHED_BYTES:
+                counts = range(1, min(_MOST_BANDS, depth // _THINNEST_BAND) + 1)
+                return max((count for count in counts if depth % count == 0), default=1)
+    return 1
+
+
+def _in_bands(factor: View, bands: int) -> View:
+    (columns, depth), (across, along) = factor.shape, factor.strides
+    assert isinstance(depth, int)
+    height = depth // bands
+    return factor.laid_out((bands, columns, height), [along * height, across, along])
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
