@@ -29,6 +29,8 @@ NARROW_ENGINES = ("avx2", "sse")
 """Optimised, with the vectors and registers of an older CPU."""
 ALL_ENGINES = (*ENGINES, *NARROW_ENGINES, "threaded")
 """`threaded` is `optimised` on three threads. The others use one."""
+WIDE_ENGINE = "wide"
+"""Planned for AVX-512's vectors and registers, in whatever instructions this CPU has."""
 
 GPU_ENGINES = ("simulated", "cuda")
 
@@ -67,6 +69,11 @@ def is_available(engine: str) -> bool:
     return engine not in _OLDER_CPUS or all(map(host.has, _OLDER_CPUS[engine][1]))
 
 
+class _WideMachine(machine.Machine):
+    vector_bytes = 64
+    registers = 32
+
+
 class _Transcript(Console):
     def __init__(self, as_json: bool) -> None:
         super().__init__(as_json)
@@ -99,14 +106,14 @@ def _execute(
         with simulator.installed() if engine == "simulated" else nullcontext():
             compiled = compile_program(_source(program), Options(settings, device="cuda"))
             return new_frame(Native(compiled.artifact), host_for(compiled.interface), None).run()
-    if engine not in ALL_ENGINES:
+    if engine not in (*ALL_ENGINES, WIDE_ENGINE):
         raise ValueError(f"no engine is called {engine!r}")
     if not is_available(engine):
         pytest.skip(f"this CPU cannot run {engine} code")
     source = _source(program)
     if engine == "interpreter":
         return _interpret(source, Interface(settings), host_for)
-    target = machine.host()
+    target = _WideMachine(*machine.host()) if engine == WIDE_ENGINE else machine.host()
     if engine in _OLDER_CPUS:
         target = machine.Machine(target.triple, _OLDER_CPUS[engine][0])
     compiled = compile_program(source, Options(settings, None, engine != "O0", target))

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.engines import printed
+from tests.engines import WIDE_ENGINE, printed
 from tests.numerics.evaluation import REALS, evaluate
 
-COMPILED = ("O0", "threaded", "avx2", "sse")
+COMPILED = ("O0", "threaded", "avx2", "sse", WIDE_ENGINE)
 SIZES = [
     (1, 1, 1), (1, 65, 1), (1, 7, 130), (1, 1030, 257), (130, 17, 1), (2, 400, 9), (7, 1, 9),
     (1, 768, 391), (13, 17, 65), (65, 385, 33), (9, 1025, 17), (5, 4100, 70), (257, 130, 515),
@@ -49,7 +49,7 @@ def check(form, keyword, sizes, real, engine):
 def test_constant_sizes(form, sizes):
     """Each size is compiled afresh, so the engines and precisions take turns."""
     row, column = list(FORMS).index(form), SIZES.index(sizes)
-    engine = (*COMPILED, "threaded")[(row + column) % 5]
+    engine = COMPILED[(row + column) % len(COMPILED)]
     check(form, "const", sizes, REALS[(row + column) % 2], engine)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engines import printed
+from tests.engines import WIDE_ENGINE, printed
 
 PROGRAM = """
 {keyword} m = 1
@@ -21,7 +21,7 @@ print (x, totals)
 
 
 @pytest.mark.parametrize("keyword", ["const", "param"])
-@pytest.mark.parametrize("engine", ["threaded", "avx2"])
+@pytest.mark.parametrize("engine", ["threaded", "avx2", WIDE_ENGINE])
 @pytest.mark.parametrize("sizes", [(1, 4), (32, 3), (33, 4), (35, 70), (1002, 515)], ids=str)
 def test_each_row_counts_once(sizes, engine, keyword):
     x, shares, (later, totals) = printed(
