@@ -1,9 +1,9 @@
 """Matrix products: blocking for the caches around the register tile, and the epilogue.
 
 A block of the right factor, packed where that pays, stays in the second-level cache while tiles of
-rows pass over it. The left factor is read in place, whatever its strides. The epilogue runs on each
-tile's rows as soon as they are complete. Every element is summed in order of depth, in blocks that
-depend on the shape alone, so how the units fall among threads cannot change a bit.
+rows pass over it. The left factor is read in place, unless it is large and transposed. The epilogue
+runs on each tile's rows as soon as they are complete. Every element is summed in order of depth, in
+blocks that depend on the shape alone, so how the units fall among threads cannot change a bit.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ from mountain_goat.schedule.computing import UNCACHED_BYTES
 _BLOCK_BYTES = 256 << 10
 """Of the right factor, for a second-level cache of 512 KiB or more."""
 _DEPTH = 384
+_TRANSPOSED_DEPTH = 256
+"""A transposed left factor is packed again for each block of columns, so those are made wider."""
 _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
 _FIRST_CACHE_BYTES = 16 << 10
@@ -87,14 +89,18 @@ class _Product:
         self.packs_right = not dense or (
             spread_out and rows > 3 * height and factors.right_step != self.panel
         )
-        deepest = max(_DEPTH, _BLOCK_BYTES // (rounded(columns, self.panel) * self.item))
+        transposed = kernel.strides[factors.left][-2] == 1
+        deepest = max(
+            _TRANSPOSED_DEPTH if transposed else _DEPTH,
+            _BLOCK_BYTES // (rounded(columns, self.panel) * self.item),
+        )
         self.block_depth = depth if factors.result is None else _even_share(depth, deepest)
         if self.streams:
             self.block_depth = _STREAMED_DEPTH
         widest = max(1, _BLOCK_BYTES // (self.block_depth * self.item * self.panel)) * self.panel
         self.block_width = _even_share(columns, widest, self.panel)
         self.packs_left = (
-            kernel.strides[factors.left][-2] == 1
+            transposed
             and (known(self.steps[0]) or rows) * self.block_depth * self.item
             > 4 * _FIRST_CACHE_BYTES
             and rows > height

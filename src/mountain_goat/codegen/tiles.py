@@ -24,6 +24,8 @@ from mountain_goat.codegen.values import (
 _Count = TypeVar("_Count", int, Index)
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
+_ROWS_AHEAD = 8
+"""A block's rows are too short and far apart for the processor to fetch ahead by itself."""
 
 
 class Matrix(NamedTuple):
@@ -180,9 +182,11 @@ def pack(
                     source.at(row, column).transposed, lines, length, place(row, column), lanes
                 )
         return
-    whole = columns // panel * panel
+    whole, per_line = columns // panel * panel, memory.LINE * 8 // kind.bits
     for row in code.loop(0, rows):
         line = source.at(row, 0)
+        for column in code.loop(0, columns + per_line - 1, per_line):
+            memory.prefetch(line.at(_ROWS_AHEAD, column).start)
         for column in code.loop(0, whole, panel):
             destination = place(row, column)
             for within in range(0, panel, lanes):
