@@ -19,18 +19,24 @@ def gpt2(bench: Bench) -> Result:
     }
     header = ["", "First token, cold", "First token, cached", "Tokens/s", "Peak memory"]
     result = Result(f"{MODEL}, {LENGTH} greedy tokens, f32", header)
+    colds = {who: bench.run(commands[who], cold=True) for who in bench.field("transformers")}
+    # A shared machine's bandwidth drifts, so it is measured between the runs, and the best counts.
+    turns, bandwidth = [], 0
+    for _ in range(2 if bench.quick else 5):
+        turns.append({who: bench.run(commands[who]) for who in colds})
+        probe = bench.run(script("bandwidth", model["bytes"], bench.threads))
+        bandwidth = max(bandwidth, *probe.lines)
+
     tokens, rates, peaks = {}, {}, {}
-    for who in bench.field("transformers"):
-        cold = bench.run(commands[who], cold=True)
+    for who, cold in colds.items():
         tokens[who] = cold.lines
         require_equal(who, tokens[who], tokens[OURS], 0)
-        runs = [bench.run(commands[who]) for _ in range(1 if bench.quick else 2)]
+        runs = [turn[who] for turn in turns]
         rates[who] = max(map(_rate, [cold, *runs]))
         peaks[who] = max(run.peak for run in [cold, *runs])
         starts = map(duration, (cold.stamps[0], min(run.stamps[0] for run in runs)))
         result.rows.append([who, *starts, f"{rates[who]:.1f}", megabytes(peaks[who])])
 
-    [bandwidth] = bench.run(script("bandwidth", model["bytes"], bench.threads)).lines
     limit = bandwidth / model["bytes"]
     name = f"Reading the weights at {bandwidth / 1e9:.0f} GB/s"
     result.rows.append([name, "", "", f"{limit:.1f}", megabytes(model["bytes"])])
