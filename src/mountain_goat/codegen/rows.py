@@ -22,6 +22,7 @@ _BLOCK = 4096
 _VECTORS_IN_REGISTERS = 4
 _DEAR = 8
 _LONG_CHAIN = 20
+_FEWEST_ROWS_ABREAST = 32
 _LONGEST_KEPT_ROW = 1 << 17
 _SHORTEST_STREAMED_ROW = 2048
 _STREAMS = 4
@@ -62,6 +63,8 @@ class _State:
     scalars: Values = field(default_factory=dict)
     held: dict[int, Values] = field(default_factory=dict)
     """For a row in registers, the values at each column."""
+    fetched: list[int] = field(default_factory=list)
+    """Which of the waiting values the present sweep reads."""
     keeping: Values = field(default_factory=dict)
     """Where the present sweep leaves values for later ones."""
     totals: dict[int, list[Accumulator]] = field(default_factory=dict)
@@ -98,7 +101,8 @@ class Row:
         """How many rows to work on at once: several, if one alone would mostly wait."""
         kernel, costs = self.body.kernel, [each.cost for each in self.instructions]
         count, length = product(kernel.shape[:-1]), kernel.shape[-1]
-        if not kernel.reduces or self.lanes == 1 or (isinstance(count, int) and count < 32):
+        few = isinstance(count, int) and count < _FEWEST_ROWS_ABREAST
+        if few or not kernel.reduces or self.lanes == 1:
             return 1
         if isinstance(length, int) and length <= self.lanes:
             return _STREAMS if max(costs) > _DEAR else 1
@@ -127,14 +131,18 @@ class Row:
         alone = len(rows) == 1
         ways = ways if alone else min(ways, 2)
         terms = length // (self.lanes * ways) + 1
+        wanted = self._wanted(sweep)
+        reached = body.needed(wanted, rows[0].waiting.keys() | rows[0].scalars.keys())
+        used = {*wanted, *(x for i in reached for x in instructions[i].arguments)}
         for row in rows:
+            row.fetched = sorted(used & row.waiting.keys())
             row.keeping = {} if short else self.worth_keeping(sweep, row.waiting, row.scalars)
             row.totals = {
                 i: [Accumulator(body, instructions[i], self.lanes, terms) for _ in range(ways)]
                 for i in self._reductions(sweep)
             }
         for column, lanes, way in self.vectors(length, short, ways):
-            found = [self._vector(sweep, row, short, column, lanes, way) for row in rows]
+            found = [self._vector(wanted, row, short, column, lanes, way) for row in rows]
             if not short and lanes.width > 1 and sweep == self._fetching_sweep and alone:
                 body.prefetch(rows[0].bases, column)
             for row, values in zip(rows, found):
@@ -148,15 +156,13 @@ class Row:
                 row.scalars[i] = self.total(i, first)
 
     def _vector(
-        self, sweep: int, row: _State, short: bool, column: Index, lanes: Lanes, way: int
+        self, wanted: list[int], row: _State, short: bool, column: Index, lanes: Lanes, way: int
     ) -> Values:
         """All of one sweep's work at one place, but for the stores."""
-        body, instructions, wanted = self.body, self.instructions, self._wanted(sweep)
+        body, instructions = self.body, self.instructions
         values = row.held.setdefault(known(column) or 0, {}) if short else {}
         values.update(row.scalars)
-        reached = body.needed(wanted, row.waiting.keys() | row.scalars.keys())
-        used = {*wanted, *(x for i in reached for x in instructions[i].arguments)}
-        for i in sorted(used & row.waiting.keys()):
+        for i in row.fetched:
             kind = KINDS[instructions[i].element]
             values[i] = memory.load(row.waiting[i], kind, column, 1, lanes)
         body.evaluate(wanted, values, row.bases, column, lanes)
