@@ -28,9 +28,9 @@ ENGINES = ("interpreter", "O0", "optimised")
 NARROW_ENGINES = ("avx2", "sse")
 """Optimised, with the vectors and registers of an older CPU."""
 ALL_ENGINES = (*ENGINES, *NARROW_ENGINES, "threaded")
-"""`threaded` is `optimised` on three threads. The others use one."""
+"""`threaded` is `optimised` on three threads. The others here use one."""
 WIDE_ENGINE = "wide"
-"""Planned for AVX-512's vectors and registers, in whatever instructions this CPU has."""
+"""`threaded`, planned for AVX-512's vectors and registers, in the instructions this CPU has."""
 
 GPU_ENGINES = ("simulated", "cuda")
 
@@ -118,7 +118,7 @@ def _execute(
         target = machine.Machine(target.triple, _OLDER_CPUS[engine][0])
     compiled = compile_program(source, Options(settings, None, engine != "O0", target))
     host = host_for(compiled.interface)
-    threads = threads or (3 if engine == "threaded" else 1)
+    threads = threads or (3 if engine in ("threaded", WIDE_ENGINE) else 1)
     Frame(Native(compiled.artifact), host, host.symbols(), threads).run()
 
 
