@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pytest
 
-from mountain_goat import pipeline
 from mountain_goat.codegen import machine
 from mountain_goat.diagnostics import MountainGoatError, Source
-from mountain_goat.interface import Interface, Scalar
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Options, compile_program, new_workspace
+from mountain_goat.interface import Interface
 from mountain_goat.ir.interpreter import Interpreter
-from mountain_goat.programs import Options, compile_program, new_frame
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.host import Console, Host
-from mountain_goat.runtime.native import Frame, Native
+from mountain_goat.runtime.native import CpuWorkspace, Native
+from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
 from mountain_goat.transforms.passes import optimise
 from tests.gpu import simulator
@@ -105,7 +106,9 @@ def _execute(
     if engine in GPU_ENGINES:
         with simulator.installed() if engine == "simulated" else nullcontext():
             compiled = compile_program(_source(program), Options(settings, device="cuda"))
-            return new_frame(Native(compiled.artifact), host_for(compiled.interface), None).run()
+            return new_workspace(
+                Native(compiled.artifact), host_for(compiled.interface), None
+            ).run()
     if engine not in (*ALL_ENGINES, WIDE_ENGINE):
         raise ValueError(f"no engine is called {engine!r}")
     if not is_available(engine):
@@ -119,7 +122,7 @@ def _execute(
     compiled = compile_program(source, Options(settings, None, engine != "O0", target))
     host = host_for(compiled.interface)
     threads = threads or (3 if engine in ("threaded", WIDE_ENGINE) else 1)
-    Frame(Native(compiled.artifact), host, host.symbols(), threads).run()
+    CpuWorkspace(Native(compiled.artifact), host, host.symbols(), threads).run()
 
 
 def _interpret(source: Source, interface: Interface, host_for: Callable[[Interface], Host]) -> None:

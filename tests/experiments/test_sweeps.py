@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mountain_goat import pipeline
+from mountain_goat.driver import pipeline
 from mountain_goat.runtime import threads
 from mountain_goat.sweeps import jobs
 from tests.experiments.sweeping import finish, rows_in, started, wait_until

@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as real
 
-from mountain_goat import pipeline
 from mountain_goat.codegen.abi import BLOCK_THREADS
+from mountain_goat.driver import pipeline
 from mountain_goat.runtime import cuda
 from tests.gpu.grid_on_host import HostGrid
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mountain_goat import pipeline
+from mountain_goat.driver import pipeline
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mountain_goat
-from mountain_goat import CompileError, MountainGoatError, RunError, pipeline
+from mountain_goat import CompileError, MountainGoatError, RunError
+from mountain_goat.driver import pipeline
 
 SOURCE = """
 def same(x) = x

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from mountain_goat import CompileError, RunError, pipeline
+from mountain_goat import CompileError, RunError
+from mountain_goat.driver import pipeline
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import For
 from mountain_goat.ir.operation import walk

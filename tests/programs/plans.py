@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mountain_goat import pipeline
+from mountain_goat.driver import pipeline
 from mountain_goat.interface import Interface
 from mountain_goat.schedule.planning import plan
 from mountain_goat.schedule.steps import Launch, walk

@@ -13,8 +13,9 @@ import time
 import traceback
 from pathlib import Path
 
-from mountain_goat import MountainGoatError, pipeline
+from mountain_goat import MountainGoatError
 from mountain_goat.codegen import machine
+from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.builtins import BUILTINS
 from mountain_goat.interface import Interface
 from mountain_goat.syntax.parser import KEYWORDS

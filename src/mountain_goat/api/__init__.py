@@ -6,8 +6,8 @@ import os
 
 from mountain_goat.api.checking import gradcheck
 from mountain_goat.api.modules import Module
-from mountain_goat.interface import Scalar
-from mountain_goat.programs import Options
+from mountain_goat.driver.programs import Options
+from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
 
 __all__ = ["Module", "compile", "gradcheck", "load"]

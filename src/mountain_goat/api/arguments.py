@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.elaborate.values import Tensor, Text, Thing, describe
+from mountain_goat.elaborate.values import Meaning, Tensor, Text, describe
 from mountain_goat.ir.types import Array, shape_of
 
 WHOLE = "whole"
@@ -40,7 +40,9 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     return flatten(array, arrays)
 
 
-def rebuild(form: Any, tensor: Callable[[Any], Thing], truth: Callable[[bool], Thing]) -> Thing:
+def rebuild(
+    form: Any, tensor: Callable[[Any], Meaning], truth: Callable[[bool], Meaning]
+) -> Meaning:
     """The argument that `flatten` gave this form for."""
     if form == WHOLE or isinstance(form[0], str):
         return tensor(form)
@@ -53,7 +55,7 @@ def rebuild(form: Any, tensor: Callable[[Any], Thing], truth: Callable[[bool], T
     return Text((value,)) if isinstance(value, str) else None if value is None else truth(value)
 
 
-def result_maker(model: Thing) -> Callable[[Iterator[Array]], Any]:
+def result_maker(model: Meaning) -> Callable[[Iterator[Array]], Any]:
     """A function that arranges a call's outputs as `model` is arranged."""
     if isinstance(model, Tensor):
         return next if shape_of(model) else lambda outputs: next(outputs)[()]

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat import limits, pipeline
+from mountain_goat import limits
 from mountain_goat.api.arguments import WHOLE, flatten, rebuild, result_maker
-from mountain_goat.callables import NativeFunction
 from mountain_goat.diagnostics import CompileError, Source, UsageError, did_you_mean
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.callables import NativeFunction
+from mountain_goat.driver.exports import Export, Exports, has_unplanned_history
+from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.functions import parameters_of
 from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.values import Thing
-from mountain_goat.exports import Export, Exports, has_unplanned_history
+from mountain_goat.elaborate.values import Meaning
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
-from mountain_goat.programs import Options
 from mountain_goat.runtime.host import Console, Host
 
 _compiler = threading.RLock()
@@ -160,16 +161,16 @@ class Def:
         program = self._loaded.exports.program
         types = [self._type(np.asarray(array)) for array in arrays]
 
-        def arguments(values: Iterator[Value]) -> tuple[list[Thing], dict[str, Thing]]:
+        def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:
             tensors = (
                 program.builder.size(int(arrays[i])) if i in fixed else x
                 for i, x in enumerate(values)
             )
-            things = {
+            meanings = {
                 key: rebuild(part, lambda _: next(tensors), program.constant) for key, part in form
             }
-            positional = [things.pop(key) for key, _ in form if isinstance(key, int)]
-            return positional, things
+            positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
+            return positional, meanings
 
         return self._loaded.exports.export(self.__name__, types, arguments)
 

@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mountain_goat import pipeline
-from mountain_goat.callables import NativeFunction
 from mountain_goat.checking.differences import GradientCheck, check_gradient
 from mountain_goat.diagnostics import Site, Source
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.callables import NativeFunction
+from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface
 from mountain_goat.ir import control_ops as control
@@ -23,7 +24,6 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier, captured
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
-from mountain_goat.programs import Options
 from mountain_goat.runtime.host import Host, Silence
 
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Block
 
-from mountain_goat import pipeline
 from mountain_goat.diagnostics import Note, RunError, Source, surroundings
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Options
 from mountain_goat.interface import Interface
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.ir.operation import Op, site_of
 from mountain_goat.ir.types import Array
-from mountain_goat.programs import Options
 from mountain_goat.runtime.formatting import number
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.transforms.passes import optimise

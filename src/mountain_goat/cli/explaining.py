@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mountain_goat import pipeline
 from mountain_goat.cli.inspecting import elaborated
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.abi import Slot
 from mountain_goat.codegen.generate import Generator
 from mountain_goat.diagnostics import Span, counted
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Compiled
 from mountain_goat.interface import Interface
-from mountain_goat.programs import Compiled
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.host import Silence
 from mountain_goat.schedule import listing
@@ -90,10 +90,10 @@ def _measure(
     generator: Generator, interface: Interface, threads: int | None
 ) -> dict[Launch, float]:
     """Run the program, without its output, and give the seconds spent in each launch."""
-    frame = Compiled(pipeline.assemble(generator), interface).frame(Silence(), threads)
+    workspace = Compiled(pipeline.assemble(generator), interface).workspace(Silence(), threads)
     ticks = np.zeros(len(generator.table) + 1, np.int64)
-    frame.slots[Slot.PROFILE] = ticks.ctypes.data
+    workspace.slots[Slot.PROFILE] = ticks.ctypes.data
     started = time.perf_counter()
-    frame.run()
+    workspace.run()
     per_tick = (time.perf_counter() - started) / max(1, ticks[-1])
     return {launch: float(ticks[at] * per_tick) for launch, at in generator.positions.items()}

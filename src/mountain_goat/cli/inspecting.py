@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from mountain_goat import pipeline
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.gpu.generate import GpuGenerator
+from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.patterns import show_pattern
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure, show_tree

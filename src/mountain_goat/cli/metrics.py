@@ -6,7 +6,7 @@ import sys
 from mountain_goat import files
 from mountain_goat.cli import plots, tables
 from mountain_goat.cli.outputs import check_output
-from mountain_goat.interface import Scalar
+from mountain_goat.settings import Scalar
 
 
 class Metrics:

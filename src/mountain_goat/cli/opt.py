@@ -8,10 +8,10 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyExcepti
 
 from mountain_goat.cli.statuses import status_of
 from mountain_goat.diagnostics import MountainGoatError
+from mountain_goat.driver.pipeline import compiling
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.dialect import module_text, parse_module
 from mountain_goat.ir.operation import Op, walk
-from mountain_goat.pipeline import compiling
 from mountain_goat.transforms.passes import PASSES
 
 _USUAL_NAMES = {"canonicalize": "simplify", "cse": "simplify", "dce": "dead-code"}

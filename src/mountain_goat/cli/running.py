@@ -5,7 +5,7 @@ from argparse import Namespace
 from mountain_goat.cli.outputs import check_unread
 from mountain_goat.cli.watching import Watcher
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.programs import Options, compile_program
+from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime import cache
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.syntax.sources import read_source
@@ -30,9 +30,9 @@ def run(arguments: Namespace) -> None:
             return run_checking_nans(source, options, watcher)
     compiled = compile_program(source, options)
     check_unread("--metrics", arguments.metrics, compiled.interface)
-    frame = compiled.frame(watcher, arguments.threads)
+    workspace = compiled.workspace(watcher, arguments.threads)
     with watcher.watching():
-        frame.run()
+        workspace.run()
 
 
 def clear_cache(_: Namespace) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mountain_goat.cli.running import options_of
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.programs import Options
+from mountain_goat.driver.programs import Options
 from mountain_goat.shipping import targets
 from mountain_goat.shipping.executables import build_executable
 from mountain_goat.shipping.libraries import build_library

@@ -13,8 +13,8 @@ import numpy as np
 from mountain_goat.codegen import memory, scalars
 from mountain_goat.codegen.builder import Function
 from mountain_goat.codegen.frames import Frame, Slots
-from mountain_goat.codegen.memory import KINDS, ONE, Lanes
-from mountain_goat.codegen.values import DOUBLE, I8, Index, Kind, Value, dot, known
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
+from mountain_goat.codegen.values import DOUBLE, I8, Index, LlvmType, Value, dot, known
 from mountain_goat.ir.interpreter import identity
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.ir.types import F32, Element
@@ -58,7 +58,7 @@ class Body:
                 offset = offset + code.index(self.origins[shift]).load() * frame.size(stride)
             if access.operand is not None:
                 start = frame.place(words.at(access.operand).load())
-                offset = start.at(offset, memory.in_memory(KINDS[access.element]))
+                offset = start.at(offset, memory.in_memory(LLVM_TYPES[access.element]))
             self.origins.append(offset)
         self.varies: list[bool] = []
         for each in kernel.body:
@@ -108,9 +108,9 @@ class Body:
         moved = []
         for access, base, strides in zip(self.kernel.accesses, bases, self.strides):
             offset = dot(indices, strides[first_axis:])
-            kind = memory.in_memory(KINDS[access.element])
+            type = memory.in_memory(LLVM_TYPES[access.element])
             moved.append(
-                base + offset if access.operand is None else self.code.index(base).at(offset, kind)
+                base + offset if access.operand is None else self.code.index(base).at(offset, type)
             )
         return moved
 
@@ -135,16 +135,16 @@ class Body:
         """Add `wanted` to `values`, for the elements from `column` on."""
         for index in self.needed(wanted, values):
             each = self.kernel.body[index]
-            kind, arguments = KINDS[each.element], [values[i] for i in each.arguments]
+            type, arguments = LLVM_TYPES[each.element], [values[i] for i in each.arguments]
             if each.operation == "literal":
-                value = self.code.constant(kind, np.frombuffer(each.literal, each.element).item())
+                value = self.code.constant(type, np.frombuffer(each.literal, each.element).item())
             elif each.access >= 0:
                 extra = dot(list(arguments), self.spacings[each.spacing])
                 value = self._load(
                     each.access, bases, column, extra, lanes if self.varies[index] else ONE
                 )
             else:
-                value = scalars.lower(each.operation, kind, arguments, self.optimise)
+                value = scalars.lower(each.operation, type, arguments, self.optimise)
             values[index] = value
 
     def _load(
@@ -157,8 +157,8 @@ class Body:
             return (
                 first if lanes.width == 1 else first + memory.ramp(self.code, lanes.width, stride)
             )
-        kind = KINDS[self.kernel.accesses[access].element]
-        return memory.load(self.code.index(base), kind, offset, stride, lanes)
+        type = LLVM_TYPES[self.kernel.accesses[access].element]
+        return memory.load(self.code.index(base), type, offset, stride, lanes)
 
     def prefetch(self, bases: list[Index], column: Index) -> None:
         """Ask for the next row of each operand that is read row after row; or, if that is too near
@@ -167,8 +167,8 @@ class Body:
             if each.operation == "load" and self.kernel.accesses[each.access].operand is not None:
                 *outer, along = self.kernel.strides[each.access]
                 if along == 1 and 0 not in outer:
-                    kind = memory.in_memory(KINDS[each.element])
-                    here = self.code.index(bases[each.access]).at(column, kind)
+                    type = memory.in_memory(LLVM_TYPES[each.element])
+                    here = self.code.index(bases[each.access]).at(column, type)
                     row = (known(self.shape[-1]) or 0) * each.element.bytes
                     suits = memory.PAGE < row <= _FARTHEST_PREFETCH
                     memory.prefetch(here.at(row if suits else memory.PAGE, I8))
@@ -192,27 +192,27 @@ class Accumulator:
         self.operation = reduction.operation
         self.fused = body.optimise
         self.element: Element = reduction.element
-        self.kind: Kind = KINDS[reduction.element].times(lanes)
+        self.type: LlvmType = LLVM_TYPES[reduction.element].times(lanes)
         self.is_sum = self.operation in ("sum", "dot")
         long = not body.optimise or (known(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
         held = (
-            self.kind.of(DOUBLE.scalar)
+            self.type.of(DOUBLE.scalar)
             if self.is_sum and self.element is F32 and long
-            else self.kind
+            else self.type
         )
         self.start = body.code.constant(held, identity(self.operation, self.element))
         self.total = body.code.variable(self.start)
         # A NaN is noted on the side, which keeps the chain of maxima one instruction long.
-        self.saw_nan = body.code.variable(body.code.constant(self.kind.of("i1"), 0))
+        self.saw_nan = body.code.variable(body.code.constant(self.type.of("i1"), 0))
 
     def add(self, operands: list[Value], lanes: Lanes) -> None:
-        total, kind = self.total.value, self.total.kind
-        operands = [x.splat(kind.lanes) for x in operands]
-        if self.operation == "dot" and self.fused and kind == self.kind and kind.is_real:
+        total, type = self.total.value, self.total.type
+        operands = [x.splat(type.lanes) for x in operands]
+        if self.operation == "dot" and self.fused and type == self.type and type.is_real:
             grown = operands[0].fma(operands[1], total)
             self.total.value = grown if lanes.mask is None else lanes.mask.select(grown, total)
             return
-        x, *other = (x.cast("fpext", kind.scalar) for x in operands)
+        x, *other = (x.cast("fpext", type.scalar) for x in operands)
         x = x * other[0] if other else x
         self._take(x if lanes.mask is None else lanes.mask.select(x, self.start))
 
@@ -224,11 +224,11 @@ class Accumulator:
         total, is_max = self.total.value, self.operation == "max"
         if self.is_sum:
             self.total.value = total + x
-        elif x.kind.bits == 1:
+        elif x.type.bits == 1:
             self.total.value = total | x if is_max else total & x
         else:
             self.total.value = (x > total if is_max else x < total).select(x, total)
-            if x.kind.is_real:
+            if x.type.is_real:
                 self.saw_nan.value |= x.is_nan()
 
     def by_lane(self) -> Value:
@@ -236,22 +236,22 @@ class Accumulator:
 
     def overall(self) -> Value:
         total, saw_nan = self.total.value, self.saw_nan.value
-        code, kind = total.code, total.kind
-        if kind.lanes == 1:
+        code, type = total.code, total.type
+        if type.lanes == 1:
             return self.by_lane()
         if self.is_sum:
             # Halving by hand fixes the order, whatever LLVM would choose.
-            while (half := total.kind.lanes // 2) > 1:
+            while (half := total.type.lanes // 2) > 1:
                 total = total.shuffle(total, [*range(half)]) + total.shuffle(
                     total, [*range(half, 2 * half)]
                 )
             return self._finished(total.lane(0) + total.lane(1), saw_nan)
-        prefix = "f" if kind.is_real else "u" if kind.bits == 1 else "s"
-        name = f"llvm.vector.reduce.{prefix}{self.operation}.{kind.suffix}"
-        best = code.call(name, kind.times(1), total, flags="nnan" if kind.is_real else "")
+        prefix = "f" if type.is_real else "u" if type.bits == 1 else "s"
+        name = f"llvm.vector.reduce.{prefix}{self.operation}.{type.suffix}"
+        best = code.call(name, type.times(1), total, flags="nnan" if type.is_real else "")
         return self._finished(best, saw_nan.any())
 
     def _finished(self, total: Value, saw_nan: Value) -> Value:
-        if self.is_sum or not total.kind.is_real:
-            return total.cast("fptrunc", self.kind.scalar)
+        if self.is_sum or not total.type.is_real:
+            return total.cast("fptrunc", self.type.scalar)
         return saw_nan.select(float("nan"), total)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mountain_goat.codegen.machine import Machine
-from mountain_goat.codegen.values import I1, I64, PTR, Index, Kind, Value, known
+from mountain_goat.codegen.values import I1, I64, PTR, Index, LlvmType, Value, known
 
 
 class Module:
@@ -20,7 +20,9 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.subroutines: set[str] = set()
 
-    def function(self, name: str, result: Kind | None, parameters: Sequence[Kind]) -> Function:
+    def function(
+        self, name: str, result: LlvmType | None, parameters: Sequence[LlvmType]
+    ) -> Function:
         self.functions.append(Function(self, name, result, parameters))
         return self.functions[-1]
 
@@ -44,13 +46,13 @@ class Module:
 class Variable:
     """A value that changes. LLVM keeps it in a register."""
 
-    def __init__(self, address: Value, kind: Kind) -> None:
+    def __init__(self, address: Value, type: LlvmType) -> None:
         self._address = address
-        self.kind = kind
+        self.type = type
 
     @property
     def value(self) -> Value:
-        return self._address.code.emit(self.kind, f"load {self.kind}, {self._address}")
+        return self._address.code.emit(self.type, f"load {self.type}, {self._address}")
 
     @value.setter
     def value(self, value: Value) -> None:
@@ -59,11 +61,11 @@ class Variable:
 
 class Function:
     def __init__(
-        self, module: Module, name: str, result: Kind | None, parameters: Sequence[Kind]
+        self, module: Module, name: str, result: LlvmType | None, parameters: Sequence[LlvmType]
     ) -> None:
         self.module = module
         self.name = name
-        self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
+        self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
         self.signature = f"{result or 'void'} @{name}({', '.join(map(str, self.arguments))})"
         self.globals: list[str] = []
         convention = "ptx_kernel " if module.machine.is_gpu else ""
@@ -79,21 +81,21 @@ class Function:
 
     # Instructions
 
-    def emit(self, kind: Kind, instruction: str) -> Value:
+    def emit(self, type: LlvmType, instruction: str) -> Value:
         self._count += 1
         name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
-        return Value(self, kind, name)
+        return Value(self, type, name)
 
     def perform(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
 
-    def constant(self, kind: Kind, number: float) -> Value:
-        return Value(self, kind, kind.spell(number), number)
+    def constant(self, type: LlvmType, number: float) -> Value:
+        return Value(self, type, type.spell(number), number)
 
     def vector(self, scalar: str, numbers: Sequence[int]) -> Value:
-        entries = ", ".join(f"{scalar} {Kind(scalar).spell(number)}" for number in numbers)
-        return Value(self, Kind(scalar, len(numbers)), f"<{entries}>")
+        entries = ", ".join(f"{scalar} {LlvmType(scalar).spell(number)}" for number in numbers)
+        return Value(self, LlvmType(scalar, len(numbers)), f"<{entries}>")
 
     def index(self, index: Index) -> Value:
         return self.constant(I64, index) if isinstance(index, int) else index
@@ -107,7 +109,9 @@ class Function:
         self.globals.append(f"@{name} = private constant [{len(functions)} x ptr] [{entries}]")
         return self.address_of(name)
 
-    def call(self, callee: str | Value, result: Kind, *arguments: Index, flags: str = "") -> Value:
+    def call(
+        self, callee: str | Value, result: LlvmType, *arguments: Index, flags: str = ""
+    ) -> Value:
         return self.emit(result, self._call(callee, str(result), arguments, flags))
 
     def invoke(self, callee: str | Value, *arguments: Index) -> None:
@@ -118,7 +122,7 @@ class Function:
         """Invoke a subroutine, which `define` writes the first time that any function does so."""
         if name not in self.module.subroutines:
             self.module.subroutines.add(name)
-            subroutine = self.module.function(name, None, [self.index(x).kind for x in arguments])
+            subroutine = self.module.function(name, None, [self.index(x).type for x in arguments])
             define(subroutine)
             subroutine.leave()
         self.invoke(name, *arguments)
@@ -128,21 +132,21 @@ class Function:
     ) -> str:
         arguments = [self.index(argument) for argument in given]
         if isinstance(callee, str) and callee not in self.module.declarations:
-            kinds = ", ".join(str(argument.kind) for argument in arguments)
-            self.module.declarations[callee] = f"declare {result} @{callee}({kinds})"
+            types = ", ".join(str(argument.type) for argument in arguments)
+            self.module.declarations[callee] = f"declare {result} @{callee}({types})"
         name = f"@{callee}" if isinstance(callee, str) else callee.name
         return f"call {flags} {result} {name}({', '.join(map(str, arguments))})"
 
-    def stack(self, kind: Kind, count: int = 1) -> Value:
+    def stack(self, type: LlvmType, count: int = 1) -> Value:
         self._count += 1
-        self._head.append(f"  %v{self._count} = alloca {kind}, i64 {count}")
+        self._head.append(f"  %v{self._count} = alloca {type}, i64 {count}")
         return Value(self, PTR, f"%v{self._count}")
 
     def variable(self, initial: Index) -> Variable:
         initial = self.index(initial)
         self._count += 1
-        self._head.append(f"  %v{self._count} = alloca {initial.kind}")
-        variable = Variable(Value(self, PTR, f"%v{self._count}"), initial.kind)
+        self._head.append(f"  %v{self._count} = alloca {initial.type}")
+        variable = Variable(Value(self, PTR, f"%v{self._count}"), initial.type)
         variable.value = initial
         return variable
 

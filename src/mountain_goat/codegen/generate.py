@@ -12,13 +12,13 @@ from mountain_goat.codegen.abi import Record, Slot, word
 from mountain_goat.codegen.artifact import Artifact, Hog, Operand, Request
 from mountain_goat.codegen.bodies import Body, Demands
 from mountain_goat.codegen.builder import Function, Module
-from mountain_goat.codegen.columns import emit_columns
+from mountain_goat.codegen.cpu.columns import emit_columns
+from mountain_goat.codegen.cpu.products import emit_product
+from mountain_goat.codegen.cpu.rows import emit_rows
+from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
+from mountain_goat.codegen.cpu.tiles import rounded
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame, Slots
 from mountain_goat.codegen.machine import Machine
-from mountain_goat.codegen.products import emit_product
-from mountain_goat.codegen.rows import emit_rows
-from mountain_goat.codegen.scans import emit_argsort, emit_cumsum
-from mountain_goat.codegen.tiles import rounded
 from mountain_goat.codegen.values import DOUBLE, I8, I64, PTR, Index, most
 from mountain_goat.ir.sizes import Shape, Size, evaluate
 from mountain_goat.limits import ELEMENTS

@@ -13,14 +13,14 @@ from mountain_goat.codegen.values import (
     I32,
     I64,
     Index,
-    Kind,
+    LlvmType,
     Value,
     known,
     least,
 )
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
-KINDS: dict[Element, Kind] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
+LLVM_TYPES: dict[Element, LlvmType] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
 LINE, PAGE = 64, 4096
 """Bytes."""
 
@@ -56,8 +56,8 @@ def lanes_for(widest: int, length: Index) -> int:
     )
 
 
-def in_memory(kind: Kind) -> Kind:
-    return kind.of(I8.scalar) if kind.scalar == I1.scalar else kind
+def in_memory(type: LlvmType) -> LlvmType:
+    return type.of(I8.scalar) if type.scalar == I1.scalar else type
 
 
 def ramp(code: Function, lanes: int, stride: Index) -> Value:
@@ -66,35 +66,35 @@ def ramp(code: Function, lanes: int, stride: Index) -> Value:
     return code.vector(I64.scalar, range(lanes)) * stride
 
 
-def load(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:
+def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:
     """Elements from `offset` on. With a stride of 0 the result is a scalar."""
-    stored = in_memory(kind)
+    stored = in_memory(type)
     address = _address(base, stored, offset, stride, lanes)
-    if address.kind.lanes == 1 and (lanes.mask is None or known(stride) == 0):
+    if address.type.lanes == 1 and (lanes.mask is None or known(stride) == 0):
         value = address.load(stored.times(1 if known(stride) == 0 else lanes.width))
     else:
         vector = stored.times(lanes.width)
-        name = "load" if address.kind.lanes == 1 else "gather"
-        name = f"llvm.masked.{name}.{vector.suffix}.{address.kind.suffix}"
+        name = "load" if address.type.lanes == 1 else "gather"
+        name = f"llvm.masked.{name}.{vector.suffix}.{address.type.suffix}"
         blank = base.code.constant(vector, 0)
         value = base.code.call(name, vector, address, *_masking(base.code, stored, lanes), blank)
-    return value if stored == kind else value.differs(0)
+    return value if stored == type else value.differs(0)
 
 
 def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes) -> None:
     assert lanes.width == 1 or known(stride) != 0, "the lanes would all go to one place"
-    stored = in_memory(value.kind)
+    stored = in_memory(value.type)
     value = value.cast("zext", stored.scalar).splat(lanes.width)
     address = _address(base, stored, offset, stride, lanes)
-    if address.kind.lanes == 1 and lanes.mask is None:
+    if address.type.lanes == 1 and lanes.mask is None:
         address.store(value)
-    elif address.kind.lanes == 1 and lanes.filled and not base.code.module.machine.has("avx512f"):
+    elif address.type.lanes == 1 and lanes.filled and not base.code.module.machine.has("avx512f"):
         # Elsewhere a masked store is slow or missing, and a few narrow stores are better.
         picks = [*range(lanes.filled)]
         address.store(value.shuffle(value, picks) if lanes.filled > 1 else value.lane(0))
     else:
-        name = "store" if address.kind.lanes == 1 else "scatter"
-        name = f"llvm.masked.{name}.{value.kind.suffix}.{address.kind.suffix}"
+        name = "store" if address.type.lanes == 1 else "scatter"
+        name = f"llvm.masked.{name}.{value.type.suffix}.{address.type.suffix}"
         base.code.invoke(name, value, address, *_masking(base.code, stored, lanes))
 
 
@@ -104,15 +104,15 @@ def prefetch(address: Value) -> None:
     address.code.invoke("llvm.prefetch.p0", address, reading, second_level, data)
 
 
-def _address(base: Value, kind: Kind, offset: Index, stride: Index, lanes: Lanes) -> Value:
+def _address(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:
     if lanes.width == 1 or known(stride) == 0:
-        return base.at(offset, kind)
-    if isinstance(offset, Value) and offset.kind.lanes > 1:
-        return base.at(offset + ramp(base.code, lanes.width, stride), kind)
-    start = base.at(offset, kind)
-    return start if known(stride) == 1 else start.at(ramp(base.code, lanes.width, stride), kind)
+        return base.at(offset, type)
+    if isinstance(offset, Value) and offset.type.lanes > 1:
+        return base.at(offset + ramp(base.code, lanes.width, stride), type)
+    start = base.at(offset, type)
+    return start if known(stride) == 1 else start.at(ramp(base.code, lanes.width, stride), type)
 
 
-def _masking(code: Function, kind: Kind, lanes: Lanes) -> tuple[Value, Value]:
+def _masking(code: Function, type: LlvmType, lanes: Lanes) -> tuple[Value, Value]:
     mask = code.constant(I1.times(lanes.width), 1) if lanes.mask is None else lanes.mask
-    return code.constant(I32, kind.bits // 8), mask
+    return code.constant(I32, type.bits // 8), mask

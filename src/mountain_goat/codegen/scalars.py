@@ -4,13 +4,13 @@ import operator
 from collections.abc import Callable, Sequence
 
 from mountain_goat.codegen import freestanding, transcendental
-from mountain_goat.codegen.values import DOUBLE, Kind, Value
+from mountain_goat.codegen.values import DOUBLE, LlvmType, Value
 from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
 
 Rule = Callable[..., Value]
 
 
-def lower(primitive: str, result: Kind, operands: Sequence[Value], optimise: bool) -> Value:
+def lower(primitive: str, result: LlvmType, operands: Sequence[Value], optimise: bool) -> Value:
     if primitive == "convert":
         return _convert(operands[0], result)
     if not optimise and primitive in BASELINE and not operands[0].code.module.machine.is_gpu:
@@ -18,25 +18,25 @@ def lower(primitive: str, result: Kind, operands: Sequence[Value], optimise: boo
     return RULES[primitive](*operands)
 
 
-def _convert(x: Value, to: Kind) -> Value:
+def _convert(x: Value, to: LlvmType) -> Value:
     if to.bits == 1:
         return x.differs(0)
-    if x.kind.bits == 1:
+    if x.type.bits == 1:
         return x.select(x.code.constant(to, 1), 0)
-    if not x.kind.is_real:
+    if not x.type.is_real:
         return x.cast("sitofp", to.scalar)
     if to.is_real:
-        return x.cast("fpext" if to.bits > x.kind.bits else "fptrunc", to.scalar)
-    kind = x.kind.of(to.scalar)
-    return x.code.call(f"llvm.fptosi.sat.{kind.suffix}.{x.kind.suffix}", kind, x)
+        return x.cast("fpext" if to.bits > x.type.bits else "fptrunc", to.scalar)
+    type = x.type.of(to.scalar)
+    return x.code.call(f"llvm.fptosi.sat.{type.suffix}.{x.type.suffix}", type, x)
 
 
 def _library(name: str) -> Rule:
     """The C library's function, lane by lane and in f64."""
 
     def call(*operands: Value) -> Value:
-        code, scalar = operands[0].code, operands[0].kind.scalar
-        lanes = max(x.kind.lanes for x in operands)
+        code, scalar = operands[0].code, operands[0].type.scalar
+        lanes = max(x.type.lanes for x in operands)
         wide = [x.cast("fpext", DOUBLE.scalar) for x in operands]
         if code.module.machine.is_gpu:
             return freestanding.FUNCTIONS[name](*wide).cast("fptrunc", scalar)
@@ -44,7 +44,7 @@ def _library(name: str) -> Rule:
             return code.call(name, DOUBLE, *wide).cast("fptrunc", scalar)
         result = code.variable(code.constant(DOUBLE.times(lanes), 0))
         for lane in code.loop(0, lanes):
-            scalars = (x if x.kind.lanes == 1 else x.lane(lane) for x in wide)
+            scalars = (x if x.type.lanes == 1 else x.lane(lane) for x in wide)
             result.value = result.value.with_lane(lane, code.call(name, DOUBLE, *scalars))
         return result.value.cast("fptrunc", scalar)
 
@@ -59,7 +59,7 @@ def _circular(name: str) -> Rule:
         if machine.is_gpu or not machine.has_fma:
             return _library(name)(x)
         inline = freestanding.FUNCTIONS[name](x.cast("fpext", DOUBLE.scalar))
-        result, huge = code.variable(inline.cast("fptrunc", x.kind.scalar)), abs(x) > 2.0**20
+        result, huge = code.variable(inline.cast("fptrunc", x.type.scalar)), abs(x) > 2.0**20
         with code.when(huge.any()):
             result.value = huge.select(_library(name)(x), result.value)
         return result.value
@@ -69,7 +69,7 @@ def _circular(name: str) -> Rule:
 
 def divide(a: Value, b: Value) -> tuple[Value, Value]:
     """The floored quotient and remainder, as NumPy gives them."""
-    if a.kind.is_real:
+    if a.type.is_real:
         rest = _library("fmod")(a, b)
         wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
         near = (a - rest) / b - wrong_side.select(a.like(1), 0)
@@ -91,9 +91,9 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    if base.kind.is_real:
+    if base.type.is_real:
         return _library("pow")(base, exponent)
-    lanes = max(base.kind.lanes, exponent.kind.lanes)
+    lanes = max(base.type.lanes, exponent.type.lanes)
     result = base.code.variable(base.like(1).splat(lanes))
     for done in base.code.loop(0, 63):
         squared = result.value * result.value
@@ -110,9 +110,9 @@ def _mix(key: Value, counter: Value) -> Value:
 
 def _extreme(wins: Callable[[Value, Value], Value], on_bools: Rule) -> Rule:
     def rule(a: Value, b: Value) -> Value:
-        if a.kind.bits == 1:
+        if a.type.bits == 1:
             return on_bools(a, b)
-        return (wins(a, b) | a.is_nan() if a.kind.is_real else wins(a, b)).select(a, b)
+        return (wins(a, b) | a.is_nan() if a.type.is_real else wins(a, b)).select(a, b)
 
     return rule
 

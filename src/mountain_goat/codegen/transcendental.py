@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mountain_goat.codegen.values import I32, Kind, Value
+from mountain_goat.codegen.values import I32, LlvmType, Value
 
 
 class _Format(NamedTuple):
@@ -71,7 +71,7 @@ class _Whole(NamedTuple):
 
 def _split(x: Value) -> tuple[_Whole, Value, Value]:
     """n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
-    format = _FORMATS[x.kind.scalar]
+    format = _FORMATS[x.type.scalar]
     # Adding this rounds to a whole number, and leaves that number in the low bits.
     magic = x.like(1.5 * 2**format.fraction_bits)
     shifted = x.fma(math.log2(math.e), magic)
@@ -83,26 +83,26 @@ def _split(x: Value) -> tuple[_Whole, Value, Value]:
 
 
 def _two_to(n: Value, like: Value) -> Value:
-    format = _FORMATS[like.kind.scalar]
-    return (n + format.bias << format.fraction_bits).cast("bitcast", like.kind.scalar)
+    format = _FORMATS[like.type.scalar]
+    return (n + format.bias << format.fraction_bits).cast("bitcast", like.type.scalar)
 
 
 def _scaled(x: Value, n: _Whole) -> Value:
     """x 2^n, rounded once."""
-    code, kind = x.code, x.kind
-    if kind.bits * kind.lanes == 512 and code.module.machine.has("avx512f"):
-        name = f"llvm.x86.avx512.mask.scalef.p{'s' if kind.bits == 32 else 'd'}.512"
+    code, type = x.code, x.type
+    if type.bits * type.lanes == 512 and code.module.machine.has("avx512f"):
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if type.bits == 32 else 'd'}.512"
         every_lane, usual_rounding = (
-            code.constant(Kind(f"i{kind.lanes}"), -1),
+            code.constant(LlvmType(f"i{type.lanes}"), -1),
             code.constant(I32, 4),
         )
-        return code.call(name, kind, x, n.real, x, every_lane, usual_rounding)
+        return code.call(name, type, x, n.real, x, every_lane, usual_rounding)
     half = n.bits.binary("ashr", "", n.bits, 1)  # Two steps reach the subnormals and infinity.
     return x * _two_to(half, x) * _two_to(n.bits - half, x)
 
 
 def exp(x: Value) -> Value:
-    low, high = _FORMATS[x.kind.scalar].exp_range
+    low, high = _FORMATS[x.type.scalar].exp_range
     # Lanes that give 0 are kept out of the arithmetic, which is slow when it underflows.
     vanishes = x < low
     n, r, series = _split(vanishes.select(0, _at_most(x, high)))
@@ -124,7 +124,7 @@ def tanh(x: Value) -> Value:
 
 def _decomposed(x: Value) -> tuple[Value, Value]:
     """f and n, where x = (1 + f) 2^n and 1 + f is within a factor of root 2 of 1."""
-    format, scalar = _FORMATS[x.kind.scalar], x.kind.scalar
+    format, scalar = _FORMATS[x.type.scalar], x.type.scalar
     subnormal = x < 2.0 ** (1 - format.bias)
     bits = subnormal.select(x * 2.0**format.fraction_bits, x).cast("bitcast", format.whole)
     root_half = x.like(math.sqrt(0.5)).cast("bitcast", format.whole)
@@ -136,12 +136,12 @@ def _decomposed(x: Value) -> tuple[Value, Value]:
 
 def _atanh_tail(square: Value) -> Value:
     """2 atanh(s) / s - 2, given s squared."""
-    terms = _FORMATS[square.kind.scalar].log_terms
+    terms = _FORMATS[square.type.scalar].log_terms
     return square * polynomial(square, [2 / (2 * k + 3) for k in range(terms)])
 
 
 def log(x: Value) -> Value:
-    format = _FORMATS[x.kind.scalar]
+    format = _FORMATS[x.type.scalar]
     f, exponent = _decomposed(x)
     # log(1 + f) = 2 atanh(s), arranged so that the leading term f is exact.
     s = f / (f + 2)
@@ -154,7 +154,7 @@ def log(x: Value) -> Value:
 
 def log_shortfall(x: Value, logarithm: Value) -> Value:
     """What rounding took from `logarithm`, which is `log(x)`. It needs a fused multiply-add."""
-    high, low = _FORMATS[x.kind.scalar].ln2
+    high, low = _FORMATS[x.type.scalar].ln2
     f, exponent = _decomposed(x)
     divisor = f + 2
     s = f / divisor
@@ -172,7 +172,7 @@ def log1p(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    format = _FORMATS[x.kind.scalar]
+    format = _FORMATS[x.type.scalar]
     size = _at_most(abs(x), format.erf_limit)
     square = size * size
     near = size.fma(polynomial(square, format.erf_near), size)

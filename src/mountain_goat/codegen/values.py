@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _BITS = {"float": 32, "double": 64, "i64": 64, "i32": 32, "i8": 8, "i1": 1, "ptr": 64}
 
 
-class Kind(NamedTuple):
+class LlvmType(NamedTuple):
     """An LLVM type."""
 
     scalar: str
@@ -38,11 +38,11 @@ class Kind(NamedTuple):
         name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.scalar, self.scalar)
         return name if self.lanes == 1 else f"v{self.lanes}{name}"
 
-    def of(self, scalar: str) -> Kind:
-        return Kind(scalar, self.lanes)
+    def of(self, scalar: str) -> LlvmType:
+        return LlvmType(scalar, self.lanes)
 
-    def times(self, lanes: int) -> Kind:
-        return Kind(self.scalar, lanes)
+    def times(self, lanes: int) -> LlvmType:
+        return LlvmType(self.scalar, lanes)
 
     def spell(self, number: float) -> str:
         if self.is_real:
@@ -57,82 +57,84 @@ class Kind(NamedTuple):
         return text if self.lanes == 1 else f"splat ({self.scalar} {text})"
 
 
-I1, I8, I32, I64, PTR = map(Kind, ("i1", "i8", "i32", "i64", "ptr"))
-FLOAT, DOUBLE = Kind("float"), Kind("double")
+I1, I8, I32, I64, PTR = map(LlvmType, ("i1", "i8", "i32", "i64", "ptr"))
+FLOAT, DOUBLE = LlvmType("float"), LlvmType("double")
 
 
 class Value:
-    __slots__ = ("code", "kind", "name", "number")
+    __slots__ = ("code", "name", "number", "type")
 
-    def __init__(self, code: Function, kind: Kind, name: str, number: float | None = None) -> None:
+    def __init__(
+        self, code: Function, type: LlvmType, name: str, number: float | None = None
+    ) -> None:
         self.code = code
-        self.kind = kind
+        self.type = type
         self.name = name
         self.number = number
         """What fills it, if it is a constant."""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        return f"{self.type} {self.name}"
 
     def __bool__(self) -> bool:
         raise TypeError("an LLVM value is not known while generating code")
 
     def like(self, number: float) -> Value:
-        return self.code.constant(self.kind, number)
+        return self.code.constant(self.type, number)
 
     def splat(self, lanes: int) -> Value:
-        if self.kind.lanes == lanes:
+        if self.type.lanes == lanes:
             return self
-        kind = self.kind.times(lanes)
+        type = self.type.times(lanes)
         if self.number is not None:
-            return self.code.constant(kind, self.number)
-        one = self.code.emit(kind, f"insertelement {kind} poison, {self}, i64 0")
+            return self.code.constant(type, self.number)
+        one = self.code.emit(type, f"insertelement {type} poison, {self}, i64 0")
         return one.shuffle(one, [0] * lanes)
 
     def shuffle(self, other: Value, picks: list[int]) -> Value:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-        return self.code.emit(self.kind.times(len(picks)), f"shufflevector {self}, {other}, {mask}")
+        return self.code.emit(self.type.times(len(picks)), f"shufflevector {self}, {other}, {mask}")
 
     def lane(self, index: Index) -> Value:
         return self.code.emit(
-            self.kind.times(1), f"extractelement {self}, {self.code.index(index)}"
+            self.type.times(1), f"extractelement {self}, {self.code.index(index)}"
         )
 
     def with_lane(self, index: Index, value: Value) -> Value:
-        return self.code.emit(self.kind, f"insertelement {self}, {value}, {self.code.index(index)}")
+        return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.index(index)}")
 
     def cast(self, operation: str, scalar: str) -> Value:
-        kind = self.kind.of(scalar)
-        return self if kind == self.kind else self.code.emit(kind, f"{operation} {self} to {kind}")
+        type = self.type.of(scalar)
+        return self if type == self.type else self.code.emit(type, f"{operation} {self} to {type}")
 
     def select(self, chosen: Value | float, otherwise: Value | float) -> Value:
         a, b = (
-            value.splat(max(value.kind.lanes, self.kind.lanes))
+            value.splat(max(value.type.lanes, self.type.lanes))
             for value in self._alike(chosen, otherwise)
         )
-        return self.code.emit(a.kind, f"select {self}, {a}, {b}")
+        return self.code.emit(a.type, f"select {self}, {a}, {b}")
 
     def _alike(self, *operands: Value | float) -> list[Value]:
-        kinds = [x.kind for x in operands if isinstance(x, Value)] or [I64]
-        kind = kinds[0].times(max(kind.lanes for kind in kinds))
+        types = [x.type for x in operands if isinstance(x, Value)] or [I64]
+        type = types[0].times(max(type.lanes for type in types))
         return [
-            x.splat(kind.lanes) if isinstance(x, Value) else self.code.constant(kind, x)
+            x.splat(type.lanes) if isinstance(x, Value) else self.code.constant(type, x)
             for x in operands
         ]
 
     def binary(self, whole: str, real: str, left: Value | float, right: Value | float) -> Value:
         a, b = self._alike(left, right)
-        return self.code.emit(a.kind, f"{real if a.kind.is_real else whole} {a}, {b.name}")
+        return self.code.emit(a.type, f"{real if a.type.is_real else whole} {a}, {b.name}")
 
     def compare(self, whole: str, real: str, other: Value | float) -> Value:
         a, b = self._alike(self, other)
-        test = f"fcmp {real}" if a.kind.is_real else f"icmp {whole}"
-        return self.code.emit(a.kind.of("i1"), f"{test} {a}, {b.name}")
+        test = f"fcmp {real}" if a.type.is_real else f"icmp {whole}"
+        return self.code.emit(a.type.of("i1"), f"{test} {a}, {b.name}")
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
         operands = self._alike(self, *others)
-        kind = operands[0].kind
-        return self.code.call(f"llvm.{name}.{kind.suffix}", kind, *operands)
+        type = operands[0].type
+        return self.code.call(f"llvm.{name}.{type.suffix}", type, *operands)
 
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
         """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
@@ -141,7 +143,7 @@ class Value:
         return self.intrinsic("fma", factor, addend)
 
     def _is_neutral(self, other: Value | float, neutral: int) -> bool:
-        return not self.kind.is_real and isinstance(other, int) and other == neutral
+        return not self.type.is_real and isinstance(other, int) and other == neutral
 
     def __add__(self, other: Value | float) -> Value:
         return self if self._is_neutral(other, 0) else self.binary("add", "fadd", self, other)
@@ -193,10 +195,10 @@ class Value:
         return self ^ -1
 
     def __neg__(self) -> Value:
-        return self.code.emit(self.kind, f"fneg {self}") if self.kind.is_real else 0 - self
+        return self.code.emit(self.type, f"fneg {self}") if self.type.is_real else 0 - self
 
     def __abs__(self) -> Value:
-        return self.intrinsic("fabs") if self.kind.is_real else (self < 0).select(-self, self)
+        return self.intrinsic("fabs") if self.type.is_real else (self < 0).select(-self, self)
 
     def __lt__(self, other: Value | float) -> Value:
         return self.compare("slt", "olt", other)
@@ -220,34 +222,34 @@ class Value:
         return self.compare("", "uno", self)
 
     def any(self) -> Value:
-        if self.kind.lanes == 1:
+        if self.type.lanes == 1:
             return self
-        return self.code.call(f"llvm.vector.reduce.or.{self.kind.suffix}", I1, self)
+        return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", I1, self)
 
     # Pointers
 
-    def at(self, index: Index, kind: Kind = I64) -> Value:
+    def at(self, index: Index, type: LlvmType = I64) -> Value:
         """The address of element `index`. A vector of indices gives a vector of addresses."""
         if isinstance(index, int) and index == 0:
             return self
         index = self.code.index(index)
-        return self.code.emit(index.kind.of("ptr"), f"getelementptr {kind.scalar}, {self}, {index}")
+        return self.code.emit(index.type.of("ptr"), f"getelementptr {type.scalar}, {self}, {index}")
 
-    def load(self, kind: Kind = I64, volatile: bool = False) -> Value:
+    def load(self, type: LlvmType = I64, volatile: bool = False) -> Value:
         """A `volatile` load keeps stack memory from being turned into registers."""
         load = "load volatile" if volatile else "load"
-        return self.code.emit(kind, f"{load} {kind}, {self}, align {_alignment(kind)}")
+        return self.code.emit(type, f"{load} {type}, {self}, align {_alignment(type)}")
 
     def store(self, value: Value | int) -> None:
         value = self.code.index(value)
-        self.code.perform(f"store {value}, {self}, align {_alignment(value.kind)}")
+        self.code.perform(f"store {value}, {self}, align {_alignment(value.type)}")
 
 
 Index: TypeAlias = Value | int
 
 
-def _alignment(kind: Kind) -> int:
-    return max(1, kind.bits // 8)
+def _alignment(type: LlvmType) -> int:
+    return max(1, type.bits // 8)
 
 
 def known(index: Index) -> int | None:

@@ -68,6 +68,6 @@ def _size(
     if isinstance(node, tree.Dots):
         context.at(node.span)
         raise context.error("... stands for the leading axes of a tensor, so it must come first")
-    thing = context.evaluate(node, scope)
+    meaning = context.evaluate(node, scope)
     context.at(node.span)
-    return context.shape([thing])[0]
+    return context.shape([meaning])[0]

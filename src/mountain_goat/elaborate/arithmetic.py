@@ -13,7 +13,15 @@ from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.products import matmul
 from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
-from mountain_goat.elaborate.values import Flexible, Number, Tensor, Text, Thing, describe, is_tree
+from mountain_goat.elaborate.values import (
+    Flexible,
+    Meaning,
+    Number,
+    Tensor,
+    Text,
+    describe,
+    is_tree,
+)
 from mountain_goat.ir import control_ops, elementwise
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.known import uniform_of
@@ -35,7 +43,7 @@ _LARGEST_EXPANDED_POWER = 4
 """Up to here, multiplying out is within the accuracy promised for `**`."""
 
 
-def binary(context: Context, symbol: str, left: Thing, right: Thing) -> Thing:
+def binary(context: Context, symbol: str, left: Meaning, right: Meaning) -> Meaning:
     if symbol == "@":
         return matmul(context, left, right)
     if isinstance(left, Text) and isinstance(right, Text):
@@ -43,7 +51,7 @@ def binary(context: Context, symbol: str, left: Thing, right: Thing) -> Thing:
     return apply(context, OPERATORS[symbol], left, right)
 
 
-def apply(context: Context, primitive: str, *operands: Thing) -> Thing:
+def apply(context: Context, primitive: str, *operands: Meaning) -> Meaning:
     """An elementwise primitive, on whatever the program gave it."""
     if any(map(is_tree, operands)):
         return across(context, partial(apply, context, primitive), operands)
@@ -58,7 +66,7 @@ def apply(context: Context, primitive: str, *operands: Thing) -> Thing:
     return result
 
 
-def promote(context: Context, primitive: str, operands: Sequence[Thing]) -> list[Value]:
+def promote(context: Context, primitive: str, operands: Sequence[Meaning]) -> list[Value]:
     """The operands as tensors of one element type, which the primitive accepts."""
     accepts = PRIMITIVES[primitive].accepts
     present = {element_of(x) for x in operands if isinstance(x, Tensor)}
@@ -142,7 +150,7 @@ def _fold(context: Context, primitive: str, numbers: list[Number]) -> Number:
     return Number(real, 0) if exact.whole == 0 == real else exact
 
 
-def _still_flexible(primitive: str, operands: Sequence[Thing], result: Value) -> Thing:
+def _still_flexible(primitive: str, operands: Sequence[Meaning], result: Value) -> Meaning:
     """Arithmetic among whole-number literals gives another, where the ints and reals agree."""
     wholes = [x.whole for x in operands if isinstance(x, Number | Flexible) and x.whole is not None]
     if len(wholes) < len(operands):
@@ -155,7 +163,7 @@ def _still_flexible(primitive: str, operands: Sequence[Thing], result: Value) ->
     return result
 
 
-def _on_strings(context: Context, symbol: str, left: Text, right: Text) -> Thing:
+def _on_strings(context: Context, symbol: str, left: Text, right: Text) -> Meaning:
     if symbol == "+":
         return context.joined(left.parts + right.parts)
     if symbol not in ("==", "!="):

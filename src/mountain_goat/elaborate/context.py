@@ -14,11 +14,11 @@ from mountain_goat.elaborate.scopes import Variable
 from mountain_goat.elaborate.values import (
     Figure,
     Flexible,
+    Meaning,
     Number,
     Setting,
     Tensor,
     Text,
-    Thing,
     describe,
     map_leaves,
     show_shape,
@@ -28,7 +28,7 @@ from mountain_goat.ir import control_ops, sizes
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.known import polynomial_of, size_of, uniform_of
 from mountain_goat.ir.operation import Op, site_of
-from mountain_goat.ir.sizes import Kind, Shape, Size
+from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import (
     BOOL,
     F64,
@@ -65,14 +65,14 @@ class Context(ABC):
         """Where the parameters of the def being checked were declared."""
         self.stream = Variable((self.builder.size(0), self.builder.size(0)))
         """The random stream: its key, and how many numbers it has given."""
-        self.saved: dict[Text, Thing] = {}
+        self.saved: dict[Text, Meaning] = {}
         """What the program is sure to have saved by now, by path."""
         self._work = 0
 
     @abstractmethod
     def call(
-        self, function: Thing, arguments: Sequence[Thing], named: Mapping[str, Thing]
-    ) -> Thing:
+        self, function: Meaning, arguments: Sequence[Meaning], named: Mapping[str, Meaning]
+    ) -> Meaning:
         """Built-ins that take functions call back into the evaluator."""
 
     # Places and errors
@@ -134,8 +134,8 @@ class Context(ABC):
         gap = a - b
         if isinstance(gap, int):
             return gap != 0
-        kinds = sizes.kinds(gap)
-        return Kind.VARIABLE in kinds and Kind.OPAQUE not in kinds
+        provenances = sizes.provenances(gap)
+        return Provenance.VARIABLE in provenances and Provenance.OPAQUE not in provenances
 
     def compare(self, comparison: str, a: Size | Value, b: Size | Value) -> Value:
         values = (x if isinstance(x, Tensor) else self.builder.size(x) for x in (a, b))
@@ -176,57 +176,57 @@ class Context(ABC):
 
     # From what the program wrote to what an operation needs
 
-    def tensor(self, thing: Thing, whole: bool = False, purpose: str = "this") -> Value:
-        """`thing` as a tensor. A flexible literal becomes ints if `whole`, and otherwise reals."""
-        if isinstance(thing, Tensor):
-            return thing
-        if isinstance(thing, Number):
-            if not whole or thing.whole is None:
-                return self.builder.full(thing.real, self.real)
-            if not -(2**63) <= thing.whole < 2**63:
+    def tensor(self, meaning: Meaning, whole: bool = False, purpose: str = "this") -> Value:
+        """`meaning` as a tensor. A flexible literal becomes ints if `whole`, and else reals."""
+        if isinstance(meaning, Tensor):
+            return meaning
+        if isinstance(meaning, Number):
+            if not whole or meaning.whole is None:
+                return self.builder.full(meaning.real, self.real)
+            if not -(2**63) <= meaning.whole < 2**63:
                 raise self.error(
-                    f"{thing.whole} is too large for a 64-bit int", "write it as a real"
+                    f"{meaning.whole} is too large for a 64-bit int", "write it as a real"
                 )
-            return self.builder.size(thing.whole)
-        if isinstance(thing, Flexible):
-            return self.builder.constant(thing.whole) if whole else thing.real
-        help = "a def with no return gives none" if thing is None else ""
-        raise self.error(f"{purpose} needs a tensor, not {describe(thing)}", help)
+            return self.builder.size(meaning.whole)
+        if isinstance(meaning, Flexible):
+            return self.builder.constant(meaning.whole) if whole else meaning.real
+        help = "a def with no return gives none" if meaning is None else ""
+        raise self.error(f"{purpose} needs a tensor, not {describe(meaning)}", help)
 
-    def reals(self, thing: Thing, purpose: str = "this") -> Value:
-        return self.builder.convert(self.tensor(thing, purpose=purpose), self.real)
+    def reals(self, meaning: Meaning, purpose: str = "this") -> Value:
+        return self.builder.convert(self.tensor(meaning, purpose=purpose), self.real)
 
-    def ints(self, thing: Thing, purpose: str) -> Value:
-        value = self.tensor(thing, whole=True, purpose=purpose)
+    def ints(self, meaning: Meaning, purpose: str) -> Value:
+        value = self.tensor(meaning, whole=True, purpose=purpose)
         if element_of(value) is not INT:
             help = "int(x) truncates, and // divides ints" if element_of(value).is_real else ""
             raise self.error(f"{purpose} must be an int, not {describe(value)}", help)
         return value
 
-    def settled(self, thing: Thing) -> Thing:
-        """`thing` with each bare number as a rank-0 value: `0` an int, `0.0` a real."""
-        return self.tensor(thing, whole=True) if isinstance(thing, Number) else thing
+    def settled(self, meaning: Meaning) -> Meaning:
+        """`meaning` with each bare number as a rank-0 value: `0` an int, `0.0` a real."""
+        return self.tensor(meaning, whole=True) if isinstance(meaning, Number) else meaning
 
-    def solid(self, thing: Thing) -> Thing:
-        """`thing` with nothing flexible left in it, as a variable holds it."""
+    def solid(self, meaning: Meaning) -> Meaning:
+        """`meaning` with nothing flexible left in it, as a variable holds it."""
 
-        def leaf(part: Thing) -> Thing:
+        def leaf(part: Meaning) -> Meaning:
             return part.real if isinstance(part, Flexible) else self.settled(part)
 
-        result: Thing = map_leaves(leaf, thing)
+        result: Meaning = map_leaves(leaf, meaning)
         return result
 
-    def scalar_int(self, thing: Thing, purpose: str) -> Value:
-        value = self.ints(thing, purpose)
+    def scalar_int(self, meaning: Meaning, purpose: str) -> Value:
+        value = self.ints(meaning, purpose)
         if shape_of(value):
             raise self.error(f"{purpose} must be a single int, not {describe(value)}")
         return value
 
-    def size(self, thing: Thing, purpose: str = "a size") -> Size:
-        return self.fixed(polynomial_of(self.scalar_int(thing, purpose)), purpose)
+    def size(self, meaning: Meaning, purpose: str = "a size") -> Size:
+        return self.fixed(polynomial_of(self.scalar_int(meaning, purpose)), purpose)
 
     def fixed(self, size: Size, purpose: str) -> Size:
-        if Kind.LOCAL in sizes.kinds(size):
+        if Provenance.LOCAL in sizes.provenances(size):
             raise self.error(
                 f"{purpose} must be known when the program starts, but this one is computed later",
                 "a size is made of int constants, int params and other sizes, with no real "
@@ -234,8 +234,8 @@ class Context(ABC):
             )
         return size
 
-    def shape(self, things: Sequence[Thing]) -> Shape:
-        shape = tuple(self.size(thing) for thing in things)
+    def shape(self, meanings: Sequence[Meaning]) -> Shape:
+        shape = tuple(self.size(meaning) for meaning in meanings)
         for size in shape:
             self.require(self.compare("ge", size, 0), ["a size cannot be negative, but is ", size])
         return self.bounded(shape)
@@ -253,14 +253,14 @@ class Context(ABC):
             )
         return shape
 
-    def constant_int(self, thing: Thing, purpose: str) -> int:
-        size = size_of(self.scalar_int(thing, purpose))
+    def constant_int(self, meaning: Meaning, purpose: str) -> int:
+        size = size_of(self.scalar_int(meaning, purpose))
         if isinstance(size, int):
             return size
         raise self.not_constant(purpose)
 
-    def constant_bool(self, thing: Thing, purpose: str) -> bool:
-        known = uniform_of(self.condition(thing, purpose))
+    def constant_bool(self, meaning: Meaning, purpose: str) -> bool:
+        known = uniform_of(self.condition(meaning, purpose))
         if known is None:
             raise self.not_constant(purpose)
         return bool(known)
@@ -271,8 +271,8 @@ class Context(ABC):
         help = "a const is known while compiling; a param, a var and a loop's counter are not"
         return self.error(f"{purpose} must be a constant", help)
 
-    def condition(self, thing: Thing, purpose: str) -> Value:
-        value = self.tensor(thing, whole=True, purpose=purpose)
+    def condition(self, meaning: Meaning, purpose: str) -> Value:
+        value = self.tensor(meaning, whole=True, purpose=purpose)
         if element_of(value) is not BOOL:
             help = "compare it, as in x != 0"
             raise self.error(f"{purpose} must be true or false, not {describe(value)}", help)
@@ -281,8 +281,8 @@ class Context(ABC):
             raise self.error(f"{purpose} must be a single bool, not {describe(value)}", help)
         return self.builder.reshape(value, ())
 
-    def axis(self, thing: Thing, value: Value, extra: int = 0) -> int:
-        axis, rank = self.constant_int(thing, "an axis"), len(shape_of(value)) + extra
+    def axis(self, meaning: Meaning, value: Value, extra: int = 0) -> int:
+        axis, rank = self.constant_int(meaning, "an axis"), len(shape_of(value)) + extra
         if not -rank <= axis < rank:
             raise self.error(f"there is no axis {axis} in {describe(value)}")
         return axis % rank
@@ -290,7 +290,7 @@ class Context(ABC):
     def constant(self, number: float | bool) -> Value:
         return self.builder.constant(np.array(number, self.real if type(number) is float else None))
 
-    def is_scalar_int(self, thing: Thing) -> bool:
-        if isinstance(thing, Number):
-            return thing.whole is not None
-        return isinstance(thing, Tensor) and type_of(thing) == Type(INT)
+    def is_scalar_int(self, meaning: Meaning) -> bool:
+        if isinstance(meaning, Number):
+            return meaning.whole is not None
+        return isinstance(meaning, Tensor) and type_of(meaning) == Type(INT)

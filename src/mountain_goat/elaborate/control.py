@@ -17,10 +17,10 @@ from mountain_goat.elaborate.expressions import Expressions
 from mountain_goat.elaborate.scopes import Variable
 from mountain_goat.elaborate.values import (
     Flexible,
+    Meaning,
     Number,
     Range,
     Tensor,
-    Thing,
     map_leaves,
     refilled,
     tensors_in,
@@ -46,7 +46,7 @@ class Frame:
 class _Returns(Exception):
     """A loop turns out to return, so it must be built again, carrying a result like this one."""
 
-    def __init__(self, result: Thing) -> None:
+    def __init__(self, result: Meaning) -> None:
         self.result = result
 
 
@@ -84,7 +84,7 @@ class Control(Expressions):
         if rest := list(actions):
             self.branch(self.tensor(flag.value), (stop, carry_on), variables())
 
-    def choose(self, condition: Value, sides: Sequence[Callable[[], Thing]]) -> Thing:
+    def choose(self, condition: Value, sides: Sequence[Callable[[], Meaning]]) -> Meaning:
         chosen = Variable(None)
         actions = [lambda side=side: setattr(chosen, "value", side()) for side in sides]
         self.branch(condition, actions, [chosen])
@@ -133,8 +133,8 @@ class Control(Expressions):
         for i, model in zip(changed, models):
             variables[i].value = refilled(model, merged)
 
-    def _common(self, a: Thing, b: Thing) -> Thing:
-        """A thing of the type that both `a` and `b` can take."""
+    def _common(self, a: Meaning, b: Meaning) -> Meaning:
+        """A meaning of the type that both `a` and `b` can take."""
         if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
             return {name: self._common(a[name], b[name]) for name in a}
         if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
@@ -147,13 +147,13 @@ class Control(Expressions):
         widens = isinstance(a, Tensor) and not element_of(a).is_real
         return b if widens and isinstance(b, Tensor) and element_of(b).is_real else a
 
-    def _as(self, model: Thing, thing: Thing) -> Thing:
-        if thing is None:  # This side has not returned yet, so its result is never read.
-            blank: Thing = map_leaves(
+    def _as(self, model: Meaning, meaning: Meaning) -> Meaning:
+        if meaning is None:  # This side has not returned yet, so its result is never read.
+            blank: Meaning = map_leaves(
                 lambda x: self.builder.like(0, x) if isinstance(x, Tensor) else x, model
             )
             return blank
-        return trees.conform(self, thing, model, "the two sides of this if give different types")
+        return trees.conform(self, meaning, model, "the two sides of this if give different types")
 
     def count(
         self, over: Range, body: Callable[[Value], object], variables: list[Variable], breaks: bool
@@ -235,9 +235,9 @@ class Control(Expressions):
             self.frame = outer
 
 
-def _restore(variables: list[Variable], things: Sequence[Thing]) -> None:
-    for variable, thing in zip(variables, things):
-        variable.value = thing
+def _restore(variables: list[Variable], meanings: Sequence[Meaning]) -> None:
+    for variable, meaning in zip(variables, meanings):
+        variable.value = meaning
 
 
 def _flattened(variables: list[Variable]) -> list[Value]:

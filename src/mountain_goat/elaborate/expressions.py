@@ -20,12 +20,12 @@ from mountain_goat.elaborate.values import (
     Closure,
     Figure,
     Flexible,
+    Meaning,
     Namespace,
     Number,
     Setting,
     Tensor,
     Text,
-    Thing,
     describe,
 )
 from mountain_goat.ir.known import constant_of, size_of
@@ -38,10 +38,10 @@ _FORMAT = re.compile(r"[<>]?[+ ]?0?[0-9]{0,3}(\.[0-9]{1,2})?[defg%]?")
 
 class Expressions(Context):
     @abstractmethod
-    def choose(self, condition: Value, sides: Sequence[Callable[[], Thing]]) -> Thing:
+    def choose(self, condition: Value, sides: Sequence[Callable[[], Meaning]]) -> Meaning:
         """Evaluate whichever of two sides the condition picks."""
 
-    def evaluate(self, node: tree.Expression, scope: Scope) -> Thing:
+    def evaluate(self, node: tree.Expression, scope: Scope) -> Meaning:
         match node:
             case tree.Name():
                 return self.look_up(node, scope)
@@ -88,15 +88,19 @@ class Expressions(Context):
             case tree.String():
                 return self.joined([p for part in node.parts for p in self._piece(part, scope)])
 
-    def member(self, node: tree.Expression, scope: Scope) -> Thing:
-        thing = self.evaluate(node, scope)
+    def member(self, node: tree.Expression, scope: Scope) -> Meaning:
+        meaning = self.evaluate(node, scope)
         self.at(node.span)
-        self.spend(self.tree_size(thing))
-        return self.settled(thing)
+        self.spend(self.tree_size(meaning))
+        return self.settled(meaning)
 
-    def tree_size(self, thing: Thing) -> int:
+    def tree_size(self, meaning: Meaning) -> int:
         parts = (
-            thing.values() if isinstance(thing, dict) else thing if isinstance(thing, tuple) else ()
+            meaning.values()
+            if isinstance(meaning, dict)
+            else meaning
+            if isinstance(meaning, tuple)
+            else ()
         )
         return 1 + sum(map(self.tree_size, parts))
 
@@ -111,27 +115,29 @@ class Expressions(Context):
                 scopes[-1].bind(name.name, part)
         return scopes
 
-    def destructure(self, pattern: tree.Pattern, thing: Thing) -> list[tuple[tree.Name, Thing]]:
+    def destructure(
+        self, pattern: tree.Pattern, meaning: Meaning
+    ) -> list[tuple[tree.Name, Meaning]]:
         if isinstance(pattern, tree.Name):
-            return [(pattern, thing)]
-        parts = self.unpack(thing, len(pattern))
+            return [(pattern, meaning)]
+        parts = self.unpack(meaning, len(pattern))
         return [
             pair for inner, part in zip(pattern, parts) for pair in self.destructure(inner, part)
         ]
 
-    def unpack(self, thing: Thing, count: int) -> tuple[Thing, ...]:
-        if not isinstance(thing, tuple) or len(thing) != count:
-            raise self.error(f"cannot take {describe(thing)} apart into {count} names")
-        return thing
+    def unpack(self, meaning: Meaning, count: int) -> tuple[Meaning, ...]:
+        if not isinstance(meaning, tuple) or len(meaning) != count:
+            raise self.error(f"cannot take {describe(meaning)} apart into {count} names")
+        return meaning
 
     # Names
 
-    def look_up(self, node: tree.Name, scope: Scope) -> Thing:
+    def look_up(self, node: tree.Name, scope: Scope) -> Meaning:
         holder = scope.with_value(node.name)
         if holder is None:
             return self.function_named(node, scope, "name")
-        thing = holder.values[node.name]
-        return self.variable(node, scope).value if isinstance(thing, Variable) else thing
+        meaning = holder.values[node.name]
+        return self.variable(node, scope).value if isinstance(meaning, Variable) else meaning
 
     def variable(self, node: tree.Name, scope: Scope) -> Variable:
         self.at(node.span)
@@ -148,7 +154,7 @@ class Expressions(Context):
             raise self.error(f"a def cannot use the var '{name}' from outside it", help)
         return variable
 
-    def function_named(self, node: tree.Name, scope: Scope, what: str = "function") -> Thing:
+    def function_named(self, node: tree.Name, scope: Scope, what: str = "function") -> Meaning:
         name = node.name
         if holder := scope.with_function(name):
             return holder.functions[name]
@@ -171,7 +177,7 @@ class Expressions(Context):
         )
         raise self.error(f"unknown {what} '{name}'", help)
 
-    def function(self, node: tree.Expression, scope: Scope) -> Thing:
+    def function(self, node: tree.Expression, scope: Scope) -> Meaning:
         """Evaluate `node` where a function is wanted, passing over a value of the same name."""
         if isinstance(node, tree.Name):
             return self.function_named(node, scope)
@@ -187,7 +193,7 @@ class Expressions(Context):
             return base.scope.functions[node.name]
         return self.field(base, node.name)
 
-    def _call(self, node: tree.Call, scope: Scope) -> Thing:
+    def _call(self, node: tree.Call, scope: Scope) -> Meaning:
         callee = self.function(node.callee, scope)
         arguments = [
             (self.function if _wants_function(callee, i) else self.evaluate)(argument, scope)
@@ -197,9 +203,9 @@ class Expressions(Context):
         self.at(node.span)
         return self.call(callee, arguments, named)
 
-    # Parts of things
+    # Parts of meanings
 
-    def field(self, base: Thing, name: str) -> Thing:
+    def field(self, base: Meaning, name: str) -> Meaning:
         if isinstance(base, dict):
             if name in base:
                 return base[name]
@@ -230,9 +236,9 @@ class Expressions(Context):
         self.at(node.span)
         return items
 
-    def index(self, base: Thing, items: list[indexing.Item]) -> Thing:
+    def index(self, base: Meaning, items: list[indexing.Item]) -> Meaning:
         if isinstance(base, tuple):
-            part: Thing = base[self.position(base, items)]
+            part: Meaning = base[self.position(base, items)]
             return part
         if isinstance(base, dict):
             return self.field(base, self.position(base, items))
@@ -246,7 +252,7 @@ class Expressions(Context):
         return picked
 
     def position(
-        self, base: tuple[Thing, ...] | dict[str, Thing], items: list[indexing.Item]
+        self, base: tuple[Meaning, ...] | dict[str, Meaning], items: list[indexing.Item]
     ) -> Any:
         """The key that `items` name in a tuple or a record."""
         item = items[0] if len(items) == 1 else ...
@@ -271,8 +277,8 @@ class Expressions(Context):
 
     # Literals
 
-    def _bracket(self, node: tree.Bracket, scope: Scope) -> Thing:
-        entries: list[Thing] = []
+    def _bracket(self, node: tree.Bracket, scope: Scope) -> Meaning:
+        entries: list[Meaning] = []
         shape = self._entries(node, scope, entries)
         self.at(node.span)
         self.bounded(shape)
@@ -292,7 +298,7 @@ class Expressions(Context):
             return self.builder.constant(np.array(arrays, element_of(value)).reshape(shape))
         return value
 
-    def _entries(self, node: tree.Bracket, scope: Scope, into: list[Thing]) -> tuple[int, ...]:
+    def _entries(self, node: tree.Bracket, scope: Scope, into: list[Meaning]) -> tuple[int, ...]:
         """Collect the innermost entries of nested brackets, and give the shape they are laid in."""
         rows = [item for item in node.items if isinstance(item, tree.Bracket)]
         if len(rows) < len(node.items) or not rows:
@@ -306,7 +312,7 @@ class Expressions(Context):
                 raise self.error(f"the rows of a matrix have different lengths: {lengths}")
         return (len(rows), *shapes[0])
 
-    def _entry(self, node: tree.Expression, scope: Scope) -> Thing:
+    def _entry(self, node: tree.Expression, scope: Scope) -> Meaning:
         # Literals can hold a great many signed numbers, which have no need of general arithmetic.
         match node:
             case tree.Unary(operator="-", operand=tree.Number(value=value)):
@@ -317,13 +323,15 @@ class Expressions(Context):
     def _piece(self, part: str | tree.Hole, scope: Scope) -> Sequence[str | Setting | Figure]:
         if isinstance(part, str):
             return [part]
-        thing, spec = self.evaluate(part.value, scope), part.spec
+        meaning, spec = self.evaluate(part.value, scope), part.spec
         self.at(part.value.span)
-        if isinstance(thing, Text) and not spec:
-            return thing.parts
-        if isinstance(thing, Text) and thing.constant is not None and _WIDTH.fullmatch(spec):
-            return [format(thing.constant, spec)]
-        value = self.tensor(self.settled(thing), purpose="a format" if spec else "a string's {...}")
+        if isinstance(meaning, Text) and not spec:
+            return meaning.parts
+        if isinstance(meaning, Text) and meaning.constant is not None and _WIDTH.fullmatch(spec):
+            return [format(meaning.constant, spec)]
+        value = self.tensor(
+            self.settled(meaning), purpose="a format" if spec else "a string's {...}"
+        )
         if not _FORMAT.fullmatch(spec) or re.search(r"\..*d", spec):
             raise self.error(f"unknown format '{spec}'", "some formats are .4f, 8.2e, 5d and .1%")
         if spec.endswith("d"):
@@ -336,7 +344,7 @@ class Expressions(Context):
         return [Figure(value, spec)]
 
 
-def _wants_function(callee: Thing, position: int) -> bool:
+def _wants_function(callee: Meaning, position: int) -> bool:
     if isinstance(callee, Closure):
         parameters = callee.definition.parameters
         called = callee.definition.mentions.calls

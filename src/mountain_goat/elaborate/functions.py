@@ -30,9 +30,9 @@ from mountain_goat.elaborate.values import (
     Closure,
     Flexible,
     Gradient,
+    Meaning,
     Number,
     Tensor,
-    Thing,
     describe,
     map_leaves,
     named_leaves,
@@ -42,7 +42,7 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import size_of, uniform_of
-from mountain_goat.ir.sizes import Kind
+from mountain_goat.ir.sizes import Provenance
 from mountain_goat.ir.types import Type, element_of, shape_of
 from mountain_goat.syntax import tree
 
@@ -55,7 +55,7 @@ class _Signature(NamedTuple):
 
 
 class Functions(Statements):
-    inferred: dict[tree.Def, Thing]
+    inferred: dict[tree.Def, Meaning]
     """What each def that could be checked for all sizes gives."""
 
     leaf_names: dict[object, list[str]]
@@ -84,7 +84,7 @@ class Functions(Statements):
         generic = Scope(captured)
         with self.builder.scratch():
             for name in variables:
-                generic.bind(name, self.builder.size(sizes.symbol(name, Kind.VARIABLE)))
+                generic.bind(name, self.builder.size(sizes.symbol(name, Provenance.VARIABLE)))
             patterns = [resolve(self, p.type, generic) if p.type else None for p in node.parameters]
             result = resolve(self, node.result, generic) if node.result else None
         closure = Closure(node, captured, patterns, result, variables, weight)
@@ -97,10 +97,10 @@ class Functions(Statements):
         parameters = {parameter.name for parameter in node.parameters}
 
         def is_size(name: str) -> bool:
-            thing = scope.values.get(name)
-            if isinstance(thing, Tensor):
-                return size_of(thing) is not None
-            return thing is not None and not isinstance(thing, Variable | Flexible)
+            meaning = scope.values.get(name)
+            if isinstance(meaning, Tensor):
+                return size_of(meaning) is not None
+            return meaning is not None and not isinstance(meaning, Variable | Flexible)
 
         mentioned = (name for parameter in node.parameters for name in parameter.size_names)
         variables = {name for name in mentioned if name in parameters or not is_size(name)}
@@ -121,7 +121,7 @@ class Functions(Statements):
                     name = parameter.name
                     given[name] = build(pattern, lambda _: next(unused))
                     if _is_plain_int(parameter):
-                        given[name] = self.builder.size(sizes.symbol(name, Kind.VARIABLE))
+                        given[name] = self.builder.size(sizes.symbol(name, Provenance.VARIABLE))
                 self.inferred[closure.definition] = self._inline(closure, given, self.caller)
         finally:
             self.generic, self.defining, self.stream.value = outer
@@ -129,8 +129,8 @@ class Functions(Statements):
     # Calls
 
     def call(
-        self, function: Thing, arguments: Sequence[Thing], named: Mapping[str, Thing]
-    ) -> Thing:
+        self, function: Meaning, arguments: Sequence[Meaning], named: Mapping[str, Meaning]
+    ) -> Meaning:
         self.spend()
         if isinstance(function, Builtin):
             signature = _builtin_signature(function)
@@ -161,8 +161,8 @@ class Functions(Statements):
         self,
         name: str,
         signature: _Signature,
-        arguments: Sequence[Thing],
-        named: Mapping[str, Thing],
+        arguments: Sequence[Meaning],
+        named: Mapping[str, Meaning],
         notes: Sequence[Note] = (),
     ) -> None:
         positional, named_only, required, variadic = signature
@@ -186,7 +186,7 @@ class Functions(Statements):
                 help = f"{name}imum(a, b) compares two values; {name} reduces one, so {help}"
         raise self.error(f"{name} takes {takes}, got {len(arguments) + len(named)}", help, notes)
 
-    def _inline(self, closure: Closure, given: dict[str, Thing], caller: Site | None) -> Thing:
+    def _inline(self, closure: Closure, given: dict[str, Meaning], caller: Site | None) -> Meaning:
         node, site = closure.definition, self.builder.site
         scope = Scope(closure.scope)
         for parameter in node.parameters:
@@ -197,13 +197,13 @@ class Functions(Statements):
             scope.values[parameter.name] = given[parameter.name]
         matcher = self._bind_sizes(closure, given, scope)
         for parameter, pattern in zip(node.parameters, closure.patterns):
-            name, thing = parameter.name, given[parameter.name]
-            thing = (
-                self.settled(thing)
+            name, meaning = parameter.name, given[parameter.name]
+            meaning = (
+                self.settled(meaning)
                 if pattern is None
-                else matcher.fit(pattern, thing, ARGUMENT, name)
+                else matcher.fit(pattern, meaning, ARGUMENT, name)
             )
-            scope.values[name] = scope.functions[name] = thing
+            scope.values[name] = scope.functions[name] = meaning
         for name in sorted(closure.variables - scope.values.keys()):
             message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
             raise self.error(
@@ -221,15 +221,15 @@ class Functions(Statements):
         self.builder.site = site
         return result
 
-    def _bind_sizes(self, closure: Closure, given: dict[str, Thing], scope: Scope) -> Matcher:
+    def _bind_sizes(self, closure: Closure, given: dict[str, Meaning], scope: Scope) -> Matcher:
         matcher = Matcher(self, closure.variables)
         if not closure.variables:
             return matcher
         sizing = size_names([*closure.patterns, closure.result]) & closure.variables
         for parameter in closure.definition.parameters:
-            thing = given[parameter.name]
-            if parameter.name in closure.variables and self.is_scalar_int(thing):
-                value = self.tensor(thing, whole=True)
+            meaning = given[parameter.name]
+            if parameter.name in closure.variables and self.is_scalar_int(meaning):
+                value = self.tensor(meaning, whole=True)
                 if parameter.name in sizing or size_of(value) is not None:
                     purpose = f"{closure.definition.name} uses '{parameter.name}' as a size, so it"
                     matcher.bound[parameter.name] = self.size(value, purpose)
@@ -251,8 +251,8 @@ class Functions(Statements):
             self.caller, self.frame, self.builder.site = outer
 
     def _gradient(
-        self, gradient: Gradient, arguments: Sequence[Thing], named: Mapping[str, Thing]
-    ) -> Thing:
+        self, gradient: Gradient, arguments: Sequence[Meaning], named: Mapping[str, Meaning]
+    ) -> Meaning:
         if not arguments:
             raise self.error("a gradient needs its first argument, given by position")
         name, pattern = next(iter(parameters_of(gradient).items()), ("x", None))
@@ -269,15 +269,15 @@ class Functions(Statements):
                 "ints have no slope: write 1.0 for 1, or convert with tensor(x)",
             )
 
-        def replaced(values: Sequence[Tensor], others_too: bool) -> Thing:
+        def replaced(values: Sequence[Tensor], others_too: bool) -> Meaning:
             remaining = iter(values)
 
-            def leaf(x: Thing) -> Thing:
+            def leaf(x: Meaning) -> Meaning:
                 if isinstance(x, Tensor) and element_of(x).is_real:
                     return next(remaining)
                 return self.builder.like(0, x) if others_too and isinstance(x, Tensor) else x
 
-            result: Thing = map_leaves(leaf, point)
+            result: Meaning = map_leaves(leaf, point)
             return result
 
         before = self.stream.value
@@ -288,12 +288,14 @@ class Functions(Statements):
                     raise self.error(
                         f"gradients are nested deeper than the limit of {limits.GRADIENT_ORDER}"
                     )
-                thing = self.call(gradient.of, [replaced(block.args, False), *arguments[1:]], named)
+                meaning = self.call(
+                    gradient.of, [replaced(block.args, False), *arguments[1:]], named
+                )
             finally:
                 self.builder.site, self._order = site, self._order - 1
-            loss = self.reals(thing) if isinstance(thing, Tensor | Number | Flexible) else None
+            loss = self.reals(meaning) if isinstance(meaning, Tensor | Number | Flexible) else None
             if loss is None or any(size != 1 for size in shape_of(loss)):
-                message = f"grad needs a function that gives one number, not {describe(thing)}"
+                message = f"grad needs a function that gives one number, not {describe(meaning)}"
                 raise self.error(message, "reduce the result with sum or mean")
         drawn = [] if self.stream.value is before else tensors_in(self.stream.value)
         value, *rest = self.builder.gradient(reals, block, [loss, *drawn])
@@ -303,12 +305,12 @@ class Functions(Statements):
         slope = replaced(rest[len(drawn) :], True)
         return (value, slope) if gradient.with_value else slope
 
-    def _real_if_declared(self, pattern: TensorPattern, thing: Thing) -> Thing:
-        converts = pattern.element.is_real and isinstance(thing, Tensor | Number)
-        return self.reals(thing) if converts else thing
+    def _real_if_declared(self, pattern: TensorPattern, meaning: Meaning) -> Meaning:
+        converts = pattern.element.is_real and isinstance(meaning, Tensor | Number)
+        return self.reals(meaning) if converts else meaning
 
 
-def parameters_of(function: Thing) -> dict[str, Pattern | None]:
+def parameters_of(function: Meaning) -> dict[str, Pattern | None]:
     """The types of a def's parameters, which are those of its gradient too."""
     while isinstance(function, Gradient):
         function = function.of

@@ -16,7 +16,7 @@ import numpy as np
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate.context import Context, Message
 from mountain_goat.elaborate.stretching import fit, stretch
-from mountain_goat.elaborate.values import Tensor, Thing, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Tensor, describe, show_shape
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import constant_of, polynomial_of, size_of
 from mountain_goat.ir.sizes import Shape, Size
@@ -24,12 +24,12 @@ from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
 class Cut(NamedTuple):
-    start: Thing
-    stop: Thing
-    step: Thing
+    start: Meaning
+    stop: Meaning
+    step: Meaning
 
 
-Item: TypeAlias = "Thing | Cut | EllipsisType"
+Item: TypeAlias = "Meaning | Cut | EllipsisType"
 _EVERYTHING = Cut(None, None, None)
 
 
@@ -75,10 +75,10 @@ def _view(context: Context, value: Value, chosen: _Selection) -> Value:
     return context.builder.reshape(box, chosen.view)
 
 
-def write(context: Context, value: Value, items: Sequence[Item], thing: Thing) -> Value:
+def write(context: Context, value: Value, items: Sequence[Item], meaning: Meaning) -> Value:
     builder = context.builder
     chosen = _select(context, value, items)
-    part = _assigned(context, thing, _read(context, value, chosen))
+    part = _assigned(context, meaning, _read(context, value, chosen))
     if chosen.picks:
         order = chosen.picks_first
         table = builder.transpose(_view(context, value, chosen), order)
@@ -92,9 +92,9 @@ def _inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _assigned(context: Context, thing: Thing, old: Value) -> Value:
+def _assigned(context: Context, meaning: Meaning, old: Value) -> Value:
     element, shape = element_of(old), shape_of(old)
-    new = context.reals(thing) if element.is_real else context.tensor(thing, element is INT)
+    new = context.reals(meaning) if element.is_real else context.tensor(meaning, element is INT)
     found = shape_of(new)
     if element_of(new) is not element or len(found) > len(shape):
         raise context.error(f"cannot write {describe(new)} in place of {describe(old)}")
@@ -143,7 +143,7 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
     return _Selection(starts, steps, tuple(box), context.bounded(tuple(view)), picks, position)
 
 
-def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Thing | Cut]:
+def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
     rank = len(shape_of(value))
     used = sum(item is not None and item is not ... for item in items)
     if used > rank:
@@ -154,13 +154,13 @@ def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[
     dots = sum(item is ... for item in items)
     if dots > 1:
         raise context.error("a subscript can hold only one ...")
-    spelled: list[Thing | Cut] = []
+    spelled: list[Meaning | Cut] = []
     for item in items if dots else [*items, ...]:
         spelled += [_EVERYTHING] * (rank - used) if isinstance(item, EllipsisType) else [item]
     return spelled
 
 
-def _index(context: Context, item: Thing, limit: Size) -> Value:
+def _index(context: Context, item: Meaning, limit: Size) -> Value:
     builder = context.builder
     if isinstance(item, Tensor) and element_of(item) is BOOL:
         message = "a bool mask cannot index, since the result's shape would depend on its contents"
@@ -197,7 +197,7 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
     if step == 0:
         raise context.error("a slice's step cannot be zero")
 
-    def bound(given: Thing, default: Size, highest: Size) -> Value:
+    def bound(given: Meaning, default: Size, highest: Size) -> Value:
         if given is None:
             return builder.size(default)
         written = value = context.scalar_int(given, "a slice's bound")

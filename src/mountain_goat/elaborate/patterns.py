@@ -10,16 +10,16 @@ from mountain_goat.diagnostics import Note, Span, did_you_mean
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import (
     Flexible,
+    Meaning,
     Number,
     Tensor,
-    Thing,
     describe,
     show_shape,
     show_size,
     show_type,
 )
 from mountain_goat.ir import sizes
-from mountain_goat.ir.sizes import Kind, Shape, Size
+from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import INT, Element, Type, Value, element_of, shape_of
 
 
@@ -62,7 +62,7 @@ def size_names(patterns: Iterable[Pattern | None]) -> set[str]:
     }
 
 
-def build(pattern: Pattern, leaf: Callable[[TensorPattern], Thing]) -> Thing:
+def build(pattern: Pattern, leaf: Callable[[TensorPattern], Meaning]) -> Meaning:
     """A tree in the form of `pattern`."""
     if isinstance(pattern, TensorPattern):
         return leaf(pattern)
@@ -115,16 +115,16 @@ class Matcher:
     _witnesses: dict[str, tuple[Value, int]] = field(default_factory=dict)
     _deferred: list[tuple[Size, Size]] = field(default_factory=list)
 
-    def learn(self, pattern: Pattern, thing: Thing) -> None:
-        """Bind what `thing` shows. Whatever does not fit is left for `fit` to report."""
-        if isinstance(pattern, dict) and isinstance(thing, dict):
-            for name in (name for name in pattern if name in thing):
-                self.learn(pattern[name], thing[name])
-        elif isinstance(pattern, tuple) and isinstance(thing, tuple):
-            for part, item in zip(pattern, thing):
+    def learn(self, pattern: Pattern, meaning: Meaning) -> None:
+        """Bind what `meaning` shows. Whatever does not fit is left for `fit` to report."""
+        if isinstance(pattern, dict) and isinstance(meaning, dict):
+            for name in (name for name in pattern if name in meaning):
+                self.learn(pattern[name], meaning[name])
+        elif isinstance(pattern, tuple) and isinstance(meaning, tuple):
+            for part, item in zip(pattern, meaning):
                 self.learn(part, item)
-        elif isinstance(pattern, TensorPattern) and isinstance(thing, Tensor | Flexible):
-            value = self.context.tensor(thing)
+        elif isinstance(pattern, TensorPattern) and isinstance(meaning, Tensor | Flexible):
+            value = self.context.tensor(meaning)
             shape = shape_of(value)
             for axis in range(-min(len(shape), len(pattern.sizes)), 0):
                 size = pattern.sizes[axis]
@@ -148,29 +148,29 @@ class Matcher:
                 at_0, at_1 = (sizes.substitute(size, {**self.bound, name: n}) for n in (0, 1))
                 self.bound[name] = sizes.floordiv(actual - at_0, at_1 - at_0)
 
-    def fit(self, pattern: Pattern, thing: Thing, role: Role, path: str) -> Thing:
-        """`thing` as the pattern has it: with the stated element types, sizes and field order."""
+    def fit(self, pattern: Pattern, meaning: Meaning, role: Role, path: str) -> Meaning:
+        """`meaning` as the pattern has it: with the stated element types, sizes and field order."""
         if isinstance(pattern, TensorPattern):
-            if isinstance(thing, Tensor | Flexible | Number):
-                return self._fit_tensor(pattern, thing, role, path)
+            if isinstance(meaning, Tensor | Flexible | Number):
+                return self._fit_tensor(pattern, meaning, role, path)
         elif isinstance(pattern, tuple):
-            if isinstance(thing, tuple) and len(thing) == len(pattern):
-                parts = enumerate(zip(pattern, thing))
+            if isinstance(meaning, tuple) and len(meaning) == len(pattern):
+                parts = enumerate(zip(pattern, meaning))
                 return tuple(self.fit(p, item, role, f"{path}[{i}]") for i, (p, item) in parts)
-        elif isinstance(thing, dict):
-            if thing.keys() == pattern.keys():
-                return {n: self.fit(p, thing[n], role, f"{path}.{n}") for n, p in pattern.items()}
-            missing = [name for name in pattern if name not in thing]
-            extra = [name for name in thing if name not in pattern]
+        elif isinstance(meaning, dict):
+            if meaning.keys() == pattern.keys():
+                return {n: self.fit(p, meaning[n], role, f"{path}.{n}") for n, p in pattern.items()}
+            missing = [name for name in pattern if name not in meaning]
+            extra = [name for name in meaning if name not in pattern]
             if extra:
                 message = f"the type of {path} has no field '{extra[0]}'"
                 raise self.context.error(message, did_you_mean(extra[0], missing))
             raise self.context.error(f"{path} lacks the field '{missing[0]}'")
-        raise self.context.error(f"{path} must be {show_pattern(pattern)}, not {describe(thing)}")
+        raise self.context.error(f"{path} must be {show_pattern(pattern)}, not {describe(meaning)}")
 
-    def _fit_tensor(self, pattern: TensorPattern, thing: Thing, role: Role, path: str) -> Value:
+    def _fit_tensor(self, pattern: TensorPattern, meaning: Meaning, role: Role, path: str) -> Value:
         context = self.context
-        value = context.tensor(thing, whole=pattern.element is INT)
+        value = context.tensor(meaning, whole=pattern.element is INT)
         value = context.reals(value) if pattern.element.is_real else value
         shape = shape_of(value)
         if shape == pattern.sizes and element_of(value) is pattern.element and not self.variables:
@@ -208,7 +208,7 @@ class Matcher:
     ) -> None:
         context, actual = self.context, shape_of(value)[axis]
         notes = [*notes, *context.origin(value, axis)]
-        names = [a.text for a in sizes.atoms(written) if a.kind is Kind.VARIABLE]
+        names = [a.text for a in sizes.atoms(written) if a.provenance is Provenance.VARIABLE]
         for name in dict.fromkeys(name for name in names if name in self._witnesses):
             notes += context.origin(*self._witnesses[name])
         if context.differ(size, actual):

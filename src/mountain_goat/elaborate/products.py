@@ -2,13 +2,13 @@
 
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import figures, fit
-from mountain_goat.elaborate.values import Number, Tensor, Thing, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Number, Tensor, describe, show_shape
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import stretched
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 
 
-def matmul(context: Context, first: Thing, second: Thing) -> Value:
+def matmul(context: Context, first: Meaning, second: Meaning) -> Value:
     builder = context.builder
     left, right = _factors(context, "@", first, second)
     a, b = shape_of(left), shape_of(right)
@@ -52,15 +52,15 @@ def _match(context: Context, left: Value, i: int, right: Value, j: int, complain
     context.require_equal(a[i], b[j], message, notes=notes)
 
 
-def _factors(context: Context, name: str, *things: Thing) -> list[Value]:
-    whole = any(isinstance(x, Tensor) and element_of(x) is INT for x in things)
-    values = [context.tensor(thing, whole, name) for thing in things]
+def _factors(context: Context, name: str, *meanings: Meaning) -> list[Value]:
+    whole = any(isinstance(x, Tensor) and element_of(x) is INT for x in meanings)
+    values = [context.tensor(meaning, whole, name) for meaning in meanings]
     if all(element_of(value) is INT for value in values):
         return values
     return [context.reals(value) for value in values]
 
 
-def contract(context: Context, a: Thing, a_axes: Thing, b: Thing, b_axes: Thing) -> Value:
+def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: Meaning) -> Value:
     builder = context.builder
     if isinstance(a, Number) or isinstance(b, Number):
         raise context.error("contract needs a matrix, not a scalar", "scale a matrix with *")
@@ -89,7 +89,7 @@ def contract(context: Context, a: Thing, a_axes: Thing, b: Thing, b_axes: Thing)
     return builder.reshape(builder.matmul(left, right), context.bounded(rows + columns) or (1, 1))
 
 
-def _axes(context: Context, value: Value, given: Thing) -> list[int]:
+def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
     axes = [context.axis(item, value) for item in (given if isinstance(given, tuple) else (given,))]
     if len(set(axes)) < len(axes):
         raise context.error(f"an axis of {describe(value)} is listed twice")

@@ -12,18 +12,19 @@ from mountain_goat.elaborate.functions import Functions
 from mountain_goat.elaborate.rerolling import execute_rerolled
 from mountain_goat.elaborate.scopes import Scope
 from mountain_goat.elaborate.values import (
+    Meaning,
     Namespace,
     Number,
     Setting,
     Tensor,
     Text,
-    Thing,
     describe,
 )
-from mountain_goat.interface import Interface, Option, Scalar
+from mountain_goat.interface import Interface
 from mountain_goat.ir import control_ops, sizes
 from mountain_goat.ir.known import constant_of, size_of
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Type, element_of, shape_of
+from mountain_goat.settings import Option, Scalar
 from mountain_goat.syntax import sources, tree
 from mountain_goat.syntax.parser import parse
 
@@ -97,7 +98,7 @@ class Program(Functions):
             raise self.error(f"{name}.mg cannot be imported here, since that would be a circle")
         return found
 
-    def setting(self, node: tree.Binding, default: Thing, scope: Scope) -> Thing:
+    def setting(self, node: tree.Binding, default: Meaning, scope: Scope) -> Meaning:
         is_const = node.keyword == "const"
         if not isinstance(node.pattern, tree.Name):
             raise self.error(f"a {node.keyword} has one name")
@@ -123,19 +124,19 @@ class Program(Functions):
             return self.settled(default)
         return Text((given,)) if isinstance(given, str) else self.constant(given)
 
-    def _described(self, thing: Thing) -> tuple[str, Scalar | None]:
-        """The kind of option that `thing` could be the default of, and its value if it is known."""
-        if isinstance(thing, Text):
-            return "text", thing.constant
-        if isinstance(thing, Number) and thing.whole is None:
-            return "real", thing.real
-        value = self.settled(thing)
+    def _described(self, meaning: Meaning) -> tuple[str, Scalar | None]:
+        """The kind of option that `meaning` could be the default of, and its value if known."""
+        if isinstance(meaning, Text):
+            return "text", meaning.constant
+        if isinstance(meaning, Number) and meaning.whole is None:
+            return "real", meaning.real
+        value = self.settled(meaning)
         if not isinstance(value, Tensor) or shape_of(value):
             return "", None
         known = constant_of(value)
         return _KINDS[element_of(value)], None if known is None else known.item()
 
-    def _param(self, option: Option, default: Thing) -> Thing:
+    def _param(self, option: Option, default: Meaning) -> Meaning:
         builder = self.builder
         if option.kind == "text":
             return Text((Setting(option.name),))

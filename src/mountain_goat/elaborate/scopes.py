@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from mountain_goat.elaborate.values import Function, Thing
+from mountain_goat.elaborate.values import Function, Meaning
 from mountain_goat.syntax import tree
 
 
@@ -13,7 +13,7 @@ from mountain_goat.syntax import tree
 class Variable:
     """Anything that changes as statements run: a `var`, the random state, or a pending return."""
 
-    value: Thing
+    value: Meaning
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Scope:
     parent: Scope | None = None
     is_block: bool = False
     """Whether this is a pair of braces inside its parent's body, rather than a new body."""
-    values: dict[str, Thing | Variable] = field(default_factory=dict)
-    functions: dict[str, Thing] = field(default_factory=dict)
+    values: dict[str, Meaning | Variable] = field(default_factory=dict)
+    functions: dict[str, Meaning] = field(default_factory=dict)
     types: dict[str, TypeAlias] = field(default_factory=dict)
 
     def outward(self) -> Iterator[Scope]:
@@ -66,10 +66,10 @@ class Scope:
             visible.update({n: v for n, v in scope.values.items() if isinstance(v, Variable)})
         return visible
 
-    def bind(self, name: str, thing: Thing | Variable) -> None:
-        self.values[name] = thing
-        if isinstance(thing, Function):
-            self.functions[name] = thing
+    def bind(self, name: str, meaning: Meaning | Variable) -> None:
+        self.values[name] = meaning
+        if isinstance(meaning, Function):
+            self.functions[name] = meaning
 
     def capture(self, names: Iterable[str]) -> Scope:
         """These names as they stand now, safe from any later `let`."""

@@ -12,7 +12,7 @@ from mountain_goat.elaborate.builtins import BUILTINS, data, output
 from mountain_goat.elaborate.control import Control
 from mountain_goat.elaborate.patterns import VALUE, Matcher, Pattern, build, tensor_patterns
 from mountain_goat.elaborate.scopes import Scope, TypeAlias, Variable
-from mountain_goat.elaborate.values import Range, Text, Thing, describe
+from mountain_goat.elaborate.values import Meaning, Range, Text, describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 from mountain_goat.syntax import tree
@@ -26,7 +26,7 @@ class Statements(Control):
     def declare(self, node: tree.Import | tree.Precision, scope: Scope) -> None: ...
 
     @abstractmethod
-    def setting(self, node: tree.Binding, default: Thing, scope: Scope) -> Thing:
+    def setting(self, node: tree.Binding, default: Meaning, scope: Scope) -> Meaning:
         """The value of a const or a param."""
 
     def execute(self, statements: Sequence[tree.Statement], scope: Scope) -> None:
@@ -38,9 +38,9 @@ class Statements(Control):
             case tree.Binding():
                 self._binding(node, scope)
             case tree.Return():
-                thing = self.evaluate(node.value, scope)
+                meaning = self.evaluate(node.value, scope)
                 self.at(node.span)
-                self._return(thing)
+                self._return(meaning)
             case tree.Assign():
                 self._assign(node, scope)
             case tree.Def():
@@ -48,9 +48,9 @@ class Statements(Control):
             case tree.Alias():
                 scope.types[node.name] = TypeAlias(node, scope.capture(node.mentions.names))
             case tree.Output():
-                thing = self.evaluate(node.value, scope)
+                meaning = self.evaluate(node.value, scope)
                 self.at(node.span)
-                output.show(self, node.keyword, thing)
+                output.show(self, node.keyword, meaning)
             case tree.Assert():
                 self._assert(node, scope)
             case tree.Evaluate():
@@ -73,19 +73,19 @@ class Statements(Control):
         self.execute(statements, Scope(scope, is_block=True))
 
     def _test(self, node: tree.If | tree.While, scope: Scope) -> Value:
-        thing = self.evaluate(node.condition, scope)
+        meaning = self.evaluate(node.condition, scope)
         self.at(node.span)
-        return self.condition(thing, "a condition")
+        return self.condition(meaning, "a condition")
 
     def _binding(self, node: tree.Binding, scope: Scope) -> None:
         if node.type:
-            thing = self._typed(node, resolve(self, node.type, scope), scope)
+            meaning = self._typed(node, resolve(self, node.type, scope), scope)
         else:
-            thing = self.evaluate(node.value, scope)
+            meaning = self.evaluate(node.value, scope)
         self.at(node.span)
         if node.keyword in ("const", "param"):
-            thing = self.setting(node, thing, scope)
-        for name, part in self.destructure(node.pattern, thing):
+            meaning = self.setting(node, meaning, scope)
+        for name, part in self.destructure(node.pattern, meaning):
             if scope.is_block and any(name.name in s.values for s in list(scope.body())[1:]):
                 self.at(name.span)
                 raise self.error(
@@ -96,15 +96,15 @@ class Statements(Control):
                 self.ended.add(name.name)
             scope.bind(name.name, Variable(self.solid(part)) if node.keyword == "var" else part)
 
-    def _typed(self, node: tree.Binding, pattern: Pattern, scope: Scope) -> Thing:
+    def _typed(self, node: tree.Binding, pattern: Pattern, scope: Scope) -> Meaning:
         exact = all(not p.has_dots and None not in p.sizes for p in tensor_patterns(pattern))
         if exact and (path := self._path_loaded(node.value, scope)):
             model = build(pattern, lambda p: self.builder.full(0, p.element, p.shape()))
             return data.load_like(self, path, model)
-        thing = self.evaluate(node.value, scope)
+        meaning = self.evaluate(node.value, scope)
         self.at(node.span)
         name = node.pattern.name if isinstance(node.pattern, tree.Name) else "the value"
-        return Matcher(self).fit(pattern, thing, VALUE, name)
+        return Matcher(self).fit(pattern, meaning, VALUE, name)
 
     def _path_loaded(self, node: tree.Expression, scope: Scope) -> Text | None:
         """The path, if `node` calls `load`, which can take its shapes from its destination."""
@@ -121,13 +121,13 @@ class Statements(Control):
         if single and not node.operator and (path := self._path_loaded(node.value, scope)):
             self._modify(node, node.targets[0], scope, partial(data.load_like, self, path))
             return
-        thing = self.evaluate(node.value, scope)
+        meaning = self.evaluate(node.value, scope)
         self.at(node.span)
 
-        def replacement(given: Thing, old: Thing) -> Thing:
+        def replacement(given: Meaning, old: Meaning) -> Meaning:
             return arithmetic.binary(self, node.operator, old, given) if node.operator else given
 
-        parts = [thing] if single else self.unpack(thing, len(node.targets))
+        parts = [meaning] if single else self.unpack(meaning, len(node.targets))
         for target, part in zip(node.targets, parts):
             self._modify(node, target, scope, partial(replacement, part))
 
@@ -136,7 +136,7 @@ class Statements(Control):
         node: tree.Assign,
         target: tree.Expression,
         scope: Scope,
-        change: Callable[[Thing], Thing],
+        change: Callable[[Meaning], Meaning],
     ) -> None:
         """Replace the part of a var that `target` names with what `change` makes of it."""
         if isinstance(target, tree.Name):
@@ -148,7 +148,7 @@ class Statements(Control):
         assert isinstance(target, tree.Field | tree.Index)
         items = self.subscripts(target, scope) if isinstance(target, tree.Index) else []
 
-        def within(base: Thing) -> Thing:
+        def within(base: Meaning) -> Meaning:
             if isinstance(target, tree.Field):
                 new = change(self.field(base, target.name))
                 assert isinstance(base, dict)
@@ -164,18 +164,18 @@ class Statements(Control):
 
         self._modify(node, target.base, scope, within)
 
-    def _return(self, thing: Thing) -> None:
+    def _return(self, meaning: Meaning) -> None:
         if not self.caller and not self.defining:
             raise self.error("return is outside any def")
-        self.frame.result.value, self.frame.returned.value = thing, self.constant(True)
+        self.frame.result.value, self.frame.returned.value = meaning, self.constant(True)
 
     def _assert(self, node: tree.Assert, scope: Scope) -> None:
-        thing = self.evaluate(node.condition, scope)
+        meaning = self.evaluate(node.condition, scope)
         self.at(node.span)
-        condition = self.condition(thing, "what is asserted")
+        condition = self.condition(meaning, "what is asserted")
         if uniform_of(condition):
             return
-        message: Thing = Text((f"assertion failed: {node.condition.span.text}",))
+        message: Meaning = Text((f"assertion failed: {node.condition.span.text}",))
         if node.message:
             message = self.evaluate(node.message, scope)
         self.at(node.span)
@@ -184,17 +184,17 @@ class Statements(Control):
         self.check(condition, message)
 
     def _evaluate(self, call: tree.Call, scope: Scope) -> None:
-        thing = self.evaluate(call, scope)
-        if thing is not None:
+        meaning = self.evaluate(call, scope)
+        if meaning is not None:
             self.at(call.span)
             help = "values never change in place: name the result with let, assign it, or print it"
-            raise self.error(f"this call gives {describe(thing)}, which is not used", help)
+            raise self.error(f"this call gives {describe(meaning)}, which is not used", help)
 
     def _for(self, node: tree.For, scope: Scope) -> None:
         over = self.evaluate(node.over, scope)
         self.at(node.span)
 
-        def body(item: Thing) -> None:
+        def body(item: Meaning) -> None:
             self.at(node.span)
             self.spend()
             inner = Scope(scope, is_block=True)

@@ -7,20 +7,22 @@ from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import (
     Flexible,
+    Meaning,
     Range,
     Tensor,
-    Thing,
     describe,
     is_tree,
 )
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
 
 
-def across(context: Context, function: Callable[..., Thing], things: Sequence[Thing]) -> Thing:
+def across(
+    context: Context, function: Callable[..., Meaning], meanings: Sequence[Meaning]
+) -> Meaning:
     """Apply `function` leaf by leaf to like trees. A rank-0 value stands in for any tree."""
     site = context.builder.site
 
-    def visit(parts: Sequence[Thing], path: str) -> Thing:
+    def visit(parts: Sequence[Meaning], path: str) -> Meaning:
         model = next((part for part in parts if is_tree(part)), None)
         if model is None:
             context.builder.site = site
@@ -41,14 +43,16 @@ def across(context: Context, function: Callable[..., Thing], things: Sequence[Th
             for i in range(len(model))
         )
 
-    return visit(things, "")
+    return visit(meanings, "")
 
 
-def _has_axes(thing: Thing) -> bool:
-    return isinstance(thing, Flexible) or (isinstance(thing, Tensor) and bool(shape_of(thing)))
+def _has_axes(meaning: Meaning) -> bool:
+    return isinstance(meaning, Flexible) or (
+        isinstance(meaning, Tensor) and bool(shape_of(meaning))
+    )
 
 
-def require_like(context: Context, model: Thing, other: Thing, opening: str, path: str) -> None:
+def require_like(context: Context, model: Meaning, other: Meaning, opening: str, path: str) -> None:
     """Refuse `other` unless it has the same fields or length as `model`."""
     help = ""
     if isinstance(model, dict) and isinstance(other, dict):
@@ -66,27 +70,29 @@ def require_like(context: Context, model: Thing, other: Thing, opening: str, pat
     raise context.error(f"{opening}{where}: {describe(model)}, and {describe(other)}", help)
 
 
-def conform(context: Context, thing: Thing, model: Thing, opening: str, path: str = "") -> Thing:
-    """`thing` with exactly the type of `model`, down to the order of fields."""
-    if is_tree(model) or is_tree(thing):
-        require_like(context, model, thing, opening, path)
-    if isinstance(model, dict) and isinstance(thing, dict):
-        return {n: conform(context, thing[n], model[n], opening, f"{path}.{n}") for n in model}
-    if isinstance(model, tuple) and isinstance(thing, tuple):
-        pairs = enumerate(zip(thing, model))
+def conform(
+    context: Context, meaning: Meaning, model: Meaning, opening: str, path: str = ""
+) -> Meaning:
+    """`meaning` with exactly the type of `model`, down to the order of fields."""
+    if is_tree(model) or is_tree(meaning):
+        require_like(context, model, meaning, opening, path)
+    if isinstance(model, dict) and isinstance(meaning, dict):
+        return {n: conform(context, meaning[n], model[n], opening, f"{path}.{n}") for n in model}
+    if isinstance(model, tuple) and isinstance(meaning, tuple):
+        pairs = enumerate(zip(meaning, model))
         return tuple(conform(context, a, b, opening, f"{path}[{i}]") for i, (a, b) in pairs)
     if not isinstance(model, Tensor):
-        if thing != model:
+        if meaning != model:
             raise context.error(
                 f"{opening}: {describe(model)} cannot change while the program runs"
             )
-        return thing
-    return _conform_tensor(context, thing, model, f"{opening}{' at ' * bool(path)}{path}")
+        return meaning
+    return _conform_tensor(context, meaning, model, f"{opening}{' at ' * bool(path)}{path}")
 
 
-def _conform_tensor(context: Context, thing: Thing, model: Value, opening: str) -> Value:
+def _conform_tensor(context: Context, meaning: Meaning, model: Value, opening: str) -> Value:
     wanted = type_of(model)
-    value = context.tensor(thing, wanted.element is INT)
+    value = context.tensor(meaning, wanted.element is INT)
     if wanted.element.is_real:
         value = context.reals(value)
     found = type_of(value)
@@ -105,14 +111,14 @@ def _conform_tensor(context: Context, thing: Thing, model: Value, opening: str) 
     return context.builder.reshape(value, wanted.shape)
 
 
-def items(context: Context, thing: Thing, purpose: str) -> Sequence[Thing]:
+def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]:
     """What a comprehension or an unrolled loop goes over."""
-    if isinstance(thing, tuple):
-        return thing
-    if isinstance(thing, dict) and all(name.isdigit() for name in thing):
-        return list(thing.values())
-    if isinstance(thing, Range):
-        bounds = (thing.start, thing.stop, thing.step)
+    if isinstance(meaning, tuple):
+        return meaning
+    if isinstance(meaning, dict) and all(name.isdigit() for name in meaning):
+        return list(meaning.values())
+    if isinstance(meaning, Range):
+        bounds = (meaning.start, meaning.stop, meaning.step)
         start, stop, step = (context.constant_int(x, f"a range in {purpose}") for x in bounds)
         if (stop - start) // step > limits.TREE_LEAVES:
             raise context.error(
@@ -121,6 +127,6 @@ def items(context: Context, thing: Thing, purpose: str) -> Sequence[Thing]:
             )
         return [context.builder.size(index) for index in range(start, stop, step)]
     help = "go over a tensor's rows with `for i in range(size(x, 0))`"
-    if isinstance(thing, dict):
+    if isinstance(meaning, dict):
         help = "leaves(r) gives a record's tensors as a tuple"
-    raise context.error(f"{purpose} needs a tuple or a range, not {describe(thing)}", help)
+    raise context.error(f"{purpose} needs a tuple or a range, not {describe(meaning)}", help)

@@ -85,7 +85,7 @@ class Closure:
 @dataclass(frozen=True, eq=False)
 class Builtin:
     name: str
-    function: Callable[..., Thing]
+    function: Callable[..., Meaning]
 
 
 @dataclass(frozen=True)
@@ -109,51 +109,51 @@ class Namespace:
 
 Function: TypeAlias = Closure | Builtin | Gradient
 Tensor = SSAValue
-Thing: TypeAlias = (
+Meaning: TypeAlias = (
     "Value | Number | Flexible | Text | Function | Range | Namespace"
-    " | tuple[Thing, ...] | dict[str, Thing] | None"
+    " | tuple[Meaning, ...] | dict[str, Meaning] | None"
 )
 """A tuple is a tuple, a record is a dict, and `none` is None."""
 
 
-def is_tree(thing: Thing) -> bool:
-    return isinstance(thing, tuple | dict)
+def is_tree(meaning: Meaning) -> bool:
+    return isinstance(meaning, tuple | dict)
 
 
-def children(thing: Thing) -> list[tuple[str, Thing]]:
-    if isinstance(thing, dict):
-        return list(thing.items())
-    assert isinstance(thing, tuple)
-    return [(str(index), item) for index, item in enumerate(thing)]
+def children(meaning: Meaning) -> list[tuple[str, Meaning]]:
+    if isinstance(meaning, dict):
+        return list(meaning.items())
+    assert isinstance(meaning, tuple)
+    return [(str(index), item) for index, item in enumerate(meaning)]
 
 
-def named_leaves(thing: Thing, path: str = "") -> Iterator[tuple[str, Thing]]:
-    if is_tree(thing):
-        for name, child in children(thing):
+def named_leaves(meaning: Meaning, path: str = "") -> Iterator[tuple[str, Meaning]]:
+    if is_tree(meaning):
+        for name, child in children(meaning):
             yield from named_leaves(child, f"{path}.{name}" if path else name)
     else:
-        yield path, thing
+        yield path, meaning
 
 
-def leaves(thing: Thing) -> list[Thing]:
-    return [leaf for _, leaf in named_leaves(thing)]
+def leaves(meaning: Meaning) -> list[Meaning]:
+    return [leaf for _, leaf in named_leaves(meaning)]
 
 
-def map_leaves(function: Callable[[Any], Any], thing: Thing) -> Any:
-    if isinstance(thing, tuple):
-        return tuple(map_leaves(function, item) for item in thing)
-    if isinstance(thing, dict):
-        return {name: map_leaves(function, item) for name, item in thing.items()}
-    return function(thing)
+def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:
+    if isinstance(meaning, tuple):
+        return tuple(map_leaves(function, item) for item in meaning)
+    if isinstance(meaning, dict):
+        return {name: map_leaves(function, item) for name, item in meaning.items()}
+    return function(meaning)
 
 
-def tensors_in(thing: Thing) -> list[Value]:
-    return [leaf for leaf in leaves(thing) if isinstance(leaf, Tensor)]
+def tensors_in(meaning: Meaning) -> list[Value]:
+    return [leaf for leaf in leaves(meaning) if isinstance(leaf, Tensor)]
 
 
-def refilled(model: Thing, tensors: Iterator[Value]) -> Thing:
+def refilled(model: Meaning, tensors: Iterator[Value]) -> Meaning:
     """`model` with each of its tensors replaced by the next one given."""
-    filled: Thing = map_leaves(lambda x: next(tensors) if isinstance(x, Tensor) else x, model)
+    filled: Meaning = map_leaves(lambda x: next(tensors) if isinstance(x, Tensor) else x, model)
     return filled
 
 
@@ -174,35 +174,35 @@ def show_type(type: Type) -> str:
     return f"{name}[{', '.join(map(show_size, type.shape))}]" if type.shape else name
 
 
-def show_tree(thing: Thing) -> str:
-    """The type of `thing`, as a signature writes it."""
-    if isinstance(thing, dict):
-        return f"({', '.join(f'{name}: {show_tree(item)}' for name, item in thing.items())})"
-    if isinstance(thing, tuple):
-        return f"({', '.join(map(show_tree, thing))})"
-    if isinstance(thing, Flexible):
-        thing = thing.real
-    return show_type(type_of(thing)) if isinstance(thing, Tensor) else describe(thing)
+def show_tree(meaning: Meaning) -> str:
+    """The type of `meaning`, as a signature writes it."""
+    if isinstance(meaning, dict):
+        return f"({', '.join(f'{name}: {show_tree(item)}' for name, item in meaning.items())})"
+    if isinstance(meaning, tuple):
+        return f"({', '.join(map(show_tree, meaning))})"
+    if isinstance(meaning, Flexible):
+        meaning = meaning.real
+    return show_type(type_of(meaning)) if isinstance(meaning, Tensor) else describe(meaning)
 
 
-def describe(thing: Thing) -> str:
-    match thing:
+def describe(meaning: Meaning) -> str:
+    match meaning:
         case Number():
             return "a number"
         case Text():
             return "a string"
         case tuple():
-            return f"a tuple of {counted(len(thing), 'item')}"
+            return f"a tuple of {counted(len(meaning), 'item')}"
         case dict():
-            return f"a record of ({', '.join(thing)})"
+            return f"a record of ({', '.join(meaning)})"
         case Range():
             return "a range"
         case Namespace():
-            return f"the module {thing.name}"
+            return f"the module {meaning.name}"
         case Closure() | Builtin() | Gradient():
             return "a function"
         case None:
             return "none"
-    shown = show_tree(thing)
+    shown = show_tree(meaning)
     shown = "real" if shown == "tensor" else shown
     return f"{'an' if shown[0] == 'i' else 'a'} {shown}"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from .errors import ContentError, reporting, shape_text, tensor_text
 from .formats import Format, format_of
 from .regular import open_regular
-from .stored import Array, Catalogue, Kind, StoredTensor, fill, kind_of
+from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of
 
 # A kind may fill a target of its own kind or of a later one.
-WIDENING: tuple[Kind, ...] = ("bool", "int", "real")
+WIDENING: tuple[NumberKind, ...] = ("bool", "int", "real")
 
 # NumPy's limits for an array of eight-byte elements.
 MOST_AXES = 64
@@ -20,7 +20,7 @@ MOST_ELEMENTS = 2**60 - 1
 
 @dataclass(frozen=True)
 class Entry:
-    kind: Kind
+    kind: NumberKind
     shape: tuple[int, ...]
 
 

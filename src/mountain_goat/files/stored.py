@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from .errors import ContentError, tensor_text
 
 Array = NDArray[Any]
-Kind = Literal["real", "int", "bool"]
+NumberKind = Literal["real", "int", "bool"]
 
 # Small enough for a block to stay in cache between its read and its conversion.
 BLOCK_BYTES = 1 << 19
@@ -34,7 +34,7 @@ class StoredTensor:
 Catalogue = dict[str, Callable[[], StoredTensor]]
 
 
-def kind_of(dtype: np.dtype[Any], name: str) -> Kind:
+def kind_of(dtype: np.dtype[Any], name: str) -> NumberKind:
     if dtype.kind == "b":
         return "bool"
     if dtype.kind in "iu":

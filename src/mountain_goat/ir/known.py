@@ -4,7 +4,7 @@ import numpy as np
 
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.sizes import Kind, Size
+from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import INT, Array, Type, Value, type_of
 
 _DEEPEST = 12
@@ -50,4 +50,4 @@ def polynomial_of(value: Value, depth: int = _DEEPEST) -> Size:
         # A product halves the budget, which bounds the degree and so the number of terms.
         depth = depth // 2 if op.primitive == "mul" else depth - 1
         return sizes.OPERATIONS[op.primitive](*(polynomial_of(x, depth) for x in op.inputs))
-    return sizes.symbol(f"value{id(value)}", Kind.LOCAL)
+    return sizes.symbol(f"value{id(value)}", Provenance.LOCAL)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 
-class Kind(enum.IntEnum):
+class Provenance(enum.IntEnum):
     STARTUP = enum.auto()
     """Fixed when the program starts: a param, or the length of a file."""
     VARIABLE = enum.auto()
@@ -27,12 +27,12 @@ class Kind(enum.IntEnum):
 @dataclass(frozen=True)
 class Atom:
     text: str
-    kind: Kind
+    provenance: Provenance
     function: str = ""
     arguments: tuple[Size, ...] = ()
 
     def __lt__(self, other: Atom) -> bool:
-        return (self.text, self.kind) < (other.text, other.kind)
+        return (self.text, self.provenance) < (other.text, other.provenance)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -94,8 +94,8 @@ def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
     return Polynomial(tuple(sorted(kept, key=lambda term: (-len(term[0]), term[0]))))
 
 
-def symbol(name: str, kind: Kind = Kind.STARTUP) -> Polynomial:
-    return _of(Atom(name, kind))
+def symbol(name: str, provenance: Provenance = Provenance.STARTUP) -> Polynomial:
+    return _of(Atom(name, provenance))
 
 
 def _of(atom: Atom) -> Polynomial:
@@ -107,7 +107,7 @@ def _opaque(function: str, *arguments: Size) -> Polynomial:
     if function == "floordiv":
         a, b = (f"({size})" if " " in str(size) else size for size in arguments)
         text = f"({a} // {b})"
-    return _of(Atom(text, Kind.OPAQUE, function, arguments))
+    return _of(Atom(text, Provenance.OPAQUE, function, arguments))
 
 
 def dynamic(size: Size) -> Size:
@@ -193,15 +193,15 @@ def atoms(size: Size) -> Iterator[Atom]:
                 yield from atoms(argument)
 
 
-def kinds(size: Size) -> set[Kind]:
-    return {atom.kind for atom in atoms(size)}
+def provenances(size: Size) -> set[Provenance]:
+    return {atom.provenance for atom in atoms(size)}
 
 
 def substitute(size: Size, known: Mapping[str, Size], reveal: bool = False) -> Size:
     """Replace symbols by name. With `reveal`, each `?` becomes the size that it hides."""
 
     def replaced(atom: Atom) -> Size:
-        if atom.kind is not Kind.OPAQUE:
+        if atom.provenance is not Provenance.OPAQUE:
             return known.get(atom.text, _of(atom))
         arguments = [substitute(argument, known, reveal) for argument in atom.arguments]
         if reveal and atom.function == "dynamic":

@@ -24,7 +24,7 @@ _TRIPS_IN_FLIGHT = 64
 """How far the host may run ahead, which bounds how long Ctrl-C and a failure go unnoticed."""
 
 
-class DeviceFrame:
+class GpuWorkspace:
     def __init__(self, native: Native, host: Host, symbols: Mapping[str, int]) -> None:
         self._artifact = artifact = native.artifact
         self._host = host

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat.interface import Scalar, Template
+from mountain_goat.interface import Template
+from mountain_goat.settings import Scalar
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

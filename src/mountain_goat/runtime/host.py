@@ -12,9 +12,10 @@ import numpy as np
 
 from mountain_goat import files
 from mountain_goat.diagnostics import RunError
-from mountain_goat.interface import Interface, Scalar, fill_in
+from mountain_goat.interface import Interface, fill_in
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.formatting import Array
+from mountain_goat.settings import Scalar
 
 
 class Console:

@@ -58,7 +58,7 @@ class Native:
         self.image[: len(artifact.image)] = np.frombuffer(artifact.image, np.uint8)
 
 
-class Frame:
+class CpuWorkspace:
     """The memory for one call at a time."""
 
     def __init__(

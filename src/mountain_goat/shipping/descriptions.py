@@ -8,8 +8,9 @@ from pathlib import Path
 from mountain_goat.codegen.artifact import Artifact, Operand, Request
 from mountain_goat.codegen.generate import Generator
 from mountain_goat.codegen.machine import Machine
-from mountain_goat.interface import Interface, Option, Scalar
+from mountain_goat.interface import Interface
 from mountain_goat.schedule.arena import ALIGNMENT
+from mountain_goat.settings import Option, Scalar
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import required_features

@@ -6,10 +6,11 @@ import json
 from itertools import takewhile
 from pathlib import Path
 
-from mountain_goat import __version__, pipeline
+from mountain_goat import __version__
 from mountain_goat.diagnostics import Source
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Options
 from mountain_goat.interface import Interface
-from mountain_goat.programs import Options
 from mountain_goat.shipping import embedding, toolchain
 from mountain_goat.shipping.descriptions import Description
 from mountain_goat.shipping.literals import braces, string

@@ -6,8 +6,8 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from mountain_goat.codegen.builder import Module
+from mountain_goat.codegen.cpu.runner import runner_module
 from mountain_goat.codegen.machine import Machine, object_code
-from mountain_goat.codegen.runner import runner_module
 from mountain_goat.runtime import cache
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from mountain_goat.driver.exports import Export, Exports
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern, build, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Gradient, Tensor, Thing, children, is_tree
-from mountain_goat.exports import Export, Exports
+from mountain_goat.elaborate.values import Closure, Gradient, Meaning, Tensor, children, is_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import INT, Type, Value, type_of
 from mountain_goat.shipping.names import Names
@@ -57,7 +57,7 @@ def buffers(parameters: list[Parameter]) -> list[tuple[str, Type]]:
 
 def signature_of(exports: Exports, name: str) -> Signature | None:
     """None unless each parameter has a stated rank, or else a default, which it then takes."""
-    closure: Thing = exports.defs[name]
+    closure: Meaning = exports.defs[name]
     while isinstance(closure, Gradient):
         closure = closure.of
     if not isinstance(closure, Closure):
@@ -95,7 +95,7 @@ class _Signer:
             for key, pattern in self._typed.items()
         ]
 
-        def arguments(values: Iterator[Value]) -> tuple[list[Thing], dict[str, Thing]]:
+        def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:
             named = {key: _arranged(pattern, values) for key, pattern in self._typed.items()}
             for key in self._ints:
                 named[key] = self._exports.program.builder.size(self._variables[key])
@@ -119,7 +119,7 @@ class _Signer:
         if written is None:
             return self._new_extent(name_if_unknown)
         for atom in sizes.atoms(written):
-            if atom.kind is sizes.Kind.VARIABLE and atom.text not in self._variables:
+            if atom.provenance is sizes.Provenance.VARIABLE and atom.text not in self._variables:
                 self._variables[atom.text] = self._new_extent(atom.text)
         return sizes.substitute(written, self._variables)
 
@@ -128,15 +128,15 @@ class _Signer:
         return sizes.symbol(self._extents[-1])
 
 
-def _arranged(pattern: Pattern, values: Iterator[Value]) -> Thing:
+def _arranged(pattern: Pattern, values: Iterator[Value]) -> Meaning:
     return build(pattern, lambda _: next(values))
 
 
-def _types(thing: Thing) -> Tree:
-    if isinstance(thing, Tensor):
-        return type_of(thing)
-    parts = {key: _types(part) for key, part in children(thing)} if is_tree(thing) else {}
-    return list(parts.values()) if isinstance(thing, tuple) else parts
+def _types(meaning: Meaning) -> Tree:
+    if isinstance(meaning, Tensor):
+        return type_of(meaning)
+    parts = {key: _types(part) for key, part in children(meaning)} if is_tree(meaning) else {}
+    return list(parts.values()) if isinstance(meaning, tuple) else parts
 
 
 def holds_tensors(tree: Tree) -> bool:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mountain_goat.diagnostics import MountainGoatError, Source
-from mountain_goat.interface import Scalar
-from mountain_goat.programs import Options, compile_program
+from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime.host import Silence
+from mountain_goat.settings import Scalar
 from mountain_goat.sweeps.grids import Cell
 
 _COMPILING = threading.Lock()
@@ -63,8 +63,10 @@ def run_cell(job: Job, cell: Cell) -> Outcome:
             if job.imports is not None:
                 path = str(Path(_unpacked(job.imports).name, Path(path).name))
             options = Options(dict(cell), job.precision, job.optimise)
-            frame = compile_program(Source(path, job.text), options).frame(collector, job.threads)
-        frame.run()
+            workspace = compile_program(Source(path, job.text), options).workspace(
+                collector, job.threads
+            )
+        workspace.run()
     except MountainGoatError as error:
         place, colon, cause = str(error).partition("\n")[0].partition(": error: ")
         return Outcome(collector.figures, Path(place).name + ": " + cause if colon else place)

@@ -9,7 +9,7 @@ from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.bodies import Accumulator, Body
 from mountain_goat.codegen.builder import Function
 from mountain_goat.codegen.memory import ONE
-from mountain_goat.codegen.values import I32, PTR, Index, Kind, Value
+from mountain_goat.codegen.values import I32, PTR, Index, LlvmType, Value
 from mountain_goat.schedule.kernels import Instruction
 
 
@@ -26,9 +26,9 @@ def barrier(code: Function) -> None:
     code.invoke("llvm.nvvm.barrier.cta.sync.aligned.all", code.constant(I32, 0))
 
 
-def shared(code: Function, kind: Kind, count: int) -> Value:
+def shared(code: Function, type: LlvmType, count: int) -> Value:
     name = f"@{code.name}_shared{len(code.globals)}"
-    code.globals.append(f"{name} = internal addrspace(3) global [{count} x {kind}] undef, align 16")
+    code.globals.append(f"{name} = internal addrspace(3) global [{count} x {type}] undef, align 16")
     return code.emit(PTR, f"addrspacecast ptr addrspace(3) {name} to ptr")
 
 
@@ -46,11 +46,11 @@ def pooled(
     if count == 1:
         return mine
     code = body.code
-    partials = shared(code, memory.in_memory(mine.kind), BLOCK_THREADS)
+    partials = shared(code, memory.in_memory(mine.type), BLOCK_THREADS)
     memory.store(partials, mine, thread(code), 1, ONE)
     barrier(code)
     operation = "sum" if reduction.operation == "dot" else reduction.operation
     total = Accumulator(body, reduction._replace(operation=operation), 1, count)
     for member in code.loop(0, count):
-        total.add([memory.load(partials, mine.kind, first + member * step, 1, ONE)], ONE)
+        total.add([memory.load(partials, mine.type, first + member * step, 1, ONE)], ONE)
     return total.by_lane()

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
+from mountain_goat.codegen.cpu.rows import Row
+from mountain_goat.codegen.cpu.scans import precedes, running_sum
 from mountain_goat.codegen.gpu import grid
-from mountain_goat.codegen.memory import KINDS, ONE, Lanes
-from mountain_goat.codegen.rows import Row
-from mountain_goat.codegen.scans import precedes, running_sum
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
 from mountain_goat.codegen.values import Index, Value, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
@@ -137,13 +137,13 @@ def emit_cumsum(body: Body) -> Demands:
 
 def emit_argsort(body: Body) -> Demands:
     """Each element finds its own place, by counting those that go before it."""
-    code, shape, kind = body.code, body.kernel.shape, KINDS[body.kernel.accesses[0].element]
+    code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     for flat in grid.one_each(code, body.frame.size(product(shape))):
         *outer, column = unravel(flat, body.shape)
         keys, order = map(code.index, body.bases(outer))
-        mine, place = keys.at(column, kind).load(kind), code.variable(0)
+        mine, place = keys.at(column, type).load(type), code.variable(0)
         for other in code.loop(0, most(body.shape[-1], 0)):
-            theirs = keys.at(other, kind).load(kind)
+            theirs = keys.at(other, type).load(type)
             earlier = code.index(other) < column
             place.value += earlier.select(~precedes(mine, theirs), precedes(theirs, mine)).select(
                 1, 0

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.bodies import Accumulator, Body, Demands
+from mountain_goat.codegen.cpu.tiles import Matrix
 from mountain_goat.codegen.gpu import grid
 from mountain_goat.codegen.gpu.kernels import emit_element, threads_for
-from mountain_goat.codegen.memory import KINDS, ONE
-from mountain_goat.codegen.tiles import Matrix
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.codegen.values import Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Instruction
@@ -35,10 +35,10 @@ def _factors(body: Body, batch: list[Index]) -> tuple[Matrix, Matrix]:
     """Both with the summed axis across."""
     factors, bases = body.kernel.factors, body.bases(batch)
     assert factors
-    kind = KINDS[body.kernel.accesses[factors.left].element]
+    type = LLVM_TYPES[body.kernel.accesses[factors.left].element]
     left, right = (
         Matrix(
-            body.code.index(bases[access]), kind, body.strides[access][axis], body.frame.size(step)
+            body.code.index(bases[access]), type, body.strides[access][axis], body.frame.size(step)
         )
         for access, axis, step in (
             (factors.left, -2, factors.left_step),
@@ -81,9 +81,9 @@ def _tiled(body: Body, side: int) -> Demands:
     *batch, down, across = unravel(grid.block(code), [body.frame.size(size) for size in tiles])
     top, first = down * side, across * side
     left, right = _factors(body, batch)
-    kind, zero = left.kind, code.constant(left.kind, 0)
+    type, zero = left.type, code.constant(left.type, 0)
     # One element of padding spreads a column of the stage over the banks of shared memory.
-    stages = [Matrix(grid.shared(code, kind, _DEPTH * (side + 1)), kind, 1, side + 1) for _ in "ab"]
+    stages = [Matrix(grid.shared(code, type, _DEPTH * (side + 1)), type, 1, side + 1) for _ in "ab"]
     y, x = unravel(grid.thread(code), [_THREADS_DOWN, _THREADS_ACROSS])
     my_rows = [y + i for i in range(0, side, _THREADS_DOWN)]
     my_columns = [x + j for j in range(0, side, _THREADS_ACROSS)]

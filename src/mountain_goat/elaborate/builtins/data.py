@@ -11,8 +11,8 @@ from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.values import (
     Figure,
+    Meaning,
     Text,
-    Thing,
     children,
     describe,
     is_tree,
@@ -24,10 +24,10 @@ from mountain_goat.ir import control_ops, sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
 
 
-def path_of(context: Context, thing: Thing) -> Text:
-    if not isinstance(thing, Text):
-        raise context.error(f"a path must be a string, not {describe(thing)}")
-    return thing
+def path_of(context: Context, meaning: Meaning) -> Text:
+    if not isinstance(meaning, Text):
+        raise context.error(f"a path must be a string, not {describe(meaning)}")
+    return meaning
 
 
 def _read(
@@ -52,7 +52,7 @@ def _fixed(context: Context, text: Text, purpose: str, help: str) -> list[Any]:
     return template
 
 
-def load(context: Context, path: Thing) -> Thing:
+def load(context: Context, path: Meaning) -> Meaning:
     text = path_of(context, path)
     if text in context.saved:
         return load_like(context, text, context.saved[text])
@@ -71,7 +71,7 @@ def load(context: Context, path: Thing) -> Thing:
     return _nested(context, dict(zip(entries, values)))
 
 
-def load_like(context: Context, path: Text, model: Thing) -> Thing:
+def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
     tensors = _named_tensors(context, path, model)
     types = [type_of(value) for value in tensors.values()]
     values = _read(
@@ -80,7 +80,7 @@ def load_like(context: Context, path: Text, model: Thing) -> Thing:
     return refilled(model, iter(values))
 
 
-def _beyond(model: Thing, path: str = "") -> Iterator[str]:
+def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
     """The name of the item after the last in each tuple. A file that has one holds another model,
     where one with extra fields merely holds more than is wanted."""
     if isinstance(model, tuple):
@@ -89,7 +89,7 @@ def _beyond(model: Thing, path: str = "") -> Iterator[str]:
         yield from _beyond(child, f"{path}{name}.")
 
 
-def _nested(context: Context, flat: Mapping[str, Value], path: str = "") -> Thing:
+def _nested(context: Context, flat: Mapping[str, Value], path: str = "") -> Meaning:
     if "" in flat:
         if len(flat) > 1:
             raise context.error(f"in this file '{path[:-1]}' names both a tensor and a group")
@@ -103,16 +103,16 @@ def _nested(context: Context, flat: Mapping[str, Value], path: str = "") -> Thin
     return tuple(record[n] for n in numbers) if record.keys() == set(numbers) else record
 
 
-def _named_tensors(context: Context, path: Text, thing: Thing) -> dict[str, Value]:
+def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, Value]:
     if path.constant is not None:
         try:
-            files.check_format(path.constant, named=is_tree(thing))
+            files.check_format(path.constant, named=is_tree(meaning))
         except files.FileError as error:
             raise context.error(str(error)) from None
-    return {name: context.tensor(leaf, purpose="a file") for name, leaf in named_leaves(thing)}
+    return {name: context.tensor(leaf, purpose="a file") for name, leaf in named_leaves(meaning)}
 
 
-def save(context: Context, path: Thing, value: Thing) -> None:
+def save(context: Context, path: Meaning, value: Meaning) -> None:
     text, solid = path_of(context, path), context.solid(value)
     tensors = _named_tensors(context, text, solid)
     operands: list[Value] = []
@@ -126,7 +126,7 @@ def save(context: Context, path: Thing, value: Thing) -> None:
         context.saved[text] = solid
 
 
-def exists(context: Context, path: Thing) -> Value:
+def exists(context: Context, path: Meaning) -> Value:
     return _read(context, "exists", path_of(context, path), [Type(BOOL)])[0]
 
 
@@ -139,11 +139,11 @@ def _bytes_of(context: Context, what: str, text: Text) -> Value:
     return _read(context, what, text, [Type(INT, (sizes.symbol(name),))])[0]
 
 
-def read_bytes(context: Context, path: Thing) -> Value:
+def read_bytes(context: Context, path: Meaning) -> Value:
     return _bytes_of(context, "file", path_of(context, path))
 
 
-def to_bytes(context: Context, string: Thing) -> Value:
+def to_bytes(context: Context, string: Meaning) -> Value:
     if not isinstance(string, Text):
         raise context.error(f"bytes needs a string, not {describe(string)}")
     if string.constant is None:
@@ -152,13 +152,13 @@ def to_bytes(context: Context, string: Thing) -> Value:
     return context.builder.constant(np.array(list(encoded), np.int64))
 
 
-def to_text(context: Context, ids: Thing) -> Text:
+def to_text(context: Context, ids: Meaning) -> Text:
     value = context.ints(ids, "a byte")
     check_range(context, value, 256, "byte")
     return Text((Figure(value, "bytes"),))
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{function.__name__: function for function in (load, save, exists, read_bytes)},
     "bytes": to_bytes,
     "text": to_text,

@@ -7,44 +7,44 @@ from mountain_goat.elaborate import arithmetic
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
-from mountain_goat.elaborate.values import Flexible, Number, Tensor, Thing, describe, is_tree
+from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, describe, is_tree
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
-def matrix(context: Context, name: str, thing: Thing) -> Thing:
+def matrix(context: Context, name: str, meaning: Meaning) -> Meaning:
     """The core language's functions refuse a bare number."""
-    if isinstance(thing, Number):
-        shown = f"{thing.real:g}"
+    if isinstance(meaning, Number):
+        shown = f"{meaning.real:g}"
         help = (
             f"a bare number is only for scaling: write [[{shown}]], or tensor({shown}) for rank 0"
         )
         raise context.error(f"{name} needs a matrix, not a scalar", help)
-    return thing
+    return meaning
 
 
-def _core(name: str) -> Callable[..., Thing]:
+def _core(name: str) -> Callable[..., Meaning]:
     return lambda context, x: arithmetic.apply(context, name, matrix(context, name, x))
 
 
-def _unary(name: str) -> Callable[..., Thing]:
+def _unary(name: str) -> Callable[..., Meaning]:
     return lambda context, x: arithmetic.apply(context, name, x)
 
 
-def _binary(name: str) -> Callable[..., Thing]:
+def _binary(name: str) -> Callable[..., Meaning]:
     return lambda context, a, b: arithmetic.apply(context, name, a, b)
 
 
-def _leafwise(function: Callable[[Context, Thing], Thing]) -> Callable[..., Thing]:
+def _leafwise(function: Callable[[Context, Meaning], Meaning]) -> Callable[..., Meaning]:
     return lambda context, x: across(context, partial(function, context), [x])
 
 
-def ge(context: Context, a: Thing, b: Thing) -> Thing:
+def ge(context: Context, a: Meaning, b: Meaning) -> Meaning:
     if isinstance(b, Number):
         matrix(context, "ge", a)
     return across(context, context.reals, [arithmetic.apply(context, "ge", a, b)])
 
 
-def where(context: Context, condition: Thing, a: Thing, b: Thing) -> Thing:
+def where(context: Context, condition: Meaning, a: Meaning, b: Meaning) -> Meaning:
     if any(map(is_tree, (condition, a, b))):
         return across(context, partial(where, context), (condition, a, b))
     if not isinstance(condition, Tensor) or element_of(condition) is not BOOL:
@@ -54,24 +54,24 @@ def where(context: Context, condition: Thing, a: Thing, b: Thing) -> Thing:
     return context.builder.apply("select", *stretch(context, "select", [condition, *sides]))
 
 
-def to_int(context: Context, x: Thing) -> Value:
+def to_int(context: Context, x: Meaning) -> Value:
     if isinstance(x, Number) and x.whole is None and not abs(x.real) < 2**63:
         raise context.error(f"{x.real:g} is too large for a 64-bit int")
     return context.builder.convert(context.tensor(x, whole=True, purpose="int"), INT)
 
 
-def to_real(context: Context, x: Thing) -> Value:
+def to_real(context: Context, x: Meaning) -> Value:
     return context.reals(x, "tensor")
 
 
-def stop_grad(context: Context, x: Thing) -> Thing:
+def stop_grad(context: Context, x: Meaning) -> Meaning:
     if isinstance(x, Number | Flexible):
         return x
     value = context.tensor(x, purpose="stop_grad")
     return context.builder.apply("stop_grad", value) if element_of(value).is_real else value
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{name: _core(name) for name in ("relu", "exp", "sqrt", "log")},
     **{
         name: _unary(name)

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Figure, Text, Thing, describe, named_leaves
+from mountain_goat.elaborate.values import Figure, Meaning, Text, describe, named_leaves
 from mountain_goat.ir import control_ops
 from mountain_goat.ir.types import Value, shape_of
 
 
-def show(context: Context, style: str, thing: Thing) -> None:
+def show(context: Context, style: str, meaning: Meaning) -> None:
     operands: list[Value] = []
 
-    def encode(part: Thing) -> object:
+    def encode(part: Meaning) -> object:
         if isinstance(part, dict):
             return {"record": {name: encode(item) for name, item in part.items()}}
         if isinstance(part, tuple):
@@ -21,24 +21,24 @@ def show(context: Context, style: str, thing: Thing) -> None:
         operands.append(context.tensor(context.settled(part), purpose=style))
         return {"operand": len(operands) - 1}
 
-    if style == "write" and not isinstance(thing, Text):
-        thing = Text((Figure(context.tensor(context.settled(thing), purpose=style)),))
-    context.builder.host(control_ops.Print, {"style": style, "value": encode(thing)}, operands)
+    if style == "write" and not isinstance(meaning, Text):
+        meaning = Text((Figure(context.tensor(context.settled(meaning), purpose=style)),))
+    context.builder.host(control_ops.Print, {"style": style, "value": encode(meaning)}, operands)
 
 
-def report(context: Context, unnamed: Sequence[Thing], named: Mapping[str, Thing]) -> None:
+def report(context: Context, unnamed: Sequence[Meaning], named: Mapping[str, Meaning]) -> None:
     if unnamed or not named:
         raise context.error("report takes named figures", "write report(step = step, loss = loss)")
-    figures: dict[str, Thing] = {}
-    for name, thing in named_leaves(dict(named)):
-        if not isinstance(thing, Text):
-            value = context.tensor(context.settled(thing), purpose="report")
+    figures: dict[str, Meaning] = {}
+    for name, meaning in named_leaves(dict(named)):
+        if not isinstance(meaning, Text):
+            value = context.tensor(context.settled(meaning), purpose="report")
             if any(size != 1 for size in shape_of(value)):
                 message = f"report needs one number for {name}, not {describe(value)}"
                 raise context.error(message, "reduce it, or show it with print")
-            thing = context.builder.reshape(value, ())
-        figures[name] = thing
+            meaning = context.builder.reshape(value, ())
+        figures[name] = meaning
     show(context, "report", figures)
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {"report": report}
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {"report": report}

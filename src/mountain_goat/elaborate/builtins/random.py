@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.builtins.shapes import spread
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Thing, tensors_in
+from mountain_goat.elaborate.values import Meaning, tensors_in
 from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import F32, F64, Element, Value
@@ -14,7 +14,7 @@ from mountain_goat.ir.types import F32, F64, Element, Value
 _BITS = 63
 
 
-def seed(context: Context, first: Thing, *more: Thing) -> None:
+def seed(context: Context, first: Meaning, *more: Meaning) -> None:
     key = context.scalar_int(first, "a seed")
     builder = context.builder
     # Keys are hashed, as near ones would give one stream shifted. Subtracting keeps 0 at 0.
@@ -43,11 +43,11 @@ def _fractions(context: Context, shape: Shape, element: Element) -> Value:
     return builder.apply("mul", real, builder.like(2.0**-digits, real))
 
 
-def uniform(context: Context, *shape: Thing) -> Value:
+def uniform(context: Context, *shape: Meaning) -> Value:
     return _fractions(context, context.shape(spread(shape)), context.real)
 
 
-def normal(context: Context, *shape: Thing) -> Value:
+def normal(context: Context, *shape: Meaning) -> Value:
     """Box and Muller's transform, in f64 so that the tails are whole at either precision."""
     apply, like, extent = context.builder.apply, context.builder.like, context.shape(spread(shape))
     u, v = _fractions(context, extent, F64), _fractions(context, extent, F64)
@@ -55,7 +55,7 @@ def normal(context: Context, *shape: Thing) -> Value:
     return context.reals(apply("mul", radius, apply("cos", apply("mul", v, like(math.tau, v)))))
 
 
-def random_int(context: Context, limit: Thing, *shape: Thing) -> Value:
+def random_int(context: Context, limit: Meaning, *shape: Meaning) -> Value:
     top, extent = context.scalar_int(limit, "random_int's limit"), context.shape(spread(shape))
     context.require(context.compare("gt", top, 0), ["random_int needs a limit above 0, not ", top])
     return context.builder.apply(
@@ -63,6 +63,6 @@ def random_int(context: Context, limit: Thing, *shape: Thing) -> Value:
     )
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function for function in (seed, uniform, normal, random_int)
 }

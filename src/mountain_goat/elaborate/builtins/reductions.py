@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Number, Thing, describe, is_tree
+from mountain_goat.elaborate.values import Meaning, Number, describe, is_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
@@ -49,8 +49,10 @@ def _countable(builder: Builder, value: Value) -> Value:
     return builder.convert(value, INT) if element_of(value) is BOOL else value
 
 
-def _general(name: str) -> Callable[..., Thing]:
-    def reduction(context: Context, x: Thing, *, axis: Thing = None, keep: Thing = None) -> Value:
+def _general(name: str) -> Callable[..., Meaning]:
+    def reduction(
+        context: Context, x: Meaning, *, axis: Meaning = None, keep: Meaning = None
+    ) -> Value:
         if is_tree(x):
             help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
             raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
@@ -70,10 +72,10 @@ def _general(name: str) -> Callable[..., Thing]:
     return reduction
 
 
-def _core(name: str) -> Callable[..., Thing]:
+def _core(name: str) -> Callable[..., Meaning]:
     direction, kind = name.split("_")
 
-    def reduction(context: Context, x: Thing) -> Value:
+    def reduction(context: Context, x: Meaning) -> Value:
         value = context.tensor(matrix(context, name, x), purpose=name)
         rank = len(shape_of(value))
         if rank < 2:
@@ -84,8 +86,8 @@ def _core(name: str) -> Callable[..., Thing]:
     return reduction
 
 
-def _along(name: str, on_rows: Callable[[Builder, Value], Value]) -> Callable[..., Thing]:
-    def function(context: Context, x: Thing, axis: Thing = _LAST) -> Value:
+def _along(name: str, on_rows: Callable[[Builder, Value], Value]) -> Callable[..., Meaning]:
+    def function(context: Context, x: Meaning, axis: Meaning = _LAST) -> Value:
         builder = context.builder
         value = _countable(builder, context.tensor(x, purpose=name))
         order, chosen = list(range(len(shape_of(value)))), context.axis(axis, value)
@@ -101,7 +103,7 @@ def _sort(builder: Builder, value: Value) -> Value:
     return builder.gather(value, [*rows, builder.argsort(value)])
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{name: _general(name) for name in ("sum", "mean", "max", "min", "argmax", "any", "all")},
     **{f"{a}_{b}": _core(f"{a}_{b}") for a in ("row", "col") for b in ("sum", "max", "mean")},
     "cumsum": _along("cumsum", Builder.cumsum),

@@ -8,19 +8,19 @@ from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.products import contract
-from mountain_goat.elaborate.values import Number, Range, Thing, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Number, Range, describe, show_shape
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import Value, shape_of
 
 _FIRST = Number.of(0)
 
 
-def spread(things: Sequence[Thing]) -> Sequence[Thing]:
+def spread(meanings: Sequence[Meaning]) -> Sequence[Meaning]:
     """Sizes and axes may come one by one, or as one tuple."""
-    return things[0] if len(things) == 1 and isinstance(things[0], tuple) else things
+    return meanings[0] if len(meanings) == 1 and isinstance(meanings[0], tuple) else meanings
 
 
-def transpose(context: Context, x: Thing) -> Value:
+def transpose(context: Context, x: Meaning) -> Value:
     value = context.tensor(matrix(context, "transpose", x), purpose="transpose")
     if len(shape_of(value)) < 2:
         help = "v[:, none] makes a vector a column"
@@ -28,7 +28,7 @@ def transpose(context: Context, x: Thing) -> Value:
     return context.builder.swap_last(value)
 
 
-def permute(context: Context, x: Thing, *axes: Thing) -> Value:
+def permute(context: Context, x: Meaning, *axes: Meaning) -> Value:
     value = context.tensor(matrix(context, "permute", x), purpose="permute")
     order = [context.axis(axis, value) for axis in spread(axes)]
     if sorted(order) != list(range(len(shape_of(value)))):
@@ -36,7 +36,7 @@ def permute(context: Context, x: Thing, *axes: Thing) -> Value:
     return context.builder.transpose(value, order)
 
 
-def reshape(context: Context, x: Thing, *shape: Thing) -> Value:
+def reshape(context: Context, x: Meaning, *shape: Meaning) -> Value:
     value = context.tensor(matrix(context, "reshape", x), purpose="reshape")
     wanted = [context.size(size) for size in spread(shape)]
     count = sizes.product(shape_of(value))
@@ -56,18 +56,18 @@ def reshape(context: Context, x: Thing, *shape: Thing) -> Value:
     return context.builder.reshape(value, result)
 
 
-def size(context: Context, x: Thing, axis: Thing = None) -> Value:
+def size(context: Context, x: Meaning, axis: Meaning = None) -> Value:
     value = context.tensor(x, purpose="size")
     shape = shape_of(value)
     chosen = shape if axis is None else [shape[context.axis(axis, value)]]
     return context.builder.size(sizes.product(chosen))
 
 
-def rank(context: Context, x: Thing) -> Value:
+def rank(context: Context, x: Meaning) -> Value:
     return context.builder.size(len(shape_of(context.tensor(x, purpose="rank"))))
 
 
-def _parts(context: Context, name: str, parts: Thing) -> list[Value]:
+def _parts(context: Context, name: str, parts: Meaning) -> list[Value]:
     if not isinstance(parts, tuple) or not parts:
         message = f"{name} needs a tuple of tensors, not {describe(parts)}"
         raise context.error(message, f"write {name}((a, b))")
@@ -95,7 +95,7 @@ def _agreeing(context: Context, name: str, values: list[Value], free: int | None
     return fitted
 
 
-def concat(context: Context, parts: Thing, axis: Thing = _FIRST) -> Value:
+def concat(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _parts(context, "concat", parts)
     along = context.axis(axis, values[0])
     joined = context.builder.concat(_agreeing(context, "concat", values, along), along)
@@ -103,21 +103,21 @@ def concat(context: Context, parts: Thing, axis: Thing = _FIRST) -> Value:
     return joined
 
 
-def stack(context: Context, parts: Thing, axis: Thing = _FIRST) -> Value:
+def stack(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _agreeing(context, "stack", _parts(context, "stack", parts), None)
     along, shape = context.axis(axis, values[0], extra=1), shape_of(values[0])
     layer = context.bounded((*shape[:along], 1, *shape[along:]))
     return context.builder.concat([context.builder.reshape(x, layer) for x in values], along)
 
 
-def full(context: Context, value: Thing, *shape: Thing) -> Value:
+def full(context: Context, value: Meaning, *shape: Meaning) -> Value:
     filling = context.tensor(value, purpose="full")
     if shape_of(filling):
         raise context.error(f"full needs one value to fill with, not {describe(filling)}")
     return context.builder.broadcast(filling, context.shape(spread(shape)))
 
 
-def arange(context: Context, start: Thing, stop: Thing = None) -> Thing:
+def arange(context: Context, start: Meaning, stop: Meaning = None) -> Meaning:
     if stop is None:
         return context.builder.iota(context.shape([start])[0])
     first = context.scalar_int(start, "the start of a range")
@@ -125,7 +125,7 @@ def arange(context: Context, start: Thing, stop: Thing = None) -> Thing:
     return arithmetic.apply(context, "add", counted, first)
 
 
-def one_hot(context: Context, ids: Thing, n: Thing) -> Value:
+def one_hot(context: Context, ids: Meaning, n: Meaning) -> Value:
     builder, picks = context.builder, context.ints(ids, "an id")
     [length] = context.shape([n])
     check_range(context, picks, length, "id")
@@ -134,7 +134,7 @@ def one_hot(context: Context, ids: Thing, n: Thing) -> Value:
     return context.reals(builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1])))
 
 
-def length(context: Context, x: Thing) -> Value:
+def length(context: Context, x: Meaning) -> Value:
     if isinstance(x, tuple | dict):
         return context.builder.size(len(x))
     if isinstance(x, Range):
@@ -142,7 +142,7 @@ def length(context: Context, x: Thing) -> Value:
     return size(context, context.tensor(x, purpose="len"), _FIRST)
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{
         function.__name__: function
         for function in (

@@ -4,44 +4,44 @@ from collections.abc import Callable
 
 from mountain_goat.elaborate import trees, values
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Function, Gradient, Range, Text, Thing, describe
+from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text, describe
 from mountain_goat.ir.types import Value
 
 
-def _function(context: Context, name: str, thing: Thing) -> Function:
-    if not isinstance(thing, Function):
+def _function(context: Context, name: str, meaning: Meaning) -> Function:
+    if not isinstance(meaning, Function):
         help = f"pass the def by name, as in {name}(f{', tree)' if name == 'map' else ')(x)'}"
-        raise context.error(f"{name} needs a function, not {describe(thing)}", help)
-    return thing
+        raise context.error(f"{name} needs a function, not {describe(meaning)}", help)
+    return meaning
 
 
-def map_trees(context: Context, f: Thing, tree: Thing, *more: Thing) -> Thing:
+def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Meaning:
     function = _function(context, "map", f)
     return trees.across(
         context, lambda *leaves: context.settled(context.call(function, leaves, {})), (tree, *more)
     )
 
 
-def numbered(context: Context, items: Thing) -> Thing:
+def numbered(context: Context, items: Meaning) -> Meaning:
     given = trees.items(context, items, "enumerate")
     return tuple((context.builder.size(index), item) for index, item in enumerate(given))
 
 
-def paired(context: Context, first: Thing, *more: Thing) -> Thing:
-    columns = [trees.items(context, thing, "zip") for thing in (first, *more)]
+def paired(context: Context, first: Meaning, *more: Meaning) -> Meaning:
+    columns = [trees.items(context, meaning, "zip") for meaning in (first, *more)]
     lengths = [len(column) for column in columns]
     if len(set(lengths)) > 1:
         raise context.error(f"zip needs equal lengths, not {' and '.join(map(str, lengths))}")
     return tuple(zip(*columns))
 
 
-def has(context: Context, record: Thing, name: Thing) -> Value:
+def has(context: Context, record: Meaning, name: Meaning) -> Value:
     if not isinstance(name, Text) or name.constant is None:
         raise context.error(f"has needs a field's name as a plain string, not {describe(name)}")
     return context.constant(isinstance(record, dict) and name.constant in record)
 
 
-def counting(context: Context, start: Thing, stop: Thing = None, step: Thing = None) -> Range:
+def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None) -> Range:
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
     bounds = [
@@ -51,7 +51,7 @@ def counting(context: Context, start: Thing, stop: Thing = None, step: Thing = N
     return Range(*bounds)
 
 
-FUNCTIONS: dict[str, Callable[..., Thing]] = {
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "grad": lambda context, f: Gradient(_function(context, "grad", f), with_value=False),
     "value_and_grad": lambda context, f: Gradient(
         _function(context, "value_and_grad", f), with_value=True

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.memory import KINDS
+from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.codegen.values import DOUBLE, I64, Value, least, unravel
 from mountain_goat.ir.sizes import product
 
@@ -21,21 +21,21 @@ def emit_cumsum(body: Body) -> Demands:
 
 
 def running_sum(body: Body, source: Value, target: Value) -> None:
-    code, kind = body.code, KINDS[body.kernel.accesses[0].element]
-    total = code.variable(code.constant(DOUBLE if kind.is_real else I64, 0))
+    code, type = body.code, LLVM_TYPES[body.kernel.accesses[0].element]
+    total = code.variable(code.constant(DOUBLE if type.is_real else I64, 0))
     for column in code.loop(0, body.shape[-1]):
-        total.value += source.at(column, kind).load(kind).cast("fpext", total.kind.scalar)
-        target.at(column, kind).store(total.value.cast("fptrunc", kind.scalar))
+        total.value += source.at(column, type).load(type).cast("fpext", total.type.scalar)
+        target.at(column, type).store(total.value.cast("fptrunc", type.scalar))
 
 
 def precedes(a: Value, b: Value) -> Value:
     """NaNs go last."""
-    return (a < b) | (b.is_nan() & ~a.is_nan()) if a.kind.is_real else a < b
+    return (a < b) | (b.is_nan() & ~a.is_nan()) if a.type.is_real else a < b
 
 
 def emit_argsort(body: Body) -> Demands:
     """A bottom-up merge sort of positions, which is stable."""
-    code, shape, kind = body.code, body.kernel.shape, KINDS[body.kernel.accesses[0].element]
+    code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     length = code.index(body.shape[-1])
     for keys, order in _rows(body):
         for column in code.loop(0, length):
@@ -52,7 +52,7 @@ def emit_argsort(body: Body) -> Demands:
                 left, right = code.variable(start), code.variable(middle)
                 for column in code.loop(start, end):
                     i, j = (body.scratch.at(least(x.value, end - 1)).load() for x in (left, right))
-                    a, b = (keys.at(position, kind).load(kind) for position in (i, j))
+                    a, b = (keys.at(position, type).load(type) for position in (i, j))
                     from_right = (right.value < end) & ((left.value >= middle) | precedes(b, a))
                     order.at(column).store(from_right.select(j, i))
                     right.value += from_right.select(1, 0)

@@ -13,7 +13,7 @@ from mountain_goat.codegen.values import (
     FLOAT,
     I1,
     Index,
-    Kind,
+    LlvmType,
     Value,
     dot,
     known,
@@ -30,24 +30,24 @@ _ROWS_AHEAD = 8
 
 class Matrix(NamedTuple):
     start: Value
-    kind: Kind
+    type: LlvmType
     down: Index
     across: Index
 
     def at(self, row: Index, column: Index) -> Matrix:
         offset = dot([row, column], [self.down, self.across])
-        return self._replace(start=self.start.at(offset, self.kind))
+        return self._replace(start=self.start.at(offset, self.type))
 
     def load(self, column: Index, lanes: Lanes) -> Value:
         offset = dot([column], [self.across])
-        return memory.load(self.start, self.kind, offset, self.across, lanes).splat(lanes.width)
+        return memory.load(self.start, self.type, offset, self.across, lanes).splat(lanes.width)
 
     def store(self, column: Index, lanes: Lanes, value: Value) -> None:
         memory.store(self.start, value, column, 1, lanes)
 
     @property
     def transposed(self) -> Matrix:
-        return Matrix(self.start, self.kind, self.across, self.down)
+        return Matrix(self.start, self.type, self.across, self.down)
 
 
 class Tile(NamedTuple):
@@ -74,7 +74,7 @@ class Tile(NamedTuple):
             return
         # Products of any shape share these subroutines, which saves most of their compile time.
         # Only the short strides of dense and packed operands are built in.
-        ragged, kind = known(last) != self.lanes, left.kind
+        ragged, type = known(last) != self.lanes, left.type
         strides = left.down, left.across, right.down
         longest = max(self.rows, self.vectors * self.lanes)
         built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
@@ -83,13 +83,13 @@ class Tile(NamedTuple):
             a, b, c, c_down, steps, in_use, adding, *given = inner.arguments
             a_down, a_across, b_down = (n or stride for n, stride in zip(built_in, given))
             matrices = (
-                Matrix(a, kind, a_down, a_across),
-                Matrix(b, kind, b_down, 1),
-                Matrix(c, kind, c_down, 1),
+                Matrix(a, type, a_down, a_across),
+                Matrix(b, type, b_down, 1),
+                Matrix(c, type, c_down, 1),
             )
             self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
 
-        name = f"tile.{kind.times(self.lanes).suffix}.{self.rows}x{self.vectors}"
+        name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = (
@@ -113,7 +113,7 @@ class Tile(NamedTuple):
         last: Index,
         adds: Value | bool,
     ) -> None:
-        code, zero = left.start.code, left.start.code.constant(left.kind.times(self.lanes), 0)
+        code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
         sums = [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
@@ -124,11 +124,11 @@ class Tile(NamedTuple):
                 right_row = right.at(step, 0)
                 vectors = [right_row.load(column, lanes) for column, lanes in columns]
                 for left_row, totals in zip(left_rows, sums):
-                    element = left_row.at(0, step).start.load(left.kind).splat(self.lanes)
+                    element = left_row.at(0, step).start.load(left.type).splat(self.lanes)
                     for vector, total in zip(vectors, totals):
                         total.value = element.fma(vector, total.value)
 
-        if left.kind == FLOAT and known(depth) is None:
+        if left.type == FLOAT and known(depth) is None:
             _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])
         else:
             accumulate(0, depth)
@@ -148,9 +148,9 @@ def _in_short_chains(
 ) -> None:
     """Rounding errors grow with the length of a chain of sums, so every so often the accumulators
     are set aside on the stack and start again."""
-    code, kind = sums[0].value.code, sums[0].kind
-    aside = code.stack(kind, len(sums))
-    places = [aside.at(index * kind.lanes, kind) for index in range(len(sums))]
+    code, type = sums[0].value.code, sums[0].type
+    aside = code.stack(type, len(sums))
+    places = [aside.at(index * type.lanes, type) for index in range(len(sums))]
     done = code.variable(0)
     with code.forever() as leave_if:
         start = done.value
@@ -158,21 +158,21 @@ def _in_short_chains(
         accumulate(start, end)
         with code.when(start > 0):
             for place, total in zip(places, sums):
-                total.value += place.load(kind, volatile=True)
+                total.value += place.load(type, volatile=True)
         leave_if(end >= depth)
         for place, total in zip(places, sums):
             place.store(total.value)
-            total.value = code.constant(kind, 0)
+            total.value = code.constant(type, 0)
 
 
 def pack(
     source: Matrix, rows: Index, columns: Index, target: Value, panel: int, lanes: int
 ) -> None:
     """Copy `source` into panels of `panel` columns, each dense and `rounded(rows, lanes)` deep."""
-    code, kind = target.code, source.kind
+    code, type = target.code, source.type
 
     def place(row: Index, column: Index) -> Matrix:
-        return packed(target, kind, rows, panel, lanes, column).at(row, 0)
+        return packed(target, type, rows, panel, lanes, column).at(row, 0)
 
     if known(source.down) == 1 and known(source.across) != 1:
         for column in code.loop(0, columns, lanes):
@@ -182,7 +182,7 @@ def pack(
                     source.at(row, column).transposed, lines, length, place(row, column), lanes
                 )
         return
-    whole, per_line = columns // panel * panel, memory.LINE * 8 // kind.bits
+    whole, per_line = columns // panel * panel, memory.LINE * 8 // type.bits
     for row in code.loop(0, rows):
         line = source.at(row, 0)
         for column in code.loop(0, columns + per_line - 1, per_line):
@@ -196,10 +196,12 @@ def pack(
             place(row, column).store(0, Lanes(lanes), vector)
 
 
-def packed(start: Value, kind: Kind, rows: Index, panel: int, lanes: int, column: Index) -> Matrix:
+def packed(
+    start: Value, type: LlvmType, rows: Index, panel: int, lanes: int, column: Index
+) -> Matrix:
     """What `pack` wrote, from `column` to the end of its panel."""
     within = column // panel * (rounded(rows, lanes) * panel - panel) + column
-    return Matrix(start.at(within, kind), kind, panel, 1)
+    return Matrix(start.at(within, type), type, panel, 1)
 
 
 def rounded(count: _Count, multiple: int) -> _Count:
@@ -208,7 +210,7 @@ def rounded(count: _Count, multiple: int) -> _Count:
 
 def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lanes: int) -> None:
     """Turn a square of `lanes` by `lanes`, of which `lines` by `length` elements exist."""
-    kind = source.kind
+    type = source.type
 
     def emit(source: Matrix, lines: Index, length: Index, target: Matrix) -> None:
         mask = Lanes.up_to(source.start.code, lanes, length)
@@ -227,13 +229,13 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
     def define(ragged: bool, inner: Function) -> None:
         a, a_down, b, b_down, *given = inner.arguments
         count, extent = given if ragged else (lanes, lanes)
-        emit(Matrix(a, kind, a_down, 1), count, extent, Matrix(b, kind, b_down, 1))
+        emit(Matrix(a, type, a_down, 1), count, extent, Matrix(b, type, b_down, 1))
 
     if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
         emit(source, lines, length, target)
         return
     code = source.start.code
     for ragged in code.either(code.index(least(lines, length)) < lanes):
-        name = f"transpose.{kind.times(lanes).suffix}{'.ragged' * ragged}"
+        name = f"transpose.{type.times(lanes).suffix}{'.ragged' * ragged}"
         arguments = source.start, source.down, target.start, target.down, lines, length
         code.share(name, partial(define, ragged), *arguments)

@@ -16,10 +16,10 @@ from mountain_goat.elaborate.values import (
     Figure,
     Flexible,
     Gradient,
+    Meaning,
     Namespace,
     Tensor,
     Text,
-    Thing,
     leaves,
     tensors_in,
 )
@@ -40,7 +40,7 @@ class Export:
     function: control.Function
     """Takes the caller's tensors, then `bindings`, then the stream's two ints if it `draws`.
     Gives the tensors in `result`, then the stream."""
-    result: Thing
+    result: Meaning
     bindings: list[int]
     """Positions among the results of `Exports.bindings`."""
     draws: bool
@@ -73,11 +73,11 @@ class Exports:
         self,
         name: str,
         types: Sequence[Type],
-        arguments: Callable[[Iterator[Value]], tuple[list[Thing], dict[str, Thing]]],
+        arguments: Callable[[Iterator[Value]], tuple[list[Meaning], dict[str, Meaning]]],
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments."""
         program, function = self.program, self.defs[name]
-        inner: Thing = function
+        inner: Meaning = function
         while isinstance(inner, Gradient):
             inner = inner.of
         with program.builder.scratch([*types, Type(INT), Type(INT)]) as block:
@@ -103,8 +103,8 @@ class Exports:
         return Export(made, result, [self.shared.index(value) for value in hidden], draws)
 
 
-def _values_used(things: list[Thing], seen: set[Scope]) -> Iterator[Value]:
-    for leaf in leaves(tuple(things)):
+def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
+    for leaf in leaves(tuple(meanings)):
         match leaf:
             case Tensor():
                 yield leaf

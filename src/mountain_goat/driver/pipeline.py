@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mountain_goat.codegen.artifact import Artifact
+from mountain_goat.codegen.cpu.runner import runner_module
 from mountain_goat.codegen.generate import Generator
 from mountain_goat.codegen.gpu.generate import GpuGenerator
 from mountain_goat.codegen.machine import Machine, assembly, object_code
 from mountain_goat.codegen.objects import Part, compile_parts, split
-from mountain_goat.codegen.runner import runner_module
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface

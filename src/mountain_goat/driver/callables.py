@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat import pipeline
 from mountain_goat.diagnostics import RunError
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Options, new_workspace
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
 from mountain_goat.ir.types import Array, element_of
-from mountain_goat.programs import Options, new_frame
-from mountain_goat.runtime.device import DeviceFrame
+from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import Frame, Native
+from mountain_goat.runtime.native import CpuWorkspace, Native
 
 
 class NativeFunction:
-    """Any number of threads may call it at once: each call takes a frame that is idle."""
+    """Any number of threads may call it at once: each call takes a workspace that is idle."""
 
     def __init__(
         self, function: Function, host: Host, options: Options, threads: int | None
@@ -35,7 +35,7 @@ class NativeFunction:
                 pipeline.generate(function, options.machine, options.optimise, options.device)
             )
         self._native = Native(artifact)
-        self._idle: list[Frame | DeviceFrame] = []
+        self._idle: list[CpuWorkspace | GpuWorkspace] = []
 
     def __call__(self, given: Sequence[Any]) -> list[Array]:
         inputs = list(map(np.ascontiguousarray, given, self._input_types))
@@ -44,9 +44,9 @@ class NativeFunction:
         except (MemoryError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
-            frame = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            frame = new_frame(self._native, self._host, self._threads)
-        frame.run(inputs + outputs)
-        self._idle.append(frame)
+            workspace = new_workspace(self._native, self._host, self._threads)
+        workspace.run(inputs + outputs)
+        self._idle.append(workspace)
         return outputs

@@ -10,9 +10,9 @@ from mountain_goat.codegen.abi import (
     Slot,
 )
 from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.cpu.pool import define_pool
 from mountain_goat.codegen.frames import Frame
 from mountain_goat.codegen.machine import Machine
-from mountain_goat.codegen.pool import define_pool
 from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least
 
 _WORTH_SHARING = 20_000

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
-from mountain_goat.codegen.memory import KINDS, ONE, Lanes
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
 from mountain_goat.codegen.values import I8, Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.kernels import REDUCTIONS, Form
@@ -163,8 +163,8 @@ class Row:
         values = row.held.setdefault(known(column) or 0, {}) if short else {}
         values.update(row.scalars)
         for i in row.fetched:
-            kind = KINDS[instructions[i].element]
-            values[i] = memory.load(row.waiting[i], kind, column, 1, lanes)
+            type = LLVM_TYPES[instructions[i].element]
+            values[i] = memory.load(row.waiting[i], type, column, 1, lanes)
         body.evaluate(wanted, values, row.bases, column, lanes)
         for i, place in row.keeping.items():
             memory.store(place, values[i], column, 1, lanes)

@@ -9,11 +9,12 @@ from mountain_goat import files
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.artifact import Artifact
 from mountain_goat.diagnostics import Source, UsageError
-from mountain_goat.interface import Interface, Scalar, fill_in
+from mountain_goat.interface import Interface, fill_in
 from mountain_goat.runtime import cache, cuda, threads
-from mountain_goat.runtime.device import DeviceFrame
+from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Console, Host
-from mountain_goat.runtime.native import Frame, Native
+from mountain_goat.runtime.native import CpuWorkspace, Native
+from mountain_goat.settings import Scalar
 from mountain_goat.syntax import sources
 
 
@@ -37,14 +38,18 @@ class Compiled:
     artifact: Artifact
     interface: Interface
 
-    def frame(self, console: Console, thread_count: int | None = None) -> Frame | DeviceFrame:
-        return new_frame(Native(self.artifact), Host(self.interface, console), thread_count)
+    def workspace(
+        self, console: Console, thread_count: int | None = None
+    ) -> CpuWorkspace | GpuWorkspace:
+        return new_workspace(Native(self.artifact), Host(self.interface, console), thread_count)
 
 
-def new_frame(native: Native, host: Host, thread_count: int | None) -> Frame | DeviceFrame:
+def new_workspace(
+    native: Native, host: Host, thread_count: int | None
+) -> CpuWorkspace | GpuWorkspace:
     if native.artifact.ptx:
-        return DeviceFrame(native, host, host.symbols())
-    return Frame(native, host, host.symbols(), thread_count or threads.available())
+        return GpuWorkspace(native, host, host.symbols())
+    return CpuWorkspace(native, host, host.symbols(), thread_count or threads.available())
 
 
 def compile_program(source: Source, options: Options) -> Compiled:
@@ -65,7 +70,7 @@ def compile_program(source: Source, options: Options) -> Compiled:
             compiled.interface.check_settings()
             return compiled
 
-    from mountain_goat import pipeline
+    from mountain_goat.driver import pipeline
 
     interface = Interface(options.settings)
     with pipeline.compiling():

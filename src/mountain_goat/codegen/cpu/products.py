@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.memory import KINDS
-from mountain_goat.codegen.rows import Row
-from mountain_goat.codegen.tiles import Matrix, Tile, pack, packed, rounded
+from mountain_goat.codegen.cpu.rows import Row
+from mountain_goat.codegen.cpu.tiles import Matrix, Tile, pack, packed, rounded
+from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.codegen.values import Index, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.computing import UNCACHED_BYTES
@@ -59,7 +59,7 @@ class _Product:
         self.body, self.code, self.factors = body, body.code, kernel.factors
         factors = kernel.factors
         element = kernel.accesses[factors.left].element
-        self.kind, self.item = KINDS[element], element.bytes
+        self.type, self.item = LLVM_TYPES[element], element.bytes
         *_, self.rows, self.columns = body.shape
         self.depth = body.frame.size(factors.depth)
         self.steps = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
@@ -153,7 +153,7 @@ class _Product:
 
     def _pass(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
-        body, code, kind, tile, factors = self.body, self.code, self.kind, self.tile, self.factors
+        body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
         even = (known(self.depth) or 1) % self.block_depth == 0 and known(self.depth)
         depth = self.block_depth if even else least(self.depth - done, self.block_depth)
         left = self._matrix(bases, factors.left, -2, self.steps[0]).at(0, done)
@@ -170,7 +170,7 @@ class _Product:
             )
             if factors.result is None:
                 sums = Matrix(
-                    body.scratch.at(self.sums_at, kind), kind, body.frame.size(self.sums_width), 1
+                    body.scratch.at(self.sums_at, type), type, body.frame.size(self.sums_width), 1
                 )
             else:
                 sums = self._matrix(bases, factors.result, -2, 1).at(row, 0)
@@ -182,7 +182,7 @@ class _Product:
             for offset, rows in self._heights(height):
                 for column, vectors, last in self._widths(block.columns):
                     panel = (
-                        packed(body.scratch, kind, depth, self.panel, tile.lanes, column)
+                        packed(body.scratch, type, depth, self.panel, tile.lanes, column)
                         if self.packs_right
                         else right.at(0, column)
                     )
@@ -215,17 +215,17 @@ class _Product:
 
     def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
         return Matrix(
-            self.code.index(bases[access]), self.kind, self.body.strides[access][axis], step
+            self.code.index(bases[access]), self.type, self.body.strides[access][axis], step
         )
 
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""
-        place, within = self.body.scratch.at(self.left_at, self.kind), count % _STRIP_TILES
+        place, within = self.body.scratch.at(self.left_at, self.type), count % _STRIP_TILES
         height = self.tile.rows
         with self.code.when(self.code.index(within).equals(0)):
             rows = least(self.rows - row, _STRIP_TILES * height)
             pack(left.at(row, 0).transposed, depth, rows, place, height, height)
-        return packed(place, self.kind, depth, height, height, within * height).transposed
+        return packed(place, self.type, depth, height, height, within * height).transposed
 
     def _heights(self, height: Index) -> Iterator[tuple[Index, int]]:
         """Cover `height` rows with tiles: each one's first row, and its rows."""

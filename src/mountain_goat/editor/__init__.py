@@ -1,0 +1,1 @@
+"""What editors and other viewers of source need."""
