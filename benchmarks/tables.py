@@ -58,7 +58,7 @@ def megabytes(count: int) -> str:
 
 
 def hardware(threads: int) -> str:
-    processor = platform.processor() or platform.machine()
+    processor = platform.processor() or platform.target()
     with suppress(OSError, KeyError):
         lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
         facts = {name.strip(): value.strip() for name, _, value in lines}

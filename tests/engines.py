@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from mountain_goat.codegen import machine
+from mountain_goat import requests
+from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options, compile_program, new_workspace
@@ -66,13 +67,7 @@ def printed(
 
 
 def is_available(engine: str) -> bool:
-    host = machine.host()
-    return engine not in _OLDER_CPUS or all(map(host.has, _OLDER_CPUS[engine][1]))
-
-
-class _WideMachine(machine.Machine):
-    vector_bytes = 64
-    registers = 32
+    return engine not in _OLDER_CPUS or all(map(host().has, _OLDER_CPUS[engine][1]))
 
 
 class _Transcript(Console):
@@ -89,11 +84,11 @@ class _Collector(Host):
         super().__init__(interface, Console())
         self.values = values
 
-    def serve(self, request: Mapping[str, Any], operands: Sequence[np.ndarray]) -> None:
-        if request["action"] != "print":
+    def serve(self, request: requests.Request, operands: Sequence[np.ndarray]) -> None:
+        if not isinstance(request, requests.Print):
             return super().serve(request, operands)
         copies = [np.array(operand) for operand in operands]
-        self.values.append(formatting.assemble(request["value"], copies, self.params))
+        self.values.append(formatting.assemble(request.value, copies, self.params))
 
 
 def _execute(
@@ -116,13 +111,13 @@ def _execute(
     source = _source(program)
     if engine == "interpreter":
         return _interpret(source, Interface(settings), host_for)
-    target = _WideMachine(*machine.host()) if engine == WIDE_ENGINE else machine.host()
+    target = host()._replace(vector_bytes=64, registers=32) if engine == WIDE_ENGINE else host()
     if engine in _OLDER_CPUS:
-        target = machine.Machine(target.triple, _OLDER_CPUS[engine][0])
+        target = Target.of(target.triple, _OLDER_CPUS[engine][0])
     compiled = compile_program(source, Options(settings, None, engine != "O0", target))
-    host = host_for(compiled.interface)
+    server = host_for(compiled.interface)
     threads = threads or (3 if engine in ("threaded", WIDE_ENGINE) else 1)
-    CpuWorkspace(Native(compiled.artifact), host, host.symbols(), threads).run()
+    CpuWorkspace(Native(compiled.artifact), server, server.symbols(), threads).run()
 
 
 def _interpret(source: Source, interface: Interface, host_for: Callable[[Interface], Host]) -> None:

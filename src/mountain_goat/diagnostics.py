@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 _EXCERPT_WIDTH = 110
 _CALLS_SHOWN = 8
@@ -63,8 +64,102 @@ class Note(NamedTuple):
     text: str
 
 
+class Place(NamedTuple):
+    """A span apart from its source, so that compiled code and editors can hold it."""
+
+    path: str
+    line: int
+    start: int
+    end: int
+    """Offsets in the file's text."""
+    excerpt: str
+    """The line, or as much of it as fits."""
+    marked: tuple[int, int]
+    """Where the span starts in the excerpt, and its width there."""
+
+    @staticmethod
+    def of(span: Span) -> Place:
+        text = span.source.text
+        line_start = text.rfind("\n", 0, span.start) + 1
+        line_end = text.find("\n", span.start)
+        line_end = len(text) if line_end < 0 else line_end
+        start = line_start
+        if min(span.end, line_end) - start > _EXCERPT_WIDTH:
+            start = max(start, span.start - _EXCERPT_WIDTH // 3)
+        end = min(line_end, start + _EXCERPT_WIDTH)
+        lead, trail = "..." * (start > line_start), "..." * (end < line_end)
+        shown = "".join(c if c.isprintable() else " " for c in text[start:end])
+        marked = len(lead) + span.start - start, max(1, min(span.end, end) - span.start)
+        return Place(span.source.path, span.line, *span[1:], lead + shown + trail, marked)
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+class Remark(NamedTuple):
+    """A note, as a diagnostic holds it."""
+
+    place: Place
+    text: str
+    quoted: bool = True
+
+
+class Diagnostic(NamedTuple):
+    """Something to tell the user. One that waits for a run-time failure has no message yet."""
+
+    message: str
+    place: Place | None = None
+    notes: tuple[Remark, ...] = ()
+    help: str = ""
+    severity: Literal["error", "warning"] = "error"
+    quoted: bool = True
+    """Whether to show the source line."""
+
+    def saying(self, message: str) -> Diagnostic:
+        return self._replace(message=message)
+
+    def surroundings(self) -> tuple[str, str]:
+        """The text before and after the message."""
+        lines = ["", *(_quotation(self.place) if self.place and self.quoted else ())]
+        for (place, quoted), group in groupby(self.notes, lambda note: (note.place, note.quoted)):
+            lines += [f"{place}: note: {note.text}" for note in group]
+            lines += _quotation(place) if quoted else ()
+        lines += [f"help: {self.help}"] if self.help else ()
+        return f"{self.place}: {self.severity}: " if self.place else "", "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.message.join(self.surroundings())
+
+
+def _quotation(place: Place) -> list[str]:
+    number, (column, width) = str(place.line), place.marked
+    return [f"  {number} | {place.excerpt}", f"  {' ' * len(number)} | {' ' * column}{'^' * width}"]
+
+
+def diagnose(
+    where: Site | Span, message: str = "", help: str = "", notes: Sequence[Note] = ()
+) -> Diagnostic:
+    """A diagnostic at the user's own line, with the chain of calls that led there."""
+    site = where if isinstance(where, Site) else Site(where)
+    first, remarks = site.user_span, []
+    if first is not site.span:
+        remarks.append(Remark(Place.of(site.span), "found here, in the standard library"))
+    for span in dict.fromkeys(note.span for note in notes):
+        texts = dict.fromkeys(note.text for note in notes if note.span == span)
+        remarks += [Remark(Place.of(span), text) for text in texts]
+    calls = site.chain()[1:]
+    if len(calls) > _CALLS_SHOWN:
+        calls = [*calls[: _CALLS_SHOWN - 1], calls[-1]]
+    remarks += [Remark(Place.of(x.span), f"in this call of {x.callee}", False) for x in calls]
+    return Diagnostic(message, Place.of(first), tuple(remarks), help)
+
+
 class MountainGoatError(Exception):
     """Any fault in a user's program or data. `str()` is the full report."""
+
+    def __init__(self, problem: Diagnostic | str = "", help: str = "") -> None:
+        self.diagnostic = Diagnostic(problem, help=help) if isinstance(problem, str) else problem
+        super().__init__(str(self.diagnostic))
 
 
 class CompileError(MountainGoatError):
@@ -82,46 +177,7 @@ class UsageError(CompileError):
 def refusal(
     where: Site | Span, message: str, help: str = "", notes: Sequence[Note] = ()
 ) -> CompileError:
-    site = where if isinstance(where, Site) else Site(where)
-    before, after = surroundings(site, help, notes)
-    return CompileError(before + message + after)
-
-
-def surroundings(site: Site, help: str = "", notes: Sequence[Note] = ()) -> tuple[str, str]:
-    """The text before and after a message. Run-time errors fill the gap once they have figures."""
-    first = site.user_span
-    lines = ["", *_excerpt(first)]
-    if first is not site.span:
-        lines += [f"{site.span}: note: found here, in the standard library", *_excerpt(site.span)]
-    for span in dict.fromkeys(note.span for note in notes):
-        texts = dict.fromkeys(note.text for note in notes if note.span == span)
-        lines += [*(f"{span}: note: {text}" for text in texts), *_excerpt(span)]
-    calls = site.chain()[1:]
-    if len(calls) > _CALLS_SHOWN:
-        calls = [*calls[: _CALLS_SHOWN - 1], calls[-1]]
-    lines += [f"{call.span}: note: in this call of {call.callee}" for call in calls]
-    if help:
-        lines.append(f"help: {help}")
-    return f"{first}: error: ", "\n".join(lines)
-
-
-def _excerpt(span: Span) -> list[str]:
-    text = span.source.text
-    line_start = text.rfind("\n", 0, span.start) + 1
-    line_end = text.find("\n", span.start)
-    line_end = len(text) if line_end < 0 else line_end
-    start = line_start
-    if min(span.end, line_end) - start > _EXCERPT_WIDTH:
-        start = max(start, span.start - _EXCERPT_WIDTH // 3)
-    end = min(line_end, start + _EXCERPT_WIDTH)
-    lead = "..." if start > line_start else ""
-    shown = "".join(c if c.isprintable() else " " for c in text[start:end])
-    marks = " " * (len(lead) + span.start - start) + "^" * max(1, min(span.end, end) - span.start)
-    number = str(span.line)
-    return [
-        f"  {number} | {lead}{shown}{'...' if end < line_end else ''}",
-        f"  {' ' * len(number)} | {marks}",
-    ]
+    return CompileError(diagnose(where, message, help, notes))
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 from mountain_goat.diagnostics import UsageError, did_you_mean
+from mountain_goat.requests import Template
 from mountain_goat.settings import Option, Scalar
-
-Template: TypeAlias = list[Any]
-"""Pieces of text, `{"param": name}` and `{"operand": position, "spec": format}`."""
 
 
 @dataclass
@@ -46,7 +43,7 @@ class Interface:
         """The files that the program takes shapes or sizes from."""
         paths = [path for path, _ in self.layouts]
         paths += [path for what, path in self.lengths.values() if what == "file"]
-        return [fill_in(path, self.params()) for path in paths]
+        return [path.filled(self.params()) for path in paths]
 
     def const_names(self) -> set[str]:
         return {name for o in self.options if o.is_const for name in (o.name, o.short_name)}
@@ -57,17 +54,10 @@ class Interface:
         for name in self.settings:
             meant = [o.name for o in self.options if name in (o.name, o.short_name)]
             if len(meant) > 1:
-                raise UsageError(_ambiguous(name, meant))
+                raise UsageError(
+                    f"'{name}' could mean {' or '.join(meant)}", "give the name with its module"
+                )
             if not meant:
                 names = [option.short_name for option in self.options]
                 help = did_you_mean(name, names) or f"it has {', '.join(names) or 'none'}"
-                raise UsageError(f"the program has no const or param '{name}'\nhelp: {help}")
-
-
-def _ambiguous(name: str, meant: Iterable[str]) -> str:
-    return f"'{name}' could mean {' or '.join(meant)}\nhelp: give the name with its module"
-
-
-def fill_in(template: Template, params: Mapping[str, Scalar]) -> str:
-    """A template that holds no operands, as text."""
-    return "".join(p if isinstance(p, str) else str(params[p["param"]]) for p in template)
+                raise UsageError(f"the program has no const or param '{name}'", help)

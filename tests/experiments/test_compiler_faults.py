@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from mountain_goat.cli import opt
-from mountain_goat.codegen import bodies, scalars
+from mountain_goat.codegen import accumulators, scalars
 from mountain_goat.elaborate import builtins
 from mountain_goat.ir.dialect import MG
-from mountain_goat.ir.interpreter import identity
+from mountain_goat.ir.tensor_ops import identity
 from tests.experiments import book_checks as checks
 from tests.experiments.book_checks import Subject
 
@@ -17,7 +17,7 @@ FAULTS = {
     "sqrt copies": (scalars.RULES, "sqrt", lambda x: x),
     "sqrt is exp": (scalars.RULES, "sqrt", scalars.RULES["exp"]),
     "sqrt squares": (scalars.RULES, "sqrt", lambda x: x * x),
-    "a sum starts from 1": (vars(bodies), "identity", lambda *what: identity(*what) or 1),
+    "a sum starts from 1": (vars(accumulators), "identity", lambda *what: identity(*what) or 1),
 }
 
 MISSHAPEN = """

@@ -1,5 +1,6 @@
 import pytest
 
+from mountain_goat.diagnostics import RunError
 from mountain_goat.runtime import cuda
 from tests.engines import GPU_ENGINES
 
@@ -10,6 +11,6 @@ def gpu(request):
     if request.param == "cuda":
         try:
             cuda.gpu()
-        except cuda.DeviceError:
+        except RunError:
             pytest.skip("there is no GPU")
     return request.param

@@ -13,6 +13,7 @@ from llvmlite import binding as llvm
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.builder import Module
+from mountain_goat.codegen.target import host
 from mountain_goat.codegen.values import I32, I64, PTR
 
 _REPLACEMENTS = {
@@ -30,7 +31,7 @@ _BARRIER_WORDS = 16
 
 def _launchers() -> str:
     """Each takes a job: the kernel, its two parameters, the blocks, a counter and a barrier."""
-    module = Module(machine.host())
+    module = Module(host())
 
     def run(code, job, thread, block):
         parameters = job.at(1).load(PTR), job.at(2).load(PTR)
@@ -69,11 +70,10 @@ class HostGrid:
         for pattern, replacement in _REPLACEMENTS.items():
             text = re.sub(pattern, replacement, text)
         text += "declare i32 @pthread_barrier_wait(ptr)\n"
-        host = machine.host()
         empty = llvm.parse_assembly("")
-        self._engine = llvm.create_mcjit_compiler(empty, machine.target_machine(host))
+        self._engine = llvm.create_mcjit_compiler(empty, machine.target_machine(host()))
         for each in (text, _launchers()):
-            code = machine.object_code(each, host, hasty=True)
+            code = machine.object_code(each, host(), hasty=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 

@@ -156,7 +156,7 @@ def installed(driver: Driver | None = None):
     cuda.gpu.cache_clear()
     with (
         mock.patch("cuda.bindings.driver", driver),
-        mock.patch.object(pipeline, "ptx", lambda generator: str(generator.device_module)),
+        mock.patch.object(pipeline, "ptx", str),
         mock.patch.dict(os.environ, MGC_CACHE_DIR=_cache_folder().name),
     ):
         try:

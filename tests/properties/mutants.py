@@ -15,6 +15,7 @@ from pathlib import Path
 
 from mountain_goat import MountainGoatError
 from mountain_goat.codegen import machine
+from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.builtins import BUILTINS
 from mountain_goat.interface import Interface
@@ -82,7 +83,7 @@ def compile_fully(text: str, optimise: bool) -> MountainGoatError | None:
         with pipeline.compiling():
             function = pipeline.elaborate(source_from_text(text, "mutant.mg"), Interface(), None)
             function.verify()
-            generator = pipeline.generate(function, machine.host(), optimise)
+            generator = pipeline.generate(function, host(), optimise)
     except MountainGoatError as error:
         return error
     generator.artifact([])

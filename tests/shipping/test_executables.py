@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mountain_goat.codegen.machine import host
+from mountain_goat.codegen.target import host
 from tests.shipping.shipped import EXAMPLES, HERE, build, mgc, needs, same_as_run, start, succeed
 
 PRINTING = HERE / "printing.mg"

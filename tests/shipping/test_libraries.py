@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mountain_goat.codegen.machine import host
+from mountain_goat.codegen.target import host
 from tests.shipping.shipped import EXAMPLES, HERE, STRICT, mgc, needs, start, succeed
 
 VALGRIND = ("valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes")

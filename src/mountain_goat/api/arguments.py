@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.elaborate.values import Meaning, Tensor, Text, describe
+from mountain_goat.elaborate.values import Meaning, Tensor, Text
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import Array, shape_of
 
 WHOLE = "whole"
@@ -21,7 +22,7 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         arrays.append(value)
         kind = value.dtype.kind
         if type(value) is not np.ndarray and np.ma.is_masked(value):
-            raise UsageError("a def cannot see an array's mask\nhelp: pass x.filled(value)")
+            raise UsageError("a def cannot see an array's mask", "pass x.filled(value)")
         if kind == "u" and value.itemsize == 8 and value.max(initial=0) >= 2**63:
             raise UsageError(f"{value.max()} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE

@@ -16,10 +16,9 @@ from mountain_goat.driver import pipeline
 from mountain_goat.driver.callables import NativeFunction
 from mountain_goat.driver.exports import Export, Exports, has_unplanned_history
 from mountain_goat.driver.programs import Options
-from mountain_goat.elaborate.functions import parameters_of
 from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.values import Meaning
+from mountain_goat.elaborate.values import Meaning, parameters_of
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
@@ -167,7 +166,8 @@ class Def:
                 for i, x in enumerate(values)
             )
             meanings = {
-                key: rebuild(part, lambda _: next(tensors), program.constant) for key, part in form
+                key: rebuild(part, lambda _: next(tensors), program.context.constant)
+                for key, part in form
             }
             positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
             return positional, meanings
@@ -175,7 +175,7 @@ class Def:
         return self._loaded.exports.export(self.__name__, types, arguments)
 
     def _type(self, array: Array) -> Type:
-        real = self._loaded.exports.program.real
+        real = self._loaded.exports.program.context.real
         element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
         if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:
             raise UsageError(

@@ -6,11 +6,11 @@ region uses, and the region is compiled twice more by itself: for its loss, and 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
+from mountain_goat import requests
 from mountain_goat.checking.differences import GradientCheck, check_gradient
 from mountain_goat.diagnostics import Site, Source
 from mountain_goat.driver import pipeline
@@ -34,6 +34,11 @@ class Finding:
     """None if the program never got there."""
     stops_gradients: bool
     """Whether the user's own code says `stop_grad`, which differences cannot know of."""
+
+
+@dataclass(frozen=True)
+class _Probe(requests.Print):
+    gradient: int
 
 
 class _AllChecked(Exception):
@@ -73,8 +78,9 @@ class _Prober(Copier):
 
     def operation(self, op: Op) -> Sequence[Value]:
         if isinstance(op, control.Grad):
-            details = {"probe": self.gradients.index(op)}
-            self.builder.host(control.Print, details, self.all([*op.at, *_inputs(op)]))
+            self.builder.host(
+                _Probe("probe", (), self.gradients.index(op)), self.all([*op.at, *_inputs(op)])
+            )
         return super().operation(op)
 
 
@@ -92,7 +98,7 @@ class _Checker(Host):
         super().__init__(interface, Silence())
         self.checks: dict[control.Grad, GradientCheck] = {}
         self._compiling = options, threads
-        self._names = program.leaf_names
+        self._names = program.context.notebook.leaf_names
         self._gradients = gradients
         self._saved: dict[str, dict[str, Array]] = {}
 
@@ -106,10 +112,10 @@ class _Checker(Host):
         for name, target in targets.items():
             target[...] = saved[name]
 
-    def serve(self, request: Mapping[str, Any], operands: Sequence[Array]) -> None:
-        if "probe" not in request:
+    def serve(self, request: requests.Request, operands: Sequence[Array]) -> None:
+        if not isinstance(request, _Probe):
             return super().serve(request, operands)
-        op = self._gradients[request["probe"]]
+        op = self._gradients[request.gradient]
         if op not in self.checks:
             count = len(op.at)
             point, rest = operands[:count], list(operands[count:])

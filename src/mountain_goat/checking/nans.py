@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Block
 
-from mountain_goat.diagnostics import Note, RunError, Source, surroundings
+from mountain_goat.diagnostics import Note, RunError, Source, diagnose
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
 from mountain_goat.interface import Interface
@@ -78,8 +78,7 @@ class _Hunter(Interpreter):
                 notes.append(
                     Note(place.user_span, f"in iteration {trip} of this loop, counting from 0")
                 )
-        before, after = surroundings(site, notes=notes)
-        return RunError(before + message + after)
+        return RunError(diagnose(site, message, notes=notes))
 
 
 def _has_nan(array: Array) -> bool:

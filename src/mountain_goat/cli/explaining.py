@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mountain_goat.cli.inspecting import elaborated
-from mountain_goat.codegen import machine
 from mountain_goat.codegen.abi import Slot
-from mountain_goat.codegen.generate import Generator
+from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
+from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.target import host
 from mountain_goat.diagnostics import Span, counted
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Compiled
@@ -34,13 +35,11 @@ class _Entry:
 def explain(arguments: Namespace) -> None:
     with pipeline.compiling():
         program = elaborated(arguments)
-        generator = pipeline.generate(
-            program.builder.function("main"), machine.host(), arguments.level > 0
-        )
-    seconds = _measure(generator, program.interface, arguments.threads) if arguments.time else {}
+        layout = pipeline.generate(program.builder.function("main"), host(), arguments.level > 0)
+    seconds = _measure(layout, program.interface, arguments.threads) if arguments.time else {}
     total = sum(seconds.values())
     lines: dict[str, list[_Entry]] = {}
-    for entry in _entries(generator):
+    for entry in _entries(layout):
         lines.setdefault(str(entry.span), []).append(entry)
 
     def cost(entries: list[_Entry]) -> float:
@@ -54,20 +53,20 @@ def explain(arguments: Namespace) -> None:
                 f"{cost([entry]) * 1e3:9.3f} ms {cost([entry]) / total:5.1%}  " if total else ""
             )
             print(f"  {timing}{_describe(entry)}")
-    arena = generator.plan.arena
+    arena = layout.plan.arena
     print(
-        f"\n{counted(len(generator.positions), 'launch', 'launches')} of "
-        f"{counted(len(generator.kernels), 'distinct kernel')}; "
+        f"\n{counted(len(layout.positions), 'launch', 'launches')} of "
+        f"{counted(len(layout.kernels), 'distinct kernel')}; "
         f"{amount(arena.static_bytes)} of memory"
         + (f", and {counted(len(arena.cells), 'tensor')} sized at start-up" if arena.cells else "")
         + (f"; {total * 1e3:.3f} ms in kernels" if total else "")
     )
 
 
-def _entries(generator: Generator) -> list[_Entry]:
+def _entries(layout: Layout) -> list[_Entry]:
     """Each launch belongs to the line of its product if it has one, and else of its last node."""
     entries: dict[object, _Entry] = {}
-    for launch in generator.positions:
+    for launch in layout.positions:
         site = launch.nodes[0 if launch.kernel.factors else -1].site
         if site:
             span = site.user_span
@@ -80,20 +79,23 @@ def _describe(entry: _Entry) -> str:
     launch, count = entry.launches[0], len(entry.launches)
     return (
         f"{'derivative: ' * entry.derivative}{listing.summary(launch.kernel)}"
+        + (
+            f" ({choose_blocking(Shapes.of(launch.kernel), host())})"
+            if launch.kernel.factors
+            else ""
+        )
         + (f", {count} times" if count > 1 else "")
         + f": {listing.operations(launch)}"
         + (f"  (ends here: {launch.apart})" if launch.apart else "")
     )
 
 
-def _measure(
-    generator: Generator, interface: Interface, threads: int | None
-) -> dict[Launch, float]:
+def _measure(layout: Layout, interface: Interface, threads: int | None) -> dict[Launch, float]:
     """Run the program, without its output, and give the seconds spent in each launch."""
-    workspace = Compiled(pipeline.assemble(generator), interface).workspace(Silence(), threads)
-    ticks = np.zeros(len(generator.table) + 1, np.int64)
+    workspace = Compiled(pipeline.assemble(layout), interface).workspace(Silence(), threads)
+    ticks = np.zeros(len(layout.table) + 1, np.int64)
     workspace.slots[Slot.PROFILE] = ticks.ctypes.data
     started = time.perf_counter()
     workspace.run()
     per_tick = (time.perf_counter() - started) / max(1, ticks[-1])
-    return {launch: float(ticks[at] * per_tick) for launch, at in generator.positions.items()}
+    return {launch: float(ticks[at] * per_tick) for launch, at in layout.positions.items()}

@@ -3,15 +3,15 @@
 from argparse import Namespace
 
 from mountain_goat.codegen import machine
-from mountain_goat.codegen.gpu.generate import GpuGenerator
+from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.patterns import show_pattern
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.values import Closure, show_tree
+from mountain_goat.elaborate.values import Closure
+from mountain_goat.elaborate.wording import show_tree
 from mountain_goat.interface import Interface
 from mountain_goat.ir.dialect import module_text
 from mountain_goat.schedule.listing import listing
-from mountain_goat.schedule.planning import plan
 from mountain_goat.syntax.sources import read_source
 from mountain_goat.transforms.passes import optimise
 
@@ -42,8 +42,8 @@ def _signature(program: Program, closure: Closure) -> str:
     result = ""
     if closure.result is not None:
         result = f" -> {show_pattern(closure.result)}"
-    elif program.inferred.get(node) is not None:
-        result = f" -> {show_tree(program.inferred[node])}"
+    elif program.context.notebook.inferred.get(node) is not None:
+        result = f" -> {show_tree(program.context.notebook.inferred[node])}"
     return f"def {node.name}({', '.join(parameters)}){result}"
 
 
@@ -55,13 +55,10 @@ def emit(arguments: Namespace) -> None:
             text = module_text(
                 [function if stage == "mlir" else optimise(function)], arguments.generic
             )
-        elif stage == "ptx":
-            gpu = GpuGenerator(
-                plan(optimise(function), arguments.level > 0), machine.host(), arguments.level > 0
-            )
-            text = pipeline.ptx(gpu)
         else:
-            generator = pipeline.generate(function, machine.host(), arguments.level > 0)
-            text = listing(generator.plan) if stage == "schedule" else str(generator.module)
-            text = machine.assembly(text, machine.host()) if stage == "asm" else text
+            device = "cuda" if stage == "ptx" else "cpu"
+            layout = pipeline.generate(function, host(), arguments.level > 0, device)
+            text = listing(layout.plan) if stage == "schedule" else str(layout.module)
+            text = machine.assembly(text, host()) if stage == "asm" else text
+            text = pipeline.ptx(layout.device) if layout.device else text
     print(text, end="")

@@ -27,7 +27,7 @@ _MARKED_POINTS = 40
 def check_plot(path: str) -> None:
     check_output("--plot", path, (".png", ".svg", ".pdf"))
     if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib\nhelp: pip install matplotlib")
+        raise UsageError("--plot needs matplotlib", "pip install matplotlib")
 
 
 @contextmanager

@@ -18,9 +18,9 @@ def build(arguments: Namespace) -> None:
     source = read_source(arguments.file)
     output = Path(arguments.output or Path(arguments.file).stem)
     if output.is_dir():
-        raise UsageError(f"{output} is a folder\nhelp: name the executable with -o FILE")
+        raise UsageError(f"{output} is a folder", "name the executable with -o FILE")
     if output.exists() and output.samefile(arguments.file):
-        raise UsageError(f"{output} is the program itself\nhelp: name the executable with -o FILE")
+        raise UsageError(f"{output} is the program itself", "name the executable with -o FILE")
     build_executable(source, _options(arguments), output, arguments.embed, arguments.threads)
 
 
@@ -32,4 +32,4 @@ def lib(arguments: Namespace) -> None:
 
 
 def _options(arguments: Namespace) -> Options:
-    return replace(options_of(arguments), machine=targets.choose(arguments.cpu, arguments.target))
+    return replace(options_of(arguments), target=targets.choose(arguments.cpu, arguments.target))

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from mountain_goat.diagnostics import CompileError, RunError, UsageError
+from mountain_goat.diagnostics import CompileError, MountainGoatError, UsageError
 
 _BUG = 70
 
@@ -23,12 +23,9 @@ def status_of(program: str, command: Callable[[], int | None]) -> int:
         return status
     except BrokenPipeError:
         return 0
-    except UsageError as error:
-        status, message = 2, f"{program}: error: {error}"
-    except CompileError as error:
-        status, message = 1, str(error)
-    except RunError as error:
-        status, message = 3, str(error)
+    except MountainGoatError as error:
+        status = 2 if isinstance(error, UsageError) else 1 if isinstance(error, CompileError) else 3
+        message = str(error) if error.diagnostic.place else f"{program}: error: {error}"
     except KeyboardInterrupt:
         status, message = 130, f"{program}: interrupted"
     except OSError as error:

@@ -13,6 +13,8 @@ address in the arena, a constant, an argument, a plain number and a run-time siz
 """
 
 import enum
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 SLOT_BITS = 18
 DONE = 1
@@ -55,25 +57,64 @@ class Slot(enum.IntEnum):
     LOOP_TRIPS = enum.auto()
 
 
-class Record(enum.IntEnum):
-    """The first word of a step, which for a launch is its kernel's number instead.
-
-    The second word is the record's length, and the rest are:
-    """
-
-    CALL = -1
-    """request"""
-    CHECK = -2
-    """request, condition"""
-    FOR = -3
-    """trips, counter, label, body..."""
-    WHILE = -4
-    """flag, body..."""
-    IF = -5
-    """condition, length of the first side, both sides..."""
+_Word = TypeVar("_Word")
+HEADER_WORDS = 2
+"""A record starts with its tag and its length. A launch's tag is its kernel's number."""
 
 
-LAUNCH_UNITS, LAUNCH_WORK, LAUNCH_OPERANDS = 2, 3, 4
+class Launch(NamedTuple, Generic[_Word]):
+    """Its operands follow."""
+
+    units: _Word
+    work: _Word
+
+
+class Call(NamedTuple, Generic[_Word]):
+    request: _Word
+
+
+class Check(NamedTuple, Generic[_Word]):
+    request: _Word
+    condition: _Word
+
+
+class For(NamedTuple, Generic[_Word]):
+    """Its body follows."""
+
+    trips: _Word
+    counter: _Word
+    label: _Word
+
+
+class While(NamedTuple, Generic[_Word]):
+    """Its body follows."""
+
+    flag: _Word
+
+
+class If(NamedTuple, Generic[_Word]):
+    """Both sides follow."""
+
+    condition: _Word
+    first_length: _Word
+
+
+Record: TypeAlias = (
+    Launch[_Word] | Call[_Word] | Check[_Word] | For[_Word] | While[_Word] | If[_Word]
+)
+TAGS: dict[type[Record[Any]], int] = {Call: -1, Check: -2, For: -3, While: -4, If: -5}
+
+
+def position(kind: type[Record[Any]], field: str | None = None) -> int:
+    """Where in a record a field is, or else what follows the fields."""
+    return HEADER_WORDS + (kind._fields.index(field) if field else len(kind._fields))
+
+
+def decode(table: Sequence[int], at: int) -> tuple[Record[int], int, int]:
+    """The record at `at`, where what follows its fields starts, and where it ends."""
+    kind = next((kind for kind, tag in TAGS.items() if tag == table[at]), Launch)
+    rest = at + position(kind)
+    return kind._make(table[at + HEADER_WORDS : rest]), rest, at + table[at + 1]
 
 
 def word(slot: int, offset: int = 0) -> int:

@@ -1,7 +1,10 @@
 """A compiled function: everything that running it needs, and nothing of the compiler."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from mountain_goat.diagnostics import Place
+from mountain_goat.requests import Request
 
 
 class Operand(NamedTuple):
@@ -12,8 +15,8 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Request(NamedTuple):
-    details: dict[str, Any]
+class HostCall(NamedTuple):
+    request: Request
     operands: list[Operand]
     inputs: int
     """How many of the operands the host reads. It fills the rest."""
@@ -22,7 +25,7 @@ class Request(NamedTuple):
 class Hog(NamedTuple):
     """One of the largest tensors, to name when memory runs out."""
 
-    place: str
+    place: Place
     element: str
     shape: tuple[int, ...]
 
@@ -37,7 +40,7 @@ class Artifact:
     """The slot of each size symbol."""
     inputs: list[int]
     outputs: list[int]
-    requests: list[Request]
+    calls: list[HostCall]
     loops: list[str]
     """Where each labelled loop is. Labels count from 1."""
     hogs: list[Hog]

@@ -14,18 +14,12 @@ from mountain_goat.codegen import memory, scalars
 from mountain_goat.codegen.builder import Function
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
-from mountain_goat.codegen.values import DOUBLE, I8, Index, LlvmType, Value, dot, known
-from mountain_goat.ir.interpreter import identity
-from mountain_goat.ir.sizes import Size, ceildiv, product
-from mountain_goat.ir.types import F32, Element
-from mountain_goat.schedule.kernels import REDUCTIONS, Instruction, Kernel, Store
+from mountain_goat.codegen.values import Index, Value, dot
+from mountain_goat.ir.sizes import Size
+from mountain_goat.schedule.kernels import Apply, Immediate, Kernel, Product, Read, Reduction, Store
 
 Values = dict[int, Value]
 """By instruction."""
-
-_LONGEST_F32_SUM = 1024
-"""A lane that sums more terms than this does so in f64."""
-_FARTHEST_PREFETCH = 64 << 10
 
 
 class Demands(NamedTuple):
@@ -48,7 +42,9 @@ class Body:
         self.frame = frame = Frame(address, slots)
         self.shape = [frame.size(size) for size in kernel.shape]
         self.strides = [[frame.size(stride) for stride in each] for each in kernel.strides]
-        spacings = [each.spacing for each in kernel.body] + [s.spacing for s in kernel.stores]
+        spacings = [
+            x.spacing for x in (*kernel.body, *kernel.stores) if isinstance(x, Read | Store)
+        ]
         self.spacings = {each: [frame.size(stride) for stride in each] for each in spacings}
         self.origins: list[Index] = []
         """For each access, the address of its first element, or the number it counts from."""
@@ -62,29 +58,11 @@ class Body:
             self.origins.append(offset)
         self.varies: list[bool] = []
         for each in kernel.body:
-            moves = each.access >= 0 and kernel.strides[each.access][-1] != 0
-            follows = each.operation not in REDUCTIONS and any(
+            moves = isinstance(each, Read) and kernel.strides[each.access][-1] != 0
+            follows = not isinstance(each, Reduction) and any(
                 self.varies[i] for i in each.arguments
             )
-            self.varies.append(moves or follows or each.operation == "product")
-        narrow = any(each.element is F32 for each in kernel.body)
-        machine = code.module.machine
-        vectors = optimise and not machine.is_gpu
-        self.widest = machine.vector_bytes // (4 if narrow else 8) if vectors else 1
-
-    # The other parameters of a kernel for the CPU.
-
-    @property
-    def begin(self) -> Value:
-        return self.code.arguments[2]
-
-    @property
-    def end(self) -> Value:
-        return self.code.arguments[3]
-
-    @property
-    def scratch(self) -> Value:
-        return self.code.arguments[4]
+            self.varies.append(moves or follows or isinstance(each, Product))
 
     @property
     def collides(self) -> bool:
@@ -94,11 +72,6 @@ class Body:
             for store in self.kernel.stores
             for index in store.indices
         )
-
-    def work(self) -> Size:
-        kernel = self.kernel
-        cost = sum(each.cost for each in kernel.body) // 2 + len(kernel.accesses)
-        return product(kernel.shape[:-1]) * ceildiv(kernel.shape[-1], self.widest) * cost
 
     def bases(self, indices: list[Index]) -> list[Index]:
         """Where each access stands at these positions along the leading axes."""
@@ -136,15 +109,17 @@ class Body:
         for index in self.needed(wanted, values):
             each = self.kernel.body[index]
             type, arguments = LLVM_TYPES[each.element], [values[i] for i in each.arguments]
-            if each.operation == "literal":
-                value = self.code.constant(type, np.frombuffer(each.literal, each.element).item())
-            elif each.access >= 0:
-                extra = dot(list(arguments), self.spacings[each.spacing])
-                value = self._load(
-                    each.access, bases, column, extra, lanes if self.varies[index] else ONE
-                )
-            else:
-                value = scalars.lower(each.operation, type, arguments, self.optimise)
+            match each:
+                case Immediate(element, bits):
+                    value = self.code.constant(type, np.frombuffer(bits, element).item())
+                case Read(access=access, spacing=spacing):
+                    extra = dot(list(arguments), self.spacings[spacing])
+                    width = lanes if self.varies[index] else ONE
+                    value = self._load(access, bases, column, extra, width)
+                case Apply(primitive=primitive):
+                    value = scalars.lower(primitive, type, arguments, self.optimise)
+                case Reduction() | Product():
+                    raise AssertionError("the kernel's form gives these their values")
             values[index] = value
 
     def _load(
@@ -160,19 +135,6 @@ class Body:
         type = LLVM_TYPES[self.kernel.accesses[access].element]
         return memory.load(self.code.index(base), type, offset, stride, lanes)
 
-    def prefetch(self, bases: list[Index], column: Index) -> None:
-        """Ask for the next row of each operand that is read row after row; or, if that is too near
-        or too far, for the next page, where the processor's own prefetching does not reach."""
-        for each in self.kernel.body:
-            if each.operation == "load" and self.kernel.accesses[each.access].operand is not None:
-                *outer, along = self.kernel.strides[each.access]
-                if along == 1 and 0 not in outer:
-                    type = memory.in_memory(LLVM_TYPES[each.element])
-                    here = self.code.index(bases[each.access]).at(column, type)
-                    row = (known(self.shape[-1]) or 0) * each.element.bytes
-                    suits = memory.PAGE < row <= _FARTHEST_PREFETCH
-                    memory.prefetch(here.at(row if suits else memory.PAGE, I8))
-
     def store(
         self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes
     ) -> None:
@@ -182,76 +144,3 @@ class Body:
             value = self._load(store.access, bases, column, extra, lanes) + value
         base = self.code.index(bases[store.access])
         memory.store(base, value, dot([column], [stride]) + extra, stride, lanes)
-
-
-class Accumulator:
-    """A running reduction, lane by lane."""
-
-    def __init__(self, body: Body, reduction: Instruction, lanes: int, terms: Index) -> None:
-        """`terms` is how many values each lane will take in."""
-        self.operation = reduction.operation
-        self.fused = body.optimise
-        self.element: Element = reduction.element
-        self.type: LlvmType = LLVM_TYPES[reduction.element].times(lanes)
-        self.is_sum = self.operation in ("sum", "dot")
-        long = not body.optimise or (known(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
-        held = (
-            self.type.of(DOUBLE.scalar)
-            if self.is_sum and self.element is F32 and long
-            else self.type
-        )
-        self.start = body.code.constant(held, identity(self.operation, self.element))
-        self.total = body.code.variable(self.start)
-        # A NaN is noted on the side, which keeps the chain of maxima one instruction long.
-        self.saw_nan = body.code.variable(body.code.constant(self.type.of("i1"), 0))
-
-    def add(self, operands: list[Value], lanes: Lanes) -> None:
-        total, type = self.total.value, self.total.type
-        operands = [x.splat(type.lanes) for x in operands]
-        if self.operation == "dot" and self.fused and type == self.type and type.is_real:
-            grown = operands[0].fma(operands[1], total)
-            self.total.value = grown if lanes.mask is None else lanes.mask.select(grown, total)
-            return
-        x, *other = (x.cast("fpext", type.scalar) for x in operands)
-        x = x * other[0] if other else x
-        self._take(x if lanes.mask is None else lanes.mask.select(x, self.start))
-
-    def merge(self, other: Accumulator) -> None:
-        self._take(other.total.value)
-        self.saw_nan.value |= other.saw_nan.value
-
-    def _take(self, x: Value) -> None:
-        total, is_max = self.total.value, self.operation == "max"
-        if self.is_sum:
-            self.total.value = total + x
-        elif x.type.bits == 1:
-            self.total.value = total | x if is_max else total & x
-        else:
-            self.total.value = (x > total if is_max else x < total).select(x, total)
-            if x.type.is_real:
-                self.saw_nan.value |= x.is_nan()
-
-    def by_lane(self) -> Value:
-        return self._finished(self.total.value, self.saw_nan.value)
-
-    def overall(self) -> Value:
-        total, saw_nan = self.total.value, self.saw_nan.value
-        code, type = total.code, total.type
-        if type.lanes == 1:
-            return self.by_lane()
-        if self.is_sum:
-            # Halving by hand fixes the order, whatever LLVM would choose.
-            while (half := total.type.lanes // 2) > 1:
-                total = total.shuffle(total, [*range(half)]) + total.shuffle(
-                    total, [*range(half, 2 * half)]
-                )
-            return self._finished(total.lane(0) + total.lane(1), saw_nan)
-        prefix = "f" if type.is_real else "u" if type.bits == 1 else "s"
-        name = f"llvm.vector.reduce.{prefix}{self.operation}.{type.suffix}"
-        best = code.call(name, type.times(1), total, flags="nnan" if type.is_real else "")
-        return self._finished(best, saw_nan.any())
-
-    def _finished(self, total: Value, saw_nan: Value) -> Value:
-        if self.is_sum or not total.type.is_real:
-            return total.cast("fptrunc", self.type.scalar)
-        return saw_nan.select(float("nan"), total)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from mountain_goat.codegen.machine import Machine
+from mountain_goat.codegen.target import Target
 from mountain_goat.codegen.values import I1, I64, PTR, Index, LlvmType, Value, known
 
 
 class Module:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
         self.subroutines: set[str] = set()
@@ -35,7 +35,7 @@ class Module:
         declared = [text for name, text in self.declarations.items() if name not in ours]
         declared += [f"declare {f.signature}" for f in self.functions if f not in functions]
         tables = [line for function in functions for line in function.globals]
-        width = self.machine.vector_bytes * 8
+        width = self.target.vector_bytes * 8
         attributes = (
             f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" '
             f'"prefer-vector-width"="{width}" }}'
@@ -68,7 +68,7 @@ class Function:
         self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
         self.signature = f"{result or 'void'} @{name}({', '.join(map(str, self.arguments))})"
         self.globals: list[str] = []
-        convention = "ptx_kernel " if module.machine.is_gpu else ""
+        convention = "ptx_kernel " if module.target.is_gpu else ""
         self._head = [f"define dso_local {convention}{self.signature} #0 {{", "entry:"]
         self._lines: list[str] = []
         self._count = 0

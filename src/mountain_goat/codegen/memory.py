@@ -88,7 +88,7 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and lanes.mask is None:
         address.store(value)
-    elif address.type.lanes == 1 and lanes.filled and not base.code.module.machine.has("avx512f"):
+    elif address.type.lanes == 1 and lanes.filled and not base.code.module.target.has("avx512f"):
         # Elsewhere a masked store is slow or missing, and a few narrow stores are better.
         picks = [*range(lanes.filled)]
         address.store(value.shuffle(value, picks) if lanes.filled > 1 else value.lane(0))

@@ -13,7 +13,8 @@ from functools import partial
 from typing import NamedTuple
 
 from mountain_goat.codegen.builder import Function, Module
-from mountain_goat.codegen.machine import Machine, object_code
+from mountain_goat.codegen.machine import object_code
+from mountain_goat.codegen.target import Target
 
 _LINES_PER_PROCESS = 1500
 _HASTE = 5
@@ -22,7 +23,7 @@ _HASTE = 5
 
 class Part(NamedTuple):
     text: str
-    machine: Machine
+    target: Target
     hasty: bool
 
 
@@ -37,7 +38,7 @@ def split(module: Module, idle: Container[Function], processes: int) -> list[Par
         shares[lightest].append(function)
         loads[lightest] += len(function)
     groups = [(hasty, True), *((share, False) for share in shares)]
-    return [Part(module.text(each), module.machine, haste) for each, haste in groups if each]
+    return [Part(module.text(each), module.target, haste) for each, haste in groups if each]
 
 
 def compile_parts(parts: list[Part]) -> list[bytes]:

@@ -13,7 +13,7 @@ Rule = Callable[..., Value]
 def lower(primitive: str, result: LlvmType, operands: Sequence[Value], optimise: bool) -> Value:
     if primitive == "convert":
         return _convert(operands[0], result)
-    if not optimise and primitive in BASELINE and not operands[0].code.module.machine.is_gpu:
+    if not optimise and primitive in BASELINE and not operands[0].code.module.target.is_gpu:
         return BASELINE[primitive](*operands)
     return RULES[primitive](*operands)
 
@@ -38,7 +38,7 @@ def _library(name: str) -> Rule:
         code, scalar = operands[0].code, operands[0].type.scalar
         lanes = max(x.type.lanes for x in operands)
         wide = [x.cast("fpext", DOUBLE.scalar) for x in operands]
-        if code.module.machine.is_gpu:
+        if code.module.target.is_gpu:
             return freestanding.FUNCTIONS[name](*wide).cast("fptrunc", scalar)
         if lanes == 1:
             return code.call(name, DOUBLE, *wide).cast("fptrunc", scalar)
@@ -55,8 +55,8 @@ def _circular(name: str) -> Rule:
     """Inline, but for the rare lanes that are too large to reduce accurately that way."""
 
     def rule(x: Value) -> Value:
-        code, machine = x.code, x.code.module.machine
-        if machine.is_gpu or not machine.has_fma:
+        code, target = x.code, x.code.module.target
+        if target.is_gpu or not target.has_fma:
             return _library(name)(x)
         inline = freestanding.FUNCTIONS[name](x.cast("fpext", DOUBLE.scalar))
         result, huge = code.variable(inline.cast("fptrunc", x.type.scalar)), abs(x) > 2.0**20

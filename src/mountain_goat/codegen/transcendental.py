@@ -90,7 +90,7 @@ def _two_to(n: Value, like: Value) -> Value:
 def _scaled(x: Value, n: _Whole) -> Value:
     """x 2^n, rounded once."""
     code, type = x.code, x.type
-    if type.bits * type.lanes == 512 and code.module.machine.has("avx512f"):
+    if type.bits * type.lanes == 512 and code.module.target.has("avx512f"):
         name = f"llvm.x86.avx512.mask.scalef.p{'s' if type.bits == 32 else 'd'}.512"
         every_lane, usual_rounding = (
             code.constant(LlvmType(f"i{type.lanes}"), -1),

@@ -7,7 +7,7 @@ goes, so one generator serves static and run-time sizes: an `Index` is an `int` 
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from mountain_goat.codegen.builder import Function
@@ -138,7 +138,7 @@ class Value:
 
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
         """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
-        if not self.code.module.machine.has_fma:
+        if not self.code.module.target.has_fma:
             return self * factor + addend
         return self.intrinsic("fma", factor, addend)
 
@@ -285,3 +285,10 @@ def unravel(flat: Index, extents: list[Index]) -> list[Index]:
         indices.insert(0, 0 if known(extent) == 1 else flat - quotient * extent)
         flat = quotient
     return [flat, *indices] if extents else []
+
+
+_Count = TypeVar("_Count", int, Index)
+
+
+def rounded(count: _Count, multiple: int) -> _Count:
+    return (count + (multiple - 1)) // multiple * multiple

@@ -32,7 +32,7 @@ class NativeFunction:
         ]
         with pipeline.compiling():
             artifact = pipeline.assemble(
-                pipeline.generate(function, options.machine, options.optimise, options.device)
+                pipeline.generate(function, options.target, options.optimise, options.device)
             )
         self._native = Native(artifact)
         self._idle: list[CpuWorkspace | GpuWorkspace] = []

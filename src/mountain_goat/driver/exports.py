@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.scopes import Scope, Variable
 from mountain_goat.elaborate.values import (
     Closure,
     Figure,
@@ -18,8 +18,10 @@ from mountain_goat.elaborate.values import (
     Gradient,
     Meaning,
     Namespace,
+    Scope,
     Tensor,
     Text,
+    Variable,
     leaves,
     tensors_in,
 )
@@ -55,7 +57,7 @@ class Exports:
         used = _values_used(list(self.defs.values()), set())
         self.shared = list(dict.fromkeys(v for v in used if not isinstance(v.owner, _SOURCES)))
         program.builder.finish(program.builder.root, self.shared)
-        state = [size_of(value) for value in tensors_in(program.stream.value)]
+        state = [size_of(value) for value in tensors_in(program.context.stream.value)]
         self.stream = (
             [n for n in state if isinstance(n, int)]
             if all(isinstance(n, int) for n in state)
@@ -81,15 +83,17 @@ class Exports:
         while isinstance(inner, Gradient):
             inner = inner.of
         with program.builder.scratch([*types, Type(INT), Type(INT)]) as block:
-            program.at(
+            program.context.at(
                 inner.definition.span if isinstance(inner, Closure) else program.statements[0].span
             )
             *given, key, drawn = block.args
-            program.stream.value = before = (key, drawn)
-            result = program.solid(program.call(function, *arguments(iter(given))))
-            draws = program.stream.value is not before
+            program.context.stream.value = before = (key, drawn)
+            result = coerce.solid(
+                program.context, program.context.call(function, *arguments(iter(given)))
+            )
+            draws = program.context.stream.value is not before
             program.builder.finish(
-                block, tensors_in((result, program.stream.value if draws else ()))
+                block, tensors_in((result, program.context.stream.value if draws else ()))
             )
 
             outside = _ancestors(captured([block]), self.shared)
@@ -116,13 +120,18 @@ def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
                 yield from _values_used([leaf.of], seen)
             case Closure() if leaf.scope not in seen:
                 seen.add(leaf.scope)
-                members = [*leaf.scope.values.values(), *leaf.scope.functions.values()]
-                for module in [member for member in members if isinstance(member, Namespace)]:
-                    for names in (module.scope.values, module.scope.functions):
-                        members += [
-                            names[n] for n in sorted(leaf.definition.mentions.fields) if n in names
-                        ]
-                yield from _values_used([m for m in members if not isinstance(m, Variable)], seen)
+                yield from _values_used(list(_mentioned(leaf)), seen)
+
+
+def _mentioned(closure: Closure) -> Iterator[Meaning]:
+    """What a def captured, and the members of modules that it may name."""
+    fields = sorted(closure.definition.mentions.fields)
+    for member in (*closure.scope.values.values(), *closure.scope.functions.values()):
+        if isinstance(member, Namespace):
+            for names in (member.scope.values, member.scope.functions):
+                yield from (x for n in fields if not isinstance(x := names.get(n), Variable))
+        elif not isinstance(member, Variable):
+            yield member
 
 
 def _ancestors(values: list[Value], boundary: list[Value]) -> dict[Value, None]:

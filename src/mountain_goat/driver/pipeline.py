@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mountain_goat.codegen.artifact import Artifact
+from mountain_goat.codegen.builder import Module
+from mountain_goat.codegen.cpu import generate as cpu
 from mountain_goat.codegen.cpu.runner import runner_module
-from mountain_goat.codegen.generate import Generator
-from mountain_goat.codegen.gpu.generate import GpuGenerator
-from mountain_goat.codegen.machine import Machine, assembly, object_code
+from mountain_goat.codegen.gpu import generate as gpu
+from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.machine import assembly, object_code
 from mountain_goat.codegen.objects import Part, compile_parts, split
+from mountain_goat.codegen.target import Target
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface
@@ -31,19 +34,18 @@ def elaborate(
     return Program(source, interface, precision, reroll=reroll).builder.function("main")
 
 
-def generate(
-    function: Function, machine: Machine, optimised: bool, device: str = "cpu"
-) -> Generator:
-    kind = GpuGenerator if device == "cuda" else Generator
-    return kind(plan(optimise(function), optimised), machine, optimised)
+def generate(function: Function, target: Target, optimised: bool, device: str = "cpu") -> Layout:
+    back_end = gpu if device == "cuda" else cpu
+    layout: Layout = back_end.generate(plan(optimise(function), optimised), target, optimised)
+    return layout
 
 
-def assemble(generator: Generator, whole_program: bool = False) -> Artifact:
+def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     """A whole program runs once and has the process to itself, so it can compile more quickly."""
-    module = generator.module
-    parts = [Part(str(runner_module(module.machine)), module.machine, hasty=False)]
+    module = layout.module
+    parts = [Part(str(runner_module(module.target)), module.target, hasty=False)]
     if whole_program:
-        parts = [*split(module, generator.idle_kernels(), threads.available()), *parts]
+        parts = [*split(module, layout.idle_kernels(), threads.available()), *parts]
     else:
         parts = [*split(module, (), 1), *parts]
     # Object code is cached by itself too: many edits to a program leave its kernels as they were.
@@ -54,14 +56,14 @@ def assemble(generator: Generator, whole_program: bool = False) -> Artifact:
     for part, code in zip(missing, compiled):
         objects[part] = code
         cache.keep(keys[part], code)
-    artifact = generator.artifact(list(objects.values()))
-    if isinstance(generator, GpuGenerator):
-        artifact.ptx = ptx(generator).encode()
+    artifact = layout.artifact(list(objects.values()))
+    if layout.device:
+        artifact.ptx = ptx(layout.device).encode()
     return artifact
 
 
-def ptx(generator: GpuGenerator) -> str:
-    return assembly(str(generator.device_module), generator.device_module.machine)
+def ptx(device: Module) -> str:
+    return assembly(str(device), device.target)
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from mountain_goat import files
-from mountain_goat.codegen import machine
 from mountain_goat.codegen.artifact import Artifact
+from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import Source, UsageError
-from mountain_goat.interface import Interface, fill_in
+from mountain_goat.interface import Interface
 from mountain_goat.runtime import cache, cuda, threads
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Console, Host
@@ -23,7 +23,7 @@ class Options:
     settings: Mapping[str, Scalar] = field(default_factory=dict)
     precision: str | None = None
     optimise: bool = True
-    machine: machine.Machine = field(default_factory=machine.host)
+    target: Target = field(default_factory=host)
     device: str = "cpu"
 
     def __post_init__(self) -> None:
@@ -75,8 +75,8 @@ def compile_program(source: Source, options: Options) -> Compiled:
     interface = Interface(options.settings)
     with pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        generator = pipeline.generate(function, options.machine, options.optimise, options.device)
-        artifact = pipeline.assemble(generator, whole_program=True)
+        layout = pipeline.generate(function, options.target, options.optimise, options.device)
+        artifact = pipeline.assemble(layout, whole_program=True)
     consts = interface.const_names()
     cache.keep(program, consts)
     cache.keep(variant(consts), Compiled(artifact, replace(interface, settings={})))
@@ -94,8 +94,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
                 sources.read_source(path).text == text for path, text in interface.sources.items()
             )
             and all(
-                repr(files.describe(fill_in(path, params))) == was
-                for path, was in interface.layouts
+                repr(files.describe(path.filled(params))) == was for path, was in interface.layouts
             )
         )
     except (UsageError, files.FileError):

@@ -1,10 +1,10 @@
 """From a type as it is written to the pattern that it stands for."""
 
 from mountain_goat.diagnostics import counted, did_you_mean
-from mountain_goat.elaborate.expressions import Expressions
+from mountain_goat.elaborate import coerce, expressions
+from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern
-from mountain_goat.elaborate.scopes import Scope, TypeAlias
-from mountain_goat.elaborate.values import Namespace
+from mountain_goat.elaborate.values import NamedType, Namespace, Scope
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import BOOL, INT
 from mountain_goat.syntax import tree
@@ -12,7 +12,7 @@ from mountain_goat.syntax import tree
 _ELEMENTS = {"tensor": None, "int": INT, "bool": BOOL}
 
 
-def resolve(context: Expressions, node: tree.Type, scope: Scope) -> Pattern:
+def resolve(context: Context, node: tree.Type, scope: Scope) -> Pattern:
     context.at(node.span)
     context.spend()
     match node:
@@ -22,19 +22,20 @@ def resolve(context: Expressions, node: tree.Type, scope: Scope) -> Pattern:
             return {name: resolve(context, item, scope) for name, item in node.fields.items()}
         case tree.RepeatedType():
             return tuple(
-                resolve(context, node.item, inner) for inner in context.rounds(node, scope)
+                resolve(context, node.item, inner)
+                for inner in expressions.rounds(context, node, scope)
             )
     if alias := _alias(context, node.name, scope):
         return _instance(context, alias, node, scope)
     has_dots = bool(node.sizes) and isinstance(node.sizes[0], tree.Dots)
     sizes = tuple(_size(context, size, scope) for size in node.sizes[has_dots:])
-    context.bounded(tuple(size or 1 for size in sizes))
+    coerce.bounded(context, tuple(size or 1 for size in sizes))
     return TensorPattern(_ELEMENTS[node.name.name] or context.real, sizes, has_dots, node.span)
 
 
-def _alias(context: Expressions, node: tree.Name | tree.Field, scope: Scope) -> TypeAlias | None:
+def _alias(context: Context, node: tree.Name | tree.Field, scope: Scope) -> NamedType | None:
     if isinstance(node, tree.Field):
-        module = context.evaluate(node.base, scope)
+        module = expressions.evaluate(context, node.base, scope)
         scope = module.scope if isinstance(module, Namespace) else Scope()
     alias = scope.type_named(node.name)
     if alias or (isinstance(node, tree.Name) and node.name in _ELEMENTS):
@@ -44,9 +45,7 @@ def _alias(context: Expressions, node: tree.Name | tree.Field, scope: Scope) -> 
     raise context.error(f"unknown type '{node.name}'", help)
 
 
-def _instance(
-    context: Expressions, alias: TypeAlias, node: tree.NamedType, scope: Scope
-) -> Pattern:
+def _instance(context: Context, alias: NamedType, node: tree.NamedType, scope: Scope) -> Pattern:
     names = alias.definition.parameters
     if len(node.sizes) != len(names):
         wanted = counted(len(names), "size")
@@ -61,13 +60,13 @@ def _instance(
 
 
 def _size(
-    context: Expressions, node: tree.Expression | tree.Unknown | tree.Dots, scope: Scope
+    context: Context, node: tree.Expression | tree.Unknown | tree.Dots, scope: Scope
 ) -> Size | None:
     if isinstance(node, tree.Unknown):
         return None
     if isinstance(node, tree.Dots):
         context.at(node.span)
         raise context.error("... stands for the leading axes of a tensor, so it must come first")
-    meaning = context.evaluate(node, scope)
+    meaning = expressions.evaluate(context, node, scope)
     context.at(node.span)
-    return context.shape([meaning])[0]
+    return coerce.shape(context, [meaning])[0]

@@ -9,23 +9,18 @@ from functools import partial
 
 import numpy as np
 
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.products import matmul
 from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
-from mountain_goat.elaborate.values import (
-    Flexible,
-    Meaning,
-    Number,
-    Tensor,
-    Text,
-    describe,
-    is_tree,
-)
-from mountain_goat.ir import control_ops, elementwise
+from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text, is_tree
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir import elementwise
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, F64, INT, Type, Value, element_of, shape_of
+from mountain_goat.requests import SameText
 
 OPERATORS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod", "**": "pow",
@@ -87,7 +82,7 @@ def promote(context: Context, primitive: str, operands: Sequence[Meaning]) -> li
         element = BOOL if BOOL in accepts else context.real
     else:
         element = context.real
-    values = [context.tensor(x, element is INT, name) for x in operands]
+    values = [coerce.tensor(context, x, element is INT, name) for x in operands]
     return [context.builder.convert(value, element) for value in values]
 
 
@@ -108,13 +103,13 @@ def _require_all(
     builder = context.builder
     passed = builder.apply(comparison, value, builder.like(0, value))
     if not uniform_of(passed):
-        context.check(builder.reduce_all("min", passed), Text((message,)), help)
+        checks.check(context, builder.reduce_all("min", passed), Text((message,)), help)
 
 
 def _power(context: Context, base: Value, exponent: Value) -> Value:
     builder, known = context.builder, uniform_of(exponent)
     if element_of(base) is INT and known is not None and known < 0:
-        base, exponent = context.reals(base), context.reals(exponent)
+        base, exponent = coerce.reals(context, base), coerce.reals(context, exponent)
     if known is not None and known in range(_LARGEST_EXPANDED_POWER + 1):
         result = builder.like(1, base)
         for _ in range(int(known)):
@@ -165,13 +160,15 @@ def _still_flexible(primitive: str, operands: Sequence[Meaning], result: Value) 
 
 def _on_strings(context: Context, symbol: str, left: Text, right: Text) -> Meaning:
     if symbol == "+":
-        return context.joined(left.parts + right.parts)
+        return checks.joined(context, left.parts + right.parts)
     if symbol not in ("==", "!="):
         raise context.error(f"{symbol} does not apply to strings")
     if left.constant is not None and right.constant is not None:
         same = context.constant(left.constant == right.constant)
     else:
         operands: list[Value] = []
-        details = {"what": "same", "texts": [context.encode(t, operands) for t in (left, right)]}
-        [same] = context.builder.host(control_ops.Read, details, operands, [Type(BOOL)])
+        request = SameText(
+            checks.encode(context, left, operands), checks.encode(context, right, operands)
+        )
+        [same] = context.builder.host(request, operands, [Type(BOOL)])
     return same if symbol == "==" else context.builder.apply("not", same)

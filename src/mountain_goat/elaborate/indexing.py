@@ -14,11 +14,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from mountain_goat.diagnostics import counted
-from mountain_goat.elaborate.context import Context, Message
+from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate.checks import Message
+from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import fit, stretch
-from mountain_goat.elaborate.values import Meaning, Tensor, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Tensor
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import constant_of, polynomial_of, size_of
+from mountain_goat.ir.showing import show_shape
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
@@ -66,7 +70,7 @@ def _read(context: Context, value: Value, chosen: _Selection) -> Value:
     builder = context.builder
     table = builder.transpose(_view(context, value, chosen), chosen.picks_first)
     picked = builder.gather(table, list(chosen.picks.values()))
-    context.bounded(shape_of(picked))
+    coerce.bounded(context, shape_of(picked))
     return builder.transpose(picked, chosen.placement())
 
 
@@ -94,7 +98,11 @@ def _inverse(order: list[int]) -> list[int]:
 
 def _assigned(context: Context, meaning: Meaning, old: Value) -> Value:
     element, shape = element_of(old), shape_of(old)
-    new = context.reals(meaning) if element.is_real else context.tensor(meaning, element is INT)
+    new = (
+        coerce.reals(context, meaning)
+        if element.is_real
+        else coerce.tensor(context, meaning, element is INT)
+    )
     found = shape_of(new)
     if element_of(new) is not element or len(found) > len(shape):
         raise context.error(f"cannot write {describe(new)} in place of {describe(old)}")
@@ -102,8 +110,8 @@ def _assigned(context: Context, meaning: Meaning, old: Value) -> Value:
         if found[axis] not in (1, shape[axis]):
             opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
             message = [opening, "sizes ", found[axis], " and ", shape[axis], " differ"]
-            context.require_equal(
-                found[axis], shape[axis], message, notes=context.origin(new, axis)
+            checks.require_equal(
+                context, found[axis], shape[axis], message, notes=checks.origin(context, new, axis)
             )
     return fit(context, new, shape)
 
@@ -140,7 +148,9 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
         picks = dict(zip(picks, stretch(context, "gather", list(picks.values()))))
         # As in NumPy: indices side by side stay where they are, and scattered ones go first.
         position = min(picks) if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
-    return _Selection(starts, steps, tuple(box), context.bounded(tuple(view)), picks, position)
+    return _Selection(
+        starts, steps, tuple(box), coerce.bounded(context, tuple(view)), picks, position
+    )
 
 
 def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
@@ -165,14 +175,14 @@ def _index(context: Context, item: Meaning, limit: Size) -> Value:
     if isinstance(item, Tensor) and element_of(item) is BOOL:
         message = "a bool mask cannot index, since the result's shape would depend on its contents"
         raise context.error(message, "use where(mask, x, 0)")
-    index = context.ints(item, "an index")
+    index = coerce.ints(context, item, "an index")
     known = constant_of(index)
     if known is None or not np.any(known < 0):
         check_range(context, index, limit, "index")
         return index
     for extreme in (int(known.min()), int(known.max())):
-        inside = context.compare("lt", max(extreme, -extreme - 1), limit)
-        context.require(inside, [f"index {extreme} is out of range for a size of ", limit])
+        inside = checks.compare(context, "lt", max(extreme, -extreme - 1), limit)
+        checks.require(context, inside, [f"index {extreme} is out of range for a size of ", limit])
     wrap = builder.broadcast(builder.size(limit), known.shape)
     wrap = builder.apply("mul", builder.constant(np.asarray(known < 0, np.int64)), wrap)
     return builder.apply("add", index, wrap)
@@ -185,31 +195,33 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
         low, high = builder.size(int(known.min())), builder.size(int(known.max()))
     else:
         low, high = builder.reduce_all("min", index), builder.reduce_all("max", index)
-    not_negative = context.compare("ge", low, 0)
-    inside = builder.apply("and", not_negative, context.compare("lt", high, limit))
+    not_negative = checks.compare(context, "ge", low, 0)
+    inside = builder.apply("and", not_negative, checks.compare(context, "lt", high, limit))
     worst = high if low is high else builder.apply("select", not_negative, high, low)
-    context.require(inside, [f"{what} ", worst, " is out of range for a size of ", limit])
+    checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 
 
 def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
     builder = context.builder
-    step = 1 if cut.step is None else context.constant_int(cut.step, "a slice's step")
+    step = 1 if cut.step is None else coerce.constant_int(context, cut.step, "a slice's step")
     if step == 0:
         raise context.error("a slice's step cannot be zero")
 
     def bound(given: Meaning, default: Size, highest: Size) -> Value:
         if given is None:
             return builder.size(default)
-        written = value = context.scalar_int(given, "a slice's bound")
+        written = value = coerce.scalar_int(context, given, "a slice's bound")
         if isinstance(known := size_of(value), int) and known < 0:
             value = builder.size(limit + known)
         inside = builder.apply(
-            "and", context.compare("ge", value, 0), context.compare("le", value, highest)
+            "and",
+            checks.compare(context, "ge", value, 0),
+            checks.compare(context, "le", value, highest),
         )
         message: Message = ["slice bound ", written, " is out of range for a size of ", limit]
         help = "only a constant counts from the end; otherwise write size(x, axis) - n"
         negated = isinstance(known, sizes.Polynomial) and str(known).startswith("-")
-        context.require(inside, message, help * negated)
+        checks.require(context, inside, message, help * negated)
         return value
 
     if step > 0:
@@ -217,10 +229,10 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
     else:
         start, stop = bound(cut.start, limit - 1, limit - 1), bound(cut.stop, -1, limit)
     extent = (polynomial_of(stop) - polynomial_of(start)) * (1 if step > 0 else -1)
-    extent = context.fixed(extent, "a slice's length")
+    extent = coerce.fixed(context, extent, "a slice's length")
     if isinstance(extent, int):
         extent = max(extent, 0)
     elif cut.start is not None and cut.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
-        context.require(context.compare("ge", extent, 0), message)
+        checks.require(context, checks.compare(context, "ge", extent, 0), message)
     return start, step, sizes.ceildiv(extent, abs(step))

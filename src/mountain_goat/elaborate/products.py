@@ -1,10 +1,13 @@
 """`@` and `contract`, both in terms of `mg.matmul`."""
 
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import figures, fit
-from mountain_goat.elaborate.values import Meaning, Number, Tensor, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Number, Tensor
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
-from mountain_goat.ir.builder import stretched
+from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.sizes import stretched
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 
 
@@ -33,7 +36,7 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
     for axis in range(-min(len(a), len(b)), -2):
         if a[axis] != b[axis] and 1 not in (a[axis], b[axis]):
             _match(context, left, axis, right, axis, "leading dimensions differ")
-    context.bounded((*batch, a[-2], b[-1]))
+    coerce.bounded(context, (*batch, a[-2], b[-1]))
     if a[:-2] != batch:
         left = fit(context, left, (*batch, *a[-2:]))
     if b[:-2] not in ((), batch) or b[-2] != a[-1]:
@@ -43,21 +46,21 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
 
 def _match(context: Context, left: Value, i: int, right: Value, j: int, complaint: str) -> None:
     a, b = shape_of(left), shape_of(right)
-    notes = [*context.origin(left, i), *context.origin(right, j)]
-    if context.differ(a[i], b[j]):
+    notes = [*checks.origin(context, left, i), *checks.origin(context, right, j)]
+    if checks.differ(context, a[i], b[j]):
         shapes = f"{show_shape(a)} and {show_shape(b)}"
         help = "did you mean to transpose the right operand?" if i == -1 and a[-1] == b[-1] else ""
         raise context.error(f"cannot multiply (matmul) shapes {shapes}: {complaint}", help, notes)
     message = figures(f"mg.matmul: {complaint} at runtime", a[i], b[j])
-    context.require_equal(a[i], b[j], message, notes=notes)
+    checks.require_equal(context, a[i], b[j], message, notes=notes)
 
 
 def _factors(context: Context, name: str, *meanings: Meaning) -> list[Value]:
     whole = any(isinstance(x, Tensor) and element_of(x) is INT for x in meanings)
-    values = [context.tensor(meaning, whole, name) for meaning in meanings]
+    values = [coerce.tensor(context, meaning, whole, name) for meaning in meanings]
     if all(element_of(value) is INT for value in values):
         return values
-    return [context.reals(value) for value in values]
+    return [coerce.reals(context, value) for value in values]
 
 
 def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: Meaning) -> Value:
@@ -73,8 +76,8 @@ def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: 
         m, n = shape_of(left)[i], shape_of(right)[j]
         if m != n:
             message = figures(f"cannot contract axis {i} with axis {j}: their sizes differ", m, n)
-            notes = [*context.origin(left, i), *context.origin(right, j)]
-            context.require_equal(m, n, message, notes=notes)
+            notes = [*checks.origin(context, left, i), *checks.origin(context, right, j)]
+            checks.require_equal(context, m, n, message, notes=notes)
     free = [
         [axis for axis in range(len(shape_of(value))) if axis not in axes]
         for value, axes in zip((left, right), summed)
@@ -86,11 +89,16 @@ def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: 
     )
     right = builder.transpose(right, summed[1] + free[1])
     right = builder.reshape(right, (depth, sizes.product(columns)))
-    return builder.reshape(builder.matmul(left, right), context.bounded(rows + columns) or (1, 1))
+    return builder.reshape(
+        builder.matmul(left, right), coerce.bounded(context, rows + columns) or (1, 1)
+    )
 
 
 def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
-    axes = [context.axis(item, value) for item in (given if isinstance(given, tuple) else (given,))]
+    axes = [
+        coerce.axis(context, item, value)
+        for item in (given if isinstance(given, tuple) else (given,))
+    ]
     if len(set(axes)) < len(axes):
         raise context.error(f"an axis of {describe(value)} is listed twice")
     return axes

@@ -7,16 +7,15 @@ later stage is spared the rest. Whatever could tell the difference makes it stay
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Block
 
 from mountain_goat.diagnostics import CompileError
-from mountain_goat.elaborate.scopes import Scope
-from mountain_goat.elaborate.statements import Statements
-from mountain_goat.elaborate.values import Tensor
+from mountain_goat.elaborate import expressions
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import Scope, Tensor
 from mountain_goat.ir.control_ops import Host, types_of
 from mountain_goat.ir.operation import walk
 from mountain_goat.ir.types import Value, element_of, shape_of
@@ -25,7 +24,6 @@ from mountain_goat.syntax import tree
 _FEWEST_LINES = 100
 _FEWEST_TRIPS = 3
 _PERIODS_TRIED = 16
-_WORD = re.compile(r"[^\W\d]\w*")
 
 
 class _Line(NamedTuple):
@@ -48,7 +46,7 @@ class _Unrollable(Exception):
     pass
 
 
-def execute_rerolled(context: Statements, statements: list[tree.Statement], scope: Scope) -> None:
+def execute_rerolled(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
     if len(statements) < _FEWEST_LINES:
         return context.execute(statements, scope)
     survey, position = _Survey(statements), 0
@@ -62,25 +60,21 @@ def execute_rerolled(context: Statements, statements: list[tree.Statement], scop
 
 
 class _Survey:
-    def __init__(self, statements: list[tree.Statement]) -> None:
+    def __init__(self, statements: Sequence[tree.Statement]) -> None:
         self.lines: dict[int, _Line] = {}
         self.last_use: dict[int, int] = {}
         self.next_alike: dict[int, int] = {}
         defined: dict[str, int] = {}
         forms: dict[Hashable, int] = {}
         latest: dict[int, int] = {}
-        text, start = statements[0].span.source.text, 0
         for index, node in enumerate(statements):
             names: list[str] = []
             line = _plain_let(node, names)
             if line is None:
-                # Any word from here to the next statement may be a use.
-                end = statements[index + 1].span.start if index + 1 < len(statements) else len(text)
-                names = _WORD.findall(text, start, end)
+                names = [part.name for part in tree.walk(node) if isinstance(part, tree.Name)]
             # A name that no plain line defined gets a negative number of its own.
             reads = [defined.setdefault(name, -1 - len(defined)) for name in names]
             self.last_use.update(dict.fromkeys(reads, index))
-            start = node.span.start if line is None else node.span.end
             if line:
                 name, value, shape = line
                 form = forms.setdefault(shape, len(forms))
@@ -163,9 +157,7 @@ def _plain_let(
     return None
 
 
-def _roll(
-    context: Statements, lines: dict[int, _Line], start: int, run: _Run, scope: Scope
-) -> bool:
+def _roll(context: Context, lines: dict[int, _Line], start: int, run: _Run, scope: Scope) -> bool:
     """Elaborate the run as a loop, unless it has effects, or its values change type."""
     before = [lines[start - run.period + offset].name for offset in run.carried]
     # Ints and rank-0 values may be constants or sizes, which a loop would hide.
@@ -180,7 +172,7 @@ def _roll(
         inner = Scope(scope, is_block=True, values=dict(zip(before, state)))
         results = []
         for line in (lines[index] for index in range(start, start + run.period)):
-            results.append(context.evaluate(line.value, inner))
+            results.append(expressions.evaluate(context, line.value, inner))
             inner.bind(line.name, results[-1])
         following = [
             value for offset in run.carried if isinstance(value := results[offset], Tensor)

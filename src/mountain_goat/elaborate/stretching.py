@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from mountain_goat.elaborate.context import Context, Message
-from mountain_goat.elaborate.values import show_shape, show_size
-from mountain_goat.ir.builder import stretched
-from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate.checks import Message
+from mountain_goat.elaborate.context import Context
+from mountain_goat.ir.showing import show_shape, show_size
+from mountain_goat.ir.sizes import Shape, Size, stretched
 from mountain_goat.ir.types import Value, shape_of
 
 _VERBS = {
@@ -20,7 +21,7 @@ def stretch(context: Context, operation: str, values: Sequence[Value]) -> list[V
     shapes = [shape_of(value) for value in values]
     if shapes.count(shapes[0]) == len(shapes):
         return list(values)
-    target = context.bounded(stretched(shapes))
+    target = coerce.bounded(context, stretched(shapes))
     highest = stretched([shape for shape in shapes if len(shape) == len(target)])
     for value, shape in zip(values, shapes):
         for axis in range(-len(shape), 0):
@@ -55,13 +56,13 @@ def _reconcile(
         if shape[axis:][:1] not in ((), (1,)) and len(shape) >= -axis
     )
     wanted = shape_of(other)[axis]
-    notes = [*context.origin(other, axis), *context.origin(odd, axis)]
-    if context.differ(wanted, size):
+    notes = [*checks.origin(context, other, axis), *checks.origin(context, odd, axis)]
+    if checks.differ(context, wanted, size):
         both = f"{show_size(wanted)} and {show_size(size)}"
         raise context.error(f"{opening}: dimensions {both} differ and neither is 1", notes=notes)
     dimension = len(highest) + axis
     complaint = f"mg.{operation}: operand shapes differ at runtime in dimension {dimension}"
-    context.require_equal(wanted, size, figures(complaint, wanted, size), notes=notes)
+    checks.require_equal(context, wanted, size, figures(complaint, wanted, size), notes=notes)
 
 
 def figures(complaint: str, a: Size, b: Size) -> Message:

@@ -4,15 +4,10 @@ from collections.abc import Callable, Sequence
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import did_you_mean
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import (
-    Flexible,
-    Meaning,
-    Range,
-    Tensor,
-    describe,
-    is_tree,
-)
+from mountain_goat.elaborate.values import Flexible, Meaning, Range, Tensor, is_tree
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
 
 
@@ -92,9 +87,9 @@ def conform(
 
 def _conform_tensor(context: Context, meaning: Meaning, model: Value, opening: str) -> Value:
     wanted = type_of(model)
-    value = context.tensor(meaning, wanted.element is INT)
+    value = coerce.tensor(context, meaning, wanted.element is INT)
     if wanted.element.is_real:
-        value = context.reals(value)
+        value = coerce.reals(context, value)
     found = type_of(value)
     if found == wanted:
         return value
@@ -106,8 +101,10 @@ def _conform_tensor(context: Context, meaning: Meaning, model: Value, opening: s
         raise context.error(complaint)
     for axis, (a, b) in enumerate(zip(wanted.shape, found.shape)):
         if a != b:
-            notes = [*context.origin(model, axis), *context.origin(value, axis)]
-            context.require_equal(a, b, [f"{complaint} (sizes ", a, " and ", b, ")"], notes=notes)
+            notes = [*checks.origin(context, model, axis), *checks.origin(context, value, axis)]
+            checks.require_equal(
+                context, a, b, [f"{complaint} (sizes ", a, " and ", b, ")"], notes=notes
+            )
     return context.builder.reshape(value, wanted.shape)
 
 
@@ -119,7 +116,9 @@ def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]
         return list(meaning.values())
     if isinstance(meaning, Range):
         bounds = (meaning.start, meaning.stop, meaning.step)
-        start, stop, step = (context.constant_int(x, f"a range in {purpose}") for x in bounds)
+        start, stop, step = (
+            coerce.constant_int(context, x, f"a range in {purpose}") for x in bounds
+        )
         if (stop - start) // step > limits.TREE_LEAVES:
             raise context.error(
                 f"{purpose} over this range is past the limit of {limits.TREE_LEAVES:,} items",

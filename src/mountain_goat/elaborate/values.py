@@ -1,23 +1,18 @@
-"""What an expression can stand for while a program is being elaborated."""
+"""What expressions and names stand for while a program is being elaborated."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from mountain_goat.diagnostics import counted
-from mountain_goat.ir import sizes
-from mountain_goat.ir.sizes import Shape, Size
-from mountain_goat.ir.types import BOOL, INT, Array, Type, Value, type_of
+from mountain_goat.elaborate.patterns import Pattern
+from mountain_goat.ir.types import Array, Value
+from mountain_goat.requests import Param
 from mountain_goat.syntax import tree
-
-if TYPE_CHECKING:
-    from mountain_goat.elaborate.patterns import Pattern
-    from mountain_goat.elaborate.scopes import Scope
 
 
 @dataclass(frozen=True)
@@ -44,13 +39,6 @@ class Flexible:
     whole: Array
 
 
-@dataclass(frozen=True)
-class Setting:
-    """The text of a string param, which is known only at run time."""
-
-    name: str
-
-
 @dataclass(frozen=True, eq=False)
 class Figure:
     """A tensor inside a string. The spec `bytes` writes ints as raw bytes."""
@@ -61,7 +49,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Text:
-    parts: tuple[str | Setting | Figure, ...]
+    parts: tuple[str | Param | Figure, ...]
 
     @property
     def constant(self) -> str | None:
@@ -105,6 +93,8 @@ class Range:
 class Namespace:
     name: str
     scope: Scope
+    folder: str
+    """Where its own imports are looked for."""
 
 
 Function: TypeAlias = Closure | Builtin | Gradient
@@ -114,6 +104,86 @@ Meaning: TypeAlias = (
     " | tuple[Meaning, ...] | dict[str, Meaning] | None"
 )
 """A tuple is a tuple, a record is a dict, and `none` is None."""
+
+
+@dataclass(eq=False)
+class Variable:
+    """Anything that changes as statements run: a `var`, the random state, or a pending return."""
+
+    value: Meaning
+
+
+@dataclass(frozen=True)
+class NamedType:
+    definition: tree.Alias
+    scope: Scope
+
+
+@dataclass(eq=False)
+class Scope:
+    """Values, functions and types each have names of their own."""
+
+    parent: Scope | None = None
+    is_block: bool = False
+    """Whether this is a pair of braces inside its parent's body, rather than a new body."""
+    values: dict[str, Meaning | Variable] = field(default_factory=dict)
+    functions: dict[str, Meaning] = field(default_factory=dict)
+    types: dict[str, NamedType] = field(default_factory=dict)
+
+    def outward(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def body(self) -> Iterator[Scope]:
+        """This scope and those around it, as far as the def or file that holds it."""
+        for scope in self.outward():
+            yield scope
+            if not scope.is_block:
+                return
+
+    def with_value(self, name: str) -> Scope | None:
+        scope: Scope | None = self
+        while scope and name not in scope.values:
+            scope = scope.parent
+        return scope
+
+    def with_function(self, name: str) -> Scope | None:
+        scope: Scope | None = self
+        while scope and name not in scope.functions:
+            scope = scope.parent
+        return scope
+
+    def type_named(self, name: str) -> NamedType | None:
+        return next((scope.types[name] for scope in self.outward() if name in scope.types), None)
+
+    def variables(self) -> dict[str, Variable]:
+        """The vars that a statement here can assign to."""
+        visible = {}
+        for scope in reversed(list(self.body())):
+            visible.update({n: v for n, v in scope.values.items() if isinstance(v, Variable)})
+        return visible
+
+    def bind(self, name: str, meaning: Meaning | Variable) -> None:
+        self.values[name] = meaning
+        if isinstance(meaning, Function):
+            self.functions[name] = meaning
+
+    def capture(self, names: Iterable[str]) -> Scope:
+        """These names as they stand now, safe from any later `let`."""
+        captured = Scope()
+        for name in names:
+            if scope := self.with_value(name):
+                captured.values[name] = scope.values[name]
+            if scope := self.with_function(name):
+                captured.functions[name] = scope.functions[name]
+            if alias := self.type_named(name):
+                captured.types[name] = alias
+        return captured
+
+    def names(self) -> set[str]:
+        return {name for scope in self.outward() for name in (*scope.values, *scope.functions)}
 
 
 def is_tree(meaning: Meaning) -> bool:
@@ -157,52 +227,10 @@ def refilled(model: Meaning, tensors: Iterator[Value]) -> Meaning:
     return filled
 
 
-def show_size(size: Size) -> str:
-    atom = sizes.as_atom(size)
-    return "?" if atom and atom.function == "dynamic" else str(size)
-
-
-def show_shape(shape: Shape) -> str:
-    """4x8, as the book writes it, where that is clear; otherwise [n, 8]."""
-    shown = [show_size(size) for size in shape]
-    plain = len(shown) > 1 and all(text.isdigit() or text == "?" for text in shown)
-    return "x".join(shown) if plain else f"[{', '.join(shown)}]"
-
-
-def show_type(type: Type) -> str:
-    name = {INT: "int", BOOL: "bool"}.get(type.element, "tensor")
-    return f"{name}[{', '.join(map(show_size, type.shape))}]" if type.shape else name
-
-
-def show_tree(meaning: Meaning) -> str:
-    """The type of `meaning`, as a signature writes it."""
-    if isinstance(meaning, dict):
-        return f"({', '.join(f'{name}: {show_tree(item)}' for name, item in meaning.items())})"
-    if isinstance(meaning, tuple):
-        return f"({', '.join(map(show_tree, meaning))})"
-    if isinstance(meaning, Flexible):
-        meaning = meaning.real
-    return show_type(type_of(meaning)) if isinstance(meaning, Tensor) else describe(meaning)
-
-
-def describe(meaning: Meaning) -> str:
-    match meaning:
-        case Number():
-            return "a number"
-        case Text():
-            return "a string"
-        case tuple():
-            return f"a tuple of {counted(len(meaning), 'item')}"
-        case dict():
-            return f"a record of ({', '.join(meaning)})"
-        case Range():
-            return "a range"
-        case Namespace():
-            return f"the module {meaning.name}"
-        case Closure() | Builtin() | Gradient():
-            return "a function"
-        case None:
-            return "none"
-    shown = show_tree(meaning)
-    shown = "real" if shown == "tensor" else shown
-    return f"{'an' if shown[0] == 'i' else 'a'} {shown}"
+def parameters_of(function: Meaning) -> dict[str, Pattern | None]:
+    """The types of a def's parameters, which are those of its gradient too."""
+    while isinstance(function, Gradient):
+        function = function.of
+    if not isinstance(function, Closure):
+        return {}
+    return {p.name: each for p, each in zip(function.definition.parameters, function.patterns)}

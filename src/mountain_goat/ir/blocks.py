@@ -7,17 +7,21 @@ visible block is reused, and one that does not depend on the enclosing loop is p
 from __future__ import annotations
 
 import enum
-import json
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, cast
 
+import numpy as np
 from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
-from mountain_goat.ir.operation import Op, word
+from mountain_goat.ir.known import constant_of
+from mountain_goat.ir.operation import Op, property_of, word
+from mountain_goat.ir.tensor_ops import TensorOp
 from mountain_goat.ir.types import INT, Type, Value, attribute_of, type_of
+from mountain_goat.requests import Request
 
 Properties = Mapping[str, Attribute]
 
@@ -53,35 +57,40 @@ class Blocks:
         return len(self._open) - 1
 
     def pure(
-        self,
-        kind: type[Op],
-        operands: Sequence[Value],
-        result: Type,
-        key: Hashable = None,
-        properties: Callable[[], Properties] = dict,
-        guarded: bool = False,
+        self, kind: type[TensorOp], operands: Sequence[Value], settings: Mapping[str, Any]
     ) -> Value:
-        """The result of a pure operation whose properties `key` stands for.
-
-        A `guarded` one relies on checks that come before it, so it stays where it is.
-        """
-        key = (kind, key, result, *map(id, operands))
+        """The result of a pure operation, which is made only if no visible block has it."""
+        key = (kind, *map(id, operands), *[_key(settings[name]) for name in sorted(settings)])
         value = self._known.get(key)
         if value is None:
+            result = kind.result_type(*map(type_of, operands), **settings)
             home = self._open[-1]
-            if home.role is not Role.ROOT and not guarded:
+            if home.role is not Role.ROOT and not _is_guarded(kind, operands, settings, result):
                 home = self._outermost_home(operands)
-            op = self._append(home.block, kind, operands, [result], properties())
+            properties = {n: property_of(x) for n, x in settings.items() if n not in kind.TOLD}
+            op = self._append(home.block, kind, operands, [result], properties)
             value = self._known[key] = op.results[0]
             home.keys.append(key)
         return value
 
     def host(
+        self, request: Request, inputs: Sequence[Value] = (), outputs: Sequence[Type] = ()
+    ) -> Sequence[Value]:
+        kind, details = control.host_kind(request), control.details_of(request)
+        return self._host(kind, details, request, inputs, outputs)
+
+    def host_like(
+        self, op: control.Host, inputs: Sequence[Value], outputs: Sequence[Type]
+    ) -> Sequence[Value]:
+        return self._host(type(op), op.details, op.__dict__.get("request"), inputs, outputs)
+
+    def _host(
         self,
         kind: type[control.Host],
-        details: Mapping[str, object],
-        inputs: Sequence[Value] = (),
-        outputs: Sequence[Type] = (),
+        details: Attribute,
+        request: Request | None,
+        inputs: Sequence[Value],
+        outputs: Sequence[Type],
     ) -> Sequence[Value]:
         if kind is control.Check:
             key = (kind, id(inputs[0]))
@@ -89,8 +98,9 @@ class Blocks:
                 return []
             self._known[key] = inputs[0]
             self._open[-1].keys.append(key)
-        properties = {"details": word(json.dumps(details))}
-        return self._append(self._open[-1].block, kind, inputs, outputs, properties).results
+        op = self._append(self._open[-1].block, kind, inputs, outputs, {"details": details})
+        op.__dict__["request"] = request
+        return op.results
 
     @contextmanager
     def region(self, role: Role, arguments: Sequence[Type] = ()) -> Iterator[Block]:
@@ -227,3 +237,20 @@ def _block_of(value: Value) -> Block | None:
         return value.op.parent
     assert isinstance(value, BlockArgument)
     return value.block
+
+
+def _key(setting: Any) -> Hashable:
+    """Arrays are keyed on their bits: 0.0 and -0.0 are different constants."""
+    if isinstance(setting, np.ndarray):
+        return setting.dtype, setting.shape, setting.tobytes()
+    return cast(Hashable, setting)
+
+
+def _is_guarded(
+    kind: type[TensorOp], operands: Sequence[Value], settings: Mapping[str, Any], result: Type
+) -> bool:
+    """An operation that is told its shape was checked first, unless all about it is constant."""
+    if "shape" not in settings:
+        return kind.GUARDED
+    static = result.is_static and all(type_of(operand).is_static for operand in operands)
+    return not static or any(constant_of(start) is None for start in operands[1:])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.dialects import builtin
 from xdsl.ir import Block
@@ -18,7 +18,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 
-from mountain_goat.ir.operation import Op, request_of
+from mountain_goat import requests
+from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
 
@@ -137,21 +138,24 @@ class Grad(RegionOp):
 
 
 class Host(Op):
-    """A call to whatever runs the program. `runtime/host.py` defines each kind's request."""
+    """A call to whatever runs the program. `details` spells out its request, for readers."""
 
     inputs = var_operand_def()
     outputs = var_result_def()
     details = prop_def(builtin.StringAttr)
 
     @property
-    def request(self) -> dict[str, Any]:
-        return {"action": self.name.removeprefix("mg."), **request_of(self.details)}
+    def request(self) -> requests.Request:
+        """Like a site, it is absent from IR that was parsed, which is never run."""
+        request: requests.Request = self.__dict__["request"]
+        return request
 
     def verify_(self) -> None:
         try:
-            _ = self.request
-        except (ValueError, TypeError):
-            self.require(False, "the details must be a JSON object")
+            is_object = isinstance(json.loads(self.details.data), dict)
+        except ValueError:
+            is_object = False
+        self.require(is_object, "the details must be a JSON object")
         types_of([*self.inputs, *self.outputs])
 
 
@@ -182,6 +186,20 @@ class Check(Host):
         super().verify_()
         self.require_types(self.inputs[:1], [Type(BOOL)], "the condition and a rank-0 bool")
         self.require(not self.outputs, "has no results")
+
+
+def host_kind(request: requests.Request) -> type[Host]:
+    if isinstance(request, requests.Print):
+        return Print
+    return {requests.Save: Save, requests.Check: Check}.get(type(request), Read)
+
+
+def details_of(request: requests.Request) -> builtin.StringAttr:
+    def fields(part: object) -> dict[str, object]:
+        return {name: value for name, value in vars(part).items() if name != "failure"}
+
+    details = {"request": type(request).__name__, **fields(request)}
+    return builtin.StringAttr(json.dumps(details, default=fields))
 
 
 CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Grad, Print, Save, Read, Check]

@@ -11,8 +11,8 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.known import uniform_of
-from mountain_goat.ir.operation import Op, operations, request_of, site_of, walk
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.operation import Op, operations, site_of, walk
+from mountain_goat.ir.types import Value
 
 
 class Copier:
@@ -41,12 +41,12 @@ class Copier:
         builder, operands = self.builder, self.all(op.operands)
         match op:
             case ops.TensorOp():
-                return [self._tensor_operation(op, operands)]
+                return [builder.build(type(op), *operands, **op.settings)]
             case control.Host():
                 if isinstance(op, control.Check) and uniform_of(operands[0]):
                     return []
                 outputs = control.types_of(op.outputs)
-                return builder.host(type(op), request_of(op.details), operands, outputs)
+                return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
                 return builder.counted_loop(
@@ -82,43 +82,6 @@ class Copier:
             if value not in self.mapping and isinstance(op := value.owner, Op):
                 self.builder.site = site_of(op)
                 self.mapping.update(zip(op.results, self.operation(op)))
-
-    def _tensor_operation(self, op: ops.TensorOp, operands: list[Value]) -> Value:
-        builder, shape = self.builder, shape_of(op.result)
-        match op:
-            case ops.Elementwise():
-                return builder.apply(op.primitive, *operands, to=element_of(op.result))
-            case ops.Broadcast():
-                return builder.broadcast(operands[0], shape)
-            case ops.Reshape():
-                return builder.reshape(operands[0], shape)
-            case ops.Transpose():
-                return builder.transpose(operands[0], op.order)
-            case ops.Constant():
-                return builder.constant(op.array)
-            case ops.SizeOf():
-                return builder.size(op.value.data)
-            case ops.Iota():
-                return builder.iota(shape[0])
-            case ops.Slice():
-                return builder.slice(operands[0], operands[1:], op.steps.get_values(), shape)
-            case ops.Update():
-                return builder.update(operands[0], operands[1], operands[2:], op.steps.get_values())
-            case ops.Gather():
-                return builder.gather(operands[0], operands[1:])
-            case ops.Scatter():
-                return builder.scatter(op.kind.data, operands[0], operands[1], operands[2:])
-            case ops.Concat():
-                return builder.concat(operands, op.axis)
-            case ops.Reduce():
-                return builder.reduce(op.kind.data, operands[0], op.axes)
-            case ops.Matmul():
-                return builder.matmul(*operands)
-            case ops.Cumsum():
-                return builder.cumsum(operands[0])
-            case ops.Argsort():
-                return builder.argsort(operands[0])
-        raise AssertionError(f"{op.name} cannot be copied")
 
 
 def copy_function(function: control.Function, copier: type[Copier] = Copier) -> control.Function:

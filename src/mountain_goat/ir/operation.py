@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 from xdsl.dialects import builtin
-from xdsl.ir import Block, Data
+from xdsl.ir import Attribute, Block, Data
 from xdsl.irdl import IRDLOperation, irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir.sizes import Size
-from mountain_goat.ir.types import Type, Value, read_size, type_of
+from mountain_goat.ir.types import Element, Type, Value, attribute_of, read_size, type_of
 
 Integers = builtin.DenseArrayBase[builtin.I64]
 
@@ -86,6 +86,15 @@ class SizeAttr(Data[Size]):
             printer.print_string_literal(str(self.data))
 
 
-def request_of(attribute: builtin.StringAttr) -> dict[str, Any]:
-    request: dict[str, Any] = json.loads(attribute.data)
-    return request
+def property_of(setting: Any) -> Attribute:
+    """A tuple of ints, a word, an array or a size, as an operation holds it."""
+    if isinstance(setting, np.ndarray):
+        type = attribute_of(Type(Element(setting.dtype.name), setting.shape))
+        return builtin.DenseIntOrFPElementsAttr(type, builtin.BytesAttr(setting.tobytes()))
+    if isinstance(setting, tuple):
+        return integers(setting)
+    return word(setting) if isinstance(setting, str) else SizeAttr(setting)
+
+
+def setting_of(attribute: Attribute) -> Any:
+    return attribute.data if isinstance(attribute, Data) else cast(Integers, attribute).get_values()

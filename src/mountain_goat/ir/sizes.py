@@ -9,9 +9,9 @@ from __future__ import annotations
 import ast
 import enum
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 
 class Provenance(enum.IntEnum):
@@ -177,6 +177,13 @@ def product(sizes: Iterable[Size]) -> Size:
     return total
 
 
+def stretched(shapes: Sequence[Shape]) -> Shape:
+    """The shape to which these compatible shapes broadcast."""
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((size for size in axis if size != 1), 1) for axis in zip(*padded))
+
+
 def as_atom(size: Size) -> Atom | None:
     match terms(size):
         case (((atom,), 1),):
@@ -214,6 +221,13 @@ def substitute(size: Size, known: Mapping[str, Size], reveal: bool = False) -> S
     for monomial, coefficient in size.terms:
         total = total + coefficient * product(map(replaced, monomial))
     return total
+
+
+def within(setting: Any, change: Callable[[Size], Size]) -> Any:
+    """An operation's setting, with each symbolic size in it changed."""
+    if type(setting) is tuple:
+        return tuple(within(part, change) for part in setting)
+    return change(setting) if isinstance(setting, Polynomial) else setting
 
 
 def evaluate(size: Size, symbols: Mapping[str, int]) -> int:

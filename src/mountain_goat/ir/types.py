@@ -1,7 +1,7 @@
 """Tensor types, as plain Python values and as MLIR's `tensor<...>`.
 
 A symbolic size shows as `?` in the MLIR type, and its polynomial rides in the encoding:
-`tensor<?x8xf64, "n + 1">`. The stages work on `Type`; converting either way is a lookup.
+`tensor<?x8xf64, "n + 1">`. The stages work on `Type`; each attribute remembers its own.
 """
 
 from __future__ import annotations
@@ -57,9 +57,6 @@ _ELEMENT_TYPES: dict[Element, Attribute] = {
     BOOL: builtin.i1,
 }
 
-# Hashing an xDSL attribute walks it, so they are looked up by identity, and kept alive to allow it.
-_described: dict[int, tuple[Type, Attribute]] = {}
-
 
 @cache
 def attribute_of(type: Type) -> builtin.TensorType[Any]:
@@ -69,16 +66,14 @@ def attribute_of(type: Type) -> builtin.TensorType[Any]:
         [size if isinstance(size, int) else builtin.DYNAMIC_INDEX for size in type.shape],
         builtin.StringAttr(symbolic) if symbolic else builtin.NoneAttr(),
     )
-    _described[id(attribute)] = type, attribute
+    attribute.__dict__["plain"] = type
     return attribute
 
 
 def type_of(value: Value) -> Type:
-    attribute = value.type
-    try:
-        return _described[id(attribute)][0]
-    except KeyError:
-        return _described.setdefault(id(attribute), (_read(attribute), attribute))[0]
+    held = value.type.__dict__
+    plain: Type = held.get("plain") or held.setdefault("plain", _read(value.type))
+    return plain
 
 
 def shape_of(value: Value) -> Shape:

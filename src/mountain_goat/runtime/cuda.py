@@ -14,11 +14,6 @@ from mountain_goat.runtime.formatting import Array
 _PARAMETERS = (ctypes.c_uint64, ctypes.c_uint64)
 
 
-class DeviceError(RunError):
-    def __init__(self, message: str, help: str = "") -> None:
-        super().__init__(f"mgc: error: {message}" + (f"\nhelp: {help}" if help else ""))
-
-
 class Launch(NamedTuple):
     function: Any
     blocks: int
@@ -33,16 +28,16 @@ class Gpu:
             from cuda.bindings import driver
         except ImportError:
             help = "install the cuda extra, or pip install cuda-bindings"
-            raise DeviceError("running on a GPU needs NVIDIA's cuda-bindings", help) from None
+            raise RunError("running on a GPU needs NVIDIA's cuda-bindings", help) from None
         self.driver = driver
         try:
             [status] = driver.cuInit(0)
         except (RuntimeError, OSError):  # The bindings could not load the driver's library.
-            raise DeviceError(
+            raise RunError(
                 "no NVIDIA driver is installed", "nvidia-smi should list a GPU"
             ) from None
         if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
-            raise DeviceError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
+            raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
         self._checked("cuInit", [status])
         self._context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", 0))
 
@@ -54,7 +49,7 @@ class Gpu:
         if status == self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError
         if status != self.driver.CUresult.CUDA_SUCCESS:
-            raise DeviceError(f"the NVIDIA driver refused {name}: {status.name}")
+            raise RunError(f"the NVIDIA driver refused {name}: {status.name}")
         return values[0] if values else None
 
     def enter(self) -> None:

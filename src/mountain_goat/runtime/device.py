@@ -12,8 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from mountain_goat.codegen.abi import LAUNCH_OPERANDS, LAUNCH_UNITS, Record, Slot, resolve
-from mountain_goat.runtime.cuda import DeviceError, Launch, Queue
+from mountain_goat.codegen import abi
+from mountain_goat.codegen.abi import Slot, resolve
+from mountain_goat.diagnostics import RunError
+from mountain_goat.runtime.cuda import Launch, Queue
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import Native, out_of_memory, start_slots
@@ -56,7 +58,7 @@ class GpuWorkspace:
             try:
                 slots[slot] = slots[slot] or queue.allocate(array.nbytes)
             except MemoryError:
-                raise DeviceError(
+                raise RunError(
                     f"out of GPU memory for a tensor of {amount(array.nbytes)}"
                 ) from None
         for slot, array in zip(artifact.inputs, inputs):
@@ -83,15 +85,15 @@ class GpuWorkspace:
             pending.clear()
 
         while at < end:
-            kind, following = table[at], at + table[at + 1]
-            if kind >= 0:
-                if (blocks := resolve(self.slots, table[at + LAUNCH_UNITS])) > 0:
-                    pending.append(self._launch(f"kernel{kind}", at + LAUNCH_OPERANDS, blocks))
-            elif kind == Record.CHECK:
-                pending.append(self._launch("check", at + 2))
+            record, rest, following = abi.decode(table, at)
+            if isinstance(record, abi.Launch):
+                if (blocks := resolve(self.slots, record.units)) > 0:
+                    pending.append(self._launch(f"kernel{table[at]}", rest, blocks))
+            elif isinstance(record, abi.Check):
+                pending.append(self._launch("check", at))
             else:
                 flush()
-                actions.append(self._control(at, following, depth))
+                actions.append(self._control(at, depth))
             at = following
         flush()
         return actions
@@ -100,22 +102,21 @@ class GpuWorkspace:
         parameters = self._frame, self.slots[Slot.IMAGE] + words * 8
         return Launch(self._queue.function(name), blocks, parameters)
 
-    def _control(self, at: int, end: int, depth: int) -> Action:
-        kind, _, first, *rest = self._table[at : at + 5]
-        if kind == Record.CALL:
-            return partial(self._call, first)
-        if kind == Record.IF:
-            middle = at + 4 + rest[0]
-            then, otherwise = (
-                self._translate(at + 4, middle, depth),
-                self._translate(middle, end, depth),
-            )
-            return lambda: _perform(then if self._read(first, "bool") else otherwise)
-        if kind == Record.WHILE:
-            return partial(self._repeat, first, self._translate(at + 3, end, depth + 1))
-        place = None if depth else self._artifact.loops[rest[1] - 1]
-        body = self._translate(at + 5, end, depth + 1, [self._launch("count", at + 3)])
-        return partial(self._count, first, self._launch("restart", at + 3), place, body)
+    def _control(self, at: int, depth: int) -> Action:
+        record, rest, end = abi.decode(self._table, at)
+        match record:
+            case abi.If(condition, length):
+                then = self._translate(rest, rest + length, depth)
+                otherwise = self._translate(rest + length, end, depth)
+                return lambda: _perform(then if self._read(condition, "bool") else otherwise)
+            case abi.While(flag):
+                return partial(self._repeat, flag, self._translate(rest, end, depth + 1))
+            case abi.For(trips, _, label):
+                place = None if depth else self._artifact.loops[label - 1]
+                body = self._translate(rest, end, depth + 1, [self._launch("count", at)])
+                return partial(self._count, trips, self._launch("restart", at), place, body)
+        assert isinstance(record, abi.Call)
+        return partial(self._call, record.request)
 
     def _call(self, request: int) -> None:
         self._catch_up()
@@ -151,13 +152,13 @@ class GpuWorkspace:
             self._serve(failed - 1)
 
     def _serve(self, number: int) -> None:
-        details, operands, given = self._artifact.requests[number]
+        request, operands, given = self._artifact.calls[number]
         shapes = [[resolve(self.slots, word) for word in operand.shape] for operand in operands]
         arrays = [np.empty(shape, operand.element) for shape, operand in zip(shapes, operands)]
         places = [(resolve(self.slots, x.address), array) for x, array in zip(operands, arrays)]
         for place in places[:given]:
             self._queue.download(*place)
-        self._host.serve(details, arrays)
+        self._host.serve(request, arrays)
         for place in places[given:]:
             self._queue.upload(*place)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat.interface import Template
+from mountain_goat.requests import Param, Printed, Shown, Template
 from mountain_goat.settings import Scalar
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -42,29 +42,27 @@ def tensor(array: Array) -> str:
 def text(template: Template, operands: Sequence[Array], params: Mapping[str, Scalar]) -> str:
     """Bytes that are not UTF-8 come through as surrogates, to be written as they were."""
     pieces = []
-    for part in template:
-        if isinstance(part, str):
-            pieces.append(part)
-        elif "param" in part:
-            pieces.append(str(params[part["param"]]))
-        elif part["spec"] == "bytes":
-            raw = operands[part["operand"]].astype(np.uint8).tobytes()
-            pieces.append(raw.decode(errors="surrogateescape"))
-        else:
-            pieces.append(_nested(operands[part["operand"]].tolist(), part["spec"], ""))
+    for part in template.parts:
+        match part:
+            case str():
+                pieces.append(part)
+            case Param(name):
+                pieces.append(str(params[name]))
+            case Shown(operand, "bytes"):
+                raw = operands[operand].astype(np.uint8).tobytes()
+                pieces.append(raw.decode(errors="surrogateescape"))
+            case Shown(operand, spec):
+                pieces.append(_nested(operands[operand].tolist(), spec, ""))
     return "".join(pieces)
 
 
-def assemble(
-    value: Mapping[str, Any], operands: Sequence[Array], params: Mapping[str, Scalar]
-) -> Any:
+def assemble(value: Printed, operands: Sequence[Array], params: Mapping[str, Scalar]) -> Any:
     """What a print request describes, as dicts, lists, strings and arrays."""
-    [(kind, content)] = value.items()
-    if kind == "record":
-        return {name: assemble(item, operands, params) for name, item in content.items()}
-    if kind == "tuple":
-        return [assemble(item, operands, params) for item in content]
-    return text(content, operands, params) if kind == "text" else operands[content]
+    if isinstance(value, dict):
+        return {name: assemble(item, operands, params) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [assemble(item, operands, params) for item in value]
+    return operands[value.operand] if isinstance(value, Shown) else text(value, operands, params)
 
 
 def as_json(value: Any) -> str:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, assert_never
 
 import numpy as np
 
-from mountain_goat import files
-from mountain_goat.diagnostics import RunError
-from mountain_goat.interface import Interface, fill_in
+from mountain_goat import files, requests
+from mountain_goat.diagnostics import Diagnostic, RunError
+from mountain_goat.interface import Interface
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.settings import Scalar
@@ -61,7 +61,7 @@ class Host:
                 values[option.symbol] = value if isinstance(value, int) else 0
                 values[f"{option.symbol}.given"] = int(option.name in self.params)
         for name, (what, template) in self.interface.lengths.items():
-            text = fill_in(template, self.params)
+            text = template.filled(self.params)
             values[name] = len(_encoded(text)) if what == "text" else 0
             # A file that cannot be read is reported if and when the program reads it.
             with suppress(files.FileError):
@@ -70,23 +70,37 @@ class Host:
         self._symbols = {**values, **self._symbols}
         return self._symbols
 
-    def serve(self, request: Mapping[str, Any], operands: Sequence[Array]) -> None:
+    def serve(self, request: requests.Request, operands: Sequence[Array]) -> None:
         """`operands` are the request's inputs, followed by the outputs to fill."""
-        try:
-            match request["action"]:
-                case "print":
-                    self._print(
-                        request["style"],
-                        formatting.assemble(request["value"], operands, self.params),
-                    )
-                case "check":
-                    raise _failure(request, self._text(request["message"], operands))
-                case "save":
-                    self.save(self._text(request["text"], operands), _named(request, operands))
-                case "read":
-                    self._read(request, operands)
-        except files.FileError as error:
-            raise _failure(request, str(error)) from None
+
+        def text(template: requests.Template) -> str:
+            return formatting.text(template, operands, self.params)
+
+        match request:
+            case requests.Print(style, value):
+                self._print(style, formatting.assemble(value, operands, self.params))
+            case requests.Check(message, failure):
+                raise RunError(failure.saying(text(message)))
+            case requests.Save(path, failure, names):
+                with _failing(failure):
+                    self.save(text(path), _named(names, operands))
+            case requests.Load(path, failure, names, beyond):
+                with _failing(failure):
+                    self.load(text(path), _named(names, operands), beyond)
+            case requests.ReadBytes(path, failure):
+                with _failing(failure):
+                    files.read_bytes_into(text(path), operands[-1])
+            case requests.Exists(path):
+                operands[-1][...] = os.path.exists(text(path))
+            case requests.TextBytes(template):
+                operands[-1][...] = np.frombuffer(_encoded(text(template)), np.uint8)
+            case requests.SameText(first, second):
+                operands[-1][...] = text(first) == text(second)
+            case requests.ReadParam(name):
+                with np.errstate(over="ignore"):
+                    operands[-1][...] = self.params.get(name, 0)
+            case _:
+                assert_never(request)
 
     def save(self, path: str, tensors: dict[str, Array]) -> None:
         files.write(path, tensors)
@@ -99,9 +113,6 @@ class Host:
                         f"{path} holds '{item}', past the end of the tuple it is read into"
                     )
         files.read_into(path, targets)
-
-    def _text(self, template: list[Any], operands: Sequence[Array]) -> str:
-        return formatting.text(template, operands, self.params)
 
     def _print(self, style: str, value: Any) -> None:
         console = self.console
@@ -116,33 +127,18 @@ class Host:
         else:
             console.write("".join(line + "\n" for line in formatting.as_lines(value)))
 
-    def _read(self, request: Mapping[str, Any], operands: Sequence[Array]) -> None:
-        text = self._text(request.get("text", []), operands)
-        match request["what"]:
-            case "param":
-                with np.errstate(over="ignore"):
-                    operands[-1][...] = self.params.get(request["name"], 0)
-            case "same":
-                first, second = (self._text(template, operands) for template in request["texts"])
-                operands[-1][...] = first == second
-            case "exists":
-                operands[-1][...] = os.path.exists(text)
-            case "text":
-                operands[-1][...] = np.frombuffer(_encoded(text), np.uint8)
-            case "file":
-                files.read_bytes_into(text, operands[-1])
-            case "tensors":
-                self.load(text, _named(request, operands), request.get("beyond", ()))
-
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _named(request: Mapping[str, Any], operands: Sequence[Array]) -> dict[str, Array]:
-    return dict(zip(request["names"], operands[len(operands) - len(request["names"]) :]))
+def _named(names: Sequence[str], operands: Sequence[Array]) -> dict[str, Array]:
+    return dict(zip(names, operands[len(operands) - len(names) :]))
 
 
-def _failure(request: Mapping[str, Any], message: str) -> RunError:
-    before, after = request["place"]
-    return RunError(before + message + after)
+@contextmanager
+def _failing(failure: Diagnostic) -> Iterator[None]:
+    try:
+        yield
+    except files.FileError as error:
+        raise RunError(failure.saying(str(error))) from None

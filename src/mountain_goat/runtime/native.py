@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from llvmlite import binding as llvm
 
-from mountain_goat.codegen import machine
+from mountain_goat.codegen import machine, target
 from mountain_goat.codegen.abi import DONE, POLL, Slot, resolve
 from mountain_goat.codegen.artifact import Artifact, Operand
-from mountain_goat.diagnostics import RunError
+from mountain_goat.diagnostics import Diagnostic, Remark, RunError
 from mountain_goat.runtime import threads as thread_pools
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
@@ -28,7 +28,7 @@ _runners: dict[bytes, Any] = {}
 
 def _load(code: list[bytes]) -> Any:
     engine = llvm.create_mcjit_compiler(
-        llvm.parse_assembly(""), machine.target_machine(machine.host())
+        llvm.parse_assembly(""), machine.target_machine(target.host())
     )
     for each in code:
         engine.add_object_file(llvm.ObjectFileRef.from_data(each))
@@ -46,7 +46,7 @@ def _runner(code: bytes) -> Any:
 
 
 class Native:
-    """Machine code in memory. Any number of frames may run it at once."""
+    """Target code in memory. Any number of frames may run it at once."""
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
@@ -118,17 +118,16 @@ def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: s
     for place, element, words in artifact.hogs:
         shape = [max(0, resolve(slots, word)) for word in words]
         tensors.append((math.prod(shape) * np.dtype(element).itemsize, place, shape))
-    tensors = sorted(tensors, reverse=True)[:3]
-    largest, place, _ = tensors[0] if tensors else (0, "mgc", [])
+    tensors = sorted(tensors, key=lambda x: (x[0], str(x[1])), reverse=True)[:3]
+    largest, first, _ = tensors[0] if tensors else (0, None, [])
     needed = amount(size) if size > 0 else f"over {amount(largest)}"
-    notes = [
-        f"{at}: note: a tensor of {'x'.join(map(str, shape))} takes {amount(n)}"
+    notes = tuple(
+        Remark(at, f"a tensor of {'x'.join(map(str, shape))} takes {amount(n)}", quoted=False)
         for n, at, shape in tensors
         if n > largest // 100
-    ]
-    return RunError(
-        "\n".join([f"{place}: error: out of {kind}: the program needs {needed}", *notes])
     )
+    message = f"out of {kind}: the program needs {needed}"
+    return RunError(Diagnostic(message, first, notes, quoted=False))
 
 
 def _pages(size: int) -> Array:
@@ -152,8 +151,8 @@ def _serve(
                 loop = artifact.loops[slots[Slot.LOOP] - 1] if slots[Slot.LOOP] else None
                 host.console.progress(loop, slots[Slot.LOOP_DONE], slots[Slot.LOOP_TRIPS])
             else:
-                details, operands, _ = artifact.requests[slots[Slot.REQUEST]]
-                host.serve(details, [_array(slots, operand) for operand in operands])
+                request, operands, _ = artifact.calls[slots[Slot.REQUEST]]
+                host.serve(request, [_array(slots, operand) for operand in operands])
     except GeneratorExit:
         return
     except BaseException as error:

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from mountain_goat.schedule.describing import launch
-from mountain_goat.schedule.kernels import Form
-from mountain_goat.schedule.steps import Call, Choose, Copy, Launch, Node, Repeat, Step, bodies
+from mountain_goat.schedule.kernels import Form, Read
+from mountain_goat.schedule.nodes import Move, Node
+from mountain_goat.schedule.steps import Call, Choose, Copy, Launch, Repeat, Step, bodies
 from mountain_goat.schedule.views import Buffer, Storage
 
 _WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT)
@@ -55,15 +56,15 @@ class _Clashes:
         for step in reversed(steps):
             if isinstance(step, Choose):
                 sides = [self.scan(body, live, recording) for body in bodies(step)]
-                live = sides[0] | sides[1] | self.mask([step.condition[0]])
+                live = sides[0] | sides[1] | self.mask([step.condition.buffer])
             elif isinstance(step, Repeat):
                 if step not in self._needs:
                     self._needs[step] = self.scan(step.body, 0, recording=False)
-                live |= self._needs[step] | self.mask([step.limit[0]])
+                live |= self._needs[step] | self.mask([step.limit.buffer])
                 if recording:
                     self.scan(step.body, live)
                     self._write(step.counter, live)
-                live &= ~self.mask([step.counter or step.limit[0]])
+                live &= ~self.mask([step.counter or step.limit.buffer])
             else:
                 reads, writes = _effects(step)
                 for buffer in writes if recording else ():
@@ -84,7 +85,7 @@ def _effects(step: Step) -> tuple[list[Buffer], list[Buffer]]:
     if isinstance(step, Copy):
         return [step.source], [step.target]
     if isinstance(step, Call):
-        return [a.place[0] for a in step.inputs], [a.place[0] for a in step.outputs]
+        return [a.address.buffer for a in step.inputs], [a.address.buffer for a in step.outputs]
     assert isinstance(step, Launch)
     written = [step.kernel.accesses[index].operand for index in step.kernel.written]
     reads = [buffer for i, (buffer, _) in enumerate(step.operands) if i not in written]
@@ -99,7 +100,9 @@ def _may_overwrite(step: Step, written: Buffer, read: Buffer) -> bool:
     kernel = step.kernel
     if kernel.form not in (Form.ROWS, Form.PRODUCT):
         return False
-    elementwise = {each.access for each in kernel.body if each.operation == "load"}
+    elementwise = {
+        each.access for each in kernel.body if isinstance(each, Read) and not each.arguments
+    }
     elementwise.update(store.access for store in kernel.stores)
     patterns = set()
     for index, access in enumerate(kernel.accesses):
@@ -143,6 +146,6 @@ def _launch_copies(steps: list[Step]) -> list[Step]:
         elif step.target.home is not step.source.home and 0 not in step.target.shape:
             target = step.target.view()
             source = target._replace(buffer=step.source)
-            node = Node("copy", target.shape, [source], target, step.target.site)
+            node = Node(Move(), target.shape, [source], target, step.target.site)
             kept.append(launch(Form.ROWS, target.shape, [node], [step.target]))
     return kept

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir.sizes import Shape, product
 from mountain_goat.ir.types import Element
-from mountain_goat.schedule.steps import Node, Step
+from mountain_goat.schedule.kernels import Fold
+from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Work, reduced_by
+from mountain_goat.schedule.steps import Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
 _SHORT_ROW = 16
@@ -26,27 +28,22 @@ class Nodes:
     def fresh(self, element: Element, shape: Shape) -> View:
         return Buffer(element, squeezed(shape), self.site).view()
 
-    def compute(
-        self,
-        operation: str,
-        element: Element,
-        inputs: Sequence[View],
-        reduced: tuple[int, ...] = (),
-        spacing: Shape = (),
-    ) -> View:
-        shape = inputs[0].shape
+    def compute(self, work: Work, element: Element, inputs: Sequence[View]) -> View:
+        shape, reduced = inputs[0].shape, reduced_by(work)
         kept = tuple(n for axis, n in enumerate(shape) if axis not in reduced) if reduced else shape
         target = Buffer(element, kept, self.site).view()
-        self.items.append(Node(operation, shape, inputs, target, self.site, reduced, spacing))
+        self.items.append(Node(work, shape, inputs, target, self.site))
         return target
 
     def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
         """Work on transposed operands follows their memory, and gives a transposed result."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         if order and len({view.strides for view in inputs if 0 not in view.strides}) == 1:
-            result = self.compute(primitive, element, [view.permuted(order) for view in inputs])
+            result = self.compute(
+                Map(primitive), element, [view.permuted(order) for view in inputs]
+            )
             return result.permuted(_inverse(order))
-        return self.compute(primitive, element, inputs)
+        return self.compute(Map(primitive), element, inputs)
 
     def write(
         self, target: View, source: View, pinned: bool = False, partial: bool = False
@@ -57,7 +54,7 @@ class Nodes:
             target, source = target.permuted(order), source.permuted(order)
             pinned = True
         node = Node(
-            "copy", source.shape, [source], target, self.site, pinned=pinned, partial=partial
+            Move(), source.shape, [source], target, self.site, pinned=pinned, partial=partial
         )
         self.items.append(node)
 
@@ -72,23 +69,23 @@ class Nodes:
     def whole(self, view: View) -> Buffer:
         return (view if view.is_whole else self.copy(view)).buffer
 
-    def reduce(self, kind: str, view: View, axes: tuple[int, ...]) -> View:
+    def reduce(self, kind: Fold, view: View, axes: tuple[int, ...]) -> View:
         element, last = view.buffer.element, len(view.shape) - 1
         if not self.optimise:
-            return self.compute(kind, element, [view], axes)
+            return self.compute(Reduce(kind, axes), element, [view])
         if order := view.memory_order():
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, view.permuted(order), inner)
             return result.permuted(_inverse([axis for axis in order if axis not in axes]))
         if last not in axes or len(axes) == 1:
-            return self.compute(kind, element, [view], axes)
+            return self.compute(Reduce(kind, axes), element, [view])
         length = view.shape[-1]
         if last - 1 in axes and isinstance(length, int) and length < _SHORT_ROW:
             longer = view.reshaped((*view.shape[:-2], product(view.shape[-2:])))
             if longer:
                 return self.reduce(kind, longer, axes[:-1])
         # Rows first: that step fuses with what computes them, and splits among threads.
-        return self.reduce(kind, self.compute(kind, element, [view], (last,)), axes[:-1])
+        return self.reduce(kind, self.compute(Reduce(kind, (last,)), element, [view]), axes[:-1])
 
     def product(self, left: View, right: View, has_columns: bool) -> View:
         """The factors are both spread over the result's axes and, last, the summed one."""
@@ -100,16 +97,17 @@ class Nodes:
             left, right = (v if v.buffer.in_memory else self._spelled_out(v) for v in (left, right))
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
-            return self.reduce("sum", self.compute("product", element, banded, (2,)), (0,))
-        return self.compute("product" if tiled else "dot", element, [left, right], (last,))
+            return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
+        work = Multiply(last) if tiled else Reduce(Fold.DOT, (last,))
+        return self.compute(work, element, [left, right])
 
     def outer_product(self, left: View, right: View) -> View:
         element = left.buffer.element
         zero = Buffer(element, (), storage=Storage.LITERAL, data=bytes(element.bytes))
-        terms = self.compute("mul", element, [left, right])
+        terms = self.compute(Map("mul"), element, [left, right])
         # As in any other sum, starting from zero makes -0 into 0.
         return self.compute(
-            "add", element, [terms, View(zero, terms.shape, (0,) * len(terms.shape))]
+            Map("add"), element, [terms, View(zero, terms.shape, (0,) * len(terms.shape))]
         )
 
     def _spelled_out(self, literal: View) -> View:

@@ -8,13 +8,19 @@ from mountain_goat.ir.sizes import Shape, Size, terms
 from mountain_goat.schedule.kernels import (
     DEEPEST_UNSTORED_PRODUCT,
     Access,
+    Apply,
     Factors,
     Form,
+    Immediate,
     Instruction,
     Kernel,
+    Product,
+    Read,
+    Reduction,
     Store,
 )
-from mountain_goat.schedule.steps import Launch, Node, Place
+from mountain_goat.schedule.nodes import Fetch, Map, Move, Multiply, Node, Reduce, Scan, Scatter
+from mountain_goat.schedule.steps import Address, Launch
 from mountain_goat.schedule.views import Buffer, Storage, View, merge_axes
 
 
@@ -22,9 +28,9 @@ def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer
     """`nodes` are in order. Of what they compute, the buffers in `stored` are written."""
     draft = _Draft(len(shape))
     if form is Form.PRODUCT:
-        nodes.sort(key=lambda node: node.operation != "product")
+        nodes.sort(key=lambda node: not isinstance(node.work, Multiply))
         product, last = nodes[0], nodes[-1]
-        only_moved = len(nodes) == 2 and last.operation == "copy" and last.target.strides[-1] == 1
+        only_moved = len(nodes) == 2 and last.work == Move() and last.target.strides[-1] == 1
         if only_moved and product.target.buffer not in stored:
             draft.multiply(product, last.target)
             return Launch(draft.kernel(form, shape, ()), draft.operands, nodes)
@@ -37,7 +43,7 @@ def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer
 class _Draft:
     def __init__(self, rank: int) -> None:
         self.rank = rank
-        self.operands: list[Place] = []
+        self.operands: list[Address] = []
         self.accesses: list[Access] = []
         self.strides: list[Shape] = []
         self.body: list[Instruction] = []
@@ -48,26 +54,28 @@ class _Draft:
         self.by_row = False
 
     def add(self, node: Node, store: bool) -> None:
-        operation, target, inputs = node.operation, node.target, node.inputs
+        target, inputs = node.target, node.inputs
         element = target.buffer.element
-        if operation == "product":
-            depth = node.shape[-1]
-            deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
-            self.multiply(node, target if store or deep else None)
-            self.computed[target.buffer] = self.emit(Instruction(operation, element))
-            return
-        if operation == "fetch":
-            indices, table = tuple(map(self.value, inputs[1:])), self.access(inputs[0])
-            value = self.emit(Instruction(operation, element, indices, table, node.spacing))
-        elif operation.startswith("scatter"):
-            value, *rest = map(self.value, inputs)
-            adds = operation == "scatter-add"
-            self.stores.append(Store(self.access(target), value, tuple(rest), node.spacing, adds))
-            return
-        elif operation == "copy":
-            value = self.value(inputs[0])
-        else:
-            value = self.emit(Instruction(operation, element, tuple(map(self.value, inputs))))
+        match node.work:
+            case Multiply():
+                depth = node.shape[-1]
+                deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
+                self.multiply(node, target if store or deep else None)
+                self.computed[target.buffer] = self.emit(Product(element))
+                return
+            case Scatter(spacing, adds):
+                value, *rest = map(self.value, inputs)
+                self.stores.append(Store(self.access(target), value, tuple(rest), spacing, adds))
+                return
+            case Fetch(spacing):
+                indices = tuple(map(self.value, inputs[1:]))
+                value = self.emit(Read(element, self.access(inputs[0]), indices, spacing))
+            case Move() | Scan():  # A scan's form of kernel does the work between load and store.
+                value = self.value(inputs[0])
+            case Map(primitive):
+                value = self.emit(Apply(element, primitive, tuple(map(self.value, inputs))))
+            case Reduce(kind):
+                value = self.emit(Reduction(element, kind, tuple(map(self.value, inputs))))
         self.computed[target.buffer] = value
         self.by_row |= len(target.shape) < self.rank
         if store:
@@ -96,9 +104,9 @@ class _Draft:
         value = self.computed.get(buffer, self.loaded.get(view))
         if value is None:
             if buffer.storage is Storage.LITERAL:
-                instruction = Instruction("literal", buffer.element, literal=buffer.data)
+                instruction: Instruction = Immediate(buffer.element, buffer.data)
             else:
-                instruction = Instruction("load", buffer.element, (), self.access(view))
+                instruction = Read(buffer.element, self.access(view))
             value = self.loaded[view] = self.emit(instruction)
         return value
 
@@ -108,7 +116,7 @@ class _Draft:
         if buffer.storage is not Storage.COUNTING:
             # The constant part of an offset goes with the operand, so more kernels are alike.
             operand, constant = len(self.operands), _constant_part(offset)
-            self.operands.append((buffer, constant))
+            self.operands.append(Address(buffer, constant))
             offset = offset - constant
         strides = view.strides if strides is None else strides
         self.accesses.append(Access(operand, buffer.element, offset, shifts))

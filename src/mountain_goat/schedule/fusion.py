@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.describing import launch
-from mountain_goat.schedule.kernels import REDUCTIONS, Form
-from mountain_goat.schedule.steps import Copy, Node, Step, bodies, touched, walk
+from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.nodes import Fetch, Map, Move, Multiply, Node, Reduce, Scan, Scatter
+from mountain_goat.schedule.steps import Copy, Step, bodies, touched, walk
 from mountain_goat.schedule.views import Buffer, View
 
 _LARGEST_GROUP = 120
@@ -88,7 +89,7 @@ class _Fusion:
             return None
         first = min(readers, key=lambda group: group.position)
         obstacle = self._obstacle(node, first, readers[first], block)
-        if node.operation == "product":
+        if isinstance(node.work, Multiply):
             self.next_product = self.position
         if obstacle:
             self.stored.add(buffer)
@@ -106,12 +107,19 @@ class _Fusion:
         return None
 
     def _form(self, node: Node) -> Form:
-        if node.operation in REDUCTIONS:
-            along_rows = self.optimise and node.reduced == (len(node.shape) - 1,)
-            return Form.ROWS if along_rows else Form.COLUMNS
-        if node.operation in ("product", "cumsum", "argsort"):
-            return Form(node.operation)
-        return Form.SCATTER if node.operation.startswith("scatter") else Form.ROWS
+        match node.work:
+            case Map() | Move() | Fetch():
+                return Form.ROWS
+            case Reduce(axes=axes):
+                return (
+                    Form.ROWS if self.optimise and axes == (len(node.shape) - 1,) else Form.COLUMNS
+                )
+            case Multiply():
+                return Form.PRODUCT
+            case Scatter():
+                return Form.SCATTER
+            case Scan(form):
+                return form
 
     def _obstacle(self, node: Node, group: _Group, in_step: bool, block: object) -> str:
         """Why `node` cannot join `group`, or nothing if it can."""
@@ -132,7 +140,7 @@ class _Fusion:
         plain = group.form is Form.ROWS and not group.by_row
         if form is Form.PRODUCT:
             # Delaying a product keeps its factors alive, so it must be near or save a whole copy.
-            only_moves = [each.operation for each in group.nodes] == ["copy"]
+            only_moves = [each.work for each in group.nodes] == [Move()]
             if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
             return (
@@ -156,15 +164,16 @@ class _Fusion:
 
     def _join(self, node: Node, group: _Group) -> None:
         group.nodes.append(node)
-        if node.operation == "product":
+        if isinstance(node.work, Multiply):
             group.form, group.shape = Form.PRODUCT, node.target.shape
         elif node.reduced:
             group.shape, group.by_row = node.shape, True
         elif node.shape != group.shape:
             group.by_row = True
-        whole = node.operation in ("product", "cumsum", "argsort")
+        whole = isinstance(node.work, Multiply | Scan)
         for index, view in enumerate(node.inputs):
-            in_step = not whole and _is_in_step(view) and (node.operation, index) != ("fetch", 0)
+            is_table = isinstance(node.work, Fetch) and not index
+            in_step = not whole and not is_table and _is_in_step(view)
             readers = self.readers.setdefault(view.buffer, {})
             readers[group] = in_step and readers.get(group, True)
         for view in (*node.inputs, node.target):
@@ -175,16 +184,16 @@ class _Fusion:
     def _is_cheaper_to_recompute(self, node: Node) -> bool:
         """Whether a big tensor follows cheaply from one other, which is then the one to keep."""
         size = node.target.buffer.bytes
-        if (isinstance(size, int) and size < _RECOMPUTED_BYTES) or not _is_elementwise(node):
+        if (isinstance(size, int) and size < _RECOMPUTED_BYTES) or not isinstance(node.work, Map):
             return False
         cost, seen = 0, {node.target.buffer}
         frontier = [node.target.buffer]
         while cost <= _RECOMPUTED_COST:
             latest = max(frontier, key=lambda buffer: self.order.get(buffer, -1))
             producer = self.producers.get(latest)
-            if producer is None or not _is_elementwise(producer):
+            if producer is None or not isinstance(producer.work, Map):
                 return False
-            cost += PRIMITIVES[producer.operation].cost
+            cost += PRIMITIVES[producer.work.primitive].cost
             frontier.remove(latest)
             for view in producer.inputs:
                 if 0 not in view.strides and view.buffer.in_memory and view.buffer not in seen:
@@ -193,10 +202,6 @@ class _Fusion:
             if len(frontier) <= 1:
                 return cost <= _RECOMPUTED_COST
         return False
-
-
-def _is_elementwise(node: Node) -> bool:
-    return node.operation in PRIMITIVES
 
 
 def _is_in_step(view: View) -> bool:

@@ -6,13 +6,12 @@ Kernels are values: two that compare equal share one piece of machine code.
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Element
-
-REDUCTIONS = ("sum", "max", "min", "dot")
 
 DEEPEST_UNSTORED_PRODUCT = 1024
 """A deeper product is summed in blocks, so it needs a buffer even if only its epilogue reads it."""
@@ -31,6 +30,14 @@ class Form(enum.StrEnum):
     ARGSORT = enum.auto()
 
 
+class Fold(enum.StrEnum):
+    SUM = enum.auto()
+    MAX = enum.auto()
+    MIN = enum.auto()
+    DOT = enum.auto()
+    """The sum of the products of two arguments."""
+
+
 class Access(NamedTuple):
     """How a kernel steps through one operand."""
 
@@ -42,21 +49,51 @@ class Access(NamedTuple):
     """Each the access of a rank-0 int, and the stride by which it adds to the offset."""
 
 
-class Instruction(NamedTuple):
-    """A primitive, a reduction, "literal", "load", "fetch" or "product"."""
-
-    operation: str
+@dataclass(frozen=True, slots=True)
+class Immediate:
     element: Element
-    arguments: tuple[int, ...] = ()
-    """Earlier instructions. For a fetch, its indices."""
-    access: int = -1
-    spacing: Shape = ()
-    """For a fetch, the stride of each index."""
-    literal: bytes = b""
+    bits: bytes
+    arguments: ClassVar[tuple[int, ...]] = ()
 
-    @property
-    def cost(self) -> int:
-        return PRIMITIVES[self.operation].cost if self.operation in PRIMITIVES else 1
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    element: Element
+    access: int
+    arguments: tuple[int, ...] = ()
+    """Indices that move it further, as in a gather."""
+    spacing: Shape = ()
+    """The stride of each index."""
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    element: Element
+    primitive: str
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    element: Element
+    kind: Fold
+    arguments: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """An element of the kernel's matrix product."""
+
+    element: Element
+    arguments: ClassVar[tuple[int, ...]] = ()
+
+
+Instruction: TypeAlias = Immediate | Read | Apply | Reduction | Product
+"""The `arguments` of each are the positions of earlier instructions."""
+
+
+def cost_of(*instructions: Instruction) -> int:
+    return sum(PRIMITIVES[x.primitive].cost if isinstance(x, Apply) else 1 for x in instructions)
 
 
 class Store(NamedTuple):
@@ -92,7 +129,7 @@ class Kernel(NamedTuple):
 
     @property
     def reduces(self) -> bool:
-        return any(instruction.operation in REDUCTIONS for instruction in self.body)
+        return any(isinstance(instruction, Reduction) for instruction in self.body)
 
     @property
     def written(self) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.steps import Call, Choose, Launch, Place, Plan, Repeat, Step
+from mountain_goat.schedule.steps import Address, Call, Choose, Launch, Plan, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage
 
 
@@ -15,15 +15,15 @@ def summary(kernel: Kernel) -> str:
 
 
 def operations(launch: Launch) -> str:
-    return " ".join(node.operation for node in launch.nodes)
+    return " ".join(node.name for node in launch.nodes)
 
 
 def listing(plan: Plan) -> str:
     names: dict[Buffer, str] = {}
     numbers: dict[Kernel, int] = {}
 
-    def name(place: Place) -> str:
-        buffer, offset = place[0].home, place[1]
+    def name(place: Address) -> str:
+        buffer, offset = place.buffer.home, place.offset
         letter = "t" if buffer.storage is Storage.TEMPORARY else buffer.storage.name.lower()
         return names.setdefault(buffer, f"{letter}{len(names)}") + (f"+{offset}" if offset else "")
 
@@ -42,11 +42,15 @@ def listing(plan: Plan) -> str:
                     about = f"{summary(kernel)}: {operations(step)}"
                     yield f"{indent}{writes} = kernel{number}({reads})  {about}"
                 case Call():
-                    operands = ", ".join(name(each.place) for each in (*step.inputs, *step.outputs))
-                    yield f"{indent}{step.request['action']}({operands})"
+                    operands = ", ".join(
+                        name(each.address) for each in (*step.inputs, *step.outputs)
+                    )
+                    yield f"{indent}{type(step.request).__name__.lower()}({operands})"
                 case Repeat():
                     counter = (
-                        f"for {name((step.counter, 0))} below" if step.counter else "repeat while"
+                        f"for {name(Address(step.counter))} below"
+                        if step.counter
+                        else "repeat while"
                     )
                     yield f"{indent}{counter} {name(step.limit)}"
                     yield from lines(step.body, indent + "  ")

@@ -6,7 +6,8 @@ plainly correct; fusion and coalescing then remove the buffers and copies that a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from xdsl.ir import Block, Operation
@@ -17,8 +18,11 @@ from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
+from mountain_goat.requests import Load
 from mountain_goat.schedule.computing import Nodes
-from mountain_goat.schedule.steps import Argument, Call, Choose, Copy, Node, Place, Repeat, Step
+from mountain_goat.schedule.kernels import Fold, Form
+from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
+from mountain_goat.schedule.steps import Address, Argument, Call, Choose, Copy, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
 _VIEWS = ops.Reshape | ops.Broadcast | ops.Transpose | ops.Slice
@@ -45,7 +49,8 @@ class Lowering(Nodes):
         for op in operations(block)[:-1]:
             self.site = site_of(op)
             if isinstance(op, ops.TensorOp):
-                self._views[op.results[0]] = self._tensor(op)
+                views = [self._views[operand] for operand in op.operands]
+                self._views[op.result] = LOWERINGS[type(op)](self, op, *views)
             elif isinstance(op, control.Host):
                 self._host(op)
             elif isinstance(op, control.If):
@@ -56,70 +61,60 @@ class Lowering(Nodes):
 
     # Tensor operations
 
-    def _tensor(self, op: ops.TensorOp) -> View:
-        element, shape = type_of(op.results[0])
-        operands = tuple(op.operands)
-        views = [self._views[operand] for operand in operands]
-        match op:
-            case ops.Elementwise():
-                if op.primitive == "stop_grad":
-                    return views[0]
-                return self.elementwise(op.primitive, element, views)
-            case ops.Broadcast():
-                return self._spread(operands[0], (1,) * len(shape) + shape_of(operands[0]), shape)
-            case ops.Matmul():
-                return self._matmul(*operands)
-            case ops.Transpose():
-                strides = self._strides(operands[0])
-                return views[0].laid_out(shape, [strides[axis] for axis in op.order])
-            case ops.Reduce():
-                present = [axis for axis, size in enumerate(shape_of(operands[0])) if size != 1]
-                axes = tuple(index for index, axis in enumerate(present) if axis in op.axes)
-                return self.reduce(op.kind.data, views[0], axes) if axes else views[0]
-            case ops.Reshape():
-                reshaped = views[0].reshaped(shape)
-                if reshaped is None:
-                    self._unreshaped[op.result] = views[0]
-                    if views[0] not in self._copies:
-                        self._copies[views[0]] = self.copy(views[0])
-                    reshaped = self._copies[views[0]].reshaped(shape)
-                assert reshaped
-                return reshaped
-            case ops.Constant():
-                storage = Storage.LITERAL if op.array.size == 1 else Storage.CONSTANT
-                return Buffer(
-                    element, squeezed(shape), self.site, storage, op.array.tobytes()
-                ).view()
-            case ops.SizeOf():
-                return View(Buffer(INT, (), storage=Storage.COUNTING), (), (), op.value.data)
-            case ops.Iota():
-                return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()
-            case ops.Slice():
-                window = self._window(views[0], op, op.starts, shape)
-                return self.copy(window) if self._outlives_an_update(op) else window
-            case ops.Update():
-                changed = self._changeable(views[0])
-                box = self._window(changed, op, op.starts, shape_of(op.part))
-                self._write(box, op.part, partial=True)
-                return changed
-            case ops.Gather():
-                table = views[0] if views[0].buffer.in_memory else self.copy(views[0])
-                rows, indices, spacing = self._picked(table, op, op.indices, shape)
-                return self.compute("fetch", element, [rows, *indices], spacing=spacing)
-            case ops.Scatter():
-                if op.kind.data == "add" and element is F32 and _adds_many(op):
-                    table, terms = (self.compute("convert", F64, [view]) for view in views[:2])
-                    return self.compute("convert", F32, [self._scatter(op, table, terms)])
-                return self._scatter(op, *views[:2])
-            case ops.Concat():
-                return self._concat(op)
-            case ops.AlongRows():
-                if shape[-1] == 1:
-                    first = View(Buffer(INT, (), storage=Storage.COUNTING), (), ())
-                    blank = first.laid_out(shape, [0] * len(shape))
-                    return views[0] if isinstance(op, ops.Cumsum) else blank
-                return self.compute(op.name.removeprefix("mg."), element, [self.dense(views[0])])
-        raise AssertionError(f"{op.name} has no lowering")
+    def _elementwise(self, op: ops.Elementwise, *views: View) -> View:
+        if op.primitive == "stop_grad":
+            return views[0]
+        return self.elementwise(op.primitive, element_of(op.result), views)
+
+    def _constant(self, op: ops.Constant) -> View:
+        element, shape = type_of(op.result)
+        storage = Storage.LITERAL if op.array.size == 1 else Storage.CONSTANT
+        return Buffer(element, squeezed(shape), self.site, storage, op.array.tobytes()).view()
+
+    def _broadcast(self, op: ops.Broadcast, _: View) -> View:
+        shape = shape_of(op.result)
+        return self._spread(op.input, (1,) * len(shape) + shape_of(op.input), shape)
+
+    def _transpose(self, op: ops.Transpose, view: View) -> View:
+        strides = self._strides(op.input)
+        return view.laid_out(shape_of(op.result), [strides[axis] for axis in op.order])
+
+    def _reshape(self, op: ops.Reshape, view: View) -> View:
+        reshaped = view.reshaped(shape_of(op.result))
+        if reshaped is None:
+            self._unreshaped[op.result] = view
+            if view not in self._copies:
+                self._copies[view] = self.copy(view)
+            reshaped = self._copies[view].reshaped(shape_of(op.result))
+        assert reshaped
+        return reshaped
+
+    def _reduce(self, op: ops.Reduce, view: View) -> View:
+        present = [axis for axis, size in enumerate(shape_of(op.input)) if size != 1]
+        axes = tuple(index for index, axis in enumerate(present) if axis in op.axes)
+        return self.reduce(Fold(op.kind.data), view, axes) if axes else view
+
+    def _slice(self, op: ops.Slice, view: View, *_: View) -> View:
+        window = self._window(view, op, op.starts, shape_of(op.result))
+        return self.copy(window) if self._outlives_an_update(op) else window
+
+    def _update(self, op: ops.Update, view: View, *_: View) -> View:
+        changed = self._changeable(view)
+        self._write(self._window(changed, op, op.starts, shape_of(op.part)), op.part, partial=True)
+        return changed
+
+    def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
+        table = view if view.buffer.in_memory else self.copy(view)
+        rows, indices, spacing = self._picked(table, op, op.indices, shape_of(op.result))
+        return self.compute(Fetch(spacing), element_of(op.result), [rows, *indices])
+
+    def _scan(self, op: ops.AlongRows, view: View) -> View:
+        (element, shape), sums = type_of(op.result), isinstance(op, ops.Cumsum)
+        if shape[-1] == 1:
+            return view if sums else _counting().laid_out(shape, [0] * len(shape))
+        return self.compute(
+            Scan(Form.CUMSUM if sums else Form.ARGSORT), element, [self.dense(view)]
+        )
 
     def _strides(self, value: Value) -> list[Size]:
         return self._views[value].strides_in(shape_of(value))
@@ -129,7 +124,8 @@ class Lowering(Nodes):
         view = self._views[value]
         return view.laid_out(shape, view.strides_in(padded[len(padded) - len(shape) :]))
 
-    def _matmul(self, left: Value, right: Value) -> View:
+    def _matmul(self, op: ops.Matmul, *_: View) -> View:
+        left, right = op.operands
         *batch, rows, depth = shape_of(left)
         columns = shape_of(right)[-1]
         shape = (*batch, rows, columns, depth)
@@ -167,14 +163,18 @@ class Lowering(Nodes):
             tuple(strides[: len(indices)]),
         )
 
-    def _scatter(self, op: ops.Scatter, table: View, updates: View) -> View:
+    def _scatter(self, op: ops.Scatter, table: View, updates: View, *_: View) -> View:
+        adds, convert = op.kind.data == "add", Map("convert")
+        widens = adds and element_of(op.result) is F32 and _adds_many(op)
+        if widens:
+            table, updates = (self.compute(convert, F64, [view]) for view in (table, updates))
         changed = self._changeable(table)
         rows, indices, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
-        name, inputs = f"scatter-{op.kind.data}", [updates, *indices]
-        self.items.append(Node(name, rows.shape, inputs, rows, self.site, (), spacing, True, True))
-        return changed
+        work, inputs = Scatter(spacing, adds), [updates, *indices]
+        self.items.append(Node(work, rows.shape, inputs, rows, self.site, True, True))
+        return self.compute(convert, F32, [changed]) if widens else changed
 
-    def _concat(self, op: ops.Concat) -> View:
+    def _concat(self, op: ops.Concat, *_: View) -> View:
         element, shape = type_of(op.result)
         joined = self.fresh(element, shape)
         strides = joined.strides_in(shape)
@@ -224,17 +224,17 @@ class Lowering(Nodes):
 
     def _host(self, op: control.Host) -> None:
         request, outputs = op.request, list(op.outputs)
-        if request.get("what") == "tensors" and any(value.first_use for value in outputs):
-            wanted = {n: value for n, value in zip(request["names"], outputs) if value.first_use}
-            request["names"], outputs = list(wanted), list(wanted.values())
-        inputs = [Argument(self._place(value), shape_of(value)) for value in op.inputs]
+        if isinstance(request, Load) and any(value.first_use for value in outputs):
+            wanted = {n: value for n, value in zip(request.names, outputs) if value.first_use}
+            request, outputs = replace(request, names=tuple(wanted)), list(wanted.values())
+        inputs = [Argument(self._address(value), shape_of(value)) for value in op.inputs]
         self._bind(outputs, self._buffers_like(outputs))
         self.items.append(
-            Call(request, inputs, [Argument(self._place(v), shape_of(v)) for v in outputs])
+            Call(request, inputs, [Argument(self._address(v), shape_of(v)) for v in outputs])
         )
 
     def _branch(self, op: control.If) -> None:
-        condition, results = self._place(op.condition), self._buffers_like(op.outputs)
+        condition, results = self._address(op.condition), self._buffers_like(op.outputs)
         then, otherwise = (self._nested(region.block, results) for region in op.regions)
         self.items.append(Choose(condition, then, otherwise))
         self._bind(op.outputs, results)
@@ -242,11 +242,11 @@ class Lowering(Nodes):
     def _loop(self, op: control.For | control.While) -> None:
         state, block = self._buffers_like(op.outputs), op.body.block
         if isinstance(op, control.For):
-            limit, counter = self._place(op.trips), Buffer(INT, ())
+            limit, counter = self._address(op.trips), Buffer(INT, ())
             arguments, results = [counter, *state], state
         else:
-            limit, counter = (Buffer(BOOL, ()), 0), None
-            arguments, results = state, [limit[0], *state]
+            limit, counter = Address(Buffer(BOOL, ())), None
+            arguments, results = state, [limit.buffer, *state]
         self._assign(state, op.initial)
         self._bind(block.args, arguments)
         body = self._nested(block, results, overlapping=True)
@@ -276,15 +276,42 @@ class Lowering(Nodes):
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
         self._views.update(zip(values, (buffer.view() for buffer in buffers)))
 
-    def _place(self, value: Value) -> Place:
+    def _address(self, value: Value) -> Address:
         view = self._views[value]
         if view.buffer.storage is Storage.LITERAL and not view.shape:
-            return Buffer(view.buffer.element, (), None, Storage.CONSTANT, view.buffer.data), 0
+            return Address(
+                Buffer(view.buffer.element, (), None, Storage.CONSTANT, view.buffer.data)
+            )
         if view.buffer.storage is Storage.COUNTING and not view.shape and not view.shifts:
-            return Buffer(INT, (), None, Storage.SIZE, view.offset), 0
+            return Address(Buffer(INT, (), None, Storage.SIZE, view.offset))
         view = self.dense(view)
         assert isinstance(view.offset, int)
-        return view.buffer, view.offset
+        return Address(view.buffer, view.offset)
+
+
+LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
+    **dict.fromkeys(ops.ELEMENTWISE.values(), Lowering._elementwise),
+    ops.Constant: Lowering._constant,
+    ops.SizeOf: lambda _, op: _counting()._replace(offset=op.value.data),
+    ops.Iota: lambda _, op: _counting(shape_of(op.result)),
+    ops.Broadcast: Lowering._broadcast,
+    ops.Reshape: Lowering._reshape,
+    ops.Transpose: Lowering._transpose,
+    ops.Slice: Lowering._slice,
+    ops.Update: Lowering._update,
+    ops.Gather: Lowering._gather,
+    ops.Scatter: Lowering._scatter,
+    ops.Concat: Lowering._concat,
+    ops.Reduce: Lowering._reduce,
+    ops.Matmul: Lowering._matmul,
+    ops.Cumsum: Lowering._scan,
+    ops.Argsort: Lowering._scan,
+}
+"""Each takes the operation and a view of each operand, and gives a view of the result."""
+
+
+def _counting(shape: Shape = ()) -> View:
+    return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()
 
 
 def _adds_many(op: ops.Scatter) -> bool:

@@ -2,42 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir.sizes import Shape
+from mountain_goat.requests import Request
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.views import Buffer, View
-
-Place: TypeAlias = tuple[Buffer, int]
-"""A buffer and an offset in elements."""
+from mountain_goat.schedule.nodes import Node
+from mountain_goat.schedule.views import Buffer
 
 
-@dataclass(slots=True, eq=False)
-class Node:
-    """One operation on views. Fusion makes kernels of these."""
-
-    operation: str
-    shape: Shape
-    """What it loops over. Its inputs all have this shape."""
-    inputs: Sequence[View]
-    target: View
-    site: Site | None
-    reduced: tuple[int, ...] = ()
-    spacing: Shape = ()
-    """For a fetch or a scatter, the stride of each index."""
-    pinned: bool = False
-    """Whether its target is not simply a buffer of its own, so that no reader can fuse with it."""
-    partial: bool = False
-    """Whether its target already holds something that matters."""
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: int = 0
+    """In elements."""
 
 
 @dataclass(slots=True, eq=False)
 class Launch:
     kernel: Kernel
-    operands: list[Place]
+    operands: list[Address]
     nodes: list[Node]
     apart: str = ""
     """Why it was not fused into what follows it."""
@@ -52,7 +38,7 @@ class Copy:
 
 
 class Argument(NamedTuple):
-    place: Place
+    address: Address
     shape: Shape
 
 
@@ -60,7 +46,7 @@ class Argument(NamedTuple):
 class Call:
     """A host request. A check makes it only if its first input is false."""
 
-    request: dict[str, Any]
+    request: Request
     inputs: list[Argument]
     outputs: list[Argument]
 
@@ -69,7 +55,7 @@ class Call:
 class Repeat:
     """Run the body `limit` times with `counter` counting, or until it leaves `limit` false."""
 
-    limit: Place
+    limit: Address
     counter: Buffer | None
     body: list[Step]
     site: Site | None
@@ -77,7 +63,7 @@ class Repeat:
 
 @dataclass(slots=True, eq=False)
 class Choose:
-    condition: Place
+    condition: Address
     then: list[Step]
     otherwise: list[Step]
 
@@ -107,11 +93,11 @@ def touched(step: Step) -> list[Buffer]:
         case Copy():
             return [step.source, step.target]
         case Call():
-            return [argument.place[0] for argument in (*step.inputs, *step.outputs)]
+            return [argument.address.buffer for argument in (*step.inputs, *step.outputs)]
         case Repeat():
-            return [step.limit[0], *filter(None, [step.counter])]
+            return [step.limit.buffer, *filter(None, [step.counter])]
         case Choose():
-            return [step.condition[0]]
+            return [step.condition.buffer]
     raise AssertionError("a node has not been fused")
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import assert_never
 
-from mountain_goat.codegen.artifact import Artifact, Operand, Request
-from mountain_goat.codegen.generate import Generator
-from mountain_goat.codegen.machine import Machine
+from mountain_goat import requests
+from mountain_goat.codegen.artifact import Artifact, HostCall, Operand
+from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.target import Target
 from mountain_goat.interface import Interface
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
@@ -22,14 +25,6 @@ from mountain_goat.shipping.templates import (
     text_pieces,
 )
 
-_READS = {
-    "tensors": "LOAD",
-    "file": "READ_FILE",
-    "text": "READ_TEXT",
-    "param": "READ_PARAM",
-    "exists": "EXISTS",
-    "same": "SAME",
-}
 _SAVING_ORDER = ("int64", "float64", "float32", "bool")
 """The safetensors library's, which keeps every tensor aligned."""
 
@@ -37,25 +32,25 @@ _SAVING_ORDER = ("int64", "float64", "float32", "bool")
 class Description:
     """C source that defines `program`, and `function0` onwards. Its data goes in `folder`."""
 
-    def __init__(self, owner: str, interface: Interface, machine: Machine, folder: Path) -> None:
-        self._owner, self._interface, self._machine = owner, interface, machine
+    def __init__(self, owner: str, interface: Interface, target: Target, folder: Path) -> None:
+        self._owner, self._interface, self._target = owner, interface, target
         self._folder = folder
         self._options = {option.name: index for index, option in enumerate(interface.options)}
         self._symbols = dict(self._startup_symbols())
-        self._generators: list[Generator] = []
+        self._layouts: list[Layout] = []
         self._lines: list[str] = []
-        self.requests: list[Request] = []
+        self.requests: list[requests.Request] = []
 
     def symbol(self, name: str) -> int:
         """Its position among a session's symbols. One that is new is a def's argument."""
         self._symbols.setdefault(name, braces(source="ARGUMENT"))
         return list(self._symbols).index(name)
 
-    def add_function(self, generator: Generator) -> str:
+    def add_function(self, layout: Layout) -> str:
         """Gives its name in C."""
-        number, artifact = len(self._generators), generator.artifact([])
-        self._generators.append(generator)
-        self.requests += artifact.requests
+        number, artifact = len(self._layouts), layout.artifact([])
+        self._layouts.append(layout)
+        self.requests += [call.request for call in artifact.calls]
         (self._folder / f"image{number}").write_bytes(artifact.image)
         self._include(f"image{number}")
         self._declare("int64_t", f"prepare{number}")
@@ -66,8 +61,8 @@ class Description:
 
     def finish(self, embedded: Mapping[str, Path]) -> str:
         """Writes kernels.o, and gives the source. `embedded` has the content for each path."""
-        modules = [generator.module for generator in self._generators]
-        (self._folder / "kernels.o").write_bytes(kernels.link(self._owner, modules, self._machine))
+        modules = [layout.module for layout in self._layouts]
+        (self._folder / "kernels.o").write_bytes(kernels.link(self._owner, modules, self._target))
         files = []
         for number, (path, content) in enumerate(embedded.items()):
             (self._folder / f"file{number}").symlink_to(content.absolute())
@@ -75,7 +70,7 @@ class Description:
             files.append(braces(string(path), braces(f"file{number}", content.stat().st_size)))
         self._declare("int64_t", "run")
         self._declare("void", "stop_pool")
-        params, features = self._interface.params(), required_features(self._machine)
+        params, features = self._interface.params(), required_features(self._target)
         program = braces(
             "run",
             "stop_pool",
@@ -115,7 +110,7 @@ class Description:
     def _function(self, artifact: Artifact, number: int) -> str:
         symbols = (braces(self.symbol(name), slot) for name, slot in artifact.symbols.items())
         hogs = (
-            braces(string(hog.place), _operand(Operand(0, hog.element, hog.shape)))
+            braces(string(str(hog.place)), _operand(Operand(0, hog.element, hog.shape)))
             for hog in artifact.hogs
         )
         return braces(
@@ -124,28 +119,33 @@ class Description:
             artifact.slots,
             listed("SymbolSlot", symbols),
             listed("int64_t", artifact.inputs + artifact.outputs),
-            listed("Request", map(self._request, artifact.requests), ",\n"),
+            listed("Request", map(self._request, artifact.calls), ",\n"),
             listed("Hog", hogs),
         )
 
-    def _request(self, request: Request) -> str:
-        details, operands = request.details, request.operands
-        action = _READS[details["what"]] if "what" in details else details["action"].upper()
+    def _request(self, call: HostCall) -> str:
+        request, operands, _ = call
         fields: dict[str, object] = {"operands": listed("Operand", map(_operand, operands))}
-        texts: list[Iterable[Piece]]
-        if action == "PRINT":
-            value = details["value"]
-            texts = [book_pieces(details["style"], value, operands), [*json_pieces(value), "\n"]]
-        else:
-            templates = details.get("texts") or [details.get("message", details.get("text", []))]
-            texts = [text_pieces(template) for template in templates]
+        texts: Sequence[Iterable[Piece]] = []
+        match request:
+            case requests.Print(style, value):
+                texts = book_pieces(style, value, operands), [*json_pieces(value), "\n"]
+            case requests.Check(text) | requests.TextBytes(text) | requests.FileRequest(text):
+                texts = [text_pieces(text)]
+            case requests.SameText(first, second):
+                texts = text_pieces(first), text_pieces(second)
+            case requests.ReadParam(name):
+                fields["option"] = self._options[name]
+            case _:
+                assert_never(request)
         fields.update(zip(("text", "other"), map(self._template, texts)))
-        fields.update(zip(("before", "after"), map(counted_string, details.get("place", ()))))
-        if action == "READ_PARAM":
-            fields["option"] = self._options[details["name"]]
-        if "names" in details:
-            fields["tensors"] = _named(details["names"], operands, action == "SAVE")
-            fields["beyond"] = listed("Bytes", map(counted_string, details.get("beyond", ())))
+        if isinstance(request, requests.Check | requests.FileRequest):
+            fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
+        if isinstance(request, requests.Save | requests.Load):
+            fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))
+        if isinstance(request, requests.Load):
+            fields["beyond"] = listed("Bytes", map(counted_string, request.beyond))
+        action = re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).upper()
         return braces(action=action, **fields)
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mountain_goat import files
-from mountain_goat.codegen.artifact import Request
 from mountain_goat.diagnostics import CompileError
-from mountain_goat.interface import Interface, fill_in
+from mountain_goat.interface import Interface
+from mountain_goat.requests import Exists, FileRequest, Load, ReadBytes, Request, Save
 from mountain_goat.runtime.formatting import Array
 
 _CONVERSIONS = {".csv": ".npy", ".npz": ".safetensors"}
@@ -21,16 +21,13 @@ _TYPES = {"real": np.float64, "int": np.int64, "bool": np.bool_}
 
 
 class _Use(NamedTuple):
-    action: str
-    """save, tensors or file"""
+    request: FileRequest
     path: str | None
     """None where it is known only while running."""
     suffix: str
-    place: tuple[str, str]
 
     def refusal(self, message: str, help: str) -> CompileError:
-        before, after = self.place
-        return CompileError(f"{before}{message}{after}\nhelp: {help}")
+        return CompileError(self.request.failure._replace(message=message, help=help))
 
 
 def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> dict[str, Path]:
@@ -39,16 +36,22 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
     A file that the program saves is its state rather than its data, and stays on the disk.
     """
     uses = list(_uses(requests, interface))
-    saved = {os.path.abspath(use.path) for use in uses if use.action == "save" and use.path}
-    tested = {use.path for use in uses if use.action == "exists"}
+    saved = {
+        os.path.abspath(use.path) for use in uses if isinstance(use.request, Save) and use.path
+    }
+    tested = {use.path for use in uses if isinstance(use.request, Exists)}
     contents: dict[str, Path] = {}
     for use in uses:
-        if use.action not in ("tensors", "file") or use.path is None or use.path in contents:
+        if (
+            not isinstance(use.request, Load | ReadBytes)
+            or use.path is None
+            or use.path in contents
+        ):
             continue
         is_optional = use.path in tested and not os.path.exists(use.path)
         if is_optional or os.path.abspath(use.path) in saved:
             continue
-        converts = use.action == "tensors" and use.suffix in _CONVERSIONS
+        converts = isinstance(use.request, Load) and use.suffix in _CONVERSIONS
         try:
             files.byte_count(use.path)
             contents[use.path] = Path(use.path)
@@ -58,8 +61,8 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
         except files.FileError as error:
             raise use.refusal(str(error), "--embed needs the file when building") from None
     for use in uses:
-        actions = {other.action for other in uses if other.path == use.path}
-        if use.path in contents and use.suffix in _CONVERSIONS and {"tensors", "file"} <= actions:
+        actions = {type(other.request) for other in uses if other.path == use.path}
+        if use.path in contents and use.suffix in _CONVERSIONS and {Load, ReadBytes} <= actions:
             raise use.refusal(
                 f"{use.path!r} cannot be embedded both as numbers and as bytes", "read a copy of it"
             )
@@ -74,25 +77,20 @@ def refuse_unusable(
         if use.suffix not in _CONVERSIONS:
             continue
         help = f"use {_CONVERSIONS[use.suffix]}"
-        if use.action == "save":
+        if isinstance(use.request, Save):
             raise use.refusal(f"a built program cannot write {use.suffix} files", help)
-        if use.action == "tensors" and use.path not in embedded:
+        if isinstance(use.request, Load) and use.path not in embedded:
             if can_embed and use.path:
                 help = f"bake the file in with --embed, or {help}"
             raise use.refusal(f"a built program cannot read {use.suffix} files while it runs", help)
 
 
 def _uses(requests: Sequence[Request], interface: Interface) -> Iterator[_Use]:
-    params = interface.params()
     for request in requests:
-        details = request.details
-        action = details.get("what", details["action"])
-        if action in ("save", "tensors", "file", "exists"):
-            template = details["text"]
-            fixed = ["_" if isinstance(p, dict) and "operand" in p else p for p in template]
-            path = fill_in(fixed, params)
+        if isinstance(request, FileRequest):
+            path = request.path.filled(interface.params())
             suffix = os.path.splitext(path)[1].lower()
-            yield _Use(action, path if fixed == template else None, suffix, details["place"])
+            yield _Use(request, path if request.path.is_fixed else None, suffix)
 
 
 def _convert(path: str, destination: Path) -> None:

@@ -28,11 +28,11 @@ def build_executable(
 ) -> None:
     """Settings fix the consts, and give the params new defaults. So does `threads`."""
     interface = Interface(options.settings)
-    with toolchain.workshop(options.machine) as workshop, pipeline.compiling():
+    with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        description = Description("program", interface, options.machine, workshop.folder)
+        description = Description("program", interface, options.target, workshop.folder)
         main = description.add_function(
-            pipeline.generate(function, options.machine, options.optimise)
+            pipeline.generate(function, options.target, options.optimise)
         )
         requests = description.requests
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}

@@ -7,7 +7,8 @@ from llvmlite import binding as llvm
 
 from mountain_goat.codegen.builder import Module
 from mountain_goat.codegen.cpu.runner import runner_module
-from mountain_goat.codegen.machine import Machine, object_code
+from mountain_goat.codegen.machine import object_code
+from mountain_goat.codegen.target import Target
 from mountain_goat.runtime import cache
 
 
@@ -16,16 +17,16 @@ def entry_point(owner: str, name: str) -> str:
     return f"mg.{owner}.{name}"
 
 
-def link(owner: str, modules: Sequence[Module], machine: Machine) -> bytes:
+def link(owner: str, modules: Sequence[Module], target: Target) -> bytes:
     """The entry points are `run`, `stop_pool`, and `prepare0` onwards. All else is internal."""
-    texts = [str(module) for module in (runner_module(machine), *modules)]
-    key = cache.key("linked", owner, texts, machine)
+    texts = [str(module) for module in (runner_module(target), *modules)]
+    key = cache.key("linked", owner, texts, target)
     code: bytes | None = cache.fetch(key)
     if code is None:
         whole = _sealed(texts[0], owner, {"mg.run": "run", "mg.stop_pool": "stop_pool"})
         for number, text in enumerate(texts[1:]):
             whole.link_in(_sealed(text, owner, {"mg.prepare": f"prepare{number}"}))
-        code = object_code(str(whole), machine)
+        code = object_code(str(whole), target)
         cache.keep(key, code)
     return code
 

@@ -50,16 +50,16 @@ def build_library(
 ) -> list[str]:
     """Writes f.h, f.o and libf.so, and gives the defs that were left out for want of types."""
     stem, interface = Path(source.path).stem, Interface(options.settings)
-    with toolchain.workshop(options.machine) as workshop, pipeline.compiling():
+    with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         exports = Exports(Program(source, interface, options.precision))
         signatures = {name: signature_of(exports, name) for name in exports.defs}
         if not any(signatures.values()):
             raise UsageError(
-                f"{source.path} has no def whose parameters all have types\n"
-                "help: state each one's rank, as in def f(x: tensor[n, 8])"
+                f"{source.path} has no def whose parameters all have types",
+                "state each one's rank, as in def f(x: tensor[n, 8])",
             )
         declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
-        description = Description(declarations.library, interface, options.machine, workshop.folder)
+        description = Description(declarations.library, interface, options.target, workshop.folder)
         code = _source(exports, declarations, description, options, threads or 1)
         embedding.refuse_unusable(description.requests, interface, {}, can_embed=False)
         (workshop.folder / "interface.h").write_text(_header(declarations))
@@ -95,8 +95,8 @@ def _source(
     threads: int,
 ) -> str:
     def compiled(function: Function) -> str:
-        generator = pipeline.generate(function, options.machine, options.optimise)
-        return description.add_function(generator)
+        layout = pipeline.generate(function, options.target, options.optimise)
+        return description.add_function(layout)
 
     top_level = exports.bindings()
     values = [("a top-level value", type) for type in types_of(yielded(top_level.body.block))]

@@ -129,7 +129,8 @@ class _Signer:
 
 
 def _arranged(pattern: Pattern, values: Iterator[Value]) -> Meaning:
-    return build(pattern, lambda _: next(values))
+    arranged: Meaning = build(pattern, lambda _: next(values))
+    return arranged
 
 
 def _types(meaning: Meaning) -> Tree:

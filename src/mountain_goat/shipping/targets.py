@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mountain_goat.codegen.machine import Machine, host
+from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import UsageError
 
 
@@ -62,24 +62,23 @@ def architecture(triple: str) -> str:
     return triple.partition("-")[0].replace("arm64", "aarch64")
 
 
-def choose(cpu: str | None, target: str | None) -> Machine:
+def choose(cpu: str | None, target: str | None) -> Target:
     """By default this very CPU, or the baseline of another architecture."""
     triple = target or host().triple
     family = architecture(triple)
     if family not in _LEVELS or "linux" not in triple.split("-"):
         raise UsageError(
-            f"cannot build for {triple}\n"
-            "help: the targets are x86_64-linux-gnu and aarch64-linux-gnu"
+            f"cannot build for {triple}", "the targets are x86_64-linux-gnu and aarch64-linux-gnu"
         )
     choices = ["native"] * (family == architecture(host().triple)) + list(_LEVELS[family])
     cpu = cpu or choices[0]
     if cpu not in choices:
         raise UsageError(f"--cpu for {family} is one of {', '.join(choices)}, not {cpu!r}")
-    return host() if cpu == "native" else Machine(f"{family}-unknown-linux-gnu", cpu)
+    return host() if cpu == "native" else Target.of(f"{family}-unknown-linux-gnu", cpu)
 
 
-def required_features(machine: Machine) -> list[Feature]:
-    family = architecture(machine.triple)
-    if machine.features:
-        return [feature for feature in _NATIVE[family] if machine.has(feature.name)]
-    return _LEVELS[family].get(machine.cpu, [])
+def required_features(target: Target) -> list[Feature]:
+    family = architecture(target.triple)
+    if target.features:
+        return [feature for feature in _NATIVE[family] if target.has(feature.name)]
+    return _LEVELS[family].get(target.cpu, [])

@@ -10,10 +10,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mountain_goat.codegen.artifact import Operand
-from mountain_goat.interface import Template
+from mountain_goat.requests import Param, Printed, Shown, Template, printed_leaves
 from mountain_goat.shipping.literals import braces, counted_string, listed
 
 _FORMAT = re.compile(r"([<>]?)([+ ]?)(0?)(\d*)(?:\.(\d+))?([defg%]?)")
@@ -29,58 +29,46 @@ class Hole(NamedTuple):
 
 
 Piece: TypeAlias = str | Hole
-Printed: TypeAlias = Mapping[str, Any]
 
 
 def text_pieces(template: Template, escaped: bool = False) -> Iterator[Piece]:
-    for part in template:
-        if isinstance(part, str):
-            yield json.dumps(part)[1:-1] if escaped else part
-        elif "param" in part:
-            yield Hole("SETTING", part["param"], escaped=escaped)
-        elif part["spec"] == "bytes":
-            yield Hole("RAW", part["operand"], escaped=escaped)
-        else:
-            yield Hole("FIGURE", part["operand"], part["spec"])
+    for part in template.parts:
+        match part:
+            case str():
+                yield json.dumps(part)[1:-1] if escaped else part
+            case Param(name):
+                yield Hole("SETTING", name, escaped=escaped)
+            case Shown(operand, "bytes"):
+                yield Hole("RAW", operand, escaped=escaped)
+            case Shown(operand, spec):
+                yield Hole("FIGURE", operand, spec)
 
 
 def book_pieces(style: str, value: Printed, operands: Sequence[Operand]) -> Iterator[Piece]:
-    for position, (name, leaf) in enumerate(_leaves(value)):
+    for position, (name, leaf) in enumerate(printed_leaves(value)):
         if style == "report":
             yield f"{'  ' * bool(position)}{name}="
         elif name:
-            has_rows = "operand" in leaf and operands[leaf["operand"]].shape
+            has_rows = isinstance(leaf, Shown) and operands[leaf.operand].shape
             yield name + (":\n" if has_rows else ": ")
-        yield from text_pieces(leaf["text"]) if "text" in leaf else [Hole("BOOK", leaf["operand"])]
+        yield from [Hole("BOOK", leaf.operand)] if isinstance(leaf, Shown) else text_pieces(leaf)
         yield "\n" * (style == "print")
     yield "\n" * (style == "report")
 
 
 def json_pieces(value: Printed) -> Iterator[Piece]:
-    [(kind, content)] = value.items()
-    if kind == "operand":
-        yield Hole("JSON", content)
-    elif kind == "text":
-        yield from ('"', *text_pieces(content, escaped=True), '"')
+    if isinstance(value, Shown):
+        yield Hole("JSON", value.operand)
+    elif isinstance(value, Template):
+        yield from ('"', *text_pieces(value, escaped=True), '"')
     else:
-        is_record = kind == "record"
+        is_record = isinstance(value, dict)
         yield "{" if is_record else "["
-        for position, (name, item) in enumerate(_children(value)):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for position, (name, item) in enumerate(children):
             yield ", " * bool(position) + f"{json.dumps(name)}: " * is_record
             yield from json_pieces(item)
         yield "}" if is_record else "]"
-
-
-def _children(value: Printed) -> Iterable[tuple[object, Printed]]:
-    return value["record"].items() if "record" in value else enumerate(value["tuple"])
-
-
-def _leaves(value: Printed, name: str = "") -> Iterator[tuple[str, Printed]]:
-    if "text" in value or "operand" in value:
-        yield name, value
-        return
-    for key, item in _children(value):
-        yield from _leaves(item, f"{name}.{key}" if name else str(key))
 
 
 def template_in_c(pieces: Iterable[Piece], options: Mapping[str, int]) -> str:

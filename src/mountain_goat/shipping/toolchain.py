@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from mountain_goat import files, limits
 from mountain_goat.codegen import abi
-from mountain_goat.codegen.machine import Machine, host
+from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.runtime import cache
 from mountain_goat.schedule.arena import ALIGNMENT
@@ -28,9 +28,9 @@ _FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-fno-strict-aliasing")
 class Workshop:
     """A C compiler for one machine, and a temporary folder in which it runs."""
 
-    def __init__(self, machine: Machine, folder: Path) -> None:
+    def __init__(self, target: Target, folder: Path) -> None:
         self.folder = folder
-        self._compiler = _find_compiler(machine)
+        self._compiler = _find_compiler(target)
         (folder / "abi.h").write_text(_abi_header())
 
     def run(self, *arguments: str) -> None:
@@ -65,13 +65,13 @@ class Workshop:
 
 
 @contextmanager
-def workshop(machine: Machine) -> Iterator[Workshop]:
+def workshop(target: Target) -> Iterator[Workshop]:
     with TemporaryDirectory(prefix="mgc-") as folder:
-        yield Workshop(machine, Path(folder))
+        yield Workshop(target, Path(folder))
 
 
-def _find_compiler(machine: Machine) -> list[str]:
-    family = architecture(machine.triple)
+def _find_compiler(target: Target) -> list[str]:
+    family = architecture(target.triple)
     if family == architecture(host().triple):
         usual, package = "cc", "gcc"
     else:
@@ -83,8 +83,8 @@ def _find_compiler(machine: Machine) -> list[str]:
     if path := shutil.which(name):
         return [os.path.abspath(path), *flags]
     raise UsageError(
-        f"linking needs a C compiler, and there is no {name!r}\n"
-        f"help: install one (on Debian or Ubuntu, apt install {package}), or name one in $CC"
+        f"linking needs a C compiler, and there is no {name!r}",
+        f"install one (on Debian or Ubuntu, apt install {package}), or name one in $CC",
     )
 
 

@@ -44,7 +44,7 @@ def outcomes(
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             cell = running.pop(future)
             if future.cancelled():
-                raise RunError("mgc: error: the connection to the scheduler was lost")
+                raise RunError("the connection to the scheduler was lost")
             error = future.exception()
             if isinstance(error, BrokenProcessPool) and not alone:
                 suspects.append(cell)
@@ -89,7 +89,7 @@ def cluster(address: str) -> Iterator[Submit]:
         from distributed import Client
     except ImportError:
         help = "install the distributed extra, or pip install distributed"
-        raise UsageError(f"--scheduler needs Dask\nhelp: {help}") from None
+        raise UsageError("--scheduler needs Dask", help) from None
     # Dask logs a traceback for each failure that is reported here in a line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:

@@ -31,7 +31,7 @@ def axes_of(settings: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
     names = [name for name, _ in settings]
     for name in names:
         if names.count(name) > 1:
-            raise UsageError(f"{name} is given twice\nhelp: list its values once, as {name}=1,2")
+            raise UsageError(f"{name} is given twice", f"list its values once, as {name}=1,2")
     axes = {name: _values(name, text) for name, text in settings}
     if math.prod(map(len, axes.values())) > limits.SWEEP_RUNS:
         raise UsageError(f"that is more than the limit of {limits.SWEEP_RUNS:,} runs in a sweep")

@@ -68,6 +68,6 @@ def run_cell(job: Job, cell: Cell) -> Outcome:
             )
         workspace.run()
     except MountainGoatError as error:
-        place, colon, cause = str(error).partition("\n")[0].partition(": error: ")
-        return Outcome(collector.figures, Path(place).name + ": " + cause if colon else place)
+        place, cause = error.diagnostic.place, error.diagnostic.message.partition("\n")[0]
+        return Outcome(collector.figures, f"{Path(str(place)).name}: {cause}" if place else cause)
     return Outcome(collector.figures)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TypeAlias, TypeVar, dataclass_transform
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TypeAlias, TypeVar, cast, dataclass_transform
 
 from mountain_goat.diagnostics import Span
 
@@ -329,3 +330,17 @@ Statement: TypeAlias = (
     Binding | Assign | Def | Alias | Output | Assert | Return | Break
     | If | For | While | Import | Precision | Evaluate
 )  # fmt: skip
+
+
+def walk(part: object) -> Iterator[object]:
+    """Every node in `part`, each before those inside it."""
+    inner: Iterable[object] = ()
+    if isinstance(part, dict):
+        inner = part.values()
+    elif type(part) in (list, tuple):
+        inner = cast("Iterable[object]", part)
+    elif is_dataclass(part) and not isinstance(part, Mentions):
+        yield part
+        inner = (getattr(part, each.name) for each in fields(part))
+    for each in inner:
+        yield from walk(each)

@@ -1,67 +1,88 @@
 """The derivative of each tensor operation: from the result's gradient to one operand's."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 from mountain_goat.transforms.adjoints import Box, Picked
 from mountain_goat.transforms.slopes import SLOPES, Term
 
 
-def pull_back(
-    op: ops.TensorOp, which: int, g: Value, forward: Copier
-) -> Value | Box | Picked | None:
-    """The gradient of operand `which`. `forward` maps `op`'s values to those that were computed."""
-    builder = forward.builder
-    operands, result = forward.all(op.operands), forward[op.result]
-    shape = shape_of(operands[which])
-    match op:
-        case ops.Elementwise():
-            rules = SLOPES[op.primitive]
-            if not rules or (rule := rules[which]) is None:
-                return None
-            return rule(*(Term(builder, value) for value in (g, result, *operands))).value
-        case ops.Broadcast():
-            padded = (1,) * (len(shape_of(g)) - len(shape)) + shape
-            axes = [axis for axis, size in enumerate(padded) if size == 1]
-            return builder.reshape(builder.reduce("sum", g, axes), shape)
-        case ops.Reshape():
-            return builder.reshape(g, shape)
-        case ops.Transpose():
-            return builder.transpose(g, [op.order.index(axis) for axis in range(len(shape))])
-        case ops.Slice():
-            return Box(g, operands[1:], op.steps.get_values())
-        case ops.Update():
-            window = operands[2:], op.steps.get_values()
-            if which == 0:
-                return builder.update(g, builder.like(0, operands[1]), *window)
-            return builder.slice(g, *window, shape)
-        case ops.Gather():
-            return Picked(g, operands[1:])
-        case ops.Scatter():
-            return _scatter(builder, op.kind.data, which, g, operands[1], operands[2:])
-        case ops.Concat():
-            start = sum((shape_of(part)[op.axis] for part in operands[:which]), 0)
-            return builder.slice_along(g, op.axis, builder.size(start), shape[op.axis])
-        case ops.Reduce():
-            if op.kind.data == "sum":
-                return builder.broadcast(g, shape)
-            winners = builder.apply("eq", operands[0], builder.broadcast(result, shape))
-            ties = builder.reduce("sum", builder.convert(winners, element_of(g)), op.axes)
-            share = builder.broadcast(builder.apply("div", g, ties), shape)
-            return builder.apply("select", winners, share, builder.like(0, share))
-        case ops.Matmul():
-            left, right = operands
-            if which == 0:
-                return builder.matmul(g, builder.swap_last(right))
-            return _right_factor(builder, g, left, right)
-        case ops.Cumsum():
-            return _reversed(builder, builder.cumsum(_reversed(builder, g)))
-    raise AssertionError(f"{op.name} has no derivative")
+@dataclass(frozen=True)
+class Pull:
+    """One operation as its backward pass sees it, with the values that the forward pass gave."""
+
+    builder: Builder
+    op: Any
+    operands: list[Value]
+    result: Value
+    which: int
+    """The operand whose gradient is wanted."""
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.operands[self.which])
 
 
-def _right_factor(builder: Builder, g: Value, left: Value, right: Value) -> Value:
+Gradient = Value | Box | Picked | None
+
+
+def pull_back(op: ops.TensorOp, which: int, g: Value, forward: Copier) -> Gradient:
+    pull = Pull(forward.builder, op, forward.all(op.operands), forward[op.result], which)
+    rule = PULLBACKS[type(op)]
+    return rule and rule(pull, g)
+
+
+def _elementwise(pull: Pull, g: Value) -> Gradient:
+    rules = SLOPES[pull.op.primitive]
+    if not rules or (rule := rules[pull.which]) is None:
+        return None
+    return rule(*(Term(pull.builder, value) for value in (g, pull.result, *pull.operands))).value
+
+
+def _broadcast(pull: Pull, g: Value) -> Gradient:
+    padded = (1,) * (len(shape_of(g)) - len(pull.shape)) + pull.shape
+    axes = [axis for axis, size in enumerate(padded) if size == 1]
+    return pull.builder.reshape(pull.builder.reduce("sum", g, axes), pull.shape)
+
+
+def _transpose(pull: Pull, g: Value) -> Gradient:
+    return pull.builder.transpose(g, [pull.op.order.index(i) for i in range(len(pull.shape))])
+
+
+def _update(pull: Pull, g: Value) -> Gradient:
+    builder, window = pull.builder, (pull.operands[2:], pull.op.steps.get_values())
+    if pull.which == 0:
+        return builder.update(g, builder.like(0, pull.operands[1]), *window)
+    return builder.slice(g, *window, pull.shape)
+
+
+def _concat(pull: Pull, g: Value) -> Gradient:
+    axis = pull.op.axis
+    start = sum((shape_of(part)[axis] for part in pull.operands[: pull.which]), 0)
+    return pull.builder.slice_along(g, axis, pull.builder.size(start), pull.shape[axis])
+
+
+def _reduce(pull: Pull, g: Value) -> Gradient:
+    builder, shape = pull.builder, pull.shape
+    if pull.op.kind.data == "sum":
+        return builder.broadcast(g, shape)
+    winners = builder.apply("eq", pull.operands[0], builder.broadcast(pull.result, shape))
+    ties = builder.reduce("sum", builder.convert(winners, element_of(g)), pull.op.axes)
+    share = builder.broadcast(builder.apply("div", g, ties), shape)
+    return builder.apply("select", winners, share, builder.like(0, share))
+
+
+def _matmul(pull: Pull, g: Value) -> Gradient:
+    builder, (left, right) = pull.builder, pull.operands
+    if pull.which == 0:
+        return builder.matmul(g, builder.swap_last(right))
     rank = len(shape_of(right))
     if rank < len(shape_of(left)):
         rows = sizes.product(shape_of(left)[:-1])
@@ -73,11 +94,10 @@ def _right_factor(builder: Builder, g: Value, left: Value, right: Value) -> Valu
     return builder.matmul(builder.swap_last(left), g)
 
 
-def _scatter(
-    builder: Builder, kind: str, which: int, g: Value, updates: Value, indices: list[Value]
-) -> Value:
+def _scatter(pull: Pull, g: Value) -> Gradient:
+    builder, kind, (_, updates, *indices) = pull.builder, pull.op.kind.data, pull.operands
     zeros = builder.like(0, updates)
-    if which == 0:
+    if pull.which == 0:
         return g if kind == "add" else builder.scatter("set", g, zeros, indices)
     picked = builder.gather(g, indices)
     if kind == "add":
@@ -92,6 +112,28 @@ def _scatter(
     return builder.apply("select", builder.broadcast(seen, shape), picked, zeros)
 
 
+def _cumsum(pull: Pull, g: Value) -> Gradient:
+    return _reversed(pull.builder, pull.builder.cumsum(_reversed(pull.builder, g)))
+
+
 def _reversed(builder: Builder, value: Value) -> Value:
     *leading, length = shape_of(value)
     return builder.slice_along(value, len(leading), builder.size(length - 1), length, step=-1)
+
+
+PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = {
+    **dict.fromkeys(ops.ELEMENTWISE.values(), _elementwise),
+    **dict.fromkeys([ops.Constant, ops.SizeOf, ops.Iota, ops.Argsort]),
+    ops.Broadcast: _broadcast,
+    ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
+    ops.Transpose: _transpose,
+    ops.Slice: lambda pull, g: Box(g, pull.operands[1:], pull.op.steps.get_values()),
+    ops.Update: _update,
+    ops.Gather: lambda pull, g: Picked(g, pull.operands[1:]),
+    ops.Scatter: _scatter,
+    ops.Concat: _concat,
+    ops.Reduce: _reduce,
+    ops.Matmul: _matmul,
+    ops.Cumsum: _cumsum,
+}
+"""None for an operation that passes no gradient."""

@@ -4,25 +4,29 @@ Each column is summed in index order. With one lane, this is also every reductio
 """
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
+from mountain_goat.codegen.accumulators import Accumulator
+from mountain_goat.codegen.bodies import Demands, Values
+from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.memory import Lanes
 from mountain_goat.codegen.values import Index, known, unravel
 from mountain_goat.ir.sizes import ceildiv, product
+from mountain_goat.schedule.kernels import Reduction, cost_of
 
 _WIDEST_STRIP = 4
 """Vectors."""
 
 
-def emit_columns(body: Body) -> Demands:
+def emit_columns(body: CpuBody) -> Demands:
     code, kernel = body.code, body.kernel
     kept = len(kernel.shape) - kernel.reduced - 1
     length = body.shape[-1]
     count = memory.lanes_for(body.widest, length)
-    cheap = body.optimise and sum(each.cost for each in kernel.body) < 40
+    cheap = body.optimise and cost_of(*kernel.body) < 40
     vectors = min(_WIDEST_STRIP if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
     strips = ceildiv(kernel.shape[-1], vectors * count)
     terms = body.frame.size(product(kernel.shape[kept:-1]))
     *elementwise, reduction = kernel.body
+    assert isinstance(reduction, Reduction)
     *stores, result = kernel.stores
     wanted = [*reduction.arguments, *(store.value for store in stores)]
     uniform = [index for index in range(len(elementwise)) if not body.varies[index]]

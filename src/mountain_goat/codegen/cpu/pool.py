@@ -58,7 +58,7 @@ def _posix(code: Function, name: str, *arguments: Value) -> Value:
 
 
 def _pause(code: Function, spins: Value) -> None:
-    if code.module.machine.is_x86:
+    if code.module.target.is_x86:
         code.invoke("llvm.x86.sse2.pause")
     with code.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
         _posix(code, "sched_yield")

@@ -12,23 +12,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
+from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.cpu.tiles import Matrix, Tile, pack, packed, rounded
+from mountain_goat.codegen.cpu.tiles import Tile, pack, packed
+from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.values import Index, known, least, most, unravel
+from mountain_goat.codegen.values import Index, known, least, most, rounded, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
-from mountain_goat.schedule.computing import UNCACHED_BYTES
 
-_BLOCK_BYTES = 256 << 10
-"""Of the right factor, for a second-level cache of 512 KiB or more."""
-_DEPTH = 384
-_TRANSPOSED_DEPTH = 256
-"""A transposed left factor is packed again for each block of columns, so those are made wider."""
-_STREAMED_DEPTH = 8
-"""With one tile of rows the right factor is read just once, so it is read row after row."""
-_FIRST_CACHE_BYTES = 16 << 10
-"""An operand this small is read in place, however it is laid out."""
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -43,18 +36,13 @@ class _Block(NamedTuple):
     columns: Index
 
 
-def emit_product(body: Body) -> Demands:
+def emit_product(body: CpuBody) -> Demands:
     return _Product(body).emit()
 
 
-def _even_share(total: int, most_each: int, multiple: int = 1) -> int:
-    parts = max(1, -(-total // most_each))
-    return max(1, -(-total // (parts * multiple))) * multiple
-
-
 class _Product:
-    def __init__(self, body: Body) -> None:
-        kernel, machine = body.kernel, body.code.module.machine
+    def __init__(self, body: CpuBody) -> None:
+        kernel, target = body.kernel, body.code.module.target
         assert kernel.factors
         self.body, self.code, self.factors = body, body.code, kernel.factors
         factors = kernel.factors
@@ -63,80 +51,47 @@ class _Product:
         *_, self.rows, self.columns = body.shape
         self.depth = body.frame.size(factors.depth)
         self.steps = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
-        # A size that is not known yet is planned for as a large one.
-        rows, columns, depth = (
-            1 << 12 if (n := known(size)) is None else max(n, 1)
-            for size in (self.rows, self.columns, self.depth)
+        self.blocking = blocking = choose_blocking(Shapes.of(kernel), target)
+        self.tile = tile = blocking.tile
+        self.panel = tile.columns
+        self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
+        lanes = tile.lanes
+        packed_right = rounded(blocking.depth, lanes) * blocking.width * blocking.packs_right
+        packed_left = (
+            rounded(blocking.depth, tile.rows) * _STRIP_TILES * tile.rows * blocking.packs_left
         )
-
-        lanes = max(2, memory.lanes_for(machine.vector_bytes // self.item, self.columns))
-        vectors = min(machine.registers // (4 if rows == 1 else 8), -(-columns // lanes))
-        height = min(rows, 8, (machine.registers - vectors - 2) // vectors)
-        self.tile, self.panel = Tile(height, vectors, lanes), vectors * lanes
-        self.tiles: Size = ceildiv(kernel.shape[-2], height)
-
-        large = depth * columns * self.item > _FIRST_CACHE_BYTES
-        dense = kernel.strides[factors.right][-1] == 1
-        self.streams = self.tiles == 1 and dense and large and columns > 2 * self.panel
-        # Prefetching pays on processors whose vectors are whole cache lines, and costs on others.
-        matrices = known(body.frame.size(product(kernel.shape[:-2]))) or 1
-        self.fetches_ahead = (
-            self.streams
-            and machine.vector_bytes == memory.LINE
-            and matrices * depth * columns * self.item > UNCACHED_BYTES
-        )
-        spread_out = (known(self.steps[1]) or columns) * depth * self.item > _FIRST_CACHE_BYTES
-        self.packs_right = not dense or (
-            spread_out and rows > 3 * height and factors.right_step != self.panel
-        )
-        transposed = kernel.strides[factors.left][-2] == 1
-        deepest = max(
-            _TRANSPOSED_DEPTH if transposed else _DEPTH,
-            _BLOCK_BYTES // (rounded(columns, self.panel) * self.item),
-        )
-        self.block_depth = depth if factors.result is None else _even_share(depth, deepest)
-        if self.streams:
-            self.block_depth = _STREAMED_DEPTH
-        widest = max(1, _BLOCK_BYTES // (self.block_depth * self.item * self.panel)) * self.panel
-        self.block_width = _even_share(columns, widest, self.panel)
-        self.packs_left = (
-            transposed
-            and (known(self.steps[0]) or rows) * self.block_depth * self.item
-            > 4 * _FIRST_CACHE_BYTES
-            and rows > height
-            and columns > self.panel
-        )
-
-        packed_right = rounded(self.block_depth, lanes) * self.block_width * self.packs_right
-        packed_left = rounded(self.block_depth, height) * _STRIP_TILES * height * self.packs_left
         self.left_at = rounded(packed_right, 16)
         self.sums_at = self.left_at + rounded(packed_left, 16)
         self.sums_width: Size = (
-            ceildiv(kernel.shape[-1], lanes) * lanes if self.streams else self.block_width
+            ceildiv(kernel.shape[-1], lanes) * lanes
+            if self.blocking.streams
+            else self.blocking.width
         )
 
     def emit(self) -> Demands:
         body, code, shape = self.body, self.code, self.body.kernel.shape
-        across: Size = ceildiv(shape[-1], self.panel if self.streams else self.block_width)
+        across: Size = ceildiv(
+            shape[-1], self.panel if self.blocking.streams else self.blocking.width
+        )
         for block in self._blocks(body.frame.size(across)):
             indices = unravel(block.batch, body.shape[:-2])
             bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
             # One pass is made even at a depth of 0, to write the zeros.
-            for done in code.loop(0, most(self.depth, 1), self.block_depth):
+            for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
                 self._pass(block, bases, done)
         batches = product(shape[:-2])
         work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
         scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
-        work = work * 4 if self.streams else ceildiv(work, 2)
+        work = work * 4 if self.blocking.streams else ceildiv(work, 2)
         return Demands(batches * across * self.tiles, work + body.work(), scratch * self.item)
 
     def _blocks(self, across: Index) -> Iterator[_Block]:
         """The units from `begin` to `end`, in runs that can share one packing."""
         body = self.body
-        run = across if self.streams else body.frame.size(self.tiles)
+        run = across if self.blocking.streams else body.frame.size(self.tiles)
         for group in self.code.loop(body.begin // run, (body.end - 1) // run + 1):
             first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
-            if self.streams:
+            if self.blocking.streams:
                 start = first * self.panel
                 yield _Block(group, 0, 1, start, least(end * self.panel, self.columns) - start)
                 continue
@@ -146,26 +101,28 @@ class _Product:
                 yield _Block(group, first, end, 0, self.columns)
                 continue
             batch, column_block = unravel(group, [0, across])
-            start = column_block * self.block_width
-            even = (known(self.columns) or 1) % self.block_width == 0
-            width = self.block_width if even else least(self.columns - start, self.block_width)
+            start = column_block * self.blocking.width
+            even = (known(self.columns) or 1) % self.blocking.width == 0
+            width = (
+                self.blocking.width if even else least(self.columns - start, self.blocking.width)
+            )
             yield _Block(batch, first, end, start, width)
 
     def _pass(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
-        even = (known(self.depth) or 1) % self.block_depth == 0 and known(self.depth)
-        depth = self.block_depth if even else least(self.depth - done, self.block_depth)
+        even = (known(self.depth) or 1) % self.blocking.depth == 0 and known(self.depth)
+        depth = self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
         left = self._matrix(bases, factors.left, -2, self.steps[0]).at(0, done)
         right = self._matrix(bases, factors.right, -1, self.steps[1]).transposed.at(done, 0)
-        if self.packs_right:
+        if self.blocking.packs_right:
             pack(right, depth, block.columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
             rows_of_left = (
                 self._strip(left, depth, index - block.first_tile, row)
-                if self.packs_left
+                if self.blocking.packs_left
                 else left.at(row, 0)
             )
             if factors.result is None:
@@ -183,11 +140,11 @@ class _Product:
                 for column, vectors, last in self._widths(block.columns):
                     panel = (
                         packed(body.scratch, type, depth, self.panel, tile.lanes, column)
-                        if self.packs_right
+                        if self.blocking.packs_right
                         else right.at(0, column)
                     )
-                    if self.fetches_ahead:
-                        self._fetch_share(right.at(self.block_depth, 0), block.columns, column)
+                    if self.blocking.fetches_ahead:
+                        self._fetch_share(right.at(self.blocking.depth, 0), block.columns, column)
                     part = Tile(rows, vectors, tile.lanes)
                     adds = done != 0 if isinstance(done, int) else done > 0
                     part.multiply(
@@ -207,8 +164,8 @@ class _Product:
     def _fetch_share(self, following: Matrix, columns: Index, column: Index) -> None:
         """Each tile prefetches its share of the next rows. The shares go in the order of memory,
         which delivers that half as fast again as it does the tiles' own order."""
-        first = column * self.block_depth
-        for done in self.code.loop(0, self.block_depth * self.panel, self.panel):
+        first = column * self.blocking.depth
+        for done in self.code.loop(0, self.blocking.depth * self.panel, self.panel):
             row, start = unravel(first + done, [0, columns])
             for within in range(0, self.panel, memory.LINE // self.item):
                 memory.prefetch(following.at(row, start + within).start)

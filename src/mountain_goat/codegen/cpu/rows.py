@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
-from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
+from mountain_goat.codegen.accumulators import Accumulator
+from mountain_goat.codegen.bodies import Demands, Values
+from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
+from mountain_goat.codegen.sweeps import Sweeps
 from mountain_goat.codegen.values import I8, Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
-from mountain_goat.schedule.kernels import REDUCTIONS, Form
+from mountain_goat.schedule.kernels import Form, cost_of
 
 _BLOCK = 4096
 """Elements of one long row that make a unit."""
@@ -29,7 +32,7 @@ _STREAMS = 4
 """Memory serves several streams faster than one, and the processor several chains of arithmetic."""
 
 
-def emit_rows(body: Body) -> Demands:
+def emit_rows(body: CpuBody) -> Demands:
     kernel, row = body.kernel, Row(body)
     *outer, length = body.shape
     if kernel.form is Form.SCATTER:
@@ -71,42 +74,31 @@ class _State:
 
 
 class Row:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: CpuBody) -> None:
         self.body = body
         kernel = body.kernel
         self.instructions = kernel.body
         # A long chain of arithmetic waits on itself, so narrow vectors go through it in pairs.
-        narrow = body.widest > 1 and body.code.module.machine.vector_bytes < memory.LINE
-        paired = narrow and sum(each.cost for each in kernel.body) >= _LONG_CHAIN
+        narrow = body.widest > 1 and body.code.module.target.vector_bytes < memory.LINE
+        paired = narrow and cost_of(*kernel.body) >= _LONG_CHAIN
         widest = body.widest * (2 if paired else 1)
         self.lanes = 1 if body.collides else memory.lanes_for(widest, body.shape[-1])
-        self.round: list[int] = []
-        """How many sweeps must end before each instruction can be computed."""
-        for each in kernel.body:
-            ready = max((self.round[i] for i in each.arguments), default=0)
-            self.round.append(ready + (each.operation in REDUCTIONS))
-        along = [s for s in kernel.stores if s.indices or kernel.strides[s.access][-1] != 0]
-        self.element_stores = along
-        self.row_stores = [store for store in kernel.stores if store not in along]
-        rounds = [
-            self.round[i] for i, each in enumerate(kernel.body) if each.operation in REDUCTIONS
-        ]
-        self.sweeps = max([*rounds, *(self.round[store.value] + 1 for store in along)], default=0)
-        self._fetching_sweep = (self.sweeps - 1) // 2 if rounds else None
+        self.sweeps = Sweeps(body)
+        self._fetching_sweep = (self.sweeps.count - 1) // 2 if kernel.reduces else None
         """Only the first sweep waits for memory, so a middle one fetches for the rows to come."""
         self.scratch: Size = 0
 
     @property
     def abreast(self) -> int:
         """How many rows to work on at once: several, if one alone would mostly wait."""
-        kernel, costs = self.body.kernel, [each.cost for each in self.instructions]
+        kernel, costs = self.body.kernel, [cost_of(each) for each in self.instructions]
         count, length = product(kernel.shape[:-1]), kernel.shape[-1]
         few = isinstance(count, int) and count < _FEWEST_ROWS_ABREAST
         if few or not kernel.reduces or self.lanes == 1:
             return 1
         if isinstance(length, int) and length <= self.lanes:
             return _STREAMS if max(costs) > _DEAR else 1
-        return _STREAMS if self.sweeps == 1 and sum(costs) < _DEAR else 1
+        return _STREAMS if self.sweeps.count == 1 and sum(costs) < _DEAR else 1
 
     def emit(self, bases: list[Index], length: Index, product: Value | None = None) -> None:
         """One row, or a stretch of one. `product` is where an epilogue finds that row's product."""
@@ -117,43 +109,43 @@ class Row:
         self._emit([_State(bases) for bases in rows], length)
 
     def _emit(self, rows: list[_State], length: Index) -> None:
-        for sweep in range(self.sweeps + 1):
+        for sweep in range(self.sweeps.count + 1):
             for row in rows:
-                self._per_row(sweep, row.scalars, row.bases)
-            if sweep < self.sweeps:
+                self.sweeps.per_row(sweep, row.scalars, row.bases)
+            if sweep < self.sweeps.count:
                 self._sweep(sweep, rows, length)
         for row in rows:
-            self.store_per_row(row.scalars, row.bases)
+            self.sweeps.store_per_row(row.scalars, row.bases)
 
     def _sweep(self, sweep: int, rows: list[_State], length: Index) -> None:
         body, instructions = self.body, self.instructions
-        short, ways = self.sweep_plan(sweep, length, rows[0].scalars)
+        short, ways = self._sweep_plan(sweep, length, rows[0].scalars)
         alone = len(rows) == 1
         ways = ways if alone else min(ways, 2)
         terms = length // (self.lanes * ways) + 1
-        wanted = self._wanted(sweep)
+        wanted = self.sweeps.wanted(sweep)
         reached = body.needed(wanted, rows[0].waiting.keys() | rows[0].scalars.keys())
         used = {*wanted, *(x for i in reached for x in instructions[i].arguments)}
         for row in rows:
             row.fetched = sorted(used & row.waiting.keys())
-            row.keeping = {} if short else self.worth_keeping(sweep, row.waiting, row.scalars)
+            row.keeping = {} if short else self._worth_keeping(sweep, row.waiting, row.scalars)
             row.totals = {
-                i: [Accumulator(body, instructions[i], self.lanes, terms) for _ in range(ways)]
-                for i in self._reductions(sweep)
+                i: [Accumulator(body, each, self.lanes, terms) for _ in range(ways)]
+                for i, each in self.sweeps.reductions(sweep).items()
             }
-        for column, lanes, way in self.vectors(length, short, ways):
+        for column, lanes, way in self._vectors(length, short, ways):
             found = [self._vector(wanted, row, short, column, lanes, way) for row in rows]
             if not short and lanes.width > 1 and sweep == self._fetching_sweep and alone:
                 body.prefetch(rows[0].bases, column)
             for row, values in zip(rows, found):
-                for store in self.element_stores if sweep == self.sweeps - 1 else ():
+                for store in self.sweeps.stores(sweep):
                     body.store(store, values, row.bases, column, lanes)
         for row in rows:
             row.waiting.update(row.keeping)
             for i, (first, *others) in row.totals.items():
                 for other in others:
                     first.merge(other)
-                row.scalars[i] = self.total(i, first)
+                row.scalars[i] = first.overall()
 
     def _vector(
         self, wanted: list[int], row: _State, short: bool, column: Index, lanes: Lanes, way: int
@@ -172,63 +164,40 @@ class Row:
             totals[way].add([values[x] for x in instructions[i].arguments], lanes)
         return values
 
-    def sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
+    def _sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
         """Whether the row stays in registers, and how many accumulators take turns."""
         static = known(length)
-        in_registers = self.lanes * (_VECTORS_IN_REGISTERS if self.sweeps > 1 else 1)
+        in_registers = self.lanes * (_VECTORS_IN_REGISTERS if self.sweeps.count > 1 else 1)
         if static is not None and static <= in_registers:
             return True, 1
         # With little to compute between them, one accumulator's additions would wait on each other.
-        cost = sum(
-            self.instructions[i].cost for i in self.body.needed(self._wanted(sweep), scalars)
+        cost = cost_of(
+            *(self.instructions[i] for i in self.body.needed(self.sweeps.wanted(sweep), scalars))
         )
         long = static is None or static >= 16 * self.lanes
-        return False, _STREAMS if long and cost < _DEAR and self._reductions(sweep) else 1
+        return False, _STREAMS if long and cost < _DEAR and self.sweeps.reductions(sweep) else 1
 
-    def total(self, index: int, accumulator: Accumulator) -> Value:
-        return accumulator.overall()
-
-    def store_per_row(self, scalars: Values, bases: list[Index]) -> None:
-        for store in self.row_stores:
-            self.body.store(store, scalars, bases, 0, ONE)
-
-    def _per_row(self, sweep: int, scalars: Values, bases: list[Index]) -> None:
-        varies = self.body.varies
-        ready = [i for i, round in enumerate(self.round) if round == sweep and not varies[i]]
-        self.body.evaluate(ready, scalars, bases)
-
-    def _reductions(self, sweep: int) -> list[int]:
-        return [
-            i
-            for i, each in enumerate(self.instructions)
-            if each.operation in REDUCTIONS and self.round[i] == sweep + 1
-        ]
-
-    def _wanted(self, sweep: int) -> list[int]:
-        wanted = [x for i in self._reductions(sweep) for x in self.instructions[i].arguments]
-        if sweep == self.sweeps - 1:
-            wanted += [x for store in self.element_stores for x in (store.value, *store.indices)]
-        return wanted
-
-    def worth_keeping(self, sweep: int, waiting: Values, scalars: Values) -> Values:
+    def _worth_keeping(self, sweep: int, waiting: Values, scalars: Values) -> Values:
         """Scratch rows for the dear values that this sweep computes and a later one needs."""
         body, length = self.body, self.body.kernel.shape[-1]
         if isinstance(length, int) and length > _LONGEST_KEPT_ROW:
             return {}
         given = waiting.keys() | scalars.keys()
-        now = set(body.needed(self._wanted(sweep), given))
-        later = [i for each in range(sweep + 1, self.sweeps) for i in self._wanted(each)]
+        now = set(body.needed(self.sweeps.wanted(sweep), given))
+        later = [
+            i for each in range(sweep + 1, self.sweeps.count) for i in self.sweeps.wanted(each)
+        ]
         only_later = [i for i in body.needed(later, given | now) if body.varies[i]]
         shared = now & {*later, *(x for i in only_later for x in self.instructions[i].arguments)}
         keeping = {}
         for index in sorted(shared):
-            if sum(self.instructions[i].cost for i in body.needed([index], given)) >= _DEAR:
+            if cost_of(*(self.instructions[i] for i in body.needed([index], given))) >= _DEAR:
                 keeping[index] = body.scratch.at(body.frame.size(self.scratch), I8)
                 self.scratch += ceildiv(length * self.instructions[index].element.bytes, 64) * 64
                 given.add(index)
         return keeping
 
-    def vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
+    def _vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
         """Each vector's first column and lanes, and which of `ways` accumulators it adds to."""
         code, count = self.body.code, self.lanes
         if short:

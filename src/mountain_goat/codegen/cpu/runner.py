@@ -1,18 +1,13 @@
 """The native code that walks a step table. It is the same for every program."""
 
-from mountain_goat.codegen.abi import (
-    DONE,
-    LAUNCH_OPERANDS,
-    LAUNCH_UNITS,
-    LAUNCH_WORK,
-    POLL,
-    Record,
-    Slot,
-)
+from collections.abc import Callable
+
+from mountain_goat.codegen import abi
+from mountain_goat.codegen.abi import DONE, POLL, Slot
 from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.cpu.pool import define_pool
 from mountain_goat.codegen.frames import Frame
-from mountain_goat.codegen.machine import Machine
+from mountain_goat.codegen.target import Target
 from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least
 
 _WORTH_SHARING = 20_000
@@ -24,8 +19,8 @@ _CYCLES_PER_SLICE = 300_000_000
 """For each thread. A longer kernel runs in slices, so that Ctrl-C is heard between them."""
 
 
-def runner_module(machine: Machine) -> Module:
-    module = Module(machine)
+def runner_module(target: Target) -> Module:
+    module = Module(target)
     define_pool(module)
     _Runner(module.function("steps", I64, (PTR, PTR, PTR))).define()
     code = module.function("mg.run", I64, (PTR,))
@@ -47,6 +42,12 @@ def _clock(frame: Frame, record: Value, sign: int) -> None:
         ticks.store(ticks.load() + code.call("llvm.readcyclecounter", I64) * sign)
 
 
+def _fields(kind: type[abi.Record[Value]], record: Value) -> tuple[abi.Record[Value], Value]:
+    """A record's fields, and the address of what follows them."""
+    words = (record.at(abi.position(kind, field)).load() for field in kind._fields)
+    return kind._make(words), record.at(abi.position(kind))
+
+
 class _Runner:
     """steps(frame, first, end) runs the records between two addresses."""
 
@@ -56,12 +57,12 @@ class _Runner:
 
     def define(self) -> None:
         code, (_, first, end) = self.code, self.code.arguments
-        handlers = {
-            Record.CHECK: self._check,
-            Record.IF: self._choose,
-            Record.FOR: self._count,
-            Record.WHILE: self._repeat,
-            Record.CALL: self._call,
+        handlers: dict[type[abi.Record[Value]], Callable[..., None]] = {
+            abi.Check: self._check,
+            abi.If: self._choose,
+            abi.For: self._count,
+            abi.While: self._repeat,
+            abi.Call: self._call,
         }
         cursor = code.variable(first)
         with code.forever() as leave_if:
@@ -74,8 +75,8 @@ class _Runner:
                     self._launch(record, kind)
                     continue
                 for each, handler in handlers.items():
-                    with code.when(kind.equals(each)):
-                        handler(record, following)
+                    with code.when(kind.equals(abi.TAGS[each])):
+                        handler(*_fields(each, record), following)
         code.leave(DONE)
 
     def _go_on_if_done(self, status: Value) -> None:
@@ -91,7 +92,7 @@ class _Runner:
         self._go_on_if_done(self.code.call("steps", I64, self.frame.address, first, end))
 
     def _truth(self, word: Value) -> Value:
-        return self.frame.place(word.load()).load(I8).differs(0)
+        return self.frame.place(word).load(I8).differs(0)
 
     def _burn(self, cycles: Index) -> None:
         self.frame[Slot.FUEL] = fuel = self.frame[Slot.FUEL] - cycles
@@ -102,8 +103,8 @@ class _Runner:
     def _launch(self, record: Value, number: Value) -> None:
         code, frame = self.code, self.frame
         kernel = frame.pointer(Slot.KERNELS).at(number).load(PTR)
-        units, work = (frame.number(record.at(i).load()) for i in (LAUNCH_UNITS, LAUNCH_WORK))
-        words = record.at(LAUNCH_OPERANDS)
+        fields, words = _fields(abi.Launch, record)
+        units, work = map(frame.number, fields)
         _clock(frame, record, -1)
         for small in code.either((work < _WORTH_SHARING) | (units < 2)):
             if small:
@@ -118,35 +119,34 @@ class _Runner:
                 self._burn(work // slices)
         _clock(frame, record, 1)
 
-    def _call(self, record: Value, _: Value) -> None:
-        self._ask(record.at(2).load())
+    def _call(self, record: abi.Call[Value], *_: Value) -> None:
+        self._ask(record.request)
 
-    def _check(self, record: Value, end: Value) -> None:
-        with self.code.when(~self._truth(record.at(3))):
-            self._call(record, end)
+    def _check(self, record: abi.Check[Value], *_: Value) -> None:
+        with self.code.when(~self._truth(record.condition)):
+            self._ask(record.request)
 
-    def _choose(self, record: Value, end: Value) -> None:
-        first = record.at(4)
-        middle, chosen = first.at(record.at(3).load()), self._truth(record.at(2))
+    def _choose(self, record: abi.If[Value], first: Value, end: Value) -> None:
+        middle, chosen = first.at(record.first_length), self._truth(record.condition)
         self._run(chosen.select(first, middle), chosen.select(middle, end))
 
-    def _count(self, record: Value, end: Value) -> None:
+    def _count(self, record: abi.For[Value], body: Value, end: Value) -> None:
         code, frame = self.code, self.frame
-        trips, counter = frame.place(record.at(2).load()).load(), frame.place(record.at(3).load())
+        trips, counter = frame.place(record.trips).load(), frame.place(record.counter)
         outermost = frame[Slot.LOOP].equals(0)
         with code.when(outermost):
-            frame[Slot.LOOP], frame[Slot.LOOP_TRIPS] = record.at(4).load(), trips
+            frame[Slot.LOOP], frame[Slot.LOOP_TRIPS] = record.label, trips
         for trip in code.loop(0, trips):
             counter.store(trip)
             with code.when(outermost):
                 frame[Slot.LOOP_DONE] = trip
-            self._run(record.at(5), end)
+            self._run(body, end)
             self._burn(_CYCLES_PER_LAUNCH)
         with code.when(outermost):
             frame[Slot.LOOP] = 0
 
-    def _repeat(self, record: Value, end: Value) -> None:
+    def _repeat(self, record: abi.While[Value], body: Value, end: Value) -> None:
         with self.code.forever() as leave_if:
-            self._run(record.at(3), end)
+            self._run(body, end)
             self._burn(_CYCLES_PER_LAUNCH)
-            leave_if(~self._truth(record.at(2)))
+            leave_if(~self._truth(record.flag))

@@ -2,38 +2,27 @@
 
 from collections.abc import Iterator
 
-from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.values import DOUBLE, I64, Value, least, unravel
+from mountain_goat.codegen.ordering import precedes, running_sum
+from mountain_goat.codegen.values import Value, least, unravel
 from mountain_goat.ir.sizes import product
 
 
-def _rows(body: Body) -> Iterator[list[Value]]:
+def _rows(body: CpuBody) -> Iterator[list[Value]]:
     """The address of each row of the operand, and of the result."""
     for flat in body.code.loop(body.begin, body.end):
         yield [body.code.index(base) for base in body.bases(unravel(flat, body.shape[:-1]))]
 
 
-def emit_cumsum(body: Body) -> Demands:
+def emit_cumsum(body: CpuBody) -> Demands:
     for source, target in _rows(body):
         running_sum(body, source, target)
     return Demands(product(body.kernel.shape[:-1]), product(body.kernel.shape) * 3)
 
 
-def running_sum(body: Body, source: Value, target: Value) -> None:
-    code, type = body.code, LLVM_TYPES[body.kernel.accesses[0].element]
-    total = code.variable(code.constant(DOUBLE if type.is_real else I64, 0))
-    for column in code.loop(0, body.shape[-1]):
-        total.value += source.at(column, type).load(type).cast("fpext", total.type.scalar)
-        target.at(column, type).store(total.value.cast("fptrunc", type.scalar))
-
-
-def precedes(a: Value, b: Value) -> Value:
-    """NaNs go last."""
-    return (a < b) | (b.is_nan() & ~a.is_nan()) if a.type.is_real else a < b
-
-
-def emit_argsort(body: Body) -> Demands:
+def emit_argsort(body: CpuBody) -> Demands:
     """A bottom-up merge sort of positions, which is stable."""
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     length = code.index(body.shape[-1])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Variable
+from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 from mountain_goat.codegen.values import (
     FLOAT,
@@ -15,39 +16,16 @@ from mountain_goat.codegen.values import (
     Index,
     LlvmType,
     Value,
-    dot,
     known,
     least,
     most,
+    rounded,
 )
 
-_Count = TypeVar("_Count", int, Index)
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
 _ROWS_AHEAD = 8
 """A block's rows are too short and far apart for the processor to fetch ahead by itself."""
-
-
-class Matrix(NamedTuple):
-    start: Value
-    type: LlvmType
-    down: Index
-    across: Index
-
-    def at(self, row: Index, column: Index) -> Matrix:
-        offset = dot([row, column], [self.down, self.across])
-        return self._replace(start=self.start.at(offset, self.type))
-
-    def load(self, column: Index, lanes: Lanes) -> Value:
-        offset = dot([column], [self.across])
-        return memory.load(self.start, self.type, offset, self.across, lanes).splat(lanes.width)
-
-    def store(self, column: Index, lanes: Lanes, value: Value) -> None:
-        memory.store(self.start, value, column, 1, lanes)
-
-    @property
-    def transposed(self) -> Matrix:
-        return Matrix(self.start, self.type, self.across, self.down)
 
 
 class Tile(NamedTuple):
@@ -57,6 +35,10 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
 
     def multiply(
         self,
@@ -202,10 +184,6 @@ def packed(
     """What `pack` wrote, from `column` to the end of its panel."""
     within = column // panel * (rounded(rows, lanes) * panel - panel) + column
     return Matrix(start.at(within, type), type, panel, 1)
-
-
-def rounded(count: _Count, multiple: int) -> _Count:
-    return (count + (multiple - 1)) // multiple * multiple
 
 
 def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lanes: int) -> None:

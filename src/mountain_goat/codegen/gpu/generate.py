@@ -1,17 +1,18 @@
-"""From a plan to PTX. The table and `prepare` are the CPU's; only the kernels differ."""
+"""From a plan to PTX. Checks and loop counters are kernels too, so that they can be in a graph."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot
 from mountain_goat.codegen.bodies import Body, Demands
 from mountain_goat.codegen.builder import Function, Module
-from mountain_goat.codegen.frames import Frame
-from mountain_goat.codegen.generate import Generator
+from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.gpu import grid, kernels, products
-from mountain_goat.codegen.machine import GPU, Machine
-from mountain_goat.codegen.values import I8, PTR
+from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.target import GPU, Target
+from mountain_goat.codegen.values import I8, PTR, Value
 from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Plan
 
@@ -25,41 +26,46 @@ EMITTERS: dict[Form, Callable[[Body], Demands]] = {
 }
 
 
-class GpuGenerator(Generator):
-    def __init__(self, plan: Plan, machine: Machine, optimise: bool) -> None:
-        self.device_module = Module(GPU)
-        super().__init__(plan, machine, optimise)
-        self._define_check()
-        self._define_counting()
+def generate(plan: Plan, host: Target, optimise: bool) -> Layout:
+    device = Module(GPU)
 
-    def emit(self, number: int, kernel: Kernel) -> tuple[Function, Demands]:
-        code = self._entry(f"kernel{number}")
-        return code, EMITTERS[kernel.form](Body(code, kernel, self.slots, self.optimise))
+    def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
+        code = _entry(device, f"kernel{number}")
+        return code, EMITTERS[kernel.form](Body(code, kernel, slots, optimise))
 
-    def _entry(self, name: str) -> Function:
-        """Once a check has failed nothing more runs, so the host need not look until it must."""
-        code = self.device_module.function(name, None, (PTR, PTR))
-        with code.when(Frame(code.arguments[0])[Slot.REQUEST].differs(0)):
-            code.leave()
-        return code
-
-    def _define_check(self) -> None:
-        """Its words are a request and a condition. Failing leaves request + 1 in the frame."""
-        code = self._entry("check")
-        frame, words = Frame(code.arguments[0]), code.arguments[1]
+    layout = Layout(plan, Module(host), emit, device)
+    for name, action in (("check", _check), ("restart", _restart), ("count", _count)):
+        code = _entry(device, name)
         for _ in grid.one_each(code, 1):
-            with code.when(frame.place(words.at(1).load()).load(I8).equals(0)):
-                frame[Slot.REQUEST] = words.load() + 1
+            action(Frame(code.arguments[0]), code.arguments[1])
         code.leave()
+    return layout
 
-    def _define_counting(self) -> None:
-        """A loop counts on the device, so that each trip is the same graph. The words are its
-        counter and its label, which the device's copy of the table uses to keep the count."""
-        for name in ("restart", "count"):
-            code = self._entry(name)
-            frame, words = Frame(code.arguments[0]), code.arguments[1]
-            for _ in grid.one_each(code, 1):
-                if name == "count":
-                    frame.place(words.load()).store(words.at(1).load())
-                words.at(1).store(words.at(1).load() + 1 if name == "count" else 0)
-            code.leave()
+
+def _entry(device: Module, name: str) -> Function:
+    """Once a check has failed nothing more runs, so the host need not look until it must."""
+    code = device.function(name, None, (PTR, PTR))
+    with code.when(Frame(code.arguments[0])[Slot.REQUEST].differs(0)):
+        code.leave()
+    return code
+
+
+def _check(frame: Frame, record: Value) -> None:
+    """Failing leaves the request + 1 in the frame."""
+    condition = frame.place(record.at(abi.position(abi.Check, "condition")).load())
+    with record.code.when(condition.load(I8).equals(0)):
+        frame[Slot.REQUEST] = record.at(abi.position(abi.Check, "request")).load() + 1
+
+
+# A loop counts on the device, so that each trip is the same graph. The device's copy of the table
+# keeps the count in place of the loop's label.
+
+
+def _restart(_: Frame, record: Value) -> None:
+    record.at(abi.position(abi.For, "label")).store(0)
+
+
+def _count(frame: Frame, record: Value) -> None:
+    count = record.at(abi.position(abi.For, "label"))
+    frame.place(record.at(abi.position(abi.For, "counter")).load()).store(count.load())
+    count.store(count.load() + 1)

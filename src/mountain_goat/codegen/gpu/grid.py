@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.abi import BLOCK_THREADS
-from mountain_goat.codegen.bodies import Accumulator, Body
+from mountain_goat.codegen.accumulators import Accumulator
+from mountain_goat.codegen.bodies import Body
 from mountain_goat.codegen.builder import Function
 from mountain_goat.codegen.memory import ONE
 from mountain_goat.codegen.values import I32, PTR, Index, LlvmType, Value
-from mountain_goat.schedule.kernels import Instruction
+from mountain_goat.schedule.kernels import Fold, Reduction
 
 
 def thread(code: Function) -> Value:
@@ -40,7 +41,7 @@ def one_each(code: Function, count: Index) -> Iterator[Value]:
 
 
 def pooled(
-    body: Body, reduction: Instruction, mine: Value, first: Index, step: int, count: int
+    body: Body, reduction: Reduction, mine: Value, first: Index, step: int, count: int
 ) -> Value:
     """Combine the partial results of `count` threads, `step` apart, for each of them to have."""
     if count == 1:
@@ -49,8 +50,8 @@ def pooled(
     partials = shared(code, memory.in_memory(mine.type), BLOCK_THREADS)
     memory.store(partials, mine, thread(code), 1, ONE)
     barrier(code)
-    operation = "sum" if reduction.operation == "dot" else reduction.operation
-    total = Accumulator(body, reduction._replace(operation=operation), 1, count)
+    kind = Fold.SUM if reduction.kind is Fold.DOT else reduction.kind
+    total = Accumulator(body, Reduction(reduction.element, kind), 1, count)
     for member in code.loop(0, count):
         total.add([memory.load(partials, mine.type, first + member * step, 1, ONE)], ONE)
     return total.by_lane()

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from mountain_goat.codegen.abi import BLOCK_THREADS
-from mountain_goat.codegen.bodies import Accumulator, Body, Demands, Values
-from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.cpu.scans import precedes, running_sum
+from mountain_goat.codegen.accumulators import Accumulator
+from mountain_goat.codegen.bodies import Body, Demands, Values
 from mountain_goat.codegen.gpu import grid
-from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE
+from mountain_goat.codegen.ordering import precedes, running_sum
+from mountain_goat.codegen.sweeps import Sweeps
 from mountain_goat.codegen.values import Index, Value, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.schedule.kernels import Reduction
 
 _WARP = 32
 _SHORT = 32
@@ -31,40 +31,35 @@ def emit_element(body: Body, indices: list[Index], values: Values) -> None:
         body.store(store, values, bases, 0, ONE)
 
 
-class _SharedRow(Row):
+def _emit_row(body: Body, bases: list[Index], team: int, is_real: Value) -> None:
     """A row whose elements are dealt out to a team of neighbouring threads."""
-
-    def __init__(self, body: Body, team: int, is_real: Value) -> None:
-        super().__init__(body)
-        self.team, self.member = team, grid.thread(body.code) % team
-        self.is_real = is_real
-
-    def sweep_plan(self, sweep: int, length: Index, scalars: Values) -> tuple[bool, int]:
-        return False, 1
-
-    def worth_keeping(self, sweep: int, waiting: Values, scalars: Values) -> Values:
-        return {}
-
-    def vectors(self, length: Index, short: bool, ways: int) -> Iterator[tuple[Index, Lanes, int]]:
-        for column in self.body.code.loop(self.member, self.is_real.select(length, 0), self.team):
-            yield column, ONE, 0
-
-    def total(self, index: int, accumulator: Accumulator) -> Value:
-        first = grid.thread(self.body.code) - self.member
-        return grid.pooled(
-            self.body, self.instructions[index], accumulator.by_lane(), first, 1, self.team
-        )
-
-    def store_per_row(self, scalars: Values, bases: list[Index]) -> None:
-        if self.row_stores and self.team > 1:
-            grid.barrier(self.body.code)  # The result may overwrite what a teammate is to read.
-        with self.body.code.when(self.is_real & self.member.equals(0)):
-            super().store_per_row(scalars, bases)
+    code, sweeps, length = body.code, Sweeps(body), body.shape[-1]
+    member = grid.thread(code) % team
+    scalars: Values = {}
+    for sweep in range(sweeps.count):
+        sweeps.per_row(sweep, scalars, bases)
+        reductions = sweeps.reductions(sweep)
+        totals = {i: Accumulator(body, each, 1, length + 1) for i, each in reductions.items()}
+        for column in code.loop(member, is_real.select(length, 0), team):
+            values = dict(scalars)
+            body.evaluate(sweeps.wanted(sweep), values, bases, column)
+            for index, each in reductions.items():
+                totals[index].add([values[x] for x in each.arguments], ONE)
+            for store in sweeps.stores(sweep):
+                body.store(store, values, bases, column, ONE)
+        for index, each in reductions.items():
+            mine, first = totals[index].by_lane(), grid.thread(code) - member
+            scalars[index] = grid.pooled(body, each, mine, first, 1, team)
+    sweeps.per_row(sweeps.count, scalars, bases)
+    if sweeps.row_stores and team > 1:
+        grid.barrier(code)  # The result may overwrite what a teammate is to read.
+    with code.when(is_real & member.equals(0)):
+        sweeps.store_per_row(scalars, bases)
 
 
 def emit_rows(body: Body) -> Demands:
     code, shape = body.code, body.kernel.shape
-    if not body.kernel.reduces and not Row(body).row_stores:
+    if not body.kernel.reduces and not Sweeps(body).row_stores:
         for flat in grid.one_each(code, body.frame.size(product(shape))):
             emit_element(body, unravel(flat, body.shape), {})
         return threads_for(product(shape))
@@ -74,7 +69,7 @@ def emit_rows(body: Body) -> Demands:
     index = (grid.block(code) * BLOCK_THREADS + grid.thread(code)) // team
     # Threads past the last row go through its motions, since they must meet the barriers.
     bases = body.bases(unravel(least(index, rows - 1), body.shape[:-1]))
-    _SharedRow(body, team, index < rows).emit(bases, body.shape[-1])
+    _emit_row(body, bases, team, index < rows)
     return threads_for(product(shape[:-1]) * team)
 
 
@@ -92,6 +87,7 @@ def emit_columns(body: Body) -> Demands:
     *outer, column = unravel(least(index, count - 1), [*body.shape[:kept], body.shape[-1]])
     reduction, (*stores, result) = kernel.body[-1], kernel.stores
 
+    assert isinstance(reduction, Reduction)
     start, total = body.bases(outer), Accumulator(body, reduction, 1, terms // team + 1)
     for term in code.loop(member, (index < count).select(terms, 0), team):
         bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)

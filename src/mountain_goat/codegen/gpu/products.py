@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.abi import BLOCK_THREADS
-from mountain_goat.codegen.bodies import Accumulator, Body, Demands
-from mountain_goat.codegen.cpu.tiles import Matrix
+from mountain_goat.codegen.accumulators import Accumulator
+from mountain_goat.codegen.bodies import Body, Demands
 from mountain_goat.codegen.gpu import grid
 from mountain_goat.codegen.gpu.kernels import emit_element, threads_for
+from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.codegen.values import Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import ceildiv, product
-from mountain_goat.schedule.kernels import Instruction
+from mountain_goat.schedule.kernels import Fold, Reduction
 
 _THREADS_DOWN, _THREADS_ACROSS = 8, 16
 _DEPTH = 16
@@ -64,7 +65,7 @@ def _one_thread_each(body: Body) -> Demands:
         *batch, row, column = indices = unravel(flat, body.shape)
         left, right = _factors(body, batch)
         total = Accumulator(
-            body, Instruction("dot", kernel.accesses[kernel.factors.left].element), 1, depth
+            body, Reduction(kernel.accesses[kernel.factors.left].element, Fold.DOT), 1, depth
         )
         for step in code.loop(0, depth):
             total.add([left.at(row, step).load(0, ONE), right.at(column, step).load(0, ONE)], ONE)

@@ -1,12 +1,14 @@
 """Files and text."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from mountain_goat import files
+from mountain_goat import files, requests
+from mountain_goat.diagnostics import Diagnostic
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.values import (
@@ -14,14 +16,14 @@ from mountain_goat.elaborate.values import (
     Meaning,
     Text,
     children,
-    describe,
     is_tree,
     named_leaves,
     refilled,
 )
-from mountain_goat.interface import fill_in
-from mountain_goat.ir import control_ops, sizes
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
+from mountain_goat.requests import Template
 
 
 def path_of(context: Context, meaning: Meaning) -> Text:
@@ -30,35 +32,32 @@ def path_of(context: Context, meaning: Meaning) -> Text:
     return meaning
 
 
-def _read(
-    context: Context, what: str, text: Text, types: list[Type], **more: object
-) -> list[Value]:
+def _ask(
+    context: Context,
+    path: Text,
+    request: Callable[[Template, Diagnostic], requests.Request],
+    inputs: Iterable[Value] = (),
+    outputs: Sequence[Type] = (),
+) -> Sequence[Value]:
     operands: list[Value] = []
-    details = {
-        "what": what,
-        "text": context.encode(text, operands),
-        "place": context.place(),
-        **more,
-    }
-    return list(context.builder.host(control_ops.Read, details, operands, types))
+    made = request(checks.encode(context, path, operands), checks.failure(context))
+    return context.builder.host(made, [*operands, *inputs], outputs)
 
 
-def _fixed(context: Context, text: Text, purpose: str, help: str) -> list[Any]:
-    """`text` as a template that can be filled in before the program starts."""
-    operands: list[Value] = []
-    template = context.encode(text, operands)
-    if operands:
+def _fixed(context: Context, text: Text, purpose: str, help: str) -> Template:
+    template = checks.encode(context, text, [])
+    if not template.is_fixed:
         raise context.error(f"{purpose} must be known when the program starts", help)
     return template
 
 
 def load(context: Context, path: Meaning) -> Meaning:
     text = path_of(context, path)
-    if text in context.saved:
-        return load_like(context, text, context.saved[text])
+    if text in context.notebook.saved:
+        return load_like(context, text, context.notebook.saved[text])
     help = "state the shapes, as in let w: Model = load(path), or assign to a var"
     template = _fixed(context, text, "a path that shapes are read from", help)
-    name = fill_in(template, context.interface.params())
+    name = template.filled(context.interface.params())
     try:
         entries = files.describe(name)
     except files.FileError as error:
@@ -66,18 +65,16 @@ def load(context: Context, path: Meaning) -> Meaning:
         raise context.error(str(error), "" if os.path.exists(name) else help) from None
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
-    types = [Type(elements[e.kind], context.bounded(e.shape)) for e in entries.values()]
-    values = _read(context, "tensors", text, types, names=list(entries))
+    types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]
+    values = _ask(context, text, partial(requests.Load, names=tuple(entries)), outputs=types)
     return _nested(context, dict(zip(entries, values)))
 
 
 def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
     tensors = _named_tensors(context, path, model)
     types = [type_of(value) for value in tensors.values()]
-    values = _read(
-        context, "tensors", path, types, names=list(tensors), beyond=list(_beyond(model))
-    )
-    return refilled(model, iter(values))
+    request = partial(requests.Load, names=tuple(tensors), beyond=tuple(_beyond(model)))
+    return refilled(model, iter(_ask(context, path, request, outputs=types)))
 
 
 def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
@@ -109,25 +106,21 @@ def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, 
             files.check_format(path.constant, named=is_tree(meaning))
         except files.FileError as error:
             raise context.error(str(error)) from None
-    return {name: context.tensor(leaf, purpose="a file") for name, leaf in named_leaves(meaning)}
+    return {
+        name: coerce.tensor(context, leaf, purpose="a file") for name, leaf in named_leaves(meaning)
+    }
 
 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
-    text, solid = path_of(context, path), context.solid(value)
+    text, solid = path_of(context, path), coerce.solid(context, value)
     tensors = _named_tensors(context, text, solid)
-    operands: list[Value] = []
-    details = {
-        "text": context.encode(text, operands),
-        "names": list(tensors),
-        "place": context.place(),
-    }
-    context.builder.host(control_ops.Save, details, [*operands, *tensors.values()])
+    _ask(context, text, partial(requests.Save, names=tuple(tensors)), tensors.values())
     if context.builder.depth == 0:
-        context.saved[text] = solid
+        context.notebook.saved[text] = solid
 
 
 def exists(context: Context, path: Meaning) -> Value:
-    return _read(context, "exists", path_of(context, path), [Type(BOOL)])[0]
+    return _ask(context, path_of(context, path), requests.Exists, outputs=[Type(BOOL)])[0]
 
 
 def _bytes_of(context: Context, what: str, text: Text) -> Value:
@@ -136,7 +129,9 @@ def _bytes_of(context: Context, what: str, text: Text) -> Value:
     lengths = context.interface.lengths
     name = next((n for n in lengths if lengths[n] == source), f"{what}_length_{len(lengths)}")
     lengths[name] = source
-    return _read(context, what, text, [Type(INT, (sizes.symbol(name),))])[0]
+    request = requests.TextBytes(source[1])
+    asking = requests.ReadBytes if what == "file" else lambda *_: request
+    return _ask(context, text, asking, outputs=[Type(INT, (sizes.symbol(name),))])[0]
 
 
 def read_bytes(context: Context, path: Meaning) -> Value:
@@ -153,7 +148,7 @@ def to_bytes(context: Context, string: Meaning) -> Value:
 
 
 def to_text(context: Context, ids: Meaning) -> Text:
-    value = context.ints(ids, "a byte")
+    value = coerce.ints(context, ids, "a byte")
     check_range(context, value, 256, "byte")
     return Text((Figure(value, "bytes"),))
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from mountain_goat.elaborate import arithmetic
+from mountain_goat.elaborate import arithmetic, coerce
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
-from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, describe, is_tree
+from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, is_tree
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
@@ -41,7 +42,7 @@ def _leafwise(function: Callable[[Context, Meaning], Meaning]) -> Callable[..., 
 def ge(context: Context, a: Meaning, b: Meaning) -> Meaning:
     if isinstance(b, Number):
         matrix(context, "ge", a)
-    return across(context, context.reals, [arithmetic.apply(context, "ge", a, b)])
+    return across(context, partial(coerce.reals, context), [arithmetic.apply(context, "ge", a, b)])
 
 
 def where(context: Context, condition: Meaning, a: Meaning, b: Meaning) -> Meaning:
@@ -57,17 +58,17 @@ def where(context: Context, condition: Meaning, a: Meaning, b: Meaning) -> Meani
 def to_int(context: Context, x: Meaning) -> Value:
     if isinstance(x, Number) and x.whole is None and not abs(x.real) < 2**63:
         raise context.error(f"{x.real:g} is too large for a 64-bit int")
-    return context.builder.convert(context.tensor(x, whole=True, purpose="int"), INT)
+    return context.builder.convert(coerce.tensor(context, x, whole=True, purpose="int"), INT)
 
 
 def to_real(context: Context, x: Meaning) -> Value:
-    return context.reals(x, "tensor")
+    return coerce.reals(context, x, "tensor")
 
 
 def stop_grad(context: Context, x: Meaning) -> Meaning:
     if isinstance(x, Number | Flexible):
         return x
-    value = context.tensor(x, purpose="stop_grad")
+    value = coerce.tensor(context, x, purpose="stop_grad")
     return context.builder.apply("stop_grad", value) if element_of(value).is_real else value
 
 

@@ -2,28 +2,32 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Figure, Meaning, Text, describe, named_leaves
-from mountain_goat.ir import control_ops
+from mountain_goat.elaborate.values import Figure, Meaning, Text, named_leaves
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import Value, shape_of
+from mountain_goat.requests import Print, Printed, Shown
 
 
 def show(context: Context, style: str, meaning: Meaning) -> None:
     operands: list[Value] = []
 
-    def encode(part: Meaning) -> object:
+    def encode(part: Meaning) -> Printed:
         if isinstance(part, dict):
-            return {"record": {name: encode(item) for name, item in part.items()}}
+            return {name: encode(item) for name, item in part.items()}
         if isinstance(part, tuple):
-            return {"tuple": [encode(item) for item in part]}
+            return tuple(map(encode, part))
         if isinstance(part, Text):
-            return {"text": context.encode(part, operands)}
-        operands.append(context.tensor(context.settled(part), purpose=style))
-        return {"operand": len(operands) - 1}
+            return checks.encode(context, part, operands)
+        operands.append(coerce.tensor(context, coerce.settled(context, part), purpose=style))
+        return Shown(len(operands) - 1)
 
     if style == "write" and not isinstance(meaning, Text):
-        meaning = Text((Figure(context.tensor(context.settled(meaning), purpose=style)),))
-    context.builder.host(control_ops.Print, {"style": style, "value": encode(meaning)}, operands)
+        meaning = Text(
+            (Figure(coerce.tensor(context, coerce.settled(context, meaning), purpose=style)),)
+        )
+    context.builder.host(Print(style, encode(meaning)), operands)
 
 
 def report(context: Context, unnamed: Sequence[Meaning], named: Mapping[str, Meaning]) -> None:
@@ -32,7 +36,7 @@ def report(context: Context, unnamed: Sequence[Meaning], named: Mapping[str, Mea
     figures: dict[str, Meaning] = {}
     for name, meaning in named_leaves(dict(named)):
         if not isinstance(meaning, Text):
-            value = context.tensor(context.settled(meaning), purpose="report")
+            value = coerce.tensor(context, coerce.settled(context, meaning), purpose="report")
             if any(size != 1 for size in shape_of(value)):
                 message = f"report needs one number for {name}, not {describe(value)}"
                 raise context.error(message, "reduce it, or show it with print")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.builtins.shapes import spread
 from mountain_goat.elaborate.context import Context
@@ -15,13 +16,13 @@ _BITS = 63
 
 
 def seed(context: Context, first: Meaning, *more: Meaning) -> None:
-    key = context.scalar_int(first, "a seed")
+    key = coerce.scalar_int(context, first, "a seed")
     builder = context.builder
     # Keys are hashed, as near ones would give one stream shifted. Subtracting keeps 0 at 0.
     zero = builder.size(0)
     key = builder.apply("sub", builder.apply("mix", zero, key), builder.apply("mix", zero, zero))
     for part in more:
-        key = builder.apply("mix", key, context.scalar_int(part, "a seed"))
+        key = builder.apply("mix", key, coerce.scalar_int(context, part, "a seed"))
     context.stream.value = (key, zero)
 
 
@@ -44,20 +45,33 @@ def _fractions(context: Context, shape: Shape, element: Element) -> Value:
 
 
 def uniform(context: Context, *shape: Meaning) -> Value:
-    return _fractions(context, context.shape(spread(shape)), context.real)
+    return _fractions(context, coerce.shape(context, spread(shape)), context.real)
 
 
 def normal(context: Context, *shape: Meaning) -> Value:
     """Box and Muller's transform, in f64 so that the tails are whole at either precision."""
-    apply, like, extent = context.builder.apply, context.builder.like, context.shape(spread(shape))
+    apply, like, extent = (
+        context.builder.apply,
+        context.builder.like,
+        coerce.shape(context, spread(shape)),
+    )
     u, v = _fractions(context, extent, F64), _fractions(context, extent, F64)
     radius = apply("sqrt", apply("mul", apply("log", apply("sub", like(1, u), u)), like(-2, u)))
-    return context.reals(apply("mul", radius, apply("cos", apply("mul", v, like(math.tau, v)))))
+    return coerce.reals(
+        context, apply("mul", radius, apply("cos", apply("mul", v, like(math.tau, v))))
+    )
 
 
 def random_int(context: Context, limit: Meaning, *shape: Meaning) -> Value:
-    top, extent = context.scalar_int(limit, "random_int's limit"), context.shape(spread(shape))
-    context.require(context.compare("gt", top, 0), ["random_int needs a limit above 0, not ", top])
+    top, extent = (
+        coerce.scalar_int(context, limit, "random_int's limit"),
+        coerce.shape(context, spread(shape)),
+    )
+    checks.require(
+        context,
+        checks.compare(context, "gt", top, 0),
+        ["random_int needs a limit above 0, not ", top],
+    )
     return context.builder.apply(
         "mod", _bits(context, extent), context.builder.broadcast(top, extent)
     )

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Meaning, Number, describe, is_tree
+from mountain_goat.elaborate.values import Meaning, Number, is_tree
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
@@ -22,13 +24,15 @@ def _reduce(context: Context, name: str, value: Value, axes: Sequence[int]) -> V
             raise context.error(message, "compare it, as in x != 0")
         return builder.reduce("max" if name == "any" else "min", value, axes)
     if name == "mean":
-        total = builder.reduce("sum", context.reals(value), axes)
-        divisor = builder.broadcast(context.reals(builder.size(count)), shape_of(total))
+        total = builder.reduce("sum", coerce.reals(context, value), axes)
+        divisor = builder.broadcast(coerce.reals(context, builder.size(count)), shape_of(total))
         return builder.apply("div", total, divisor)
     if name == "sum":
         return builder.reduce(name, _countable(builder, value), axes)
     if not isinstance(count, int) or count == 0:
-        context.require(context.compare("gt", count, 0), [f"{name} needs at least one element"])
+        checks.require(
+            context, checks.compare(context, "gt", count, 0), [f"{name} needs at least one element"]
+        )
     if name != "argmax":
         return builder.reduce(name, value, axes)
     # The first place that holds the maximum, or a NaN.
@@ -56,15 +60,18 @@ def _general(name: str) -> Callable[..., Meaning]:
         if is_tree(x):
             help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
             raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
-        value = context.tensor(context.settled(x), purpose=name)
+        value = coerce.tensor(context, coerce.settled(context, x), purpose=name)
         shape = shape_of(value)
         axes = list(range(len(shape)))
         if axis is not None:
-            axes = [context.axis(a, value) for a in (axis if isinstance(axis, tuple) else (axis,))]
+            axes = [
+                coerce.axis(context, a, value)
+                for a in (axis if isinstance(axis, tuple) else (axis,))
+            ]
             if len(set(axes)) < len(axes):
                 raise context.error("an axis is listed twice")
         reduced = _reduce(context, name, value, axes)
-        if keep is not None and context.constant_bool(keep, "keep"):
+        if keep is not None and coerce.constant_bool(context, keep, "keep"):
             return reduced
         left = tuple(size for index, size in enumerate(shape) if index not in axes)
         return context.builder.reshape(reduced, left)
@@ -76,7 +83,7 @@ def _core(name: str) -> Callable[..., Meaning]:
     direction, kind = name.split("_")
 
     def reduction(context: Context, x: Meaning) -> Value:
-        value = context.tensor(matrix(context, name, x), purpose=name)
+        value = coerce.tensor(context, matrix(context, name, x), purpose=name)
         rank = len(shape_of(value))
         if rank < 2:
             help = f"write {kind}(x, axis = -1)"
@@ -89,8 +96,8 @@ def _core(name: str) -> Callable[..., Meaning]:
 def _along(name: str, on_rows: Callable[[Builder, Value], Value]) -> Callable[..., Meaning]:
     def function(context: Context, x: Meaning, axis: Meaning = _LAST) -> Value:
         builder = context.builder
-        value = _countable(builder, context.tensor(x, purpose=name))
-        order, chosen = list(range(len(shape_of(value)))), context.axis(axis, value)
+        value = _countable(builder, coerce.tensor(context, x, purpose=name))
+        order, chosen = list(range(len(shape_of(value)))), coerce.axis(context, axis, value)
         order[chosen], order[-1] = order[-1], order[chosen]
         return builder.transpose(on_rows(builder, builder.transpose(value, order)), order)
 

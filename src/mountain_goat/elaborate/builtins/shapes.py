@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from mountain_goat.elaborate import arithmetic, trees
+from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.products import contract
-from mountain_goat.elaborate.values import Meaning, Number, Range, describe, show_shape
+from mountain_goat.elaborate.values import Meaning, Number, Range
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
+from mountain_goat.ir.showing import show_shape
 from mountain_goat.ir.types import Value, shape_of
 
 _FIRST = Number.of(0)
@@ -21,7 +23,7 @@ def spread(meanings: Sequence[Meaning]) -> Sequence[Meaning]:
 
 
 def transpose(context: Context, x: Meaning) -> Value:
-    value = context.tensor(matrix(context, "transpose", x), purpose="transpose")
+    value = coerce.tensor(context, matrix(context, "transpose", x), purpose="transpose")
     if len(shape_of(value)) < 2:
         help = "v[:, none] makes a vector a column"
         raise context.error(f"transpose needs a matrix, not {describe(value)}", help)
@@ -29,16 +31,16 @@ def transpose(context: Context, x: Meaning) -> Value:
 
 
 def permute(context: Context, x: Meaning, *axes: Meaning) -> Value:
-    value = context.tensor(matrix(context, "permute", x), purpose="permute")
-    order = [context.axis(axis, value) for axis in spread(axes)]
+    value = coerce.tensor(context, matrix(context, "permute", x), purpose="permute")
+    order = [coerce.axis(context, axis, value) for axis in spread(axes)]
     if sorted(order) != list(range(len(shape_of(value)))):
         raise context.error(f"permute must list each axis of {describe(value)} once, not {order}")
     return context.builder.transpose(value, order)
 
 
 def reshape(context: Context, x: Meaning, *shape: Meaning) -> Value:
-    value = context.tensor(matrix(context, "reshape", x), purpose="reshape")
-    wanted = [context.size(size) for size in spread(shape)]
+    value = coerce.tensor(context, matrix(context, "reshape", x), purpose="reshape")
+    wanted = [coerce.size(context, size) for size in spread(shape)]
     count = sizes.product(shape_of(value))
     opening = f"cannot reshape {show_shape(shape_of(value))} to {show_shape(tuple(wanted))}: "
     if wanted.count(-1) > 1:
@@ -51,20 +53,20 @@ def reshape(context: Context, x: Meaning, *shape: Meaning) -> Value:
         message = [opening, count, " elements do not divide by ", rest]
     else:
         message = [opening, count, " elements are not ", sizes.product(wanted)]
-    result = context.shape([context.builder.size(size) for size in wanted])
-    context.require_equal(count, sizes.product(result), message)
+    result = coerce.shape(context, [context.builder.size(size) for size in wanted])
+    checks.require_equal(context, count, sizes.product(result), message)
     return context.builder.reshape(value, result)
 
 
 def size(context: Context, x: Meaning, axis: Meaning = None) -> Value:
-    value = context.tensor(x, purpose="size")
+    value = coerce.tensor(context, x, purpose="size")
     shape = shape_of(value)
-    chosen = shape if axis is None else [shape[context.axis(axis, value)]]
+    chosen = shape if axis is None else [shape[coerce.axis(context, axis, value)]]
     return context.builder.size(sizes.product(chosen))
 
 
 def rank(context: Context, x: Meaning) -> Value:
-    return context.builder.size(len(shape_of(context.tensor(x, purpose="rank"))))
+    return context.builder.size(len(shape_of(coerce.tensor(context, x, purpose="rank"))))
 
 
 def _parts(context: Context, name: str, parts: Meaning) -> list[Value]:
@@ -72,7 +74,7 @@ def _parts(context: Context, name: str, parts: Meaning) -> list[Value]:
         message = f"{name} needs a tuple of tensors, not {describe(parts)}"
         raise context.error(message, f"write {name}((a, b))")
     for part in parts:
-        context.tensor(part, purpose=name)
+        coerce.tensor(context, part, purpose=name)
     return arithmetic.promote(context, "select", parts)
 
 
@@ -87,9 +89,12 @@ def _agreeing(context: Context, name: str, values: list[Value], free: int | None
         wanted = tuple(shape[i] if i == free else first[i] for i in range(len(first)))
         for axis, (a, b) in enumerate(zip(wanted, shape)):
             if a != b:
-                notes = [*context.origin(values[0], axis), *context.origin(value, axis)]
-                context.require_equal(
-                    a, b, [opening, "sizes ", a, " and ", b, " differ"], notes=notes
+                notes = [
+                    *checks.origin(context, values[0], axis),
+                    *checks.origin(context, value, axis),
+                ]
+                checks.require_equal(
+                    context, a, b, [opening, "sizes ", a, " and ", b, " differ"], notes=notes
                 )
         fitted.append(context.builder.reshape(value, wanted))
     return fitted
@@ -97,41 +102,43 @@ def _agreeing(context: Context, name: str, values: list[Value], free: int | None
 
 def concat(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _parts(context, "concat", parts)
-    along = context.axis(axis, values[0])
+    along = coerce.axis(context, axis, values[0])
     joined = context.builder.concat(_agreeing(context, "concat", values, along), along)
-    context.bounded(shape_of(joined))
+    coerce.bounded(context, shape_of(joined))
     return joined
 
 
 def stack(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _agreeing(context, "stack", _parts(context, "stack", parts), None)
-    along, shape = context.axis(axis, values[0], extra=1), shape_of(values[0])
-    layer = context.bounded((*shape[:along], 1, *shape[along:]))
+    along, shape = coerce.axis(context, axis, values[0], extra=1), shape_of(values[0])
+    layer = coerce.bounded(context, (*shape[:along], 1, *shape[along:]))
     return context.builder.concat([context.builder.reshape(x, layer) for x in values], along)
 
 
 def full(context: Context, value: Meaning, *shape: Meaning) -> Value:
-    filling = context.tensor(value, purpose="full")
+    filling = coerce.tensor(context, value, purpose="full")
     if shape_of(filling):
         raise context.error(f"full needs one value to fill with, not {describe(filling)}")
-    return context.builder.broadcast(filling, context.shape(spread(shape)))
+    return context.builder.broadcast(filling, coerce.shape(context, spread(shape)))
 
 
 def arange(context: Context, start: Meaning, stop: Meaning = None) -> Meaning:
     if stop is None:
-        return context.builder.iota(context.shape([start])[0])
-    first = context.scalar_int(start, "the start of a range")
+        return context.builder.iota(coerce.shape(context, [start])[0])
+    first = coerce.scalar_int(context, start, "the start of a range")
     counted = arange(context, arithmetic.apply(context, "sub", stop, first))
     return arithmetic.apply(context, "add", counted, first)
 
 
 def one_hot(context: Context, ids: Meaning, n: Meaning) -> Value:
-    builder, picks = context.builder, context.ints(ids, "an id")
-    [length] = context.shape([n])
+    builder, picks = context.builder, coerce.ints(context, ids, "an id")
+    [length] = coerce.shape(context, [n])
     check_range(context, picks, length, "id")
-    shape = context.bounded((*shape_of(picks), length))
+    shape = coerce.bounded(context, (*shape_of(picks), length))
     picks = builder.broadcast(builder.reshape(picks, (*shape[:-1], 1)), shape)
-    return context.reals(builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1])))
+    return coerce.reals(
+        context, builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1]))
+    )
 
 
 def length(context: Context, x: Meaning) -> Value:
@@ -139,7 +146,7 @@ def length(context: Context, x: Meaning) -> Value:
         return context.builder.size(len(x))
     if isinstance(x, Range):
         return context.builder.size(len(trees.items(context, x, "len")))
-    return size(context, context.tensor(x, purpose="len"), _FIRST)
+    return size(context, coerce.tensor(context, x, purpose="len"), _FIRST)
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {

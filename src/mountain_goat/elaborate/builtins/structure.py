@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from mountain_goat.elaborate import trees, values
+from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text, describe
+from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text
+from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import Value
 
 
@@ -18,7 +19,9 @@ def _function(context: Context, name: str, meaning: Meaning) -> Function:
 def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Meaning:
     function = _function(context, "map", f)
     return trees.across(
-        context, lambda *leaves: context.settled(context.call(function, leaves, {})), (tree, *more)
+        context,
+        lambda *leaves: coerce.settled(context, context.call(function, leaves, {})),
+        (tree, *more),
     )
 
 
@@ -45,9 +48,12 @@ def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meani
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
     bounds = [
-        context.scalar_int(x, "a range's bound") for x in (*given, one if step is None else step)
+        coerce.scalar_int(context, x, "a range's bound")
+        for x in (*given, one if step is None else step)
     ]
-    context.require(context.compare("ne", bounds[2], 0), ["a range's step cannot be zero"])
+    checks.require(
+        context, checks.compare(context, "ne", bounds[2], 0), ["a range's step cannot be zero"]
+    )
     return Range(*bounds)
 
 

@@ -105,8 +105,8 @@ static bool serve(Session *session, const int64_t *frame, const Request *request
     case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
     case SAVE:
     case LOAD:
-    case READ_FILE: return use_file(session, frame, request, &last);
-    case READ_TEXT:
+    case READ_BYTES: return use_file(session, frame, request, &last);
+    case TEXT_BYTES:
         for (size_t i = 0; i < text->length; i++)
             store_whole(&last, (int64_t)i, (unsigned char)string[i]);
         break;
@@ -120,7 +120,7 @@ static bool serve(Session *session, const int64_t *frame, const Request *request
         store_whole(&last, 0, strlen(string) == text->length &&
                                   (embedded_as(session->program, string) || !access(string, F_OK)));
         break;
-    case SAME:
+    case SAME_TEXT:
         if (!fill_in(session, other, request->other, frame, request)) return false;
         store_whole(&last, 0, text->length == other->length &&
                                   !memcmp(string, string_of(other), text->length));

@@ -58,7 +58,8 @@ typedef struct {
 } Named;
 
 typedef struct {
-    enum { PRINT, CHECK, SAVE, LOAD, READ_FILE, READ_TEXT, READ_PARAM, EXISTS, SAME } action;
+    /* The classes of `requests.py`. */
+    enum { PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     Template text;          /* What to print, the message, or the path. */
     Template other;         /* What to print as JSON, or the text to compare with. */

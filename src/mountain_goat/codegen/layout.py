@@ -1,4 +1,4 @@
-"""From a plan to LLVM IR and a step table."""
+"""A plan as a step table, a frame and an arena. Only the kernels differ between back ends."""
 
 from __future__ import annotations
 
@@ -8,33 +8,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from mountain_goat.codegen.abi import Record, Slot, word
-from mountain_goat.codegen.artifact import Artifact, Hog, Operand, Request
-from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat import requests
+from mountain_goat.codegen import abi
+from mountain_goat.codegen.abi import Slot, word
+from mountain_goat.codegen.artifact import Artifact, Hog, HostCall, Operand
+from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Function, Module
-from mountain_goat.codegen.cpu.columns import emit_columns
-from mountain_goat.codegen.cpu.products import emit_product
-from mountain_goat.codegen.cpu.rows import emit_rows
-from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
-from mountain_goat.codegen.cpu.tiles import rounded
-from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame, Slots
-from mountain_goat.codegen.machine import Machine
-from mountain_goat.codegen.values import DOUBLE, I8, I64, PTR, Index, most
+from mountain_goat.codegen.frames import Frame, Slots
+from mountain_goat.codegen.values import DOUBLE, I8, I64, PTR, Index, most, rounded
+from mountain_goat.diagnostics import Place
 from mountain_goat.ir.sizes import Shape, Size, evaluate
 from mountain_goat.limits import ELEMENTS
 from mountain_goat.schedule.arena import ALIGNMENT
-from mountain_goat.schedule.kernels import Form, Kernel
-from mountain_goat.schedule.steps import Call, Choose, Launch, Place, Plan, Repeat, Step
+from mountain_goat.schedule.kernels import Kernel
+from mountain_goat.schedule.steps import Address, Call, Choose, Launch, Plan, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage
-
-EMITTERS: dict[Form, Callable[[Body], Demands]] = {
-    Form.ROWS: emit_rows,
-    Form.SCATTER: emit_rows,
-    Form.COLUMNS: emit_columns,
-    Form.PRODUCT: emit_product,
-    Form.CUMSUM: emit_cumsum,
-    Form.ARGSORT: emit_argsort,
-}
 
 _LARGEST_WORD = 1 << 42
 """No offset in a word reaches this, and no arena is as large."""
@@ -55,17 +43,25 @@ class _Emitted:
     launches: int = 0
 
 
-class Generator:
-    def __init__(self, plan: Plan, machine: Machine, optimise: bool) -> None:
+Emit = Callable[[int, Kernel, Slots], tuple[Function, Demands]]
+"""Writes the kernel of that number."""
+
+
+class Layout:
+    def __init__(
+        self, plan: Plan, module: Module, emit: Emit, device: Module | None = None
+    ) -> None:
         self.plan = plan
-        self.optimise = optimise
-        self.module = Module(machine)
+        self.module = module
+        """What the CPU runs: `prepare`, and the kernels unless they are in `device`."""
+        self.device = device
+        self._emit = emit
         self.slots = Slots()
         self.table: list[int] = []
         self.positions: dict[Launch, int] = {}
         """Where each launch is in the table."""
         self.kernels: dict[Kernel, _Emitted] = {}
-        self._requests: list[Request] = []
+        self._calls: list[HostCall] = []
         self._loops: list[str] = []
         self._scratch: dict[Size, None] = {}
         self._derived: dict[Size, int] = {}
@@ -93,7 +89,7 @@ class Generator:
             self.slots.symbols,
             self._inputs,
             self._outputs,
-            self._requests,
+            self._calls,
             self._loops,
             self._hogs,
         )
@@ -113,43 +109,47 @@ class Generator:
                     table += [*emitted.header, *map(self._address, step.operands)]
                     self.positions[step] = start
                 case Call():
-                    operands = [
-                        Operand(self._address(place), place[0].element.value, self._shape(shape))
-                        for place, shape in (*step.inputs, *step.outputs)
-                    ]
-                    if step.request["action"] == "check":
-                        table += [Record.CHECK, 0, len(self._requests), operands[0].address]
-                    else:
-                        table += [Record.CALL, 0, len(self._requests)]
-                    self._requests.append(Request(step.request, operands, len(step.inputs)))
+                    self._record(self._call(step))
                 case Repeat(counter=Buffer() as counter):
                     self._loops.append(str(step.site.user_span) if step.site else "")
-                    places = map(self._address, (step.limit, (counter, 0)))
-                    table += [Record.FOR, 0, *places, len(self._loops)]
-                    limit = step.limit[0]
+                    trips, counting = self._address(step.limit), self._address(Address(counter))
+                    self._record(abi.For(trips, counting, len(self._loops)))
+                    limit = step.limit.buffer
                     known = limit.storage is Storage.CONSTANT and not limit.shape
-                    trips = array("q", limit.data)[0] if known else _UNKNOWN
-                    self._steps(step.body, times * trips)
+                    self._steps(
+                        step.body, times * (array("q", limit.data)[0] if known else _UNKNOWN)
+                    )
                 case Repeat():
-                    table += [Record.WHILE, 0, self._address(step.limit)]
+                    self._record(abi.While(self._address(step.limit)))
                     self._steps(step.body, _UNKNOWN)
                 case Choose():
-                    table += [Record.IF, 0, self._address(step.condition), 0]
+                    self._record(abi.If(self._address(step.condition), 0))
+                    first = len(table)
                     self._steps(step.then, times)
-                    table[start + 3] = len(table) - start - 4
+                    table[start + abi.position(abi.If, "first_length")] = len(table) - first
                     self._steps(step.otherwise, times)
             table[start + 1] = len(table) - start
 
-    def emit(self, number: int, kernel: Kernel) -> tuple[Function, Demands]:
-        code = self.module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
-        return code, EMITTERS[kernel.form](Body(code, kernel, self.slots, self.optimise))
+    def _record(self, record: abi.Record[int]) -> None:
+        self.table += [abi.TAGS[type(record)], 0, *record]
+
+    def _call(self, step: Call) -> abi.Record[int]:
+        number = len(self._calls)
+        operands = [
+            Operand(self._address(address), address.buffer.element.value, self._shape(shape))
+            for address, shape in (*step.inputs, *step.outputs)
+        ]
+        self._calls.append(HostCall(step.request, operands, len(step.inputs)))
+        if isinstance(step.request, requests.Check):
+            return abi.Check(number, operands[0].address)
+        return abi.Call(number)
 
     def _kernel(self, kernel: Kernel) -> _Emitted:
         number = len(self.kernels)
-        code, demands = self.emit(number, kernel)
+        code, demands = self._emit(number, kernel, self.slots)
         code.leave()
         self._scratch[demands.scratch] = None
-        header = [number, 0, self._number(demands.units), self._number(demands.work)]
+        header = [number, 0, *abi.Launch(self._number(demands.units), self._number(demands.work))]
         cycles = demands.work if isinstance(demands.work, int) else _UNKNOWN
         self.kernels[kernel] = _Emitted(code, header, cycles)
         return self.kernels[kernel]
@@ -167,8 +167,8 @@ class Generator:
     def _shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self._number, shape))
 
-    def _address(self, place: Place) -> int:
-        buffer, offset = place[0].home, place[1]
+    def _address(self, address: Address) -> int:
+        buffer, offset = address.buffer.home, address.offset
         home = self._homes.get(buffer)
         if home is None:
             arena = self.plan.arena
@@ -192,7 +192,7 @@ class Generator:
         arena = self.plan.arena
         static = heapq.nlargest(_HOGS, arena.offsets, key=lambda buffer: evaluate(buffer.bytes, {}))
         return [
-            Hog(str(buffer.site.user_span), buffer.element.value, self._shape(buffer.shape))
+            Hog(Place.of(buffer.site.user_span), buffer.element.value, self._shape(buffer.shape))
             for buffer in (*static, *arena.cells)
             if buffer.site
         ]

@@ -1,0 +1,86 @@
+"""Running reductions."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen.bodies import Body
+from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
+from mountain_goat.codegen.values import DOUBLE, Index, LlvmType, Value, known
+from mountain_goat.ir.tensor_ops import identity
+from mountain_goat.ir.types import F32, Element
+from mountain_goat.schedule.kernels import Fold, Reduction
+
+_LONGEST_F32_SUM = 1024
+"""A lane that sums more terms than this does so in f64."""
+
+
+class Accumulator:
+    """A running reduction, lane by lane."""
+
+    def __init__(self, body: Body, reduction: Reduction, lanes: int, terms: Index) -> None:
+        """`terms` is how many values each lane will take in."""
+        self.kind = reduction.kind
+        self.fused = body.optimise
+        self.element: Element = reduction.element
+        self.type: LlvmType = LLVM_TYPES[reduction.element].times(lanes)
+        self.is_sum = self.kind in (Fold.SUM, Fold.DOT)
+        long = not body.optimise or (known(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
+        held = (
+            self.type.of(DOUBLE.scalar)
+            if self.is_sum and self.element is F32 and long
+            else self.type
+        )
+        self.start = body.code.constant(held, identity(self.kind, self.element))
+        self.total = body.code.variable(self.start)
+        # A NaN is noted on the side, which keeps the chain of maxima one instruction long.
+        self.saw_nan = body.code.variable(body.code.constant(self.type.of("i1"), 0))
+
+    def add(self, operands: list[Value], lanes: Lanes) -> None:
+        total, type = self.total.value, self.total.type
+        operands = [x.splat(type.lanes) for x in operands]
+        if self.kind is Fold.DOT and self.fused and type == self.type and type.is_real:
+            grown = operands[0].fma(operands[1], total)
+            self.total.value = grown if lanes.mask is None else lanes.mask.select(grown, total)
+            return
+        x, *other = (x.cast("fpext", type.scalar) for x in operands)
+        x = x * other[0] if other else x
+        self._take(x if lanes.mask is None else lanes.mask.select(x, self.start))
+
+    def merge(self, other: Accumulator) -> None:
+        self._take(other.total.value)
+        self.saw_nan.value |= other.saw_nan.value
+
+    def _take(self, x: Value) -> None:
+        total, is_max = self.total.value, self.kind is Fold.MAX
+        if self.is_sum:
+            self.total.value = total + x
+        elif x.type.bits == 1:
+            self.total.value = total | x if is_max else total & x
+        else:
+            self.total.value = (x > total if is_max else x < total).select(x, total)
+            if x.type.is_real:
+                self.saw_nan.value |= x.is_nan()
+
+    def by_lane(self) -> Value:
+        return self._finished(self.total.value, self.saw_nan.value)
+
+    def overall(self) -> Value:
+        total, saw_nan = self.total.value, self.saw_nan.value
+        code, type = total.code, total.type
+        if type.lanes == 1:
+            return self.by_lane()
+        if self.is_sum:
+            # Halving by hand fixes the order, whatever LLVM would choose.
+            while (half := total.type.lanes // 2) > 1:
+                total = total.shuffle(total, [*range(half)]) + total.shuffle(
+                    total, [*range(half, 2 * half)]
+                )
+            return self._finished(total.lane(0) + total.lane(1), saw_nan)
+        prefix = "f" if type.is_real else "u" if type.bits == 1 else "s"
+        name = f"llvm.vector.reduce.{prefix}{self.kind}.{type.suffix}"
+        best = code.call(name, type.times(1), total, flags="nnan" if type.is_real else "")
+        return self._finished(best, saw_nan.any())
+
+    def _finished(self, total: Value, saw_nan: Value) -> Value:
+        if self.is_sum or not total.type.is_real:
+            return total.cast("fptrunc", self.type.scalar)
+        return saw_nan.select(float("nan"), total)

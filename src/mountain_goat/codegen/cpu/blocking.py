@@ -1,0 +1,104 @@
+"""How a matrix product is cut up for the registers and the caches."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.cpu.tiles import Tile
+from mountain_goat.codegen.target import Target
+from mountain_goat.codegen.values import rounded
+from mountain_goat.ir.sizes import Size, product
+from mountain_goat.schedule.computing import UNCACHED_BYTES
+from mountain_goat.schedule.kernels import Kernel
+
+_DEPTH = 384
+_TRANSPOSED_DEPTH = 256
+"""A transposed left factor is packed again for each block of columns, so those are made wider."""
+_STREAMED_DEPTH = 8
+"""With one tile of rows the right factor is read just once, so it is read row after row."""
+_LARGE = 1 << 12
+"""What a size that is not known yet is planned for as."""
+
+
+class Shapes(NamedTuple):
+    """All that the choice depends on. Strides are in elements."""
+
+    item: int
+    """The bytes of an element."""
+    matrices: Size
+    rows: Size
+    columns: Size
+    depth: Size
+    left: tuple[Size, Size]
+    """Its strides down the rows and along the depth."""
+    right: tuple[Size, Size]
+    """Along the depth and across the columns."""
+    stored: bool
+    """Whether there is memory for the result, without which the depth must be one block."""
+
+    @staticmethod
+    def of(kernel: Kernel) -> Shapes:
+        factors, (*batch, rows, columns) = kernel.factors, kernel.shape
+        assert factors
+        left = kernel.strides[factors.left][-2], factors.left_step
+        right = factors.right_step, kernel.strides[factors.right][-1]
+        item, stored = kernel.accesses[factors.left].element.bytes, factors.result is not None
+        return Shapes(item, product(batch), rows, columns, factors.depth, left, right, stored)
+
+
+class Blocking(NamedTuple):
+    tile: Tile
+    depth: int
+    width: int
+    """Of a block of the right factor, which stays in the second-level cache."""
+    packs_left: bool
+    packs_right: bool
+    streams: bool
+    """Whether the right factor is read just once, row after row."""
+    fetches_ahead: bool
+
+    def __str__(self) -> str:
+        packed = [
+            side
+            for side, packs in (("left", self.packs_left), ("right", self.packs_right))
+            if packs
+        ]
+        how = "streamed" if self.streams else f"blocks of {self.depth}x{self.width}"
+        packing = f", packing {' and '.join(packed)}" if packed else ""
+        return f"tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
+
+
+def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
+    def number(size: Size, otherwise: int = _LARGE) -> int:
+        return max(abs(size), 1) if isinstance(size, int) else otherwise
+
+    item, near, far = shapes.item, target.first_cache // 2, target.second_cache // 2
+    rows, columns, depth = map(number, (shapes.rows, shapes.columns, shapes.depth))
+    lanes = max(2, memory.lanes_for(target.vector_bytes // item, columns))
+    vectors = min(target.registers // (4 if rows == 1 else 8), -(-columns // lanes))
+    tile = Tile(min(rows, 8, (target.registers - vectors - 2) // vectors), vectors, lanes)
+    panel, right_bytes = tile.columns, depth * columns * item
+
+    dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
+    streams = rows <= tile.rows and dense and right_bytes > near and columns > 2 * panel
+    # Prefetching pays on processors whose vectors are whole cache lines, and costs on others.
+    uncached = number(shapes.matrices, 1) * right_bytes > UNCACHED_BYTES
+    fetches_ahead = streams and uncached and target.vector_bytes == memory.LINE
+    # An operand that fits the first-level cache is read in place, however it is laid out.
+    spread_out = number(shapes.right[0], columns) * depth * item > near and shapes.right[0] != panel
+    packs_right = not dense or (spread_out and rows > 3 * tile.rows)
+
+    deepest = max(
+        _TRANSPOSED_DEPTH if transposed else _DEPTH, far // (rounded(columns, panel) * item)
+    )
+    deep = _STREAMED_DEPTH if streams else _even_share(depth, deepest) if shapes.stored else depth
+    width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
+    reused = rows > tile.rows and columns > panel
+    packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near
+    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead)
+
+
+def _even_share(total: int, most_each: int, multiple: int = 1) -> int:
+    parts = max(1, -(-total // most_each))
+    return max(1, -(-total // (parts * multiple))) * multiple

@@ -1,0 +1,45 @@
+"""What a kernel for the CPU has beyond any other: a range of units, scratch memory and vectors."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.bodies import Body
+from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.frames import Slots
+from mountain_goat.codegen.memory import LLVM_TYPES
+from mountain_goat.codegen.values import I8, Index, known
+from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.ir.types import F32
+from mountain_goat.schedule.kernels import Kernel, Read, cost_of
+
+_FARTHEST_PREFETCH = 64 << 10
+
+
+class CpuBody(Body):
+    def __init__(self, code: Function, kernel: Kernel, slots: Slots, optimise: bool) -> None:
+        super().__init__(code, kernel, slots, optimise)
+        self.begin, self.end, self.scratch = code.arguments[2:]
+        narrow = any(each.element is F32 for each in kernel.body)
+        self.widest = code.module.target.vector_bytes // (4 if narrow else 8) if optimise else 1
+
+    def work(self) -> Size:
+        kernel = self.kernel
+        cost = cost_of(*kernel.body) // 2 + len(kernel.accesses)
+        return product(kernel.shape[:-1]) * ceildiv(kernel.shape[-1], self.widest) * cost
+
+    def prefetch(self, bases: list[Index], column: Index) -> None:
+        """Ask for the next row of each operand that is read row after row; or, if that is too near
+        or too far, for the next page, where the processor's own prefetching does not reach."""
+        for each in self.kernel.body:
+            if isinstance(each, Read) and not each.arguments:
+                *outer, along = self.kernel.strides[each.access]
+                if (
+                    along == 1
+                    and 0 not in outer
+                    and self.kernel.accesses[each.access].operand is not None
+                ):
+                    type = memory.in_memory(LLVM_TYPES[each.element])
+                    here = self.code.index(bases[each.access]).at(column, type)
+                    row = (known(self.shape[-1]) or 0) * each.element.bytes
+                    suits = memory.PAGE < row <= _FARTHEST_PREFETCH
+                    memory.prefetch(here.at(row if suits else memory.PAGE, I8))

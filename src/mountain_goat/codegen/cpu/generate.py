@@ -1,0 +1,35 @@
+"""From a plan to code for the CPU."""
+
+from collections.abc import Callable
+
+from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.cpu.columns import emit_columns
+from mountain_goat.codegen.cpu.products import emit_product
+from mountain_goat.codegen.cpu.rows import emit_rows
+from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
+from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
+from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.target import Target
+from mountain_goat.schedule.kernels import Form, Kernel
+from mountain_goat.schedule.steps import Plan
+
+EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
+    Form.ROWS: emit_rows,
+    Form.SCATTER: emit_rows,
+    Form.COLUMNS: emit_columns,
+    Form.PRODUCT: emit_product,
+    Form.CUMSUM: emit_cumsum,
+    Form.ARGSORT: emit_argsort,
+}
+
+
+def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
+    module = Module(target)
+
+    def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
+        code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
+        return code, EMITTERS[kernel.form](CpuBody(code, kernel, slots, optimise))
+
+    return Layout(plan, module, emit)

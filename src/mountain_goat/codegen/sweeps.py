@@ -1,0 +1,47 @@
+"""The order of work along a row: one sweep for each round of reductions, and stores in the last."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen.bodies import Body, Values
+from mountain_goat.codegen.memory import ONE
+from mountain_goat.codegen.values import Index
+from mountain_goat.schedule.kernels import Reduction, Store
+
+
+class Sweeps:
+    def __init__(self, body: Body) -> None:
+        self._body, kernel = body, body.kernel
+        self._round: list[int] = []
+        """How many sweeps must end before each instruction can be computed."""
+        for each in kernel.body:
+            ready = max((self._round[i] for i in each.arguments), default=0)
+            self._round.append(ready + isinstance(each, Reduction))
+        along = [s for s in kernel.stores if s.indices or kernel.strides[s.access][-1] != 0]
+        self._element_stores = along
+        self.row_stores = [store for store in kernel.stores if store not in along]
+        self.count = max([*self._round, *(self._round[s.value] + 1 for s in along)], default=0)
+
+    def reductions(self, sweep: int) -> dict[int, Reduction]:
+        return {
+            index: each
+            for index, each in enumerate(self._body.kernel.body)
+            if isinstance(each, Reduction) and self._round[index] == sweep + 1
+        }
+
+    def stores(self, sweep: int) -> list[Store]:
+        return self._element_stores if sweep == self.count - 1 else []
+
+    def wanted(self, sweep: int) -> list[int]:
+        """What a sweep must compute at each element."""
+        taken = [x for each in self.reductions(sweep).values() for x in each.arguments]
+        return taken + [x for store in self.stores(sweep) for x in (store.value, *store.indices)]
+
+    def per_row(self, sweep: int, scalars: Values, bases: list[Index]) -> None:
+        """Add the values that are the same all along the row, and ready before this sweep."""
+        varies = self._body.varies
+        ready = [i for i, round in enumerate(self._round) if round == sweep and not varies[i]]
+        self._body.evaluate(ready, scalars, bases)
+
+    def store_per_row(self, scalars: Values, bases: list[Index]) -> None:
+        for store in self.row_stores:
+            self._body.store(store, scalars, bases, 0, ONE)

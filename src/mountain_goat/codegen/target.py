@@ -1,0 +1,59 @@
+"""The machine that code is made for, as far as the generators care."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from llvmlite import binding as llvm
+
+_LEVELS = {"x86-64-v4": "+avx512f,+avx2,+avx,+fma", "x86-64-v3": "+avx2,+avx,+fma"}
+
+
+class Target(NamedTuple):
+    """All of it follows from the CPU's type, so two machines of one type give the same bits."""
+
+    triple: str
+    cpu: str
+    features: str = ""
+    vector_bytes: int = 16
+    registers: int = 32
+    """For vectors."""
+    first_cache: int = 32 << 10
+    second_cache: int = 512 << 10
+    """Bytes for each core, at least."""
+
+    @staticmethod
+    def of(triple: str, cpu: str, features: str = "") -> Target:
+        bare = Target(triple, cpu, features)
+        if bare.has("avx512f"):
+            return bare._replace(vector_bytes=64)
+        if bare.is_x86:
+            return bare._replace(vector_bytes=32 if bare.has("avx") else 16, registers=16)
+        return bare
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in (self.features or _LEVELS.get(self.cpu, "")).split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
+
+GPU = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
+"""The driver compiles this PTX for whichever later GPU it finds."""
+
+
+@cache
+def host() -> Target:
+    return Target.of(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )

@@ -1,0 +1,167 @@
+"""Calls. Each is inlined, once its arguments have bound the size variables."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from mountain_goat import limits
+from mountain_goat.diagnostics import Note, Site, counted, did_you_mean
+from mountain_goat.elaborate import coerce, derivatives, expressions
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.matching import ARGUMENT, RESULT, Matcher
+from mountain_goat.elaborate.patterns import size_names
+from mountain_goat.elaborate.values import Builtin, Closure, Gradient, Meaning, Scope
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir.known import size_of, uniform_of
+
+
+class _Signature(NamedTuple):
+    positional: list[str]
+    named_only: list[str]
+    required: int
+    variadic: bool
+
+
+def call(
+    context: Context, function: Meaning, arguments: Sequence[Meaning], named: Mapping[str, Meaning]
+) -> Meaning:
+    context.spend()
+    if isinstance(function, Builtin):
+        signature = _builtin_signature(function)
+        if function.name == "report":
+            return function.function(context, arguments, named)
+        if named or len(arguments) != signature.required:
+            _match_arguments(context, function.name, signature, arguments, named)
+        return function.function(context, *arguments, **named)
+    if isinstance(function, Gradient):
+        return derivatives.gradient(context, function, arguments, named)
+    if not isinstance(function, Closure):
+        raise context.error(f"{describe(function)} cannot be called", "multiplication is written *")
+    node = function.definition
+    names = [parameter.name for parameter in node.parameters]
+    if named or len(arguments) != len(names):
+        needed = [i + 1 for i, p in enumerate(node.parameters) if p.default is None]
+        signature = _Signature(names, [], max(needed, default=0), False)
+        notes = [Note(node.span, f"{node.name} is defined here")]
+        _match_arguments(context, node.name, signature, arguments, named, notes)
+    caller = context.site._replace(callee=node.name)
+    if len(caller.chain()) > limits.CALL_DEPTH:
+        raise context.error(f"calls are nested deeper than the limit of {limits.CALL_DEPTH}")
+    return inline(context, function, {**dict(zip(names, arguments)), **named}, caller)
+
+
+def _match_arguments(
+    context: Context,
+    name: str,
+    signature: _Signature,
+    arguments: Sequence[Meaning],
+    named: Mapping[str, Meaning],
+    notes: Sequence[Note] = (),
+) -> None:
+    positional, named_only, required, variadic = signature
+    for key in named:
+        if key not in positional + named_only:
+            known = ", ".join(positional + named_only)
+            help = did_you_mean(key, positional + named_only) or (known and f"it has {known}")
+            raise context.error(f"{name} has no parameter '{key}'", help, notes)
+        if key in positional[: len(arguments)]:
+            raise context.error(f"{name} is given '{key}' twice", notes=notes)
+    missing = [key for key in positional[len(arguments) : required] if key not in named]
+    if not missing and (variadic or len(arguments) <= len(positional)):
+        return
+    takes = counted(len(positional), "argument")
+    if variadic or required < len(positional):
+        takes = f"at least {counted(required, 'argument')}" if missing else f"at most {takes}"
+    help = f"'{missing[0]}' is missing" if missing else ""
+    if named_only and not missing:
+        help = f"give {' and '.join(named_only)} by name, as in {name}(x, {named_only[0]} = 0)"
+        if name in ("max", "min"):
+            help = f"{name}imum(a, b) compares two values; {name} reduces one, so {help}"
+    raise context.error(f"{name} takes {takes}, got {len(arguments) + len(named)}", help, notes)
+
+
+def inline(
+    context: Context, closure: Closure, given: dict[str, Meaning], caller: Site | None
+) -> Meaning:
+    node, site = closure.definition, context.builder.site
+    scope = Scope(closure.scope)
+    for parameter in node.parameters:
+        if parameter.name not in given:
+            assert parameter.default
+            with _inside(context, caller):
+                given[parameter.name] = expressions.evaluate(context, parameter.default, scope)
+        scope.values[parameter.name] = given[parameter.name]
+    matcher = _bind_sizes(context, closure, given, scope)
+    for parameter, pattern in zip(node.parameters, closure.patterns):
+        name, meaning = parameter.name, given[parameter.name]
+        meaning = (
+            coerce.settled(context, meaning)
+            if pattern is None
+            else matcher.fit(pattern, meaning, ARGUMENT, name)
+        )
+        scope.values[name] = scope.functions[name] = meaning
+    for name in sorted(closure.variables - scope.values.keys()):
+        message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
+        raise context.error(
+            message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
+        )
+    with _inside(context, caller):
+        context.execute(node.body, scope)
+        result = context.exits.result.value
+        context.at(node.span)
+        promised = result is not None or closure.result is not None
+        if promised and not uniform_of(coerce.tensor(context, context.exits.returned.value)):
+            raise context.error(f"{node.name} can reach its end without returning a value")
+        if closure.result is not None:
+            result = matcher.fit(closure.result, result, RESULT, "the result")
+    context.builder.site = site
+    return result
+
+
+def _bind_sizes(
+    context: Context, closure: Closure, given: dict[str, Meaning], scope: Scope
+) -> Matcher:
+    matcher = Matcher(context, closure.variables)
+    if not closure.variables:
+        return matcher
+    sizing = size_names([*closure.patterns, closure.result]) & closure.variables
+    for parameter in closure.definition.parameters:
+        meaning = given[parameter.name]
+        if parameter.name in closure.variables and coerce.is_scalar_int(meaning):
+            value = coerce.tensor(context, meaning, whole=True)
+            if parameter.name in sizing or size_of(value) is not None:
+                purpose = f"{closure.definition.name} uses '{parameter.name}' as a size, so it"
+                matcher.bound[parameter.name] = coerce.size(context, value, purpose)
+    for parameter, pattern in zip(closure.definition.parameters, closure.patterns):
+        if pattern is not None:
+            matcher.learn(pattern, given[parameter.name])
+    matcher.solve()
+    for name, size in matcher.bound.items():
+        scope.values[name] = context.builder.size(size)
+    return matcher
+
+
+@contextmanager
+def _inside(context: Context, caller: Site | None) -> Iterator[None]:
+    outer = context.caller, context.exits, context.builder.site
+    context.caller, context.exits = caller, context.new_exits()
+    try:
+        yield
+    finally:
+        context.caller, context.exits, context.builder.site = outer
+
+
+@cache
+def _builtin_signature(builtin: Builtin) -> _Signature:
+    parameters = list(inspect.signature(builtin.function).parameters.values())[1:]
+    positional = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return _Signature(
+        [p.name for p in positional],
+        [p.name for p in parameters if p.kind is p.KEYWORD_ONLY],
+        sum(p.default is p.empty for p in positional),
+        any(p.kind is p.VAR_POSITIONAL for p in parameters),
+    )

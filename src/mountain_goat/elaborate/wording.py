@@ -1,0 +1,53 @@
+"""Sizes, types and values, as messages show them."""
+
+from __future__ import annotations
+
+from mountain_goat.diagnostics import counted
+from mountain_goat.elaborate.values import (
+    Builtin,
+    Closure,
+    Flexible,
+    Gradient,
+    Meaning,
+    Namespace,
+    Number,
+    Range,
+    Tensor,
+    Text,
+)
+from mountain_goat.ir.showing import show_type
+from mountain_goat.ir.types import type_of
+
+
+def show_tree(meaning: Meaning) -> str:
+    """The type of `meaning`, as a signature writes it."""
+    if isinstance(meaning, dict):
+        return f"({', '.join(f'{name}: {show_tree(item)}' for name, item in meaning.items())})"
+    if isinstance(meaning, tuple):
+        return f"({', '.join(map(show_tree, meaning))})"
+    if isinstance(meaning, Flexible):
+        meaning = meaning.real
+    return show_type(type_of(meaning)) if isinstance(meaning, Tensor) else describe(meaning)
+
+
+def describe(meaning: Meaning) -> str:
+    match meaning:
+        case Number():
+            return "a number"
+        case Text():
+            return "a string"
+        case tuple():
+            return f"a tuple of {counted(len(meaning), 'item')}"
+        case dict():
+            return f"a record of ({', '.join(meaning)})"
+        case Range():
+            return "a range"
+        case Namespace():
+            return f"the module {meaning.name}"
+        case Closure() | Builtin() | Gradient():
+            return "a function"
+        case None:
+            return "none"
+    shown = show_tree(meaning)
+    shown = "real" if shown == "tensor" else shown
+    return f"{'an' if shown[0] == 'i' else 'a'} {shown}"

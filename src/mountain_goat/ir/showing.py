@@ -1,0 +1,24 @@
+"""Sizes, shapes and types, as the language writes them."""
+
+from __future__ import annotations
+
+from mountain_goat.ir import sizes
+from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.types import BOOL, INT, Type
+
+
+def show_size(size: Size) -> str:
+    atom = sizes.as_atom(size)
+    return "?" if atom and atom.function == "dynamic" else str(size)
+
+
+def show_shape(shape: Shape) -> str:
+    """4x8, as the book writes it, where that is clear; otherwise [n, 8]."""
+    shown = [show_size(size) for size in shape]
+    plain = len(shown) > 1 and all(text.isdigit() or text == "?" for text in shown)
+    return "x".join(shown) if plain else f"[{', '.join(shown)}]"
+
+
+def show_type(type: Type) -> str:
+    name = {INT: "int", BOOL: "bool"}.get(type.element, "tensor")
+    return f"{name}[{', '.join(map(show_size, type.shape))}]" if type.shape else name

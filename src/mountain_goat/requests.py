@@ -1,0 +1,124 @@
+"""What running code can ask of its host. Python serves these in `runtime/host.py`, and C in
+`shipping/c/host.c`.
+
+A request comes with operands: the tensors that the host reads, and then those that it fills.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mountain_goat.diagnostics import Diagnostic
+from mountain_goat.settings import Scalar
+
+
+@dataclass(frozen=True)
+class Param:
+    """The text of a string param."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An operand, as text. The spec `bytes` writes ints as raw bytes."""
+
+    operand: int
+    spec: str = ""
+
+
+@dataclass(frozen=True)
+class Template:
+    """A string that the host fills in."""
+
+    parts: tuple[str | Param | Shown, ...] = ()
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it can be filled in before the program starts."""
+        return not any(isinstance(part, Shown) for part in self.parts)
+
+    def filled(self, params: Mapping[str, Scalar]) -> str:
+        """Its text, with an underscore for whatever only the run will tell."""
+        return "".join(
+            p if isinstance(p, str) else str(params[p.name]) if isinstance(p, Param) else "_"
+            for p in self.parts
+        )
+
+
+Printed: TypeAlias = "Template | Shown | tuple[Printed, ...] | dict[str, Printed]"
+
+
+def printed_leaves(value: Printed, name: str = "") -> Iterator[tuple[str, Template | Shown]]:
+    if isinstance(value, Template | Shown):
+        yield name, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from printed_leaves(item, f"{name}.{key}" if name else str(key))
+
+
+@dataclass(frozen=True)
+class Print:
+    style: str
+    """print, write or report"""
+    value: Printed
+
+
+@dataclass(frozen=True)
+class Check:
+    """Stop the program. It is made only if its first operand is false."""
+
+    message: Template
+    failure: Diagnostic
+
+
+@dataclass(frozen=True)
+class FileRequest:
+    path: Template
+    failure: Diagnostic
+
+
+@dataclass(frozen=True)
+class Save(FileRequest):
+    names: tuple[str, ...]
+    """Of the last operands."""
+
+
+@dataclass(frozen=True)
+class Load(FileRequest):
+    names: tuple[str, ...]
+    beyond: tuple[str, ...] = ()
+    """Names that show a file to hold a longer tuple than is wanted."""
+
+
+@dataclass(frozen=True)
+class ReadBytes(FileRequest):
+    pass
+
+
+@dataclass(frozen=True)
+class Exists(FileRequest):
+    pass
+
+
+@dataclass(frozen=True)
+class TextBytes:
+    text: Template
+
+
+@dataclass(frozen=True)
+class SameText:
+    first: Template
+    second: Template
+
+
+@dataclass(frozen=True)
+class ReadParam:
+    name: str
+
+
+Request: TypeAlias = (
+    Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
+)

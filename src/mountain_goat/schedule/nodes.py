@@ -1,0 +1,97 @@
+"""Nodes: single operations on views, which fusion makes kernels of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mountain_goat.diagnostics import Site
+from mountain_goat.ir.sizes import Shape
+from mountain_goat.schedule.kernels import Fold, Form
+from mountain_goat.schedule.views import View
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    primitive: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    kind: Fold
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Multiply:
+    """A matrix product, of two factors that are both spread over all the node's axes."""
+
+    axis: int
+    """The one that is summed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    """Its inputs are a table's first entry, and then indices with these strides."""
+
+    spacing: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """Its inputs are the updates, and then indices with these strides."""
+
+    spacing: Shape
+    adds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Work along whole dense rows, by a form of kernel of its own."""
+
+    form: Form
+
+
+Work: TypeAlias = Map | Move | Reduce | Multiply | Fetch | Scatter | Scan
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    work: Work
+    shape: Shape
+    """What it loops over. Its inputs all have this shape."""
+    inputs: Sequence[View]
+    target: View
+    site: Site | None
+    pinned: bool = False
+    """Whether its target is not simply a buffer of its own, so that no reader can fuse with it."""
+    partial: bool = False
+    """Whether its target already holds something that matters."""
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return reduced_by(self.work)
+
+    @property
+    def name(self) -> str:
+        match self.work:
+            case Map(name) | Reduce(name) | Scan(name):
+                return name
+            case Move():
+                return "copy"
+            case Multiply():
+                return "product"
+            case Fetch():
+                return "fetch"
+            case Scatter(adds=adds):
+                return "scatter-add" if adds else "scatter-set"
+
+
+def reduced_by(work: Work) -> tuple[int, ...]:
+    return work.axes if type(work) is Reduce else (work.axis,) if type(work) is Multiply else ()

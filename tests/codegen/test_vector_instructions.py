@@ -1,0 +1,41 @@
+"""Kernels really are made of each target's vector instructions."""
+
+import re
+
+import pytest
+
+from mountain_goat.codegen.machine import assembly
+from mountain_goat.codegen.target import Target
+from mountain_goat.driver import pipeline
+from mountain_goat.interface import Interface
+from mountain_goat.syntax.sources import source_from_text
+
+TARGETS = {
+    "avx2": Target.of("x86_64-unknown-linux-gnu", "x86-64-v3"),
+    "avx512": Target.of("x86_64-unknown-linux-gnu", "x86-64-v4"),
+    "neon": Target.of("aarch64-unknown-linux-gnu", "generic"),
+}
+INPUTS = 'precision f32\nlet x: tensor[256, 256] = load("x.npy")\n'
+
+
+def assembly_of(program, target):
+    with pipeline.compiling():
+        function = pipeline.elaborate(source_from_text(program, "test.mg"), Interface(), None)
+        return assembly(str(pipeline.generate(function, target, True).module), target)
+
+
+@pytest.mark.parametrize(
+    ("target", "expression", "instruction", "fewest"),
+    [
+        ("avx2", "sum(x + 1, axis = 1)", r"vaddps\s.*%ymm", 2),
+        ("avx512", "sum(x + 1, axis = 1)", r"vaddps\s.*%zmm", 2),
+        ("neon", "sum(x + 1, axis = 1)", r"fadd\s+v\d+\.4s", 2),
+        # One for each accumulator of the tile.
+        ("avx2", "x @ x", r"vfmadd\d+ps\s.*%ymm", 12),
+        ("avx512", "x @ x", r"vfmadd\d+ps\s.*%zmm", 24),
+        ("neon", "x @ x", r"fmla\s+v\d+\.4s", 24),
+    ],
+)
+def test_instruction_appears(target, expression, instruction, fewest):
+    text = assembly_of(f"{INPUTS}print {expression}", TARGETS[target])
+    assert len(re.findall(instruction, text)) >= fewest
