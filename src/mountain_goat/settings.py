@@ -38,7 +38,7 @@ class Option(NamedTuple):
         try:
             match self.kind:
                 case "int":
-                    scientific = re.fullmatch(r"[-+]?\d+(\.\d+)?e\+?\d\d?", text)
+                    scientific = "e" in text and "e-" not in text
                     whole = int(float(text) if scientific and float(text) % 1 == 0 else text)
                     if -(2**63) <= whole < 2**63:
                         return whole
@@ -51,6 +51,6 @@ class Option(NamedTuple):
         except ValueError:
             pass
         message = f"{self.name} must be {_WANTED[self.kind]}, not {text!r}"
-        if self.kind == "int" and re.fullmatch(r"[-+]?\d*\.\d*", text):
+        if self.kind == "int" and re.fullmatch(r"[-+]?[0-9]*\.[0-9]*", text):
             message += "\nhelp: a setting takes reals when its default is written with a point"
         raise UsageError(message)

@@ -47,7 +47,24 @@ static const char *flag_value(char ***words, const char *flag) {
     return (*words)[1] ? *++*words : "";
 }
 
-static bool read_argument(Session *session, char ***words, int64_t *threads) {
+static bool any_sets(char **words, const char *name) {
+    size_t length = strlen(name);
+    for (; *words; words++)
+        if (!strncmp(*words, name, length) && (*words)[length] == '=') return true;
+    return false;
+}
+
+/* A name's last value counts, and one given with its module counts before one without. */
+static bool take_setting(Session *session, char **all, char **word, const char *name) {
+    size_t index = 0;
+    if (!find_option(session->program, name, &index, failure(session, MG_BAD_ARGUMENT)))
+        return false;
+    const char *full = session->program->options.items[index].name;
+    return any_sets(word + 1, name) || (strcmp(name, full) && any_sets(all, full)) ||
+           set_param(session, name, *word + strlen(name) + 1);
+}
+
+static bool read_argument(Session *session, char **all, char ***words, int64_t *threads) {
     Text *why = failure(session, MG_BAD_ARGUMENT);
     char *word = **words, *equals = strchr(word, '=');
     const char *value;
@@ -63,10 +80,13 @@ static bool read_argument(Session *session, char ***words, int64_t *threads) {
                say(why, "argument --format: invalid choice: $q (choose from 'book', 'json')",
                    value);
     }
+    if (!strcmp(word, "--")) return true;
     if (word[0] == '-') return say(why, "unrecognized arguments: $s", word);
     if (!equals || equals == word) return say(why, "$q is not of the form name=value", word);
-    *equals = '\0';
-    return set_param(session, word, equals + 1);
+    char *name = strndup(word, (size_t)(equals - word));
+    bool taken = name ? take_setting(session, all, *words, name) : out_of_memory(session);
+    free(name);
+    return taken;
 }
 
 static int complain(const Session *session, int status) {
@@ -76,11 +96,11 @@ static int complain(const Session *session, int status) {
 
 static int read_arguments(Session *session, char **words, int64_t *threads) {
     const char *name = *words ? *words++ : "program";
-    for (; *words; words++) {
+    for (char **all = words; *words; words++) {
         if (!strcmp(*words, "--help") || !strcmp(*words, "-h"))
             return printf("usage: %s %s", name, mg_executable.help), 0;
         if (!strcmp(*words, "--version")) return puts(mg_executable.version), 0;
-        if (!read_argument(session, &words, threads)) return complain(session, USAGE_ERROR);
+        if (!read_argument(session, all, &words, threads)) return complain(session, USAGE_ERROR);
     }
     return GO_ON;
 }

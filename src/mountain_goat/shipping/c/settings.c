@@ -1,35 +1,61 @@
-/* `name=value`, read as `interface.py` reads it. */
+/* `name=value`, read as `settings.py` reads it. */
 
-/* Python allows space around a number and an underscore between digits, and has no hex reals. */
-static bool plain_number(const char *written, char *plain, size_t room) {
+/* Python takes the digits and spaces of every script. Gives '?' for what no number may hold. */
+static char as_ascii(unsigned code) {
+    static const unsigned zeros[] = {
+        0x660, 0x6F0, 0x7C0, 0x966, 0x9E6, 0xA66, 0xAE6, 0xB66, 0xBE6, 0xC66, 0xCE6, 0xD66, 0xDE6,
+        0xE50, 0xED0, 0xF20, 0x1040, 0x1090, 0x17E0, 0x1810, 0x1946, 0x19D0, 0x1A80, 0x1A90, 0x1B50,
+        0x1BB0, 0x1C40, 0x1C50, 0xA620, 0xA8D0, 0xA900, 0xA9D0, 0xA9F0, 0xAA50, 0xABF0, 0xFF10,
+        0x104A0, 0x10D30, 0x11066, 0x110F0, 0x11136, 0x111D0, 0x112F0, 0x11450, 0x114D0, 0x11650,
+        0x116C0, 0x11730, 0x118E0, 0x11950, 0x11C50, 0x11D50, 0x11DA0, 0x16A60, 0x16AC0, 0x16B50,
+        0x1D7CE, 0x1D7D8, 0x1D7E2, 0x1D7EC, 0x1D7F6, 0x1E140, 0x1E2F0, 0x1E950, 0x1FBF0,
+    };
+    static const unsigned spaces[] = {0x85, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000};
+    if (code < 0x80) return (char)code;
+    for (size_t i = 0; i < COUNT(zeros); i++)
+        if (code - zeros[i] < 10) return (char)('0' + code - zeros[i]);
+    for (size_t i = 0; i < COUNT(spaces); i++)
+        if (code == spaces[i]) return ' ';
+    return code >= 0x2000 && code <= 0x200A ? ' ' : '?';
+}
+
+/* Python allows space around a number and an underscore between digits, and has no hex reals.
+ * `plain` has as much room as `written` takes. */
+static bool plain_number(const char *written, char *plain) {
     size_t length = 0;
-    while (isspace((unsigned char)*written)) written++;
-    for (const char *cursor = written; *cursor; cursor++) {
-        if (length + 1 == room || strchr("xX(", *cursor)) return false;
-        bool separates = *cursor == '_' && cursor > written && isdigit((unsigned char)cursor[-1]) &&
-                         isdigit((unsigned char)cursor[1]);
-        if (!separates) plain[length++] = *cursor;
+    for (const char *end = written + strlen(written); written < end;) {
+        char next = as_ascii(next_character(&written, end));
+        if (strchr("xX(", next)) return false;
+        if (isdigit(next) && length > 1 && plain[length - 1] == '_' && isdigit(plain[length - 2]))
+            length--;
+        plain[length++] = next;
     }
-    while (length && isspace((unsigned char)plain[length - 1])) length--;
+    while (length && isspace(plain[length - 1])) length--;
     plain[length] = '\0';
     return length > 0;
 }
 
-static bool parse_number(const char *written, bool is_whole, Setting *setting) {
-    char plain[1024], *end;
-    if (!plain_number(written, plain, sizeof plain)) return false;
+static bool parse_number(const char *plain, bool is_whole, Setting *setting) {
+    char *end;
     double real = setting->real = strtod(plain, &end);
     if (*end || !is_whole) return !*end;
     errno = 0;
     setting->whole = strtoll(plain, &end, 10);
     if (!*end) return !errno;
     bool is_scientific = strchr(plain, 'e') && !strstr(plain, "e-");
-    if (!is_scientific || real != floor(real) || !(fabs(real) < 0x1p63)) return false;
+    if (!is_scientific || real != floor(real) || real < -0x1p63 || real >= 0x1p63) return false;
     setting->whole = (int64_t)real;
     return true;
 }
 
-static bool parse_setting(const Option *option, const char *written, Setting *setting, Text *why) {
+static bool is_decimal_fraction(const char *written) {
+    written += *written == '+' || *written == '-';
+    written += strspn(written, "0123456789");
+    return *written++ == '.' && !written[strspn(written, "0123456789")];
+}
+
+static bool parse_setting(const Option *option, const char *written, char *scratch,
+                          Setting *setting, Text *why) {
     *setting = (Setting){.known = true};
     const char *wanted = option->kind == OF_INT ? "a whole number" : "a number";
     if (option->kind == OF_TEXT) return true;
@@ -37,12 +63,12 @@ static bool parse_setting(const Option *option, const char *written, Setting *se
         setting->whole = !strcasecmp(written, "true");
         if (setting->whole || !strcasecmp(written, "false")) return true;
         wanted = "true or false";
-    } else if (parse_number(written, option->kind == OF_INT, setting)) {
+    } else if (plain_number(written, scratch) &&
+               parse_number(scratch, option->kind == OF_INT, setting)) {
         return true;
     }
     say(why, "$s must be $s, not $q", option->name, wanted, written);
-    if (option->kind == OF_INT && strchr(written, '.') &&
-        !written[strspn(written, "+-.0123456789")])
+    if (option->kind == OF_INT && is_decimal_fraction(written))
         add(why, "\nhelp: a setting takes reals when its default is written with a point");
     return false;
 }
@@ -83,13 +109,14 @@ static bool set_param(Session *session, const char *name, const char *written) {
     if (option->is_const)
         return say(why, "'$s' is a const, which was fixed when this was built\n"
                         "help: give $s=$s to mgc when building", name, name, written);
+    char *copy = malloc(strlen(written) + 1);
+    if (!copy) return out_of_memory(session);
     Setting setting;
     locale_t callers = uselocale(session->locale);
-    bool parsed = parse_setting(option, written, &setting, why);
+    bool parsed = parse_setting(option, written, copy, &setting, why);
     uselocale(callers);
-    if (!parsed) return false;
-    char *copy = strdup(written);
-    if (!copy) return out_of_memory(session);
+    if (!parsed) return free(copy), false;
+    strcpy(copy, written);
     free(session->copies[index]);
     setting.text = session->copies[index] = copy;
     session->settings[index] = setting;
