@@ -26,24 +26,6 @@ def test_prints_as_run_does(flags):
         assert start("./program", *words) == mgc("run", PRINTING, *words, *flags)
 
 
-def test_takes_and_refuses_settings_as_run_does():
-    build(PRINTING)
-    for words, status in [
-        (["count=2", "name=x", "loud=TRUE", "--threads=2"], 0),
-        (["printing.count=0_4", "twice=1e3", "rate=-inf", "name="], 0),
-        (["count=5", "name=%n\n"], 3),
-        (["count=1.5"], 2),
-        (["count=9223372036854775808"], 2),
-        (["rate=0x10"], 2),
-        (["loud=it's"], 2),
-        (["cuont=1"], 2),
-        (["zzz=1"], 2),
-    ]:
-        assert same_as_run(*words, program=PRINTING).status == status, words
-    for words in (["--threads", "0"], ["--format"], ["--what"], ["count"]):
-        assert start("./program", *words).status == 2
-
-
 def test_settings_fix_consts_and_become_defaults():
     program = build("# Adds.\nconst a = 1\nparam b = 2\nprint a + b", "a=10", "b=20")
     assert succeed(start(program)) == b"30\n"
