@@ -21,7 +21,7 @@ from mountain_goat.settings import Option, Scalar
 from mountain_goat.sweeps import executors
 from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
 from mountain_goat.sweeps.jobs import Job, Outcome
-from mountain_goat.sweeps.journal import Journal
+from mountain_goat.sweeps.journal import Journal, Swept
 from mountain_goat.sweeps.summaries import Group, groups_of, named_apart, row_of, settings_of
 from mountain_goat.syntax.sources import LIBRARY, read_source
 
@@ -42,11 +42,11 @@ def sweep(arguments: Namespace) -> int:
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
     check_unread("--out", arguments.out, interface)
-    program = cache.key(source.text, interface.sources, arguments.precision, arguments.level > 0)
+    program = Swept(source.text, interface.sources, arguments.precision, arguments.level > 0)
     place = (
         Path(f"{arguments.out}.partial")
         if arguments.out
-        else cache.folder() / f"{cache.key(program, axes)}.partial"
+        else program.journal_in(cache.folder(), axes)
     )
     journal = Journal(place, program)
     waiting = [cell for cell in cells if cell not in journal.outcomes]

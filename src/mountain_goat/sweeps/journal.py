@@ -1,24 +1,76 @@
 """The finished runs of a sweep that has not itself finished, so that it can resume."""
 
+import hashlib
 import json
+import os
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
+from mountain_goat import files
 from mountain_goat.sweeps.grids import Cell
 from mountain_goat.sweeps.jobs import Outcome
+from mountain_goat.syntax.sources import LIBRARY
+
+_VERSION_1_COMPILER = bytes.fromhex(
+    "3fa2d77def476239e18c6372097c3fb1634d8a1b3ccbc5f45a920ca1f5bb2297"
+)
+
+
+@dataclass(frozen=True)
+class Swept:
+    """The program that a journal's figures came from."""
+
+    text: str
+    imports: Mapping[str, str]
+    """The text of each imported file, by path."""
+    precision: str | None
+    optimised: bool
+
+    def key(self) -> str:
+        """Only what the user wrote, so that it outlasts an upgrade or a move."""
+        paths = {Path(path): text for path, text in self.imports.items()}
+        own = sorted((path.name, text) for path, text in paths.items() if path.parent != LIBRARY)
+        return _digest(b"", json.dumps([self.text, own, self.precision, self.optimised]))
+
+    def version_1_key(self) -> str:
+        """It takes in that version's compiler and standard library, so both are kept for it."""
+        library = json.loads((resources.files(files) / "version1_stdlib.json").read_bytes())
+        imports = {
+            path: library.get(Path(path).name) if Path(path).parent == LIBRARY else text
+            for path, text in self.imports.items()
+        }
+        return _digest(_VERSION_1_COMPILER, self.text, imports, self.precision, self.optimised)
+
+    def journal_in(self, folder: Path, axes: Mapping[str, list[str]]) -> Path:
+        """The place for a journal that has no output file to lie beside."""
+        old = folder / f"{_digest(_VERSION_1_COMPILER, self.version_1_key(), axes)}.partial"
+        return old if os.path.exists(old) else folder / f"{_digest(b'', self.key(), axes)}.partial"
+
+
+def _digest(start: bytes, *parts: object) -> str:
+    """Part of the stored format, unlike the compile cache's key, which is free to change."""
+    digest = hashlib.sha256(start)
+    for part in parts:
+        data = str(part).encode(errors="surrogatepass")
+        digest.update(len(data).to_bytes(8) + data)
+    return digest.hexdigest()
 
 
 class Journal:
     """One line of JSON for each run. Lines made by another program, or cut short, are ignored."""
 
-    def __init__(self, path: Path, program: str) -> None:
-        self._path, self._program = path, program
+    def __init__(self, path: Path, program: Swept) -> None:
+        self._path, self._key = path, program.key()
+        keys = (self._key, program.version_1_key())
         self.outcomes: dict[Cell, Outcome] = {}
         with suppress(OSError), path.open("rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError):
                     made_by, cell, figures = json.loads(line)
-                    if made_by == program:
+                    if made_by in keys:
                         self.outcomes[tuple(map(tuple, cell))] = Outcome(figures)
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
@@ -28,7 +80,7 @@ class Journal:
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("a") as file:
-                    file.write("\n" + json.dumps([self._program, cell, outcome.figures]))
+                    file.write("\n" + json.dumps([self._key, cell, outcome.figures]))
 
     def discard(self) -> None:
         with suppress(OSError):
