@@ -1,0 +1,1 @@
+def scaled(x) = 1.5 * x
