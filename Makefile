@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -51,6 +51,6 @@ class Option(NamedTuple):
         except ValueError:
             pass
         message = f"{self.name} must be {_WANTED[self.kind]}, not {text!r}"
-        if self.kind == "int" and re.fullmatch(r"[-+]?[0-9]*\.[0-9]*", text):
-            message += "\nhelp: a setting takes reals when its default is written with a point"
-        raise UsageError(message)
+        is_real = self.kind == "int" and bool(re.fullmatch(r"[-+]?[0-9]*\.[0-9]*", text))
+        help = "a setting takes reals when its default is written with a point"
+        raise UsageError(message, help * is_real)

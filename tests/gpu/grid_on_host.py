@@ -13,8 +13,8 @@ from llvmlite import binding as llvm
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.builder import Module
+from mountain_goat.codegen.llvm_types import I32, I64, PTR
 from mountain_goat.codegen.target import host
-from mountain_goat.codegen.values import I32, I64, PTR
 
 _REPLACEMENTS = {
     r"declare .*@llvm\.nvvm\..*": "",

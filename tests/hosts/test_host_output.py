@@ -1,7 +1,5 @@
 """Printing, writing, reporting, failed checks and comparing strings."""
 
-import pytest
-
 from tests.hosts.expecting import failure, printed
 
 CHECK = 'assert n < 3, "too many: {n} %s */ {name}"'
@@ -45,7 +43,5 @@ def test_compares_strings(host):
         assert printed(host, COMPARING, f"name={other}") == [False, True, False, False]
 
 
-def test_strings_with_the_same_bytes_are_equal(host, request):
-    reason = "the Python host decodes each hole of a string by itself"
-    request.applymarker(pytest.mark.xfail(host.name == "python", reason=reason, strict=True))
+def test_strings_with_the_same_bytes_are_equal(host):
     assert printed(host, COMPARING)[3] is True

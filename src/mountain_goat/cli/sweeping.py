@@ -33,7 +33,7 @@ def sweep(arguments: Namespace) -> int:
     over = arguments.over or ("seed" if len(axes.get("seed", ())) > 1 else None)
     if over and over not in axes:
         raise UsageError(
-            f"--over {over} is not swept\nhelp: {did_you_mean(over, axes) or 'give it values'}"
+            f"--over {over} is not swept", did_you_mean(over, axes) or "give it values"
         )
     if arguments.out:
         check_output("--out", arguments.out, (".csv",))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.bodies import Body
+from mountain_goat.codegen.builder import Index, Value
+from mountain_goat.codegen.indices import known
+from mountain_goat.codegen.llvm_types import DOUBLE, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
-from mountain_goat.codegen.values import DOUBLE, Index, LlvmType, Value, known
 from mountain_goat.ir.tensor_ops import identity
 from mountain_goat.ir.types import F32, Element
 from mountain_goat.schedule.kernels import Fold, Reduction

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mountain_goat.codegen import memory, scalars
-from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
+from mountain_goat.codegen.indices import dot
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
-from mountain_goat.codegen.values import Index, Value, dot
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.kernels import Apply, Immediate, Kernel, Product, Read, Reduction, Store
 

@@ -1,4 +1,5 @@
-"""LLVM modules and functions, with structured control flow.
+"""LLVM modules, functions with structured control flow, and values with operators, so that
+generators read like the code they emit.
 
 This writes LLVM's text directly: it is several times quicker than building llvmlite's objects,
 and generating code is a large part of a cold start.
@@ -8,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
+from mountain_goat.codegen.llvm_types import I1, I64, PTR, LlvmType
 from mountain_goat.codegen.target import Target
-from mountain_goat.codegen.values import I1, I64, PTR, Index, LlvmType, Value, known
 
 
 class Module:
@@ -189,9 +191,8 @@ class Function:
 
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         """Iterate over this to write a loop's body. It is written once, or never if known empty."""
-        first, last = known(start), known(stop)
-        if first is not None and last is not None and last - first <= step:
-            yield from range(first, last, step)
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            yield from range(start, stop, step)
             return
         counter, body, after = self.variable(start), self._label(), self._label()
         self._branch(self.index(start) < stop, body, after)
@@ -214,3 +215,197 @@ class Function:
     def _branch(self, condition: Value, then: str, otherwise: str) -> None:
         self.perform(f"br {condition}, label %{then}, label %{otherwise}")
         self._start(then)
+
+
+class Value:
+    """Python numbers and scalars are lifted to the type of the other operand."""
+
+    __slots__ = ("code", "name", "number", "type")
+
+    def __init__(
+        self, code: Function, type: LlvmType, name: str, number: float | None = None
+    ) -> None:
+        self.code = code
+        self.type = type
+        self.name = name
+        self.number = number
+        """What fills it, if it is a constant."""
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an LLVM value is not known while generating code")
+
+    def like(self, number: float) -> Value:
+        return self.code.constant(self.type, number)
+
+    def splat(self, lanes: int) -> Value:
+        if self.type.lanes == lanes:
+            return self
+        type = self.type.times(lanes)
+        if self.number is not None:
+            return self.code.constant(type, self.number)
+        one = self.code.emit(type, f"insertelement {type} poison, {self}, i64 0")
+        return one.shuffle(one, [0] * lanes)
+
+    def shuffle(self, other: Value, picks: list[int]) -> Value:
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.code.emit(self.type.times(len(picks)), f"shufflevector {self}, {other}, {mask}")
+
+    def lane(self, index: Index) -> Value:
+        return self.code.emit(
+            self.type.times(1), f"extractelement {self}, {self.code.index(index)}"
+        )
+
+    def with_lane(self, index: Index, value: Value) -> Value:
+        return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.index(index)}")
+
+    def cast(self, operation: str, scalar: str) -> Value:
+        type = self.type.of(scalar)
+        return self if type == self.type else self.code.emit(type, f"{operation} {self} to {type}")
+
+    def select(self, chosen: Value | float, otherwise: Value | float) -> Value:
+        a, b = (
+            value.splat(max(value.type.lanes, self.type.lanes))
+            for value in self._alike(chosen, otherwise)
+        )
+        return self.code.emit(a.type, f"select {self}, {a}, {b}")
+
+    def _alike(self, *operands: Value | float) -> list[Value]:
+        types = [x.type for x in operands if isinstance(x, Value)] or [I64]
+        type = types[0].times(max(type.lanes for type in types))
+        return [
+            x.splat(type.lanes) if isinstance(x, Value) else self.code.constant(type, x)
+            for x in operands
+        ]
+
+    def binary(self, whole: str, real: str, left: Value | float, right: Value | float) -> Value:
+        a, b = self._alike(left, right)
+        return self.code.emit(a.type, f"{real if a.type.is_real else whole} {a}, {b.name}")
+
+    def compare(self, whole: str, real: str, other: Value | float) -> Value:
+        a, b = self._alike(self, other)
+        test = f"fcmp {real}" if a.type.is_real else f"icmp {whole}"
+        return self.code.emit(a.type.of("i1"), f"{test} {a}, {b.name}")
+
+    def intrinsic(self, name: str, *others: Value | float) -> Value:
+        operands = self._alike(self, *others)
+        type = operands[0].type
+        return self.code.call(f"llvm.{name}.{type.suffix}", type, *operands)
+
+    def fma(self, factor: Value | float, addend: Value | float) -> Value:
+        """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
+        if not self.code.module.target.has_fma:
+            return self * factor + addend
+        return self.intrinsic("fma", factor, addend)
+
+    def _is_neutral(self, other: Value | float, neutral: int) -> bool:
+        return not self.type.is_real and isinstance(other, int) and other == neutral
+
+    def __add__(self, other: Value | float) -> Value:
+        return self if self._is_neutral(other, 0) else self.binary("add", "fadd", self, other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self if self._is_neutral(other, 0) else self.binary("sub", "fsub", self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.binary("sub", "fsub", other, self)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self if self._is_neutral(other, 1) else self.binary("mul", "fmul", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self.binary("sdiv", "fdiv", self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.binary("sdiv", "fdiv", other, self)
+
+    # `//`, `%` and `>>` are unsigned: they are for indices and bits.
+    def __floordiv__(self, other: Index) -> Value:
+        return self if self._is_neutral(other, 1) else self.binary("udiv", "", self, other)
+
+    def __rfloordiv__(self, other: int) -> Value:
+        return self.binary("udiv", "", other, self)
+
+    def __mod__(self, other: Index) -> Value:
+        return self.binary("urem", "", self, other)
+
+    def __rshift__(self, other: Index) -> Value:
+        return self.binary("lshr", "", self, other)
+
+    def __lshift__(self, other: Index) -> Value:
+        return self.binary("shl", "", self, other)
+
+    def __and__(self, other: Index) -> Value:
+        return self.binary("and", "", self, other)
+
+    def __or__(self, other: Index) -> Value:
+        return self.binary("or", "", self, other)
+
+    def __xor__(self, other: Index) -> Value:
+        return self.binary("xor", "", self, other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __neg__(self) -> Value:
+        return self.code.emit(self.type, f"fneg {self}") if self.type.is_real else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.type.is_real else (self < 0).select(-self, self)
+
+    def __lt__(self, other: Value | float) -> Value:
+        return self.compare("slt", "olt", other)
+
+    def __le__(self, other: Value | float) -> Value:
+        return self.compare("sle", "ole", other)
+
+    def __gt__(self, other: Value | float) -> Value:
+        return self.compare("sgt", "ogt", other)
+
+    def __ge__(self, other: Value | float) -> Value:
+        return self.compare("sge", "oge", other)
+
+    def equals(self, other: Value | float) -> Value:
+        return self.compare("eq", "oeq", other)
+
+    def differs(self, other: Value | float) -> Value:
+        return self.compare("ne", "une", other)
+
+    def is_nan(self) -> Value:
+        return self.compare("", "uno", self)
+
+    def any(self) -> Value:
+        if self.type.lanes == 1:
+            return self
+        return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", I1, self)
+
+    # Pointers
+
+    def at(self, index: Index, type: LlvmType = I64) -> Value:
+        """The address of element `index`. A vector of indices gives a vector of addresses."""
+        if isinstance(index, int) and index == 0:
+            return self
+        index = self.code.index(index)
+        return self.code.emit(index.type.of("ptr"), f"getelementptr {type.scalar}, {self}, {index}")
+
+    def load(self, type: LlvmType = I64, volatile: bool = False) -> Value:
+        """A `volatile` load keeps stack memory from being turned into registers."""
+        load = "load volatile" if volatile else "load"
+        return self.code.emit(type, f"{load} {type}, {self}, align {_alignment(type)}")
+
+    def store(self, value: Value | int) -> None:
+        value = self.code.index(value)
+        self.code.perform(f"store {value}, {self}, align {_alignment(value.type)}")
+
+
+Index: TypeAlias = Value | int
+"""An `int` where it is known now."""
+
+
+def _alignment(type: LlvmType) -> int:
+    return max(1, type.bits // 8)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.abi import SLOT_BITS, Slot
+from mountain_goat.codegen.builder import Index, Value
+from mountain_goat.codegen.indices import least, most
+from mountain_goat.codegen.llvm_types import I8, I64, PTR
 from mountain_goat.codegen.scalars import divide
-from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least, most
 from mountain_goat.ir.sizes import Atom, Size, terms
 
 

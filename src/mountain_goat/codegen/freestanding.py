@@ -7,8 +7,8 @@ quotient is below 2^53.
 import math
 from collections.abc import Callable
 
+from mountain_goat.codegen.builder import Value
 from mountain_goat.codegen.transcendental import exp, log, log_shortfall, polynomial
-from mountain_goat.codegen.values import Value
 
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _TERMS = 9

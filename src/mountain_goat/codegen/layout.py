@@ -13,9 +13,10 @@ from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot, word
 from mountain_goat.codegen.artifact import Artifact, Hog, HostCall, Operand
 from mountain_goat.codegen.bodies import Demands
-from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.builder import Function, Index, Module
 from mountain_goat.codegen.frames import Frame, Slots
-from mountain_goat.codegen.values import DOUBLE, I8, I64, PTR, Index, most, rounded
+from mountain_goat.codegen.indices import most, rounded
+from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR
 from mountain_goat.diagnostics import Place
 from mountain_goat.ir.sizes import Shape, Size, evaluate
 from mountain_goat.limits import ELEMENTS

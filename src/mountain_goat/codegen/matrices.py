@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
+from mountain_goat.codegen.builder import Index, Value
+from mountain_goat.codegen.indices import dot
+from mountain_goat.codegen.llvm_types import LlvmType
 from mountain_goat.codegen.memory import Lanes
-from mountain_goat.codegen.values import Index, LlvmType, Value, dot
 
 
 class Matrix(NamedTuple):

@@ -4,20 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mountain_goat.codegen.builder import Function
-from mountain_goat.codegen.values import (
-    DOUBLE,
-    FLOAT,
-    I1,
-    I8,
-    I32,
-    I64,
-    Index,
-    LlvmType,
-    Value,
-    known,
-    least,
-)
+from mountain_goat.codegen.builder import Function, Index, Value
+from mountain_goat.codegen.indices import known, least
+from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, I32, I64, LlvmType
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 LLVM_TYPES: dict[Element, LlvmType] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.bodies import Body
+from mountain_goat.codegen.builder import Value
+from mountain_goat.codegen.llvm_types import DOUBLE, I64
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.values import DOUBLE, I64, Value
 
 
 def running_sum(body: Body, source: Value, target: Value) -> None:

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 
 from mountain_goat.codegen import freestanding, transcendental
-from mountain_goat.codegen.values import DOUBLE, LlvmType, Value
+from mountain_goat.codegen.builder import Value
+from mountain_goat.codegen.llvm_types import DOUBLE, LlvmType
 from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
 
 Rule = Callable[..., Value]

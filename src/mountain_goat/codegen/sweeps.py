@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.bodies import Body, Values
+from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.memory import ONE
-from mountain_goat.codegen.values import Index
 from mountain_goat.schedule.kernels import Reduction, Store
 
 

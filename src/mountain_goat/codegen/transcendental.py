@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mountain_goat.codegen.values import I32, LlvmType, Value
+from mountain_goat.codegen.builder import Value
+from mountain_goat.codegen.llvm_types import I32, LlvmType
 
 
 class _Format(NamedTuple):

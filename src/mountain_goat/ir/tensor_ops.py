@@ -43,6 +43,8 @@ class TensorOp(Op):
     """Those of "shape" and "element" that the operands do not imply, and so are settings."""
     GUARDED: ClassVar[bool] = False
     """Whether it relies on checks that come before it, and so must stay where it is."""
+    VIEW: ClassVar[bool] = False
+    """Whether its result may be its first operand's own memory, seen another way."""
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -194,6 +196,7 @@ class Unary(TensorOp):
 
 
 class Reshaping(Unary):
+    VIEW: ClassVar[bool] = True
     TOLD: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
@@ -238,6 +241,7 @@ class Transpose(Unary):
 
     name = "mg.transpose"
     permutation = prop_def(Integers)
+    VIEW: ClassVar[bool] = True
 
     @property
     def order(self) -> Ints:
@@ -279,6 +283,7 @@ class Slice(Window):
     name = "mg.slice"
     input = operand_def()
     starts = var_operand_def()
+    VIEW: ClassVar[bool] = True
     TOLD: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod

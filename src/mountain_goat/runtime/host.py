@@ -95,7 +95,7 @@ class Host:
             case requests.TextBytes(template):
                 operands[-1][...] = np.frombuffer(_encoded(text(template)), np.uint8)
             case requests.SameText(first, second):
-                operands[-1][...] = text(first) == text(second)
+                operands[-1][...] = _encoded(text(first)) == _encoded(text(second))
             case requests.ReadParam(name):
                 with np.errstate(over="ignore"):
                     operands[-1][...] = self.params.get(name, 0)

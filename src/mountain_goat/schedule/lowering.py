@@ -25,7 +25,6 @@ from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Address, Argument, Call, Choose, Copy, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
-_VIEWS = ops.Reshape | ops.Broadcast | ops.Transpose | ops.Slice
 _FEW_TERMS = 4096
 _SMALL_TABLE = 1 << 16
 
@@ -210,7 +209,9 @@ class Lowering(Nodes):
         users = (use.operation for use in value.uses)
         return max(
             (
-                self._last_use(op.result) if isinstance(op, _VIEWS) else self._order[op]
+                self._last_use(op.result)
+                if isinstance(op, ops.TensorOp) and op.VIEW
+                else self._order[op]
                 for op in users
             ),
             default=0,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.cpu.tiles import Tile
+from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.target import Target
-from mountain_goat.codegen.values import rounded
 from mountain_goat.ir.sizes import Size, product
 from mountain_goat.schedule.computing import UNCACHED_BYTES
 from mountain_goat.schedule.kernels import Kernel

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body
-from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.frames import Slots
+from mountain_goat.codegen.indices import known
+from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.values import I8, Index, known
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.ir.types import F32
 from mountain_goat.schedule.kernels import Kernel, Read, cost_of

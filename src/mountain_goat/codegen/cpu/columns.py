@@ -6,9 +6,10 @@ Each column is summed in index order. With one lane, this is also every reductio
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Demands, Values
+from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.indices import known, unravel
 from mountain_goat.codegen.memory import Lanes
-from mountain_goat.codegen.values import Index, known, unravel
 from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Reduction, cost_of
 

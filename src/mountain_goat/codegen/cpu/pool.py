@@ -9,9 +9,10 @@ caller at a time: another finds it busy and does its own work.
 """
 
 from mountain_goat.codegen.abi import POOL_THREADS, Slot
-from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.frames import Frame
-from mountain_goat.codegen.values import I8, I32, I64, PTR, Index, Value, least, most
+from mountain_goat.codegen.indices import least, most
+from mountain_goat.codegen.llvm_types import I8, I32, I64, PTR
 from mountain_goat.limits import THREADS
 
 # Words of the pool. What different threads write is on different cache lines.

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.cpu.tiles import Tile, pack, packed
+from mountain_goat.codegen.indices import known, least, most, rounded, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.values import Index, known, least, most, rounded, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
 _STRIP_TILES = 8

@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Demands, Values
+from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.indices import known, least, unravel
+from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.codegen.sweeps import Sweeps
-from mountain_goat.codegen.values import I8, Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.kernels import Form, cost_of
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import DONE, POLL, Slot
-from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.cpu.pool import define_pool
 from mountain_goat.codegen.frames import Frame
+from mountain_goat.codegen.indices import least
+from mountain_goat.codegen.llvm_types import I8, I64, PTR
 from mountain_goat.codegen.target import Target
-from mountain_goat.codegen.values import I8, I64, PTR, Index, Value, least
 
 _WORTH_SHARING = 20_000
 """Cycles. Handing smaller work to another core costs more than it saves."""

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.builder import Value
 from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.indices import least, unravel
 from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.codegen.ordering import precedes, running_sum
-from mountain_goat.codegen.values import Value, least, unravel
 from mountain_goat.ir.sizes import product
 
 

@@ -7,20 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.builder import Function, Variable
+from mountain_goat.codegen.builder import Function, Index, Value, Variable
+from mountain_goat.codegen.indices import known, least, most, rounded
+from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
-from mountain_goat.codegen.values import (
-    FLOAT,
-    I1,
-    Index,
-    LlvmType,
-    Value,
-    known,
-    least,
-    most,
-    rounded,
-)
 
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128

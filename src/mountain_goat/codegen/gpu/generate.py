@@ -7,12 +7,12 @@ from collections.abc import Callable
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot
 from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.builder import Function, Module
+from mountain_goat.codegen.builder import Function, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.gpu import grid, kernels, products
 from mountain_goat.codegen.layout import Layout
+from mountain_goat.codegen.llvm_types import I8, PTR
 from mountain_goat.codegen.target import GPU, Target
-from mountain_goat.codegen.values import I8, PTR, Value
 from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Plan
 

@@ -8,9 +8,9 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body
-from mountain_goat.codegen.builder import Function
+from mountain_goat.codegen.builder import Function, Index, Value
+from mountain_goat.codegen.llvm_types import I32, PTR, LlvmType
 from mountain_goat.codegen.memory import ONE
-from mountain_goat.codegen.values import I32, PTR, Index, LlvmType, Value
 from mountain_goat.schedule.kernels import Fold, Reduction
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body, Demands, Values
+from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.gpu import grid
+from mountain_goat.codegen.indices import known, least, most, unravel
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.codegen.ordering import precedes, running_sum
 from mountain_goat.codegen.sweeps import Sweeps
-from mountain_goat.codegen.values import Index, Value, known, least, most, unravel
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.kernels import Reduction
 

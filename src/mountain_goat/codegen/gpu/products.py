@@ -5,11 +5,12 @@ from __future__ import annotations
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.gpu import grid
 from mountain_goat.codegen.gpu.kernels import emit_element, threads_for
+from mountain_goat.codegen.indices import known, least, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE
-from mountain_goat.codegen.values import Index, Value, known, least, unravel
 from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Fold, Reduction
 
