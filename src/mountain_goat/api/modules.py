@@ -60,7 +60,7 @@ class _Loaded:
             self.host = Host(self.interface, Console())
             bindings = self.compile(self.exports.bindings()) if self.exports.shared else None
         self.bindings = bindings([]) if bindings else []
-        self.stream: list[Any] = list(self.exports.stream)
+        self.stream: list[Any] = list(self.exports.stream or ())
         self.drawing = threading.Lock()
 
     def compile(self, function: Function) -> NativeFunction:
@@ -75,6 +75,8 @@ class _Specialised:
         self._result = result_maker(export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
+        if export.draws and not loaded.stream:
+            loaded.stream = loaded.compile(loaded.exports.first_stream())([])
         self._compiled = loaded.compile(export.function)
 
     def __call__(self, arrays: list[Any]) -> Any:

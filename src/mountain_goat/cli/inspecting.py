@@ -1,10 +1,12 @@
 """`mgc check`, `mgc mlir` and `mgc emit`."""
 
+import sys
 from argparse import Namespace
 
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
+from mountain_goat.elaborate import doubts
 from mountain_goat.elaborate.patterns import show_pattern
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure
@@ -26,6 +28,8 @@ def check(arguments: Namespace) -> None:
     with pipeline.compiling():
         program = elaborated(arguments)
         optimise(program.builder.function("main"))  # Differentiating can refuse a program too.
+    for warning in doubts.warnings(program.context):
+        print(warning, file=sys.stderr)
     for function in program.scope.functions.values():
         if isinstance(function, Closure):
             print(_signature(program, function))

@@ -14,9 +14,19 @@ from mountain_goat.codegen import memory, scalars
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import dot
+from mountain_goat.codegen.llvm_types import I8, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
 from mountain_goat.ir.sizes import Size
-from mountain_goat.schedule.kernels import Apply, Immediate, Kernel, Product, Read, Reduction, Store
+from mountain_goat.schedule.kernels import (
+    Access,
+    Apply,
+    Immediate,
+    Kernel,
+    Product,
+    Read,
+    Reduction,
+    Store,
+)
 
 Values = dict[int, Value]
 """By instruction."""
@@ -31,6 +41,10 @@ class Demands(NamedTuple):
     """Roughly, processor cycles."""
     scratch: Size = 0
     """Bytes, for each thread."""
+
+
+def stored_type(access: Access) -> LlvmType:
+    return I8 if access.format else memory.in_memory(LLVM_TYPES[access.element])
 
 
 class Body:
@@ -54,7 +68,7 @@ class Body:
                 offset = offset + code.index(self.origins[shift]).load() * frame.size(stride)
             if access.operand is not None:
                 start = frame.place(words.at(access.operand).load())
-                offset = start.at(offset, memory.in_memory(LLVM_TYPES[access.element]))
+                offset = start.at(offset, stored_type(access))
             self.origins.append(offset)
         self.varies: list[bool] = []
         for each in kernel.body:
@@ -81,7 +95,7 @@ class Body:
         moved = []
         for access, base, strides in zip(self.kernel.accesses, bases, self.strides):
             offset = dot(indices, strides[first_axis:])
-            type = memory.in_memory(LLVM_TYPES[access.element])
+            type = stored_type(access)
             moved.append(
                 base + offset if access.operand is None else self.code.index(base).at(offset, type)
             )
@@ -133,6 +147,9 @@ class Body:
                 first if lanes.width == 1 else first + memory.ramp(self.code, lanes.width, stride)
             )
         type = LLVM_TYPES[self.kernel.accesses[access].element]
+        if self.kernel.accesses[access].format:
+            narrow = memory.load(self.code.index(base), I8, offset, stride, lanes)
+            return narrow.cast("zext", type.scalar)
         return memory.load(self.code.index(base), type, offset, stride, lanes)
 
     def store(

@@ -137,7 +137,7 @@ class Layout:
     def _call(self, step: Call) -> abi.Record[int]:
         number = len(self._calls)
         operands = [
-            Operand(self._address(address), address.buffer.element.value, self._shape(shape))
+            Operand(self._address(address), _type_name(address.buffer), self._shape(shape))
             for address, shape in (*step.inputs, *step.outputs)
         ]
         self._calls.append(HostCall(step.request, operands, len(step.inputs)))
@@ -185,15 +185,13 @@ class Layout:
                 home = word(self._cells[arena.cell_of[buffer]])
             self._homes[buffer] = home
         # So is an offset that large, by the check that comes before its use.
-        return (
-            home + word(0, offset * buffer.element.bytes) if 0 < abs(offset) <= ELEMENTS else home
-        )
+        return home + word(0, offset * buffer.stored.bytes) if 0 < abs(offset) <= ELEMENTS else home
 
     def _largest_tensors(self) -> list[Hog]:
         arena = self.plan.arena
         static = heapq.nlargest(_HOGS, arena.offsets, key=lambda buffer: evaluate(buffer.bytes, {}))
         return [
-            Hog(Place.of(buffer.site.user_span), buffer.element.value, self._shape(buffer.shape))
+            Hog(Place.of(buffer.site.user_span), _type_name(buffer), self._shape(buffer.shape))
             for buffer in (*static, *arena.cells)
             if buffer.site
         ]
@@ -213,7 +211,7 @@ class Layout:
         estimate = code.constant(DOUBLE, self.plan.arena.static_bytes)
         for slot, buffer in zip(self._cells, self.plan.arena.cells):
             frame[slot] = arena.at(total, I8)
-            exact, rough = code.index(buffer.element.bytes), estimate.like(buffer.element.bytes)
+            exact, rough = code.index(buffer.stored.bytes), estimate.like(buffer.stored.bytes)
             for size in buffer.shape:
                 # A negative size is refused where the program uses it.
                 extent = code.index(most(frame.size(size), 0))
@@ -228,3 +226,7 @@ class Layout:
         )
         total = total + frame[Slot.THREADS] * rounded(scratch, ALIGNMENT)
         code.leave((estimate < _LARGEST_WORD).select(code.index(total), -1))
+
+
+def _type_name(buffer: Buffer) -> str:
+    return buffer.format.name if buffer.format else buffer.element.value

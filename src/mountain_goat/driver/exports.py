@@ -6,7 +6,7 @@ passed to each def as hidden arguments. So is the random stream.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mountain_goat.elaborate import coerce
@@ -26,12 +26,14 @@ from mountain_goat.elaborate.values import (
     tensors_in,
 )
 from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier, captured
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Op, walk
-from mountain_goat.ir.types import INT, Type, Value, type_of
+from mountain_goat.ir.operation import Op, operations, walk
+from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
+from mountain_goat.requests import ReadBytes
 from mountain_goat.transforms.dead_code import Liveness
 
 _SOURCES = ops.Constant | ops.SizeOf | ops.Iota
@@ -54,22 +56,38 @@ class Exports:
         self.defs = {
             n: f for n, f in program.scope.functions.items() if isinstance(f, Closure | Gradient)
         }
-        used = _values_used(list(self.defs.values()), set())
+        root = program.builder.root
+        used = list(_values_used(list(self.defs.values()), set()))
+        reads = [op for op in operations(root) if isinstance(op, control.Read)]
+        self._files = [op.outputs[0] for op in reads if isinstance(op.request, ReadBytes)]
+        used += self._measured(Liveness(root, used, []).values)
         self.shared = list(dict.fromkeys(v for v in used if not isinstance(v.owner, _SOURCES)))
-        program.builder.finish(program.builder.root, self.shared)
-        state = [size_of(value) for value in tensors_in(program.context.stream.value)]
-        self.stream = (
-            [n for n in state if isinstance(n, int)]
-            if all(isinstance(n, int) for n in state)
-            else [0, 0]
-        )
+        program.builder.finish(root, self.shared)
+        self._stream = tensors_in(program.context.stream.value)
+        state = [n for n in map(size_of, self._stream) if isinstance(n, int)]
+        self.stream = state if len(state) == len(self._stream) else None
         """Where the top level leaves the random stream, if that is known without running it."""
 
+    def _measured(self, values: Iterable[Value]) -> list[Value]:
+        """The files whose lengths these values depend on. A length is known before its file is
+        read, but only reading it says whether the file is there."""
+        extents = [size for value in values for size in (size_of(value) or 0, *shape_of(value))]
+        atoms = {atom for size in extents for atom in sizes.atoms(size)}
+        return [value for value in self._files if sizes.as_atom(shape_of(value)[0]) in atoms]
+
     def bindings(self) -> control.Function:
-        """The top level, cut down to what gives the values that defs use."""
+        return self._giving("bindings", self.shared)
+
+    def first_stream(self) -> control.Function:
+        return self._giving("stream", self._stream)
+
+    def _giving(self, name: str, values: list[Value]) -> control.Function:
+        """The top level, cut down to what gives these values."""
         root, builder = self.program.builder.root, Builder()
-        results = _Quiet(builder, Liveness(root, self.shared, [])).block(root)
-        return builder.function("bindings", results)
+        live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
+        copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
+        copier.block(root)
+        return builder.function(name, copier.all(values))
 
     def export(
         self,
@@ -97,7 +115,8 @@ class Exports:
             )
 
             outside = _ancestors(captured([block]), self.shared)
-            hidden = [value for value in self.shared if value in outside]
+            needed = {*outside, *self._measured(_values_used([function], set()))}
+            hidden = [value for value in self.shared if value in needed]
             inputs = [*given, *hidden, *(before if draws else ())]
             builder = Builder([type_of(value) for value in inputs])
             copier = Copier(builder)
@@ -154,9 +173,9 @@ def _ancestors(values: list[Value], boundary: list[Value]) -> dict[Value, None]:
 class _Quiet(Copier):
     """Leaves out each effect, but for the reads and the checks that live values rely on."""
 
-    def __init__(self, builder: Builder, live: Liveness) -> None:
+    def __init__(self, builder: Builder, live: Liveness, guards: set[Value]) -> None:
         super().__init__(builder)
-        self.live = live
+        self.live, self.guards = live, guards
 
     def operation(self, op: Op) -> Sequence[Value]:
         is_effect = isinstance(op, control.Host) or bool(op.regions)
@@ -166,7 +185,7 @@ class _Quiet(Copier):
 
     def _guards(self, op: Op) -> bool:
         """Whether `op` is a check that looks only at live values and sizes."""
-        if not isinstance(op, control.Check):
+        if not isinstance(op, control.Check) or op.inputs[0] not in self.guards:
             return False
         sources = _ancestors([op.inputs[0]], list(self.live.values))
         live = [

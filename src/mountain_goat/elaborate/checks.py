@@ -71,6 +71,7 @@ def check(
     context: Context, condition: Value, text: Text, help: str = "", notes: Sequence[Note] = ()
 ) -> None:
     operands = [condition]
+    context.notebook.checks.append(condition)
     request = requests.Check(encode(context, text, operands), failure(context, help, notes))
     context.builder.host(request, operands)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError, Note, Site, Span, refusal
-from mountain_goat.elaborate.values import Meaning, Namespace, Scope, Text, Variable
+from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
 from mountain_goat.interface import Interface
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.types import Element, Value
@@ -30,6 +30,10 @@ class Notebook:
     """Where the parameters of the def being checked were declared."""
     saved: dict[Text, Meaning] = field(default_factory=dict)
     """What the program is sure to have saved by now, by path."""
+    checks: list[Value] = field(default_factory=list)
+    """The conditions of the checks that guard more than output."""
+    defs: dict[tree.Def, Closure] = field(default_factory=dict)
+    """Those at the top level of a file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)
     """What each def that could be checked for all sizes gives."""
     leaf_names: dict[object, list[str]] = field(default_factory=dict)
@@ -81,7 +85,8 @@ class Context:
         """The def that is being checked for all sizes, if any."""
 
         self.notebook = Notebook()
-        self._work = 0
+        self.work = 0
+        """Calls and unrolled rounds so far."""
 
     def new_exits(self) -> Exits:
         return Exits(Variable(self.constant(False)), Variable(self.constant(False)))
@@ -97,9 +102,9 @@ class Context:
     def error(self, message: str, help: str = "", notes: Sequence[Note] = ()) -> CompileError:
         return refusal(self.site, message, help, notes)
 
-    def spend(self, work: int = 1) -> None:
-        self._work += work
-        if self._work + self.builder.count > limits.OPERATIONS:
+    def spend(self, work: int = 1, foreseen: int = 0) -> None:
+        self.work += work
+        if self.work + self.builder.count + foreseen > limits.OPERATIONS:
             raise self.error(
                 f"the program unrolls to more than the limit of {limits.OPERATIONS:,} operations",
                 "a loop over a range stays a loop, where calls and comprehensions are written out",

@@ -42,6 +42,8 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
     if is_fully_typed(closure) and weight - node.length <= limits.CHECKED_TOKENS:
         _check_for_all_sizes(context, closure)
     scope.functions[node.name] = closure
+    if scope is context.file.scope:
+        context.notebook.defs[node] = closure
 
 
 def _size_variables(context: Context, node: tree.Def, scope: Scope) -> frozenset[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -101,16 +101,15 @@ def member(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
 
 def rounds(
     context: Context, node: tree.Comprehension | tree.RepeatedType, scope: Scope
-) -> list[Scope]:
+) -> Iterator[Scope]:
     """A scope for each item that a comprehension goes over."""
     over = evaluate(context, node.over, scope)
     context.at(node.over.span)
-    scopes = []
-    for item in trees.items(context, over, "a comprehension"):
-        scopes.append(Scope(scope, is_block=True))
+    for item in trees.paced(context, trees.items(context, over, "a comprehension")):
+        inner = Scope(scope, is_block=True)
         for name, part in members.destructure(context, node.pattern, item):
-            scopes[-1].bind(name.name, part)
-    return scopes
+            inner.bind(name.name, part)
+        yield inner
 
 
 def evaluate_function(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
@@ -190,7 +189,7 @@ def _entries(
         if shape != shapes[0]:
             context.at(row.span)
             lengths = " and ".join("x".join(map(str, each)) for each in (shapes[0], shape))
-            raise context.error(f"the rows of a matrix have different lengths: {lengths}")
+            raise context.error("matrix rows have different lengths", f"they are {lengths}")
     return (len(rows), *shapes[0])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mountain_goat.diagnostics import did_you_mean
-from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, FOREIGN_NAMES
+from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, FOREIGN_NAMES, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Meaning, Scope, Variable
 from mountain_goat.syntax import tree
@@ -41,6 +41,8 @@ def function_named(
         return holder.functions[name]
     if name in BUILTINS:
         return BUILTINS[name]
+    if name in LIBRARY_BUILTINS and node.span.source.library:
+        return LIBRARY_BUILTINS[name]
     context.at(node.span)
     if scope.with_value(name):
         return look_up(context, node, scope)

@@ -16,7 +16,9 @@ def matmul(context: Context, first: Meaning, second: Meaning) -> Value:
     left, right = _factors(context, "@", first, second)
     a, b = shape_of(left), shape_of(right)
     if not a or not b:
-        raise context.error("@ needs a matrix, not a scalar", "scale a matrix with *")
+        raise context.error(
+            "'@' (matrix product) needs two matrices, not a scalar", "scale a matrix with *"
+        )
     inner = -2 if len(b) > 1 else -1
     if a[-1] != b[inner]:
         _match(context, left, -1, right, inner, "inner dimensions differ")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from mountain_goat.elaborate import (
@@ -18,7 +19,15 @@ from mountain_goat.elaborate import (
 )
 from mountain_goat.elaborate.builtins import output
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Meaning, NamedType, Range, Scope, Text, Variable
+from mountain_goat.elaborate.values import (
+    Meaning,
+    NamedType,
+    Range,
+    Scope,
+    Text,
+    Variable,
+    tensors_in,
+)
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
@@ -45,13 +54,15 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
         case tree.Alias():
             scope.types[node.name] = NamedType(node, scope.capture(node.mentions.names))
         case tree.Output():
-            meaning = expressions.evaluate(context, node.value, scope)
-            context.at(node.span)
-            output.show(context, node.keyword, meaning)
+            with _for_output(context):
+                meaning = expressions.evaluate(context, node.value, scope)
+                context.at(node.span)
+                output.show(context, node.keyword, meaning)
         case tree.Assert():
             _assert(context, node, scope)
         case tree.Evaluate():
-            _evaluate(context, node.call, scope)
+            with _for_output(context):
+                _evaluate(context, node.call, scope)
         case tree.If():
             sides = [partial(_block, context, side, scope) for side in (node.then, node.otherwise)]
             control.branch(
@@ -69,6 +80,18 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
             context.exits.broke.value = context.constant(True)
         case tree.Import() | tree.Precision():
             modules.declare(context, node, scope)
+
+
+@contextmanager
+def _for_output(context: Context) -> Iterator[None]:
+    """A statement that gives no value, unless it seeds the random stream."""
+    notebook, key = context.notebook, tensors_in(context.stream.value)[0]
+    outer, notebook.checks = notebook.checks, []
+    try:
+        yield
+    finally:
+        seeds = tensors_in(context.stream.value)[0] is not key
+        notebook.checks = outer + notebook.checks if seeds else outer
 
 
 def _block(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
@@ -125,7 +148,10 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
     if isinstance(over, Range):
         control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)
         return
-    rounds = (partial(body, item) for item in trees.items(context, over, "for"))
+    items = trees.items(context, over, "for")
+    rounds = (
+        partial(body, x) for x in (items if node.body.breaks else trees.paced(context, items))
+    )
     control.in_turn(context, rounds, lambda: list(scope.variables().values()))
     context.exits.broke.value = context.constant(False)
 

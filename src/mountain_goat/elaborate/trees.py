@@ -1,6 +1,8 @@
 """Working on several trees at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import TypeVar
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import did_you_mean
@@ -9,6 +11,9 @@ from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Flexible, Meaning, Range, Tensor, is_tree
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
+
+_T = TypeVar("_T")
+_DEAR = limits.OPERATIONS // 50
 
 
 def across(
@@ -129,3 +134,17 @@ def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]
     if isinstance(meaning, dict):
         help = "leaves(r) gives a record's tensors as a tuple"
     raise context.error(f"{purpose} needs a tuple or a range, not {describe(meaning)}", help)
+
+
+def paced(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
+    """Go through what is unrolled. Once its rounds are dear and getting no cheaper, those still to
+    come count against the limit too, so that a hopeless program is refused early."""
+    marks, site = [(context.work, context.builder.count)], context.builder.site
+    for done, round in enumerate(rounds, 1):
+        yield round
+        marks.append((context.work, context.builder.count))
+        if done > 3 and sum(marks[-1]) - sum(marks[0]) > _DEAR:
+            trends = ([b - a for a, b in pairwise(counts)] for counts in zip(*marks[-4:]))
+            steady = sum(costs[0] for costs in trends if costs == sorted(costs))
+            context.builder.site = site
+            context.spend(0, foreseen=steady * (len(rounds) - done))

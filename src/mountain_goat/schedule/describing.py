@@ -119,7 +119,7 @@ class _Draft:
             self.operands.append(Address(buffer, constant))
             offset = offset - constant
         strides = view.strides if strides is None else strides
-        self.accesses.append(Access(operand, buffer.element, offset, shifts))
+        self.accesses.append(Access(operand, buffer.element, offset, shifts, buffer.format))
         self.strides.append(strides + (0,) * (self.rank - len(strides)))
         return len(self.accesses) - 1
 

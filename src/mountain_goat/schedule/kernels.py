@@ -9,6 +9,7 @@ import enum
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
+from mountain_goat.formats import Format
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Element
@@ -47,6 +48,7 @@ class Access(NamedTuple):
     offset: Size
     shifts: tuple[tuple[int, Size], ...]
     """Each the access of a rank-0 int, and the stride by which it adds to the offset."""
+    format: Format | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,13 +12,14 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation
 
+from mountain_goat.formats import BYTE
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
-from mountain_goat.requests import Load
+from mountain_goat.requests import Load, ReadBytes
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
@@ -144,7 +145,7 @@ class Lowering(Nodes):
                 offset = offset + size * stride
             elif stride != 0:
                 index = self._views[start]
-                shifts += ((index if index.buffer.in_memory else self.copy(index), stride),)
+                shifts += ((index if index.buffer.is_plain else self.copy(index), stride),)
         stepped = [stride * step for stride, step in zip(strides, op.steps.get_values())]
         return view._replace(offset=offset, shifts=shifts).laid_out(shape, stepped)
 
@@ -229,10 +230,12 @@ class Lowering(Nodes):
             wanted = {n: value for n, value in zip(request.names, outputs) if value.first_use}
             request, outputs = replace(request, names=tuple(wanted)), list(wanted.values())
         inputs = [Argument(self._address(value), shape_of(value)) for value in op.inputs]
-        self._bind(outputs, self._buffers_like(outputs))
-        self.items.append(
-            Call(request, inputs, [Argument(self._address(v), shape_of(v)) for v in outputs])
-        )
+        buffers = self._buffers_like(outputs)
+        if isinstance(request, ReadBytes):
+            buffers[0].format = BYTE
+        self._bind(outputs, buffers)
+        filled = [Argument(Address(buffer), shape_of(v)) for buffer, v in zip(buffers, outputs)]
+        self.items.append(Call(request, inputs, filled))
 
     def _branch(self, op: control.If) -> None:
         condition, results = self._address(op.condition), self._buffers_like(op.outputs)

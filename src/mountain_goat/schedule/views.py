@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from mountain_goat.diagnostics import Site
+from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.types import Element
 
@@ -30,7 +31,7 @@ class Storage(enum.Enum):
 
 
 class Buffer:
-    __slots__ = ("data", "element", "home", "shape", "site", "storage")
+    __slots__ = ("data", "element", "format", "home", "shape", "site", "storage")
 
     def __init__(
         self,
@@ -46,12 +47,22 @@ class Buffer:
         self.storage = storage
         self.data = data
         """A constant's or a literal's bytes, a size, or the position of an input or an output."""
+        self.format: Format | None = None
+        """How its elements are stored, if more narrowly than they are computed with."""
         self.home = self
         """The buffer whose memory this one shares."""
 
     @property
+    def stored(self) -> Element | Format:
+        return self.format or self.element
+
+    @property
+    def is_plain(self) -> bool:
+        return self.in_memory and not self.format
+
+    @property
     def bytes(self) -> Size:
-        return product(self.shape) * self.element.bytes
+        return product(self.shape) * self.stored.bytes
 
     @property
     def in_memory(self) -> bool:
@@ -101,9 +112,9 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is one run of memory, at an offset that is known now."""
+        """Whether it is one run of plain elements, at an offset that is known now."""
         return (
-            self.buffer.in_memory
+            self.buffer.is_plain
             and self.strides == dense_strides(self.shape)
             and isinstance(self.offset, int)
             and not self.shifts

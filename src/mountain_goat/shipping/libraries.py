@@ -98,18 +98,23 @@ def _source(
         layout = pipeline.generate(function, options.target, options.optimise)
         return description.add_function(layout)
 
-    top_level = exports.bindings()
-    values = [("a top-level value", type) for type in types_of(yielded(top_level.body.block))]
-    function = f"&{compiled(top_level)}" if values else "NULL"
-    parts = [
-        definitions.export_table(
-            description, "bindings", values, function=function, name=string("the top level")
-        )
-    ]
+    def top_level(table: str, function: Function) -> str:
+        values = [("a top-level value", type) for type in types_of(yielded(function.body.block))]
+        code = f"&{compiled(function)}" if values else "NULL"
+        name = string("the top level")
+        return definitions.export_table(description, table, values, function=code, name=name)
+
+    parts = [top_level("bindings", exports.bindings())]
+    draws = any(entry.signature.export.draws for entry in declarations.entries)
+    if finds_stream := draws and not exports.stream:
+        parts.append(top_level("first_stream", exports.first_stream()))
     for entry in declarations.entries:
         function = compiled(entry.signature.export.function)
         parts.append(definitions.entry_functions(description, declarations, entry, function))
-    library = braces("&program", "&bindings", braces(*map(whole, exports.stream)), threads)
+    stream = braces(*map(whole, exports.stream or (0, 0)))
+    library = braces(
+        "&program", "&bindings", stream, "&first_stream" if finds_stream else "NULL", threads
+    )
     return "\n".join(
         [
             "#define _GNU_SOURCE",

@@ -10,7 +10,10 @@ def softmax(x: tensor[..., n]) -> tensor[..., n] {
 
 def log_softmax(x: tensor[..., n]) -> tensor[..., n] {
   let shifted = _shifted(x)
-  return shifted - log(sum(exp(shifted), axis = -1, keep = true))
+  # The largest term is 1. Summed without it, the small ones are not rounded away.
+  let top = tensor(shifted == 0)
+  let rest = sum(exp(shifted) - top, axis = -1, keep = true)
+  return shifted - log1p(rest + (sum(top, axis = -1, keep = true) - 1))
 }
 
 def rms_norm(x: tensor[..., d], gain, eps = 1e-5) -> tensor[..., d] {
@@ -39,8 +42,11 @@ def dropout(x, rate) {
 
 def cross_entropy(logits: tensor[..., n], ids: int[...]) -> tensor {
   let shifted = _shifted(logits)
-  let picked = sum(where(one_hot(ids, n) > 0, shifted, 0), axis = -1)
-  return mean(log(sum(exp(shifted), axis = -1)) - picked)
+  let wanted = one_hot(ids, n) > 0
+  let picked = sum(where(wanted, shifted, 0), axis = -1)
+  # When the wanted term is the largest it is 1, beside which the others would be rounded away.
+  let others = sum(where(wanted, 0, exp(shifted)), axis = -1)
+  return mean(log1p(others + (exp(picked) - 1)) - picked)
 }
 
 # Sines in the even columns and cosines in the odd, at wavelengths that grow towards `base`.
@@ -52,10 +58,12 @@ def sinusoids(time, d, base = 10000) {
 
 # Query i sees the keys up to start + i. The leading axes broadcast.
 def attention(q, k, v, causal = true, start = 0) {
-  let scores = q @ transpose(k) * size(q, -1) ** -0.5
-  if not causal { return softmax(scores) @ v }
+  let scale = size(q, -1) ** -0.5
+  if not causal { return softmax(q @ transpose(k) * scale) @ v }
   let seen = arange(size(k, -2))[none, :] <= arange(size(q, -2))[:, none] + start
-  return softmax(where(seen, scores, -inf)) @ v
+  let used = any(seen, axis = 0)[:, none]  # The other rows may hold anything, NaN included.
+  let scores = q @ transpose(where(used, k, 0)) * scale
+  return softmax(where(seen, scores, -inf)) @ where(used if rank(v) > 1 else used[:, 0], v, 0)
 }
 
 # The k-th largest of each row. Each round steps down to the next distinct value.

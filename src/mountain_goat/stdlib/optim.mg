@@ -2,11 +2,14 @@
 
 def _zeros(x) = zeros((size(x, axis) for axis in range(rank(x))))
 
+# Ids and masks among the weights stay as they are. A lone 0 is more likely a slip for 0.0.
+def _unless_fixed(old, new) = old if rank(old) > 0 and not _is_real(old) else new
+
 def sgd_state(w) = (velocity = map(_zeros, w))
 
 def sgd(w, slope, state, rate, momentum = 0.0) {
   let velocity = momentum * state.velocity + slope
-  return w - rate * velocity, (velocity = velocity)
+  return map(_unless_fixed, w, w - rate * velocity), (velocity = velocity)
 }
 
 def adamw_state(w) = (step = 0, mean = map(_zeros, w), square = map(_zeros, w))
@@ -18,14 +21,22 @@ def adamw(w, slope, state, rate, beta1 = 0.9, beta2 = 0.999, eps = 1e-8, decay =
   let square = beta2 * state.square + (1 - beta2) * (slope * slope)
   let stride = rate / (1 - beta1 ** step)
   let spread = sqrt(square) * (1 - beta2 ** step) ** -0.5 + eps
-  return w * (1 - rate * decay) - stride * mean / spread, (step = step, mean = mean, square = square)
+  let moved = w * (1 - rate * decay) - stride * mean / spread
+  return map(_unless_fixed, w, moved), (step = step, mean = mean, square = square)
 }
+
+def _norm(tree) = sqrt(sum(stack((sum(leaf * leaf) for leaf in leaves(tree)))))
+def _largest(x) = max(abs(tensor(x))) if size(x) > 0 else 0.0
 
 # Scale the slope down, if need be, until the norm of all its leaves together is `limit`.
 def clip(slope, limit) {
   assert limit >= 0, "a limit on the norm cannot be negative, but is {limit}"
-  let norm = sqrt(sum(stack((sum(leaf * leaf) for leaf in leaves(slope)))))
-  return slope * where(norm > limit, limit / norm, 1.0)
+  var unit, norm = 1.0, _norm(slope)
+  if not (1e-15 < norm and norm < inf) {  # The squares may have overflowed, or vanished.
+    unit = maximum(max(stack(leaves(map(_largest, slope)))), 1e-37)
+    norm = _norm(slope / unit)
+  }
+  return slope * where(norm <= limit / unit, 1.0, limit / norm / unit)
 }
 
 # A straight rise from 0 to `peak` at step `warmup`, then half a cosine down to `low` at `steps`.

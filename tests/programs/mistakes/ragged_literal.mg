@@ -1,1 +1,1 @@
-print [[1, 2], [3]]  # error: row
+print [[1, 2], [3]]  # error: matrix rows have different lengths

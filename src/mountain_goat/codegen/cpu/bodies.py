@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Body
+from mountain_goat.codegen.bodies import Body, stored_type
 from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.frames import Slots
 from mountain_goat.codegen.indices import known
 from mountain_goat.codegen.llvm_types import I8
-from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.ir.types import F32
 from mountain_goat.schedule.kernels import Kernel, Read, cost_of
@@ -39,8 +38,8 @@ class CpuBody(Body):
                     and 0 not in outer
                     and self.kernel.accesses[each.access].operand is not None
                 ):
-                    type = memory.in_memory(LLVM_TYPES[each.element])
+                    type = stored_type(self.kernel.accesses[each.access])
                     here = self.code.index(bases[each.access]).at(column, type)
-                    row = (known(self.shape[-1]) or 0) * each.element.bytes
+                    row = (known(self.shape[-1]) or 0) * type.bits // 8
                     suits = memory.PAGE < row <= _FARTHEST_PREFETCH
                     memory.prefetch(here.at(row if suits else memory.PAGE, I8))

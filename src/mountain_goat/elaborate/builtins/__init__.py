@@ -13,11 +13,15 @@ from mountain_goat.elaborate.builtins import (
 )
 from mountain_goat.elaborate.values import Builtin
 
-BUILTINS = {
+_ALL = {
     name: Builtin(name, function)
     for family in (elementwise, reductions, shapes, random, structure, data, output)
     for name, function in family.FUNCTIONS.items()
 }
+
+BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] != "_"}
+LIBRARY_BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] == "_"}
+"""Only the standard library sees these, so they are free to change."""
 
 CONSTANTS: dict[str, float | None] = {
     "true": True,

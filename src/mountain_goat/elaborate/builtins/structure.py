@@ -6,7 +6,7 @@ from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text
 from mountain_goat.elaborate.wording import describe
-from mountain_goat.ir.types import Value
+from mountain_goat.ir.types import Value, element_of
 
 
 def _function(context: Context, name: str, meaning: Meaning) -> Function:
@@ -67,5 +67,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "enumerate": numbered,
     "zip": paired,
     "has": has,
+    "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
     "range": counting,
 }

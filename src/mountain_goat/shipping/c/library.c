@@ -30,13 +30,14 @@ typedef struct {
     const Program *program;
     const Export *bindings; /* Gives the top-level values that defs use. */
     int64_t stream[2];
+    const Export *first_stream; /* Gives the stream instead, where only running can tell it. */
     int threads;
 } Library;
 
 typedef struct {
     Session session;
     const Library *library;
-    bool has_processor, has_symbols, has_bindings; /* Each is seen to when it is first needed. */
+    bool has_processor, has_symbols, has_bindings, has_stream; /* Each is seen to when needed. */
     void **bindings;
     int64_t stream[2];
     Pages workspace; /* For callers who bring none. */
@@ -56,7 +57,7 @@ static void forget_bindings(Context *context) {
         free(context->bindings[i]);
         context->bindings[i] = NULL;
     }
-    context->has_symbols = context->has_bindings = false;
+    context->has_symbols = context->has_bindings = context->has_stream = false;
 }
 
 static void destroy_context(Context *context) {
@@ -207,6 +208,13 @@ static bool find_bindings(Context *context) {
     return context->has_bindings = done;
 }
 
+static bool find_stream(Context *context) {
+    const Export *export = context->library->first_stream;
+    void *halves[] = {&context->stream[0], &context->stream[1]};
+    context->has_stream = context->has_stream || !export || invoke(context, export, halves, NULL, 0);
+    return context->has_stream;
+}
+
 static mg_status call_export(Context *context, const Export *export, const int64_t *sizes,
                              void *const *buffers, void *workspace, size_t room) {
     if (!context) return MG_BAD_ARGUMENT;
@@ -216,6 +224,7 @@ static mg_status call_export(Context *context, const Export *export, const int64
                                  check_buffers(context, export, buffers, bytes) &&
                                  (!export->bindings.count || context->has_bindings ||
                                   find_bindings(context)) &&
+                                 (!export->draws || find_stream(context)) &&
                                  invoke(context, export, buffers, workspace, room));
 }
 

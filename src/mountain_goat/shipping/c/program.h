@@ -11,7 +11,7 @@
 
 #define LIST(Item) struct { size_t count; const Item *items; }
 
-typedef enum { BOOL, INT64, FLOAT32, FLOAT64 } Element;
+typedef enum { BOOL, INT64, FLOAT32, FLOAT64, UINT8 } Element;
 
 /* These may hold a NUL. */
 typedef struct {

@@ -13,7 +13,9 @@ typedef struct {
     Shape shape;
 } Tensor;
 
-static size_t bytes_of(Element element) { return element == BOOL ? 1 : element == FLOAT32 ? 4 : 8; }
+static size_t bytes_of(Element element) {
+    return element == BOOL || element == UINT8 ? 1 : element == FLOAT32 ? 4 : 8;
+}
 
 /* The number of elements in the axes from `axis` on. */
 static int64_t elements_from(const Shape *shape, size_t axis) {
@@ -49,6 +51,7 @@ static void store_real(const Tensor *tensor, int64_t index, double value) {
 static void store_whole(const Tensor *tensor, int64_t index, int64_t value) {
     switch (tensor->element) {
     case BOOL: ((bool *)tensor->data)[index] = value; break;
+    case UINT8: ((uint8_t *)tensor->data)[index] = (uint8_t)value; break;
     case INT64: ((int64_t *)tensor->data)[index] = value; break;
     case FLOAT32: ((float *)tensor->data)[index] = (float)value; break;
     case FLOAT64: ((double *)tensor->data)[index] = (double)value; break;
