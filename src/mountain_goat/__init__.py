@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError
+from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError, UsageError
 
 if TYPE_CHECKING:
     from mountain_goat.api import Module, compile, gradcheck, load
@@ -13,6 +13,7 @@ __all__ = [
     "Module",
     "MountainGoatError",
     "RunError",
+    "UsageError",
     "compile",
     "gradcheck",
     "load",

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import pickle
 import threading
+from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -23,8 +28,25 @@ from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
 from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.native import idle_arenas
 
+_MOST_VERSIONS = 256
+"""For each def."""
 _compiler = threading.RLock()
+_everything_loaded: WeakSet[_Loaded] = WeakSet()
+
+
+def _unlock_in_child() -> None:
+    """A call that was drawing has no thread in the child, and has not yet moved the stream."""
+    _compiler.release()
+    for loaded in _everything_loaded:
+        loaded.drawing = threading.Lock()
+
+
+# A fork waits for the compiler, whose state would otherwise be copied half changed.
+os.register_at_fork(
+    before=_compiler.acquire, after_in_parent=_compiler.release, after_in_child=_unlock_in_child
+)
 
 
 class Module:
@@ -36,15 +58,33 @@ class Module:
         if threads is not None and threads not in range(1, limits.THREADS + 1):
             raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
         self.__path = source.path
-        loaded = _Loaded(source, options, threads)
+        self.__loaded = loaded = _Loaded(source, options, threads)
         vars(self).update({name: Def(loaded, name) for name in loaded.exports.defs})
 
     def __getattr__(self, name: str) -> Def:
         help = did_you_mean(name, vars(self))
         raise AttributeError(f"the program has no def '{name}'{'; ' * bool(help)}{help}")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_Module__loaded" in vars(self) and name in self.__loaded.values:
+            raise AttributeError(
+                f"'{name}' is fixed once the program is loaded; make it an argument of the def, "
+                f"or set a const or a param while loading, as in load(path, {name}=...)"
+            )
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.__loaded.__reduce__()
+
     def __repr__(self) -> str:
         return f"<Mountain Goat module {self.__path}>"
+
+
+@lru_cache(maxsize=8)
+def _unpickled(recipe: bytes) -> Module:
+    """A pool sends a def with every task, and a worker should compile it only once."""
+    _, source, settings, precision, optimise, device, threads = pickle.loads(recipe)
+    return Module(source, Options(settings, precision, optimise, device=device), threads)
 
 
 class _Loaded:
@@ -62,6 +102,18 @@ class _Loaded:
         self.bindings = bindings([]) if bindings else []
         self.stream: list[Any] = list(self.exports.stream or ())
         self.drawing = threading.Lock()
+        _everything_loaded.add(self)
+        idle_arenas.pop(self.host, None)  # The top level may need far more than any def.
+        self.values = {*self.exports.program.scope.values} - {*self.exports.defs}
+        self.values.update(option.name.rpartition(".")[2] for option in self.interface.options)
+        # Two modules of one source stay apart, since each has its own random stream.
+        self._origin = os.urandom(16), source, options.settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back as a whole `Module`, compiled for the processor that it arrives at."""
+        options, threads = self._compiling
+        recipe = *self._origin, options.precision, options.optimise, options.device, threads
+        return _unpickled, (pickle.dumps(recipe),)
 
     def compile(self, function: Function) -> NativeFunction:
         return NativeFunction(function, self.host, *self._compiling)
@@ -95,12 +147,16 @@ class Def:
         self._loaded = loaded
         self._forms: dict[Hashable, tuple[list[int], dict[tuple[int, ...], _Specialised]]] = {}
         """For each form of arguments: which ints must be known, and the code for their values."""
+        self._ages: deque[tuple[Hashable, tuple[int, ...]]] = deque()
         parameters = parameters_of(loaded.exports.defs[name])
         self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
         """By position and by name. Where they ask for a tensor, a list means one."""
 
     def __repr__(self) -> str:
         return f"<Mountain Goat def {self.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._loaded, self.__name__)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         arrays: list[Any] = []
@@ -139,8 +195,22 @@ class Def:
             else:
                 fixed, export = self._fewest_fixed(form, arrays)
             version = _Specialised(self._loaded, export)
-        self._forms.setdefault(form, (fixed, {}))[1][tuple(int(arrays[i]) for i in fixed)] = version
+            self._keep(form, fixed, tuple(int(arrays[i]) for i in fixed), version)
         return version
+
+    def _keep(
+        self, form: Hashable, fixed: list[int], ints: tuple[int, ...], version: _Specialised
+    ) -> None:
+        """The oldest goes, since tracking which was used last would slow every call."""
+        versions = self._forms.setdefault(form, (fixed, {}))[1]
+        if ints not in versions:
+            self._ages.append((form, ints))
+        versions[ints] = version
+        if len(self._ages) > _MOST_VERSIONS:
+            form, ints = self._ages.popleft()
+            del self._forms[form][1][ints]
+            if not self._forms[form][1]:
+                del self._forms[form]
 
     def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
         """An int is a run-time value where it can be, and a constant where it is, say, a size."""

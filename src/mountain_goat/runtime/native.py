@@ -9,6 +9,7 @@ import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -24,6 +25,14 @@ from mountain_goat.runtime.host import Host
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _HUGE_PAGE = 2 << 20
 _runners: dict[bytes, Any] = {}
+idle_arenas: WeakKeyDictionary[Host, list[tuple[int, Array]]] = WeakKeyDictionary()
+"""With their addresses. An arena holds nothing between calls, so a program's functions share."""
+
+# A fork waits for LLVM, whose lock even the freeing of code takes.
+_llvm_lock = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
 
 
 def _load(code: list[bytes]) -> Any:
@@ -59,7 +68,7 @@ class Native:
 
 
 class CpuWorkspace:
-    """The memory for one call at a time."""
+    """The frame for one call at a time, which borrows an arena while it runs."""
 
     def __init__(
         self, native: Native, host: Host, symbols: Mapping[str, int], threads: int
@@ -73,9 +82,9 @@ class CpuWorkspace:
         slots[Slot.IMAGE] = native.image.ctypes.data
         slots[Slot.THREADS], slots[Slot.POOL] = threads, thread_pools.pool(threads)
         self._tensor_slots = [*artifact.inputs, *artifact.outputs]
-        self._arena = self._allocate(native.prepare(self._address))
-        slots[Slot.ARENA] = self._arena.ctypes.data
-        native.prepare(self._address)
+        self._size: int = native.prepare(self._address)
+        self._arenas = idle_arenas.setdefault(host, [])
+        self._arena_address = 0
         self._failure: list[BaseException] = []
         self._listen()
 
@@ -86,7 +95,21 @@ class CpuWorkspace:
                 self.slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array.data))
             except (TypeError, ValueError):  # Read-only or empty. This way is several times slower.
                 self.slots[slot] = array.ctypes.data
-        if self.native.run(self._address) != DONE:
+        try:
+            arena = self._arenas.pop()
+        except IndexError:
+            arena = self._allocate(self._size)
+        if not 0 <= self._size <= len(arena[1]):
+            del arena
+            arena = self._allocate(self._size)
+        if arena[0] != self._arena_address:
+            self._arena_address = 0  # Ctrl-C may come before `prepare` has run.
+            self.slots[Slot.ARENA] = arena[0]
+            self.native.prepare(self._address)
+            self._arena_address = arena[0]
+        status = self.native.run(self._address)
+        self._arenas.append(arena)
+        if status != DONE:
             self._listen()
             raise self._failure.pop()
 
@@ -98,11 +121,12 @@ class CpuWorkspace:
         self._callback = _Entry(server.send)
         self.slots[Slot.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
-    def _allocate(self, size: int) -> Array:
+    def _allocate(self, size: int) -> tuple[int, Array]:
         installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         with suppress(OSError):
             if 0 <= size <= installed:
-                return _pages(size)
+                memory = _pages(size)
+                return memory.ctypes.data, memory
         raise out_of_memory(self.native.artifact, self.slots, size, "memory")
 
 

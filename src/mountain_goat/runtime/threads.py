@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,21 +12,34 @@ from pathlib import Path
 from mountain_goat import limits
 from mountain_goat.codegen.abi import POOL_THREADS, POOL_WORDS
 
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _pools: dict[int, "ctypes.Array[ctypes.c_int64]"] = {}
 
 
 @cache
 def available() -> int:
-    """The CPUs that this process may use, by its affinity mask and its container's quota."""
+    """The CPUs that this process may use, by its affinity mask and its control groups' quotas."""
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            figures = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
-            quota, period = map(int, figures.split())
-            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    for folder in _control_groups():
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                figures = " ".join((folder / name).read_text() for name in names)
+                quota, period = map(int, figures.split())
+                count = min(count, math.ceil(quota / period)) if quota > 0 else count
     return min(count, limits.THREADS)
+
+
+def _control_groups() -> Iterator[Path]:
+    """The process's own and all above it, since the quota of each applies."""
+    with suppress(OSError):
+        for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                for each in (group, *group.parents):
+                    yield _GROUPS / ("cpu" if controllers else "") / each
 
 
 def pool(threads: int) -> int:
