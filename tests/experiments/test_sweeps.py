@@ -177,6 +177,16 @@ def test_an_interrupted_sweep_keeps_its_rows_and_resumes(mgc, edited):
     assert [row["score"] for row in rows_in("rows.csv")] == ["1", "4", "9", "16"]
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_their_sweep(ending):
+    Path("f.mg").write_text(HELD_UP)
+    journal = Path("rows.csv.partial")
+    with started("mountain_goat sweep f.mg seed=1..4 --out rows.csv") as sweep:
+        wait_until(lambda: journal.exists() and journal.read_text().count("score") == 2)
+        sweep.send_signal(ending)
+        assert finish(sweep)[0] == -ending  # A worker that lived would hold the pipes open.
+
+
 def test_the_books_24_cells(mgc):
     grid = "training_size=16,32 rate=0.25,0.5,1 seed=1..4"
     assert mgc(f"sweep {BOOK / 'train.mg'} {grid} --out rows.csv").status == 0

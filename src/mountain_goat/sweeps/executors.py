@@ -5,8 +5,10 @@ The first run with each set of consts goes ahead of the rest, which then find it
 
 from __future__ import annotations
 
+import _thread
 import logging
 import multiprocessing
+import os
 import signal
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -54,14 +56,25 @@ def outcomes(
             yield cell, Outcome({}, cause) if error else future.result()
 
 
+def _start_worker() -> None:
+    """Ctrl-C is for the parent to handle. A parent that is killed cannot end its workers."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # This thread holds no lock, so it is kept from `threading`, whose count decides whether the
+    # compiler may fork.
+    _thread.start_new_thread(follow_parent, ())
+
+
 @contextmanager
 def local(processes: int) -> Iterator[Submit]:
     def start() -> Executor:
-        # Forked workers begin with the compiler imported. Ctrl-C is for this process to handle.
-        context = multiprocessing.get_context("fork")
-        return ProcessPoolExecutor(
-            processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-        )
+        # Forked workers begin with the compiler imported.
+        return ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_worker)
 
     pool = start()
 
