@@ -105,6 +105,8 @@ def test_precision(mgc):
     "flags",
     [
         "--passes cse",
+        "--passes --affine-loop-tile",
+        "--matmul-order -ikj --passes=--cse",
         "--matmul-order ikj",
         "--outline --no-outline --reverse-loops --no-reverse-loops",
         "--fast-math",

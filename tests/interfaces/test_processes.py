@@ -1,5 +1,6 @@
 """What shows only in a process of its own: imports, signals, pipes, terminals and forks."""
 
+import errno
 import os
 import pty
 import select
@@ -9,10 +10,12 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE
+from unittest.mock import Mock
 
 import pytest
 
 import mountain_goat
+from mountain_goat.cli.statuses import status_of
 
 MGC = Path(sys.executable).with_name("mgc")
 PATIENCE = 60
@@ -123,3 +126,39 @@ def test_a_child_forked_after_threads_were_used_can_compute():
         assert (square(x) == 400).all()
     """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=2 * PATIENCE)
+
+
+@pytest.mark.parametrize("lock", ["modules._compiler", "llvm.ffi.lib._lock", "f._loaded.drawing"])
+def test_a_child_forked_while_another_thread_holds_a_lock_can_compute(lock):
+    script = f"""if True:
+        import os, signal, threading, mountain_goat
+        from llvmlite import binding as llvm
+        from mountain_goat.api import modules
+        f = mountain_goat.compile("def f() = uniform(3)").f
+        held, forked = threading.Event(), threading.Event()
+        def hold():
+            with {lock}:
+                held.set()
+                forked.wait(0.2)
+        threading.Thread(target=hold).start()
+        held.wait()
+        if not os.fork():
+            signal.alarm({PATIENCE})
+            os._exit(len(f()) - 3)
+        forked.set()
+        assert os.wait()[1] == 0 and len(f()) == 3
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=2 * PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (OSError(errno.ENOMEM, "Cannot allocate memory"), "out of memory"),
+        (OSError("failed to map segment"), "cannot load a library: failed to map segment"),
+        (ImportError("failed to map segment"), "cannot load a library: failed to map segment"),
+    ],
+)
+def test_low_memory_is_not_blamed_on_the_output(error, said, capsys):
+    assert status_of("mgc", Mock(side_effect=error)) == 3
+    assert said in capsys.readouterr().err

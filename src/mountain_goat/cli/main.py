@@ -14,6 +14,7 @@ from mountain_goat import __version__, limits
 from mountain_goat.cli.statuses import status_of
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
+_BOOK_OPTIONS = ("--passes", "--matmul-order")
 _BOOK_SWITCHES = (
     "--outline",
     "--no-outline",
@@ -45,6 +46,12 @@ def execute(words: Sequence[str]) -> int:
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser, commands = _parsers()
+    # argparse would take a value that starts with a dash for another flag.
+    rest = iter(words)
+    words = [
+        f"{w}={x}" if w in _BOOK_OPTIONS and (x := next(rest, None)) is not None else w
+        for w in rest
+    ]
     words = ["--fast-math" if word.startswith("--fast-math=") else word for word in words]
     name = next((word for word in words if word in commands), None)
     if name is None or (words[0] != name and not words[0].startswith("-")):
@@ -135,7 +142,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
     add("--precision", choices=("f32", "f64"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")
-    add("--passes", "--matmul-order", dest="unneeded", action="append", help=argparse.SUPPRESS)
+    add(*_BOOK_OPTIONS, dest="unneeded", action="append", help=argparse.SUPPRESS)
     add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)
 
 

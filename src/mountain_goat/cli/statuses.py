@@ -28,9 +28,8 @@ def status_of(program: str, command: Callable[[], int | None]) -> int:
         message = str(error) if error.diagnostic.place else f"{program}: error: {error}"
     except KeyboardInterrupt:
         status, message = 130, f"{program}: interrupted"
-    except OSError as error:
-        target = error.filename or "the output"
-        status, message = 3, f"{program}: error: cannot write {target}: {error.strerror}"
+    except (OSError, ImportError) as error:
+        status, message = 3, f"{program}: error: {_refusal_by_system(error)}"
     except MemoryError:
         status, message = 3, f"{program}: error: out of memory"
     except Exception as error:
@@ -42,3 +41,14 @@ def status_of(program: str, command: Callable[[], int | None]) -> int:
         )
     print(message, file=sys.stderr)
     return status
+
+
+def _refusal_by_system(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return "out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot write {error.filename or 'the output'}: {error.strerror}"
+    # Libraries wrap the loader's own words in pages of guesses.
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return f"cannot load a library: {error}\nhelp: check the installation, and any limit on memory"
