@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mountain_goat.codegen.target import host
+from mountain_goat.codegen.target import Target, host
+from mountain_goat.shipping.targets import required_features
 from tests.shipping.shipped import EXAMPLES, HERE, STRICT, mgc, needs, start, succeed
 
 VALGRIND = ("valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes")
@@ -62,3 +63,56 @@ def test_the_example_trains():
 def test_a_program_with_nothing_to_export_is_refused():
     Path("empty.mg").write_text("def f(x) = x")
     assert "no def whose parameters all have types" in mgc("lib", "empty.mg").errors
+
+
+@needs("c++")
+def test_names_that_are_macros():
+    Path("m.mg").write_text(
+        "def M_PI(EINVAL: tensor[CHAR_BIT, 2]) = EINVAL\n"
+        "def f(x: tensor[2]) = (SIZE_MAX = x, SIZE_MIN = x, INT_MAX = x, st_mtime = x)"
+    )
+    succeed(mgc("lib", "m.mg", "-o", "."))
+    Path("use.cpp").write_text("""
+        #include <climits>
+        #include <cmath>
+        #include <sys/stat.h>
+        #include "m.h"
+        static_assert(M_PI > 3 && INT_MAX > EINVAL, "the macros are put back");
+        #undef INT_MAX
+        bool f(mg_m_f_result r) { return r.SIZE_MAX_ && r.SIZE_MIN && r.INT_MAX; }
+    """)
+    succeed(start("c++", *STRICT, "-fsyntax-only", "use.cpp"))
+
+
+def test_a_forked_child_can_use_and_destroy_a_context():
+    Path("m.mg").write_text("def f(x: tensor[300, 300]) = x @ x")
+    succeed(mgc("lib", "m.mg", "-o", ".", "--threads", "3"))
+    Path("use.c").write_text("""
+        #define _GNU_SOURCE
+        #include <assert.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include "m.h"
+        static double x[90000] = {2}, y[90000];
+        int main(void) {
+            mg_m_context *context = mg_m_create();
+            int status = 0;
+            assert(mg_m_f(context, x, y, NULL, 0) == MG_OK);
+            usleep(100000); /* The workers go to sleep. */
+            pid_t child = fork();
+            alarm(60);
+            for (int i = 0; i < 3; i++, usleep(20000)) {
+                y[0] = 0;
+                assert(mg_m_f(context, x, y, NULL, 0) == MG_OK && y[0] == 4);
+            }
+            mg_m_destroy(context);
+            return child && (wait(&status) != child || status);
+        }
+    """)
+    assert compile_and_run("cc", "c99", Path("use.c"), ".", "m.o") == b""
+
+
+@pytest.mark.parametrize(("family", "feature"), [("x86_64", "egpr"), ("aarch64", "sve2")])
+def test_the_newest_registers_are_checked_for(family, feature):
+    target = Target.of(f"{family}-unknown-linux-gnu", "native", f"+{feature}")
+    assert [each.name for each in required_features(target)] == [feature]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Type
 from mountain_goat.shipping.literals import string
-from mountain_goat.shipping.names import Names
+from mountain_goat.shipping.names import Names, shielded
 from mountain_goat.shipping.signatures import Parameter, Signature, Tree, buffers, holds_tensors
 
 SCALARS = {F32: "float", F64: "double", INT: "int64_t", BOOL: "bool"}
@@ -59,6 +59,8 @@ class Declarations:
             Entry(each, call, names.claim(f"{each.name}_sizes"))
             for each, call in zip(signatures, calls)
         ]
+        self._bare_names = {name for each in signatures for name in each.extents}
+        """The names of sizes, parameters and fields, which have no prefix to keep macros off."""
         self._types: dict[tuple[str, str], str] = {}
         self._structs: dict[str, str] = {}
         """The first name of each struct, by its fields. Trees of one form share a struct, so that
@@ -68,7 +70,7 @@ class Declarations:
             self._declare(entry)
 
     def __str__(self) -> str:
-        return "\n".join(self._lines)
+        return shielded("\n".join(self._lines), self._bare_names)
 
     def call_parameters(self, signature: Signature) -> list[tuple[str, str]]:
         """The type and the name of each."""
@@ -101,6 +103,7 @@ class Declarations:
         signature = entry.signature
         trees = [*signature.parameters, *signature.results]
         for name, tree in trees:
+            self._bare_names.add(name)
             if not isinstance(tree, Type):
                 self._types[signature.name, name] = self._struct(f"{signature.name}_{name}", tree)
         shapes = [f"{_commented(name)}: {_shown(type)}" for name, type in buffers(trees)]
@@ -131,7 +134,8 @@ class Declarations:
                 kind = f"{SCALARS[part.element]} *"
             else:
                 kind = self._shared_struct(f"{path}_{key}", part) + " "
-            yield f"    {kind}{names.claim(key)}{lengths};\n"
+            self._bare_names.add(name := names.claim(key))
+            yield f"    {kind}{name}{lengths};\n"
 
     def _shared_struct(self, wanted: str, tree: list[Tree] | dict[str, Tree]) -> str:
         fields = "".join(self._fields(wanted, tree))

@@ -6,7 +6,7 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir.types import F32, Type
 from mountain_goat.shipping.declarations import Declarations, Entry
 from mountain_goat.shipping.literals import string
-from mountain_goat.shipping.names import Names
+from mountain_goat.shipping.names import Names, shielded
 from mountain_goat.shipping.toolchain import SOURCES
 
 _SECTION = """\
@@ -96,4 +96,5 @@ def _function(declarations: Declarations, entry: Entry, names: Names) -> str:
     ]
     parameters = ", ".join(f"const mg::Matrix &{name}" for name in given)
     lines = "".join(f"    {line}\n" for line in body)
-    return f"inline Matrix {names.claim(signature.name)}({parameters}) {{\n{lines}}}\n"
+    name = names.claim(signature.name)
+    return shielded(f"inline Matrix {name}({parameters}) {{\n{lines}}}\n", [name, *given, result])

@@ -16,13 +16,24 @@ _WORDS = """
     BUFSIZ EDOM EOF ERANGE I INFINITY NAN NULL
 """
 """Keywords, and those macros of the standard headers that a program might well use as names."""
+_INTEGERS = r"INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)"
+_SIGNED = f"({_INTEGERS}|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)"
+_LIMITS = f"{_SIGNED}_MIN|({_SIGNED}|U{_INTEGERS}|SIZE)_(MAX|WIDTH)"
+"""The macros of stdint.h, which a library's header itself includes."""
 _RESERVED = re.compile(
-    "|".join([*_WORDS.split(), r"(size|wchar|(char|u?int)\d+)_t", r"(mg|MG)_\w+"])
+    "|".join([*_WORDS.split(), _LIMITS, r"(size|wchar|(char|u?int)\d+)_t", r"(mg|MG)_\w+"])
 )
 
 
 def identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def shielded(text: str, names: Iterable[str]) -> str:
+    """Which other names are macros depends on what a caller includes, so these are set aside."""
+    names = sorted({*names} - {"defined"})
+    before = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in names)
+    return before + text + "".join(f'#pragma pop_macro("{name}")\n' for name in names)
 
 
 class Names:

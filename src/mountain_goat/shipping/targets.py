@@ -18,6 +18,10 @@ class Feature(NamedTuple):
 
 _EBX, _ECX, _EDX = 1, 2, 3
 _YMM, _ZMM = 0x06, 0xE6
+_SUBLEAF = 4
+"""Added to a word, for that of the leaf's next part."""
+_APX = 1 << 19
+_HWCAP, _HWCAP2 = 0, 1
 _EXTENDED = 0x80000001
 
 
@@ -52,8 +56,12 @@ _NATIVE = {
         Feature("avx512fp16", 7, _EDX, 23, _ZMM),
         Feature("gfni", 7, _ECX, 8),
         Feature("sse4a", _EXTENDED, _ECX, 6),
+        Feature("egpr", 7, _SUBLEAF + _EDX, 21, _APX),  # LLVM's name for APX's registers.
     ],
-    "aarch64": _features(0, 0, 0, {"lse": 8, "fullfp16": 9, "sve": 22}),
+    "aarch64": [
+        *_features(0, _HWCAP, 0, {"lse": 8, "fullfp16": 9, "sve": 22}),
+        Feature("sve2", 0, _HWCAP2, 1),
+    ],
 }
 """Those that LLVM might use in a kernel. Others, such as cryptography, do not matter."""
 

@@ -130,8 +130,9 @@ def _define_share(code: Function) -> None:
 
     alone_if(frame[Slot.THREADS] < 2)
     alone_if(_change("xchg", pool.at(_BUSY), 1).differs(0))
-    threads = pool.at(POOL_THREADS).load()
+    threads = frame[Slot.THREADS]
     with code.when(pool.at(_STARTED).load().equals(0)):
+        pool.at(POOL_THREADS).store(threads)  # A fork leaves the child's pool all zeros.
         pool.at(_STARTED).store(1)
         _posix(code, "pthread_mutex_init", pool.at(_MUTEX), null)
         _posix(code, "pthread_cond_init", pool.at(_CONDITION), null)

@@ -13,10 +13,13 @@ static volatile sig_atomic_t interrupted;
 /* The run stops at its next request, so that no file is left half written. */
 static void interrupt(int number) { interrupted = number; }
 
-/* The `index`th number in a file, or 0. */
-static long long number_in(const char *path, int index) {
+/* The `index`th number in a control group's file, or 0. */
+static long long number_in(const char *group, const char *name, int index) {
     long long numbers[2] = {0};
-    FILE *file = fopen(path, "re");
+    Text path = {0};
+    say(&path, "/sys/fs/cgroup$s/$s", group, name);
+    FILE *file = fopen(string_of(&path), "re");
+    free(path.start);
     if (!file) return 0;
     int count = fscanf(file, "%lld %lld", &numbers[0], &numbers[1]);
     fclose(file);
@@ -28,14 +31,31 @@ static long long within_quota(long long count, long long quota, long long period
     return allowed < count ? allowed : count;
 }
 
-/* The CPUs that this process may use, by its affinity mask and its container's quota. */
+/* The quota of a group applies, and so do those of all the groups above it. */
+static long long within_group(long long count, char *group) {
+    for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        count = within_quota(count, number_in(group, "cpu.max", 0), number_in(group, "cpu.max", 1));
+        count = within_quota(count, number_in(group, "cpu.cfs_quota_us", 0),
+                             number_in(group, "cpu.cfs_period_us", 0));
+    }
+    return count;
+}
+
+/* The CPUs that this process may use, by its affinity mask and its control groups' quotas. */
 static int64_t available_threads(void) {
-    const char *unified = "/sys/fs/cgroup/cpu.max";
     cpu_set_t mask;
     long long count = sched_getaffinity(0, sizeof mask, &mask) ? MOST_THREADS : CPU_COUNT(&mask);
-    count = within_quota(count, number_in(unified, 0), number_in(unified, 1));
-    count = within_quota(count, number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0),
-                         number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0));
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    for (char line[PATH_MAX]; file && fgets(line, sizeof line, file);) {
+        char controllers[256], group[sizeof "/cpu" + PATH_MAX] = "/cpu";
+        char *path = strchr(group, '\0');
+        if (sscanf(line, "0::%[^\n]", path) == 1) count = within_group(count, path);
+        if (sscanf(line, "%*d:%255[^:]:%[^\n]", controllers, path) != 2) continue;
+        for (char *name = strtok(controllers, ","); name; name = strtok(NULL, ","))
+            if (!strcmp(name, "cpu")) count = within_group(count, group);
+    }
+    if (file) fclose(file);
     return count < MOST_THREADS ? count : MOST_THREADS;
 }
 

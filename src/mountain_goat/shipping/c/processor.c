@@ -10,13 +10,16 @@ static bool has_feature(const Feature *feature) {
         __cpuid(1, words[0], words[1], words[2], words[3]);
         if (words[2] & XSAVE_ENABLED) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
     }
-    return __get_cpuid_count(feature->leaf, 0, &words[0], &words[1], &words[2], &words[3]) &&
-           (words[feature->word] >> feature->bit & 1) && (saved & feature->state) == feature->state;
+    unsigned subleaf = feature->word / 4, word = feature->word % 4;
+    return __get_cpuid_count(feature->leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) &&
+           (words[word] >> feature->bit & 1) && (saved & feature->state) == feature->state;
 }
 #else
 #include <sys/auxv.h>
 
-static bool has_feature(const Feature *feature) { return getauxval(AT_HWCAP) >> feature->bit & 1; }
+static bool has_feature(const Feature *feature) {
+    return getauxval(feature->word ? AT_HWCAP2 : AT_HWCAP) >> feature->bit & 1;
+}
 #endif
 
 static bool check_processor(const Program *program, Text *message) {

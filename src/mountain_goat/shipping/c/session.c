@@ -70,6 +70,8 @@ static bool use_threads(Session *session, int64_t count) {
     session->threads = 1;
     if (count == 1) return true;
     if (!reserve(&session->pool, POOL_WORDS * sizeof(int64_t))) return out_of_memory(session);
+    /* A forked child has none of the threads, so it must find a pool that has not started. */
+    madvise(session->pool.start, session->pool.size, MADV_WIPEONFORK);
     ((int64_t *)session->pool.start)[POOL_THREADS] = session->threads = count;
     return true;
 }
