@@ -53,7 +53,8 @@ def text(template: Template, operands: Sequence[Array], params: Mapping[str, Sca
                 pieces.append(raw.decode(errors="surrogateescape"))
             case Shown(operand, spec):
                 pieces.append(_nested(operands[operand].tolist(), spec, ""))
-    return "".join(pieces)
+    # One character may lie in several pieces.
+    return "".join(pieces).encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def assemble(value: Printed, operands: Sequence[Array], params: Mapping[str, Scalar]) -> Any:
