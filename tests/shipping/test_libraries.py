@@ -84,12 +84,13 @@ def test_names_that_are_macros():
     succeed(start("c++", *STRICT, "-fsyntax-only", "use.cpp"))
 
 
-def test_a_forked_child_can_use_and_destroy_a_context():
+def test_a_forked_child_gets_threads_of_its_own():
     Path("m.mg").write_text("def f(x: tensor[300, 300]) = x @ x")
     succeed(mgc("lib", "m.mg", "-o", ".", "--threads", "3"))
     Path("use.c").write_text("""
         #define _GNU_SOURCE
         #include <assert.h>
+        #include <glob.h>
         #include <sys/wait.h>
         #include <unistd.h>
         #include "m.h"
@@ -105,6 +106,8 @@ def test_a_forked_child_can_use_and_destroy_a_context():
                 y[0] = 0;
                 assert(mg_m_f(context, x, y, NULL, 0) == MG_OK && y[0] == 4);
             }
+            glob_t threads;
+            assert(!glob("/proc/self/task/*", 0, NULL, &threads) && threads.gl_pathc == 3);
             mg_m_destroy(context);
             return child && (wait(&status) != child || status);
         }
