@@ -9,31 +9,32 @@ import os
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from unittest import mock
 
 import numpy as np
 import pytest
-from cuda.bindings import driver as real
 
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.driver import pipeline
 from mountain_goat.runtime import cuda
 from tests.gpu.grid_on_host import HostGrid
 
-SUCCESS = real.CUresult.CUDA_SUCCESS
+with suppress(ImportError):  # There are no bindings for macOS, where `installed` skips.
+    from cuda.bindings import driver as real
+
+    SUCCESS = real.CUresult.CUDA_SUCCESS
+
 _GUARD = 256
 _POISON = 0xFF
 
 
 class Driver:
-    CUresult = real.CUresult
-    CUstream_flags = real.CUstream_flags
-    CUstreamCaptureMode = real.CUstreamCaptureMode
-
-    def __init__(self, memory: int = 4 << 30, status: real.CUresult = SUCCESS) -> None:
-        self.free, self.status = memory, status
+    def __init__(self, memory: int = 4 << 30, status=None) -> None:
+        self.CUresult, self.CUstream_flags = real.CUresult, real.CUstream_flags
+        self.CUstreamCaptureMode = real.CUstreamCaptureMode
+        self.free, self.status = memory, status or SUCCESS
         self.counts = Counter()
         self.last_arguments = {}
         self._objects = [None]
@@ -74,6 +75,11 @@ class Driver:
 
     def _cuCtxSetCurrent(self, context):
         assert self._objects[context] == "context"
+
+    _cuCtxPushCurrent = _cuCtxSetCurrent
+
+    def _cuCtxPopCurrent(self):
+        return self._objects.index("context")
 
     def _cuStreamCreate(self, flags):
         return self._handle("stream")

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda.bindings import driver as real
 
 import mountain_goat
 from mountain_goat.cli.main import execute
 from mountain_goat.runtime import cuda
 from tests.gpu.simulator import Driver, installed
+
+real = pytest.importorskip("cuda.bindings.driver")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOOP = (
@@ -105,3 +106,36 @@ def test_ptxas_assembles_the_examples(name, tmp_path, capsys, monkeypatch):
     (tmp_path / "kernels.ptx").write_text(text)
     command = ["ptxas", "-O0", "-arch=sm_90", "kernels.ptx", "-o", "kernels.cubin"]
     subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+def test_many_reductions_fit_in_shared_memory(tmp_path, capsys):
+    sums = " + ".join(f"row_max(x[{i}])" for i in range(50))
+    (tmp_path / "f.mg").write_text(f"let x = normal(50, 4, 100)\nprint {sums}")
+    assert execute(["ptx", str(tmp_path / "f.mg")]) == 0
+    text = capsys.readouterr().out
+    assert max(kernel.count("st.shared") for kernel in text.split(".entry")) >= 50
+    (tmp_path / "f.ptx").write_text(text)
+    subprocess.run(["ptxas", "-O0", "-arch=sm_90", "f.ptx"], cwd=tmp_path, check=True)
+
+
+def test_a_queue_dropped_during_a_capture_is_freed_afterwards_in_its_context(monkeypatch):
+    monkeypatch.setattr(Driver, "_cuModuleLoadData", lambda self, _: self._handle("module"))
+    with installed() as driver:
+        queue, others = cuda.Queue(b""), [cuda.Queue(b"")]
+
+        def launches():
+            others.clear()
+            assert driver.counts["cuModuleUnload"] == 0
+            yield from ()
+
+        queue.record(launches())
+        for name in ("cuCtxPushCurrent", "cuModuleUnload", "cuCtxPopCurrent"):
+            assert driver.counts[name] == 1
+
+
+def test_too_large_a_grid(monkeypatch):
+    monkeypatch.setattr(Driver, "_cuModuleLoadData", lambda self, _: self._handle("module"))
+    with installed() as driver, pytest.raises(mountain_goat.RunError, match="2,147,483,648 blocks"):
+        cuda.Queue(b"").record([cuda.Launch(None, 2**31, (0, 0))])
+    assert driver.counts["cuStreamEndCapture"] == 1

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from mountain_goat.diagnostics import RunError
 from mountain_goat.runtime.formatting import Array
 
 _PARAMETERS = (ctypes.c_uint64, ctypes.c_uint64)
+_MOST_BLOCKS = 2**31 - 1
 
 
 class Launch(NamedTuple):
@@ -40,6 +43,9 @@ class Gpu:
             raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
         self._checked("cuInit", [status])
         self._context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", 0))
+        self.capturing: set[int] = set()
+        """The threads that are capturing a graph, which freeing anything would spoil."""
+        self._unwanted: list[tuple[str, Any]] = []
 
     def call(self, name: str, *arguments: Any) -> Any:
         return self._checked(name, getattr(self.driver, name)(*arguments))
@@ -55,6 +61,18 @@ class Gpu:
     def enter(self) -> None:
         """Make the device current in this thread."""
         self.call("cuCtxSetCurrent", self._context)
+
+    def release(self, releases: Sequence[tuple[str, Any]] = ()) -> None:
+        """The collector may call this in any thread, whatever that is doing."""
+        self._unwanted += releases
+        if threading.get_ident() in self.capturing or not self._unwanted:
+            return
+        if self.driver.cuCtxPushCurrent(self._context)[0] == self.driver.CUresult.CUDA_SUCCESS:
+            with suppress(IndexError):
+                while True:
+                    name, handle = self._unwanted.pop()
+                    getattr(self.driver, name)(handle)
+            self.driver.cuCtxPopCurrent()
 
 
 @cache
@@ -78,8 +96,8 @@ class Queue:
         return handle
 
     def __del__(self) -> None:
-        for release, handle in reversed(self._releases):
-            getattr(self._gpu.driver, release)(handle)
+        if self._releases:
+            self._gpu.release(self._releases)
 
     def enter(self) -> None:
         self._gpu.enter()
@@ -108,6 +126,11 @@ class Queue:
         self._gpu.call("cuStreamSynchronize", self._stream)
 
     def launch(self, launch: Launch) -> None:
+        if launch.blocks > _MOST_BLOCKS:
+            raise RunError(
+                f"a kernel needs {launch.blocks:,} blocks, and a GPU's grid has {_MOST_BLOCKS:,}",
+                "work on the tensor in parts",
+            )
         grid, block = (launch.blocks, 1, 1), (BLOCK_THREADS, 1, 1)
         parameters = (launch.parameters, _PARAMETERS)
         self._gpu.call(
@@ -117,10 +140,17 @@ class Queue:
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """Capture the launches as a graph, without running them, and give what replays it."""
         call, modes = self._gpu.call, self._gpu.driver.CUstreamCaptureMode
-        call("cuStreamBeginCapture", self._stream, modes.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        for launch in launches:
-            self.launch(launch)
-        graph = self._own("cuGraphDestroy", call("cuStreamEndCapture", self._stream))
+        self._gpu.capturing.add(threading.get_ident())
+        try:
+            call("cuStreamBeginCapture", self._stream, modes.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+            try:
+                for launch in launches:
+                    self.launch(launch)
+            finally:
+                graph = self._own("cuGraphDestroy", call("cuStreamEndCapture", self._stream))
+        finally:
+            self._gpu.capturing.discard(threading.get_ident())
+            self._gpu.release()
         ready = self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
         stream = self._stream
         return lambda: call("cuGraphLaunch", ready, stream)

@@ -9,7 +9,7 @@ from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body
 from mountain_goat.codegen.builder import Function, Index, Value
-from mountain_goat.codegen.llvm_types import I32, PTR, LlvmType
+from mountain_goat.codegen.llvm_types import I32, I64, PTR, LlvmType
 from mountain_goat.codegen.memory import ONE
 from mountain_goat.schedule.kernels import Fold, Reduction
 
@@ -27,9 +27,12 @@ def barrier(code: Function) -> None:
     code.invoke("llvm.nvvm.barrier.cta.sync.aligned.all", code.constant(I32, 0))
 
 
-def shared(code: Function, type: LlvmType, count: int) -> Value:
-    name = f"@{code.name}_shared{len(code.globals)}"
-    code.globals.append(f"{name} = internal addrspace(3) global [{count} x {type}] undef, align 16")
+def shared(code: Function, type: LlvmType, count: int, label: str = "") -> Value:
+    """Within a kernel, one label is one array."""
+    name = f"@{code.name}_shared{label or len(code.globals)}"
+    array = f"{name} = internal addrspace(3) global [{count} x {type}] undef, align 16"
+    if array not in code.globals:
+        code.globals.append(array)
     return code.emit(PTR, f"addrspacecast ptr addrspace(3) {name} to ptr")
 
 
@@ -47,7 +50,11 @@ def pooled(
     if count == 1:
         return mine
     code = body.code
-    partials = shared(code, memory.in_memory(mine.type), BLOCK_THREADS)
+    # A kernel has only 48 kB of shared memory, so its reductions take turns with one array.
+    known = len(code.globals)
+    partials = shared(code, I64, BLOCK_THREADS, "_partials")
+    if len(code.globals) == known:
+        barrier(code)  # A teammate may still be reading the last reduction's.
     memory.store(partials, mine, thread(code), 1, ONE)
     barrier(code)
     kind = Fold.SUM if reduction.kind is Fold.DOT else reduction.kind
