@@ -10,13 +10,30 @@ static char *npy_field(char *header, const char *key) {
     return (accept(&cursor, "'") || accept(&cursor, "\"")) && accept(&cursor, ":") ? cursor : NULL;
 }
 
-/* A type such as `<f8`. */
-static bool npy_type(char *code, Stored *stored, Text *why) {
-    if (!(accept(&code, "'") || accept(&code, "\"")) || !code[0] || !code[1])
+/* NumPy's other spellings of a type, after the usual one. */
+static const char *const NPY_SYNONYMS[] = {
+    "b1 ? bool ", "f2 e float16 half ", "f4 f float32 single ", "f8 d float64 double float ",
+    "i1 b int8 byte ", "i2 h int16 short ", "i4 i int32 intc ", "i8 l q p n int64 int long intp ",
+    "u1 B uint8 ubyte ", "u2 H uint16 ushort ", "u4 I uint32 uintc ", "u8 L Q P N uint64 uint ",
+};
+
+/* A type such as `<f8`, `f8`, `<d` or `float64`. */
+static bool npy_type(char *quoted, Stored *stored, Text *why) {
+    if (!(accept(&quoted, "'") || accept(&quoted, "\"")) || !quoted[0] || !quoted[1])
         return say(why, "the tensor holds records, not reals, ints or bools");
-    int width = stored->width = atoi(code + 2);
-    stored->big_endian = code[0] == '>';
-    switch (code[1]) {
+    stored->big_endian = quoted[0] == '>';
+    const char *code = quoted + (strchr("<>=|", quoted[0]) != NULL);
+    char word[16];
+    snprintf(word, sizeof word, " %.*s ", (int)strcspn(code, "'\""), code);
+    for (size_t i = 0; i < COUNT(NPY_SYNONYMS); i++)
+        if (strstr(NPY_SYNONYMS[i], word)) code = NPY_SYNONYMS[i];
+    int width = stored->width = atoi(code + 1);
+    /* The format has no code for bfloat16, so NumPy records it as two opaque bytes. */
+    if (code[0] == 'V' && width == 2) {
+        stored->encoding = BFLOAT, stored->type = "bfloat";
+        return true;
+    }
+    switch (code[0]) {
     case 'b': stored->encoding = TRUTH, stored->type = "bool"; break;
     case 'i': stored->encoding = SIGNED, stored->type = "int"; break;
     case 'u': stored->encoding = UNSIGNED, stored->type = "uint"; break;

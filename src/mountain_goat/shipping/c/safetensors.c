@@ -69,17 +69,39 @@ static bool accept_metadata(char **cursor) {
     return true;
 }
 
+/* Any JSON value, as deep as the safetensors library allows. */
+static bool accept_value(char **cursor, int depth) {
+    const char *unused;
+    bool is_object = accept(cursor, "{");
+    if (is_object || accept(cursor, "[")) {
+        for (; !accept(cursor, is_object ? "}" : "]"); accept(cursor, ","))
+            if (depth == 128 ||
+                (is_object && !(accept_string(cursor, &unused) && accept(cursor, ":"))) ||
+                !accept_value(cursor, depth + 1))
+                return false;
+        return true;
+    }
+    if (**cursor == '"') return accept_string(cursor, &unused);
+    size_t digits = strspn(*cursor, "+-.0123456789eE");
+    *cursor += digits;
+    return digits || accept(cursor, "true") || accept(cursor, "false") || accept(cursor, "null");
+}
+
 /* One tensor's fields. `span` gets where its data starts and ends. */
 static bool accept_entry(char **cursor, Stored *stored, Shape *span) {
     if (!accept(cursor, "{")) return false;
     for (; !accept(cursor, "}"); accept(cursor, ",")) {
         const char *key;
         if (!accept_string(cursor, &key) || !accept(cursor, ":")) return false;
-        Shape *sizes = strcmp(key, "shape") ? span : &stored->shape;
-        if (strcmp(key, "dtype") ? !accept_sizes(cursor, "[", "]", sizes)
-                                 : !accept_string(cursor, &stored->type))
-            return false;
+        bool accepted = !strcmp(key, "dtype")   ? accept_string(cursor, &stored->type)
+                        : !strcmp(key, "shape") ? accept_sizes(cursor, "[", "]", &stored->shape)
+                        : !strcmp(key, "data_offsets") ? accept_sizes(cursor, "[", "]", span)
+                                                       : accept_value(cursor, 0);
+        if (!accepted) return false;
     }
+    /* Messages show the type unquoted. */
+    for (const char *letter = stored->type; letter && *letter; letter++)
+        if (*letter < '0' || *letter > 'z') return false;
     for (size_t i = 0; stored->type && i < COUNT(SAFETENSORS_TYPES); i++) {
         if (strcmp(stored->type, SAFETENSORS_TYPES[i].code)) continue;
         stored->encoding = SAFETENSORS_TYPES[i].encoding;
@@ -88,9 +110,15 @@ static bool accept_entry(char **cursor, Stored *stored, Shape *span) {
     return stored->type && span->rank == 2;
 }
 
+static int by_place(const void *first, const void *second) {
+    const Stored *a = first, *b = second;
+    if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
 static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *why) {
     const char *unparsed = "its header cannot be parsed", *uncovered = "its tensors do not fill it";
-    int64_t length, covered = 0;
+    int64_t length;
     if (file->size < LENGTH_BYTES) return say_damaged(why, "its header is cut short");
     if (!read_at(file, 0, &length, LENGTH_BYTES, why)) return false;
     if (!read_header(file, LENGTH_BYTES, length, catalogue, why)) return false;
@@ -108,11 +136,11 @@ static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *
             return say_damaged(why, unparsed);
         if (is_metadata) continue;
         int64_t size = span.sizes[1] - span.sizes[0];
-        if (size < 0 || span.sizes[1] > data_bytes || size > data_bytes - covered ||
+        if (size < 0 || span.sizes[1] > data_bytes ||
             (stored.encoding != UNSUPPORTED && size != stored_bytes(&stored)))
             return say_damaged(why, uncovered);
-        covered += size;
         stored.offset = data_start + span.sizes[0];
+        stored.end = stored.offset + size;
         if (catalogue->count == room) {
             Stored *larger = realloc(catalogue->tensors, (room = 2 * room + 16) * sizeof(Stored));
             if (!larger) return say_exhausted(why);
@@ -120,7 +148,12 @@ static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *
         }
         catalogue->tensors[catalogue->count++] = stored;
     }
-    return covered == data_bytes || say_damaged(why, uncovered);
+    if (catalogue->count) qsort(catalogue->tensors, catalogue->count, sizeof(Stored), by_place);
+    int64_t end = data_start;
+    for (size_t i = 0; i < catalogue->count; end = catalogue->tensors[i++].end)
+        if (catalogue->tensors[i].offset != end)
+            return say_damaged(why, "its tensors overlap or leave a gap");
+    return end == file->size || say_damaged(why, uncovered);
 }
 
 static void add_safetensors_header(Text *header, const int64_t *frame, const Request *request) {

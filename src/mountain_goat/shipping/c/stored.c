@@ -21,7 +21,7 @@ typedef struct {
     int width; /* In bytes. */
     bool big_endian, fortran_order;
     Shape shape;
-    int64_t offset;
+    int64_t offset, end;
 } Stored;
 
 typedef struct {
@@ -46,12 +46,21 @@ static bool require_regular(mode_t mode, Text *why) {
     return S_ISREG(mode) || say(why, S_ISDIR(mode) ? "it is a folder" : "it is not a regular file");
 }
 
+/* With a first part of `~` as the home folder. A path that is too long stays too long. */
+static const char *expanded(const char *path, char room[static PATH_MAX + 1]) {
+    const char *home = getenv("HOME");
+    if (!home || path[0] != '~' || (path[1] && path[1] != '/')) return path;
+    return snprintf(room, PATH_MAX + 1, "%s%s", home, path + 1) < 0 ? path : room;
+}
+
 static bool open_file(const Program *program, const char *path, File *file, Text *why) {
     const Embedded *embedded = embedded_as(program, path);
     if (embedded) {
         *file = (File){-1, embedded->content.start, (int64_t)embedded->content.length};
         return true;
     }
+    char room[PATH_MAX + 1];
+    path = expanded(path, room);
     /* Checked first, because opening a pipe waits for a writer. */
     struct stat facts;
     if (stat(path, &facts)) return say_errno(why);
