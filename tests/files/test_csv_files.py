@@ -23,6 +23,14 @@ def matrix_of(folder: Path, text: str | bytes) -> list[list[float]]:
         "x,y\n1.5,-2\n3,4.25\n",
         "x,2nd\n1.5,-2\n3,4.25\n",
         "# 2 rows, 2\n# x,y\n1.5,-2\n3,4.25\n",
+        ",x,y\n0,1.5,-2\n1,3,4.25\n",
+        ",0,1\n0,1.5,-2\n1,3,4.25\n",
+        ",,x,y\na,0,1.5,-2\na,1,3,4.25\n",
+        ",2023,2024\nOslo,1.5,-2\nRome,3,4.25\n",
+        '"","x","y"\n"a, b",1.5,-2\n"c",3,4.25\n',
+        "Results\n\n\tx\ty\nNew York\t1.5\t-2\nRome\t3\t4.25\n",
+        "# x and y\n1.5e+00 -2.0e+00\n3.0e+00 4.25e+00\n# the end\n",
+        "  x   y\n  1.5  -2\n  3 \t4.25\n",
         "Results\n1.5,-2\n3,4.25\n",
         "2024 results; final\nx,y\n1.5,-2\n3,4.25\n",
         "Results, final\n\nx,y\n1.5,-2\n3,4.25\n",
@@ -71,7 +79,15 @@ def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[li
         ("x\noops\n1\n", "row 2, column 1: 'oops' is not"),
         ("1,2\n\ntotal,3\n", "row 3, column 1: 'total' is not"),
         ("1,2\n1_0,3\n", "row 2, column 1: '1_0' is not"),
-        ("1 2\n3 4\n", "row 1, column 1: '1 2' is not"),
+        ("1 250\n3 400\n", "row 1, column 1: '1 250' is not"),
+        ("1 2\n#N/A 4\n", "row 2, column 1: '#N/A' is not"),
+        ("x\n\n1\n2\n", "row 2, column 1: the cell is empty"),
+        (",a,b\n0,1,2\n1,,3\n", "row 3, column 2: the cell is empty"),
+        (",a\n0,1\n1,\n", "row 3, column 2: the cell is empty"),
+        (",1,2\n3,4,5\n", "row 1, column 1: the cell is empty"),
+        ("1\n" * 300 + "\n2\n", "row 301, column 1: the cell is empty"),
+        ("1,5;2\n" * 300 + "1.250;2\n", "row 301, column 1: '1.250' has a point"),
+        ("1;2\n" * 300 + "1.250;2\n", "row 301, column 1: '1.250' could be a fraction"),
         ("1,,3\n4,5,6\n", "row 1, column 2: the cell is empty"),
         ("1,2,\n4,5,6\n", "row 1, column 3: the cell is empty"),
         ('x\n1\n""\n2\n', "row 3, column 1: the cell is empty"),
@@ -130,3 +146,54 @@ def test_lower_ranks_are_written_as_a_column(tmp_path: Path, value: object, text
 def test_shapes_that_csv_cannot_hold(tmp_path: Path, shape: tuple[int, ...]) -> None:
     with pytest.raises(FileError, match=r"use \.npy"):
         write(str(tmp_path / "out.csv"), {"": np.zeros(shape)})
+
+
+@pytest.mark.parametrize("name", ["t.txt", "t.tsv", "t.csv"])
+def test_savetxt_both_ways(tmp_path, name):
+    path, matrix = str(tmp_path / name), np.random.default_rng(0).normal(size=(300, 3))
+    np.savetxt(path, matrix, header="three columns")
+    read_into(path, {"": (target := np.empty((300, 3)))})
+    assert target.tolist() == matrix.tolist()
+    write(path, {"": matrix})
+    delimiter = {"txt": " ", "tsv": "\t", "csv": ","}[name[2:]]
+    assert np.loadtxt(path, delimiter=delimiter).tolist() == matrix.tolist()
+
+
+def test_spaces_in_a_txt_never_mark_thousands(tmp_path):
+    (tmp_path / "t.txt").write_text("1 250\n3 400\n")
+    assert describe(str(tmp_path / "t.txt")) == {"": Entry("real", (2, 2))}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "note"),
+    [
+        (",a\n0,7\n1,8\n", [7, 8], "taken for an index"),
+        (",a\n0,7\n1,8\n", [[0, 7], [1, 8]], None),
+        ("0,1\n1.5,2.5\n", [[0, 1], [1.5, 2.5]], "may be a header"),
+        ("x,y\n0,1\n1.5,2.5\n", [[0, 1], [1.5, 2.5]], None),
+        ("0,1\n1,2\n", [[0, 1], [1, 2]], None),
+        ("x\n1\n\n2\n", [1, 2], "may be missing values"),
+    ],
+)
+def test_guesses_are_noted(tmp_path, text, expected, note):
+    (tmp_path / "t.csv").write_text(text)
+    notes = read_into(str(tmp_path / "t.csv"), {"": (target := np.empty(np.shape(expected)))})
+    assert target.tolist() == expected
+    assert [note in each for each in notes] == [True] * bool(note)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"), [("x,y", "{0}.5,2"), (",x,y", "n{0},{0}.5,2"), ("x;y", "{0},5;2")]
+)
+def test_numpy_reads_a_long_table_once(tmp_path, monkeypatch, header, row):
+    tables, loadtxt = [], np.loadtxt
+
+    def recording(*arguments, **options):
+        tables.append(loadtxt(*arguments, **options))
+        return tables[-1]
+
+    monkeypatch.setattr(np, "loadtxt", recording)
+    monkeypatch.setattr("mountain_goat.files.csv_format.LARGE_BYTES", 0)
+    text = "\n".join([header, *map(row.format, range(500))])
+    assert matrix_of(tmp_path, text) == [[index + 0.5, 2] for index in range(500)]
+    assert len(tables) == 1

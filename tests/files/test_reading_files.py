@@ -1,5 +1,6 @@
 """Reading what NumPy and safetensors wrote, whole or damaged."""
 
+import json
 import os
 import subprocess
 import sys
@@ -144,7 +145,7 @@ def test_damage_raises_only_file_errors(tmp_path: Path, suffix: str) -> None:
         ("pipe.csv", "it is not a regular file"),
         ("a\0.npy", "a path cannot hold a NUL"),
         ("model.pt", "a .pt file is a pickle"),
-        ("notes.txt", "the suffix '.txt' is unknown"),
+        ("notes.doc", "the suffix '.doc' is unknown"),
     ],
 )
 def test_unusable_paths(tmp_path: Path, name: str, cause: str) -> None:
@@ -154,6 +155,26 @@ def test_unusable_paths(tmp_path: Path, name: str, cause: str) -> None:
     with pytest.raises(FileError) as caught:
         describe(path)
     assert str(caught.value).startswith(f"cannot read {path!r}: {cause}")
+
+
+def test_an_npz_with_labels_and_bfloat16(tmp_path):
+    np.savez(tmp_path / "d.npz", x=np.array([0.5, 3], ml_dtypes.bfloat16), names=["a", "b"])
+    assert describe(str(tmp_path / "d.npz")) == {"x": Entry("real", (2,))}
+    read_into(str(tmp_path / "d.npz"), {"x": (x := np.empty(2))})
+    assert x.tolist() == [0.5, 3]
+
+
+def test_faults_in_shards_are_named(tmp_path):
+    save_file({"a": np.ones(1)}, tmp_path / "1.safetensors")
+    index = tmp_path / "m.safetensors.index.json"
+    for content, message in [
+        ({"weight_map": {"b": "1.safetensors"}}, "places 'b' in .*1.safetensors"),
+        ({"weight_map": {"a": "2.safetensors"}}, "the shard .*2.safetensors': no such file"),
+        ([], "damaged"),
+    ]:
+        index.write_text(json.dumps(content))
+        with pytest.raises(FileError, match=message):
+            describe(str(index))
 
 
 def test_raw_bytes(tmp_path: Path) -> None:

@@ -1,5 +1,6 @@
 """Written files suit other readers, and a failed write changes nothing."""
 
+import fcntl
 import os
 import resource
 from pathlib import Path
@@ -84,6 +85,15 @@ def test_an_interrupt_leaves_nothing(tmp_path: Path) -> None:
         temporary.write_text("half")
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())
+
+
+def test_a_writer_holds_its_temporary_file(tmp_path):
+    with (
+        replacing(tmp_path / "x") as temporary,
+        temporary.open() as other,
+        pytest.raises(BlockingIOError),
+    ):
+        fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 def test_reserved_name(tmp_path: Path) -> None:

@@ -1,6 +1,8 @@
 """`load`, `save`, `read_bytes` and `exists`."""
 
+import fcntl
 import io
+import json
 from pathlib import Path
 
 import ml_dtypes
@@ -25,7 +27,7 @@ SAVE = (
 )
 SAVED = np.array([[0.1, -2.0, 3.0], [-4.0, 5e-9, 6.0]])
 NARROW = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
-FORMATS = "the formats are .npy, .csv, .npz, .safetensors"
+FORMATS = "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, .safetensors.index.json"
 
 
 def refusal(text, path, why):
@@ -71,7 +73,7 @@ def test_refuses_a_file(host):
         "folder.npy": "it is a folder",
         "it's\tgone.npy": "no such file or directory",
         "x.pt": "a .pt file is a pickle, which is never read; use .safetensors",
-        "x.txt": f"the suffix '.txt' is unknown; {FORMATS}",
+        "x.doc": f"the suffix '.doc' is unknown; {FORMATS}",
         "x": f"the name has no suffix; {FORMATS}",
         "": f"the name has no suffix; {FORMATS}",
     }.items():
@@ -156,3 +158,63 @@ def test_says_why_it_cannot_save(host):
     message = "cannot write 'program.mg/deep/x.npy': not a directory"
     errors = failure(SAVE, 'save("{to}/deep/x.npy", x)', message)
     assert host(SAVE, "to=program.mg") == (3, b"", errors)
+
+
+def test_saving_removes_only_abandoned_files(host):
+    Path("out").mkdir()
+    held, kept = ".partial-00112233445566ff.npy", ".partial-notes"
+    for name in (held, kept, ".partial-0123456789abcdef.npy", ".partial-1f-0"):
+        Path("out", name).touch()
+    with Path("out", held).open("w") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        succeed(host(SAVE))
+    assert {path.name for path in Path("out").glob(".*")} == {held, kept}
+
+
+def test_a_tilde_is_the_home_folder(host, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    succeed(host(SAVE, "to=~"))
+    np.save("home/x.npy", np.ones((2, 128)))
+    Path("home/x").write_bytes(b"a")
+    assert np.load("home/n.npy") == 3
+    assert printed(host, READ_ONE, "path=~/x.npy") == [[1] * 128] * 2
+    assert host(READ_BYTES, "--format=json", "path=~/x") == (0, b"[true, false]\n[97]\n", "")
+
+
+def test_reads_any_spelling_of_a_type(host):
+    grid = np.arange(256).reshape(2, 128) % 100
+    for code in ("f8", "<d", ">f", "=i4", "e", "b", "B", "<q", "float32", "uint16"):
+        with open("x.npy", "wb") as stream:
+            header = {"descr": code, "fortran_order": False, "shape": grid.shape}
+            np.lib.format.write_array_header_1_0(stream, header)
+            stream.write(grid.astype(code).tobytes())
+        assert printed(host, READ_ONE) == grid.tolist(), code
+    np.save("x.npy", grid.astype(ml_dtypes.bfloat16))
+    assert printed(host, READ_ONE) == grid.tolist()
+
+
+def test_allows_extra_fields_but_no_overlap(host):
+    def store(second):
+        entry = {"dtype": "I8", "shape": [1], "extra": {"a": [1.5, None, "}"], "b": True}}
+        header = {
+            "weight": entry | {"shape": [2], "data_offsets": [2, 4]},
+            "layers.0": entry | {"data_offsets": [0, 1]},
+            "layers.1": entry | {"data_offsets": second, "more": [0, 1]},
+        }
+        text = json.dumps(header).encode()
+        Path("x.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + b"\1\2\3\4")
+
+    store([1, 2])
+    assert printed(host, READ_TREE) == {"weight": [3, 4], "layers": [[1], [2]]}
+    store([0, 1])
+    status, _, errors = host(READ_TREE)
+    assert status == 3 and "damaged" in errors
+
+
+def test_odd_keys_print_harmlessly_and_are_saved_unchanged(host):
+    tensors = {"a\x1b[2J": np.array(1), "w": np.array(2), "w.absmax": np.array(3)}
+    save_file(tensors, "x.safetensors")
+    text = 'let x = load("x.safetensors")\nprint x\nprint x.w * x["w.absmax"]\n'
+    outcome = host(text + 'save("y.safetensors", x)')
+    assert outcome == (0, b"a\\x1b[2J: 1\nw: 2\nw.absmax: 3\n6\n", "")
+    assert load_file("y.safetensors") == tensors

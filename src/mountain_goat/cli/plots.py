@@ -35,6 +35,7 @@ def panels(count: int, path: str) -> Iterator[list[Axes]]:
     """A grid of axes, which is saved to `path` afterwards."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
     across = 2 if count == 4 else max(1, min(count, _PANELS_ACROSS))
     down = max(1, math.ceil(count / across))
@@ -42,6 +43,8 @@ def panels(count: int, path: str) -> Iterator[list[Axes]]:
     with rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}):
         figure = Figure(figsize=(5 * across, 3.4 * down), layout="constrained", dpi=120)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
+        for text in figure.findobj(Text):
+            text.set_text(files.visible(text.get_text()))
         with files.replacing(path) as temporary:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower())
 
@@ -91,7 +94,7 @@ def draw_groups(
                 x = [places.index(dict(group.cell).get(across, "")) + nudge for group in shown]
                 means, spreads = ([group.figures[name][i] for group in shown] for i in (0, 1))
                 axes.errorbar(x, means, spreads, marker="o", capsize=3, label=label)
-            axes.set_xticks(range(len(places)), places)
+            axes.set_xticks(range(len(places)), [files.visible(str(place)) for place in places])
             axes.set(xlabel=across, title=f"{name} (mean ± sd over {over})" if over else name)
         if others and grid:
             grid[0].legend(frameon=False)

@@ -15,6 +15,7 @@ from mountain_goat.elaborate.values import (
     Tensor,
     Text,
 )
+from mountain_goat.files import visible
 from mountain_goat.ir.showing import show_type
 from mountain_goat.ir.types import type_of
 
@@ -22,7 +23,8 @@ from mountain_goat.ir.types import type_of
 def show_tree(meaning: Meaning) -> str:
     """The type of `meaning`, as a signature writes it."""
     if isinstance(meaning, dict):
-        return f"({', '.join(f'{name}: {show_tree(item)}' for name, item in meaning.items())})"
+        fields = (f"{visible(name)}: {show_tree(item)}" for name, item in meaning.items())
+        return f"({', '.join(fields)})"
     if isinstance(meaning, tuple):
         return f"({', '.join(map(show_tree, meaning))})"
     if isinstance(meaning, Flexible):
@@ -39,7 +41,7 @@ def describe(meaning: Meaning) -> str:
         case tuple():
             return f"a tuple of {counted(len(meaning), 'item')}"
         case dict():
-            return f"a record of ({', '.join(meaning)})"
+            return f"a record of ({visible(', '.join(meaning))})"
         case Range():
             return "a range"
         case Namespace():

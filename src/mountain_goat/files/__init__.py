@@ -1,14 +1,15 @@
-"""Tensors in files: .npy, .npz, .safetensors, .csv and raw bytes.
+"""Tensors in files: .npy, .npz, .safetensors, tables of text and raw bytes.
 
 Whatever a file holds and however the system fails, the only exception raised is `FileError`
 (`replacing` alone lets `OSError` through). Nothing here imports the rest of the project.
 """
 
 from .atomic import replacing
-from .errors import FileError
-from .formats import check_format
+from .errors import FileError, visible
+from .formats import check_format, suffix_of
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, read_into
+from .regular import expanded
 from .writing import write
 
 __all__ = [
@@ -17,8 +18,11 @@ __all__ = [
     "byte_count",
     "check_format",
     "describe",
+    "expanded",
     "read_bytes_into",
     "read_into",
     "replacing",
+    "suffix_of",
+    "visible",
     "write",
 ]

@@ -1,14 +1,23 @@
-"""Replacing a file so that readers see the old contents or the new, never a part."""
+"""Replacing a file so that readers see the old contents or the new, never a part.
+
+A writer holds a lock on its temporary file, which the system drops however the writer dies. So one
+that can be locked is abandoned. `shipping/c/saving.c` keeps to the same names and locks.
+"""
 
 import errno
+import fcntl
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from .regular import require_regular
+from .regular import open_regular, require_regular
+
+TEMPORARY_NAME = re.compile(r"\.partial-([0-9a-f]{16}(\..*)?|[0-9a-f]+-[0-9a-f]+)")
 
 
 @contextmanager
@@ -21,26 +30,51 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     destination = Path(os.path.realpath(path))
     old_mode = _replaceable_mode(destination)
     new_folders = list(takewhile(lambda folder: not folder.exists(), destination.parents))
-    # A sibling, because renaming is atomic only within one file system. The suffix stays for
-    # writers that choose a format by it.
-    temporary = destination.with_name(f".partial-{os.urandom(8).hex()}{destination.suffix}")
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
-        temporary.touch(exist_ok=False)
-        if old_mode is not None:
-            temporary.chmod(old_mode)
-        yield temporary
-        # Without this a power cut could keep the rename and lose the data.
-        with temporary.open("rb") as stream:
-            os.fsync(stream.fileno())
-        temporary.replace(destination)
+        _remove_abandoned(destination.parent)
+        with _locked_sibling(destination) as (temporary, descriptor):
+            if old_mode is not None:
+                temporary.chmod(old_mode)
+            yield temporary
+            # Without this a power cut could keep the rename and lose the data.
+            os.fsync(descriptor)
+            temporary.replace(destination)
     except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
         for folder in new_folders:
             with suppress(OSError):
                 folder.rmdir()
         raise
+
+
+@contextmanager
+def _locked_sibling(destination: Path) -> Iterator[tuple[Path, int]]:
+    """A sibling, because renaming is atomic only within one file system."""
+    while True:
+        # The suffix stays for writers that choose a format by it.
+        path = destination.with_name(f".partial-{os.urandom(8).hex()}{destination.suffix}")
+        try:
+            with path.open("xb") as stream:
+                # Where the file system has no locks, nothing is taken for abandoned either.
+                with suppress(OSError):
+                    fcntl.flock(stream, fcntl.LOCK_EX)
+                # Another writer may have removed it before it was locked.
+                if path.exists():
+                    yield path, stream.fileno()
+                    return
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+# Once for a folder, or saving many files into it would take quadratic time.
+@cache
+def _remove_abandoned(folder: Path) -> None:
+    for path in folder.glob(".partial-*"):
+        if TEMPORARY_NAME.fullmatch(path.name):
+            with suppress(OSError), open_regular(str(path)) as stream:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                path.unlink()
 
 
 def _replaceable_mode(destination: Path) -> int | None:

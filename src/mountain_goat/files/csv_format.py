@@ -1,8 +1,12 @@
-""".csv: one matrix of reals. Any form that could be read two ways is an error."""
+""".csv, .tsv and .txt: one matrix of reals. Any form that could be read two ways is an error."""
 
+import os
 from array import array
-from contextlib import nullcontext
-from io import BytesIO, TextIOWrapper
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -10,36 +14,92 @@ import numpy as np
 
 from .csv_layout import find_table
 from .csv_numbers import NumberReader
-from .csv_rows import split_rows
+from .csv_rows import SAMPLE_SIZE, Row, split_rows
 from .errors import ContentError, shape_text
 from .stored import Array, Catalogue, StoredTensor
 
+# A table's shape is asked for before its values, and only parsing tells it. So a large one waits
+# here, with its file's stamp, until it is read. A small file could change within a clock's tick.
+_parsed: dict[str, tuple[object, StoredTensor]] = {}
+LARGE_BYTES = 1 << 20
+
 
 def catalogue(stream: IO[bytes]) -> Catalogue:
-    # Numbers are ASCII, so a header in a legacy encoding may be garbled at no cost.
-    with TextIOWrapper(stream, encoding="utf-8-sig", errors="replace", newline="") as text:
-        delimiter, rows = split_rows(text)
-        width, rows = find_table(rows, delimiter)
-        reader = NumberReader(delimiter)
-        values = array("d")
-        for row in rows:
-            values.extend(reader.read(row))
-        reader.finish()
-    shape = (len(values) // width, width)
-    stored = StoredTensor(np.dtype(np.float64), shape, lambda: nullcontext(BytesIO(values)))
+    path, status = stream.name, os.fstat(stream.fileno())
+    stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    known = _parsed.get(path)
+    stored = known[1] if known and known[0] == stamp else _parse(path)
+    if status.st_size >= LARGE_BYTES:
+        _parsed[path] = stamp, stored
     return {"": lambda: stored}
 
 
-def write(path: Path, tensors: dict[str, Array]) -> None:
+def _open_text(path: str) -> IO[str]:
+    # Numbers are ASCII, so a header in a legacy encoding may be garbled at no cost.
+    return open(path, encoding="utf-8-sig", errors="replace")
+
+
+def _parse(path: str, keep_index: bool = False) -> StoredTensor:
+    with _open_text(path) as text:
+        delimiter, rows = split_rows(text, expects_spaces=not path.lower().endswith(".csv"))
+        table = find_table(rows, delimiter, keep_index)
+        reader = NumberReader(delimiter)
+        sample = list(islice(table.rows, SAMPLE_SIZE))
+        values = array("d", (value for row in sample for value in reader.read(row)))
+        data = b""
+        if len(sample) == SAMPLE_SIZE and reader.mark and reader.mark != delimiter:
+            data = _read_plain(path, sample[0], table.width, delimiter, reader.mark)
+        if not data.startswith(values.tobytes()):
+            for row in table.rows:
+                values.extend(reader.read(row))
+            reader.finish()
+            data = values.tobytes()
+
+    def open_data() -> AbstractContextManager[IO[bytes]]:
+        _parsed.pop(path, None)
+        return nullcontext(BytesIO(data))
+
+    height = len(data) // values.itemsize // table.width
+    indexed = (height, table.width + table.index_width), partial(_parse, path, keep_index=True)
+    return StoredTensor(
+        np.dtype(np.float64),
+        (height, table.width),
+        open_data,
+        notes=table.notes,
+        indexed=indexed if sample[0].skipped else None,
+    )
+
+
+def _read_plain(path: str, first: Row, width: int, delimiter: str, mark: str) -> bytes:
+    """All the values, or none if any row needs the careful reader, if only to name its fault."""
+    with _open_text(path) as text, suppress(ValueError):
+        lines: Iterable[str] = islice(text, first.number - 1, None)
+        if mark == ",":
+            lines = (line.replace(".", "?").replace(",", ".") for line in lines)
+        if width == 1:
+            # NumPy skips an empty row, which here may be a missing value.
+            lines = ("?" if line.isspace() else line for line in lines)
+        matrix = np.loadtxt(
+            lines,
+            delimiter=None if delimiter == " " else delimiter,
+            comments=None,
+            converters=dict.fromkeys(range(first.skipped), len),
+            ndmin=2,
+        )
+        return matrix[:, first.skipped :].tobytes()
+    return b""
+
+
+def write(path: Path, tensors: dict[str, Array], delimiter: str) -> None:
     tensor = tensors[""]
     if tensor.ndim > 2 or tensor.size == 0:
         limit = "has at most two axes" if tensor.ndim > 2 else "cannot record an empty shape"
         raise ContentError(
-            f"a .csv file {limit}, and the tensor has shape {shape_text(tensor.shape)}; use .npy"
+            f"a text file {limit}, and the tensor has shape {shape_text(tensor.shape)}; use .npy"
         )
     if tensor.dtype.kind == "b":
         tensor = tensor.astype(np.uint8)
     with path.open("w", encoding="ascii", newline="") as text:
         for row in tensor if tensor.ndim == 2 else tensor.reshape(-1, 1):
             # A NumPy scalar prints the fewest digits that tell it apart at its own width.
-            text.write(",".join(map(str, row)) + "\n")
+            text.write(delimiter.join(map(str, row)) + "\n")

@@ -7,6 +7,7 @@ its position, since dropping it would silently lose a sample.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 
 from .csv_numbers import is_number
@@ -28,29 +29,87 @@ FAILED_VALUE = re.compile(
 WHOLE_NUMBER_AND_DIGITS = re.compile(r"[-+\u2212]?\d+(,\d+([eE][-+]?\d+)?)?")
 
 
-def find_table(rows: Iterator[Row], delimiter: str) -> tuple[int, Iterator[Row]]:
-    """The number of columns, and the rows of data, each checked to have that many."""
+@dataclass(frozen=True)
+class Table:
+    width: int
+    # The rows of data, each checked to be that wide.
+    rows: Iterator[Row]
+    # How many columns lie under empty cells at the start of the header.
+    index_width: int
+    notes: tuple[str, ...]
+
+
+def find_table(rows: Iterator[Row], delimiter: str, keep_index: bool) -> Table:
+    head = list(islice(rows, SAMPLE_SIZE))
+    header, index_width = _find_index(head)
+    rows = chain(head, rows)
+    skipped = 0 if keep_index else index_width
+    if header:
+        rows = (_without(skipped, row) for row in rows if row.number > header.number)
     above: list[Row] = []
     for first in rows:
-        if first.cells and not _is_text(first):
+        if first.cells and not (first.is_comment if header else _is_text(first)):
             break
         above.append(first)
     else:
         raise ContentError(_no_numbers(above))
+    # `np.savetxt` can write a comment below the data too.
+    rows = (row for row in rows if not row.is_comment)
     sample = [first, *islice(rows, SAMPLE_SIZE)]
     widths = Counter(len(row.cells) for row in sample if row.cells)
     width = max(widths, key=lambda candidate: (widths[candidate], candidate))
+    if header:
+        width = len(header.cells) - skipped
     _check_text(above, first, width)
     if delimiter == "," and width == 2 and above:
         _check_not_one_column(above, sample)
     data: Iterator[Row] = chain(sample, rows)
-    if width == 1:
-        data = _without_gaps(chain((row for row in above if row.is_empty_cell), data), sample)
-    return width, _checked(data, width)
+    notes = []
+    if skipped:
+        notes.append(
+            "a first column with no header is taken for an index and skipped; "
+            f"to keep it, load into a type with {width + skipped} columns"
+        )
+    below = [" ".join(row.cells) for row in sample[1:] if row.cells]
+    has_fractions = below and all("." in row or "," in row for row in below)
+    is_named = header or any(len(row.cells) == width and not row.is_comment for row in above)
+    if has_fractions and _counts_up(first.cells) and not is_named:
+        notes.append(f"row {first.number} is read as data, but may be a header of column numbers")
+    # Beside an index, a missing value does not look like an empty row.
+    if width == 1 and not header:
+        data = _without_gaps(above, data, sample)
+        if above and above[-1].cells and below and not sample[1].cells:
+            notes.append("the empty rows are skipped, though they may be missing values")
+    return Table(width, _checked(data, width), index_width, tuple(notes))
+
+
+def _find_index(rows: list[Row]) -> tuple[Row | None, int]:
+    """A header such as pandas writes, `,a,b` or `,0,1`, and its number of empty cells."""
+    for header, row in pairwise(row for row in rows if row.cells):
+        count = next(index for index, cell in enumerate(header.cells) if cell)
+        names = header.cells[count:]
+        if count and row.padded_width >= len(header.cells) >= len(row.cells):
+            has_names = any(map(_is_label, [*names, row.cells[0]])) or _counts_up(names)
+            if has_names and any(map(is_number, row.cells[count:])):
+                return header, count
+        if not _is_text(header):
+            break
+    return None, 0
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return cells == list(map(str, range(len(cells))))
+
+
+def _without(count: int, row: Row) -> Row:
+    if not count or not row.cells:
+        return row
+    cells = row.cells[count:] or [""]
+    return replace(row, cells=cells, padded_width=row.padded_width - count, skipped=count)
 
 
 def _is_text(row: Row) -> bool:
-    if row.cells[0].startswith("# "):
+    if row.is_comment:
         return True
     if any(map(is_number, row.cells)):
         return False
@@ -73,7 +132,7 @@ def _no_numbers(rows: list[Row]) -> str:
 
 def _check_text(above: list[Row], first: Row, width: int) -> None:
     """Allow titles, then at most one header, which is as wide as the data."""
-    text = [row for row in above if row.cells and not row.cells[0].startswith("# ")]
+    text = [row for row in above if row.cells and not row.is_comment]
     for row, following in pairwise(text):
         # A row as wide as the data is the header, unless a gap sets it apart as a title.
         if len(row.cells) == width and following.number == row.number + 1:
@@ -102,7 +161,7 @@ def _check_not_one_column(above: list[Row], sample: list[Row]) -> None:
     last = above[-1]
     if (
         len(last.cells) == 1
-        and not last.cells[0].startswith("# ")
+        and not last.is_comment
         and last.padded_width == 1
         and all(WHOLE_NUMBER_AND_DIGITS.fullmatch(",".join(row.cells)) for row in data)
     ):
@@ -114,12 +173,13 @@ def _check_not_one_column(above: list[Row], sample: list[Row]) -> None:
         )
 
 
-def _without_gaps(rows: Iterable[Row], sample: list[Row]) -> Iterator[Row]:
+def _without_gaps(above: list[Row], rows: Iterable[Row], sample: list[Row]) -> Iterator[Row]:
     """In one column an empty row is also how a missing value looks, unless all are so spaced."""
     numbers = [row.number for row in sample if row.cells]
     spacing = min((after - before for before, after in pairwise(numbers)), default=1)
-    previous = None
-    for row in rows:
+    filled = [row for row in above if row.cells]
+    previous = filled[-1] if filled and not filled[-1].is_comment else None
+    for row in chain((row for row in above if row.is_empty_cell), rows):
         if row.is_empty_cell:
             raise row.error(0, "the cell is empty")
         if not row.cells:

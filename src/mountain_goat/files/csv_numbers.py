@@ -45,6 +45,13 @@ class NumberReader:
                 self._note(mark, row)
         return values
 
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark that would be taken without question from here on."""
+        if not self._first_use:
+            return self._usual_mark
+        return next(iter(self._first_use)) if self._is_settled else None
+
     def finish(self) -> None:
         """Raise if no cell ever showed what the mark means."""
         for mark, (row, index) in self._first_use.items():
@@ -63,7 +70,8 @@ class NumberReader:
                 raise row.error(
                     marked[0],
                     f"{row.cells[marked[0]]!r} has a {MARK_NAMES[mark]}, but row "
-                    f"{other_row.number}, column {other_index + 1} has a {MARK_NAMES[other]}; "
+                    f"{other_row.number}, column {other_row.skipped + other_index + 1} "
+                    f"has a {MARK_NAMES[other]}; "
                     "use one decimal mark and no thousands separators",
                 )
         self._first_use.setdefault(mark, (row, marked[0]))

@@ -15,6 +15,11 @@ SPREADSHEET_HINT = re.compile(r'"?sep=([,;|\t])"?')
 STARTS_WITH_NUMBER = re.compile(r'[\s"]*[-+\u2212]?[.,]?\d')
 # A comma comes last, since beside any of these it is a decimal mark. A tab next to one is padding.
 DELIMITER_SIGNS = {";": ";", "|": r"\|", "\t": r"[^,\s] *\t\s*[^,\s]"}
+# Stands in for a comment where spaces separate, so that it stays one cell.
+COMMENT = '"# comment"'
+NUMBER = r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)"
+SPACED_NUMBERS = re.compile(rf"(?=.*\S +\S)\s*{NUMBER}(\s+{NUMBER})+\s*", re.IGNORECASE)
+SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}( \d{3})+(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,18 @@ class Row:
     padded_width: int
     # The line is just "", which is how writers tell a lone missing value from an empty row.
     is_empty_cell: bool
+    # How many cells of an index were taken off its start.
+    skipped: int = 0
+
+    @property
+    def is_comment(self) -> bool:
+        return not self.skipped and bool(self.cells) and self.cells[0].startswith("# ")
 
     def error(self, index: int, problem: str) -> ContentError:
-        return ContentError(f"row {self.number}, column {index + 1}: {problem}")
+        return ContentError(f"row {self.number}, column {self.skipped + index + 1}: {problem}")
 
 
-def split_rows(lines: Iterator[str]) -> tuple[str, Iterator[Row]]:
+def split_rows(lines: Iterator[str], expects_spaces: bool) -> tuple[str, Iterator[Row]]:
     """The delimiter, and every row including the empty ones."""
     sample = list(islice(lines, SAMPLE_SIZE))
     if any("\0" in line for line in sample):
@@ -40,22 +51,28 @@ def split_rows(lines: Iterator[str]) -> tuple[str, Iterator[Row]]:
         delimiter = hint[1]
         sample[0] = "\n"
     else:
-        delimiter = _delimiter(sample)
+        delimiter = _delimiter(sample, expects_spaces)
     return delimiter, _rows(chain(sample, lines), delimiter)
 
 
-def _delimiter(sample: list[str]) -> str:
+def _delimiter(sample: list[str], expects_spaces: bool) -> str:
     # `csv.Sniffer` picks the comma in "1,5;2,5" and is misled by titles, so ask the data alone.
     data = [line for line in sample if STARTS_WITH_NUMBER.match(line)] or sample
+    spaced = list(filter(SPACED_NUMBERS.fullmatch, data))
+    cells = [cell.strip() for line in spaced for cell in line.split("\t") if " " in cell.strip()]
+    if 2 * len(spaced) >= len(data) and not all(map(SPACED_THOUSANDS.fullmatch, cells)):
+        return " "
     for delimiter, sign in DELIMITER_SIGNS.items():
         count = sum(1 for line in data if re.search(sign, line))
         if count and 2 * count >= len(data):
             return delimiter
-    return ","
+    return " " if spaced and expects_spaces else ","
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     number = 0
+    if delimiter == " ":
+        lines = (COMMENT if line[:2].strip() == "#" else line.replace("\t", " ") for line in lines)
     unpadded = (line.rstrip(" \r\n") + "\n" for line in lines)
     try:
         reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)

@@ -1,5 +1,6 @@
 """The one exception that callers see, and how other failures become it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,10 @@ class FileError(Exception):
 
 class ContentError(Exception):
     """A cause alone, raised by code that does not know the path. `reporting` completes it."""
+
+
+class LabelsError(ContentError):
+    """An array holds strings, dates or objects, which often lie beside the numbers in a tree."""
 
 
 @contextmanager
@@ -24,7 +29,7 @@ def reporting(action: str, path: str) -> Iterator[None]:
         raise FileError(f"{opening}: there is not enough memory") from error
     except (ContentError, OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-        raise FileError(f"{opening}: {cause[:1].lower()}{cause[1:]}") from error
+        raise FileError(f"{opening}: {cause[:1].lower()}{visible(cause[1:])}") from error
 
 
 @contextmanager
@@ -41,6 +46,12 @@ def parsing(subject: str) -> Iterator[None]:
     except Exception as error:
         detail = str(error).partition("\n")[0][:160] or type(error).__name__
         raise ContentError(f"{subject} is damaged or in another format ({detail})") from error
+
+
+def visible(text: str) -> str:
+    """With control characters escaped, since a terminal would obey them and XML forbids them."""
+    controls = r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+    return re.sub(controls, lambda found: repr(found[0])[1:-1], text)
 
 
 def tensor_text(name: str) -> str:

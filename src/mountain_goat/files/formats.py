@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from . import csv_format, npy_format, npz_format, safetensors_format
+from . import csv_format, npy_format, npz_format, safetensors_format, shards_format
 from .errors import ContentError, reporting
 from .stored import Array, Catalogue
 
@@ -21,20 +22,34 @@ class Format:
     records_types: bool = True
 
 
+def _table(delimiter: str) -> Format:
+    write = partial(csv_format.write, delimiter=delimiter)
+    return Format(csv_format.catalogue, write, holds_trees=False, records_types=False)
+
+
 FORMATS = {
     ".npy": Format(npy_format.catalogue, npy_format.write, holds_trees=False),
-    ".csv": Format(csv_format.catalogue, csv_format.write, holds_trees=False, records_types=False),
+    ".csv": _table(","),
+    ".tsv": _table("\t"),
+    ".txt": _table(" "),
     ".npz": Format(npz_format.catalogue, npz_format.write, holds_trees=True),
     ".safetensors": Format(
         safetensors_format.catalogue, safetensors_format.write, holds_trees=True
     ),
+    shards_format.SUFFIX: Format(shards_format.catalogue, shards_format.write, holds_trees=True),
 }
 
 PICKLE_SUFFIXES = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"}
 
 
+def suffix_of(path: str) -> str:
+    name = path.lower()
+    is_index = name.endswith(shards_format.SUFFIX)
+    return shards_format.SUFFIX if is_index else os.path.splitext(name)[1]
+
+
 def format_of(path: str, named: bool) -> Format:
-    suffix = os.path.splitext(path)[1].lower()
+    suffix = suffix_of(path)
     if suffix in PICKLE_SUFFIXES:
         raise ContentError(f"a {suffix} file is a pickle, which is never read; use .safetensors")
     if suffix not in FORMATS:

@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -13,7 +11,7 @@ from numpy.lib import format as numpy_format
 
 from .errors import ContentError, parsing, shape_text, tensor_text
 from .regular import size_of
-from .stored import Array, Catalogue, StoredTensor, data_at, kind_of
+from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at, kind_of
 
 # Version 3 differs from 2 only in allowing UTF-8, which no header of a numeric array needs.
 HEADER_READERS = {
@@ -27,9 +25,7 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
     return {"": partial(read_header, partial(data_at, stream), size_of(stream), "")}
 
 
-def read_header(
-    open_at: Callable[[int], AbstractContextManager[IO[bytes]]], size: int, name: str
-) -> StoredTensor:
+def read_header(open_at: OpenAt, size: int, name: str) -> StoredTensor:
     """Describe the array in `size` bytes, which `open_at` reads from a given offset."""
     subject = tensor_text(name) if name else "the file"
     # NumPy warns of headers that Python 2 wrote, and then reads them correctly.
@@ -41,6 +37,11 @@ def read_header(
         if not all(type(length) is int and 0 <= length < 2**63 for length in shape):
             raise ValueError("its shape is impossible")
         offset = stream.tell()
+    # The format has no code for bfloat16, so NumPy records it as two opaque bytes.
+    if dtype == np.dtype("V2"):
+        import ml_dtypes
+
+        dtype = np.dtype(ml_dtypes.bfloat16)
     # A pickle's length has nothing to do with its shape, so refuse it before comparing them.
     kind_of(dtype, name)
     needed = math.prod(shape) * dtype.itemsize

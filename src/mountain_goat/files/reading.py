@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from .errors import ContentError, reporting, shape_text, tensor_text
+from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
 from .formats import Format, format_of
 from .regular import open_regular
 from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of
@@ -30,13 +31,19 @@ def describe(path: str) -> dict[str, Entry]:
         file_format = format_of(path, named=False)
         with open_regular(path) as stream:
             catalogue = file_format.catalogue(stream)
-            return {name: _entry(catalogue[name](), name) for name in _in_order(catalogue)}
+            names, entries = _in_order(catalogue), {}
+            for name in names:
+                with suppress(LabelsError):
+                    entries[name] = _entry(catalogue[name](), name)
+            # Labels with no numbers beside them are an error after all.
+            return entries or {name: _entry(catalogue[name](), name) for name in names}
 
 
-def read_into(path: str, targets: dict[str, Array]) -> None:
+def read_into(path: str, targets: dict[str, Array]) -> list[str]:
     """Fill C-contiguous arrays from the tensors of the same names, ignoring any others.
 
     Names, shapes and recorded kinds are all checked before the first array is touched.
+    Gives notes for the user on whatever had to be assumed.
     """
     assert all(target.flags.c_contiguous for target in targets.values())
     with reporting("read", path):
@@ -48,9 +55,13 @@ def read_into(path: str, targets: dict[str, Array]) -> None:
                 if name not in catalogue:
                     raise ContentError(_missing(name, catalogue, targets))
                 sources[name] = catalogue[name]()
+                indexed = sources[name].indexed
+                if indexed and target.shape in _shapes(indexed[0], file_format):
+                    sources[name] = indexed[1]()
                 _check_fit(_entry(sources[name], name), target, name, file_format)
             for name, target in targets.items():
                 fill(target, sources[name], name)
+    return [f"in {path!r}, {note}" for source in sources.values() for note in source.notes]
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
@@ -68,12 +79,16 @@ def _entry(stored: StoredTensor, name: str) -> Entry:
     return Entry(kind_of(stored.dtype, name), shape)
 
 
+def _shapes(shape: tuple[int, ...], file_format: Format) -> set[tuple[int, ...]]:
+    """Those that a stored shape can fill."""
+    if file_format.records_types or 1 not in shape:
+        return {shape}
+    count = math.prod(shape)
+    return {shape, (count,), ()} if count == 1 else {shape, (count,)}
+
+
 def _check_fit(entry: Entry, target: Array, name: str, file_format: Format) -> None:
-    shapes = {entry.shape}
-    if not file_format.records_types and 1 in entry.shape:
-        count = math.prod(entry.shape)
-        shapes |= {(count,), ()} if count == 1 else {(count,)}
-    if target.shape not in shapes:
+    if target.shape not in _shapes(entry.shape, file_format):
         raise ContentError(
             f"{tensor_text(name)} has shape {shape_text(entry.shape)} in the file, "
             f"but the program expects {shape_text(target.shape)}"

@@ -13,7 +13,13 @@ def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
         raise OSError(errno.EINVAL, "it is not a regular file", os.fspath(path))
 
 
+def expanded(path: str) -> str:
+    """With a first part of `~` as the home folder. A name such as `~old.npy` is just a name."""
+    return os.environ.get("HOME", "~") + path[1:] if path.partition("/")[0] == "~" else path
+
+
 def open_regular(path: str) -> IO[bytes]:
+    path = expanded(path)
     # Checked first, because opening a pipe waits for a writer.
     require_regular(os.stat(path).st_mode, path)
     return open(path, "rb")

@@ -1,11 +1,11 @@
 """.safetensors: a JSON header of names, types, shapes and offsets, then the data.
 
-The library validates and writes files, but does not fetch their data: it would hold a whole
-tensor in memory even to give a slice of it, and it cannot hand 8-bit reals to NumPy.
+The library validates files, but does not fetch their data: it would hold a whole tensor in memory
+even to give a slice of it, and it cannot hand 8-bit reals to NumPy. Nor does it write them: it
+would go through a temporary file of its own, which a killed save would leave behind for good.
 """
 
 import json
-import re
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from .errors import ContentError, parsing, tensor_text
-from .stored import Array, Catalogue, StoredTensor, data_at
+from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at
 
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
@@ -35,7 +35,7 @@ NARROW_REAL_TYPES = {
 }
 
 
-def catalogue(stream: IO[bytes]) -> Catalogue:
+def catalogue(stream: IO[bytes], open_at: OpenAt | None = None) -> Catalogue:
     from safetensors import safe_open
 
     # Opening checks that types, shapes and offsets agree and cover the file exactly.
@@ -43,15 +43,17 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
         length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
         header = json.loads(stream.read(length))
     return {
-        name: partial(_stored, stream, LENGTH_BYTES + length, name, fields)
+        name: partial(
+            _stored, open_at or partial(data_at, stream), LENGTH_BYTES + length, name, fields
+        )
         for name, fields in header.items()
         if name != METADATA
     }
 
 
-def _stored(stream: IO[bytes], data_start: int, name: str, fields: dict[str, Any]) -> StoredTensor:
+def _stored(open_at: OpenAt, data_start: int, name: str, fields: dict[str, Any]) -> StoredTensor:
     with parsing("the file"):
-        open_data = partial(data_at, stream, data_start + fields["data_offsets"][0])
+        open_data = partial(open_at, data_start + fields["data_offsets"][0])
         return StoredTensor(_dtype(fields["dtype"], name), tuple(fields["shape"]), open_data)
 
 
@@ -69,18 +71,18 @@ def _dtype(code: str, name: str) -> np.dtype[Any]:
 
 
 def write(path: Path, tensors: dict[str, Array]) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
-    # The library would write this name and then refuse the file.
     if METADATA in tensors:
         raise ContentError(f"the format reserves the name {METADATA!r}")
-    # It also swaps in a file of its own, which only the owner may read.
-    mode = path.stat().st_mode
-    try:
-        save_file(tensors, path)
-    except SafetensorError as error:
-        # Keep the system's cause, without the name of a temporary file that the user never chose.
-        system = re.search(r"I/O error: (.+?) \(os error", str(error))
-        raise ContentError(system[1] if system else str(error)) from error
-    path.chmod(mode)
+    codes = {np.dtype(dtype): code for code, dtype in NUMPY_TYPES.items()}
+    # The library's order, in which the widest come first so that all are aligned.
+    names = sorted(tensors, key=lambda n: (-tensors[n].itemsize, tensors[n].dtype.kind == "f", n))
+    header, end = {}, 0
+    for name in names:
+        tensor = tensors[name]
+        span = end, (end := end + tensor.nbytes)
+        header[name] = {"dtype": codes[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % LENGTH_BYTES)
+    with path.open("wb") as stream:
+        stream.write(len(text).to_bytes(LENGTH_BYTES, "little") + text)
+        stream.writelines(tensors[name].reshape(-1).view(np.uint8).data for name in names)

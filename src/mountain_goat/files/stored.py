@@ -13,7 +13,7 @@ from typing import IO, Any, Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import ContentError, tensor_text
+from .errors import ContentError, LabelsError, tensor_text
 
 Array = NDArray[Any]
 NumberKind = Literal["real", "int", "bool"]
@@ -28,7 +28,13 @@ class StoredTensor:
     shape: tuple[int, ...]
     open_data: Callable[[], AbstractContextManager[IO[bytes]]]
     fortran_order: bool = False
+    # What the reader assumed, and the user should hear of.
+    notes: tuple[str, ...] = ()
+    # The shape of a table with the index columns that were left out, and that table.
+    indexed: tuple[tuple[int, ...], Callable[[], "StoredTensor"]] | None = None
 
+
+OpenAt = Callable[[int], AbstractContextManager[IO[bytes]]]
 
 # Each tensor is looked at on demand, so one that nobody asks for cannot cause an error.
 Catalogue = dict[str, Callable[[], StoredTensor]]
@@ -43,9 +49,10 @@ def kind_of(dtype: np.dtype[Any], name: str) -> NumberKind:
     if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")):
         return "real"
     if dtype.hasobject:
-        raise ContentError(f"{tensor_text(name)} holds pickled objects, which are never read")
+        raise LabelsError(f"{tensor_text(name)} holds pickled objects, which are never read")
     element = "string" if dtype.kind in "SU" else dtype.name
-    raise ContentError(f"{tensor_text(name)} holds {element} values, not reals, ints or bools")
+    error = LabelsError if dtype.kind in "SUM" else ContentError
+    raise error(f"{tensor_text(name)} holds {element} values, not reals, ints or bools")
 
 
 def data_at(stream: IO[bytes], offset: int) -> AbstractContextManager[IO[bytes]]:

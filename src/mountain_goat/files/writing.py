@@ -5,6 +5,7 @@ import numpy as np
 from .atomic import replacing
 from .errors import reporting
 from .formats import format_of
+from .regular import expanded
 from .stored import Array, kind_of
 
 
@@ -16,5 +17,5 @@ def write(path: str, tensors: dict[str, Array]) -> None:
         dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         for name, tensor in dense.items():
             kind_of(tensor.dtype, name)
-        with replacing(path) as temporary:
+        with replacing(expanded(path)) as temporary:
             file_format.write(temporary, dense)

@@ -34,7 +34,11 @@ class Console:
         stream.flush()
 
     def report(self, figures: dict[str, Scalar]) -> None:
-        self.write((formatting.as_json if self.as_json else formatting.as_report)(figures) + "\n")
+        shown = formatting.as_json if self.as_json else formatting.as_report
+        self.write(shown(figures if self.as_json else _visibly_named(figures)) + "\n")
+
+    def note(self, text: str) -> None:
+        print(f"mgc: note: {text}", file=sys.stderr)
 
     def progress(self, loop: str | None, done: int, trips: int) -> None:
         """Called many times a second, with the outermost counted loop if one is running."""
@@ -51,6 +55,7 @@ class Host:
         self.console = console
         self.params = interface.params()
         self._symbols: dict[str, int] = {}
+        self._noted: set[str] = set()
 
     def symbols(self) -> dict[str, int]:
         """The sizes that are fixed at start-up. Each keeps the value that it first had."""
@@ -91,7 +96,7 @@ class Host:
                 with _failing(failure):
                     files.read_bytes_into(text(path), operands[-1])
             case requests.Exists(path):
-                operands[-1][...] = os.path.exists(text(path))
+                operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
                 operands[-1][...] = np.frombuffer(_encoded(text(template)), np.uint8)
             case requests.SameText(first, second):
@@ -110,9 +115,12 @@ class Host:
             for item in unwanted:
                 if f"{name}.".startswith(f"{item}."):
                     raise files.FileError(
-                        f"{path} holds '{item}', past the end of the tuple it is read into"
+                        f"{path} holds {item!r}, past the end of the tuple it is read into"
                     )
-        files.read_into(path, targets)
+        for note in files.read_into(path, targets):
+            if note not in self._noted:
+                self._noted.add(note)
+                self.console.note(note)
 
     def _print(self, style: str, value: Any) -> None:
         console = self.console
@@ -125,7 +133,15 @@ class Host:
         elif style == "write":
             console.write(value)
         else:
-            console.write("".join(line + "\n" for line in formatting.as_lines(value)))
+            lines = formatting.as_lines(_visibly_named(value))
+            console.write("".join(line + "\n" for line in lines))
+
+
+def _visibly_named(tree: Any) -> Any:
+    """A field's name may be a key from a file, and so hold anything."""
+    if isinstance(tree, dict):
+        return {files.visible(name): _visibly_named(item) for name, item in tree.items()}
+    return list(map(_visibly_named, tree)) if isinstance(tree, list) else tree
 
 
 def _encoded(text: str) -> bytes:

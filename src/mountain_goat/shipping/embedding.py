@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +17,11 @@ from mountain_goat.interface import Interface
 from mountain_goat.requests import Exists, FileRequest, Load, ReadBytes, Request, Save
 from mountain_goat.runtime.formatting import Array
 
-_CONVERSIONS = {".csv": ".npy", ".npz": ".safetensors"}
-"""The formats that the C runtime lacks, and what stands in for each."""
+_CONVERSIONS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), ".npy"),
+    **dict.fromkeys((".npz", ".safetensors.index.json"), ".safetensors"),
+}
+"""The formats that the C runtime lacks, and what to use for each instead."""
 _TYPES = {"real": np.float64, "int": np.int64, "bool": np.bool_}
 
 
@@ -36,9 +41,7 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
     A file that the program saves is its state rather than its data, and stays on the disk.
     """
     uses = list(_uses(requests, interface))
-    saved = {
-        os.path.abspath(use.path) for use in uses if isinstance(use.request, Save) and use.path
-    }
+    saved = {_located(use.path) for use in uses if isinstance(use.request, Save) and use.path}
     tested = {use.path for use in uses if isinstance(use.request, Exists)}
     contents: dict[str, Path] = {}
     for use in uses:
@@ -48,15 +51,15 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
             or use.path in contents
         ):
             continue
-        is_optional = use.path in tested and not os.path.exists(use.path)
-        if is_optional or os.path.abspath(use.path) in saved:
+        is_optional = use.path in tested and not os.path.exists(files.expanded(use.path))
+        if is_optional or _located(use.path) in saved:
             continue
         converts = isinstance(use.request, Load) and use.suffix in _CONVERSIONS
         try:
             files.byte_count(use.path)
-            contents[use.path] = Path(use.path)
+            contents[use.path] = Path(_located(use.path))
             if converts:
-                contents[use.path] = folder / f"converted{len(contents)}{_CONVERSIONS[use.suffix]}"
+                contents[use.path] = folder / f"converted{len(contents)}.safetensors"
                 _convert(use.path, contents[use.path])
         except files.FileError as error:
             raise use.refusal(str(error), "--embed needs the file when building") from None
@@ -89,8 +92,12 @@ def _uses(requests: Sequence[Request], interface: Interface) -> Iterator[_Use]:
     for request in requests:
         if isinstance(request, FileRequest):
             path = request.path.filled(interface.params())
-            suffix = os.path.splitext(path)[1].lower()
+            suffix = files.suffix_of(path)
             yield _Use(request, path if request.path.is_fixed else None, suffix)
+
+
+def _located(path: str) -> str:
+    return os.path.realpath(files.expanded(path))
 
 
 def _convert(path: str, destination: Path) -> None:
@@ -98,5 +105,13 @@ def _convert(path: str, destination: Path) -> None:
     tensors: dict[str, Array] = {
         name: np.empty(entry.shape, _TYPES[entry.kind]) for name, entry in entries
     }
-    files.read_into(path, tensors)
+    notes = files.read_into(path, tensors)
+    for note in notes:
+        print(f"mgc: note: {note}", file=sys.stderr)
+    # Only the running program knows whether its destination is wide enough to want an index.
+    for extra in (1, 2) if notes else ():
+        with suppress(files.FileError):
+            wider = np.empty(np.add(tensors[""].shape, (0, extra)))
+            files.read_into(path, {"": wider})
+            tensors["indexed"] = wider
     files.write(str(destination), tensors)

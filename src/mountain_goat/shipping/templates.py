@@ -13,6 +13,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from mountain_goat.codegen.artifact import Operand
+from mountain_goat.files import visible
 from mountain_goat.requests import Param, Printed, Shown, Template, printed_leaves
 from mountain_goat.shipping.literals import braces, counted_string, listed
 
@@ -47,10 +48,10 @@ def text_pieces(template: Template, escaped: bool = False) -> Iterator[Piece]:
 def book_pieces(style: str, value: Printed, operands: Sequence[Operand]) -> Iterator[Piece]:
     for position, (name, leaf) in enumerate(printed_leaves(value)):
         if style == "report":
-            yield f"{'  ' * bool(position)}{name}="
+            yield f"{'  ' * bool(position)}{visible(name)}="
         elif name:
             has_rows = isinstance(leaf, Shown) and operands[leaf.operand].shape
-            yield name + (":\n" if has_rows else ": ")
+            yield visible(name) + (":\n" if has_rows else ": ")
         yield from [Hole("BOOK", leaf.operand)] if isinstance(leaf, Shown) else text_pieces(leaf)
         yield "\n" * (style == "print")
     yield "\n" * (style == "report")

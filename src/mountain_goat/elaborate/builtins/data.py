@@ -62,7 +62,9 @@ def load(context: Context, path: Meaning) -> Meaning:
         entries = files.describe(name)
     except files.FileError as error:
         help = f"check the path; or, if the file is made later, {help}"
-        raise context.error(str(error), "" if os.path.exists(name) else help) from None
+        raise context.error(
+            str(error), "" if os.path.exists(files.expanded(name)) else help
+        ) from None
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]
@@ -86,16 +88,19 @@ def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
         yield from _beyond(child, f"{path}{name}.")
 
 
-def _nested(context: Context, flat: Mapping[str, Value], path: str = "") -> Meaning:
+def _nested(context: Context, flat: Mapping[str, Value]) -> Meaning:
     if "" in flat:
         if len(flat) > 1:
-            raise context.error(f"in this file '{path[:-1]}' names both a tensor and a group")
+            raise context.error("in this file a tensor with no name lies beside others")
         return flat[""]
     groups: dict[str, dict[str, Value]] = {}
     for name, value in flat.items():
         first, _, rest = name.partition(".")
+        # Beside the tensor `weight`, `weight.absmax` is one field, so both keep their names.
+        if first in flat:
+            first, rest = name, ""
         groups.setdefault(first, {})[rest] = value
-    record = {name: _nested(context, group, f"{path}{name}.") for name, group in groups.items()}
+    record = {name: _nested(context, group) for name, group in groups.items()}
     numbers = [str(index) for index in range(len(record))]
     return tuple(record[n] for n in numbers) if record.keys() == set(numbers) else record
 

@@ -4,6 +4,7 @@
 typedef struct {
     Session *session;
     const Function *function;
+    Tidied tidied;
     int64_t frame[];
 } Call;
 
@@ -75,8 +76,9 @@ static bool print(Session *session, const Text *text) {
     return say(failure(session, MG_IO_ERROR), "cannot write the output: $s", strerror(errno));
 }
 
-static bool use_file(Session *session, const int64_t *frame, const Request *request,
-                     const Tensor *last) {
+static bool use_file(Call *call, const Request *request, const Tensor *last) {
+    Session *session = call->session;
+    const int64_t *frame = call->frame;
     const char *path = string_of(&session->text);
     Text *why = &session->other;
     clear(why);
@@ -84,14 +86,17 @@ static bool use_file(Session *session, const int64_t *frame, const Request *requ
     add_quoted(why, path, session->text.length);
     add(why, ": ");
     bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
-                : request->action == SAVE           ? save_tensors(path, frame, request, why)
+                : request->action == SAVE ? save_tensors(path, frame, request, &call->tidied, why)
                 : request->action == LOAD
                     ? load_tensors(session->program, path, frame, request, why)
                     : load_bytes(session->program, path, last, why);
     return done || fail_at(session, MG_IO_ERROR, request, why);
 }
 
-static bool serve(Session *session, const int64_t *frame, const Request *request) {
+static bool serve(Call *call, const Request *request) {
+    Session *session = call->session;
+    const int64_t *frame = call->frame;
+    char room[PATH_MAX + 1];
     Text *text = &session->text, *other = &session->other;
     bool as_json = request->action == PRINT && session->as_json;
     if (!fill_in(session, text, as_json ? request->other : request->text, frame, request))
@@ -105,7 +110,7 @@ static bool serve(Session *session, const int64_t *frame, const Request *request
     case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
     case SAVE:
     case LOAD:
-    case READ_BYTES: return use_file(session, frame, request, &last);
+    case READ_BYTES: return use_file(call, request, &last);
     case TEXT_BYTES:
         for (size_t i = 0; i < text->length; i++)
             store_whole(&last, (int64_t)i, (unsigned char)string[i]);
@@ -118,7 +123,8 @@ static bool serve(Session *session, const int64_t *frame, const Request *request
         break;
     case EXISTS:
         store_whole(&last, 0, strlen(string) == text->length &&
-                                  (embedded_as(session->program, string) || !access(string, F_OK)));
+                                  (embedded_as(session->program, string) ||
+                                   !access(expanded(string, room), F_OK)));
         break;
     case SAME_TEXT:
         if (!fill_in(session, other, request->other, frame, request)) return false;
@@ -136,7 +142,7 @@ static int64_t host(int64_t *frame) {
     if (session->interrupted && *session->interrupted) return !DONE;
     if (request == POLL) return DONE;
     locale_t callers = uselocale(session->locale);
-    bool served = serve(session, frame, &call->function->requests.items[request]);
+    bool served = serve(call, &call->function->requests.items[request]);
     uselocale(callers);
     return served ? DONE : !DONE;
 }

@@ -1,10 +1,13 @@
 /* Filling a request's tensors from a file, in any format. */
 
-typedef enum { NPY, CSV, NPZ, SAFETENSORS, FORMATS } FileFormat;
+typedef enum { NPY, CSV, TSV, TXT, NPZ, SAFETENSORS, SHARDS, FORMATS } FileFormat;
 
-static const char *const SUFFIXES[] = {".npy", ".csv", ".npz", ".safetensors"};
+static const char *const SUFFIXES[] = {
+    ".npy", ".csv", ".tsv", ".txt", ".npz", ".safetensors", ".safetensors.index.json"};
 
-static bool holds_trees(FileFormat format) { return format == NPZ || format == SAFETENSORS; }
+static bool holds_trees(FileFormat format) { return format >= NPZ; }
+
+static bool is_table(FileFormat format) { return format >= CSV && format <= TXT; }
 
 static bool names_a_tree(const Request *request) {
     return request->tensors.count != 1 || *request->tensors.items[0].name;
@@ -14,7 +17,10 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
     static const char *const pickles[] = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"};
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *suffix = strrchr(name + strspn(name, "."), '.');
-    const char *known = "the formats are .npy, .csv, .npz, .safetensors";
+    const char *known =
+        "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, .safetensors.index.json";
+    const char *index = strcasestr(name, SUFFIXES[SHARDS]);
+    if (index && !strcasecmp(index, SUFFIXES[SHARDS])) suffix = index;
     if (!suffix) return say(why, "the name has no suffix; $s", known);
     for (size_t i = 0; i < COUNT(pickles); i++)
         if (!strcasecmp(suffix, pickles[i]))
@@ -87,7 +93,7 @@ static bool say_missing(const Catalogue *catalogue, const Request *request, cons
 
 static bool has_shape(const Shape *found, const Shape *wanted, FileFormat format) {
     /* A CSV file records no rank: a single row or column is also a vector, and a cell a scalar. */
-    if (format == CSV && wanted->rank < 2 && (found->sizes[0] == 1 || found->sizes[1] == 1))
+    if (is_table(format) && wanted->rank < 2 && (found->sizes[0] == 1 || found->sizes[1] == 1))
         return elements_from(found, 0) == elements_from(wanted, 0);
     return found->rank == wanted->rank &&
            !memcmp(found->sizes, wanted->sizes, found->rank * sizeof(int64_t));
@@ -122,7 +128,7 @@ static bool check_ends(const Catalogue *catalogue, const Request *request, const
             if (strncmp(name, item.start, item.length)) continue;
             if (name[item.length] && name[item.length] != '.') continue;
             clear(why);
-            return say(why, "$s holds '$s', past the end of the tuple it is read into", path,
+            return say(why, "$s holds $q, past the end of the tuple it is read into", path,
                        item.start);
         }
     }
@@ -138,6 +144,10 @@ static bool fill_all(const File *file, const Catalogue *catalogue, FileFormat fo
             Tensor target = tensor_at(frame, &request->operands.items[named.operand]);
             const Stored *stored = stored_as(catalogue, named.name);
             if (!stored) return say_missing(catalogue, request, named.name, why);
+            const Stored *indexed = is_table(format) ? stored_as(catalogue, "indexed") : NULL;
+            Stored whole;
+            if (indexed && has_shape(&indexed->shape, &target.shape, format))
+                whole = *indexed, whole.name = "", stored = &whole;
             if (checked ? !fill(&target, file, stored, why)
                         : !check_fit(stored, &target, format, why))
                 return false;
@@ -152,12 +162,11 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
     File file = {0};
     if (!format_of(path, request->tensors.count && names_a_tree(request), &format, why))
         return false;
-    /* Embedding turns a .csv into a .npy, and a .npz into a .safetensors. */
+    /* Embedding turns every other format into a .safetensors. */
     if (!embedded_as(program, path) && !require_native(format, why)) return false;
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
-    bool done =
-        (holds_trees(format) ? safetensors_catalogue : npy_catalogue)(&file, &catalogue, why);
+    bool done = (format == NPY ? npy_catalogue : safetensors_catalogue)(&file, &catalogue, why);
     if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);
     done = done && check_ends(&catalogue, request, path, why) &&
            fill_all(&file, &catalogue, format, frame, request, why);

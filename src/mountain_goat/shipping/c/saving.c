@@ -1,7 +1,19 @@
 /* Replacing a file so that readers see the old contents or the new, never a part.
  *
  * As with a plain `open`, links are followed, a new file's permissions come from the umask and an
- * old file's are kept. Missing folders are made, and removed again on failure. */
+ * old file's are kept. Missing folders are made, and removed again on failure.
+ *
+ * A writer holds a lock on its temporary file, so one that can be locked is abandoned. The names
+ * and locks are those of `files/atomic.py`. */
+
+#include <dirent.h>
+#include <sys/file.h>
+#include <time.h>
+
+/* Folders that were tidied lately. Without this, saving many files would take quadratic time. */
+typedef struct {
+    ino_t folders[13];
+} Tidied;
 
 static bool write_all(int descriptor, const char *bytes, size_t size, Text *why) {
     for (size_t done = 0; done < size;) {
@@ -72,22 +84,55 @@ static void remove_folders(char *path, const char *first) {
         *slash = '\0';
 }
 
-/* A sibling, because renaming is atomic only within one file system. */
+static bool is_temporary(const char *name) {
+    int first = 0, second = 0;
+    sscanf(name, ".partial-%*[0-9a-f]%n-%*[0-9a-f]%n", &first, &second);
+    if (second) return !name[second];
+    return first == sizeof ".partial-" - 1 + 16 && (!name[first] || name[first] == '.');
+}
+
+static void remove_abandoned(const char *destination, Tidied *tidied) {
+    char path[PATH_MAX + 2];
+    snprintf(path, sizeof path, "%.*s.", (int)folder_length(destination), destination);
+    struct stat facts;
+    if (stat(path, &facts)) return;
+    ino_t *known = &tidied->folders[facts.st_ino % COUNT(tidied->folders)];
+    DIR *folder = *known == facts.st_ino ? NULL : opendir(path);
+    if (!folder) return;
+    *known = facts.st_ino;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        if (!is_temporary(entry->d_name)) continue;
+        int descriptor = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (descriptor < 0) continue;
+        if (!flock(descriptor, LOCK_SH | LOCK_NB)) unlinkat(dirfd(folder), entry->d_name, 0);
+        close(descriptor);
+    }
+    closedir(folder);
+}
+
+/* A sibling, because renaming is atomic only within one file system. The time is in its name so
+ * that whoever is tidying cannot lock one file and then remove its successor. */
 static int open_temporary(const char *destination, char *temporary, size_t room) {
-    for (unsigned attempt = 0;; attempt++) {
+    for (struct timespec now;;) {
+        clock_gettime(CLOCK_REALTIME, &now);
         snprintf(temporary, room, "%.*s.partial-%x-%x", (int)folder_length(destination),
-                 destination, (unsigned)getpid(), attempt);
+                 destination, (unsigned)getpid(), (unsigned)now.tv_nsec);
         int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (descriptor >= 0 || errno != EEXIST) return descriptor;
+        if (descriptor < 0 && errno != EEXIST) return -1;
+        if (descriptor < 0) continue;
+        while (flock(descriptor, LOCK_EX) && errno == EINTR) continue;
+        /* Another writer may have removed it before it was locked. */
+        if (!access(temporary, F_OK)) return descriptor;
+        close(descriptor);
     }
 }
 
 static bool save_tensors(const char *path, const int64_t *frame, const Request *request,
-                         Text *why) {
+                         Tidied *tidied, Text *why) {
     char destination[PATH_MAX], temporary[PATH_MAX + 32];
     FileFormat format = NPY;
     if (!format_of(path, names_a_tree(request), &format, why) || !require_native(format, why) ||
-        !follow_links(path, destination, why))
+        !follow_links(expanded(path, temporary), destination, why))
         return false;
     for (size_t i = 0; i < request->tensors.count; i++)
         if (!strcmp(request->tensors.items[i].name, METADATA))
@@ -101,6 +146,7 @@ static bool save_tensors(const char *path, const int64_t *frame, const Request *
     if (exists && access(destination, W_OK)) return errno = EACCES, say_errno(why);
 
     char *first_new_folder = make_folders(destination);
+    remove_abandoned(destination, tidied);
     int descriptor = open_temporary(destination, temporary, sizeof temporary);
     bool done = descriptor >= 0 || say_errno(why);
     if (done) {
