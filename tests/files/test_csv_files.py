@@ -84,6 +84,8 @@ def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[li
         ("x\n\n1\n2\n", "row 2, column 1: the cell is empty"),
         (",a,b\n0,1,2\n1,,3\n", "row 3, column 2: the cell is empty"),
         (",a\n0,1\n1,\n", "row 3, column 2: the cell is empty"),
+        ("x,y\n,0\n1,7\n", "row 2, column 1: the cell is empty"),
+        (",0\n1.5,7\n", "row 1, column 1: the cell is empty"),
         (",1,2\n3,4,5\n", "row 1, column 1: the cell is empty"),
         ("1\n" * 300 + "\n2\n", "row 301, column 1: the cell is empty"),
         ("1,5;2\n" * 300 + "1.250;2\n", "row 301, column 1: '1.250' has a point"),

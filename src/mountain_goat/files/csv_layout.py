@@ -26,6 +26,7 @@ FAILED_VALUE = re.compile(
     """,
     re.VERBOSE,
 )
+FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 WHOLE_NUMBER_AND_DIGITS = re.compile(r"[-+\u2212]?\d+(,\d+([eE][-+]?\d+)?)?")
 
 
@@ -85,15 +86,23 @@ def find_table(rows: Iterator[Row], delimiter: str, keep_index: bool) -> Table:
 
 def _find_index(rows: list[Row]) -> tuple[Row | None, int]:
     """A header such as pandas writes, `,a,b` or `,0,1`, and its number of empty cells."""
-    for header, row in pairwise(row for row in rows if row.cells):
+    above: list[Row] = []
+    for header, row in pairwise(row for row in rows if row.cells and not row.is_comment):
         count = next(index for index, cell in enumerate(header.cells) if cell)
         names = header.cells[count:]
-        if count and row.padded_width >= len(header.cells) >= len(row.cells):
-            has_names = any(map(_is_label, [*names, row.cells[0]])) or _counts_up(names)
-            if has_names and any(map(is_number, row.cells[count:])):
-                return header, count
+        # Below another header, or above a fraction, `,0` is data that lacks a value.
+        rivals = [other.number for other in above if len(other.cells) == len(header.cells)]
+        if any(map(_is_label, names)):
+            is_header = header.number - 1 not in rivals
+        else:
+            is_numbered = _counts_up(names) and not FRACTION.fullmatch(row.cells[0])
+            is_header = not rivals and (is_numbered or _is_label(row.cells[0]))
+        fits = len(row.cells) <= len(header.cells) <= row.padded_width
+        if count and is_header and fits and any(map(is_number, row.cells[count:])):
+            return header, count
         if not _is_text(header):
             break
+        above.append(header)
     return None, 0
 
 
