@@ -1,5 +1,7 @@
 """Printing, writing, reporting, failed checks and comparing strings."""
 
+import json
+
 from tests.hosts.expecting import failure, printed
 
 CHECK = 'assert n < 3, "too many: {n} %s */ {name}"'
@@ -45,3 +47,17 @@ def test_compares_strings(host):
 
 def test_strings_with_the_same_bytes_are_equal(host):
     assert printed(host, COMPARING)[3] is True
+
+
+def test_json_keeps_a_character_whole_that_is_written_in_pieces(host):
+    program = """let e = bytes("é🐐")
+print (a = "{text(e[0:1])}{text(e[1:2])}\\n")
+for i in range(6) { write text(e[i:i + 1]) }
+print text(e[0:1])
+write text(e[0:1])
+print 1
+write text(e[2:4])"""
+    status, output, _ = host(program, "--format", "json")
+    whole = [{"a": "é\n"}, "", "é", "", "", "", "🐐"]
+    broken = ["\udcc3", "", "\udcc3", 1, "", "\udcf0\udc9f"]
+    assert (status, [json.loads(line) for line in output.splitlines()]) == (0, whole + broken)

@@ -43,6 +43,7 @@ class Watcher(Console):
             if self._metrics:
                 endings.callback(self._metrics.finish)
             endings.callback(self._hide)
+            endings.callback(self.finish)
             yield
 
     def write(self, text: str) -> None:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mountain_goat import limits
+from mountain_goat import files, limits
 from mountain_goat.diagnostics import CompileError, Note, Site, Span, refusal
 from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
 from mountain_goat.interface import Interface
@@ -100,7 +100,8 @@ class Context:
         return self.builder.site
 
     def error(self, message: str, help: str = "", notes: Sequence[Note] = ()) -> CompileError:
-        return refusal(self.site, message, help, notes)
+        # Either may quote a name from a file, which must not act on the terminal.
+        return refusal(self.site, files.visible(message), files.visible(help), notes)
 
     def spend(self, work: int = 1, foreseen: int = 0) -> None:
         self.work += work

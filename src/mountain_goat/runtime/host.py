@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,19 @@ class Console:
 
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+
+    def write_json(self, value: Any, continues: bool = False) -> None:
+        """If it `continues`, a string's unfinished last character waits for the next string."""
+        if isinstance(value, str):
+            value = self._decoder.decode(_encoded(value), final=not continues)
+        else:
+            self.finish()
+        self.write(formatting.as_json(value) + "\n")
+
+    def finish(self) -> None:
+        if rest := self._decoder.decode(b"", final=True):
+            self.write_json(rest)
 
     def write(self, text: str) -> None:
         stream = sys.stdout
@@ -34,8 +48,10 @@ class Console:
         stream.flush()
 
     def report(self, figures: dict[str, Scalar]) -> None:
-        shown = formatting.as_json if self.as_json else formatting.as_report
-        self.write(shown(figures if self.as_json else _visibly_named(figures)) + "\n")
+        if self.as_json:
+            self.write_json(figures)
+        else:
+            self.write(formatting.as_report(_visibly_named(figures)) + "\n")
 
     def note(self, text: str) -> None:
         print(f"mgc: note: {text}", file=sys.stderr)
@@ -129,7 +145,7 @@ class Host:
                 {name: x if isinstance(x, str) else x.item() for name, x in value.items()}
             )
         elif console.as_json:
-            console.write(formatting.as_json(value) + "\n")
+            console.write_json(value, continues=style == "write")
         elif style == "write":
             console.write(value)
         else:

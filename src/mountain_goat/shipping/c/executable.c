@@ -145,6 +145,7 @@ static int execute(Session *session, char **words) {
 
     session->interrupted = &interrupted;
     bool done = run_main(session);
+    done = print_unfinished(session) && done;
     if (interrupted) return fputs("mgc: interrupted\n", stderr), INTERRUPTED;
     if (done || session->output_error == EPIPE) return 0;
     if (session->output_error || session->message.exhausted) return complain(session, RUN_ERROR);

@@ -14,7 +14,7 @@ static bool fill_in(Session *session, Text *text, Template template, const int64
     clear(text);
     for (size_t i = 0; i < template.count; i++) {
         const Piece *piece = &template.items[i];
-        void (*put)(Text *, const char *, size_t) = piece->escaped ? add_escaped : add_bytes;
+        void (*put)(Text *, const char *, size_t) = piece->escaped ? add_ascii_escaped : add_bytes;
         if (piece->kind == LITERAL) {
             add_bytes(text, piece->literal.start, piece->literal.length);
         } else if (piece->kind == SETTING) {
@@ -76,6 +76,39 @@ static bool print(Session *session, const Text *text) {
     return say(failure(session, MG_IO_ERROR), "cannot write the output: $s", strerror(errno));
 }
 
+static bool print_unfinished(Session *session) {
+    Text *line = &session->other, *rest = &session->unfinished;
+    if (!rest->length) return true;
+    clear(line);
+    add(line, "\"");
+    add_escaped(line, rest->start, rest->length);
+    add(line, "\"\n");
+    clear(rest);
+    return line->exhausted ? out_of_memory(session) : print(session, line);
+}
+
+/* The last character of a `write` may be unfinished. Only a `write` can end in a hole. */
+static bool print_json(Session *session, const Request *request) {
+    Text *text = &session->text, *line = &session->other, *rest = &session->unfinished;
+    bool is_string = text->start[0] == '"';
+    if (!is_string && !print_unfinished(session)) return false;
+    clear(line);
+    if (is_string) {
+        size_t pieces = request->text.count;
+        bool continues = pieces && request->text.items[pieces - 1].kind != LITERAL;
+        add_bytes(rest, text->start + 1, text->length - strlen("\"\"\n"));
+        size_t held = continues ? unfinished_bytes(rest->start, rest->length) : 0;
+        add(line, "\"");
+        add_half_escaped(line, rest->start, rest->length - held, false);
+        add(line, "\"\n");
+        if (held) memmove(rest->start, rest->start + rest->length - held, held);
+        rest->length = held;
+    } else {
+        add_half_escaped(line, text->start, text->length, false);
+    }
+    return line->exhausted || rest->exhausted ? out_of_memory(session) : print(session, line);
+}
+
 static bool use_file(Call *call, const Request *request, const Tensor *last) {
     Session *session = call->session;
     const int64_t *frame = call->frame;
@@ -106,7 +139,7 @@ static bool serve(Call *call, const Request *request) {
     size_t count = request->operands.count;
     Tensor last = count ? tensor_at(frame, &request->operands.items[count - 1]) : (Tensor){0};
     switch (request->action) {
-    case PRINT: return print(session, text);
+    case PRINT: return as_json ? print_json(session, request) : print(session, text);
     case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
     case SAVE:
     case LOAD:

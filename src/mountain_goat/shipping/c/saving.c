@@ -6,10 +6,6 @@
  * A writer holds a lock on its temporary file, so one that can be locked is abandoned. The names
  * and locks are those of `files/atomic.py`. */
 
-#include <dirent.h>
-#include <sys/file.h>
-#include <time.h>
-
 /* Folders that were tidied lately. Without this, saving many files would take quadratic time. */
 typedef struct {
     ino_t folders[13];

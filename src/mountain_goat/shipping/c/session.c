@@ -16,6 +16,7 @@ typedef struct {
     locale_t locale; /* C's own. In that of a library's caller, a half might be 0,5. */
     const volatile sig_atomic_t *interrupted;
     Text text, other; /* The texts of the request that is being served. */
+    Text unfinished;  /* The start of a character, which the next JSON string may finish. */
     mg_status status;
     Text message;
     int output_error; /* The `errno` of a failure to print. */
@@ -103,5 +104,6 @@ static void close_session(Session *session) {
     free(session->symbols);
     free(session->text.start);
     free(session->other.start);
+    free(session->unfinished.start);
     free(session->message.start);
 }

@@ -79,6 +79,33 @@ static void add_escaped(Text *text, const char *bytes, size_t length) {
     }
 }
 
+/* Escape ASCII alone, or all but ASCII. The second can wait until a character is whole. */
+static void add_half_escaped(Text *text, const char *bytes, size_t length, bool ascii) {
+    for (size_t start = 0, end = 0; start < length; start = end) {
+        bool is_ascii = !(bytes[start] & 0x80);
+        while (end < length && !(bytes[end] & 0x80) == is_ascii) end++;
+        (is_ascii == ascii ? add_escaped : add_bytes)(text, bytes + start, end - start);
+    }
+}
+
+static void add_ascii_escaped(Text *text, const char *bytes, size_t length) {
+    add_half_escaped(text, bytes, length, true);
+}
+
+/* How many of the last bytes begin a character and do not finish it. */
+static size_t unfinished_bytes(const char *bytes, size_t length) {
+    for (size_t count = 1; count < 4 && count <= length; count++) {
+        /* Each first byte allows at least one of these two to follow. */
+        char endings[2][5] = {"\x80\x80\x80\x80", "\xBF\xBF\xBF\xBF"};
+        for (int i = 0; i < 2; i++) {
+            const char *cursor = memcpy(endings[i], bytes + length - count, count);
+            next_character(&cursor, endings[i] + 4);
+            if (cursor > endings[i] + count) return count;
+        }
+    }
+    return 0;
+}
+
 /* In quotes, as Python's `repr` has it. */
 static void add_quoted(Text *text, const char *bytes, size_t length) {
     char quote = memchr(bytes, '\'', length) && !memchr(bytes, '"', length) ? '"' : '\'';
