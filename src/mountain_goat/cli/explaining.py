@@ -52,12 +52,13 @@ def explain(arguments: Namespace) -> None:
             timing = (
                 f"{cost([entry]) * 1e3:9.3f} ms {cost([entry]) / total:5.1%}  " if total else ""
             )
-            print(f"  {timing}{_describe(entry)}")
+            print(f"  {timing}{_describe(entry, layout)}")
     arena = layout.plan.arena
     print(
         f"\n{counted(len(layout.positions), 'launch', 'launches')} of "
         f"{counted(len(layout.kernels), 'distinct kernel')}; "
         f"{amount(arena.static_bytes)} of memory"
+        + (f", and {amount(layout.local_bytes)} for each thread" if layout.local_bytes else "")
         + (f", and {counted(len(arena.cells), 'tensor')} sized at start-up" if arena.cells else "")
         + (f"; {total * 1e3:.3f} ms in kernels" if total else "")
     )
@@ -75,7 +76,7 @@ def _entries(layout: Layout) -> list[_Entry]:
     return sorted(entries.values(), key=lambda entry: (entry.span.source.path, entry.span.start))
 
 
-def _describe(entry: _Entry) -> str:
+def _describe(entry: _Entry, layout: Layout) -> str:
     launch, count = entry.launches[0], len(entry.launches)
     return (
         f"{'derivative: ' * entry.derivative}{listing.summary(launch.kernel)}"
@@ -84,6 +85,7 @@ def _describe(entry: _Entry) -> str:
             if launch.kernel.factors
             else ""
         )
+        + (f", in each of {layout.blocks[launch]} blocks" if launch in layout.blocks else "")
         + (f", {count} times" if count > 1 else "")
         + f": {listing.operations(launch)}"
         + (f"  (ends here: {launch.apart})" if launch.apart else "")

@@ -29,6 +29,10 @@ POOL_THREADS = 0
 """A pool is this many zeroed, 64-byte aligned words, with its number of threads in the first."""
 
 
+SCRATCH_BLOCK, SCRATCH_LOCALS, SCRATCH_HEADER_WORDS = 0, 1, 8
+"""A thread's scratch starts with the number of the block it works on, and that block's memory."""
+
+
 class Slot(enum.IntEnum):
     ZERO = 0
     # Set by the caller:
@@ -48,6 +52,8 @@ class Slot(enum.IntEnum):
     SCRATCH = enum.auto()
     SCRATCH_BYTES = enum.auto()
     """For each thread."""
+    LOCALS = enum.auto()
+    """Where in a thread's scratch its local buffers start."""
     # Set while running:
     REQUEST = enum.auto()
     FUEL = enum.auto()
@@ -63,10 +69,18 @@ HEADER_WORDS = 2
 
 
 class Launch(NamedTuple, Generic[_Word]):
-    """Its operands follow."""
+    """Its operands follow, and then its sizes that vary. Units and work are for their bounds."""
 
     units: _Word
     work: _Word
+
+
+class Tiled(NamedTuple, Generic[_Word]):
+    """The launches of one block follow. `work` is that of them all."""
+
+    blocks: _Word
+    work: _Word
+    launches: _Word
 
 
 class Call(NamedTuple, Generic[_Word]):
@@ -76,6 +90,11 @@ class Call(NamedTuple, Generic[_Word]):
 class Check(NamedTuple, Generic[_Word]):
     request: _Word
     condition: _Word
+
+
+class Bind(NamedTuple, Generic[_Word]):
+    source: _Word
+    slot: _Word
 
 
 class For(NamedTuple, Generic[_Word]):
@@ -100,9 +119,24 @@ class If(NamedTuple, Generic[_Word]):
 
 
 Record: TypeAlias = (
-    Launch[_Word] | Call[_Word] | Check[_Word] | For[_Word] | While[_Word] | If[_Word]
+    Launch[_Word]
+    | Call[_Word]
+    | Check[_Word]
+    | Bind[_Word]
+    | Tiled[_Word]
+    | For[_Word]
+    | While[_Word]
+    | If[_Word]
 )
-TAGS: dict[type[Record[Any]], int] = {Call: -1, Check: -2, For: -3, While: -4, If: -5}
+TAGS: dict[type[Record[Any]], int] = {
+    Call: -1,
+    Check: -2,
+    For: -3,
+    While: -4,
+    If: -5,
+    Bind: -6,
+    Tiled: -7,
+}
 
 
 def position(kind: type[Record[Any]], field: str | None = None) -> int:

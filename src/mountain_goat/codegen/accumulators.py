@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from mountain_goat.codegen.bodies import Body
-from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.indices import known
+from mountain_goat.codegen.builder import Value
 from mountain_goat.codegen.llvm_types import DOUBLE, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
+from mountain_goat.ir.sizes import Size, bound_of
 from mountain_goat.ir.tensor_ops import identity
 from mountain_goat.ir.types import F32, Element
 from mountain_goat.schedule.kernels import Fold, Reduction
@@ -18,14 +18,15 @@ _LONGEST_F32_SUM = 1024
 class Accumulator:
     """A running reduction, lane by lane."""
 
-    def __init__(self, body: Body, reduction: Reduction, lanes: int, terms: Index) -> None:
+    def __init__(self, body: Body, reduction: Reduction, lanes: int, terms: Size) -> None:
         """`terms` is how many values each lane will take in."""
         self.kind = reduction.kind
         self.fused = body.optimise
         self.element: Element = reduction.element
         self.type: LlvmType = LLVM_TYPES[reduction.element].times(lanes)
         self.is_sum = self.kind in (Fold.SUM, Fold.DOT)
-        long = not body.optimise or (known(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
+        most = bound_of(terms)
+        long = not body.optimise or not isinstance(most, int) or most > _LONGEST_F32_SUM
         held = (
             self.type.of(DOUBLE.scalar)
             if self.is_sum and self.element is F32 and long

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.codegen import memory, scalars
+from mountain_goat.codegen import abi, memory, scalars
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import dot
-from mountain_goat.codegen.llvm_types import I8, LlvmType
+from mountain_goat.codegen.llvm_types import I8, PTR, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.kernels import (
@@ -28,6 +28,7 @@ from mountain_goat.schedule.kernels import (
     Store,
 )
 
+_ORDERINGS = ("eq", "ne", "lt", "le", "gt", "ge")
 Values = dict[int, Value]
 """By instruction."""
 
@@ -53,7 +54,11 @@ class Body:
         self.kernel = kernel
         self.optimise = optimise
         address, words = code.arguments[:2]
-        self.frame = frame = Frame(address, slots)
+        operands = sum(access.operand is not None for access in kernel.accesses)
+        self.frame = frame = Frame(address, slots, words.at(operands))
+        # Only a CPU's kernels have scratch, and only they run block by block.
+        for scratch in code.arguments[4:]:
+            frame.block = scratch.at(abi.SCRATCH_BLOCK).load()
         self.shape = [frame.size(size) for size in kernel.shape]
         self.strides = [[frame.size(stride) for stride in each] for each in kernel.strides]
         spacings = [
@@ -67,7 +72,11 @@ class Body:
             for shift, stride in access.shifts:
                 offset = offset + code.index(self.origins[shift]).load() * frame.size(stride)
             if access.operand is not None:
-                start = frame.place(words.at(access.operand).load())
+                word = words.at(access.operand).load()
+                if access.local:
+                    start = scratch.at(abi.SCRATCH_LOCALS).load(PTR).at(frame.number(word), I8)
+                else:
+                    start = frame.place(word)
                 offset = start.at(offset, stored_type(access))
             self.origins.append(offset)
         self.varies: list[bool] = []
@@ -131,10 +140,27 @@ class Body:
                     width = lanes if self.varies[index] else ONE
                     value = self._load(access, bases, column, extra, width)
                 case Apply(primitive=primitive):
+                    if lanes.width > 1 and primitive in _ORDERINGS:
+                        arguments = self._narrowed(each.arguments, arguments, lanes)
                     value = scalars.lower(primitive, type, arguments, self.optimise)
                 case Reduction() | Product():
                     raise AssertionError("the kernel's form gives these their values")
             values[index] = value
+
+    def _narrowed(self, indices: tuple[int, ...], values: list[Value], lanes: Lanes) -> list[Value]:
+        """Positions along the row are compared with a scalar in 32 bits, from the first lane's."""
+        for mine, other in ((0, 1), (1, 0)):
+            read, limit = self.kernel.body[indices[mine]], values[other]
+            if not isinstance(read, Read) or limit.type.lanes > 1:
+                continue
+            if (
+                self.kernel.accesses[read.access].operand is None
+                and self.strides[read.access][-1] == 1
+            ):
+                gap = limit.intrinsic("ssub.sat", values[mine].lane(0))
+                near = gap.intrinsic("smax", -1).intrinsic("smin", lanes.width).cast("trunc", "i32")
+                return [self.code.vector("i32", range(lanes.width)), near][:: 1 - 2 * mine]
+        return values
 
     def _load(
         self, access: int, bases: list[Index], column: Index, extra: Index, lanes: Lanes

@@ -154,6 +154,13 @@ class Function:
 
     # Control flow
 
+    @contextmanager
+    def inserting(self, position: int) -> Iterator[None]:
+        """Write at an earlier point: where the function had this length."""
+        later, self._lines = self._lines[position:], self._lines[:position]
+        yield
+        self._lines += later
+
     def leave(self, value: Index | None = None) -> None:
         self.perform("ret void" if value is None else f"ret {self.index(value)}")
         self._start(self._label())

@@ -7,7 +7,8 @@ from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.indices import least, most
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
 from mountain_goat.codegen.scalars import divide
-from mountain_goat.ir.sizes import Atom, Size, terms
+from mountain_goat.ir.sizes import Atom, Size, of_atom, terms
+from mountain_goat.schedule.kernels import BLOCK
 
 
 class Slots:
@@ -28,7 +29,12 @@ class Slots:
 
 
 class Frame:
-    def __init__(self, address: Value, slots: Slots | None = None) -> None:
+    def __init__(
+        self, address: Value, slots: Slots | None = None, given: Value | None = None
+    ) -> None:
+        """`given` is where a kernel finds the words of its sizes that vary."""
+        self._given = given
+        self.block: Value | None = None
         self.address = address
         self._slots = slots
 
@@ -59,6 +65,12 @@ class Frame:
 
     def _atom(self, atom: Atom) -> Index:
         assert self._slots
+        if atom.function == "varying":
+            number = atom.arguments[0]
+            assert self._given is not None and isinstance(number, int)
+            return self.number(self._given.at(number).load())
+        if self.block is not None and of_atom(atom) == BLOCK:
+            return self.block
         if not atom.function:
             return self[self._slots.symbol(atom.text)]
         arguments = [self.size(argument) for argument in atom.arguments]

@@ -18,11 +18,21 @@ from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import most, rounded
 from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR
 from mountain_goat.diagnostics import Place
-from mountain_goat.ir.sizes import Shape, Size, evaluate
+from mountain_goat.ir.sizes import Shape, Size, bound_of, evaluate
 from mountain_goat.limits import ELEMENTS
 from mountain_goat.schedule.arena import ALIGNMENT
-from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.steps import Address, Call, Choose, Launch, Plan, Repeat, Step
+from mountain_goat.schedule.kernels import Kernel, generalised
+from mountain_goat.schedule.steps import (
+    Address,
+    Bind,
+    Call,
+    Choose,
+    Launch,
+    Plan,
+    Repeat,
+    Step,
+    Tiled,
+)
 from mountain_goat.schedule.views import Buffer, Storage
 
 _LARGEST_WORD = 1 << 42
@@ -40,8 +50,12 @@ class _Emitted:
     code: Function
     header: list[int]
     """The words that start each of its launches."""
-    cycles: int
+    work: Size
     launches: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return self.work if isinstance(self.work, int) else _UNKNOWN
 
 
 Emit = Callable[[int, Kernel, Slots], tuple[Function, Demands]]
@@ -61,11 +75,15 @@ class Layout:
         self.table: list[int] = []
         self.positions: dict[Launch, int] = {}
         """Where each launch is in the table."""
+        self.blocks: dict[Launch, int] = {}
+        """Those that run block by block, with the number of blocks."""
+        self.local_bytes = 0
         self.kernels: dict[Kernel, _Emitted] = {}
         self._calls: list[HostCall] = []
         self._loops: list[str] = []
         self._scratch: dict[Size, None] = {}
         self._derived: dict[Size, int] = {}
+        self._varies: dict[Size, int] = {}
         self._constants = bytearray()
         self._constants_slot = self.slots.new()
         self._cells = [self.slots.new() for _ in plan.arena.cells]
@@ -105,12 +123,19 @@ class Layout:
             start = len(table)
             match step:
                 case Launch():
-                    emitted = self.kernels.get(step.kernel) or self._kernel(step.kernel)
+                    kernel, given = generalised(step.kernel) if self._varies else (step.kernel, [])
+                    emitted = self.kernels.get(kernel) or self._kernel(kernel)
                     emitted.launches += times
                     table += [*emitted.header, *map(self._address, step.operands)]
+                    table += map(self._number, given)
                     self.positions[step] = start
                 case Call():
                     self._record(self._call(step))
+                case Tiled():
+                    self._tiled(step, times)
+                case Bind():
+                    slot = self._varies.setdefault(step.size, self.slots.new())
+                    self._record(abi.Bind(self._address(step.source), slot))
                 case Repeat(counter=Buffer() as counter):
                     self._loops.append(str(step.site.user_span) if step.site else "")
                     trips, counting = self._address(step.limit), self._address(Address(counter))
@@ -131,6 +156,19 @@ class Layout:
                     self._steps(step.otherwise, times)
             table[start + 1] = len(table) - start
 
+    def _tiled(self, step: Tiled, times: int) -> None:
+        start = len(self.table)
+        self._record(abi.Tiled(step.blocks, 0, len(step.body)))
+        self._homes.update(
+            (buffer, word(Slot.ZERO, at)) for buffer, at in step.arena.offsets.items()
+        )
+        self.local_bytes = max(self.local_bytes, step.arena.static_bytes)
+        self._steps(step.body, times * step.blocks)
+        launches = [launch for launch in step.body if isinstance(launch, Launch)]
+        self.blocks.update(dict.fromkeys(launches, step.blocks))
+        work = sum((self.kernels[generalised(launch.kernel)[0]].work for launch in launches), 0)
+        self.table[start + abi.position(abi.Tiled, "work")] = self._number(work * step.blocks)
+
     def _record(self, record: abi.Record[int]) -> None:
         self.table += [abi.TAGS[type(record)], 0, *record]
 
@@ -149,16 +187,16 @@ class Layout:
         number = len(self.kernels)
         code, demands = self._emit(number, kernel, self.slots)
         code.leave()
+        demands = Demands(*map(bound_of, demands))
         self._scratch[demands.scratch] = None
         header = [number, 0, *abi.Launch(self._number(demands.units), self._number(demands.work))]
-        cycles = demands.work if isinstance(demands.work, int) else _UNKNOWN
-        self.kernels[kernel] = _Emitted(code, header, cycles)
+        self.kernels[kernel] = _Emitted(code, header, demands.work)
         return self.kernels[kernel]
 
     def _number(self, size: Size) -> int:
         if isinstance(size, int):
             return word(Slot.ZERO, max(0, min(size, _LARGEST_WORD)))
-        return word(self._derived_slot(size))
+        return word(self._varies.get(size) or self._derived_slot(size))
 
     def _derived_slot(self, size: Size) -> int:
         if size not in self._derived:
@@ -191,7 +229,11 @@ class Layout:
         arena = self.plan.arena
         static = heapq.nlargest(_HOGS, arena.offsets, key=lambda buffer: evaluate(buffer.bytes, {}))
         return [
-            Hog(Place.of(buffer.site.user_span), _type_name(buffer), self._shape(buffer.shape))
+            Hog(
+                Place.of(buffer.site.user_span),
+                _type_name(buffer),
+                self._shape(tuple(map(bound_of, buffer.shape))),
+            )
             for buffer in (*static, *arena.cells)
             if buffer.site
         ]
@@ -212,7 +254,7 @@ class Layout:
         for slot, buffer in zip(self._cells, self.plan.arena.cells):
             frame[slot] = arena.at(total, I8)
             exact, rough = code.index(buffer.stored.bytes), estimate.like(buffer.stored.bytes)
-            for size in buffer.shape:
+            for size in map(bound_of, buffer.shape):
                 # A negative size is refused where the program uses it.
                 extent = code.index(most(frame.size(size), 0))
                 exact, rough = exact * extent, rough * extent.cast("sitofp", DOUBLE.scalar)
@@ -220,6 +262,8 @@ class Layout:
         scratch: Index = 0
         for size in self._scratch:
             scratch = most(scratch, frame.size(size))
+        frame[Slot.LOCALS] = scratch = rounded(scratch, ALIGNMENT) + abi.SCRATCH_HEADER_WORDS * 8
+        scratch = scratch + self.local_bytes
         frame[Slot.SCRATCH], frame[Slot.SCRATCH_BYTES] = (
             arena.at(total, I8),
             rounded(scratch, ALIGNMENT),

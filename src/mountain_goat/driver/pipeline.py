@@ -35,9 +35,9 @@ def elaborate(
 
 
 def generate(function: Function, target: Target, optimised: bool, device: str = "cpu") -> Layout:
-    back_end = gpu if device == "cuda" else cpu
-    layout: Layout = back_end.generate(plan(optimise(function), optimised), target, optimised)
-    return layout
+    if device == "cuda":
+        return gpu.generate(plan(optimise(function), optimised), target, optimised)
+    return cpu.generate(plan(optimise(function), optimised, target.second_cache), target, optimised)
 
 
 def assemble(layout: Layout, whole_program: bool = False) -> Artifact:

@@ -5,6 +5,7 @@ from mountain_goat.elaborate import coerce, expressions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern
 from mountain_goat.elaborate.values import NamedType, Namespace, Scope
+from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import BOOL, INT
 from mountain_goat.syntax import tree
@@ -28,9 +29,9 @@ def resolve(context: Context, node: tree.Type, scope: Scope) -> Pattern:
     if alias := _alias(context, node.name, scope):
         return _instance(context, alias, node, scope)
     has_dots = bool(node.sizes) and isinstance(node.sizes[0], tree.Dots)
-    sizes = tuple(_size(context, size, scope) for size in node.sizes[has_dots:])
-    coerce.bounded(context, tuple(size or 1 for size in sizes))
-    return TensorPattern(_ELEMENTS[node.name.name] or context.real, sizes, has_dots, node.span)
+    extents = tuple(_size(context, size, scope) for size in node.sizes[has_dots:])
+    coerce.bounded(context, tuple(size or 1 for size in extents))
+    return TensorPattern(_ELEMENTS[node.name.name] or context.real, extents, has_dots, node.span)
 
 
 def _alias(context: Context, node: tree.Name | tree.Field, scope: Scope) -> NamedType | None:
@@ -63,7 +64,7 @@ def _size(
     context: Context, node: tree.Expression | tree.Unknown | tree.Dots, scope: Scope
 ) -> Size | None:
     if isinstance(node, tree.Unknown):
-        return None
+        return sizes.dynamic(_size(context, node.name, scope) or 0) if node.name else None
     if isinstance(node, tree.Dots):
         context.at(node.span)
         raise context.error("... stands for the leading axes of a tensor, so it must come first")

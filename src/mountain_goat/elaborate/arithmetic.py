@@ -41,6 +41,8 @@ _LARGEST_EXPANDED_POWER = 4
 def binary(context: Context, symbol: str, left: Meaning, right: Meaning) -> Meaning:
     if symbol == "@":
         return matmul(context, left, right)
+    if symbol in ("==", "!=") and (left is None or right is None):
+        return context.constant((left is right) == (symbol == "=="))
     if isinstance(left, Text) and isinstance(right, Text):
         return _on_strings(context, symbol, left, right)
     return apply(context, OPERATORS[symbol], left, right)

@@ -19,6 +19,9 @@ Message = Sequence[str | Size | Value]
 """Text, with sizes and ints that may be known only at run time."""
 
 
+_UNCERTAIN = (Provenance.OPAQUE, Provenance.VARYING)
+
+
 def origin(context: Context, value: Value, axis: int) -> list[Note]:
     """A note on where one of the sizes of `value` came from."""
     size = shape_of(value)[axis]
@@ -59,7 +62,7 @@ def differ(context: Context, a: Size, b: Size) -> bool:
     if isinstance(gap, int):
         return gap != 0
     provenances = sizes.provenances(gap)
-    return Provenance.VARIABLE in provenances and Provenance.OPAQUE not in provenances
+    return Provenance.VARIABLE in provenances and provenances.isdisjoint(_UNCERTAIN)
 
 
 def compare(context: Context, comparison: str, a: Size | Value, b: Size | Value) -> Value:

@@ -69,17 +69,16 @@ def scalar_int(context: Context, meaning: Meaning, purpose: str) -> Value:
 
 
 def size(context: Context, meaning: Meaning, purpose: str = "a size") -> Size:
-    return fixed(context, polynomial_of(scalar_int(context, meaning, purpose)), purpose)
-
-
-def fixed(context: Context, size: Size, purpose: str) -> Size:
-    if Provenance.LOCAL in sizes.provenances(size):
-        raise context.error(
-            f"{purpose} must be known when the program starts, but this one is computed later",
-            "a size is made of int constants, int params and other sizes, with no real "
-            "on the way: n * 8 // 10, rather than int(0.8 * n)",
-        )
-    return size
+    polynomial = polynomial_of(scalar_int(context, meaning, purpose))
+    if Provenance.LOCAL not in sizes.provenances(polynomial):
+        return polynomial
+    if (varied := context.builder.varied(polynomial)) is not None:
+        return varied
+    raise context.error(
+        f"{purpose} must be known when the program starts, but this one is computed later",
+        "a size is made of int constants, int params and other sizes, with no real on the way: "
+        "n * 8 // 10, rather than int(0.8 * n). The length of a slice, such as x[:n], is one too",
+    )
 
 
 def shape(context: Context, meanings: Sequence[Meaning]) -> Shape:
@@ -97,7 +96,7 @@ def bounded(context: Context, shape: Shape) -> Shape:
     if len(shape) > limits.RANK:
         raise context.error(f"a rank of {len(shape)} is past the limit of {limits.RANK}")
     count = 1
-    for size in shape:
+    for size in map(sizes.bound_of, shape):
         count *= size if isinstance(size, int) and size else 1
     if count > limits.ELEMENTS:
         raise context.error(

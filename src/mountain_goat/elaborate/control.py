@@ -25,6 +25,7 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
+from mountain_goat.ir import sizes
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import uniform_of
@@ -120,6 +121,7 @@ def _both_sides(
     _restore(variables, outcomes[0])
     changed = [i for i, (a, b) in enumerate(zip(*outcomes)) if a is not b]
     models = tuple(_common(context, outcomes[0][i], outcomes[1][i]) for i in changed)
+    _require_visible(context, models)
     yields = []
     for block, outcome in zip(blocks, outcomes):
         with builder.resumed(block):
@@ -128,6 +130,13 @@ def _both_sides(
     merged = iter(builder.join(condition, blocks, list(zip(*yields))))
     for i, model in zip(changed, models):
         variables[i].value = refilled(model, merged)
+
+
+def _require_visible(context: Context, meaning: Meaning) -> None:
+    extents = (size for value in tensors_in(meaning) for size in shape_of(value))
+    if any(context.builder.varied(sizes.of_atom(x)) is None for x in sizes.varying_in(extents)):
+        message = "a tensor whose size varies cannot leave the branch or loop that cut it"
+        raise context.error(message, "work out the length there, and take the slice outside")
 
 
 def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
@@ -232,6 +241,7 @@ def repeat(
         _refill(state, builder.open_loop(_flattened(state), iteration))
     except _Returns as returns:
         _restore(state, before)
+        _require_visible(context, returns.result)
         exits.result.value = _as(context, _common(context, before[-1], returns.result), before[-1])
         repeat(context, test, body, variables)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
@@ -21,9 +22,9 @@ from mountain_goat.elaborate.stretching import fit, stretch
 from mountain_goat.elaborate.values import Meaning, Tensor
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
-from mountain_goat.ir.known import constant_of, polynomial_of, size_of
+from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
 from mountain_goat.ir.showing import show_shape
-from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
@@ -34,6 +35,7 @@ class Cut(NamedTuple):
 
 
 Item: TypeAlias = "Meaning | Cut | EllipsisType"
+_SMALL_BOUND = 1024
 _EVERYTHING = Cut(None, None, None)
 
 
@@ -228,11 +230,24 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         start, stop = bound(cut.start, 0, limit), bound(cut.stop, limit, limit)
     else:
         start, stop = bound(cut.start, limit - 1, limit - 1), bound(cut.stop, -1, limit)
-    extent = (polynomial_of(stop) - polynomial_of(start)) * (1 if step > 0 else -1)
-    extent = coerce.fixed(context, extent, "a slice's length")
+    first, last = (start, stop) if step > 0 else (stop, start)
+    extent = polynomial_of(last) - polynomial_of(first)
     if isinstance(extent, int):
-        extent = max(extent, 0)
-    elif cut.start is not None and cut.stop is not None:
+        return start, step, sizes.ceildiv(max(extent, 0), abs(step))
+    varies = Provenance.LOCAL in sizes.provenances(extent)
+    length = builder.apply("sub", last, first) if varies else builder.size(extent)
+    if cut.start is not None and cut.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
-        checks.require(context, checks.compare(context, "ge", extent, 0), message)
+        checks.require(context, checks.compare(context, "ge", length, 0), message)
+    if varies:
+        bounds = [sizes.bound_of(limit), *ceilings(length)]
+        extent = builder.vary(length, _tightest(bounds))
     return start, step, sizes.ceildiv(extent, abs(step))
+
+
+def _tightest(bounds: list[Size]) -> Size:
+    """A small constant serves better than the least of it and a size that only the start tells."""
+    least = min((n for n in bounds if isinstance(n, int)), default=None)
+    if least is not None and least <= _SMALL_BOUND:
+        return max(least, 0)
+    return reduce(sizes.minimum, bounds)

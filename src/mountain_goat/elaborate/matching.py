@@ -57,11 +57,13 @@ class Matcher:
                     self._learn_size(size, value, axis)
 
     def _learn_size(self, size: Size, value: Value, axis: int) -> None:
-        atom = sizes.as_atom(size)
+        atom, actual = sizes.as_atom(size), shape_of(value)[axis]
+        if atom and atom.function == "dynamic":
+            atom, actual = sizes.as_atom(atom.arguments[0]), sizes.dynamic(actual)
         if not atom or atom.text not in self.variables:
-            self._deferred.append((size, shape_of(value)[axis]))
+            self._deferred.append((size, actual))
         elif atom.text not in self.bound:
-            self.bound[atom.text] = shape_of(value)[axis]
+            self.bound[atom.text] = actual
             self._witnesses[atom.text] = value, axis
 
     def solve(self) -> None:
@@ -122,7 +124,7 @@ class Matcher:
             )
         for axis, (size, actual) in enumerate(zip(wanted, shape)):
             written = pattern.sizes[axis - extra] if axis >= extra else size
-            if written is not None and size != actual:
+            if written is not None and size not in (actual, sizes.dynamic(actual)):
                 if axis < extra:
                     complaint += f", where ... is already {show_shape(leading)}"
                 self._reconcile(written, size, value, axis, complaint, notes)

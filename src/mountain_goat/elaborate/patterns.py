@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from mountain_goat.diagnostics import Span
 from mountain_goat.ir import sizes
 from mountain_goat.ir.showing import show_shape, show_type
-from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import Element, Type
 
 
@@ -22,7 +22,7 @@ class TensorPattern:
     span: Span
 
     def __str__(self) -> str:
-        shown = ["..."] * self.has_dots + ["?" if n is None else str(n) for n in self.sizes]
+        shown = ["..."] * self.has_dots + [_written(n) for n in self.sizes]
         return show_type(Type(self.element)) + (f"[{', '.join(shown)}]" if shown else "")
 
     def shape(self) -> Shape:
@@ -32,6 +32,13 @@ class TensorPattern:
 
     def shown_shape(self) -> str:
         return "[" + str(self).partition("[")[2] if self.has_dots else show_shape(self.shape())
+
+
+def _written(size: Size | None) -> str:
+    atom = None if size is None else sizes.as_atom(size)
+    if atom and atom.function == "dynamic" and sizes.provenances(size or 0) & {Provenance.VARIABLE}:
+        return f"{atom.arguments[0]}?"
+    return "?" if size is None else str(size)
 
 
 Pattern: TypeAlias = "TensorPattern | tuple[Pattern, ...] | dict[str, Pattern]"

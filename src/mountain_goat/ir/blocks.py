@@ -7,6 +7,7 @@ visible block is reused, and one that does not depend on the enclosing loop is p
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,13 +18,16 @@ from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
-from mountain_goat.ir.known import constant_of
+from mountain_goat.ir import sizes
+from mountain_goat.ir.known import constant_of, polynomial_of, size_of
 from mountain_goat.ir.operation import Op, property_of, word
-from mountain_goat.ir.tensor_ops import TensorOp
+from mountain_goat.ir.sizes import Size
+from mountain_goat.ir.tensor_ops import BindSize, SizeOf, TensorOp
 from mountain_goat.ir.types import INT, Type, Value, attribute_of, type_of
 from mountain_goat.requests import Request
 
 Properties = Mapping[str, Attribute]
+_numbers = itertools.count()
 
 
 class Role(enum.Enum):
@@ -50,6 +54,7 @@ class Blocks:
         self.count = 0
         self._open = [_Open(self.root, Role.ROOT)]
         self._known: dict[Hashable, Value] = {}
+        self._names: set[Size] = set()
 
     @property
     def depth(self) -> int:
@@ -72,6 +77,24 @@ class Blocks:
             value = self._known[key] = op.results[0]
             home.keys.append(key)
         return value
+
+    def vary(self, length: Value, bound: Size, name: Size | None = None) -> Size:
+        """`length` as a size. It is called `name` if that has never been bound here: with each
+        symbol bound in just one place, no loop can change one that something outside relies on."""
+        polynomial = polynomial_of(length)
+        if (size := self.varied(polynomial)) is None:
+            is_new = name is not None and name not in self._names
+            size = name if name is not None and is_new else sizes.varying(next(_numbers), bound)
+            self._names.add(size)
+            for key in ((BindSize, polynomial), (BindSize, size)):
+                self._known[key] = self.pure(BindSize, [length], {"value": size})
+                self._open[-1].keys.append(key)
+        return size
+
+    def varied(self, polynomial: Size) -> Size | None:
+        """The size that a visible block has bound to this, if any has."""
+        value = self._known.get((BindSize, polynomial))
+        return None if value is None else size_of(value)
 
     def host(
         self, request: Request, inputs: Sequence[Value] = (), outputs: Sequence[Type] = ()
@@ -251,6 +274,6 @@ def _is_guarded(
 ) -> bool:
     """An operation that is told its shape was checked first, unless all about it is constant."""
     if "shape" not in settings:
-        return kind.GUARDED
+        return kind.GUARDED or (kind is SizeOf and bool(sizes.varying_in(settings.values())))
     static = result.is_static and all(type_of(operand).is_static for operand in operands)
     return not static or any(constant_of(start) is None for start in operands[1:])

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
-from mountain_goat.ir.types import Value
+from mountain_goat.ir.sizes import Size
+from mountain_goat.ir.types import Type, Value, element_of, shape_of
 
 
 class Copier:
@@ -21,6 +24,8 @@ class Copier:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.mapping: dict[Value, Value] = {}
+        self.sizes: dict[str, Size] = {}
+        """The copy of each size that varies."""
 
     def __getitem__(self, value: Value) -> Value:
         """The copy of `value`. A value from outside the copied IR stands for itself."""
@@ -28,6 +33,16 @@ class Copier:
 
     def all(self, values: Iterable[Value]) -> list[Value]:
         return [self.mapping.get(value, value) for value in values]
+
+    def resized(self, setting: Any) -> Any:
+        """A size, a shape or any other setting, as the copy has it."""
+        if not self.sizes:
+            return setting
+        return sizes.within(setting, lambda size: sizes.substitute(size, self.sizes))
+
+    def type_of(self, value: Value) -> Type:
+        """That of its copy, which need not exist."""
+        return Type(element_of(value), self.resized(shape_of(value)))
 
     def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
         """Copy the operations of `block` to where the builder stands, and give what it yields."""
@@ -40,12 +55,17 @@ class Copier:
     def operation(self, op: Op) -> Sequence[Value]:
         builder, operands = self.builder, self.all(op.operands)
         match op:
+            case ops.BindSize():
+                name = op.value.data
+                size = self.sizes[str(name)] = builder.vary(operands[0], sizes.bound_of(name), name)
+                return [builder.size(size)]
             case ops.TensorOp():
-                return [builder.build(type(op), *operands, **op.settings)]
+                settings = {name: self.resized(each) for name, each in op.settings.items()}
+                return [builder.build(type(op), *operands, **settings)]
             case control.Host():
                 if isinstance(op, control.Check) and uniform_of(operands[0]):
                     return []
-                outputs = control.types_of(op.outputs)
+                outputs = list(map(self.type_of, op.outputs))
                 return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
@@ -103,3 +123,13 @@ def captured(blocks: Iterable[Block]) -> list[Value]:
             for region in op.regions:
                 defined.update(region.block.args)
     return [value for value in used if value not in defined]
+
+
+def varying_sizes(values: Iterable[Value]) -> list[Size]:
+    """The symbols that vary, in the shapes of these values and in those that are sizes."""
+    extents = (size for value in values for size in (size_of(value) or 0, *shape_of(value)))
+    return list(map(sizes.of_atom, sizes.varying_in(extents)))
+
+
+def binders(block: Block) -> dict[Size, ops.BindSize]:
+    return {op.value.data: op for op in walk(block) if isinstance(op, ops.BindSize)}

@@ -21,7 +21,7 @@ Serve = Callable[[Request, list[Array]], None]
 
 class Interpreter:
     def __init__(self, symbols: Mapping[str, int], serve: Serve) -> None:
-        self.symbols = symbols
+        self.symbols = dict(symbols)
         self.serve = serve
         self.values: dict[Value, Array] = {}
 
@@ -41,6 +41,9 @@ class Interpreter:
 
     def operation(self, op: Op, operands: list[Array]) -> Sequence[Array]:
         match op:
+            case ops.BindSize():
+                self.symbols[str(op.value.data)] = int(operands[0])
+                return operands
             case ops.TensorOp():
                 settings = {name: self._evaluated(each) for name, each in op.settings.items()}
                 return [np.asarray(op.meaning(*operands, **settings), element_of(op.result))]

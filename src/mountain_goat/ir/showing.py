@@ -9,7 +9,7 @@ from mountain_goat.ir.types import BOOL, INT, Type
 
 def show_size(size: Size) -> str:
     atom = sizes.as_atom(size)
-    return "?" if atom and atom.function == "dynamic" else str(size)
+    return "?" if atom and atom.function in ("dynamic", "varying") else str(size)
 
 
 def show_shape(shape: Shape) -> str:

@@ -11,6 +11,7 @@ import enum
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 
@@ -21,6 +22,8 @@ class Provenance(enum.IntEnum):
     """A def's size variable, which stands for every size at once."""
     LOCAL = enum.auto()
     """Any run-time int. It only serves to cancel, as in the length of `x[i : i + 8]`."""
+    VARYING = enum.auto()
+    """Bound while running, by `mg.bind_size`, to a number from 0 up to a bound."""
     OPAQUE = enum.auto()
 
 
@@ -95,11 +98,7 @@ def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
 
 
 def symbol(name: str, provenance: Provenance = Provenance.STARTUP) -> Polynomial:
-    return _of(Atom(name, provenance))
-
-
-def _of(atom: Atom) -> Polynomial:
-    return Polynomial((((atom,), 1),))
+    return of_atom(Atom(name, provenance))
 
 
 def _opaque(function: str, *arguments: Size) -> Polynomial:
@@ -107,7 +106,13 @@ def _opaque(function: str, *arguments: Size) -> Polynomial:
     if function == "floordiv":
         a, b = (f"({size})" if " " in str(size) else size for size in arguments)
         text = f"({a} // {b})"
-    return _of(Atom(text, Provenance.OPAQUE, function, arguments))
+    return of_atom(Atom(text, Provenance.OPAQUE, function, arguments))
+
+
+def varying(number: int, bound: Size) -> Polynomial:
+    return of_atom(
+        Atom(f"varying({number}, {bound})", Provenance.VARYING, "varying", (number, bound))
+    )
 
 
 def dynamic(size: Size) -> Size:
@@ -184,6 +189,10 @@ def stretched(shapes: Sequence[Shape]) -> Shape:
     return tuple(next((size for size in axis if size != 1), 1) for axis in zip(*padded))
 
 
+def of_atom(atom: Atom) -> Polynomial:
+    return Polynomial((((atom,), 1),))
+
+
 def as_atom(size: Size) -> Atom | None:
     match terms(size):
         case (((atom,), 1),):
@@ -204,12 +213,52 @@ def provenances(size: Size) -> set[Provenance]:
     return {atom.provenance for atom in atoms(size)}
 
 
+def varying_in(sizes: Iterable[Size]) -> list[Atom]:
+    found = (atom for size in sizes if not isinstance(size, int) for atom in atoms(size))
+    return list(dict.fromkeys(atom for atom in found if atom.provenance is Provenance.VARYING))
+
+
+def bound_of(size: Size) -> Size:
+    """The most that `size` can be, in sizes that are fixed at start-up."""
+    return size if isinstance(size, int) else _interval(size)[1]
+
+
+@cache
+def _interval(size: Size) -> tuple[Size, Size]:
+    if not varying_in([size]):
+        return size, size
+    low: Size = 0
+    high: Size = 0
+    for monomial, coefficient in terms(size):
+        least: Size = coefficient
+        most: Size = coefficient
+        for atom in monomial:
+            corners = list(
+                dict.fromkeys(a * b for a in (least, most) for b in _atom_interval(atom))
+            )
+            least, most = reduce(minimum, corners), reduce(maximum, corners)
+        low, high = low + least, high + most
+    return low, high
+
+
+def _atom_interval(atom: Atom) -> tuple[Size, Size]:
+    if atom.provenance is Provenance.VARYING:
+        return 0, atom.arguments[1]
+    if not varying_in(atom.arguments):
+        return of_atom(atom), of_atom(atom)
+    lows, highs = zip(*map(_interval, atom.arguments))
+    if atom.function == "floordiv" and not (isinstance(by := atom.arguments[1], int) and by > 0):
+        farthest = maximum(highs[0], -lows[0])
+        return -farthest, farthest
+    return OPERATIONS[atom.function](*lows), OPERATIONS[atom.function](*highs)
+
+
 def substitute(size: Size, known: Mapping[str, Size], reveal: bool = False) -> Size:
     """Replace symbols by name. With `reveal`, each `?` becomes the size that it hides."""
 
     def replaced(atom: Atom) -> Size:
         if atom.provenance is not Provenance.OPAQUE:
-            return known.get(atom.text, _of(atom))
+            return known.get(atom.text, of_atom(atom))
         arguments = [substitute(argument, known, reveal) for argument in atom.arguments]
         if reveal and atom.function == "dynamic":
             return arguments[0]
@@ -254,6 +303,8 @@ def parse_size(text: str) -> Size:
                 return OPERATIONS[name](read(left), read(right))
             case ast.Call(func=ast.Name(id="dynamic"), args=[inner]):
                 return dynamic(read(inner))
+            case ast.Call(func=ast.Name(id="varying"), args=[ast.Constant(int(number)), bound]):
+                return varying(number, read(bound))
         raise ValueError(f"{text!r} is not a size")
 
     return read(ast.parse(text, mode="eval").body)

@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.dialects import builtin
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def
 
-from mountain_goat.ir import elementwise
+from mountain_goat.ir import elementwise, sizes
 from mountain_goat.ir.elementwise import NUMBERS, PRIMITIVES
 from mountain_goat.ir.operation import Integers, Op, SizeAttr, setting_of
 from mountain_goat.ir.sizes import Shape, Size, product
@@ -125,6 +125,29 @@ class SizeOf(TensorOp):
     @staticmethod
     def meaning(value: int) -> Any:
         return (value + 2**63) % 2**64 - 2**63
+
+
+@operation
+class BindSize(TensorOp):
+    """Its operand is, from here to the end of the block, the value of a size that varies."""
+
+    name = "mg.bind_size"
+    input = operand_def()
+    value = prop_def(SizeAttr)
+    GUARDED: ClassVar[bool] = True
+
+    @staticmethod
+    def result_type(x: Type, value: Size) -> Type:
+        return Type(INT)
+
+    @staticmethod
+    def meaning(x: Array, value: int) -> Any:
+        return x
+
+    def check(self) -> None:
+        self.require_types([self.input], [Type(INT)], "the operand and a rank-0 int")
+        atom = sizes.as_atom(self.value.data)
+        self.require(atom and atom.function == "varying", "must bind a size that varies")
 
 
 @operation

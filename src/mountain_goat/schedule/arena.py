@@ -13,8 +13,8 @@ _ABSURD = 1 << 60
 """Bytes. Planning goes on past any real memory, and the program is refused when it starts."""
 
 
-def place_buffers(steps: list[Step]) -> Arena:
-    lifetimes = _Lifetimes()
+def place_buffers(steps: list[Step], storage: Storage = Storage.TEMPORARY) -> Arena:
+    lifetimes = _Lifetimes(storage)
     lifetimes.scan(steps)
     events = [(start, False, buffer) for buffer, start in lifetimes.start.items()]
     events += [(end, True, buffer) for buffer, end in lifetimes.end.items()]
@@ -44,7 +44,8 @@ def place_buffers(steps: list[Step]) -> Arena:
 class _Lifetimes:
     """The first and last step at which each buffer matters."""
 
-    def __init__(self) -> None:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         self.start: dict[Buffer, int] = {}
         self.end: dict[Buffer, int] = {}
         self._now = 0
@@ -53,7 +54,7 @@ class _Lifetimes:
         used: set[Buffer] = set()
         for step in steps:
             self._now = began = self._now + 1
-            own = [b.home for b in touched(step) if b.home.storage is Storage.TEMPORARY]
+            own = [b.home for b in touched(step) if b.home.storage is self._storage]
             for buffer in own:
                 self.start.setdefault(buffer, began)
                 self.end[buffer] = began

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form, Read
 from mountain_goat.schedule.nodes import Move, Node
-from mountain_goat.schedule.steps import Call, Choose, Copy, Launch, Repeat, Step, bodies
+from mountain_goat.schedule.steps import Bind, Call, Choose, Copy, Launch, Repeat, Step, bodies
 from mountain_goat.schedule.views import Buffer, Storage
 
 _WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT)
@@ -86,6 +86,8 @@ def _effects(step: Step) -> tuple[list[Buffer], list[Buffer]]:
         return [step.source], [step.target]
     if isinstance(step, Call):
         return [a.address.buffer for a in step.inputs], [a.address.buffer for a in step.outputs]
+    if isinstance(step, Bind):
+        return [step.source.buffer], []
     assert isinstance(step, Launch)
     written = [step.kernel.accesses[index].operand for index in step.kernel.written]
     reads = [buffer for i, (buffer, _) in enumerate(step.operands) if i not in written]

@@ -46,7 +46,12 @@ class Nodes:
         return self.compute(Map(primitive), element, inputs)
 
     def write(
-        self, target: View, source: View, pinned: bool = False, partial: bool = False
+        self,
+        target: View,
+        source: View,
+        pinned: bool = False,
+        partial: bool = False,
+        adds: bool = False,
     ) -> None:
         """A copy that follows the source's memory can fuse with whatever computes the source."""
         order = source.memory_order()
@@ -54,7 +59,7 @@ class Nodes:
             target, source = target.permuted(order), source.permuted(order)
             pinned = True
         node = Node(
-            Move(), source.shape, [source], target, self.site, pinned=pinned, partial=partial
+            Move(adds), source.shape, [source], target, self.site, pinned=pinned, partial=partial
         )
         self.items.append(node)
 

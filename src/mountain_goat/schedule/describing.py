@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from mountain_goat.ir.sizes import Shape, Size, terms
+from mountain_goat.ir.sizes import Shape, Size, bound_of, terms
 from mountain_goat.schedule.kernels import (
     DEEPEST_UNSTORED_PRODUCT,
     Access,
@@ -58,7 +58,7 @@ class _Draft:
         element = target.buffer.element
         match node.work:
             case Multiply():
-                depth = node.shape[-1]
+                depth = bound_of(node.shape[-1])
                 deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
                 self.multiply(node, target if store or deep else None)
                 self.computed[target.buffer] = self.emit(Product(element))
@@ -82,7 +82,9 @@ class _Draft:
             strides = list(target.strides)
             for axis in node.reduced:
                 strides.insert(axis, 0)
-            self.stores.append(Store(self.access(target, tuple(strides)), value))
+            self.stores.append(
+                Store(self.access(target, tuple(strides)), value, adds=node.work == Move(True))
+            )
 
     def multiply(self, node: Node, result: View | None) -> None:
         left, right = node.inputs

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.ir.sizes import Shape
+from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import Fetch, Map, Move, Multiply, Node, Reduce, Scan, Scatter
@@ -140,7 +140,7 @@ class _Fusion:
         plain = group.form is Form.ROWS and not group.by_row
         if form is Form.PRODUCT:
             # Delaying a product keeps its factors alive, so it must be near or save a whole copy.
-            only_moves = [each.work for each in group.nodes] == [Move()]
+            only_moves = [type(each.work) for each in group.nodes] == [Move]
             if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
             return (
@@ -155,7 +155,7 @@ class _Fusion:
         )
         if group.form is not Form.ROWS or not per_row:
             return "its reader loops over other axes"
-        length = group.shape[-1]
+        length = bound_of(group.shape[-1])
         if len(group.shape) == 1 and not (
             isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
         ):

@@ -6,13 +6,26 @@ Kernels are values: two that compare equal share one piece of machine code.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from mountain_goat.formats import Format
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.sizes import (
+    Polynomial,
+    Provenance,
+    Shape,
+    Size,
+    of_atom,
+    substitute,
+    symbol,
+    varying,
+    varying_in,
+)
 from mountain_goat.ir.types import Element
+
+BLOCK = symbol("block", Provenance.LOCAL)
+"""In the offsets of a kernel that runs block by block, the block's number."""
 
 DEEPEST_UNSTORED_PRODUCT = 1024
 """A deeper product is summed in blocks, so it needs a buffer even if only its epilogue reads it."""
@@ -49,6 +62,8 @@ class Access(NamedTuple):
     shifts: tuple[tuple[int, Size], ...]
     """Each the access of a rank-0 int, and the stride by which it adds to the offset."""
     format: Format | None = None
+    local: bool = False
+    """Whether the operand is in the memory of the block that is running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,3 +153,25 @@ class Kernel(NamedTuple):
         """The accesses through which it writes."""
         result = self.factors and self.factors.result
         return [store.access for store in self.stores] + ([] if result is None else [result])
+
+
+def generalised(kernel: Kernel) -> tuple[Kernel, list[Size]]:
+    """The kernel with its sizes that vary numbered from 0, and what each stood for. So kernels that
+    differ only in which sizes those are share their code."""
+    names: dict[str, Size] = {}
+    given: list[Size] = []
+
+    def renamed(part: Any) -> Any:
+        if isinstance(part, Polynomial):
+            for atom in varying_in([part]):
+                if atom.text not in names:
+                    names[atom.text] = varying(len(given), atom.arguments[1])
+                    given.append(of_atom(atom))
+            return substitute(part, names)
+        if isinstance(part, Read):
+            return replace(part, spacing=renamed(part.spacing))
+        if isinstance(part, tuple):
+            return tuple.__new__(type(part), map(renamed, part))
+        return part
+
+    return renamed(kernel), given

@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.steps import Address, Call, Choose, Launch, Plan, Repeat, Step
+from mountain_goat.schedule.steps import (
+    Address,
+    Bind,
+    Call,
+    Choose,
+    Launch,
+    Plan,
+    Repeat,
+    Step,
+    Tiled,
+)
 from mountain_goat.schedule.views import Buffer, Storage
 
 
@@ -46,6 +56,11 @@ def listing(plan: Plan) -> str:
                         name(each.address) for each in (*step.inputs, *step.outputs)
                     )
                     yield f"{indent}{type(step.request).__name__.lower()}({operands})"
+                case Tiled():
+                    yield f"{indent}in {step.blocks} blocks"
+                    yield from lines(step.body, indent + "  ")
+                case Bind():
+                    yield f"{indent}{step.size} = {name(step.source)}"
                 case Repeat():
                     counter = (
                         f"for {name(Address(step.counter))} below"

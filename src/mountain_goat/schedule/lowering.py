@@ -17,13 +17,13 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
-from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.requests import Load, ReadBytes
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
-from mountain_goat.schedule.steps import Address, Argument, Call, Choose, Copy, Repeat, Step
+from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
 _FEW_TERMS = 4096
@@ -71,6 +71,10 @@ class Lowering(Nodes):
         storage = Storage.LITERAL if op.array.size == 1 else Storage.CONSTANT
         return Buffer(element, squeezed(shape), self.site, storage, op.array.tobytes()).view()
 
+    def _bind_size(self, op: ops.BindSize, view: View) -> View:
+        self.items.append(Bind(op.value.data, self._address(view)))
+        return _counting(offset=op.value.data)
+
     def _broadcast(self, op: ops.Broadcast, _: View) -> View:
         shape = shape_of(op.result)
         return self._spread(op.input, (1,) * len(shape) + shape_of(op.input), shape)
@@ -99,8 +103,9 @@ class Lowering(Nodes):
         return self.copy(window) if self._outlives_an_update(op) else window
 
     def _update(self, op: ops.Update, view: View, *_: View) -> View:
-        changed = self._changeable(view)
-        self._write(self._window(changed, op, op.starts, shape_of(op.part)), op.part, partial=True)
+        changed, added = self._changeable(view), _added_by(op)
+        box = self._window(changed, op, op.starts, shape_of(op.part))
+        self._write(box, added or op.part, partial=True, adds=bool(added))
         return changed
 
     def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
@@ -185,11 +190,11 @@ class Lowering(Nodes):
             start = start + shape_of(part)[op.axis]
         return joined
 
-    def _write(self, box: View, value: Value, partial: bool) -> None:
+    def _write(self, box: View, value: Value, partial: bool, adds: bool = False) -> None:
         source = self._views[value]
         if (earlier := self._unreshaped.get(value)) and (split := box.reshaped(earlier.shape)):
             box, source = split, earlier
-        self.write(box, source, pinned=True, partial=partial)
+        self.write(box, source, pinned=True, partial=partial, adds=adds)
 
     # Updates happen in place, provided that nothing still looks at the old contents.
 
@@ -229,16 +234,25 @@ class Lowering(Nodes):
         if isinstance(request, Load) and any(value.first_use for value in outputs):
             wanted = {n: value for n, value in zip(request.names, outputs) if value.first_use}
             request, outputs = replace(request, names=tuple(wanted)), list(wanted.values())
-        inputs = [Argument(self._address(value), shape_of(value)) for value in op.inputs]
+        inputs = [
+            Argument(self._address(self._views[value]), shape_of(value)) for value in op.inputs
+        ]
         buffers = self._buffers_like(outputs)
         if isinstance(request, ReadBytes):
             buffers[0].format = BYTE
         self._bind(outputs, buffers)
         filled = [Argument(Address(buffer), shape_of(v)) for buffer, v in zip(buffers, outputs)]
+        # The host finds each size in a slot, so one made from sizes that vary needs its own.
+        for size in dict.fromkeys(size for each in (*inputs, *filled) for size in each.shape):
+            if varying_in([size]) not in ([], [as_atom(size)]):
+                self.items.append(Bind(size, self._address(_counting(offset=size))))
         self.items.append(Call(request, inputs, filled))
 
     def _branch(self, op: control.If) -> None:
-        condition, results = self._address(op.condition), self._buffers_like(op.outputs)
+        condition, results = (
+            self._address(self._views[op.condition]),
+            self._buffers_like(op.outputs),
+        )
         then, otherwise = (self._nested(region.block, results) for region in op.regions)
         self.items.append(Choose(condition, then, otherwise))
         self._bind(op.outputs, results)
@@ -246,7 +260,7 @@ class Lowering(Nodes):
     def _loop(self, op: control.For | control.While) -> None:
         state, block = self._buffers_like(op.outputs), op.body.block
         if isinstance(op, control.For):
-            limit, counter = self._address(op.trips), Buffer(INT, ())
+            limit, counter = self._address(self._views[op.trips]), Buffer(INT, ())
             arguments, results = [counter, *state], state
         else:
             limit, counter = Address(Buffer(BOOL, ())), None
@@ -280,13 +294,13 @@ class Lowering(Nodes):
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
         self._views.update(zip(values, (buffer.view() for buffer in buffers)))
 
-    def _address(self, value: Value) -> Address:
-        view = self._views[value]
+    def _address(self, view: View) -> Address:
         if view.buffer.storage is Storage.LITERAL and not view.shape:
             return Address(
                 Buffer(view.buffer.element, (), None, Storage.CONSTANT, view.buffer.data)
             )
-        if view.buffer.storage is Storage.COUNTING and not view.shape and not view.shifts:
+        is_fixed = not (view.shape or view.shifts or varying_in([view.offset]))
+        if view.buffer.storage is Storage.COUNTING and is_fixed:
             return Address(Buffer(INT, (), None, Storage.SIZE, view.offset))
         view = self.dense(view)
         assert isinstance(view.offset, int)
@@ -296,7 +310,8 @@ class Lowering(Nodes):
 LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     **dict.fromkeys(ops.ELEMENTWISE.values(), Lowering._elementwise),
     ops.Constant: Lowering._constant,
-    ops.SizeOf: lambda _, op: _counting()._replace(offset=op.value.data),
+    ops.SizeOf: lambda _, op: _counting(offset=op.value.data),
+    ops.BindSize: Lowering._bind_size,
     ops.Iota: lambda _, op: _counting(shape_of(op.result)),
     ops.Broadcast: Lowering._broadcast,
     ops.Reshape: Lowering._reshape,
@@ -314,8 +329,19 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
 """Each takes the operation and a view of each operand, and gives a view of the result."""
 
 
-def _counting(shape: Shape = ()) -> View:
-    return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()
+def _counting(shape: Shape = (), offset: Size = 0) -> View:
+    return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()._replace(offset=offset)
+
+
+def _added_by(op: ops.Update) -> Value | None:
+    """What it adds to the box, if that is all it does."""
+    total = op.part.owner
+    if not (isinstance(total, ops.Elementwise) and total.primitive == "add"):
+        return None
+    old = total.inputs[0].owner
+    if not isinstance(old, ops.Slice) or old.steps != op.steps:
+        return None
+    return total.inputs[1] if list(old.operands) == [op.input, *op.starts] else None
 
 
 def _adds_many(op: ops.Scatter) -> bool:

@@ -19,7 +19,7 @@ class Map:
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    pass
+    adds: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +83,8 @@ class Node:
         match self.work:
             case Map(name) | Reduce(name) | Scan(name):
                 return name
-            case Move():
-                return "copy"
+            case Move(adds):
+                return "accumulate" if adds else "copy"
             case Multiply():
                 return "product"
             case Fetch():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from mountain_goat.diagnostics import Site
-from mountain_goat.ir.sizes import Shape
+from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.requests import Request
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.nodes import Node
@@ -52,6 +52,14 @@ class Call:
 
 
 @dataclass(slots=True, eq=False)
+class Bind:
+    """From here on, a size that varies has the value of this int."""
+
+    size: Size
+    source: Address
+
+
+@dataclass(slots=True, eq=False)
 class Repeat:
     """Run the body `limit` times with `counter` counting, or until it leaves `limit` false."""
 
@@ -68,7 +76,17 @@ class Choose:
     otherwise: list[Step]
 
 
-Step: TypeAlias = Node | Launch | Copy | Call | Repeat | Choose
+@dataclass(slots=True, eq=False)
+class Tiled:
+    """Run all the launches for one block and then for another, in any order and on any threads."""
+
+    blocks: int
+    body: list[Step]
+    arena: Arena
+    """Where its local buffers are."""
+
+
+Step: TypeAlias = Node | Launch | Copy | Call | Bind | Repeat | Choose | Tiled
 """Nodes last until fusion, and copies until coalescing."""
 
 
@@ -81,7 +99,7 @@ def bodies(step: Step) -> tuple[list[Step], ...]:
 def walk(steps: list[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        for body in bodies(step):
+        for body in (step.body,) if isinstance(step, Tiled) else bodies(step):
             yield from walk(body)
 
 
@@ -94,6 +112,10 @@ def touched(step: Step) -> list[Buffer]:
             return [step.source, step.target]
         case Call():
             return [argument.address.buffer for argument in (*step.inputs, *step.outputs)]
+        case Tiled():  # Blocks are at different stages at once, so all are in use throughout.
+            return [buffer for launch in step.body for buffer in touched(launch)]
+        case Bind():
+            return [step.source.buffer]
         case Repeat():
             return [step.limit.buffer, *filter(None, [step.counter])]
         case Choose():

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.formats import Format
-from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.sizes import Shape, Size, bound_of, product
 from mountain_goat.ir.types import Element
 
 
 class Storage(enum.Enum):
     TEMPORARY = enum.auto()
+    LOCAL = enum.auto()
+    """One block's part of a temporary, in the memory of the thread that runs the block."""
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     CONSTANT = enum.auto()
@@ -62,7 +64,8 @@ class Buffer:
 
     @property
     def bytes(self) -> Size:
-        return product(self.shape) * self.stored.bytes
+        """The room that it is given, which is for the bound of any size that varies."""
+        return product(map(bound_of, self.shape)) * self.stored.bytes
 
     @property
     def in_memory(self) -> bool:

@@ -56,14 +56,57 @@ def sinusoids(time, d, base = 10000) {
   return where(column % 2 == 0, sin(angle), cos(angle))
 }
 
-# Query i sees the keys up to start + i. The leading axes broadcast.
-def attention(q, k, v, causal = true, start = 0) {
-  let scale = size(q, -1) ** -0.5
-  if not causal { return softmax(q @ transpose(k) * scale) @ v }
-  let seen = arange(size(k, -2))[none, :] <= arange(size(q, -2))[:, none] + start
-  let used = any(seen, axis = 0)[:, none]  # The other rows may hold anything, NaN included.
-  let scores = q @ transpose(where(used, k, 0)) * scale
-  return softmax(where(seen, scores, -inf)) @ where(used if rank(v) > 1 else used[:, 0], v, 0)
+# Attention. The scores that are not seen count for nothing, and a row with none gives zeros.
+def _weighted(q, k, v, seen, scale) {
+  let scores = where(seen, q @ transpose(k) * scale, -inf)
+  let top = stop_grad(_row_top(scores))
+  let weights = exp(scores - where(top == -inf, 0, top))
+  let total = sum(weights, axis = -1, keep = true)
+  return weights * (1 / where(total == 0, 1, total)) @ v
+}
+
+def _at_rank(x, n) = reshape(x, (1 if i < 0 else size(x, i) for i in range(rank(x) - n, rank(x))))
+
+# What some queries gather, from only the keys that they can see.
+def _gathered(q, k, v, causal, start, mask, scale, first, count) {
+  let block, keys = q[..., first : first + count, :], size(k, -2)
+  let place = first + arange(size(block, -2))[:, none]
+  if mask == none and rank(start) == 0 and not _is_real(start) {
+    let ahead = where(causal, minimum(start, keys), keys)
+    let reach = minimum(keys, maximum(0, ahead + first + count))
+    let near = k[..., :reach, :]
+    let seen = not causal or arange(size(near, -2))[none, :] <= place + ahead
+    return _weighted(block, near, v[..., :reach, :], seen, scale)
+  }
+  let allowed = true if mask == none else mask
+  let n = maximum(maximum(rank(k), rank(v)), maximum(rank(allowed), rank(start)))
+  def rows(given) {
+    let x = _at_rank(given, n)
+    return x if _surely(size(x, -2) == 1) else x[..., first : first + count, :]
+  }
+  let before = _at_rank(arange(keys), n) <= _at_rank(place, n) + rows(start)
+  let seen = rows(allowed) and (before or not causal)
+  let used = transpose(any(seen, axis = -2, keep = true))  # The other rows may hold even NaN.
+  return _weighted(block, where(used, _at_rank(k, n), 0), where(used, _at_rank(v, n), 0), seen, scale)
+}
+
+# Query i sees the keys up to start + i. The leading axes broadcast. Only one block of queries has
+# scores at a time, also in the gradient, since that of a loop works each trip out again.
+def attention(q, k, v, causal = true, start = 0, mask = none, scale = none) {
+  let factor = size(q, -1) ** -0.5 if scale == none else scale
+  let shape = _shape(where(true if mask == none else mask, q @ transpose(k), 0) @ v)
+  let all_q = q if rank(q) > 1 else q[none]
+  let all_v = v if rank(v) > 1 else v[:, none]
+  def part(first, count) = _gathered(all_q, k, all_v, causal, start, mask, factor, first, count)
+
+  let queries, block = size(all_q, -2), 64
+  if _surely(queries <= block) { return reshape(part(0, queries), shape) }
+  var out = zeros(shape if rank(v) > 1 else _shape(zeros(shape)[..., none]))
+  for first in range(0, queries, block) {
+    let count = block if _surely(queries % block == 0) else minimum(block, queries - first)
+    out[..., first : first + count, :] = part(first, count)
+  }
+  return reshape(out, shape)
 }
 
 # The k-th largest of each row. Each round steps down to the next distinct value.

@@ -246,9 +246,13 @@ class _Parser(ExpressionParser):
             sizes = [self.size() for _ in self.commas("]")]
         return tree.NamedType(self.span_from(start), name, sizes)
 
-    # size = "?" | "..." | expression
+    # size = [name] "?" | "..." | expression
     def size(self) -> tree.Expression | tree.Unknown | tree.Dots:
         span = self.here()
+        if is_name(self.token) and self.next_token == "?":
+            name, _ = tree.Name(span, self.advance()), self.advance()
+            self.mentions.names.add(name.name)
+            return tree.Unknown(span, name)
         if self.accept("?"):
             return tree.Unknown(span)
         return tree.Dots(span) if self.accept("...") else self.expression()

@@ -145,9 +145,10 @@ Pattern: TypeAlias = "Name | list[Pattern]"
 
 @_node
 class Unknown:
-    """The size `?`."""
+    """The size `?`, or `time?`."""
 
     span: Span
+    name: Name | None = None
 
 
 @_node

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.copying import Copier
 from mountain_goat.ir.known import is_zero, size_of
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Value, shape_of
@@ -35,8 +35,8 @@ class Picked:
 class Adjoints:
     """Keyed by the values of the IR being differentiated, so equal arguments stay distinct."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, forward: Copier) -> None:
+        self.builder, self._type_of = forward.builder, forward.type_of
         self._whole: dict[Value, Value] = {}
         self._parts: dict[Value, list[Box | Picked]] = {}
 
@@ -53,9 +53,9 @@ class Adjoints:
         """The gradient of `value` so far, which is then forgotten."""
         builder, total = self.builder, self._whole.pop(value, None)
         parts = self._parts.pop(value, [])
-        if parts and (tiled := self._tiled(parts, shape_of(value))):
+        if parts and (tiled := self._tiled(parts, self._type_of(value).shape)):
             return self._sum(total, tiled)
-        total = total or builder.like(0, value)
+        total = total or builder.full(0, *self._type_of(value))
         for part in parts:
             if isinstance(part, Picked):
                 total = builder.scatter("add", total, part.gradient, part.indices)

@@ -1,10 +1,15 @@
 """Removing what no result and no effect depends on, loop state included."""
 
+from functools import cached_property
+
 from xdsl.ir import Block, BlockArgument, Operation, OpResult
 from xdsl.rewriter import Rewriter
 
 from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.copying import binders, varying_sizes
 from mountain_goat.ir.operation import Op, operations, walk
+from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import Value
 
 
@@ -29,7 +34,12 @@ class Liveness:
             value = self._waiting.pop()
             if value not in self.values:
                 self.values.add(value)
+                self._waiting += (self._binders[size].result for size in varying_sizes([value]))
                 self._follow(value)
+
+    @cached_property
+    def _binders(self) -> dict[Size, ops.BindSize]:
+        return binders(self._block)
 
     def _follow(self, value: Value) -> None:
         if isinstance(value, OpResult):

@@ -14,17 +14,16 @@ from xdsl.ir import Block
 from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError, refusal
 from mountain_goat.ir import control_ops as control
-from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier, captured, copy_function
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
-from mountain_goat.ir.types import Value, shape_of
+from mountain_goat.ir.types import Value
 from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
-from mountain_goat.transforms.histories import History
+from mountain_goat.transforms.histories import History, Recorder
 from mountain_goat.transforms.pullbacks import pull_back
 
 
@@ -51,15 +50,16 @@ class _Expander(Copier):
 
     def _expand(self, body: Block, at: Sequence[Value], is_copy: bool = False) -> list[Value]:
         forward = _Pass(self.builder, active_values(body))
-        forward.mapping = {} if is_copy else self.mapping
+        if not is_copy:
+            forward.mapping, forward.sizes = self.mapping, self.sizes
         results = forward.block(body, at)
-        adjoints = Adjoints(self.builder)
+        adjoints = Adjoints(forward)
         adjoints.add(control.yielded(body)[0], self.builder.like(1, results[0]))
         forward.backward(body, adjoints)
         return [*results, *map(adjoints.take, body.args)]
 
 
-class _Pass(Copier):
+class _Pass(Recorder):
     """A forward pass that can then be run backward."""
 
     def __init__(self, builder: Builder, active: set[Value]) -> None:
@@ -67,24 +67,17 @@ class _Pass(Copier):
         self.active = active
         self.recomputing = False
         self.histories: dict[Op, History] = {}
-        self.noted_writes: set[Op] = set()
-        self.overwritten: dict[Op, Value] = {}
 
     def operation(self, op: Op) -> Sequence[Value]:
         if self.recomputing and isinstance(op, control.Host) and not op.outputs:
             return []
-        if isinstance(op, ops.Update) and op in self.noted_writes:
-            # Read just ahead of the write, which can then still happen in place.
-            window = self.all(op.starts), op.steps.get_values(), shape_of(op.part)
-            self.overwritten[op] = self.builder.slice(self[op.input], *window)
-        if isinstance(op, control.For) and not self.active.isdisjoint(op.outputs):
-            trips = size_of(self[op.trips])
-            if trips is not None:
-                history = self.histories[op] = History(op, self)
-                self.noted_writes.update(history.writes)
-                return history.record(sizes.maximum(trips, 0), self.overwritten)
+        if not isinstance(op, control.For) or self.active.isdisjoint(op.outputs):
+            return super().operation(op)
+        if size_of(self[op.trips]) is None:
             self.histories.pop(op, None)
-        return super().operation(op)
+            return super().operation(op)
+        history = self.histories[op] = History(op, self)
+        return history.results
 
     def backward(self, block: Block, adjoints: Adjoints) -> None:
         for op in reversed(operations(block)[:-1]):
@@ -171,7 +164,7 @@ class _Pass(Copier):
     ) -> Adjoints:
         """Pull `upstream` back through one run of `block`, adding to the outer `totals`."""
         self._recompute(block, arguments)
-        adjoints, gives = Adjoints(self.builder), control.yielded(block)
+        adjoints, gives = Adjoints(self), control.yielded(block)
         for value, gradient in [*totals.items(), *((gives[i], g) for i, g in upstream.items())]:
             adjoints.add(value, gradient)
         self.backward(block, adjoints)

@@ -1,98 +1,247 @@
 """What a loop notes on each trip, so that its backward pass can find the state again.
 
-A variable that is only written in parts has just the overwritten parts noted. The backward pass
-starts from its final value and undoes the writes, so writing a row costs a row there too.
+A variable that is only written in parts, also inside branches and inner loops, has just the
+overwritten parts noted. The backward pass starts from its final value and undoes the writes, so
+writing a row costs a row there too. A note that is never read back is dead code.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from xdsl.ir import OpResult
 
 from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import Size
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of, type_of
+
+
+@dataclass(eq=False)
+class _Write:
+    """An update; a branch, with the writes on each side; or a loop, with those of one trip."""
+
+    op: ops.Update | control.If | control.For
+    inner: Sequence[list[_Write]] = ()
+
+    @property
+    def types(self) -> list[Type]:
+        """Of its notes. Room is made for the bound of whatever varies."""
+        inner = [type for writes in self.inner for type in _types(writes)]
+        if isinstance(self.op, control.If):
+            return [Type(BOOL), *inner]
+        if isinstance(self.op, control.For):
+            room = sizes.bound_of(_trips(self.op))
+            return [Type(INT), *(Type(element, (room, *shape)) for element, shape in inner)]
+        element, shape = type_of(self.op.part)
+        count = sum(map(_varies, shape)) + sum(map(_moves, self.op.starts))
+        return [Type(element, tuple(map(sizes.bound_of, shape))), *[Type(INT)] * count]
+
+
+class Recorder(Copier):
+    """A copier that also notes what the writes that it watches overwrite."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
+        self._journals: dict[Value, list[_Write]] = {}
+        self._watched: dict[Op, list[_Write]] = {}
+        self._notes: dict[_Write, list[Value]] = {}
+
+    def watch(self, before: Value, after: Value) -> list[_Write]:
+        """The writes that turn one into the other, last first; none if writes are not all."""
+        if before not in self._journals:
+            writes, origin = _writes_to(after, before.owner)
+            self._journals[before] = waiting = writes if origin is before else []
+            while waiting:
+                write, *waiting = waiting
+                self._watched.setdefault(write.op, []).append(write)
+                waiting += chain(*write.inner)
+        return self._journals[before]
+
+    def notes(self, writes: list[_Write]) -> list[Value]:
+        return [note for write in writes for note in self._notes[write]]
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        if op not in self._watched:
+            return super().operation(op)
+        if isinstance(op, control.If):
+            return self._branch(op)
+        if isinstance(op, control.For):
+            return self.loop(op, [], list)[0]
+        assert isinstance(op, ops.Update)
+        # Read just ahead of the write, which can then still happen in place.
+        builder, shape = self.builder, shape_of(self[op.part])
+        old = builder.slice(self[op.input], self.all(op.starts), op.steps.get_values(), shape)
+        extents = [builder.size(new) for new, was in zip(shape, shape_of(op.part)) if _varies(was)]
+        for write in self._watched[op]:
+            padded = _put(builder, builder.full(0, *write.types[0]), old)
+            self._notes[write] = [padded, *extents, *self.all(filter(_moves, op.starts))]
+        return super().operation(op)
+
+    def _branch(self, op: control.If) -> Sequence[Value]:
+        builder, watched = self.builder, self._watched[op]
+        blocks, sides = [], []
+        for taken, region in enumerate(op.regions):
+            with builder.region(Role.BRANCH) as block:
+                gives = self.block(region.block)
+                for side, writes in (pair for write in watched for pair in enumerate(write.inner)):
+                    blanks = (builder.full(0, *type) for type in _types(writes))
+                    gives += self.notes(writes) if side == taken else blanks
+            blocks.append(block)
+            sides.append(gives)
+        joined = iter(builder.join(self[op.condition], blocks, list(zip(*sides))))
+        results = list(islice(joined, len(op.outputs)))
+        self._keep(op, self[op.condition], joined)
+        return results
+
+    def loop(
+        self, op: control.For, types: list[Type], more: Callable[[], list[Value]]
+    ) -> tuple[list[Value], list[Value]]:
+        """Gives the results, and a stack of each of the notes that `more` gives for a trip."""
+        builder, count, watched = self.builder, len(op.initial), self._watched.get(op, [])
+        trips = sizes.maximum(size_of(self[op.trips]) or 0, 0)
+        stacks = [Type(element, (trips, *shape)) for element, shape in types]
+        stacks += (type for write in watched for type in write.types[1:])
+
+        def body(counter: Value, both: Sequence[Value]) -> list[Value]:
+            following = self.block(op.body.block, [counter, *both[:count]])
+            notes = more() + [note for write in watched for note in self.notes(*write.inner)]
+            return following + [_put(builder, s, n, counter) for s, n in zip(both[count:], notes)]
+
+        blanks = (builder.full(0, *type) for type in stacks)
+        results = builder.counted_loop(self[op.trips], [*self.all(op.initial), *blanks], body)
+        self._keep(op, self[op.trips], iter(results[count + len(types) :]))
+        return results[:count], results[count : count + len(types)]
+
+    def _keep(self, op: Op, first: Value, rest: Iterator[Value]) -> None:
+        for write in self._watched.get(op, ()):
+            self._notes[write] = [first, *islice(rest, len(write.types) - 1)]
 
 
 class History:
-    """Each note is stacked on a new first axis. One that is never read back is dead code."""
+    """Making one copies the loop."""
 
-    def __init__(self, loop: control.For, forward: Copier) -> None:
-        self._loop, self._forward, self._builder = loop, forward, forward.builder
-        block = loop.body.block
-        self._writes = list(map(_writes_between, block.args[1:], control.yielded(block)))
-        self._stacks: list[Value] = []
-        self._final: list[Value] = []
-
-    @property
-    def writes(self) -> list[ops.Update]:
-        return [write for each in self._writes for write in each]
-
-    def record(self, trips: Size, overwritten: Mapping[Op, Value]) -> list[Value]:
-        """Copy the loop, and give its results. Copying a write must add to `overwritten`."""
-        builder, forward, loop = self._builder, self._forward, self._loop
-        count = len(loop.initial)
-
-        def body(counter: Value, both: Sequence[Value]) -> list[Value]:
-            following = forward.block(loop.body.block, [counter, *both[:count]])
-            notes = forward.all(self._notes(both[:count], overwritten))
-            return following + [_put(builder, s, counter, n) for s, n in zip(both[count:], notes)]
-
-        models = self._notes(loop.initial, {write: write.part for write in self.writes})
-        blank = [builder.full(0, element_of(x), (trips, *shape_of(x))) for x in models]
-        results = builder.counted_loop(
-            forward[loop.trips], [*forward.all(loop.initial), *blank], body
+    def __init__(self, loop: control.For, forward: Recorder) -> None:
+        self._builder = forward.builder
+        state, following = control.carried(loop)
+        self._journals = list(map(forward.watch, state, following))
+        pairs = list(zip(state, self._journals))
+        types = [t for x, writes in pairs for t in _types(writes) or [forward.type_of(x)]]
+        self.results, self._stacks = forward.loop(
+            loop, types, lambda: [n for x, ws in pairs for n in forward.notes(ws) or [forward[x]]]
         )
-        self._final, self._stacks = results[:count], results[count:]
-        return self._final
-
-    def _notes(self, state: Sequence[Value], overwritten: Mapping[Op, Value]) -> Iterator[Value]:
-        for value, writes in zip(state, self._writes):
-            if not writes:
-                yield value
-            for write in writes:
-                yield overwritten[write]
-                yield from (start for start in write.starts if size_of(start) is None)
 
     @property
     def final(self) -> list[Value]:
         """The variables that the backward loop must carry, as they are when it starts."""
-        return self.carried(self._final)
+        return self.carried(self.results)
 
     def carried(self, state: Sequence[Value]) -> list[Value]:
-        return [value for value, writes in zip(state, self._writes) if writes]
+        return [value for value, writes in zip(state, self._journals) if writes]
 
     def state_before(self, trip: Value, carried: Sequence[Value]) -> list[Value]:
         """The state at the start of `trip`, given the carried variables at its end."""
-        builder, later, state = self._builder, iter(carried), []
+        builder, later = self._builder, iter(carried)
         notes = (_get(builder, stack, trip) for stack in self._stacks)
-        for writes in self._writes:
-            value = next(later if writes else notes)
-            for write in writes:
-                part, places = next(notes), map(size_of, write.starts)
-                starts = [next(notes) if at is None else builder.size(at) for at in places]
-                value = builder.update(value, part, starts, write.steps.get_values())
-            state.append(value)
-        return state
+        return [_undo(builder, ws, next(later if ws else notes), notes) for ws in self._journals]
 
 
-def _writes_between(before: Value, after: Value) -> list[ops.Update]:
-    """The writes that turn one into the other, last first; or none if it takes more than writes."""
-    writes = []
-    while isinstance(after.owner, ops.Update):
-        writes.append(after.owner)
-        after = after.owner.input
-    return writes if after is before else []
+def _writes_to(value: Value, block: object) -> tuple[list[_Write], Value]:
+    """The writes in `block` that lead to `value`, last first, and what they start from."""
+    writes: list[_Write] = []
+    while isinstance(value, OpResult) and (op := value.op).parent is block:
+        if isinstance(op, ops.Update):
+            write, origin = _Write(op), op.operands[0]
+        elif isinstance(op, control.If):
+            (then, origin), (otherwise, other) = (
+                _writes_to(control.yielded(r.block)[value.index], r.block) for r in op.regions
+            )
+            if origin is not other:
+                break
+            write = _Write(op, (then, otherwise))
+        elif isinstance(op, control.For) and size_of(op.trips) is not None:
+            state, following = control.carried(op)
+            inner, start = _writes_to(following[value.index], op.body.block)
+            if start is not state[value.index]:
+                break
+            write, origin = _Write(op, (inner,)), op.initial[value.index]
+        else:
+            break
+        writes.append(write)
+        value = origin
+    return writes, value
 
 
-def _put(builder: Builder, stack: Value, trip: Value, note: Value) -> Value:
+def _undo(builder: Builder, writes: list[_Write], value: Value, notes: Iterator[Value]) -> Value:
+    for write in writes:
+        op, first = write.op, next(notes)
+        if isinstance(op, ops.Update):
+            shape = tuple(
+                builder.vary(next(notes), sizes.bound_of(n)) if _varies(n) else n
+                for n in shape_of(op.part)
+            )
+            part = builder.slice(first, [builder.size(0)] * len(shape), [1] * len(shape), shape)
+            starts = [
+                next(notes) if _moves(x) else builder.size(size_of(x) or 0) for x in op.starts
+            ]
+            value = builder.update(value, part, starts, op.steps.get_values())
+            continue
+        inner = list(islice(notes, len(write.types) - 1))
+        undo = _undo_branch if isinstance(op, control.If) else _undo_loop
+        value = undo(builder, write, value, first, inner)
+    return value
+
+
+def _undo_branch(
+    builder: Builder, write: _Write, value: Value, condition: Value, notes: list[Value]
+) -> Value:
+    blocks, sides, remaining = [], [], iter(notes)
+    for writes in write.inner:
+        with builder.region(Role.BRANCH) as block:
+            sides.append(_undo(builder, writes, value, remaining))
+        blocks.append(block)
+    return builder.join(condition, blocks, [(sides[0], sides[1])])[0]
+
+
+def _undo_loop(
+    builder: Builder, write: _Write, value: Value, trips: Value, stacks: list[Value]
+) -> Value:
+    def body(done: Value, state: Sequence[Value]) -> list[Value]:
+        trip = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
+        return [_undo(builder, write.inner[0], state[0], (_get(builder, s, trip) for s in stacks))]
+
+    return builder.counted_loop(trips, [value], body)[0]
+
+
+def _types(writes: list[_Write]) -> list[Type]:
+    return [type for write in writes for type in write.types]
+
+
+def _trips(loop: control.For) -> Size:
+    return sizes.maximum(size_of(loop.trips) or 0, 0)
+
+
+def _varies(size: Size) -> bool:
+    return bool(sizes.varying_in([size]))
+
+
+def _moves(start: Value) -> bool:
+    return (size := size_of(start)) is None or _varies(size)
+
+
+def _put(builder: Builder, room: Value, note: Value, *trip: Value) -> Value:
+    """Write `note` at the start of `room`, or of one of its entries."""
     rank = len(shape_of(note))
-    entry = builder.reshape(note, (1, *shape_of(note)))
-    return builder.update(stack, entry, [trip, *[builder.size(0)] * rank], [1] * (rank + 1))
+    entry = builder.reshape(note, (1,) * len(trip) + shape_of(note))
+    return builder.update(room, entry, [*trip, *[builder.size(0)] * rank], [1] * (rank + len(trip)))
 
 
 def _get(builder: Builder, stack: Value, trip: Value) -> Value:

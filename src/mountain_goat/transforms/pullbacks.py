@@ -123,7 +123,7 @@ def _reversed(builder: Builder, value: Value) -> Value:
 
 PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = {
     **dict.fromkeys(ops.ELEMENTWISE.values(), _elementwise),
-    **dict.fromkeys([ops.Constant, ops.SizeOf, ops.Iota, ops.Argsort]),
+    **dict.fromkeys([ops.Constant, ops.SizeOf, ops.BindSize, ops.Iota, ops.Argsort]),
     ops.Broadcast: _broadcast,
     ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
     ops.Transpose: _transpose,

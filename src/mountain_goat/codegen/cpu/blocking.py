@@ -8,7 +8,7 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.cpu.tiles import Tile
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.target import Target
-from mountain_goat.ir.sizes import Size, product
+from mountain_goat.ir.sizes import Size, bound_of, product
 from mountain_goat.schedule.computing import UNCACHED_BYTES
 from mountain_goat.schedule.kernels import Kernel
 
@@ -71,7 +71,8 @@ class Blocking(NamedTuple):
 
 def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     def number(size: Size, otherwise: int = _LARGE) -> int:
-        return max(abs(size), 1) if isinstance(size, int) else otherwise
+        most = bound_of(size)
+        return max(abs(most), 1) if isinstance(most, int) else otherwise
 
     item, near, far = shapes.item, target.first_cache // 2, target.second_cache // 2
     rows, columns, depth = map(number, (shapes.rows, shapes.columns, shapes.depth))

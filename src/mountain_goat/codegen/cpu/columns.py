@@ -25,7 +25,8 @@ def emit_columns(body: CpuBody) -> Demands:
     cheap = body.optimise and cost_of(*kernel.body) < 40
     vectors = min(_WIDEST_STRIP if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
     strips = ceildiv(kernel.shape[-1], vectors * count)
-    terms = body.frame.size(product(kernel.shape[kept:-1]))
+    depth = product(kernel.shape[kept:-1])
+    terms = body.frame.size(depth)
     *elementwise, reduction = kernel.body
     assert isinstance(reduction, Reduction)
     *stores, result = kernel.stores
@@ -38,7 +39,7 @@ def emit_columns(body: CpuBody) -> Demands:
         first: Index = 0 if strips == 1 else strip * (vectors * count)
         columns = [first + vector * count for vector in range(vectors)]
         masks = [Lanes(count) if even else Lanes.up_to(code, count, length - c) for c in columns]
-        totals = [Accumulator(body, reduction, count, terms) for _ in columns]
+        totals = [Accumulator(body, reduction, count, depth) for _ in columns]
         start = body.bases(outer)
         for term in code.loop(0, terms):
             bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)

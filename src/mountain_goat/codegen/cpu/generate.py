@@ -12,6 +12,7 @@ from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
+from mountain_goat.ir.sizes import varying_in
 from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Plan
 
@@ -30,6 +31,10 @@ def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
 
     def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
         code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
-        return code, EMITTERS[kernel.form](CpuBody(code, kernel, slots, optimise))
+        body = CpuBody(code, kernel, slots, optimise)
+        demands = EMITTERS[kernel.form](body)
+        if varying_in([demands.units]):
+            body.rescale(demands.units)
+        return code, demands
 
     return Layout(plan, module, emit)

@@ -96,7 +96,7 @@ class Row:
         kernel, costs = self.body.kernel, [cost_of(each) for each in self.instructions]
         count, length = product(kernel.shape[:-1]), kernel.shape[-1]
         few = isinstance(count, int) and count < _FEWEST_ROWS_ABREAST
-        if few or not kernel.reduces or self.lanes == 1:
+        if few or not kernel.reduces or self.lanes == 1 or any(x.adds for x in kernel.stores):
             return 1
         if isinstance(length, int) and length <= self.lanes:
             return _STREAMS if max(costs) > _DEAR else 1
@@ -124,7 +124,7 @@ class Row:
         short, ways = self._sweep_plan(sweep, length, rows[0].scalars)
         alone = len(rows) == 1
         ways = ways if alone else min(ways, 2)
-        terms = length // (self.lanes * ways) + 1
+        terms = ceildiv(body.kernel.shape[-1], self.lanes * ways)
         wanted = self.sweeps.wanted(sweep)
         reached = body.needed(wanted, rows[0].waiting.keys() | rows[0].scalars.keys())
         used = {*wanted, *(x for i in reached for x in instructions[i].arguments)}

@@ -6,7 +6,7 @@ from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import DONE, POLL, Slot
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.cpu.pool import define_pool
-from mountain_goat.codegen.frames import Frame
+from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame
 from mountain_goat.codegen.indices import least
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
 from mountain_goat.codegen.target import Target
@@ -16,6 +16,7 @@ _WORTH_SHARING = 20_000
 _FUEL = 100_000_000
 """Cycles between polls of the host."""
 _CYCLES_PER_LAUNCH = 20
+_BLOCKS_EACH = 4
 _CYCLES_PER_SLICE = 300_000_000
 """For each thread. A longer kernel runs in slices, so that Ctrl-C is heard between them."""
 
@@ -23,6 +24,7 @@ _CYCLES_PER_SLICE = 300_000_000
 def runner_module(target: Target) -> Module:
     module = Module(target)
     define_pool(module)
+    _define_blocks(module.function("blocks", None, KERNEL_PARAMETERS))
     _Runner(module.function("steps", I64, (PTR, PTR, PTR))).define()
     code = module.function("mg.run", I64, (PTR,))
     frame = Frame(code.arguments[0])
@@ -36,9 +38,9 @@ def runner_module(target: Target) -> Module:
     return module
 
 
-def _clock(frame: Frame, record: Value, sign: int) -> None:
+def _clock(frame: Frame, record: Value, sign: int, wanted: Value | int = 1) -> None:
     code, profile = record.code, frame.pointer(Slot.PROFILE)
-    with code.when(profile.differs(0)):
+    with code.when(profile.differs(0) & wanted):
         ticks = profile.at(record.cast("ptrtoint", "i64") - frame[Slot.IMAGE], I8)
         ticks.store(ticks.load() + code.call("llvm.readcyclecounter", I64) * sign)
 
@@ -47,6 +49,32 @@ def _fields(kind: type[abi.Record[Value]], record: Value) -> tuple[abi.Record[Va
     """A record's fields, and the address of what follows them."""
     words = (record.at(abi.position(kind, field)).load() for field in kind._fields)
     return kind._make(words), record.at(abi.position(kind))
+
+
+def _enter_block(frame: Frame, scratch: Value, block: Index, owner: Value) -> None:
+    scratch.at(abi.SCRATCH_BLOCK).store(block)
+    scratch.at(abi.SCRATCH_LOCALS).store(owner.at(frame[Slot.LOCALS], I8))
+
+
+def _define_blocks(code: Function) -> None:
+    """A kernel whose units are the blocks of a tiled step, and whose words are its record."""
+    address, tiled, begin, end, scratch = code.arguments
+    frame, (fields, first) = Frame(address), _fields(abi.Tiled, tiled)
+    assert isinstance(fields, abi.Tiled)
+    is_caller = scratch.equals(frame.pointer(Slot.SCRATCH))
+    for block in code.loop(begin, end):
+        _enter_block(frame, scratch, block, scratch)
+        cursor = code.variable(first)
+        for _ in code.loop(0, fields.launches):
+            record = cursor.value
+            launch, words = _fields(abi.Launch, record)
+            kernel = frame.pointer(Slot.KERNELS).at(record.load()).load(PTR)
+            _clock(frame, record, -1, is_caller)
+            with code.when((units := frame.number(launch[0])) > 0):
+                code.invoke(kernel, address, words, 0, units, scratch)
+            _clock(frame, record, 1, is_caller)
+            cursor.value = record.at(record.at(1).load())
+    code.leave()
 
 
 class _Runner:
@@ -64,6 +92,8 @@ class _Runner:
             abi.For: self._count,
             abi.While: self._repeat,
             abi.Call: self._call,
+            abi.Bind: self._bind,
+            abi.Tiled: self._tiled,
         }
         cursor = code.variable(first)
         with code.forever() as leave_if:
@@ -102,11 +132,36 @@ class _Runner:
             self._ask(POLL)
 
     def _launch(self, record: Value, number: Value) -> None:
-        code, frame = self.code, self.frame
+        frame = self.frame
         kernel = frame.pointer(Slot.KERNELS).at(number).load(PTR)
         fields, words = _fields(abi.Launch, record)
         units, work = map(frame.number, fields)
         _clock(frame, record, -1)
+        self._share(kernel, words, units, work)
+        _clock(frame, record, 1)
+
+    def _tiled(self, record: abi.Tiled[Value], first: Value, end: Value) -> None:
+        code, frame = self.code, self.frame
+        blocks, work, threads = record.blocks, frame.number(record.work), frame[Slot.THREADS]
+        fair = (blocks % threads).equals(0) | (blocks >= threads * _BLOCKS_EACH)
+        slight = work < blocks * record.launches * _WORTH_SHARING
+        for by_block in code.either((fair | slight) & (work // blocks < _CYCLES_PER_SLICE)):
+            if by_block:
+                self._share(
+                    code.address_of("blocks"), first.at(-abi.position(abi.Tiled)), blocks, work
+                )
+                continue
+            # With too few blocks to go round, the threads share each launch instead.
+            for block in code.loop(0, blocks):
+                for thread in code.loop(0, threads):
+                    scratch = frame.pointer(Slot.SCRATCH)
+                    _enter_block(
+                        frame, scratch.at(thread * frame[Slot.SCRATCH_BYTES], I8), block, scratch
+                    )
+                self._run(first, end)
+
+    def _share(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
+        code, frame = self.code, self.frame
         for small in code.either((work < _WORTH_SHARING) | (units < 2)):
             if small:
                 with code.when(units > 0):
@@ -118,10 +173,12 @@ class _Runner:
                 begin, end = (units * (index + i) // slices for i in (0, 1))
                 code.invoke("pool.share", kernel, frame.address, words, begin, end, work // slices)
                 self._burn(work // slices)
-        _clock(frame, record, 1)
 
     def _call(self, record: abi.Call[Value], *_: Value) -> None:
         self._ask(record.request)
+
+    def _bind(self, record: abi.Bind[Value], *_: Value) -> None:
+        self.frame[record.slot] = self.frame.place(record.source).load()
 
     def _check(self, record: abi.Check[Value], *_: Value) -> None:
         with self.code.when(~self._truth(record.condition)):

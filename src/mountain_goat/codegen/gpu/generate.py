@@ -13,6 +13,7 @@ from mountain_goat.codegen.gpu import grid, kernels, products
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.llvm_types import I8, PTR
 from mountain_goat.codegen.target import GPU, Target
+from mountain_goat.ir.sizes import varying_in
 from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Plan
 
@@ -31,10 +32,23 @@ def generate(plan: Plan, host: Target, optimise: bool) -> Layout:
 
     def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
         code = _entry(device, f"kernel{number}")
-        return code, EMITTERS[kernel.form](Body(code, kernel, slots, optimise))
+        body, start = Body(code, kernel, slots, optimise), len(code)
+        demands = EMITTERS[kernel.form](body)
+        if varying_in([demands.units]):  # The grid is for the bound, so that it can be in a graph.
+            with (
+                code.inserting(start),
+                code.when(grid.block(code) >= body.frame.size(demands.units)),
+            ):
+                code.leave()
+        return code, demands
 
     layout = Layout(plan, Module(host), emit, device)
-    for name, action in (("check", _check), ("restart", _restart), ("count", _count)):
+    for name, action in (
+        ("check", _check),
+        ("bind", _bind),
+        ("restart", _restart),
+        ("count", _count),
+    ):
         code = _entry(device, name)
         for _ in grid.one_each(code, 1):
             action(Frame(code.arguments[0]), code.arguments[1])
@@ -55,6 +69,11 @@ def _check(frame: Frame, record: Value) -> None:
     condition = frame.place(record.at(abi.position(abi.Check, "condition")).load())
     with record.code.when(condition.load(I8).equals(0)):
         frame[Slot.REQUEST] = record.at(abi.position(abi.Check, "request")).load() + 1
+
+
+def _bind(frame: Frame, record: Value) -> None:
+    source, slot = (record.at(abi.position(abi.Bind, name)).load() for name in abi.Bind._fields)
+    frame[slot] = frame.place(source).load()
 
 
 # A loop counts on the device, so that each trip is the same graph. The device's copy of the table

@@ -40,7 +40,9 @@ def _emit_row(body: Body, bases: list[Index], team: int, is_real: Value) -> None
     for sweep in range(sweeps.count):
         sweeps.per_row(sweep, scalars, bases)
         reductions = sweeps.reductions(sweep)
-        totals = {i: Accumulator(body, each, 1, length + 1) for i, each in reductions.items()}
+        totals = {
+            i: Accumulator(body, each, 1, body.kernel.shape[-1]) for i, each in reductions.items()
+        }
         for column in code.loop(member, is_real.select(length, 0), team):
             values = dict(scalars)
             body.evaluate(sweeps.wanted(sweep), values, bases, column)
@@ -89,7 +91,10 @@ def emit_columns(body: Body) -> Demands:
     reduction, (*stores, result) = kernel.body[-1], kernel.stores
 
     assert isinstance(reduction, Reduction)
-    start, total = body.bases(outer), Accumulator(body, reduction, 1, terms // team + 1)
+    start, total = (
+        body.bases(outer),
+        Accumulator(body, reduction, 1, ceildiv(product(kernel.shape[kept:-1]), team)),
+    )
     for term in code.loop(member, (index < count).select(terms, 0), team):
         bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)
         values: Values = {}

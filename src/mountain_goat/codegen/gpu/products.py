@@ -66,7 +66,10 @@ def _one_thread_each(body: Body) -> Demands:
         *batch, row, column = indices = unravel(flat, body.shape)
         left, right = _factors(body, batch)
         total = Accumulator(
-            body, Reduction(kernel.accesses[kernel.factors.left].element, Fold.DOT), 1, depth
+            body,
+            Reduction(kernel.accesses[kernel.factors.left].element, Fold.DOT),
+            1,
+            kernel.factors.depth,
         )
         for step in code.loop(0, depth):
             total.add([left.at(row, step).load(0, ONE), right.at(column, step).load(0, ONE)], ONE)

@@ -110,9 +110,15 @@ def _sort(builder: Builder, value: Value) -> Value:
     return builder.gather(value, [*rows, builder.argsort(value)])
 
 
+def _row_top(context: Context, x: Value) -> Value:
+    """The maximum of each row, which for an empty one is -inf."""
+    return context.builder.reduce("max", x, [len(shape_of(x)) - 1])
+
+
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{name: _general(name) for name in ("sum", "mean", "max", "min", "argmax", "any", "all")},
     **{f"{a}_{b}": _core(f"{a}_{b}") for a in ("row", "col") for b in ("sum", "max", "mean")},
+    "_row_top": _row_top,
     "cumsum": _along("cumsum", Builder.cumsum),
     "argsort": _along("argsort", Builder.argsort),
     "sort": _along("sort", _sort),

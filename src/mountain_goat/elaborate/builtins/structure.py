@@ -6,6 +6,7 @@ from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text
 from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value, element_of
 
 
@@ -67,6 +68,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "enumerate": numbered,
     "zip": paired,
     "has": has,
+    "_surely": lambda context, x: context.constant(bool(uniform_of(coerce.tensor(context, x)))),
     "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
     "range": counting,
 }
