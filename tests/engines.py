@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from itertools import accumulate
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +24,7 @@ from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
+from mountain_goat.schedule import tiling
 from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
 from mountain_goat.transforms.passes import optimise
@@ -33,6 +37,9 @@ ALL_ENGINES = (*ENGINES, *NARROW_ENGINES, "threaded")
 """`threaded` is `optimised` on three threads. The others here use one."""
 WIDE_ENGINE = "wide"
 """`threaded`, planned for AVX-512's vectors and registers, in the instructions this CPU has."""
+
+TILED_ENGINE = "tiled"
+"""`threaded`, with kernels run block by block wherever that is sound, whether or not it pays."""
 
 GPU_ENGINES = ("simulated", "cuda")
 
@@ -104,7 +111,7 @@ def _execute(
             return new_workspace(
                 Native(compiled.artifact), host_for(compiled.interface), None
             ).run()
-    if engine not in (*ALL_ENGINES, WIDE_ENGINE):
+    if engine not in (*ALL_ENGINES, WIDE_ENGINE, TILED_ENGINE):
         raise ValueError(f"no engine is called {engine!r}")
     if not is_available(engine):
         pytest.skip(f"this CPU cannot run {engine} code")
@@ -114,10 +121,26 @@ def _execute(
     target = host()._replace(vector_bytes=64, registers=32) if engine == WIDE_ENGINE else host()
     if engine in _OLDER_CPUS:
         target = Target.of(target.triple, _OLDER_CPUS[engine][0])
-    compiled = compile_program(source, Options(settings, None, engine != "O0", target))
+    if engine == TILED_ENGINE:
+        target = target._replace(second_cache=64 << 10)
+    with _eager_tiling() if engine == TILED_ENGINE else nullcontext():
+        compiled = compile_program(source, Options(settings, None, engine != "O0", target))
     server = host_for(compiled.interface)
-    threads = threads or (3 if engine in ("threaded", WIDE_ENGINE) else 1)
+    threads = threads or (3 if engine in ("threaded", WIDE_ENGINE, TILED_ENGINE) else 1)
     CpuWorkspace(Native(compiled.artifact), server, server.symbols(), threads).run()
+
+
+@contextmanager
+def _eager_tiling():
+    def counts(first, _):
+        extents = [n for n in first.kernel.shape if isinstance(n, int)]
+        return [n for n in (*accumulate(extents, operator.mul), 2, 3, 4, 5) if 1 < n <= 300]
+
+    with (
+        mock.patch.object(tiling, "_counts", counts),
+        mock.patch.object(tiling._Run, "_worth", lambda *_: 10**6),
+    ):
+        yield
 
 
 def _interpret(source: Source, interface: Interface, host_for: Callable[[Interface], Host]) -> None:

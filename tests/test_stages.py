@@ -11,7 +11,7 @@ import mountain_goat
 
 PACKAGE = Path(mountain_goat.__file__).parent
 ORDER = (
-    "limits", "formats", "diagnostics", "settings", "requests", "interface", "files", "syntax",
+    "limits", "formats", "diagnostics", "settings", "requests", "files", "interface", "syntax",
     "ir", "elaborate", "transforms", "schedule", "codegen", "runtime", "driver", "checking",
     "sweeps", "shipping", "api", "editor", "cli",
 )  # fmt: skip

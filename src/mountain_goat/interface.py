@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from mountain_goat import files
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.requests import Template
 from mountain_goat.settings import Option, Scalar
@@ -44,7 +44,7 @@ class Interface:
         """The files that the program takes shapes or sizes from."""
         paths = [path for path, _ in self.layouts]
         paths += [path for what, path in self.lengths.values() if what == "file"]
-        return [os.path.expanduser(path.filled(self.params())) for path in paths]
+        return [files.expanded(path.filled(self.params())) for path in paths]
 
     def const_names(self) -> set[str]:
         return {name for o in self.options if o.is_const for name in (o.name, o.short_name)}

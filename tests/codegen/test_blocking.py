@@ -19,7 +19,7 @@ def dense(rows, depth, columns, item=4):
 def test_tiles_fit_the_registers_and_blocks_the_cache(target):
     for *extents, item in product(*[(1, 7, 64, 1000, 5000, symbol("n"))] * 3, (4, 8)):
         chosen = choose_blocking(dense(*extents, item), target)
-        rows, vectors, lanes = chosen.tile
+        rows, vectors, lanes, _ = chosen.tile
         assert (rows + 1) * vectors + 1 <= target.registers
         assert lanes * item <= target.vector_bytes
         assert chosen.width % chosen.tile.columns == 0

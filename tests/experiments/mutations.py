@@ -16,7 +16,7 @@ _WIDE_EPSILON = nn("shift, eps = 1e-5", "shift, eps = 0.1")
 
 FORWARD = {
     "no mask": (checks.causality, UNMASKED),
-    "scores are not scaled": (checks.stages, nn(" * size(q, -1) ** -0.5", "")),
+    "scores are not scaled": (checks.stages, nn("size(q, -1) ** -0.5", "1.0")),
     "epsilon is 0.1": (checks.layer_norm_rows, _WIDE_EPSILON),
     "norm has no gain or shift": (checks.stages, nn("gain, eps) + shift", "1, eps)")),
     "norm divides by the variance": (checks.layer_norm_rows, nn("1 / sqrt(mean(", "1 / (mean(")),
@@ -42,8 +42,7 @@ FORWARD = {
     ),
     "attention's softmax keeps its maximum": (
         checks.large_scores,
-        nn("def attention(", _NAIVE + "def attention("),
-        nn("softmax(where(seen", "naive(where(seen"),
+        nn("exp(scores - where(top == -inf, 0, top))", "exp(scores)"),
     ),
     "the last softmax keeps its maximum": (
         checks.large_scores,

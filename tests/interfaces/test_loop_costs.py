@@ -74,3 +74,27 @@ def test_writing_a_row_costs_a_row(body):
     plan = plan_of(CACHE.replace("BODY", body))
     loop = next(step for step in walk(plan.steps) if isinstance(step, Repeat))
     assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) <= 32, listing(plan)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x[t, 0] > 0 { y[t] = tanh(y[t - 1]) + x[t] }",
+        "if t % 2 == 0 { y[t] = y[t - 1] * x[t] } else { y[t - 1] = sin(y[t]) }",
+        "for j in range(16) { if j > 3 { y[t, j] = tanh(y[t - 1, j]) + x[t, j] } }",
+    ],
+)
+def test_the_gradient_of_writes_in_branches_and_inner_loops_keeps_only_rows(body):
+    plan = plan_of(f"""
+        def f(x) {{
+          var y = x
+          for t in range(1, 20_000) {{ {body} }}
+          return sum(y)
+        }}
+        print grad(f)(normal(20_000, 16))
+    """)
+    assert plan.arena.static_bytes < 16 * 8 * 20_000 * 16
+    for loop in (step for step in walk(plan.steps) if isinstance(step, Repeat)):
+        assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) <= 256, listing(
+            plan
+        )

@@ -29,12 +29,13 @@ def check(source: str, narrow: str) -> None:
     _compare("interpreter", expected, by_numpy, max(tolerance, _FINITE_DIFFERENCES))
     for engine in filter(engines.is_available, ("O0", narrow)):
         _compare(engine, engines.printed(source, engine), expected, tolerance)
-    alone = engines.printed(source, "optimised")
-    _compare("optimised", alone, expected, tolerance)
-    for threads in (2, 3):
-        shared = engines.printed(source, "optimised", threads=threads)
-        same = [x.tobytes() for x in _arrays(shared)] == [x.tobytes() for x in _arrays(alone)]
-        assert same, f"threads: the bits change on {threads} threads"
+    for engine in ("optimised", engines.TILED_ENGINE):
+        alone = engines.printed(source, engine, threads=1)
+        _compare(engine, alone, expected, tolerance)
+        for threads in (2, 3):
+            shared = engines.printed(source, engine, threads=threads)
+            same = [x.tobytes() for x in _arrays(shared)] == [x.tobytes() for x in _arrays(alone)]
+            assert same, f"threads: the bits change on {threads} threads"
 
 
 def check_against_interpreter(source: str, engine: str) -> None:

@@ -110,7 +110,11 @@ class _Generator:
         for name in self.pick(("a", "ab", "abcd", "abcd")):
             value = self.pick(_LARGE if self.chance(large) else _EDGES) * (not self.chance(0.025))
             keyword = "param" if self.chance(late) else "const"
-            self.head.append(Line(f"{keyword} {name} = {value}", f"const {name} = {value}"))
+            text = f"{keyword} {name} = {value}"
+            if self.chance(0.25):  # A size that varies, under a bound that it may reach.
+                room = value + self.pick((0, 1, 20))
+                text = f"let {name} = len(arange({room})[:random_int(1) + {value}])"
+            self.head.append(Line(text, f"const {name} = {value}"))
             self.sizes.append(Size(name, value))
         self.head.append(Line(f"param trips = {self.pick((0, 1, 2, 3, 3))}"))
         self.head.append(Line("def along(f, x, direction) = sum(grad(f)(x) * direction)"))
@@ -190,13 +194,15 @@ class _Generator:
         axis = self.axis(target.shape)
         size = target.shape[axis]
         shorter = Size(f"({size.text} - 1)", size.value - 1)
-        match self.pick(("row", "row", "shift", "reverse", "window", "scatter")):
+        match self.pick(("row", "row", "shift", "reverse", "window", "scatter", "prefix")):
             case "row":
                 index, other, part = self.index(size), self.index(size), ()
             case "shift":
                 (index, other), part = self.random.sample(("1:", ":-1"), 2), (shorter,)
             case "reverse":
                 (index, other), part = self.random.sample((":", "::-1"), 2), (size,)
+            case "prefix":
+                return self.assign_prefix(target, axis)
             case "window":
                 half = Size(f"({size.text} // 2)", size.value // 2)
                 starts = [self.index(Size(f"({half.text} + 1)", 1), False) for _ in range(2)]
@@ -212,6 +218,18 @@ class _Generator:
         elif self.chance(0.5):
             new = self.let(f"{old} - {new.text}", shape, target.exact, new.bound + _TAME)
         self.emit(f"{target.text}{_at(axis, index)} = {self.tame(new).text}")
+
+    def assign_prefix(self, target: Value, axis: int) -> None:
+        """The length changes from trip to trip."""
+        size = target.shape[axis].text
+        length = f"({self.pick([*self.counters, 'trips'])} * 5 + random_int(3)) % ({size} + 1)"
+        self.emit(f"let {(n := self.name('n'))} = {length}")
+        start, end = _at(axis, f":{n}"), _at(axis, f"{size} - {n}:")
+        more = self.tame(self.value(target.shape, 1, target.exact)).text
+        new = f"{target.text}{self.pick((start, end))} - {more}{start}"
+        self.emit(
+            f"{target.text}{start} = " + (f"({new}) % 7 - 3" if target.exact else f"({new}) / 2")
+        )
 
     def swap(self, variables: list[Value], depth: int) -> None:
         if len(variables) < 2:

@@ -56,7 +56,7 @@ def _reduction(function):
     return lambda x, axis=None, keep=False: function(x, axis=axis, keepdims=keep)
 
 
-_SAME = "maximum minimum where tanh sin cos exp log log1p sqrt abs floor round cumsum sort"
+_SAME = "maximum minimum where tanh sin cos exp log log1p sqrt abs floor round cumsum sort arange"
 _FUNCTIONS = {
     **{name: getattr(np, name) for name in _SAME.split()},
     **{

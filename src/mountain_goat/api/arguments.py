@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ WHOLE = "whole"
 """Marks a single int, which a def may need to know while compiling."""
 
 
+@dataclass(frozen=True)
+class Loose:
+    """An array with axes that are `?` to the def, so that compiled code does not depend on them."""
+
+    array: Array
+    axes: tuple[int, ...]
+    """Counted from the end."""
+
+
 def flatten(value: Any, arrays: list[Any]) -> Hashable:
     """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
     if isinstance(value, np.ndarray):
@@ -26,6 +36,10 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         if kind == "u" and value.itemsize == 8 and value.max(initial=0) >= 2**63:
             raise UsageError(f"{value.max()} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
+    if isinstance(value, Loose):
+        flatten(value.array, arrays)
+        shape = enumerate(value.array.shape, -value.array.ndim)
+        return value.array.dtype.kind, tuple(None if i in value.axes else n for i, n in shape)
     if isinstance(value, tuple | list):
         return (tuple, *[flatten(item, arrays) for item in value])
     if isinstance(value, float):

@@ -15,17 +15,18 @@ from weakref import WeakSet
 import numpy as np
 
 from mountain_goat import limits
-from mountain_goat.api.arguments import WHOLE, flatten, rebuild, result_maker
+from mountain_goat.api.arguments import WHOLE, Loose, flatten, rebuild, result_maker
 from mountain_goat.diagnostics import CompileError, Source, UsageError, did_you_mean
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.callables import NativeFunction
 from mountain_goat.driver.exports import Export, Exports, has_unplanned_history
 from mountain_goat.driver.programs import Options
-from mountain_goat.elaborate.patterns import TensorPattern, converted
+from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Meaning, parameters_of
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
+from mountain_goat.ir.sizes import symbol
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas
@@ -53,8 +54,10 @@ class Module:
     """A loaded program. Each of its defs is an attribute."""
 
     def __init__(self, source: Source, options: Options, threads: int | None = None) -> None:
-        if options.precision not in (None, "f32", "f64"):
-            raise UsageError(f"precision must be 'f32' or 'f64', not {options.precision!r}")
+        if options.precision not in (None, "f32", "f64", "mixed"):
+            raise UsageError(
+                f"precision must be 'f32', 'f64' or 'mixed', not {options.precision!r}"
+            )
         if threads is not None and threads not in range(1, limits.THREADS + 1):
             raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
         self.__path = source.path
@@ -151,6 +154,8 @@ class Def:
         parameters = parameters_of(loaded.exports.defs[name])
         self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
         """By position and by name. Where they ask for a tensor, a list means one."""
+        leaves = (leaf for each in parameters.values() if each for leaf in tensor_patterns(each))
+        self._loose = {leaf: axes for leaf in leaves if (axes := leaf.unknown_axes)}
 
     def __repr__(self) -> str:
         return f"<Mountain Goat def {self.__name__}>"
@@ -165,7 +170,7 @@ class Def:
         for key, value in (
             [*enumerate(positional), *named.items()] if named else enumerate(positional)
         ):
-            if type(value) is not np.ndarray:
+            if type(value) is not np.ndarray or self._loose:
                 value = converted(self._patterns.get(key), value, self._tensor)
             forms.append((key, flatten(value, arrays)))
         form = tuple(forms)
@@ -177,6 +182,11 @@ class Def:
         return (version or self._specialise(form, arrays))(arrays)
 
     def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
+        value = self._listed(pattern, value)
+        axes = self._loose.get(pattern) if isinstance(value, np.ndarray) and value.ndim else None
+        return Loose(value, axes) if axes else value
+
+    def _listed(self, pattern: TensorPattern, value: Any) -> Any:
         if not isinstance(value, list):
             return value
         try:
@@ -230,7 +240,12 @@ class Def:
 
     def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
         program = self._loaded.exports.program
-        types = [self._type(np.asarray(array)) for array in arrays]
+        forms: list[Any] = []
+        for _, part in form:
+            rebuild(part, forms.append, lambda _: None)
+        types = [
+            self._type(np.asarray(x), each, i) for i, (x, each) in enumerate(zip(arrays, forms))
+        ]
 
         def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:
             tensors = (
@@ -246,11 +261,14 @@ class Def:
 
         return self._loaded.exports.export(self.__name__, types, arguments)
 
-    def _type(self, array: Array) -> Type:
+    def _type(self, array: Array, form: Any, index: int) -> Type:
         real = self._loaded.exports.program.context.real
         element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
         if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:
             raise UsageError(
                 f"{self.__name__} cannot take an array of {array.dtype}, of shape {array.shape}"
             )
-        return Type(element, array.shape)
+        extents = enumerate(form[1] if array.ndim else ())
+        return Type(
+            element, tuple(symbol(f"axis{index}_{i}") if n is None else n for i, n in extents)
+        )

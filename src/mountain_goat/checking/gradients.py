@@ -21,7 +21,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.copying import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.runtime.host import Host, Silence
@@ -67,8 +67,21 @@ def check_program(source: Source, options: Options, threads: int | None) -> Iter
 
 
 def _inputs(op: control.Grad) -> list[Value]:
-    outer = captured([op.body.block])
-    return [value for value in outer if not isinstance(value.owner, ops.Constant | ops.SizeOf)]
+    outer = [*(cut.input for cut in _cuts(op)), *captured([op.body.block])]
+    return [x for x in dict.fromkeys(outer) if not isinstance(x.owner, ops.Constant | ops.SizeOf)]
+
+
+def _cuts(op: control.Grad) -> list[ops.BindSize]:
+    """Where the sizes that vary are bound, which it takes from outside."""
+    inside = [
+        *op.at,
+        *captured([op.body.block]),
+        *(x for y in walk(op.body.block) for x in y.results),
+    ]
+    function = op.get_toplevel_object()
+    assert isinstance(function, control.Function)
+    outer = binders(function.body.block).items()
+    return [cut for size, cut in outer if size in varying_sizes(inside) and not op.is_ancestor(cut)]
 
 
 class _Prober(Copier):
@@ -136,7 +149,7 @@ class _Checker(Host):
             copier = Copier(builder)
             at, rest = builder.root.args[: len(op.at)], builder.root.args[len(op.at) :]
             copier.mapping.update(zip(inputs, rest))
-            copier.bring(captured([block]))
+            copier.bring([*(cut.result for cut in _cuts(op)), *captured([block])])
             if slopes:
                 builder.site = site_of(op)
                 results = copier.gradient(op, at)[-len(at) :]

@@ -140,7 +140,7 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
         help="0 is the in-order scalar baseline",
     )
     add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
-    add("--precision", choices=("f32", "f64"), help="override the program's own")
+    add("--precision", choices=("f32", "f64", "mixed"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")
     add(*_BOOK_OPTIONS, dest="unneeded", action="append", help=argparse.SUPPRESS)
     add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)

@@ -14,7 +14,7 @@ from mountain_goat.codegen import abi, memory, scalars
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import dot
-from mountain_goat.codegen.llvm_types import I8, PTR, LlvmType
+from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE, Lanes
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.kernels import (
@@ -187,3 +187,11 @@ class Body:
             value = self._load(store.access, bases, column, extra, lanes) + value
         base = self.code.index(bases[store.access])
         memory.store(base, value, dot([column], [stride]) + extra, stride, lanes)
+
+
+def running_sum(body: Body, source: Value, target: Value) -> None:
+    code, type = body.code, LLVM_TYPES[body.kernel.accesses[0].element]
+    total = code.variable(code.constant(DOUBLE if type.is_real else I64, 0))
+    for column in code.loop(0, body.shape[-1]):
+        total.value += source.at(column, type).load(type).cast("fpext", total.type.scalar)
+        target.at(column, type).store(total.value.cast("fptrunc", type.scalar))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-_BITS = {"float": 32, "double": 64, "i64": 64, "i32": 32, "i8": 8, "i1": 1, "ptr": 64}
+_BITS = {"float": 32, "double": 64, "bfloat": 16, "i64": 64, "i32": 32, "i8": 8, "i1": 1, "ptr": 64}
 
 
 class LlvmType(NamedTuple):

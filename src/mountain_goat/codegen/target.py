@@ -22,12 +22,16 @@ class Target(NamedTuple):
     first_cache: int = 32 << 10
     second_cache: int = 512 << 10
     """Bytes for each core, at least."""
+    fast_bf16: bool = False
+    """Whether products of pairs of bf16 beat f32. Some CPUs have the instruction, but slower."""
 
     @staticmethod
     def of(triple: str, cpu: str, features: str = "") -> Target:
         bare = Target(triple, cpu, features)
         if bare.has("avx512f"):
-            return bare._replace(vector_bytes=64)
+            return bare._replace(
+                vector_bytes=64, fast_bf16=bare.has("avx512bf16") and cpu.startswith("znver")
+            )
         if bare.is_x86:
             return bare._replace(vector_bytes=32 if bare.has("avx") else 16, registers=16)
         return bare

@@ -1,6 +1,7 @@
 """A function of the IR, compiled, as a Python callable from arrays to arrays."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options, new_workspace
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
-from mountain_goat.ir.types import Array, element_of
+from mountain_goat.ir.copying import binders, varying_sizes
+from mountain_goat.ir.sizes import Provenance, Size
+from mountain_goat.ir.types import Array, element_of, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
@@ -23,13 +26,23 @@ class NativeFunction:
         self, function: Function, host: Host, options: Options, threads: int | None
     ) -> None:
         self._host, self._threads = host, threads
-        symbols = host.symbols()
+        self._symbols = host.symbols()
         block = function.body.block
         self._input_types = [np.dtype(element_of(value)) for value in block.args]
-        self._output_types = [
-            (tuple(max(0, sizes.evaluate(size, symbols)) for size in shape), np.dtype(element))
-            for element, shape in types_of(yielded(block))
+        self._axes = [
+            (atom.text, index, axis)
+            for index, value in enumerate(block.args)
+            for axis, atom in enumerate(map(sizes.as_atom, shape_of(value)))
+            if atom and atom.provenance is Provenance.STARTUP and atom.text not in self._symbols
         ]
+        """The sizes that each call's arguments give."""
+        # The sizes that vary come back as further results, to say how much of the others is filled.
+        results, ending = yielded(block), block.last_op
+        self._varying = varying_sizes(value for value in results if shape_of(value))
+        assert ending
+        ending.operands = results + [binders(block)[size].result for size in self._varying]
+        self._types = types_of(yielded(block))
+        self._room = [] if self._axes else self._sized(self._symbols)
         with pipeline.compiling():
             artifact = pipeline.assemble(
                 pipeline.generate(function, options.target, options.optimise, options.device)
@@ -39,14 +52,37 @@ class NativeFunction:
 
     def __call__(self, given: Sequence[Any]) -> list[Array]:
         inputs = list(map(np.ascontiguousarray, given, self._input_types))
+        symbols = self._symbols
+        if self._axes:
+            symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
         try:
-            outputs = [np.empty(*type) for type in self._output_types]
+            outputs = [np.empty(*type) for type in self._room or self._sized(symbols)]
         except (MemoryError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = new_workspace(self._native, self._host, self._threads)
+            workspace = new_workspace(self._native, self._host, self._threads, symbols)
+        if self._axes:
+            workspace = workspace.resize(symbols)
         workspace.run(inputs + outputs)
         self._idle.append(workspace)
-        return outputs
+        return self._trimmed(outputs, symbols) if self._varying else outputs
+
+    def _sized(self, symbols: Mapping[str, int]) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        return [
+            (_evaluated(map(sizes.bound_of, shape), symbols), np.dtype(element))
+            for element, shape in self._types
+        ]
+
+    def _trimmed(self, outputs: list[Array], symbols: Mapping[str, int]) -> list[Array]:
+        count = len(outputs) - len(self._varying)
+        symbols = {**symbols, **dict(zip(map(str, self._varying), map(int, outputs[count:])))}
+        shapes = [_evaluated(shape, symbols) for _, shape in self._types[:count]]
+        return [
+            x.ravel()[: math.prod(shape)].reshape(shape).copy() for x, shape in zip(outputs, shapes)
+        ]
+
+
+def _evaluated(shape: Iterable[Size], symbols: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(max(0, sizes.evaluate(size, symbols)) for size in shape)

@@ -29,7 +29,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.copying import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, walk
 from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
@@ -61,6 +61,8 @@ class Exports:
         reads = [op for op in operations(root) if isinstance(op, control.Read)]
         self._files = [op.outputs[0] for op in reads if isinstance(op.request, ReadBytes)]
         used += self._measured(Liveness(root, used, []).values)
+        self._binders = binders(root)
+        used += (self._binders[size].input for size in varying_sizes(used))
         self.shared = list(dict.fromkeys(v for v in used if not isinstance(v.owner, _SOURCES)))
         program.builder.finish(root, self.shared)
         self._stream = tensors_in(program.context.stream.value)
@@ -114,7 +116,10 @@ class Exports:
                 block, tensors_in((result, program.context.stream.value if draws else ()))
             )
 
-            outside = _ancestors(captured([block]), self.shared)
+            used = list(_ancestors(captured([block]), self.shared))
+            varying = varying_sizes([*used, *(x for op in walk(block) for x in op.results)])
+            cuts = [op.result for size, op in self._binders.items() if size in varying]
+            outside = _ancestors(cuts + used, self.shared)
             needed = {*outside, *self._measured(_values_used([function], set()))}
             hidden = [value for value in self.shared if value in needed]
             inputs = [*given, *hidden, *(before if draws else ())]
@@ -180,7 +185,7 @@ class _Quiet(Copier):
     def operation(self, op: Op) -> Sequence[Value]:
         is_effect = isinstance(op, control.Host) or bool(op.regions)
         if is_effect and op not in self.live.operations and not self._guards(op):
-            return [self.builder.like(0, result) for result in op.results]
+            return [self.builder.full(0, *self.type_of(result)) for result in op.results]
         return super().operation(op)
 
     def _guards(self, op: Op) -> bool:

@@ -45,11 +45,12 @@ class Compiled:
 
 
 def new_workspace(
-    native: Native, host: Host, thread_count: int | None
+    native: Native, host: Host, thread_count: int | None, symbols: Mapping[str, int] | None = None
 ) -> CpuWorkspace | GpuWorkspace:
+    symbols = host.symbols() if symbols is None else symbols
     if native.artifact.ptx:
-        return GpuWorkspace(native, host, host.symbols())
-    return CpuWorkspace(native, host, host.symbols(), thread_count or threads.available())
+        return GpuWorkspace(native, host, symbols)
+    return CpuWorkspace(native, host, symbols, thread_count or threads.available())
 
 
 def compile_program(source: Source, options: Options) -> Compiled:

@@ -6,6 +6,7 @@ from pygments.lexer import RegexLexer, bygroups, include, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
 from mountain_goat.elaborate.builtins import BUILTINS
+from mountain_goat.elaborate.prelude import prelude_names
 from mountain_goat.syntax.parser import KEYWORDS
 
 
@@ -30,7 +31,7 @@ class MountainGoatLexer(RegexLexer):
             (words(("and", "or", "not"), suffix=r"\b"), Operator.Word),
             (words(("true", "false", "none", "pi", "inf"), suffix=r"\b"), Keyword.Constant),
             (words(("tensor", "int", "bool", "f32", "f64"), suffix=r"\b(?!\()"), Keyword.Type),
-            (words(BUILTINS, suffix=r"(?=\()"), Name.Builtin),
+            (words([*BUILTINS, *prelude_names()], suffix=r"(?=\()"), Name.Builtin),
             (r"(\d+|\?)(x(\d+|\?))+|\?", Number),
             (r"(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", Number),
             (r"\w+", Name),

@@ -16,7 +16,7 @@ from mountain_goat.diagnostics import CompileError, Note, Site, Span, refusal
 from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
 from mountain_goat.interface import Interface
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.types import Element, Value
+from mountain_goat.ir.types import F32, F64, Value
 from mountain_goat.syntax import tree
 
 
@@ -63,10 +63,11 @@ class Context:
     call: Callable[[Meaning, Sequence[Meaning], Mapping[str, Meaning]], Meaning]
     execute: Execute
 
-    def __init__(self, path: str, interface: Interface, real: Element, fix_params: bool) -> None:
+    def __init__(self, path: str, interface: Interface, precision: str, fix_params: bool) -> None:
         self.builder = Builder()
         self.interface = interface
-        self.real = real
+        self.real = F64 if precision == "f64" else F32
+        self.is_mixed = precision == "mixed"
         self.fix_params = fix_params
         """Whether params are consts."""
 
@@ -74,6 +75,8 @@ class Context:
         self.main = self.file = Namespace(name, Scope(), os.path.dirname(path))
         self.modules: dict[str, Namespace | None] = {os.path.abspath(path): None}
         """By path. None while it is being imported."""
+
+        self.prelude: Scope | None = None
 
         self.caller: Site | None = None
         self.exits = self.new_exits()

@@ -15,11 +15,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from mountain_goat.diagnostics import counted
-from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate import arithmetic, checks, coerce
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.stretching import fit, stretch
-from mountain_goat.elaborate.values import Meaning, Tensor
+from mountain_goat.elaborate.values import Flexible, Meaning, Tensor
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
@@ -92,6 +92,17 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
         table = builder.scatter("set", table, updates, list(chosen.picks.values()))
         part = builder.transpose(table, _inverse(order))
     return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
+
+
+def add_at(context: Context, x: Meaning, ids: Meaning, values: Meaning) -> Value:
+    table, terms = arithmetic.promote(context, "add", (x, values))
+    if isinstance(x, Flexible):
+        table, terms = (coerce.reals(context, each) for each in (x, values))
+    if not shape_of(table):
+        raise context.error(f"add_at needs a tensor with rows, not {describe(table)}")
+    picks = [_index(context, ids, shape_of(table)[0])]
+    terms = _assigned(context, terms, context.builder.gather(table, picks))
+    return context.builder.scatter("add", table, terms, picks)
 
 
 def _inverse(order: list[int]) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, FOREIGN_NAMES, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.prelude import from_prelude, prelude_names
 from mountain_goat.elaborate.values import Meaning, Scope, Variable
 from mountain_goat.syntax import tree
 
@@ -44,11 +45,13 @@ def function_named(
     if name in LIBRARY_BUILTINS and node.span.source.library:
         return LIBRARY_BUILTINS[name]
     context.at(node.span)
-    if scope.with_value(name):
+    if scope.with_value(name) and name not in prelude_names():
         return look_up(context, node, scope)
     if name in CONSTANTS:
         value = CONSTANTS[name]
         return None if value is None else context.constant(value)
+    if name in prelude_names():
+        return from_prelude(context, name)
     if any(link.callee == name for link in context.site.chain()) or name == context.defining:
         help = "write the repetition as a for or while loop"
         raise context.error(f"'{name}' cannot call itself: there is no recursion", help)
@@ -56,6 +59,6 @@ def function_named(
         FOREIGN_NAMES.get(name)
         or ("it ended with the braces that hold it" if name in context.notebook.ended else "")
         or did_you_mean(name, scope.names())
-        or did_you_mean(name, BUILTINS if what == "function" else CONSTANTS)
+        or did_you_mean(name, [*BUILTINS, *prelude_names()] if what == "function" else CONSTANTS)
     )
     raise context.error(f"unknown {what} '{name}'", help)

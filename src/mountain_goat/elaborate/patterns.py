@@ -25,6 +25,12 @@ class TensorPattern:
         shown = ["..."] * self.has_dots + [_written(n) for n in self.sizes]
         return show_type(Type(self.element)) + (f"[{', '.join(shown)}]" if shown else "")
 
+    @property
+    def unknown_axes(self) -> tuple[int, ...]:
+        """Those written `?` or `n?`, counted from the end."""
+        axes = enumerate(self.sizes, -len(self.sizes))
+        return tuple(axis for axis, size in axes if _written(size).endswith("?"))
+
     def shape(self) -> Shape:
         """The shape that stands for all that match: each `?` is a different unknown."""
         unknown = (sizes.symbol(f"size{self.span.start}_{i}") for i in range(len(self.sizes)))

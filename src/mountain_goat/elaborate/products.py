@@ -43,7 +43,7 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
         left = fit(context, left, (*batch, *a[-2:]))
     if b[:-2] not in ((), batch) or b[-2] != a[-1]:
         right = fit(context, right, (*(batch if len(b) > 2 else ()), a[-1], b[-1]))
-    return context.builder.matmul(left, right)
+    return context.builder.matmul(left, right, context.is_mixed)
 
 
 def _match(context: Context, left: Value, i: int, right: Value, j: int, complaint: str) -> None:
@@ -92,7 +92,8 @@ def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: 
     right = builder.transpose(right, summed[1] + free[1])
     right = builder.reshape(right, (depth, sizes.product(columns)))
     return builder.reshape(
-        builder.matmul(left, right), coerce.bounded(context, rows + columns) or (1, 1)
+        builder.matmul(left, right, context.is_mixed),
+        coerce.bounded(context, rows + columns) or (1, 1),
     )
 
 

@@ -9,11 +9,8 @@ from mountain_goat.elaborate import calls, modules, statements
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.rerolling import execute_rerolled
 from mountain_goat.interface import Interface
-from mountain_goat.ir.types import F32, F64
 from mountain_goat.syntax import tree
 from mountain_goat.syntax.parser import parse
-
-_PRECISIONS = {"f32": F32, "f64": F64}
 
 
 class Program:
@@ -30,8 +27,8 @@ class Program:
         """With `fix_params`, params are consts. Without `reroll`, each line keeps its own place."""
         self.statements = parse(source)
         stated = [node.name for node in self.statements if isinstance(node, tree.Precision)]
-        real = _PRECISIONS[precision or next(iter(stated), "f64")]
-        self.context = context = Context(source.path, interface, real, fix_params)
+        precision = precision or next(iter(stated), "f64")
+        self.context = context = Context(source.path, interface, precision, fix_params)
         context.call = partial(calls.call, context)
         context.execute = partial(statements.execute, context)
         self.builder, self.interface, self.scope = context.builder, interface, context.main.scope

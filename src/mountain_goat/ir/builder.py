@@ -103,8 +103,8 @@ class Builder(Blocks):
     def reduce_all(self, kind: str, value: Value) -> Value:
         return self.reshape(self.reduce(kind, value, range(len(shape_of(value)))), ())
 
-    def matmul(self, left: Value, right: Value) -> Value:
-        return self.build(ops.Matmul, left, right)
+    def matmul(self, left: Value, right: Value, may_round: bool = False) -> Value:
+        return self.build(ops.Matmul, left, right, **{"rounding": "bf16"} if may_round else {})
 
     def cumsum(self, value: Value) -> Value:
         return self.build(ops.Cumsum, value)

@@ -13,7 +13,14 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from xdsl.dialects import builtin
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
 
 from mountain_goat.ir import elementwise, sizes
 from mountain_goat.ir.elementwise import NUMBERS, PRIMITIVES
@@ -477,13 +484,15 @@ class Matmul(TensorOp):
     name = "mg.matmul"
     left = operand_def()
     right = operand_def()
+    rounding = opt_prop_def(builtin.StringAttr)
+    """The format to which optimised code may round the operands."""
 
     @staticmethod
-    def result_type(left: Type, right: Type) -> Type:
+    def result_type(left: Type, right: Type, rounding: str = "") -> Type:
         return Type(left.element, (*left.shape[:-1], right.shape[-1]))
 
     @staticmethod
-    def meaning(left: Array, right: Array) -> Any:
+    def meaning(left: Array, right: Array, rounding: str = "") -> Any:
         return _wide(left) @ _wide(right)
 
     def check(self) -> None:

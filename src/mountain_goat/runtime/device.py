@@ -29,7 +29,8 @@ _TRIPS_IN_FLIGHT = 64
 class GpuWorkspace:
     def __init__(self, native: Native, host: Host, symbols: Mapping[str, int]) -> None:
         self._artifact = artifact = native.artifact
-        self._host = host
+        self._native, self._host, self._symbols = native, host, symbols
+        self._varies = False
         self._queue = queue = Queue(artifact.ptx)
         self._slots = start_slots(artifact, symbols)
         self.slots = slots = self._slots.data
@@ -48,6 +49,10 @@ class GpuWorkspace:
             artifact.image, np.int64, slots[Slot.TABLE_WORDS]
         ).tolist()
         self._steps = self._translate(0, len(self._table), depth=0)
+
+    def resize(self, symbols: Mapping[str, int]) -> GpuWorkspace:
+        """Its graphs hold their grids' sizes, so other sizes take a new workspace."""
+        return self if symbols == self._symbols else GpuWorkspace(self._native, self._host, symbols)
 
     def run(self, tensors: Sequence[Array] = ()) -> None:
         """Takes the inputs and then the outputs, all dense."""
@@ -89,8 +94,9 @@ class GpuWorkspace:
             if isinstance(record, abi.Launch):
                 if (blocks := resolve(self.slots, record.units)) > 0:
                     pending.append(self._launch(f"kernel{table[at]}", rest, blocks))
-            elif isinstance(record, abi.Check):
-                pending.append(self._launch("check", at))
+            elif isinstance(record, abi.Check | abi.Bind):
+                self._varies |= isinstance(record, abi.Bind)
+                pending.append(self._launch(type(record).__name__.lower(), at))
             else:
                 flush()
                 actions.append(self._control(at, depth))
@@ -153,7 +159,10 @@ class GpuWorkspace:
 
     def _serve(self, number: int) -> None:
         request, operands, given = self._artifact.calls[number]
-        shapes = [[resolve(self.slots, word) for word in operand.shape] for operand in operands]
+        frame = self._slots.copy()
+        if self._varies:
+            self._queue.download(self._frame, frame)
+        shapes = [[resolve(frame.data, word) for word in operand.shape] for operand in operands]
         arrays = [np.empty(shape, operand.element) for shape, operand in zip(shapes, operands)]
         places = [(resolve(self.slots, x.address), array) for x, array in zip(operands, arrays)]
         for place in places[:given]:

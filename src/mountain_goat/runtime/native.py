@@ -55,7 +55,7 @@ def _runner(code: bytes) -> Any:
 
 
 class Native:
-    """Target code in memory. Any number of frames may run it at once."""
+    """Machine code in memory. Any number of workspaces may run it at once."""
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
@@ -87,6 +87,12 @@ class CpuWorkspace:
         self._arena_address = 0
         self._failure: list[BaseException] = []
         self._listen()
+
+    def resize(self, symbols: Mapping[str, int]) -> CpuWorkspace:
+        for name, slot in self.native.artifact.symbols.items():
+            self.slots[slot] = symbols[name]
+        self._size = self.native.prepare(self._address)
+        return self
 
     def run(self, tensors: Sequence[Array] = ()) -> None:
         """Takes the inputs and then the outputs, all dense. Python's lock is released meanwhile."""

@@ -92,7 +92,7 @@ class Nodes:
         # Rows first: that step fuses with what computes them, and splits among threads.
         return self.reduce(kind, self.compute(Reduce(kind, (last,)), element, [view]), axes[:-1])
 
-    def product(self, left: View, right: View, has_columns: bool) -> View:
+    def product(self, left: View, right: View, has_columns: bool, may_round: bool) -> View:
         """The factors are both spread over the result's axes and, last, the summed one."""
         element, last = left.buffer.element, len(left.shape) - 1
         # With one row, and a right factor that runs along the sum, each result is one plain dot.
@@ -103,7 +103,7 @@ class Nodes:
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
-        work = Multiply(last) if tiled else Reduce(Fold.DOT, (last,))
+        work = Multiply(last, may_round) if tiled else Reduce(Fold.DOT, (last,))
         return self.compute(work, element, [left, right])
 
     def outer_product(self, left: View, right: View) -> View:

@@ -95,6 +95,7 @@ class _Draft:
             self.access(right, right.strides[:-1]),
             right.strides[-1],
             result and self.access(result),
+            isinstance(node.work, Multiply) and node.work.may_round,
         )
 
     def emit(self, instruction: Instruction) -> int:

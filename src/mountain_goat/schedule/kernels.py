@@ -131,6 +131,8 @@ class Factors(NamedTuple):
     right_step: Size
     result: int | None
     """None where only the epilogue reads the product."""
+    may_round: bool = False
+    """To bf16."""
 
 
 class Kernel(NamedTuple):

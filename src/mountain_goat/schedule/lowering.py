@@ -140,7 +140,10 @@ class Lowering(Nodes):
         first = self._spread(left, (*batch, rows, 1, depth), shape)
         if depth == 1:
             return self.outer_product(first, second)
-        return self.product(first, second, has_columns=columns != 1)
+        if columns == 1 and rows != 1 and first.strides[-2] == 1:
+            # A transposed matrix times a column is a row times the matrix, as vectors prefer.
+            first, second, columns = second, first, rows
+        return self.product(first, second, columns != 1, may_round=op.rounding is not None)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
         strides = view.strides_in(shape_of(op.operands[0]))

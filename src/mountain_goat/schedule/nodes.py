@@ -34,6 +34,7 @@ class Multiply:
 
     axis: int
     """The one that is summed."""
+    may_round: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,7 +52,7 @@ def _along(kernel: Kernel, blocks: int, axes: int, summed: int | None) -> Split 
         shape[axis], left = part, left // radix
         for each, strides in zip(digits, kernel.strides):
             each.append((radix, strides[axis] * part))
-    if left > 1:
+    if left > 1 or (summed is not None and sizes.product(shape[:axes]) == 1):
         return None
     return Split(kernel._replace(shape=tuple(shape)), tuple(map(_offset, digits)), summed)
 

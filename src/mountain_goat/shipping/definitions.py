@@ -30,7 +30,9 @@ def export_table(
     description: Description, table: str, tensors: Sequence[tuple[str, Type]], **fields: object
 ) -> str:
     """An `Export` of `c/library.c`, with the function that finds the extents of its buffers."""
-    extents = [_size(description, size) for _, type in tensors for size in type.shape]
+    extents = [
+        _size(description, sizes.bound_of(size)) for _, type in tensors for size in type.shape
+    ]
     stores = "".join(f"    extents[{i}] = {size};\n" for i, size in enumerate(extents))
     described = (braces(string(n), type.element.upper(), len(type.shape)) for n, type in tensors)
     value = braces(

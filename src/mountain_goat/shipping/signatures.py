@@ -8,9 +8,18 @@ from typing import NamedTuple, TypeAlias
 
 from mountain_goat.driver.exports import Export, Exports
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern, build, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Gradient, Meaning, Tensor, children, is_tree
+from mountain_goat.elaborate.values import (
+    Closure,
+    Gradient,
+    Meaning,
+    Tensor,
+    children,
+    is_tree,
+    tensors_in,
+)
 from mountain_goat.ir import sizes
-from mountain_goat.ir.types import INT, Type, Value, type_of
+from mountain_goat.ir.copying import varying_sizes
+from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
 from mountain_goat.shipping.names import Names
 
 Tree: TypeAlias = "Type | list[Tree] | dict[str, Tree]"
@@ -103,6 +112,9 @@ class _Signer:
 
         export = self._exports.export(name, [type for _, type in buffers(parameters)], arguments)
         result = export.result
+        if varying_sizes(value for value in tensors_in(result) if shape_of(value)):
+            message = f"{name} gives a tensor whose size varies, so C cannot make room for it"
+            raise self._exports.program.context.error(message, "give a whole tensor, and a length")
         parts = children(result) if isinstance(result, tuple) else [("", result)]
         results = [Parameter(self._names.claim(f"result{key}"), _types(x)) for key, x in parts]
         return Signature(name, self._extents, _holding(parameters), _holding(results), export)

@@ -54,6 +54,7 @@ _NATIVE = {
         *_features(7, _EBX, _ZMM, {"avx512ifma": 21}),
         *_features(7, _ECX, _ZMM, {"avx512vbmi": 1, "avx512vbmi2": 6, "avx512vpopcntdq": 14}),
         Feature("avx512fp16", 7, _EDX, 23, _ZMM),
+        Feature("avx512bf16", 7, _SUBLEAF, 5, _ZMM),
         Feature("gfni", 7, _ECX, 8),
         Feature("sse4a", _EXTENDED, _ECX, 6),
         Feature("egpr", 7, _SUBLEAF + _EDX, 21, _APX),  # LLVM's name for APX's registers.

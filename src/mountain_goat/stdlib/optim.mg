@@ -1,6 +1,7 @@
 # Optimisers. Weights and slopes are like trees, and each step gives new weights and a new state.
 
-def _zeros(x) = zeros((size(x, axis) for axis in range(rank(x))))
+def _shape(x) = (size(x, axis) for axis in range(rank(x)))
+def _zeros(x) = zeros(_shape(x))
 
 # Ids and masks among the weights stay as they are. A lone 0 is more likely a slip for 0.0.
 def _unless_fixed(old, new) = old if rank(old) > 0 and not _is_real(old) else new
@@ -23,6 +24,42 @@ def adamw(w, slope, state, rate, beta1 = 0.9, beta2 = 0.999, eps = 1e-8, decay =
   let spread = sqrt(square) * (1 - beta2 ** step) ** -0.5 + eps
   let moved = w * (1 - rate * decay) - stride * mean / spread
   return map(_unless_fixed, w, moved), (step = step, mean = mean, square = square)
+}
+
+# A matrix with the same singular vectors, and singular values near 1: five steps of Newton and
+# Schulz's iteration, with the coefficients of Keller Jordan's Muon.
+def _orthogonal(matrix) {
+  var x = matrix / (sqrt(sum(matrix * matrix)) + 1e-7)
+  for _ in range(5) {
+    let gram = x @ transpose(x)
+    x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.775 * gram) @ x
+  }
+  return x
+}
+
+# One leaf's direction, at the size that AdamW's would have (Liu and others, 2025). As a matrix, the
+# longer of its first and last axes makes one side, and all the rest the other.
+def _muon_direction(x) {
+  let first, last = size(x, 0), size(x, -1)
+  let rows = first if _surely(first >= last) or rank(x) == 2 else size(x) // last
+  let matrix = reshape(x, rows, -1)
+  let is_tall = _surely(rows > size(matrix, 1))
+  let even = transpose(_orthogonal(transpose(matrix))) if is_tall else _orthogonal(matrix)
+  return reshape(even * (0.2 * sqrt(tensor(maximum(rows, size(matrix, 1))))), _shape(x))
+}
+
+def muon_state(w) = adamw_state(w)
+
+# Muon: Nesterov's momentum, made orthogonal. Vectors, and the leaves for which `adam` is true, such
+# as embeddings, take AdamW's step instead.
+def muon(w, slope, state, rate, momentum = 0.95, decay = 0.0, adam = false, beta2 = 0.99) {
+  let plain, next = adamw(w, slope, state, rate, momentum, beta2, decay = decay)
+  def moved(weight, by_adam, gradient, mean, shrinking, is_adam) {
+    if rank(weight) < 2 or not _is_real(weight) or is_adam { return by_adam }
+    let ahead = momentum * mean + (1 - momentum) * gradient
+    return weight * (1 - rate * shrinking) - rate * _muon_direction(ahead)
+  }
+  return map(moved, w, plain, slope, next.mean, decay, adam), next
 }
 
 def _norm(tree) = sqrt(sum(stack((sum(leaf * leaf) for leaf in leaves(tree)))))

@@ -96,8 +96,8 @@ class _Parser(ExpressionParser):
             case "import":
                 return tree.Import(self.here(), self.identifier("a module's name"))
             case "precision":
-                if self.token not in ("f32", "f64"):
-                    raise self.unexpected("f32 or f64")
+                if self.token not in ("f32", "f64", "mixed"):
+                    raise self.unexpected("f32, f64 or mixed")
                 return tree.Precision(self.here(), self.advance())
         return self.binding(start, keyword)
 

@@ -140,12 +140,16 @@ class _Pass(Recorder):
             upstream, totals = dict(zip(moving, both)), dict(zip(outer, both[len(moving) :]))
             inner = self._region_backward(block, [counter, *state], upstream, totals)
             gradients = map(inner.take, (*(block.args[i + 1] for i in moving), *outer))
-            return [*gradients, *(history.carried(state) if history else ())]
+            return [*gradients, *self.all(history.carried(block.args[1:]) if history else ())]
 
         start = [adjoints.take(value) for value in (*(op.outputs[i] for i in moving), *outer)]
         end = builder.counted_loop(trips, start + (history.final if history else []), body)
         for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
             adjoints.add(value, total)
+        # Its writes are undone. An outer loop can go on from that, and so need keep no copy.
+        for before, restored in zip(history.carried(op.initial) if history else (), end[count:]):
+            if before.owner is op.parent and isinstance(op.parent_op(), control.For):
+                self.mapping[before] = restored
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
         """The state after `trips`. A loop whose count is not a size can plan no history."""

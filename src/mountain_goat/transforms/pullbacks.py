@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mountain_goat.ir import sizes
@@ -81,8 +82,9 @@ def _reduce(pull: Pull, g: Value) -> Gradient:
 
 def _matmul(pull: Pull, g: Value) -> Gradient:
     builder, (left, right) = pull.builder, pull.operands
+    matmul = partial(builder.build, ops.Matmul, **pull.op.settings)
     if pull.which == 0:
-        return builder.matmul(g, builder.swap_last(right))
+        return matmul(g, builder.swap_last(right))
     rank = len(shape_of(right))
     if rank < len(shape_of(left)):
         rows = sizes.product(shape_of(left)[:-1])
@@ -90,8 +92,8 @@ def _matmul(pull: Pull, g: Value) -> Gradient:
     source = right.owner
     if isinstance(source, ops.Transpose) and source.order[-2] == rank - 1:
         # Computed transposed, the gradient lies in memory as the factor itself does.
-        return builder.swap_last(builder.matmul(builder.swap_last(g), left))
-    return builder.matmul(builder.swap_last(left), g)
+        return builder.swap_last(matmul(builder.swap_last(g), left))
+    return matmul(builder.swap_last(left), g)
 
 
 def _scatter(pull: Pull, g: Value) -> Gradient:

@@ -1,1 +1,2 @@
-for i in range(3) { print ones(3)[:i] }  # error: length
+var y = zeros(2)
+for i in range(2, 4) { y = ones(5)[:i] }  # stops: must keep its type and shape

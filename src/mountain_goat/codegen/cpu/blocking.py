@@ -17,6 +17,8 @@ _TRANSPOSED_DEPTH = 256
 """A transposed left factor is packed again for each block of columns, so those are made wider."""
 _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
+_PAIRED = 32
+"""A product that is smaller in any way would not repay the rounding of its factors."""
 _LARGE = 1 << 12
 """What a size that is not known yet is planned for as."""
 
@@ -36,6 +38,7 @@ class Shapes(NamedTuple):
     """Along the depth and across the columns."""
     stored: bool
     """Whether there is memory for the result, without which the depth must be one block."""
+    may_round: bool = False
 
     @staticmethod
     def of(kernel: Kernel) -> Shapes:
@@ -44,7 +47,17 @@ class Shapes(NamedTuple):
         left = kernel.strides[factors.left][-2], factors.left_step
         right = factors.right_step, kernel.strides[factors.right][-1]
         item, stored = kernel.accesses[factors.left].element.bytes, factors.result is not None
-        return Shapes(item, product(batch), rows, columns, factors.depth, left, right, stored)
+        return Shapes(
+            item,
+            product(batch),
+            rows,
+            columns,
+            factors.depth,
+            left,
+            right,
+            stored,
+            factors.may_round,
+        )
 
 
 class Blocking(NamedTuple):
@@ -66,7 +79,8 @@ class Blocking(NamedTuple):
         ]
         how = "streamed" if self.streams else f"blocks of {self.depth}x{self.width}"
         packing = f", packing {' and '.join(packed)}" if packed else ""
-        return f"tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
+        narrow = "bf16 " * self.tile.pairs
+        return f"{narrow}tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
 
 
 def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
@@ -80,6 +94,11 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     vectors = min(target.registers // (4 if rows == 1 else 8), -(-columns // lanes))
     tile = Tile(min(rows, 8, (target.registers - vectors - 2) // vectors), vectors, lanes)
     panel, right_bytes = tile.columns, depth * columns * item
+
+    if shapes.may_round and target.fast_bf16 and item == 4 and min(rows, columns, depth) >= _PAIRED:
+        deep = _even_share(depth, 2 * _DEPTH, 2) if shapes.stored else rounded(depth, 2)
+        width = _even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
+        return Blocking(tile._replace(pairs=True), deep, width, True, True, False, False)
 
     dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
     streams = rows <= tile.rows and dense and right_bytes > near and columns > 2 * panel

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index
+from mountain_goat.codegen.cpu import pairs
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.cpu.tiles import Tile, pack, packed
+from mountain_goat.codegen.cpu.tiles import pack, packed
 from mountain_goat.codegen.indices import known, least, most, rounded, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
@@ -57,11 +58,12 @@ class _Product:
         self.panel = tile.columns
         self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
         lanes = tile.lanes
-        packed_right = rounded(blocking.depth, lanes) * blocking.width * blocking.packs_right
-        packed_left = (
-            rounded(blocking.depth, tile.rows) * _STRIP_TILES * tile.rows * blocking.packs_left
-        )
+        words = blocking.depth // 2 if tile.pairs else blocking.depth
+        packed_right = rounded(words, lanes) * blocking.width * blocking.packs_right
+        strip = (words + tile.rows + lanes) * rounded(_STRIP_TILES * tile.rows, lanes)
         self.left_at = rounded(packed_right, 16)
+        # Rounded factors wait where the left one is packed: the right is done with it by then.
+        packed_left = max(strip * blocking.packs_left, packed_right * tile.pairs)
         self.sums_at = self.left_at + rounded(packed_left, 16)
         self.sums_width: Size = (
             ceildiv(kernel.shape[-1], lanes) * lanes
@@ -116,8 +118,14 @@ class _Product:
         depth = self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
         left = self._matrix(bases, factors.left, -2, self.steps[0]).at(0, done)
         right = self._matrix(bases, factors.right, -1, self.steps[1]).transposed.at(done, 0)
+        steps = (depth + 1) // 2 if tile.pairs else depth
+        if tile.pairs:
+            room = body.scratch.at(self.left_at, type)
+            paired = pairs.room_for(right, depth, block.columns, room, tile.lanes)
+            pairs.pair_up(right, depth, block.columns, paired, tile.lanes)
+            right = paired
         if self.blocking.packs_right:
-            pack(right, depth, block.columns, body.scratch, self.panel, tile.lanes)
+            pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
@@ -140,19 +148,19 @@ class _Product:
             for offset, rows in self._heights(height):
                 for column, vectors, last in self._widths(block.columns):
                     panel = (
-                        packed(body.scratch, type, depth, self.panel, tile.lanes, column)
+                        packed(body.scratch, type, steps, self.panel, tile.lanes, column)
                         if self.blocking.packs_right
                         else right.at(0, column)
                     )
                     if self.blocking.fetches_ahead:
                         self._fetch_share(right.at(self.blocking.depth, 0), block.columns, column)
-                    part = Tile(rows, vectors, tile.lanes)
+                    part = tile._replace(rows=rows, vectors=vectors)
                     adds = done != 0 if isinstance(done, int) else done > 0
                     part.multiply(
                         rows_of_left.at(offset, 0),
                         panel,
                         sums.at(offset, column),
-                        depth,
+                        steps,
                         last,
                         adds,
                     )
@@ -179,10 +187,16 @@ class _Product:
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""
         place, within = self.body.scratch.at(self.left_at, self.type), count % _STRIP_TILES
-        height = self.tile.rows
+        height, source = self.tile.rows, left.at(row, 0).transposed
+        paired = pairs.room_for(source, depth, _STRIP_TILES * height, place, self.tile.lanes)
         with self.code.when(self.code.index(within).equals(0)):
             rows = least(self.rows - row, _STRIP_TILES * height)
-            pack(left.at(row, 0).transposed, depth, rows, place, height, height)
+            if self.tile.pairs:
+                pairs.pair_up(source, depth, rows, paired, self.tile.lanes)
+            else:
+                pack(source, depth, rows, place, height, height)
+        if self.tile.pairs:
+            return paired.at(0, within * height).transposed
         return packed(place, self.type, depth, height, height, within * height).transposed
 
     def _heights(self, height: Index) -> Iterator[tuple[Index, int]]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
-from mountain_goat.codegen.bodies import Demands
-from mountain_goat.codegen.builder import Value
+from mountain_goat.codegen.bodies import Demands, running_sum
+from mountain_goat.codegen.builder import Function, Value
 from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.indices import least, unravel
+from mountain_goat.codegen.indices import least, most, unravel
+from mountain_goat.codegen.llvm_types import I1, I64
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.codegen.ordering import precedes, running_sum
 from mountain_goat.ir.sizes import product
+
+_SMALL_HEAP = 16
+_DIGIT_BITS = 11
 
 
 def _rows(body: CpuBody) -> Iterator[list[Value]]:
@@ -24,28 +27,83 @@ def emit_cumsum(body: CpuBody) -> Demands:
 
 
 def emit_argsort(body: CpuBody) -> Demands:
-    """A bottom-up merge sort of positions, which is stable."""
+    """Keys become unsigned ints in the same order, and are dealt by their leading digits until the
+    heaps are small. One pass of insertion then finishes. Each step is stable."""
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
-    length = code.index(body.shape[-1])
-    for keys, order in _rows(body):
+    length, keys = code.index(body.shape[-1]), body.scratch
+    for source, order in _rows(body):
         for column in code.loop(0, length):
+            keys.at(column).store(_key(source.at(column, type).load(type)))
             order.at(column).store(column)
-        run = code.variable(1)
+        code.share("sort.deal", _define_deal, keys, order, keys.at(length), length)
+        code.share("sort.insert", _define_insert, keys, order, length)
+    return Demands(product(shape[:-1]), product(shape) * 60, shape[-1] * 24)
+
+
+def _key(x: Value) -> Value:
+    """NaNs go last, and the two zeros are equal."""
+    if not x.type.is_real:
+        return x ^ -(2**63)
+    bits = (x + 0.0).cast("bitcast", f"i{x.type.bits}")
+    ordered = (bits < 0).select(~bits, bits ^ -(2 ** (x.type.bits - 1)))
+    return x.is_nan().select(-1, ordered).cast("zext", I64.scalar)
+
+
+def _define_deal(code: Function) -> None:
+    keys, order, spare, count = code.arguments
+    low, high = code.variable(-1), code.variable(0)
+    with code.when(count > _SMALL_HEAP):
+        for index in code.loop(0, count):
+            key = keys.at(index).load()
+            low.value, high.value = (
+                low.value.intrinsic("umin", key),
+                high.value.intrinsic("umax", key),
+            )
+    with code.when((count <= _SMALL_HEAP) | low.value.equals(high.value)):
+        code.leave()
+
+    def length(x: Value) -> Value:
+        return 64 - code.call("llvm.ctlz.i64", I64, x, code.constant(I1, 0))
+
+    shift = most(length(high.value - low.value) - least(length(count), _DIGIT_BITS), 0)
+    heaps, ends = (high.value - low.value >> shift) + 1, code.stack(I64, 1 << _DIGIT_BITS)
+    for heap in code.loop(0, heaps):
+        ends.at(heap).store(0)
+    for index in code.loop(0, count):
+        end = ends.at(keys.at(index).load() - low.value >> shift)
+        end.store(end.load() + 1)
+    total = code.variable(0)
+    for heap in code.loop(0, heaps):
+        size = ends.at(heap).load()
+        ends.at(heap).store(total.value)
+        total.value += size
+    for index in code.loop(0, count):
+        key = keys.at(index).load()
+        end = ends.at(key - low.value >> shift)
+        place = end.load()
+        spare.at(place * 2).store(key)
+        spare.at(place * 2 + 1).store(order.at(index).load())
+        end.store(place + 1)
+    for index in code.loop(0, count):
+        keys.at(index).store(spare.at(index * 2).load())
+        order.at(index).store(spare.at(index * 2 + 1).load())
+    total.value = code.index(0)
+    for heap in code.loop(0, heaps):
+        start, total.value = total.value, ends.at(heap).load()
+        with code.when(total.value - start > _SMALL_HEAP):
+            code.invoke(code.name, keys.at(start), order.at(start), spare, total.value - start)
+
+
+def _define_insert(code: Function) -> None:
+    keys, order, count = code.arguments
+    for index in code.loop(1, count):
+        key, position, place = keys.at(index).load(), order.at(index).load(), code.variable(index)
         with code.forever() as leave_if:
-            width = run.value
-            leave_if(width >= length)
-            for column in code.loop(0, length):
-                body.scratch.at(column).store(order.at(column).load())
-            for pair in code.loop(0, (length - 1) // (width * 2) + 1):
-                start = width * 2 * pair
-                middle, end = least(start + width, length), least(start + width * 2, length)
-                left, right = code.variable(start), code.variable(middle)
-                for column in code.loop(start, end):
-                    i, j = (body.scratch.at(least(x.value, end - 1)).load() for x in (left, right))
-                    a, b = (keys.at(position, type).load(type) for position in (i, j))
-                    from_right = (right.value < end) & ((left.value >= middle) | precedes(b, a))
-                    order.at(column).store(from_right.select(j, i))
-                    right.value += from_right.select(1, 0)
-                    left.value += from_right.select(0, 1)
-            run.value = width * 2
-    return Demands(product(shape[:-1]), product(shape) * 100, shape[-1] * 8)
+            leave_if(place.value.equals(0))
+            before = keys.at(place.value - 1).load()
+            leave_if(before.compare("ule", "", key))
+            keys.at(place.value).store(before)
+            order.at(place.value).store(order.at(place.value - 1).load())
+            place.value -= 1
+        keys.at(place.value).store(key)
+        order.at(place.value).store(position)

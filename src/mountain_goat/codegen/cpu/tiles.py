@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
+from mountain_goat.codegen.cpu.pairs import add_products
 from mountain_goat.codegen.indices import known, least, most, rounded
 from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
 from mountain_goat.codegen.matrices import Matrix
@@ -26,6 +27,8 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
+    pairs: bool = False
+    """Whether each element is two bf16, and so two steps of depth."""
 
     @property
     def columns(self) -> int:
@@ -63,7 +66,7 @@ class Tile(NamedTuple):
             self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}"
-        name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged
+        name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = (
             left.start,
@@ -92,6 +95,8 @@ class Tile(NamedTuple):
         sums = [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
         left_rows = [left.at(row, 0) for row in range(self.rows)]
 
+        add = add_products if self.pairs else Value.fma
+
         def accumulate(first: Index, end: Index) -> None:
             for step in code.loop(first, end):
                 right_row = right.at(step, 0)
@@ -99,7 +104,7 @@ class Tile(NamedTuple):
                 for left_row, totals in zip(left_rows, sums):
                     element = left_row.at(0, step).start.load(left.type).splat(self.lanes)
                     for vector, total in zip(vectors, totals):
-                        total.value = element.fma(vector, total.value)
+                        total.value = add(element, vector, total.value)
 
         if left.type == FLOAT and known(depth) is None:
             _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])

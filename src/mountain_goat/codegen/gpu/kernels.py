@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
-from mountain_goat.codegen.bodies import Body, Demands, Values
+from mountain_goat.codegen.bodies import Body, Demands, Values, running_sum
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.gpu import grid
 from mountain_goat.codegen.indices import known, least, most, unravel
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE
-from mountain_goat.codegen.ordering import precedes, running_sum
 from mountain_goat.codegen.sweeps import Sweeps
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.kernels import Reduction
@@ -137,6 +136,11 @@ def emit_cumsum(body: Body) -> Demands:
     return threads_for(rows)
 
 
+def _precedes(a: Value, b: Value) -> Value:
+    """NaNs go last."""
+    return (a < b) | (b.is_nan() & ~a.is_nan()) if a.type.is_real else a < b
+
+
 def emit_argsort(body: Body) -> Demands:
     """Each element finds its own place, by counting those that go before it."""
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
@@ -147,7 +151,7 @@ def emit_argsort(body: Body) -> Demands:
         for other in code.loop(0, most(body.shape[-1], 0)):
             theirs = keys.at(other, type).load(type)
             earlier = code.index(other) < column
-            place.value += earlier.select(~precedes(mine, theirs), precedes(theirs, mine)).select(
+            place.value += earlier.select(~_precedes(mine, theirs), _precedes(theirs, mine)).select(
                 1, 0
             )
         order.at(place.value).store(column)

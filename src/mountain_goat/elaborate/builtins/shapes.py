@@ -6,7 +6,7 @@ from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.indexing import check_range
+from mountain_goat.elaborate.indexing import add_at, check_range
 from mountain_goat.elaborate.products import contract
 from mountain_goat.elaborate.values import Meaning, Number, Range
 from mountain_goat.elaborate.wording import describe
@@ -154,6 +154,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         function.__name__: function
         for function in (
             transpose, permute, reshape, contract, size, rank, concat, stack, full, arange, one_hot,
+            add_at,
         )
     },
     "len": length,
