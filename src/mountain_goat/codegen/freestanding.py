@@ -31,14 +31,16 @@ def _turned(x: Value, quarter_turns: int) -> Value:
     return (quadrant >= 2).select(-value, value)
 
 
-def _power(x: Value, y: Value) -> Value:
+def power(x: Value, y: Value, exact: bool = True) -> Value:
+    """Unless `exact`, it is only good enough for rounding to f32."""
     size = abs(x)
     logarithm = log(size)
     exponent = y * logarithm
-    # What rounding took from the logarithm and from the product, which exp would magnify.
-    lost = y.fma(log_shortfall(size, logarithm), y.fma(logarithm, -exponent))
     result = exp(exponent)
-    result = ((abs(lost) < 1e-3) & (result < math.inf)).select(result.fma(lost, result), result)
+    if exact:
+        # What rounding took from the logarithm and from the product, which exp would magnify.
+        lost = y.fma(log_shortfall(size, logarithm), y.fma(logarithm, -exponent))
+        result = ((abs(lost) < 1e-3) & (result < math.inf)).select(result.fma(lost, result), result)
     whole = y.equals(y.intrinsic("floor"))
     odd = whole & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
     result = size.equals(1).select(1, result)
@@ -58,6 +60,5 @@ def _remainder(a: Value, b: Value) -> Value:
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sin": lambda x: _turned(x, 0),
     "cos": lambda x: _turned(x, 1),
-    "pow": _power,
     "fmod": _remainder,
 }

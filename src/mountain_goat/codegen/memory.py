@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.codegen.builder import Function, Index, Value
-from mountain_goat.codegen.indices import known, least
+from mountain_goat.codegen.indices import dot, known, least
 from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, I32, I64, LlvmType
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 LLVM_TYPES: dict[Element, LlvmType] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
 LINE, PAGE = 64, 4096
 """Bytes."""
+
+
+_WIDEST_SHUFFLE = 4
 
 
 class Lanes(NamedTuple):
@@ -58,6 +61,9 @@ def ramp(code: Function, lanes: int, stride: Index) -> Value:
 def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:
     """Elements from `offset` on. With a stride of 0 the result is a scalar."""
     stored = in_memory(type)
+    if lanes.mask is None and lanes.width > 1 and not _is_run(offset, stride):
+        value = _spaced(base, stored, offset, stride, lanes.width)
+        return value if stored == type else value.differs(0)
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and (lanes.mask is None or known(stride) == 0):
         value = address.load(stored.times(1 if known(stride) == 0 else lanes.width))
@@ -70,10 +76,33 @@ def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes
     return value if stored == type else value.differs(0)
 
 
+def _is_run(offset: Index, stride: Index) -> bool:
+    return known(stride) in (0, 1) and (isinstance(offset, int) or offset.type.lanes == 1)
+
+
+def _spaced(base: Value, type: LlvmType, offset: Index, stride: Index, width: int) -> Value:
+    """Shuffles, or else single loads, are quicker than a gather."""
+    step, is_scattered = known(stride), not _is_run(offset, 1)
+    if step and abs(step) <= _WIDEST_SHUFFLE and not is_scattered:
+        reach = (width - 1) * step
+        span = base.at(offset + min(reach, 0), type).load(type.times(abs(reach) + 1))
+        return span.shuffle(span, [lane * step - min(reach, 0) for lane in range(width)])
+    value = base.code.constant(type.times(width), 0)
+    for lane in range(width):
+        start = base.code.index(offset).lane(lane) if is_scattered else offset
+        value = value.with_lane(
+            lane, base.at(start, type).at(dot([lane], [stride]), type).load(type)
+        )
+    return value
+
+
 def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes) -> None:
     assert lanes.width == 1 or known(stride) != 0, "the lanes would all go to one place"
     stored = in_memory(value.type)
     value = value.cast("zext", stored.scalar).splat(lanes.width)
+    if known(stride) == -1 and lanes.mask is None and lanes.width > 1 and _is_run(offset, 1):
+        value = value.shuffle(value, [*reversed(range(lanes.width))])
+        offset, stride = offset - (lanes.width - 1), 1
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and lanes.mask is None:
         address.store(value)

@@ -93,7 +93,10 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
 
 def _power(base: Value, exponent: Value) -> Value:
     if base.type.is_real:
-        return _library("pow")(base, exponent)
+        if not base.code.module.target.has_fma:
+            return _library("pow")(base, exponent)
+        x, y = (value.cast("fpext", DOUBLE.scalar) for value in (base, exponent))
+        return freestanding.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
     lanes = max(base.type.lanes, exponent.type.lanes)
     result = base.code.variable(base.like(1).splat(lanes))
     for done in base.code.loop(0, 63):
@@ -166,5 +169,6 @@ def _baseline_sigmoid(x: Value) -> Value:
 BASELINE: dict[str, Rule] = {
     **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
     "sigmoid": _baseline_sigmoid,
+    "pow": lambda a, b: (_library("pow") if a.type.is_real else _power)(a, b),
 }
 """What -O0 uses instead."""

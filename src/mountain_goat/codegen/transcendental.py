@@ -20,7 +20,8 @@ class _Format(NamedTuple):
     """Beyond these, exp is 0 or inf."""
     ln2: tuple[float, float]
     """In two parts, the first so short that its products with exponents are exact."""
-    exp_terms: int
+    exp_series: Sequence[float]
+    """Of (exp(r) - 1) / r, for r up to half of ln 2."""
     log_terms: int
     erf_near: Sequence[float]
     """Chebyshev fit of erf(x) / x - 1, in x squared, for x up to 1."""
@@ -31,7 +32,8 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "float": _Format(
-        "i32", 23, 127, (-104.0, 89.0), (0.693359375, -2.1219444005469057e-4), 7, 4,
+        "i32", 23, 127, (-104.0, 89.0), (0.693359375, -2.1219444005469057e-4),
+        (1, 0.5, 0.166665763, 0.041666463, 0.00836323574, 0.00139337336), 4,
         (0.12837916584835093, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412,
          0.005189087423433974, -0.000801686428716587, 7.875875062685488e-05),
         (0.25539564033045964, -0.4271858882870654, 0.24166402506158718, -0.07897195229375492,
@@ -39,7 +41,8 @@ _FORMATS = {
         4.0,
     ),
     "double": _Format(
-        "i64", 52, 1023, (-746.0, 710.0), (0.6931471803691238, 1.9082149292705877e-10), 13, 10,
+        "i64", 52, 1023, (-746.0, 710.0), (0.6931471803691238, 1.9082149292705877e-10),
+        [1 / math.factorial(k + 1) for k in range(13)], 10,
         (0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
          0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707,
          -1.492473690741966e-05, 1.6447424703317362e-06, -1.6208483801871705e-07,
@@ -68,24 +71,22 @@ def _at_most(x: Value, limit: float) -> Value:
 class _Whole(NamedTuple):
     real: Value
     bits: Value
+    """The low ones hold it plus twice the format's bias."""
 
 
 def _split(x: Value) -> tuple[_Whole, Value, Value]:
     """n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
     format = _FORMATS[x.type.scalar]
     # Adding this rounds to a whole number, and leaves that number in the low bits.
-    magic = x.like(1.5 * 2**format.fraction_bits)
+    magic = x.like(1.5 * 2**format.fraction_bits + 2 * format.bias)
     shifted = x.fma(math.log2(math.e), magic)
     n = shifted - magic
     r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
-    series = polynomial(r, [1 / math.factorial(k + 1) for k in range(format.exp_terms)])
-    bits = shifted.cast("bitcast", format.whole) - magic.cast("bitcast", format.whole)
-    return _Whole(n, bits), r, series
+    return _Whole(n, shifted.cast("bitcast", format.whole)), r, polynomial(r, format.exp_series)
 
 
-def _two_to(n: Value, like: Value) -> Value:
-    format = _FORMATS[like.type.scalar]
-    return (n + format.bias << format.fraction_bits).cast("bitcast", like.type.scalar)
+def _two_to(biased: Value, like: Value) -> Value:
+    return (biased << _FORMATS[like.type.scalar].fraction_bits).cast("bitcast", like.type.scalar)
 
 
 def _scaled(x: Value, n: _Whole) -> Value:
@@ -98,7 +99,7 @@ def _scaled(x: Value, n: _Whole) -> Value:
             code.constant(I32, 4),
         )
         return code.call(name, type, x, n.real, x, every_lane, usual_rounding)
-    half = n.bits.binary("ashr", "", n.bits, 1)  # Two steps reach the subnormals and infinity.
+    half = n.bits >> 1  # Two steps reach the subnormals and infinity.
     return x * _two_to(half, x) * _two_to(n.bits - half, x)
 
 
@@ -111,14 +112,19 @@ def exp(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-abs(x))
+    # This is exp, less its care for large results.
+    format, down = _FORMATS[x.type.scalar], -abs(x)
+    vanishes, lift = down < format.exp_range[0], 2 * format.fraction_bits
+    n, r, series = _split(vanishes.select(0, down))
+    lifted = series.fma(r, 1) * _two_to(n.bits + (lift - format.bias), x)
+    small = vanishes.select(0, lifted) * 2.0**-lift
     return (x >= 0).select(1, small) / (small + 1)
 
 
 def tanh(x: Value) -> Value:
     size = _at_most(abs(x), 20)
     n, r, series = _split(size + size)
-    scale = _two_to(n.bits, x)
+    scale = _two_to(n.bits - _FORMATS[x.type.scalar].bias, x)
     grown = (series * r).fma(scale, scale - 1)  # exp(2x) - 1, without cancellation
     return (grown / (grown + 2)).intrinsic("copysign", x)
 

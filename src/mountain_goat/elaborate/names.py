@@ -42,7 +42,7 @@ def function_named(
         return holder.functions[name]
     if name in BUILTINS:
         return BUILTINS[name]
-    if name in LIBRARY_BUILTINS and node.span.source.library:
+    if name in LIBRARY_BUILTINS:
         return LIBRARY_BUILTINS[name]
     context.at(node.span)
     if scope.with_value(name) and name not in prelude_names():

@@ -83,17 +83,30 @@ def _reduce(pull: Pull, g: Value) -> Gradient:
 def _matmul(pull: Pull, g: Value) -> Gradient:
     builder, (left, right) = pull.builder, pull.operands
     matmul = partial(builder.build, ops.Matmul, **pull.op.settings)
+    if pull.which == 0 and _is_swapped(left) and len(shape_of(right)) == len(shape_of(left)):
+        return builder.swap_last(matmul(right, builder.swap_last(g)))
     if pull.which == 0:
         return matmul(g, builder.swap_last(right))
     rank = len(shape_of(right))
     if rank < len(shape_of(left)):
         rows = sizes.product(shape_of(left)[:-1])
         left, g = (builder.reshape(value, (rows, shape_of(value)[-1])) for value in (left, g))
-    source = right.owner
-    if isinstance(source, ops.Transpose) and source.order[-2] == rank - 1:
-        # Computed transposed, the gradient lies in memory as the factor itself does.
+    if _is_swapped(right):
         return builder.swap_last(matmul(builder.swap_last(g), left))
     return matmul(builder.swap_last(left), g)
+
+
+def _is_swapped(factor: Value) -> bool:
+    """If so, its gradient is computed transposed, to lie in memory as the factor itself does."""
+    op = factor.owner
+    return isinstance(op, ops.Transpose) and op.order[-2] == len(op.order) - 1
+
+
+def _slice(pull: Pull, g: Value) -> Gradient:
+    starts, steps = pull.operands[1:], pull.op.steps.get_values()
+    if shape_of(g) == pull.shape:  # It can only reverse some axes, which undoes itself.
+        return pull.builder.slice(g, starts, steps, pull.shape)
+    return Box(g, starts, steps)
 
 
 def _scatter(pull: Pull, g: Value) -> Gradient:
@@ -129,7 +142,7 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     ops.Broadcast: _broadcast,
     ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
     ops.Transpose: _transpose,
-    ops.Slice: lambda pull, g: Box(g, pull.operands[1:], pull.op.steps.get_values()),
+    ops.Slice: _slice,
     ops.Update: _update,
     ops.Gather: lambda pull, g: Picked(g, pull.operands[1:]),
     ops.Scatter: _scatter,

@@ -70,6 +70,7 @@ class Blocking(NamedTuple):
     streams: bool
     """Whether the right factor is read just once, row after row."""
     fetches_ahead: bool
+    fetches_epilogue: bool = False
 
     def __str__(self) -> str:
         packed = [
@@ -116,7 +117,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near
-    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead)
+    is_large = number(shapes.matrices, 1) * rows * columns * item >= far // 2
+    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead, is_large)
 
 
 def _even_share(total: int, most_each: int, multiple: int = 1) -> int:

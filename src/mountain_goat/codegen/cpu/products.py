@@ -154,6 +154,8 @@ class _Product:
                     )
                     if self.blocking.fetches_ahead:
                         self._fetch_share(right.at(self.blocking.depth, 0), block.columns, column)
+                    if self.blocking.fetches_epilogue:
+                        self._fetch_epilogue(bases, row + offset, rows, column)
                     part = tile._replace(rows=rows, vectors=vectors)
                     adds = done != 0 if isinstance(done, int) else done > 0
                     part.multiply(
@@ -169,6 +171,18 @@ class _Product:
                     for offset in code.loop(0, height):
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
+
+    def _fetch_epilogue(self, bases: list[Index], row: Index, rows: int, column: Index) -> None:
+        """What the epilogue will read and write at this tile can arrive while the tile runs."""
+        kernel, factors = self.body.kernel, self.factors
+        for index, (access, strides) in enumerate(zip(kernel.accesses, kernel.strides)):
+            is_own = index in (factors.left, factors.right, factors.result)
+            is_dense = strides[-1] == 1 and strides[-2] != 0 and access.operand is not None
+            if is_dense and not is_own and access.element.bytes == self.item and not access.format:
+                corner = self._matrix(bases, index, -2, 1).at(row, column)
+                for line in self.code.loop(0, rows):
+                    for within in range(0, self.panel, memory.LINE // self.item):
+                        memory.prefetch(corner.at(line, within).start)
 
     def _fetch_share(self, following: Matrix, columns: Index, column: Index) -> None:
         """Each tile prefetches its share of the next rows. The shares go in the order of memory,

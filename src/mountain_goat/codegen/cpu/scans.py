@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands, running_sum
 from mountain_goat.codegen.builder import Function, Value
 from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.indices import least, most, unravel
-from mountain_goat.codegen.llvm_types import I1, I64
-from mountain_goat.codegen.memory import LLVM_TYPES
+from mountain_goat.codegen.indices import known, least, most, unravel
+from mountain_goat.codegen.llvm_types import I1, I64, LlvmType
+from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.ir.sizes import product
 
 _SMALL_HEAP = 16
 _DIGIT_BITS = 11
+_SHORT_ROW = 96
 
 
 def _rows(body: CpuBody) -> Iterator[list[Value]]:
@@ -32,12 +34,42 @@ def emit_argsort(body: CpuBody) -> Demands:
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     length, keys = code.index(body.shape[-1]), body.scratch
     for source, order in _rows(body):
+        if (known(body.shape[-1]) or _SHORT_ROW + 1) <= _SHORT_ROW:
+            _count_places(body, source, order, type)
+            continue
         for column in code.loop(0, length):
-            keys.at(column).store(_key(source.at(column, type).load(type)))
+            keys.at(column).store(_key(source.at(column, type).load(type)).cast("zext", "i64"))
             order.at(column).store(column)
         code.share("sort.deal", _define_deal, keys, order, keys.at(length), length)
         code.share("sort.insert", _define_insert, keys, order, length)
-    return Demands(product(shape[:-1]), product(shape) * 60, shape[-1] * 24)
+    return Demands(product(shape[:-1]), product(shape) * 60, shape[-1] * 24 + 128)
+
+
+def _count_places(body: CpuBody, source: Value, order: Value, type: LlvmType) -> None:
+    """In a short row, each element counts those that go before it: more work, but no branches."""
+    code, length, whole = body.code, body.shape[-1], LlvmType(f"i{type.bits}")
+    keys, lanes = body.scratch, code.module.target.vector_bytes * 8 // type.bits
+    for column in code.loop(0, length, lanes):
+        reals = memory.load(source, type, column, 1, Lanes.up_to(code, lanes, length - column))
+        keys.at(column, whole).store(_key(reals) ^ -(2 ** (type.bits - 1)))
+    for first in code.loop(0, length, lanes):
+        mine = keys.at(first, whole).load(whole.times(lanes))
+        positions = code.vector(whole.scalar, range(lanes)) + code.index(first).cast(
+            "trunc", whole.scalar
+        )
+        places, end = code.variable(mine.like(0)), least(first + lanes, length)
+        for start, stop, ties_lose in ((0, first, True), (first, end, None), (end, length, False)):
+            for other in code.loop(start, stop):
+                theirs = keys.at(other, whole).load(whole)
+                before = theirs <= mine if ties_lose else theirs < mine
+                if ties_lose is None:
+                    earlier = code.index(other).cast("trunc", whole.scalar) < positions
+                    before |= theirs.equals(mine) & earlier
+                places.value -= before.cast("sext", whole.scalar)
+        spare = keys.at(length + lanes, whole)
+        spare.store(places.value)
+        for lane in code.loop(0, end - first):
+            order.at(spare.at(lane, whole).load(whole).cast("zext", "i64")).store(first + lane)
 
 
 def _key(x: Value) -> Value:
@@ -46,7 +78,7 @@ def _key(x: Value) -> Value:
         return x ^ -(2**63)
     bits = (x + 0.0).cast("bitcast", f"i{x.type.bits}")
     ordered = (bits < 0).select(~bits, bits ^ -(2 ** (x.type.bits - 1)))
-    return x.is_nan().select(-1, ordered).cast("zext", I64.scalar)
+    return x.is_nan().select(-1, ordered)
 
 
 def _define_deal(code: Function) -> None:

@@ -21,7 +21,7 @@ _ALL = {
 
 BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] != "_"}
 LIBRARY_BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] == "_"}
-"""Only the standard library sees these, so they are free to change."""
+"""These are for the standard library. No doc or advice names them, so they are free to change."""
 
 CONSTANTS: dict[str, float | None] = {
     "true": True,
