@@ -137,7 +137,7 @@ class Bench:
         """Those who take part. `torch.compile` needs a minute to start, which is not quick."""
         if self.only_ours:
             return [OURS]
-        return [OURS, *(peer for peer in peers if not (self.quick and peer == "torch.compile"))]
+        return [OURS, *(peer for peer in peers if not (self.quick and "torch.compile" in peer))]
 
     @property
     def _variables(self) -> dict[str, str]:

@@ -14,9 +14,13 @@ PARTS = {
     "book": steps.book,
     "gpt": steps.gpt,
     "gpt-large": steps.gpt_large,
+    "gpt-long": steps.gpt_long,
+    "mixed": steps.mixed,
+    "attention": steps.attention,
     "gpt-odd": steps.gpt_odd,
     "products": kernels.products,
     "rows": kernels.rows,
+    "expressions": kernels.expressions,
     "call": kernels.call,
     "unrolled": starting.unrolled,
     "one-line": starting.one_line,
@@ -24,8 +28,10 @@ PARTS = {
     "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
     "train": long_training.train,
+    "recipes": long_training.recipes,
     "gpu": gpu.steps,
 }
+_NEED_TEXT = {"train", "recipes"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only-ours", action="store_true", help="skip the peers")
     parser.add_argument("--quick", action="store_true", help="fewer repeats, no torch.compile")
     parser.add_argument("--threads", type=int, help="default: the CPUs that this process may use")
-    parser.add_argument("--text", type=Path, help="the text file for `train`, which needs one")
+    parser.add_argument("--text", type=Path, help="the text file for `train` and `recipes`")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose among {', '.join(PARTS)}")
@@ -42,9 +48,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads must be at least 1")
     if arguments.text and not arguments.text.is_file():
         parser.error(f"{arguments.text} is not a file")
-    if "train" in arguments.names and not arguments.text:
-        parser.error("train needs --text FILE")
-    arguments.names = arguments.names or [n for n in PARTS if n != "train" or arguments.text]
+    if _NEED_TEXT & set(arguments.names) and not arguments.text:
+        parser.error("train and recipes need --text FILE")
+    arguments.names = arguments.names or [n for n in PARTS if n not in _NEED_TEXT or arguments.text]
     return arguments
 
 

@@ -1,6 +1,6 @@
 """Training steps in PyTorch, as programs/*_steps.mg take them.
 
-Arguments: eager|compiled|cuda book|gpt FIRST ROUNDS STEPS
+Arguments: eager[-bf16]|compiled[-bf16]|cuda book|gpt FIRST ROUNDS STEPS
 """
 
 import itertools
@@ -39,7 +39,12 @@ def main() -> None:
     first, rounds, steps = map(int, sys.argv[3:])
     if style == "cuda":
         torch.set_default_device("cuda")
-    prepare = torch.compile if style == "compiled" else lambda function: function
+
+    def prepare(loss_of):
+        if style.endswith("bf16"):
+            loss_of = torch.autocast("cpu", torch.bfloat16)(loss_of)
+        return torch.compile(loss_of) if style.startswith("compiled") else loss_of
+
     losses = (book_steps if model == "book" else gpt_steps)(prepare)
     for count in [first] + [steps] * rounds:
         loss = next(itertools.islice(losses, count - 1, None))

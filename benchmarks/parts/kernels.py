@@ -19,7 +19,7 @@ def products(bench: Bench) -> Result:
         result.rows.append(row)
     if ratios:
         small = [name for name in ratios if lines[name]["longest"] <= 256]
-        for what, names, limit in (("at worst", ratios, 0.9), ("at worst up to 256", small, 1)):
+        for what, names, limit in (("at worst", ratios, 0.95), ("at worst up to 256", small, 1)):
             worst = min(names, key=ratios.get)
             result.at_least(f"Speed against OpenBLAS, {what} ({worst})", ratios[worst], limit)
     return result
@@ -34,6 +34,18 @@ def rows(bench: Bench) -> Result:
             seconds, fastest = min((lines[who][name]["seconds"], who) for who in field[1:])
             what = f"Speed of {name}, against the fastest peer ({fastest})"
             result.at_least(what, seconds / ours["seconds"], 1)
+    return result
+
+
+def expressions(bench: Bench) -> Result:
+    """The slowest of several hundred small expressions, among those that take NumPy 100 us."""
+    lines = bench.run(script("expressions", bench.threads, 1 if bench.quick else 3)).lines
+    timed = [(x["numpy"] / x["ours"], x["name"]) for x in lines if x["numpy"] > 100e-6]
+    title = f"the slowest of {len(timed)} expressions, against NumPy"
+    rows = [[f"`{name}`", f"{ratio:.2f}"] for ratio, name in sorted(timed)[:12]]
+    result = Result(title, ["Expression", "Speed"], rows)
+    result.at_least("Speed against NumPy, at worst", min(timed)[0], 0.7)
+    result.at_most("Expressions under 0.7x", sum(ratio < 0.7 for ratio, _ in timed), 0, unit="")
     return result
 
 

@@ -8,6 +8,7 @@ from tables import Result, duration, megabytes
 from parts.steps import COMPILED, EAGER, stage_gpt
 
 REPORTS = 40
+MUON = {"steps": 480, "rate": 0.012, "warmup": 20}
 
 
 def train(bench: Bench) -> Result:
@@ -47,4 +48,27 @@ def train(bench: Bench) -> Result:
     ours = seconds.pop(OURS)
     if seconds:
         result.at_most("Time, against PyTorch at its best", ours / min(seconds.values()), 0.5)
+    return result
+
+
+def recipes(bench: Bench) -> Result:
+    """The recipes differ, so PyTorch runs with both. `train` compares like with like."""
+    stage_gpt(bench, vocabulary=256)
+    steps, rate, warmup = MUON.values()
+    program, every = EXAMPLES / "gpt" / "train.mg", steps // 10
+    settings = {"data": bench.text, "report_every": every, "save_every": steps, "muon": "true"}
+    commands = {
+        f"{OURS}, Muon": bench.mgc(program, **settings, **MUON),
+        f"{EAGER}, Muon": script("torch_training", "eager", bench.text, steps, every, rate, warmup),
+        f"{EAGER}, nanoGPT's recipe": script("torch_training", "eager", bench.text, 2000, 200),
+    }
+    runs = bench.in_turns(commands, cold=True)
+    header = ["", "Whole process, cold", "Validation loss"]
+    rows = [
+        [who, duration(run.seconds), f"{run.lines[-1]['validation_loss']:.3f}"]
+        for who, run in runs.items()
+    ]
+    result, (ours, _, usual) = Result(f"recipes on {bench.text.name}", header, rows), runs.values()
+    result.at_most("Validation loss", ours.lines[-1]["validation_loss"], 1.89, unit="")
+    result.at_most("Time, against PyTorch with nanoGPT's", ours.seconds / usual.seconds, 0.333)
     return result

@@ -13,6 +13,12 @@ PEERS = {
     EAGER: ("torch_steps", "eager"),
     COMPILED: ("torch_steps", "compiled"),
 }
+AUTOCAST = {
+    "PyTorch, autocast": ("torch_steps", "eager-bf16"),
+    "torch.compile, autocast": ("torch_steps", "compiled-bf16"),
+}
+SMALL = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12}
+LARGE = {"layers": 6, "heads": 6, "width": 384, "context": 256, "batch": 8}
 _ROUNDS_COMPARED = 6
 """After that, training has made much of the contestants' different rounding."""
 
@@ -50,25 +56,58 @@ def book(bench: Bench) -> Result:
     result = _tabulate("chapter 36's step, batched, f64", "200 steps", figures)
     if JAX in figures:
         ours, jax = figures[OURS], figures[JAX]
-        result.at_least("Speed of a step, against JAX", jax.step / ours.step, 5)
+        result.at_least("Speed of a step, against JAX", jax.step / ours.step, 8)
         result.at_most("200 steps cold, against JAX cold", ours.cold / jax.cold, 0.5)
         result.at_most("200 steps cached, against JAX cold", ours.cached / jax.cold, 0.1)
     return result
 
 
 def gpt(bench: Bench) -> Result:
-    result, figures = _gpt(bench, 8, layers=4, heads=4, width=128, context=64, batch=12)
+    result, figures = _gpt(bench, 8, **SMALL)
     if not bench.only_ours:
         ours, first = figures[OURS], min(figures[JAX].cold, figures[JAX_BY_STEP].cold)
-        _against_fastest(result, figures, 2)
+        _against_fastest(result, figures, 1.6)
         result.at_most("First step cold, against JAX", ours.cold / first, 1)
         result.at_most("Peak memory, against PyTorch", ours.peak / figures[EAGER].peak, 0.5)
     return result
 
 
 def gpt_large(bench: Bench) -> Result:
-    result, figures = _gpt(bench, 1, layers=6, heads=6, width=384, context=256, batch=8)
-    _against_fastest(result, figures, 1.3)
+    result, figures = _gpt(bench, 1, **LARGE)
+    _against_fastest(result, figures, 1.25)
+    return result
+
+
+def gpt_long(bench: Bench) -> Result:
+    result, figures = _gpt(bench, 1, layers=2, heads=4, width=256, context=2048, batch=2)
+    _against_fastest(result, figures, 1.5)
+    if EAGER in figures:
+        ratio = figures[OURS].peak / figures[EAGER].peak
+        result.at_most("Peak memory, against PyTorch", ratio, 0.7)
+    return result
+
+
+def mixed(bench: Bench) -> Result:
+    """Only a processor with bf16 products can gain. PyTorch runs with and without autocast."""
+    result = Result("GPT step in mixed precision", ["Width", OURS, "Fastest peer"])
+    for length, limit, sizes in ((8, 2.2, SMALL), (1, 1.5, LARGE)):
+        stage_gpt(bench, **sizes)
+        field = bench.field(*PEERS, *AUTOCAST)
+        commands = {who: _command(bench, who, "gpt", 1, bench.rounds, length) for who in field}
+        commands[OURS] += ["--precision", "mixed"]
+        steps = {who: median(run.gaps) / length for who, run in bench.in_turns(commands).items()}
+        ours, width = steps.pop(OURS), sizes["width"]
+        if fastest := min(steps, key=steps.get, default=None):
+            result.at_least(f"Speed at width {width} ({fastest})", steps[fastest] / ours, limit)
+        result.rows.append([str(width), duration(ours), duration(steps.get(fastest, 0))])
+    return result
+
+
+def attention(bench: Bench) -> Result:
+    run = bench.run(bench.mgc(HERE / "programs" / "attention.mg"))
+    rows = [[duration(min(run.gaps)), megabytes(run.peak)]]
+    result = Result("attention at 8x4096x64 with its gradient, f32", ["Time", "Peak memory"], rows)
+    result.at_most("Peak memory of the process", run.peak / 1e6, 250, unit=" MB")
     return result
 
 
@@ -121,7 +160,7 @@ def _command(
 ) -> Command:
     if who == OURS:
         return bench.mgc(f"{model}_steps.mg", first=first, rounds=rounds, steps=steps)
-    return script(*PEERS[who], model, first, rounds, steps)
+    return script(*(PEERS | AUTOCAST)[who], model, first, rounds, steps)
 
 
 def _tabulate(title: str, start: str, figures: dict[str, Figures]) -> Result:

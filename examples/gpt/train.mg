@@ -14,6 +14,7 @@ const width = 128
 const context = 64
 const batch = 12
 const dropout = 0.0
+const muon = false       # Muon in place of AdamW: try muon=true steps=480 rate=0.012 warmup=20.
 const validation_batches = 40
 
 param data = "input.txt"
@@ -61,15 +62,25 @@ if exists(checkpoint) {
 
 def decay_of(weight) = decay if rank(weight) > 1 else 0.0  # Gains do not decay.
 
+def improved(w, slope, moments, step) {
+  let decays = map(decay_of, w)
+  if not muon {
+    let now = optim.cosine(step, steps, rate, low = rate / 10, warmup = warmup)
+    return optim.adamw(w, slope, moments, now, beta2 = 0.99, decay = decays)
+  }
+  # A short run does best to hold its peak, and then fall straight to nothing.
+  let now = rate * minimum(step / maximum(warmup, step), (steps + 1 - step) / (0.6 * steps))
+  let tables = (embed = true, positions = true, layers = false, final_norm = true)
+  return optim.muon(w, slope, moments, now, momentum = 0.85, decay = decays / 5, adam = tables)
+}
+
 let last = minimum(until, steps)
 for step in range(state.optimiser.step + 1, last + 1) {
   seed(seed, step)  # A step draws the same batch and dropout, however training got there.
   let tokens = windows(random_int(split - context, batch))
   let loss, slope = value_and_grad(model.loss)(state.weights, tokens, dropout)
-  state.weights, state.optimiser = optim.adamw(
-    state.weights, optim.clip(slope, 1.0), state.optimiser,
-    optim.cosine(step, steps, rate, low = rate / 10, warmup = warmup),
-    beta2 = 0.99, decay = map(decay_of, state.weights))
+  state.weights, state.optimiser = improved(
+    state.weights, optim.clip(slope, 1.0), state.optimiser, step)
 
   if step % save_every == 0 or step == last {
     let held_out = validation_loss(state.weights)
