@@ -58,7 +58,7 @@ def megabytes(count: int) -> str:
 
 
 def hardware(threads: int) -> str:
-    processor = platform.processor() or platform.target()
+    processor = platform.processor() or platform.machine()
     with suppress(OSError, KeyError):
         lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
         facts = {name.strip(): value.strip() for name, _, value in lines}
