@@ -1,11 +1,200 @@
-"""Narrow formats. They are a matter of storage alone: whatever reads one widens it as it loads."""
+"""Narrow formats. They are a matter of storage alone: whatever reads one widens it as it loads.
 
-from typing import NamedTuple
+GGUF's block formats all hold small unsigned codes in groups, and an element is
+`(code - zero) * scale + minimum`. Each format says here where in a block those are, in terms of
+`Fields`, so that NumPy and the code generators read blocks by the same few lines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Fields(Protocol):
+    """The same part of several blocks. Offsets are in bytes."""
+
+    def word(self, offset: int) -> Any:
+        """32 bits, unsigned."""
+
+    def half(self, offset: int) -> Any:
+        """An f16, as an f32."""
+
+    def real(self, whole: Any) -> Any:
+        """A small whole number, as an f32."""
+
+
+Part = Callable[[Fields, int], Any]
+
+
+class Coding(NamedTuple):
+    bits: int
+    zero: int
+    halves: tuple[int, ...]
+    """The offsets of the f16 fields. All else is whole words."""
+    codes: Part
+    """Four codes in a word, by their number in fours."""
+    scale: Part = lambda fields, group: fields.half(0)
+    minimum: Part | None = None
+    group: int = 32
 
 
 class Format(NamedTuple):
     name: str
     bytes: int
+    """Of a block."""
+    block: int = 1
+    """Elements along the last axis."""
+    coding: Coding | None = None
+    band: int = 1
+    """So many rows are interleaved, field by field. In a file, it is always 1."""
+
+    def offset(self, field: int, width: int, row: Any) -> Any:
+        """Where in a band's blocks one row's field is."""
+        return row * width + field * self.band
 
 
-BYTE = Format("uint8", 1)
+def _bits(word: Any, first: int, count: int) -> Any:
+    """From each of its four bytes."""
+    return word >> first & ((1 << count) - 1) * 0x01010101
+
+
+def _byte(fields: Fields, start: int, index: int) -> Any:
+    return fields.word(start + index // 4 * 4) >> index % 4 * 8 & 0xFF
+
+
+def _four_bits(start: int) -> Part:
+    return lambda fields, four: _bits(fields.word(start + four % 4 * 4), four // 4 * 4, 4)
+
+
+def _five_bits(start: int) -> Part:
+    def codes(fields: Fields, four: int) -> Any:
+        # The product moves four neighbouring bits each to a byte of its own.
+        fifths = (fields.word(start) >> 4 * four & 0xF) * 0x02040810 & 0x10101010
+        return _four_bits(start + 4)(fields, four) | fifths
+
+    return codes
+
+
+def _k_nibbles(fields: Fields, four: int, start: int = 16) -> Any:
+    return _bits(fields.word(start + four // 16 * 32 + four % 8 * 4), four // 8 % 2 * 4, 4)
+
+
+def _k_five_bits(fields: Fields, four: int) -> Any:
+    return _k_nibbles(fields, four, 48) | _bits(fields.word(16 + four % 8 * 4), four // 8, 1) << 4
+
+
+def _k_six_bits(fields: Fields, four: int) -> Any:
+    side, quarter = four // 32, four // 8 % 4
+    low = _bits(fields.word(side * 64 + four % 16 * 4), quarter // 2 * 4, 4)
+    return low | _bits(fields.word(128 + side * 32 + four % 8 * 4), quarter * 2, 2) << 4
+
+
+def _k_factor(fields: Fields, group: int, which: int) -> Any:
+    """A group's scale (0) or minimum (1): six bits of its own, times the block's f16."""
+    own = _byte(fields, 4, group % 4 + 4 * which)
+    own = own & 63 if group < 4 else _byte(fields, 8, group) >> 4 * which & 15 | own >> 6 << 4
+    return fields.half(2 * which) * fields.real(own)
+
+
+def _k_coding(bits: int, codes: Part) -> Coding:
+    scale: Part = lambda fields, group: _k_factor(fields, group, 0)  # noqa: E731
+    return Coding(bits, 0, (0, 2), codes, scale, lambda x, group: -_k_factor(x, group, 1))
+
+
+def _with_minimum(bits: int, codes: Part) -> Coding:
+    return Coding(bits, 0, (0, 2), codes, minimum=lambda fields, group: fields.half(2))
+
+
+def _q6_scale(fields: Fields, group: int) -> Any:
+    return fields.half(208) * (fields.real(_byte(fields, 192, group) ^ 0x80) - 128)
+
+
+BYTE, F16, BF16 = Format("uint8", 1), Format("f16", 2), Format("bf16", 2)
+Q8_0 = Format("q8_0", 34, 32, Coding(8, 128, (0,), lambda x, i: x.word(2 + 4 * i) ^ 0x80808080))
+Q4_0 = Format("q4_0", 18, 32, Coding(4, 8, (0,), _four_bits(2)))
+FORMATS = {
+    each.name: each
+    for each in (
+        *(F16, BF16, Q8_0, Q4_0),
+        Format("q4_1", 20, 32, _with_minimum(4, _four_bits(4))),
+        Format("q5_0", 22, 32, Coding(5, 16, (0,), _five_bits(2))),
+        Format("q5_1", 24, 32, _with_minimum(5, _five_bits(4))),
+        Format("q4_k", 144, 256, _k_coding(4, _k_nibbles)),
+        Format("q5_k", 176, 256, _k_coding(5, _k_five_bits)),
+        Format("q6_k", 210, 256, Coding(6, 32, (208,), _k_six_bits, _q6_scale, group=16)),
+    )
+}
+WRITABLE = (BF16, F16, Q8_0, Q4_0)
+"""Those that a program can round to."""
+
+ROUNDED_FACTOR = Format("q8_factor", 48, 32)
+"""The other factor of a product with blocks: 32 signed bytes, and as f32 their scale, and the
+scaled sums of them all, of the first half and of the second."""
+
+
+def dtype_of(name: str) -> np.dtype[Any]:
+    """Of a format, or of an element as NumPy names it. An item of the array is a whole block."""
+    if name == BF16.name:
+        from ml_dtypes import bfloat16
+
+        return np.dtype(bfloat16)
+    if name in FORMATS and name != F16.name:
+        return np.dtype([(name, f"V{FORMATS[name].bytes}")])
+    return np.dtype("float16" if name == F16.name else name)
+
+
+def format_of(dtype: np.dtype[Any]) -> Format | None:
+    halves = {"float16": F16, "bfloat16": BF16}
+    return FORMATS.get(dtype.names[0]) if dtype.names else halves.get(dtype.name)
+
+
+class _Blocks(NamedTuple):
+    data: NDArray[np.uint8]
+
+    def word(self, offset: int) -> Any:
+        return self.data[:, offset : offset + 4].view("<u4")
+
+    def half(self, offset: int) -> Any:
+        return self.data[:, offset : offset + 2].view("<f2").astype(np.float32)
+
+    def real(self, whole: Any) -> Any:
+        return whole.astype(np.float32)
+
+
+@np.errstate(all="ignore")
+def widened(stored: NDArray[Any]) -> NDArray[np.float32]:
+    format = format_of(stored.dtype)
+    if format is None or (coding := format.coding) is None:
+        return stored.astype(np.float32)
+    fields = _Blocks(stored.ravel().view(np.uint8).reshape(-1, format.bytes))
+    groups, fours = [], coding.group // 4
+    for group in range(format.block // coding.group):
+        words = [coding.codes(fields, group * fours + four) for four in range(fours)]
+        codes = np.hstack(words).view(np.uint8).astype(np.float32)
+        reals = (codes - coding.zero) * coding.scale(fields, group)
+        groups.append(reals + coding.minimum(fields, group) if coding.minimum else reals)
+    return np.hstack(groups).reshape(*stored.shape[:-1], stored.shape[-1] * format.block)
+
+
+@np.errstate(all="ignore")
+def narrowed(reals: NDArray[Any], format: Format) -> NDArray[Any]:
+    """As the `gguf` package rounds, but that a block with a NaN or an inf is all NaN."""
+    x, dtype = np.asarray(reals, np.float32), dtype_of(format.name)
+    if format.coding is None:
+        return x.astype(dtype)
+    shape, x = (*x.shape[:-1], x.shape[-1] // format.block), x.reshape(-1, format.block)
+    extreme = np.take_along_axis(x, abs(x).argmax(1, keepdims=True), 1)
+    scale = abs(extreme) / 127 if format is Q8_0 else extreme / -8
+    ratio = x * np.where(np.isfinite(1 / scale), 1 / scale, 0)
+    if format is Q8_0:
+        whole = np.trunc(ratio)
+        codes = np.nan_to_num(whole + np.trunc(2 * (ratio - whole))).astype(np.int8).view(np.uint8)
+    else:
+        codes = np.minimum(np.nan_to_num(ratio + 8.5), 15).astype(np.uint8)
+        codes = codes[:, :16] | codes[:, 16:] << 4
+    half = np.where(np.isfinite(scale), scale, np.nan).astype("<f2")
+    return np.hstack([half.view(np.uint8), codes]).view(dtype).reshape(shape)

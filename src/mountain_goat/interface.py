@@ -24,6 +24,16 @@ class Interface:
     """Each module's name, the folder it was imported from, and the file that was found."""
     layouts: list[tuple[Template, str]] = field(default_factory=list)
     """Each data file whose shapes were read while compiling, and what they were."""
+    consulted: dict[Template, object] = field(default_factory=dict)
+    """Each file that constants were read from, or that was looked for, and its `files.stamp`."""
+    keeps_widths: bool = True
+    """Whether the files that were seen while compiling are those that the program will read."""
+
+    def consult(self, path: Template) -> str:
+        """The name of a file that the program must be compiled again for, should it change."""
+        name = path.filled(self.params())
+        self.consulted[path] = files.stamp(name)
+        return name
 
     def given(self, option: Option) -> Scalar | None:
         """The user's value for `option`, by its full name or its short one."""

@@ -84,6 +84,8 @@ class FileRequest:
 class Save(FileRequest):
     names: tuple[str, ...]
     """Of the last operands."""
+    formats: tuple[str, ...] = ()
+    """For each, the narrow format that it is handed over in, if any."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Load(FileRequest):
     names: tuple[str, ...]
     beyond: tuple[str, ...] = ()
     """Names that show a file to hold a longer tuple than is wanted."""
+    formats: tuple[str, ...] = ()
+    """For each name, the narrow format that the file has it in and the program keeps, if any."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ class Operand(NamedTuple):
 
     address: int
     element: str
+    """Or a narrow format. The last axis then counts its blocks."""
     shape: tuple[int, ...]
 
 

@@ -94,6 +94,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
             and all(
                 sources.read_source(path).text == text for path, text in interface.sources.items()
             )
+            and all(files.stamp(p.filled(params)) == was for p, was in interface.consulted.items())
             and all(
                 repr(files.describe(path.filled(params))) == was for path, was in interface.layouts
             )

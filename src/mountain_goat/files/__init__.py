@@ -9,7 +9,7 @@ from .errors import FileError, visible
 from .formats import check_format, suffix_of
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, read_into
-from .regular import expanded
+from .regular import expanded, stamp
 from .writing import write
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "read_bytes_into",
     "read_into",
     "replacing",
+    "stamp",
     "suffix_of",
     "visible",
     "write",

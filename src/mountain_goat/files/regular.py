@@ -25,5 +25,14 @@ def open_regular(path: str) -> IO[bytes]:
     return open(path, "rb")
 
 
+def stamp(path: str) -> object:
+    """What changes whenever the file does. For a folder it is True, and for nothing, None."""
+    try:
+        found = os.stat(expanded(path))
+    except (OSError, ValueError):
+        return None
+    return stat.S_ISDIR(found.st_mode) or (found.st_ino, found.st_size, found.st_ctime_ns)
+
+
 def size_of(stream: IO[bytes]) -> int:
     return os.fstat(stream.fileno()).st_size

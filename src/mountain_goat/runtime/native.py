@@ -18,6 +18,7 @@ from mountain_goat.codegen import machine, target
 from mountain_goat.codegen.abi import DONE, POLL, Slot, resolve
 from mountain_goat.codegen.artifact import Artifact, Operand
 from mountain_goat.diagnostics import Diagnostic, Remark, RunError
+from mountain_goat.formats import dtype_of
 from mountain_goat.runtime import threads as thread_pools
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
@@ -147,7 +148,7 @@ def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: s
     tensors = []
     for place, element, words in artifact.hogs:
         shape = [max(0, resolve(slots, word)) for word in words]
-        tensors.append((math.prod(shape) * np.dtype(element).itemsize, place, shape))
+        tensors.append((math.prod(shape) * dtype_of(element).itemsize, place, shape))
     tensors = sorted(tensors, key=lambda x: (x[0], str(x[1])), reverse=True)[:3]
     largest, first, _ = tensors[0] if tensors else (0, None, [])
     needed = amount(size) if size > 0 else f"over {amount(largest)}"
@@ -192,6 +193,7 @@ def _serve(
 
 def _array(slots: memoryview[int], operand: Operand) -> Array:
     shape = [resolve(slots, word) for word in operand.shape]
-    size = math.prod(shape) * np.dtype(operand.element).itemsize
+    dtype = dtype_of(operand.element)
+    size = math.prod(shape) * dtype.itemsize
     memory = (ctypes.c_char * size).from_address(resolve(slots, operand.address))
-    return np.ndarray(shape, operand.element, memoryview(memory))
+    return np.ndarray(shape, dtype, memoryview(memory))

@@ -25,7 +25,7 @@ from mountain_goat.shipping.templates import (
     text_pieces,
 )
 
-_SAVING_ORDER = ("int64", "float64", "float32", "bool")
+_SAVING_ORDER = ("int64", "float64", "float32", "bf16", "f16", "q8_0", "q4_0", "bool")
 """The safetensors library's, which keeps every tensor aligned."""
 
 

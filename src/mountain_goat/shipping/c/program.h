@@ -11,7 +11,11 @@
 
 #define LIST(Item) struct { size_t count; const Item *items; }
 
-typedef enum { BOOL, INT64, FLOAT32, FLOAT64, UINT8 } Element;
+/* From F16 on, these are the narrow formats of `formats.py`. */
+typedef enum {
+    BOOL, INT64, FLOAT32, FLOAT64, UINT8,
+    F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K
+} Element;
 
 /* These may hold a NUL. */
 typedef struct {
