@@ -144,7 +144,8 @@ def dtype_of(name: str) -> np.dtype[Any]:
         return np.dtype(bfloat16)
     if name in FORMATS and name != F16.name:
         return np.dtype([(name, f"V{FORMATS[name].bytes}")])
-    return np.dtype("float16" if name == F16.name else name)
+    plain: np.dtype[Any] = np.dtype("float16" if name == F16.name else name)
+    return plain
 
 
 def format_of(dtype: np.dtype[Any]) -> Format | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mountain_goat.cli.inspecting import elaborated
 from mountain_goat.codegen.abi import Slot
+from mountain_goat.codegen.cpu.block_products import choose_tile
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import host
@@ -20,6 +21,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.host import Silence
 from mountain_goat.schedule import listing
+from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.steps import Launch
 
 
@@ -76,15 +78,17 @@ def _entries(layout: Layout) -> list[_Entry]:
     return sorted(entries.values(), key=lambda entry: (entry.span.source.path, entry.span.start))
 
 
+def _cut(kernel: Kernel) -> object:
+    if kernel.has_blocks:
+        return choose_tile(kernel, host())
+    return choose_blocking(Shapes.of(kernel), host())
+
+
 def _describe(entry: _Entry, layout: Layout) -> str:
     launch, count = entry.launches[0], len(entry.launches)
     return (
         f"{'derivative: ' * entry.derivative}{listing.summary(launch.kernel)}"
-        + (
-            f" ({choose_blocking(Shapes.of(launch.kernel), host())})"
-            if launch.kernel.factors
-            else ""
-        )
+        + (f" ({_cut(launch.kernel)})" if launch.kernel.factors else "")
         + (f", in each of {layout.blocks[launch]} blocks" if launch in layout.blocks else "")
         + (f", {count} times" if count > 1 else "")
         + f": {listing.operations(launch)}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.codegen import abi, memory, scalars
+from mountain_goat.codegen import abi, halves, memory, scalars
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import dot
@@ -25,6 +25,7 @@ from mountain_goat.schedule.kernels import (
     Product,
     Read,
     Reduction,
+    Rounding,
     Store,
 )
 
@@ -45,7 +46,7 @@ class Demands(NamedTuple):
 
 
 def stored_type(access: Access) -> LlvmType:
-    return I8 if access.format else memory.in_memory(LLVM_TYPES[access.element])
+    return memory.stored_as(LLVM_TYPES[access.element], access.format)
 
 
 class Body:
@@ -143,6 +144,9 @@ class Body:
                     if lanes.width > 1 and primitive in _ORDERINGS:
                         arguments = self._narrowed(each.arguments, arguments, lanes)
                     value = scalars.lower(primitive, type, arguments, self.optimise)
+                case Rounding(format=format):
+                    value = halves.widened(halves.narrowed(arguments[0], format), format)
+                    value = value.cast("fpext", type.scalar)
                 case Reduction() | Product():
                     raise AssertionError("the kernel's form gives these their values")
             values[index] = value
@@ -167,16 +171,13 @@ class Body:
     ) -> Value:
         base, stride = bases[access], self.strides[access][-1]
         offset = dot([column], [stride]) + extra
-        if self.kernel.accesses[access].operand is None:
+        if (how := self.kernel.accesses[access]).operand is None:
             first = self.code.index(base + offset)
             return (
                 first if lanes.width == 1 else first + memory.ramp(self.code, lanes.width, stride)
             )
-        type = LLVM_TYPES[self.kernel.accesses[access].element]
-        if self.kernel.accesses[access].format:
-            narrow = memory.load(self.code.index(base), I8, offset, stride, lanes)
-            return narrow.cast("zext", type.scalar)
-        return memory.load(self.code.index(base), type, offset, stride, lanes)
+        type, format = LLVM_TYPES[how.element], how.format
+        return memory.load_narrow(self.code.index(base), type, format, offset, stride, lanes)
 
     def store(
         self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes
@@ -185,6 +186,8 @@ class Body:
         extra = dot([values[i] for i in store.indices], self.spacings[store.spacing])
         if store.adds:
             value = self._load(store.access, bases, column, extra, lanes) + value
+        if format := self.kernel.accesses[store.access].format:
+            value = halves.narrowed(value, format)
         base = self.code.index(bases[store.access])
         memory.store(base, value, dot([column], [stride]) + extra, stride, lanes)
 

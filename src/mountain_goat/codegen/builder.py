@@ -272,6 +272,18 @@ class Value:
         type = self.type.of(scalar)
         return self if type == self.type else self.code.emit(type, f"{operation} {self} to {type}")
 
+    def seen_as(self, scalar: str) -> Value:
+        """The same bits, in as many lanes as they fill."""
+        type = LlvmType(scalar, self.type.bits * self.type.lanes // LlvmType(scalar).bits)
+        return self if type == self.type else self.code.emit(type, f"bitcast {self} to {type}")
+
+    def stretch(self, first: int, count: int, step: int = 1) -> Value:
+        return self.shuffle(self, [*range(first, first + count * step, step)])
+
+    def reduce(self, operation: str) -> Value:
+        name = f"llvm.vector.reduce.{operation}.{self.type.suffix}"
+        return self.code.call(name, self.type.times(1), self)
+
     def select(self, chosen: Value | float, otherwise: Value | float) -> Value:
         a, b = (
             value.splat(max(value.type.lanes, self.type.lanes))
@@ -387,9 +399,7 @@ class Value:
         return self.compare("", "uno", self)
 
     def any(self) -> Value:
-        if self.type.lanes == 1:
-            return self
-        return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", I1, self)
+        return self if self.type.lanes == 1 else self.reduce("or")
 
     # Pointers
 

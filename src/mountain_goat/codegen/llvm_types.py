@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-_BITS = {"float": 32, "double": 64, "bfloat": 16, "i64": 64, "i32": 32, "i8": 8, "i1": 1, "ptr": 64}
+_BITS = {"float": 32, "double": 64, "bfloat": 16, "half": 16, "i64": 64, "ptr": 64}
 
 
 class LlvmType(NamedTuple):
@@ -50,5 +50,5 @@ class LlvmType(NamedTuple):
         return text if self.lanes == 1 else f"splat ({self.scalar} {text})"
 
 
-I1, I8, I32, I64, PTR = map(LlvmType, ("i1", "i8", "i32", "i64", "ptr"))
+I1, I8, I16, I32, I64, PTR = map(LlvmType, ("i1", "i8", "i16", "i32", "i64", "ptr"))
 FLOAT, DOUBLE = LlvmType("float"), LlvmType("double")

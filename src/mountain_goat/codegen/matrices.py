@@ -9,6 +9,7 @@ from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.indices import dot
 from mountain_goat.codegen.llvm_types import LlvmType
 from mountain_goat.codegen.memory import Lanes
+from mountain_goat.formats import Format
 
 
 class Matrix(NamedTuple):
@@ -16,18 +17,26 @@ class Matrix(NamedTuple):
     type: LlvmType
     down: Index
     across: Index
+    format: Format | None = None
+    """A narrow matrix is only read."""
 
     def at(self, row: Index, column: Index) -> Matrix:
         offset = dot([row, column], [self.down, self.across])
-        return self._replace(start=self.start.at(offset, self.type))
+        return self._replace(start=self.start.at(offset, memory.stored_as(self.type, self.format)))
 
     def load(self, column: Index, lanes: Lanes) -> Value:
         offset = dot([column], [self.across])
-        return memory.load(self.start, self.type, offset, self.across, lanes).splat(lanes.width)
+        value = memory.load_narrow(self.start, self.type, self.format, offset, self.across, lanes)
+        return value.splat(lanes.width)
 
     def store(self, column: Index, lanes: Lanes, value: Value) -> None:
         memory.store(self.start, value, column, 1, lanes)
 
     @property
     def transposed(self) -> Matrix:
-        return Matrix(self.start, self.type, self.across, self.down)
+        return self._replace(down=self.across, across=self.down)
+
+    @property
+    def suffix(self) -> str:
+        """For the name of a subroutine that reads it."""
+        return f".{self.format.name}" if self.format else ""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from mountain_goat.codegen import halves
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.indices import dot, known, least
-from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, I32, I64, LlvmType
+from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, I16, I32, I64, LlvmType
+from mountain_goat.formats import Format
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 LLVM_TYPES: dict[Element, LlvmType] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
@@ -74,6 +76,21 @@ def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes
         blank = base.code.constant(vector, 0)
         value = base.code.call(name, vector, address, *_masking(base.code, stored, lanes), blank)
     return value if stored == type else value.differs(0)
+
+
+def stored_as(type: LlvmType, format: Format | None) -> LlvmType:
+    return in_memory(type) if format is None else I16 if format.bytes == 2 else I8
+
+
+def load_narrow(
+    base: Value, type: LlvmType, format: Format | None, offset: Index, stride: Index, lanes: Lanes
+) -> Value:
+    if format is None:
+        return load(base, type, offset, stride, lanes)
+    bits = load(base, stored_as(type, format), offset, stride, lanes)
+    if type.is_real:
+        return halves.widened(bits, format).cast("fpext", type.scalar)
+    return bits.cast("zext", type.scalar)
 
 
 def _is_run(offset: Index, stride: Index) -> bool:

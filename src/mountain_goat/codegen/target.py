@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llvmlite import binding as llvm
 
-_LEVELS = {"x86-64-v4": "+avx512f,+avx2,+avx,+fma", "x86-64-v3": "+avx2,+avx,+fma"}
+_LEVELS = {"x86-64-v3": "+avx2,+avx,+fma,+f16c"}
+_LEVELS["x86-64-v4"] = _LEVELS["x86-64-v3"] + ",+avx512f,+avx512bw"
 
 
 class Target(NamedTuple):
@@ -24,10 +25,17 @@ class Target(NamedTuple):
     """Bytes for each core, at least."""
     fast_bf16: bool = False
     """Whether products of pairs of bf16 beat f32. Some CPUs have the instruction, but slower."""
+    dots: Literal["pairs", "unsigned", "signed"] = "pairs"
+    """Its best way to multiply bytes: two at a time into 16 bits, or else four at a time into 32,
+    with one factor unsigned or both signed."""
 
     @staticmethod
     def of(triple: str, cpu: str, features: str = "") -> Target:
         bare = Target(triple, cpu, features)
+        if bare.has("avx512vnni") or bare.has("avxvnni"):
+            bare = bare._replace(dots="unsigned")
+        elif bare.has("dotprod"):
+            bare = bare._replace(dots="signed")
         if bare.has("avx512f"):
             return bare._replace(
                 vector_bytes=64, fast_bf16=bare.has("avx512bf16") and cpu.startswith("znver")

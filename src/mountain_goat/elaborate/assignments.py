@@ -13,6 +13,7 @@ from mountain_goat.elaborate import (
     members,
     modules,
     names,
+    narrowing,
     trees,
 )
 from mountain_goat.elaborate.annotations import resolve
@@ -20,7 +21,7 @@ from mountain_goat.elaborate.builtins import BUILTINS, data
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import VALUE, Matcher
 from mountain_goat.elaborate.patterns import Pattern, build, tensor_patterns
-from mountain_goat.elaborate.values import Meaning, Scope, Text, Variable
+from mountain_goat.elaborate.values import Meaning, Scope, Text
 from mountain_goat.syntax import tree
 
 
@@ -41,9 +42,10 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
             )
         if scope.is_block:
             context.notebook.ended.add(name.name)
-        scope.bind(
-            name.name, Variable(coerce.solid(context, part)) if node.keyword == "var" else part
-        )
+        if node.keyword == "var":
+            scope.bind(name.name, narrowing.declare(context, coerce.solid(context, part)))
+        else:
+            scope.bind(name.name, part)
 
 
 def _typed(context: Context, node: tree.Binding, pattern: Pattern, scope: Scope) -> Meaning:
@@ -96,7 +98,8 @@ def _modify(
         variable = names.variable(context, target, scope)
         context.at(node.span)
         opening = f"the var '{target.name}' must keep its type and shape"
-        variable.value = trees.conform(context, change(variable.value), variable.value, opening)
+        old = narrowing.read(context, variable)
+        narrowing.write(context, variable, trees.conform(context, change(old), old, opening))
         return
     assert isinstance(target, tree.Field | tree.Index)
     items = expressions.subscripts(context, target, scope) if isinstance(target, tree.Index) else []

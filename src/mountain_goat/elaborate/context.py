@@ -32,6 +32,8 @@ class Notebook:
     """What the program is sure to have saved by now, by path."""
     checks: list[Value] = field(default_factory=list)
     """The conditions of the checks that guard more than output."""
+    narrow: dict[Value, str] = field(default_factory=dict)
+    """The formats of what has been read from narrow vars."""
     defs: dict[tree.Def, Closure] = field(default_factory=dict)
     """Those at the top level of a file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mountain_goat.diagnostics import did_you_mean
+from mountain_goat.elaborate import narrowing
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, FOREIGN_NAMES, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
@@ -15,7 +16,9 @@ def look_up(context: Context, node: tree.Name, scope: Scope) -> Meaning:
     if holder is None:
         return function_named(context, node, scope, "name")
     meaning = holder.values[node.name]
-    return variable(context, node, scope).value if isinstance(meaning, Variable) else meaning
+    if isinstance(meaning, Variable):
+        return narrowing.read(context, variable(context, node, scope))
+    return meaning
 
 
 def variable(context: Context, node: tree.Name, scope: Scope) -> Variable:

@@ -111,6 +111,8 @@ class Variable:
     """Anything that changes as statements run: a `var`, the random state, or a pending return."""
 
     value: Meaning
+    formats: list[str] = field(default_factory=list)
+    """For each of its tensors, what that is rounded to. Empty if none is."""
 
 
 @dataclass(frozen=True)

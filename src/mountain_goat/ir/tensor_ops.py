@@ -22,6 +22,7 @@ from xdsl.irdl import (
     var_operand_def,
 )
 
+from mountain_goat.formats import FORMATS, WRITABLE, narrowed, widened
 from mountain_goat.ir import elementwise, sizes
 from mountain_goat.ir.elementwise import NUMBERS, PRIMITIVES
 from mountain_goat.ir.operation import Integers, Op, SizeAttr, setting_of
@@ -501,6 +502,26 @@ class Matmul(TensorOp):
         self.require(min(len(left), len(right)) >= 2, "the operands must have rank 2 or more")
         self.require(left[-1] == right[-2], "inner dimensions differ")
         self.require(right[:-2] in ((), left[:-2]), "the leading axes differ")
+
+
+@operation
+class Narrow(Unary):
+    """The input, rounded to a narrow format and stored in it. "f32" only ends such storage."""
+
+    name = "mg.narrow"
+    format = prop_def(builtin.StringAttr)
+
+    @staticmethod
+    def result_type(x: Type, format: str) -> Type:
+        return x
+
+    @staticmethod
+    def meaning(x: Array, format: str) -> Any:
+        return x if format == "f32" else widened(narrowed(x, FORMATS[format]))
+
+    def check(self) -> None:
+        self.require(element_of(self.input).is_real, "needs reals")
+        self.require(self.format.data in ("f32", *(x.name for x in WRITABLE)), "unknown format")
 
 
 class AlongRows(Unary):

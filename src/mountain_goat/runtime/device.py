@@ -15,6 +15,7 @@ import numpy as np
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot, resolve
 from mountain_goat.diagnostics import RunError
+from mountain_goat.formats import dtype_of
 from mountain_goat.runtime.cuda import Launch, Queue
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
@@ -163,7 +164,9 @@ class GpuWorkspace:
         if self._varies:
             self._queue.download(self._frame, frame)
         shapes = [[resolve(frame.data, word) for word in operand.shape] for operand in operands]
-        arrays = [np.empty(shape, operand.element) for shape, operand in zip(shapes, operands)]
+        arrays = [
+            np.empty(shape, dtype_of(operand.element)) for shape, operand in zip(shapes, operands)
+        ]
         places = [(resolve(self.slots, x.address), array) for x, array in zip(operands, arrays)]
         for place in places[:given]:
             self._queue.download(*place)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mountain_goat.diagnostics import Site
+from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape, product
 from mountain_goat.ir.types import Element
 from mountain_goat.schedule.kernels import Fold
-from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Work, reduced_by
+from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Round, Work, reduced_by
 from mountain_goat.schedule.steps import Step
 from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 
@@ -25,8 +26,8 @@ class Nodes:
         self.items: list[Step] = []
         self.site: Site | None = None
 
-    def fresh(self, element: Element, shape: Shape) -> View:
-        return Buffer(element, squeezed(shape), self.site).view()
+    def fresh(self, element: Element, shape: Shape, format: Format | None = None) -> View:
+        return Buffer(element, squeezed(shape), self.site, format=format).view()
 
     def compute(self, work: Work, element: Element, inputs: Sequence[View]) -> View:
         shape, reduced = inputs[0].shape, reduced_by(work)
@@ -63,16 +64,23 @@ class Nodes:
         )
         self.items.append(node)
 
-    def copy(self, view: View) -> View:
-        target = self.fresh(view.buffer.element, view.shape)
+    def copy(self, view: View, format: Format | None = None) -> View:
+        """A `format` must be able to hold the elements exactly."""
+        target = self.fresh(view.buffer.element, view.shape, format)
         self.write(target, view)
         return target
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copy(view)
 
-    def whole(self, view: View) -> Buffer:
-        return (view if view.is_whole else self.copy(view)).buffer
+    def whole(self, view: View, format: Format | None = None) -> Buffer:
+        fits = view.is_whole and view.buffer.format == format
+        return (view if fits else self.copy(view, format)).buffer
+
+    def rounded(self, view: View, format: Format) -> View:
+        result = self.compute(Round(format), view.buffer.element, [view])
+        result.buffer.format = format
+        return result
 
     def reduce(self, kind: Fold, view: View, axes: tuple[int, ...]) -> View:
         element, last = view.buffer.element, len(view.shape) - 1
@@ -99,7 +107,8 @@ class Nodes:
         dots = right.strides[last] == 1 and 0 not in right.strides
         tiled = self.optimise and element.is_real and has_columns and not dots
         if tiled:
-            left, right = (v if v.buffer.in_memory else self._spelled_out(v) for v in (left, right))
+            left = left if left.buffer.is_plain else self._spelled_out(left)
+            right = right if right.buffer.in_memory else self._spelled_out(right)
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
@@ -115,9 +124,11 @@ class Nodes:
             Map("add"), element, [terms, View(zero, terms.shape, (0,) * len(terms.shape))]
         )
 
-    def _spelled_out(self, literal: View) -> View:
-        one = self.copy(View(literal.buffer, (), ()))
-        return View(one.buffer, literal.shape, (0,) * len(literal.shape))
+    def _spelled_out(self, spread: View) -> View:
+        """The same, but of plain elements in memory."""
+        own = tuple(1 if stride == 0 else n for n, stride in zip(spread.shape, spread.strides))
+        plain = self.copy(spread.laid_out(own, spread.strides))
+        return plain.laid_out(spread.shape, plain.strides_in(own))
 
 
 def _bands(right: View) -> int:

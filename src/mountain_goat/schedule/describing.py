@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from mountain_goat.formats import ROUNDED_FACTOR
 from mountain_goat.ir.sizes import Shape, Size, bound_of, terms
 from mountain_goat.schedule.kernels import (
     DEEPEST_UNSTORED_PRODUCT,
@@ -17,9 +18,20 @@ from mountain_goat.schedule.kernels import (
     Product,
     Read,
     Reduction,
+    Rounding,
     Store,
 )
-from mountain_goat.schedule.nodes import Fetch, Map, Move, Multiply, Node, Reduce, Scan, Scatter
+from mountain_goat.schedule.nodes import (
+    Fetch,
+    Map,
+    Move,
+    Multiply,
+    Node,
+    Reduce,
+    Round,
+    Scan,
+    Scatter,
+)
 from mountain_goat.schedule.steps import Address, Launch
 from mountain_goat.schedule.views import Buffer, Storage, View, merge_axes
 
@@ -31,13 +43,17 @@ def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer
         nodes.sort(key=lambda node: not isinstance(node.work, Multiply))
         product, last = nodes[0], nodes[-1]
         only_moved = len(nodes) == 2 and last.work == Move() and last.target.strides[-1] == 1
-        if only_moved and product.target.buffer not in stored:
+        if only_moved and product.target.buffer not in stored and not _has_blocks(product):
             draft.multiply(product, last.target)
             return Launch(draft.kernel(form, shape, ()), draft.operands, nodes)
     for node in nodes:
         draft.add(node, node.target.buffer in stored)
     reduced = nodes[-1].reduced if form is Form.COLUMNS else ()
     return Launch(draft.kernel(form, shape, reduced), draft.operands, nodes)
+
+
+def _has_blocks(product: Node) -> bool:
+    return product.inputs[0].buffer.format is ROUNDED_FACTOR
 
 
 class _Draft:
@@ -57,6 +73,9 @@ class _Draft:
         target, inputs = node.target, node.inputs
         element = target.buffer.element
         match node.work:
+            case Multiply() if _has_blocks(node):
+                self.multiply(node, None)
+                value = self.emit(Product(element))
             case Multiply():
                 depth = bound_of(node.shape[-1])
                 deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
@@ -71,7 +90,9 @@ class _Draft:
                 indices = tuple(map(self.value, inputs[1:]))
                 value = self.emit(Read(element, self.access(inputs[0]), indices, spacing))
             case Move() | Scan():  # A scan's form of kernel does the work between load and store.
-                value = self.value(inputs[0])
+                value, *_ = map(self.value, inputs)
+            case Round(format):
+                value = self.emit(Rounding(element, format, (self.value(inputs[0]),)))
             case Map(primitive):
                 value = self.emit(Apply(element, primitive, tuple(map(self.value, inputs))))
             case Reduce(kind):

@@ -13,7 +13,17 @@ from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form
-from mountain_goat.schedule.nodes import Fetch, Map, Move, Multiply, Node, Reduce, Scan, Scatter
+from mountain_goat.schedule.nodes import (
+    Fetch,
+    Map,
+    Move,
+    Multiply,
+    Node,
+    Reduce,
+    Round,
+    Scan,
+    Scatter,
+)
 from mountain_goat.schedule.steps import Copy, Step, bodies, touched, walk
 from mountain_goat.schedule.views import Buffer, View
 
@@ -108,7 +118,7 @@ class _Fusion:
 
     def _form(self, node: Node) -> Form:
         match node.work:
-            case Map() | Move() | Fetch():
+            case Map() | Round() | Move() | Fetch():
                 return Form.ROWS
             case Reduce(axes=axes):
                 return (

@@ -42,6 +42,12 @@ class Form(enum.StrEnum):
     """Like rows, but in order, since stores may collide."""
     CUMSUM = enum.auto()
     ARGSORT = enum.auto()
+    NARROW = enum.auto()
+    """From rows of reals to rows of blocks. This and the next two loop over rows and blocks."""
+    WIDEN = enum.auto()
+    """From the rows of blocks that its second operand names, to reals."""
+    INTERLEAVE = enum.auto()
+    """From rows of blocks to bands of them, in place."""
 
 
 class Fold(enum.StrEnum):
@@ -91,6 +97,13 @@ class Apply:
 
 
 @dataclass(frozen=True, slots=True)
+class Rounding:
+    element: Element
+    format: Format
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Reduction:
     element: Element
     kind: Fold
@@ -105,7 +118,7 @@ class Product:
     arguments: ClassVar[tuple[int, ...]] = ()
 
 
-Instruction: TypeAlias = Immediate | Read | Apply | Reduction | Product
+Instruction: TypeAlias = Immediate | Read | Apply | Rounding | Reduction | Product
 """The `arguments` of each are the positions of earlier instructions."""
 
 
@@ -149,6 +162,10 @@ class Kernel(NamedTuple):
     @property
     def reduces(self) -> bool:
         return any(isinstance(instruction, Reduction) for instruction in self.body)
+
+    @property
+    def has_blocks(self) -> bool:
+        return any(access.format and access.format.block > 1 for access in self.accesses)
 
     @property
     def written(self) -> list[int]:

@@ -6,39 +6,49 @@ plainly correct; fusion and coalescing then remove the buffers and copies that a
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from xdsl.ir import Block, Operation
 
-from mountain_goat.formats import BYTE
+from mountain_goat.files import suffix_of
+from mountain_goat.formats import BF16, BYTE, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
-from mountain_goat.requests import Load, ReadBytes
+from mountain_goat.requests import Load, ReadBytes, Save
+from mountain_goat.schedule import blocks
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Repeat, Step
-from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
+from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
+from mountain_goat.schedule.widths import find_widths
 
 _FEW_TERMS = 4096
 _SMALL_TABLE = 1 << 16
 
 
 class Lowering(Nodes):
-    def __init__(self, function: control.Function, optimise: bool) -> None:
+    def __init__(self, function: control.Function, optimise: bool, bands: bool) -> None:
+        """`bands` says whether there are products on blocks, which want their rows interleaved."""
         super().__init__(optimise)
         self._body = function.body.block
+        self._band = blocks.BAND if bands else 1
+        self._widths = find_widths(self._body, {})
+        self._blocks: dict[Value, Buffer] = {}
+        self._lenient: set[Buffer] = set()
+        """Those in bf16, beside which a product may round its other factor."""
         self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
         """For a reshape that took a copy, its operand, which a writer may prefer."""
-        self._copies: dict[View, View] = {}
-        """The copies that reshapes took, and that the current block can see."""
+        self._copies: dict[tuple[View, Size | None], View] = {}
+        """Those that the current block can see: for reshapes, or rounded at some depth."""
         self.inputs = _interface(self._body.args, Storage.INPUT)
         self.outputs = _interface(control.yielded(self._body), Storage.OUTPUT)
         self._bind(self._body.args, self.inputs)
@@ -73,7 +83,7 @@ class Lowering(Nodes):
 
     def _bind_size(self, op: ops.BindSize, view: View) -> View:
         self.items.append(Bind(op.value.data, self._address(view)))
-        return _counting(offset=op.value.data)
+        return counting(offset=op.value.data)
 
     def _broadcast(self, op: ops.Broadcast, _: View) -> View:
         shape = shape_of(op.result)
@@ -87,9 +97,9 @@ class Lowering(Nodes):
         reshaped = view.reshaped(shape_of(op.result))
         if reshaped is None:
             self._unreshaped[op.result] = view
-            if view not in self._copies:
-                self._copies[view] = self.copy(view)
-            reshaped = self._copies[view].reshaped(shape_of(op.result))
+            if (view, None) not in self._copies:
+                self._copies[view, None] = self.copy(view)
+            reshaped = self._copies[view, None].reshaped(shape_of(op.result))
         assert reshaped
         return reshaped
 
@@ -99,16 +109,25 @@ class Lowering(Nodes):
         return self.reduce(Fold(op.kind.data), view, axes) if axes else view
 
     def _slice(self, op: ops.Slice, view: View, *_: View) -> View:
-        window = self._window(view, op, op.starts, shape_of(op.result))
+        shape = shape_of(op.result)
+        if (
+            op.input in self._blocks
+            and shape == (1, shape_of(op.input)[-1])
+            and min(op.steps.get_values()) > 0
+        ):
+            return blocks.widen(self, self._blocks[op.input], self._views[op.starts[0]], shape)
+        window = self._window(view, op, op.starts, shape)
         return self.copy(window) if self._outlives_an_update(op) else window
 
     def _update(self, op: ops.Update, view: View, *_: View) -> View:
-        changed, added = self._changeable(view), _added_by(op)
+        changed, added = self._changeable(view, op), _added_by(op)
         box = self._window(changed, op, op.starts, shape_of(op.part))
         self._write(box, added or op.part, partial=True, adds=bool(added))
         return changed
 
-    def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
+    def _gather(self, op: ops.Gather, view: View, first: View, *_: View) -> View:
+        if op.input in self._blocks and (len(shape_of(op.input)), len(op.indices)) == (2, 1):
+            return blocks.widen(self, self._blocks[op.input], first, shape_of(op.result))
         table = view if view.buffer.in_memory else self.copy(view)
         rows, indices, spacing = self._picked(table, op, op.indices, shape_of(op.result))
         return self.compute(Fetch(spacing), element_of(op.result), [rows, *indices])
@@ -116,10 +135,41 @@ class Lowering(Nodes):
     def _scan(self, op: ops.AlongRows, view: View) -> View:
         (element, shape), sums = type_of(op.result), isinstance(op, ops.Cumsum)
         if shape[-1] == 1:
-            return view if sums else _counting().laid_out(shape, [0] * len(shape))
+            return view if sums else counting().laid_out(shape, [0] * len(shape))
         return self.compute(
             Scan(Form.CUMSUM if sums else Form.ARGSORT), element, [self.dense(view)]
         )
+
+    def _narrow(self, op: ops.Narrow, view: View) -> View:
+        format = FORMATS.get(op.format.data)
+        if format is None:
+            return self.copy(view) if view.buffer.format else view
+        if format.coding is None:
+            return self._stored(op.result, self.rounded(view, format).buffer, lenient=True)
+        banded = format._replace(band=self._band)
+        return self._stored(op.result, blocks.narrow(self, view, shape_of(op.result), banded))
+
+    def _stored(self, value: Value, buffer: Buffer, lenient: bool = False) -> View:
+        """The view of a value that is kept in this buffer, whatever its format."""
+        shape = shape_of(value)
+        if buffer.format and buffer.format.coding:
+            self._blocks[value] = buffer
+            return blocks.widen(self, buffer, counting((product(shape[:-1]),)), shape)
+        if lenient and buffer.format is BF16:
+            self._lenient.add(buffer)
+        return buffer.view()
+
+    def _times_blocks(self, rows: View, shape: Shape, matrix: Value) -> View | None:
+        """`rows`, of this shape, times the transposed matrix, if that is in bands of blocks."""
+        if matrix not in self._blocks or self._band == 1 or element_of(matrix) is not F32:
+            return None
+        *batch, columns, depth = shape_of(matrix)
+        if batch or columns == 1:
+            return None
+        if (rows, depth) not in self._copies:
+            self._copies[rows, depth] = blocks.narrow(self, rows, shape, ROUNDED_FACTOR).view()
+        rounded = self._copies[rows, depth].buffer
+        return blocks.multiply(self, rounded, self._blocks[matrix], (*shape[:-1], columns, depth))
 
     def _strides(self, value: Value) -> list[Size]:
         return self._views[value].strides_in(shape_of(value))
@@ -129,10 +179,17 @@ class Lowering(Nodes):
         view = self._views[value]
         return view.laid_out(shape, view.strides_in(padded[len(padded) - len(shape) :]))
 
-    def _matmul(self, op: ops.Matmul, *_: View) -> View:
+    def _matmul(self, op: ops.Matmul, a: View, b: View) -> View:
         left, right = op.operands
         *batch, rows, depth = shape_of(left)
         columns = shape_of(right)[-1]
+        if isinstance(turned := right.owner, ops.Transpose) and (
+            result := self._times_blocks(a, shape_of(left), turned.input)
+        ):
+            return result
+        flip = range(len(b.shape))[::-1]
+        if result := self._times_blocks(b.permuted(flip), (columns, depth), left):
+            return result.permuted(range(len(result.shape))[::-1])
         shape = (*batch, rows, columns, depth)
         *outer, along_depth, along_columns = [0] * len(shape) + self._strides(right)
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
@@ -143,7 +200,8 @@ class Lowering(Nodes):
         if columns == 1 and rows != 1 and first.strides[-2] == 1:
             # A transposed matrix times a column is a row times the matrix, as vectors prefer.
             first, second, columns = second, first, rows
-        return self.product(first, second, columns != 1, may_round=op.rounding is not None)
+        may_round = op.rounding is not None or not self._lenient.isdisjoint((a.buffer, b.buffer))
+        return self.product(first, second, columns != 1, may_round)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
         strides = view.strides_in(shape_of(op.operands[0]))
@@ -176,7 +234,7 @@ class Lowering(Nodes):
         widens = adds and element_of(op.result) is F32 and _adds_many(op)
         if widens:
             table, updates = (self.compute(convert, F64, [view]) for view in (table, updates))
-        changed = self._changeable(table)
+        changed = self._changeable(table, op)
         rows, indices, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
         work, inputs = Scatter(spacing, adds), [updates, *indices]
         self.items.append(Node(work, rows.shape, inputs, rows, self.site, True, True))
@@ -201,9 +259,10 @@ class Lowering(Nodes):
 
     # Updates happen in place, provided that nothing still looks at the old contents.
 
-    def _changeable(self, view: View) -> View:
-        changed = self.fresh(view.buffer.element, view.shape)
-        self.items.append(Copy(changed.buffer, self.whole(view)))
+    def _changeable(self, view: View, op: ops.TensorOp) -> View:
+        format = self._widths.get(op.result)
+        changed = self.fresh(view.buffer.element, view.shape, format)
+        self.items.append(Copy(changed.buffer, self.whole(view, format)))
         return changed
 
     def _outlives_an_update(self, op: ops.Slice) -> bool:
@@ -234,22 +293,49 @@ class Lowering(Nodes):
 
     def _host(self, op: control.Host) -> None:
         request, outputs = op.request, list(op.outputs)
-        if isinstance(request, Load) and any(value.first_use for value in outputs):
-            wanted = {n: value for n, value in zip(request.names, outputs) if value.first_use}
-            request, outputs = replace(request, names=tuple(wanted)), list(wanted.values())
-        inputs = [
-            Argument(self._address(self._views[value]), shape_of(value)) for value in op.inputs
-        ]
-        buffers = self._buffers_like(outputs)
-        if isinstance(request, ReadBytes):
-            buffers[0].format = BYTE
-        self._bind(outputs, buffers)
-        filled = [Argument(Address(buffer), shape_of(v)) for buffer, v in zip(buffers, outputs)]
+        given: dict[int, str] = {}
+        kept = dict.fromkeys(outputs, BYTE) if isinstance(request, ReadBytes) else {}
+        if isinstance(request, Save):
+            given = dict(enumerate(request.formats, len(op.inputs) - len(request.formats)))
+        if isinstance(request, Load):
+            pairs = zip(outputs, request.formats)
+            kept = {value: FORMATS[name] for value, name in pairs if name}
+            if wanted := {n: value for n, value in zip(request.names, outputs) if value.first_use}:
+                request = replace(request, names=tuple(wanted), formats=())
+                outputs = list(wanted.values())
+        inputs = [self._given(x, FORMATS.get(given.get(i, ""))) for i, x in enumerate(op.inputs)]
+        filled = [self._room(value, kept.get(value)) for value in outputs]
         # The host finds each size in a slot, so one made from sizes that vary needs its own.
         for size in dict.fromkeys(size for each in (*inputs, *filled) for size in each.shape):
             if varying_in([size]) not in ([], [as_atom(size)]):
-                self.items.append(Bind(size, self._address(_counting(offset=size))))
+                self.items.append(Bind(size, self._address(counting(offset=size))))
         self.items.append(Call(request, inputs, filled))
+        lenient = (
+            isinstance(request, Load)
+            and suffix_of(request.path.filled(defaultdict(str))) == ".gguf"
+        )
+        for value, ((buffer, _), _) in zip(outputs, filled):
+            if buffer.format and buffer.format.band > 1:
+                blocks.interleave(self, buffer)
+            self._views[value] = self._stored(value, buffer, lenient)
+
+    def _given(self, value: Value, format: Format | None) -> Argument:
+        shape = shape_of(value)
+        if format is None:
+            return Argument(self._address(self._views[value]), shape)
+        # Blocks that were rounded again might not come out the same.
+        view = self._views[value.owner.input if isinstance(value.owner, ops.Narrow) else value]
+        if format.coding is None:
+            return Argument(Address(self.rounded(view, format).buffer), shape)
+        buffer = blocks.narrow(self, view, shape, format)
+        return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]))
+
+    def _room(self, value: Value, format: Format | None) -> Argument:
+        element, shape = type_of(value)
+        if format is None or format.coding is None:
+            return Argument(Address(self.fresh(element, shape, format).buffer), shape)
+        buffer = blocks.room(self, element, shape, format._replace(band=self._band))
+        return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]))
 
     def _branch(self, op: control.If) -> None:
         condition, results = (
@@ -280,7 +366,11 @@ class Lowering(Nodes):
         outer, self.items, self._copies = (self.items, self._copies), [], dict(self._copies)
         self._block(block)
         values = control.yielded(block)
-        held = self._buffers_like(values) if overlapping else results
+        held = (
+            [self.fresh(x.element, x.shape, x.format).buffer for x in results]
+            if overlapping
+            else results
+        )
         self._assign(held, values)
         if overlapping:
             self.items += map(Copy, results, held)
@@ -288,11 +378,11 @@ class Lowering(Nodes):
         return steps
 
     def _assign(self, targets: Sequence[Buffer], values: Sequence[Value]) -> None:
-        sources = [self.whole(self._views[value]) for value in values]
+        sources = [self.whole(self._views[v], each.format) for v, each in zip(values, targets)]
         self.items += map(Copy, targets, sources)
 
     def _buffers_like(self, values: Sequence[Value]) -> list[Buffer]:
-        return [self.fresh(*type_of(value)).buffer for value in values]
+        return [self.fresh(*type_of(value), self._widths.get(value)).buffer for value in values]
 
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
         self._views.update(zip(values, (buffer.view() for buffer in buffers)))
@@ -313,9 +403,9 @@ class Lowering(Nodes):
 LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     **dict.fromkeys(ops.ELEMENTWISE.values(), Lowering._elementwise),
     ops.Constant: Lowering._constant,
-    ops.SizeOf: lambda _, op: _counting(offset=op.value.data),
+    ops.SizeOf: lambda _, op: counting(offset=op.value.data),
     ops.BindSize: Lowering._bind_size,
-    ops.Iota: lambda _, op: _counting(shape_of(op.result)),
+    ops.Iota: lambda _, op: counting(shape_of(op.result)),
     ops.Broadcast: Lowering._broadcast,
     ops.Reshape: Lowering._reshape,
     ops.Transpose: Lowering._transpose,
@@ -326,14 +416,11 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     ops.Concat: Lowering._concat,
     ops.Reduce: Lowering._reduce,
     ops.Matmul: Lowering._matmul,
+    ops.Narrow: Lowering._narrow,
     ops.Cumsum: Lowering._scan,
     ops.Argsort: Lowering._scan,
 }
 """Each takes the operation and a view of each operand, and gives a view of the result."""
-
-
-def _counting(shape: Shape = (), offset: Size = 0) -> View:
-    return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()._replace(offset=offset)
 
 
 def _added_by(op: ops.Update) -> Value | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from mountain_goat.diagnostics import Site
+from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.views import View
@@ -15,6 +16,11 @@ from mountain_goat.schedule.views import View
 @dataclass(frozen=True, slots=True)
 class Map:
     primitive: str
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    format: Format
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +65,7 @@ class Scan:
     form: Form
 
 
-Work: TypeAlias = Map | Move | Reduce | Multiply | Fetch | Scatter | Scan
+Work: TypeAlias = Map | Round | Move | Reduce | Multiply | Fetch | Scatter | Scan
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +90,8 @@ class Node:
         match self.work:
             case Map(name) | Reduce(name) | Scan(name):
                 return name
+            case Round(format):
+                return format.name
             case Move(adds):
                 return "accumulate" if adds else "copy"
             case Multiply():

@@ -12,7 +12,7 @@ from mountain_goat.schedule.tiling import tile
 def plan(function: Function, optimise: bool, cache: int = 0) -> Plan:
     """Without `optimise`, each operation is a kernel of its own and sums run in index order.
     Given the bytes of a core's `cache`, kernels may run block by block."""
-    lowered = Lowering(function, optimise)
+    lowered = Lowering(function, optimise, bands=optimise and cache > 0)
     steps = fuse(lowered.items, optimise)
     steps = remove_copies(steps, lowered.outputs)
     if optimise and cache:

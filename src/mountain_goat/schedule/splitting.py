@@ -28,6 +28,8 @@ def splits(kernel: Kernel, blocks: int) -> list[Split]:
     """The ways to cut it. Which of them suits its neighbours depends on their memory."""
     shape, result = kernel.shape, kernel.written[-1]
     ways = []
+    if kernel.has_blocks:
+        return []
     if kernel.form is Form.COLUMNS:
         kept, last = len(shape) - kernel.reduced - 1, kernel.body[-1]
         adds = isinstance(last, Reduction) and last.kind in (Fold.SUM, Fold.DOT)

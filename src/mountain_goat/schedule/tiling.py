@@ -184,7 +184,13 @@ class _Run:
         inside = [(s, how) for s, how in placed if isinstance(s, Launch) and isinstance(how, Split)]
         here = Counter(buffer.home for step, _ in inside for buffer in touched(step))
         own = {
-            buffer: Buffer(buffer.element, (count // self.blocks,), buffer.site, Storage.LOCAL)
+            buffer: Buffer(
+                buffer.element,
+                (count // self.blocks,),
+                buffer.site,
+                Storage.LOCAL,
+                format=buffer.format,
+            )
             for buffer, times in here.items()
             if buffer.storage is Storage.TEMPORARY and times == uses[buffer]
             if buffer in self._inside.written and buffer not in self._crossed

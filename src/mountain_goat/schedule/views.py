@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from mountain_goat.diagnostics import Site
 from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape, Size, bound_of, product
-from mountain_goat.ir.types import Element
+from mountain_goat.ir.types import INT, Element
 
 
 class Storage(enum.Enum):
@@ -42,6 +42,7 @@ class Buffer:
         site: Site | None = None,
         storage: Storage = Storage.TEMPORARY,
         data: Any = None,
+        format: Format | None = None,
     ) -> None:
         self.element = element
         self.shape = shape
@@ -49,8 +50,9 @@ class Buffer:
         self.storage = storage
         self.data = data
         """A constant's or a literal's bytes, a size, or the position of an input or an output."""
-        self.format: Format | None = None
-        """How its elements are stored, if more narrowly than they are computed with."""
+        self.format = format
+        """How its elements are stored, if more narrowly than they are computed with. With a
+        format of blocks, its shape is its rows and the blocks in each."""
         self.home = self
         """The buffer whose memory this one shares."""
 
@@ -114,19 +116,23 @@ class View(NamedTuple):
         return self.laid_out(shape, strides) if len(strides) == len(shape) else None
 
     @property
-    def is_dense(self) -> bool:
-        """Whether it is one run of plain elements, at an offset that is known now."""
+    def is_run(self) -> bool:
+        """Whether its elements follow one another in memory, from an offset that is known now."""
         return (
-            self.buffer.is_plain
+            self.buffer.in_memory
             and self.strides == dense_strides(self.shape)
             and isinstance(self.offset, int)
             and not self.shifts
         )
 
     @property
+    def is_dense(self) -> bool:
+        return self.is_run and not self.buffer.format
+
+    @property
     def is_whole(self) -> bool:
         count = product(self.buffer.shape)
-        return self.is_dense and self.offset == 0 and product(self.shape) == count
+        return self.is_run and self.offset == 0 and product(self.shape) == count
 
     def memory_order(self) -> list[int] | None:
         """The order of axes that undoes a transpose, if this view is just a transposed buffer."""
@@ -139,6 +145,10 @@ class View(NamedTuple):
 
     def buffers(self) -> list[Buffer]:
         return [self.buffer, *(buffer for index, _ in self.shifts for buffer in index.buffers())]
+
+
+def counting(shape: Shape = (), offset: Size = 0) -> View:
+    return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()._replace(offset=offset)
 
 
 @cache

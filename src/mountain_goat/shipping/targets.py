@@ -55,12 +55,14 @@ _NATIVE = {
         *_features(7, _ECX, _ZMM, {"avx512vbmi": 1, "avx512vbmi2": 6, "avx512vpopcntdq": 14}),
         Feature("avx512fp16", 7, _EDX, 23, _ZMM),
         Feature("avx512bf16", 7, _SUBLEAF, 5, _ZMM),
+        Feature("avx512vnni", 7, _ECX, 11, _ZMM),
+        Feature("avxvnni", 7, _SUBLEAF, 4, _YMM),
         Feature("gfni", 7, _ECX, 8),
         Feature("sse4a", _EXTENDED, _ECX, 6),
         Feature("egpr", 7, _SUBLEAF + _EDX, 21, _APX),  # LLVM's name for APX's registers.
     ],
     "aarch64": [
-        *_features(0, _HWCAP, 0, {"lse": 8, "fullfp16": 9, "sve": 22}),
+        *_features(0, _HWCAP, 0, {"lse": 8, "fullfp16": 9, "dotprod": 20, "sve": 22}),
         Feature("sve2", 0, _HWCAP2, 1),
     ],
 }

@@ -29,7 +29,15 @@ def gelu(x) = x * sigmoid(x * (sqrt(8 / pi) + sqrt(8 / pi) * 0.044715 * (x * x))
 
 def gelu_exact(x) = 0.5 * x * (1 + erf(x * 0.5 ** 0.5))
 
+def silu(x) = x * sigmoid(x)
+
 def softplus(x) = where(x >= 0, x, 0) + log1p(exp(-abs(x)))
+
+# A layer as PyTorch keeps it: a weight of [outputs, inputs], and perhaps a bias.
+def linear(x, layer) {
+  let product = x @ transpose(layer.weight)
+  return product + layer.bias if has(layer, "bias") else product
+}
 
 # The sizes of a tensor, as a tuple.
 def _shape(x) = (size(x, axis) for axis in range(rank(x)))
@@ -54,6 +62,19 @@ def sinusoids(time, d, base = 10000) {
   let column = arange(d)[none, :]
   let angle = arange(time)[:, none] / tensor(base) ** ((column - column % 2) / d)
   return where(column % 2 == 0, sin(angle), cos(angle))
+}
+
+def _with_last(x, a, b) {
+  let n = rank(x)
+  return reshape(x, (size(x, i) if i < n - 1 else a if i < n else b for i in range(n + 1)))
+}
+
+# Turn pairs of features, each by its angle. A pair is one from each half, or else two neighbours.
+def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
+  let pairs = transpose(_with_last(x, n, 2)) if interleaved else _with_last(x, 2, n)
+  let sines = sin(angles)[..., none, :] * [[-1], [1]]
+  let turned = pairs * cos(angles)[..., none, :] + pairs[..., ::-1, :] * sines
+  return reshape(transpose(turned) if interleaved else turned, _shape(x))
 }
 
 # Attention. The scores that are not seen count for nothing, and a row with none gives zeros.
@@ -109,24 +130,30 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none) {
   return reshape(out, shape)
 }
 
-# The k-th largest of each row. Each round steps down to the next distinct value.
-def _kth_largest(x, k) {
-  var floor = max(x, axis = -1, keep = true)
-  for _ in range(minimum(k, size(x, -1)) - 1) {
-    let enough = sum(x >= floor, axis = -1, keep = true) >= k
-    floor = where(enough, floor, max(where(x < floor, x, -inf), axis = -1, keep = true))
+# The largest score such that it and those above it have `wanted` of the amounts, for each row.
+# It is found by halving a range whose ends are always scores.
+def _floor(scores, amounts, wanted) {
+  def least_from(x) = min(where(scores >= x and scores > -inf, scores, inf), axis = -1, keep = true)
+  var low, high = least_from(-inf), max(scores, axis = -1, keep = true)
+  while any(low < high) {
+    let middle = where(low / 2 + high / 2 > low, low / 2 + high / 2, high)
+    let enough = sum(where(scores >= middle, amounts, 0), axis = -1, keep = true) >= wanted
+    let below = max(where(scores < middle, scores, low), axis = -1, keep = true)
+    low, high = where(enough, least_from(middle), low), where(enough, high, below)
   }
-  return floor
+  return low
 }
 
-def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0) -> int[...] {
+def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) -> int[...] {
   assert temperature >= 0, "a temperature cannot be negative, but is {temperature}"
   assert top_k >= 0, "top_k cannot be negative, but is {top_k}"
+  assert 0 <= top_p and top_p <= 1, "top_p must be between 0 and 1, not {top_p}"
   assert all(abs(max(logits, axis = -1)) < inf),
     "cannot sample from logits that hold a NaN or inf, or that are all -inf"
   if temperature == 0 { return argmax(logits, axis = -1) }
-  var scores = _shifted(logits) / temperature
-  if top_k > 0 { scores = where(scores >= _kth_largest(scores, top_k), scores, -inf) }
+  var scores = stop_grad(_shifted(logits) / temperature)
+  if top_k > 0 { scores = where(scores >= _floor(scores, 1, top_k), scores, -inf) }
+  if top_p < 1 { scores = where(scores >= _floor(scores, softmax(scores), top_p), scores, -inf) }
   let totals = cumsum(exp(scores))
   let last = totals[..., -1:]
   return argmax(totals > uniform(_shape(last)) * last, axis = -1)

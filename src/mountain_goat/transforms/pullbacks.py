@@ -150,5 +150,6 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     ops.Reduce: _reduce,
     ops.Matmul: _matmul,
     ops.Cumsum: _cumsum,
+    ops.Narrow: lambda _, g: g,
 }
 """None for an operation that passes no gradient."""

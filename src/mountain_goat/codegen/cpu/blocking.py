@@ -39,6 +39,8 @@ class Shapes(NamedTuple):
     stored: bool
     """Whether there is memory for the result, without which the depth must be one block."""
     may_round: bool = False
+    narrow: bool = False
+    """Whether the right factor is widened as it is read."""
 
     @staticmethod
     def of(kernel: Kernel) -> Shapes:
@@ -57,6 +59,7 @@ class Shapes(NamedTuple):
             right,
             stored,
             factors.may_round,
+            kernel.accesses[factors.right].format is not None,
         )
 
 
@@ -108,7 +111,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     fetches_ahead = streams and uncached and target.vector_bytes == memory.LINE
     # An operand that fits the first-level cache is read in place, however it is laid out.
     spread_out = number(shapes.right[0], columns) * depth * item > near and shapes.right[0] != panel
-    packs_right = not dense or (spread_out and rows > 3 * tile.rows)
+    packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
 
     deepest = max(
         _TRANSPOSED_DEPTH if transposed else _DEPTH, far // (rounded(columns, panel) * item)

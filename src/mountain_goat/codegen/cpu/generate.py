@@ -1,12 +1,15 @@
 """From a plan to code for the CPU."""
 
 from collections.abc import Callable
+from functools import partial
 
+from mountain_goat.codegen.blocks import narrow_block, widen_block
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.columns import emit_columns
 from mountain_goat.codegen.cpu.products import emit_product
+from mountain_goat.codegen.cpu.recoding import emit_blocks, emit_interleave
 from mountain_goat.codegen.cpu.rows import emit_rows
 from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
@@ -23,6 +26,9 @@ EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
     Form.PRODUCT: emit_product,
     Form.CUMSUM: emit_cumsum,
     Form.ARGSORT: emit_argsort,
+    Form.NARROW: partial(emit_blocks, narrow_block),
+    Form.WIDEN: partial(emit_blocks, widen_block),
+    Form.INTERLEAVE: emit_interleave,
 }
 
 

@@ -6,11 +6,13 @@ Each instruction has a portable stand-in with the same result, so any machine ca
 
 from __future__ import annotations
 
+from mountain_goat.codegen import halves
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.indices import known, rounded
-from mountain_goat.codegen.llvm_types import FLOAT, LlvmType
+from mountain_goat.codegen.llvm_types import FLOAT
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
+from mountain_goat.formats import BF16
 
 _SMALLEST_NORMAL = 2.0**-126
 
@@ -31,7 +33,7 @@ def pair_up(source: Matrix, depth: Index, lines: Index, paired: Matrix, lanes: i
                 reals = source.at(0, line).transposed.load(
                     at, Lanes.up_to(code, 2 * lanes, depth - at)
                 )
-                paired.at(at // 2, line).start.store(_words(_rounded(reals)))
+                paired.at(at // 2, line).start.store(_rounded(reals).seen_as("float"))
         return
     for word in code.loop(0, words):
         has_odd = code.index(word * 2 + 1) < depth
@@ -43,15 +45,14 @@ def pair_up(source: Matrix, depth: Index, lines: Index, paired: Matrix, lanes: i
                 _rounded(source.at(word * 2 + i, 0).load(at, x)) for i, x in enumerate(masks)
             )
             picks = [lane + side * lanes for lane in range(lanes) for side in (0, 1)]
-            paired.at(word, at).start.store(_words(even.shuffle(odd, picks)))
+            paired.at(word, at).start.store(even.shuffle(odd, picks).seen_as("float"))
 
 
 def add_products(a: Value, b: Value, total: Value) -> Value:
     """`vdpbf16ps`: the odd pair's product is added first, and subnormal sums are flushed."""
     code, lanes = total.code, total.type.lanes
     if code.module.target.has("avx512bf16"):
-        halves = LlvmType("bfloat", 2 * lanes)
-        a, b = (code.emit(halves, f"bitcast {x} to {halves}") for x in (a, b))
+        a, b = a.seen_as("bfloat"), b.seen_as("bfloat")
         return code.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", total.type, total, a, b)
     bits = [x.cast("bitcast", "i32") for x in (a, b)]
     for pair in ([x & -0x10000 for x in bits], [x << 16 for x in bits]):
@@ -64,15 +65,8 @@ def _rounded(x: Value) -> Value:
     """`vcvtneps2bf16`: to the even neighbour, with subnormals flushed. Gives the bits."""
     if x.code.module.target.has("avx512bf16"):
         return x.cast("fptrunc", "bfloat").cast("bitcast", "i16")
-    bits = _flushed(x).cast("bitcast", "i32")
-    nearest = x.is_nan().select(bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
-    return (nearest >> 16).cast("trunc", "i16")
+    return halves.narrowed(_flushed(x), BF16)
 
 
 def _flushed(x: Value) -> Value:
     return (abs(x) < _SMALLEST_NORMAL).select(x * 0.0, x)
-
-
-def _words(halves: Value) -> Value:
-    type = FLOAT.times(halves.type.lanes // 2)
-    return halves.code.emit(type, f"bitcast {halves} to {type}")

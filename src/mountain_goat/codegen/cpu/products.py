@@ -15,6 +15,7 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu import pairs
+from mountain_goat.codegen.cpu.block_products import emit_block_product
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.rows import Row
@@ -39,7 +40,7 @@ class _Block(NamedTuple):
 
 
 def emit_product(body: CpuBody) -> Demands:
-    return _Product(body).emit()
+    return emit_block_product(body) if body.kernel.has_blocks else _Product(body).emit()
 
 
 class _Product:
@@ -194,9 +195,8 @@ class _Product:
                 memory.prefetch(following.at(row, start + within).start)
 
     def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
-        return Matrix(
-            self.code.index(bases[access]), self.type, self.body.strides[access][axis], step
-        )
+        start, format = self.code.index(bases[access]), self.body.kernel.accesses[access].format
+        return Matrix(start, self.type, self.body.strides[access][axis], step, format)
 
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""

@@ -60,12 +60,12 @@ class Tile(NamedTuple):
             a_down, a_across, b_down = (n or stride for n, stride in zip(built_in, given))
             matrices = (
                 Matrix(a, type, a_down, a_across),
-                Matrix(b, type, b_down, 1),
+                Matrix(b, type, b_down, 1, right.format),
                 Matrix(c, type, c_down, 1),
             )
             self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
 
-        name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}"
+        name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = (
@@ -203,13 +203,13 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
     def define(ragged: bool, inner: Function) -> None:
         a, a_down, b, b_down, *given = inner.arguments
         count, extent = given if ragged else (lanes, lanes)
-        emit(Matrix(a, type, a_down, 1), count, extent, Matrix(b, type, b_down, 1))
+        emit(Matrix(a, type, a_down, 1, source.format), count, extent, Matrix(b, type, b_down, 1))
 
     if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
         emit(source, lines, length, target)
         return
     code = source.start.code
     for ragged in code.either(code.index(least(lines, length)) < lanes):
-        name = f"transpose.{type.times(lanes).suffix}{'.ragged' * ragged}"
+        name = f"transpose.{type.times(lanes).suffix}{source.suffix}{'.ragged' * ragged}"
         arguments = source.start, source.down, target.start, target.down, lines, length
         code.share(name, partial(define, ragged), *arguments)

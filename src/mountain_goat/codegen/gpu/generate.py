@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot
+from mountain_goat.codegen.blocks import narrow_block, widen_block
 from mountain_goat.codegen.bodies import Body, Demands
 from mountain_goat.codegen.builder import Function, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
@@ -23,6 +25,8 @@ EMITTERS: dict[Form, Callable[[Body], Demands]] = {
     Form.SCATTER: kernels.emit_scatter,
     Form.CUMSUM: kernels.emit_cumsum,
     Form.ARGSORT: kernels.emit_argsort,
+    Form.NARROW: partial(kernels.emit_blocks, narrow_block),
+    Form.WIDEN: partial(kernels.emit_blocks, widen_block),
     Form.PRODUCT: products.emit_product,
 }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body, Demands, Values, running_sum
@@ -134,6 +136,13 @@ def emit_cumsum(body: Body) -> Demands:
     for row in grid.one_each(body.code, body.frame.size(rows)):
         running_sum(body, *map(body.code.index, body.bases(unravel(row, body.shape[:-1]))))
     return threads_for(rows)
+
+
+def emit_blocks(each: Callable[[Body, Index, Index], None], body: Body) -> Demands:
+    blocks = product(body.kernel.shape)
+    for flat in grid.one_each(body.code, body.frame.size(blocks)):
+        each(body, *unravel(flat, body.shape))
+    return threads_for(blocks)
 
 
 def _precedes(a: Value, b: Value) -> Value:

@@ -40,7 +40,11 @@ def _factors(body: Body, batch: list[Index]) -> tuple[Matrix, Matrix]:
     type = LLVM_TYPES[body.kernel.accesses[factors.left].element]
     left, right = (
         Matrix(
-            body.code.index(bases[access]), type, body.strides[access][axis], body.frame.size(step)
+            body.code.index(bases[access]),
+            type,
+            body.strides[access][axis],
+            body.frame.size(step),
+            body.kernel.accesses[access].format,
         )
         for access, axis, step in (
             (factors.left, -2, factors.left_step),

@@ -33,7 +33,7 @@ CONSTANTS: dict[str, float | None] = {
 
 _IN_NN = (
     "softmax", "log_softmax", "layer_norm", "rms_norm", "gelu", "softplus", "dropout",
-    "cross_entropy", "attention", "sample",
+    "cross_entropy", "attention", "sample", "silu", "linear", "rotary",
 )  # fmt: skip
 FOREIGN_NAMES = {
     **{name: f"import nn, and write nn.{name}" for name in _IN_NN},

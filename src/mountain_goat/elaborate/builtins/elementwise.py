@@ -5,6 +5,7 @@ from functools import partial
 
 from mountain_goat.elaborate import arithmetic, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.narrowing import narrow
 from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, is_tree
@@ -73,6 +74,7 @@ def stop_grad(context: Context, x: Meaning) -> Meaning:
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
+    "narrow": narrow,
     **{name: _core(name) for name in ("relu", "exp", "sqrt", "log")},
     **{
         name: _unary(name)

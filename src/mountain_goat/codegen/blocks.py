@@ -1,0 +1,122 @@
+"""Reading and writing the blocks of narrow formats, one block at a time, on any back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mountain_goat.codegen import halves, memory
+from mountain_goat.codegen.bodies import Body, Values
+from mountain_goat.codegen.builder import Index, Value
+from mountain_goat.codegen.llvm_types import FLOAT, I8, I16, I32
+from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
+from mountain_goat.formats import F16, Q8_0, ROUNDED_FACTOR, Format
+
+SCALE_AT, SUMS_AT = 32, 36
+"""In a block of a rounded factor."""
+_ROUNDER = 1.5 * 2**23
+"""Adding this leaves the nearest whole number in an f32's low bits."""
+
+
+class Fields(NamedTuple):
+    """A block of each of some neighbouring rows in one band, with a lane for each row."""
+
+    start: Value
+    """Of the band's blocks."""
+    format: Format
+    row: Index
+    """Within the band."""
+    lanes: int = 1
+
+    @staticmethod
+    def of(tensor: Value, format: Format, blocks: Index, row: Index, block: Index) -> Fields:
+        """`blocks` is how many each row has."""
+        first = (row // format.band * blocks + block) * (format.band * format.bytes)
+        return Fields(tensor.at(first, I8), format, row % format.band)
+
+    def place(self, offset: int, width: int) -> Value:
+        return self.start.at(self.format.offset(offset, width, self.row), I8)
+
+    def word(self, offset: int) -> Value:
+        """It is loaded as halves, since in a file's layout it may be aligned no better."""
+        return self.place(offset, 4).load(I16.times(2 * self.lanes)).seen_as("i32")
+
+    def half(self, offset: int) -> Value:
+        return halves.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
+
+    def real(self, whole: Value) -> Value:
+        return whole.cast("sitofp", FLOAT.scalar)
+
+
+def widen_block(body: Body, row: Index, block: Index) -> None:
+    code, (stored, _, target) = body.code, body.kernel.accesses
+    format, bases, type = stored.format, body.bases([row]), LLVM_TYPES[target.element]
+    assert format and format.coding
+    coding = format.coding
+    values: Values = {}
+    body.evaluate([1], values, bases)
+    fields = Fields.of(code.index(bases[0]), format, body.shape[1], values[1], block)
+    for group, first in enumerate(range(0, format.block, coding.group)):
+        words = code.constant(I32.times(coding.group // 4), 0)
+        for four in range(words.type.lanes):
+            words = words.with_lane(four, coding.codes(fields, first // 4 + four))
+        codes = words.seen_as("i8").cast("zext", "i32") - coding.zero
+        reals = fields.real(codes) * coding.scale(fields, group)
+        reals = reals + coding.minimum(fields, group) if coding.minimum else reals
+        place = code.index(bases[2]).at(block * format.block + first, type)
+        place.store(reals.cast("fpext", type.scalar))
+
+
+def narrow_block(body: Body, row: Index, block: Index) -> None:
+    """As `formats.narrowed` does."""
+    code, (source, target), bases = body.code, body.kernel.accesses, body.bases([row])
+    format, type = target.format, LLVM_TYPES[source.element]
+    assert format
+    start, lanes = code.index(bases[0]), Lanes(format.block)
+    x = memory.load_narrow(start, type, source.format, block * format.block, 1, lanes)
+    x = x.cast("fptrunc", FLOAT.scalar)
+    # As ints, sizes are in the same order, with NaN above them all.
+    sizes = abs(x).seen_as("i32")
+    largest = sizes.reduce("smax")
+    fields = Fields.of(code.index(bases[1]), format, body.shape[1], row, block)
+    if format == ROUNDED_FACTOR:
+        _round_factor(x, largest.seen_as("float") / 127, fields.start)
+        return
+    if format.name == Q8_0.name:
+        scale = largest.seen_as("float") / 127
+        ratio = _finite_or(x * _finite_or(1 / scale, 0), 0)
+        whole = ratio.cast("fptosi", "i32")
+        codes = whole + ((ratio - fields.real(whole)) * 2).cast("fptosi", "i32")
+    else:
+        hits = sizes.equals(largest).seen_as("i32")
+        scale = x.lane(code.call("llvm.cttz.i32", I32, hits, hits.equals(0))) / -8
+        ratio = _finite_or(x * _finite_or(1 / scale, 0) + 8.5, 0)
+        codes = ratio.cast("fptosi", "i32").intrinsic("smin", 15)
+        codes = codes.stretch(0, 16) | codes.stretch(16, 16) << 4
+    fields.place(0, 2).store(halves.narrowed(_finite_or(scale, float("nan")), F16))
+    words = codes.cast("trunc", "i8").seen_as("i32")
+    for word in range(words.type.lanes):
+        fields.place(2 + 4 * word, 4).store(words.lane(word).seen_as("i16"))
+
+
+def _round_factor(x: Value, scale: Value, place: Value) -> None:
+    codes = x.fma(_finite_or(1 / scale, 0), _ROUNDER).seen_as("i32") - 0x4B400000
+    place.store(codes.cast("trunc", "i8"))
+    first, second = (codes.stretch(start, 16).reduce("add") for start in (0, 16))
+    sums = (scale * each.cast("sitofp", FLOAT.scalar) for each in (first + second, first, second))
+    for index, real in enumerate((scale, *sums)):
+        place.at(SCALE_AT + 4 * index, I8).store(real)
+
+
+def _finite_or(x: Value, otherwise: float) -> Value:
+    return (abs(x) < float("inf")).select(x, otherwise)
+
+
+def field_widths(format: Format) -> Sequence[tuple[int, int]]:
+    """The offset and the bytes of each field."""
+    assert format.coding
+    fields, offset = [], 0
+    while offset < format.bytes:
+        fields.append((offset, 2 if offset in format.coding.halves else 4))
+        offset += fields[-1][1]
+    return fields

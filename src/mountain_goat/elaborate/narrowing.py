@@ -1,0 +1,101 @@
+"""`narrow`, and the vars that go on rounding what is written to them."""
+
+from __future__ import annotations
+
+from mountain_goat.diagnostics import did_you_mean
+from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import (
+    Meaning,
+    Tensor,
+    Text,
+    Variable,
+    is_tree,
+    map_leaves,
+    refilled,
+    tensors_in,
+)
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.formats import BF16, F16, WRITABLE
+from mountain_goat.ir import sizes
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.types import Value, element_of, shape_of
+
+_BLOCKS = {"f32": 1} | {format.name: format.block for format in WRITABLE}
+
+
+def narrow(context: Context, x: Meaning, format: Meaning) -> Meaning:
+    name = format.constant if isinstance(format, Text) else None
+    if name is None:
+        raise context.error(f"narrow needs its format as a constant string, not {describe(format)}")
+    if name not in _BLOCKS:
+        help = did_you_mean(name.lower(), _BLOCKS) or f"the formats are {', '.join(_BLOCKS)}"
+        raise context.error(f"cannot narrow to {name!r}", help)
+    block = _BLOCKS[name]
+
+    def if_it_fits(leaf: Meaning) -> Meaning:
+        if not (isinstance(leaf, Tensor) and element_of(leaf).is_real):
+            return leaf
+        shape = shape_of(leaf)
+        fits = name == "f32" or (len(shape) > 1 and shape[-1] == _whole_blocks(leaf, block))
+        return context.builder.build(ops.Narrow, leaf, format=name) if fits else leaf
+
+    if is_tree(x):
+        narrowed: Meaning = map_leaves(if_it_fits, coerce.solid(context, x))
+        return narrowed
+    value = coerce.reals(context, x)
+    if block > 1:
+        length = shape_of(value)[-1] if shape_of(value) else 1
+        message = [f"{name} has blocks of {block}, which do not divide a last axis of ", length]
+        whole = checks.compare(context, "eq", length, _whole_blocks(value, block))
+        checks.require(context, whole, message)
+    return context.builder.build(ops.Narrow, value, format=name)
+
+
+def _whole_blocks(value: Value, block: int) -> sizes.Size:
+    return sizes.floordiv((1, *shape_of(value))[-1], block) * block
+
+
+def format_of(context: Context, value: Value) -> str:
+    """That of the `narrow` which `value` comes from, if any."""
+    op = value.owner
+    if isinstance(op, ops.Narrow):
+        return "" if op.format.data == "f32" else op.format.data
+    if isinstance(op, ops.TensorOp) and op.VIEW:
+        return _half_of(context, op.operands[0])
+    return context.notebook.narrow.get(value, "")
+
+
+def _half_of(context: Context, value: Value) -> str:
+    format = format_of(context, value)
+    return format if format in (BF16.name, F16.name) else ""
+
+
+def declare(context: Context, first: Meaning) -> Variable:
+    formats = [_half_of(context, value) for value in tensors_in(first)]
+    return Variable(first, formats if any(formats) else [])
+
+
+def read(context: Context, variable: Variable) -> Meaning:
+    if variable.formats:
+        pairs = zip(tensors_in(variable.value), variable.formats)
+        context.notebook.narrow.update(pair for pair in pairs if pair[1])
+    return variable.value
+
+
+def write(context: Context, variable: Variable, meaning: Meaning) -> None:
+    if variable.formats:
+        pairs = zip(tensors_in(meaning), variable.formats)
+        meaning = refilled(meaning, (_rounded(context, *pair) for pair in pairs))
+    variable.value = meaning
+
+
+def _rounded(context: Context, value: Value, format: str) -> Value:
+    """Where only a part is new, only that is rounded, so that the update can happen in place."""
+    if not format or format_of(context, value) == format:
+        return value
+    op = value.owner
+    if isinstance(op, ops.Update) or (isinstance(op, ops.Scatter) and op.kind.data == "set"):
+        parts = (_rounded(context, each, format) for each in op.operands[:2])
+        return context.builder.build(type(op), *parts, *op.operands[2:], **op.settings)
+    return context.builder.build(ops.Narrow, value, format=format)
