@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench study check-gpt2
+.PHONY: demo chat test lint bench study check-gpt2
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
+
+chat: .venv/installed-models
+	$(BIN)/mgc run -m chat model=HuggingFaceTB/SmolLM2-135M-Instruct weights=q8_0
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal

@@ -11,10 +11,10 @@ _CALLS_SHOWN = 8
 
 
 class Source:
-    """One file's text, with its line ends already normalised."""
+    """One file's text, with its line ends already normalised. Messages call it `path`."""
 
-    def __init__(self, path: str, text: str, library: bool = False) -> None:
-        self.path = path
+    def __init__(self, path: str, text: str, library: bool = False, location: str = "") -> None:
+        self.path, self.location = path, location or path
         self.text = text
         self.library = library
 

@@ -9,9 +9,8 @@ from mountain_goat.syntax.sources import read_source
 
 
 def gradcheck(arguments: Namespace) -> int:
-    findings = list(
-        check_program(read_source(arguments.file), options_of(arguments), arguments.threads)
-    )
+    source = read_source(arguments.file)
+    findings = list(check_program(source, options_of(arguments), arguments.threads))
     for finding in findings:
         check = finding.check
         print(f"{finding.site.user_span}: {'never reached' if check is None else check}")
@@ -23,5 +22,5 @@ def gradcheck(arguments: Namespace) -> int:
                 )
     checks = [finding.check for finding in findings if finding.check is not None]
     if not checks:
-        raise UsageError(f"{arguments.file} takes no gradient, so there is nothing to check")
+        raise UsageError(f"{source.path} takes no gradient, so there is nothing to check")
     return 0 if all(checks) else 3

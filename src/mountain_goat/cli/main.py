@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from mountain_goat import __version__, limits
 from mountain_goat.cli.statuses import status_of
+from mountain_goat.syntax.sources import ready_programs
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
 _BOOK_OPTIONS = ("--passes", "--matmul-order")
@@ -59,6 +60,14 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         parser.error("a command is needed")
     words.remove(name)
     arguments = commands[name].parse_intermixed_args(words)
+    if getattr(arguments, "ready", None):
+        if arguments.file is not None:  # It is the first setting, which stood where a file would.
+            if not all(arguments.file.partition("=")[:2]):
+                commands[name].error(f"with -m, {arguments.file!r} must be of the form name=value")
+            arguments.settings = [_setting(arguments.file), *arguments.settings]
+        arguments.file = arguments.ready
+    elif getattr(arguments, "file", "") is None:
+        commands[name].error("the following arguments are required: file (or -m NAME)")
     if getattr(arguments, "unneeded", None):
         print("mgc: note: tuning flags are not needed, and change nothing", file=sys.stderr)
     return arguments
@@ -122,7 +131,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
 def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", help="the program")
+    add("file", nargs="?", help="the program")
+    add("-m", dest="ready", type=_ready, metavar="NAME", help="a ready program, in place of a file")
     add(
         "settings",
         nargs="*",
@@ -144,6 +154,13 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add("--version", action="version", version=f"mgc {__version__}")
     add(*_BOOK_OPTIONS, dest="unneeded", action="append", help=argparse.SUPPRESS)
     add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)
+
+
+def _ready(name: str) -> str:
+    if name not in (known := ready_programs()):
+        names = ", ".join(known)
+        raise argparse.ArgumentTypeError(f"there is no ready program {name!r}; choose from {names}")
+    return known[name]
 
 
 def _setting(word: str) -> tuple[str, str]:

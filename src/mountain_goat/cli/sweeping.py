@@ -126,8 +126,8 @@ def _run(
     imports = None
     if arguments.scheduler:
         paths = {Path(path): text for path, text in interface.sources.items()}
-        imports = tuple((path.name, text) for path, text in paths.items() if path.parent != LIBRARY)
-    job = Job(source.path, source.text, imports, arguments.precision, arguments.level > 0, each)
+        imports = tuple((p.name, text) for p, text in paths.items() if LIBRARY not in p.parents)
+    job = Job(source.location, source.text, imports, arguments.precision, arguments.level > 0, each)
     processes = max(1, min(threads.available() // each, len(cells)))
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (

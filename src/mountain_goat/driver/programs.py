@@ -56,7 +56,7 @@ def new_workspace(
 def compile_program(source: Source, options: Options) -> Compiled:
     """Which settings are consts is known only from compiling, so the cache has two levels: the
     source leads to the names of its consts, and the source with their values leads to the code."""
-    program = cache.key(source.path, source.text, replace(options, settings={}))
+    program = cache.key(source.location, source.text, replace(options, settings={}))
 
     def variant(consts: set[str]) -> str:
         return cache.key(

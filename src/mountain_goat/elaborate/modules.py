@@ -33,7 +33,7 @@ def declare(context: Context, node: tree.Import | tree.Precision, scope: Scope) 
 def import_module(context: Context, name: str) -> Namespace:
     path = sources.find_module(name, context.file.folder)
     if path is None:
-        places = (Path(context.file.folder), sources.LIBRARY)
+        places = (Path(context.file.folder), *sources.MODULE_FOLDERS)
         known = [file.stem for place in places for file in place.glob("*.mg")]
         message = f"there is no {name}.mg beside this file or in the standard library"
         raise context.error(message, did_you_mean(name, known))
@@ -64,7 +64,7 @@ def setting(context: Context, node: tree.Binding, default: Meaning, scope: Scope
     kind, value = _described(context, default)
     if is_const and kind and value is None:
         raise coerce.not_constant(context, "a const")
-    if is_const and (not kind or scope is not context.file.scope):
+    if is_const and (not kind or scope is not context.file.scope or node.span.source.library):
         return coerce.settled(context, default)
     if not kind or (kind == "text" and value is None):
         message = f"a param is a number, a bool or a plain string, not {describe(default)}"

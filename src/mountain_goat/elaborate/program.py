@@ -28,7 +28,7 @@ class Program:
         self.statements = parse(source)
         stated = [node.name for node in self.statements if isinstance(node, tree.Precision)]
         precision = precision or next(iter(stated), "f64")
-        self.context = context = Context(source.path, interface, precision, fix_params)
+        self.context = context = Context(source.location, interface, precision, fix_params)
         context.call = partial(calls.call, context)
         context.execute = partial(statements.execute, context)
         self.builder, self.interface, self.scope = context.builder, interface, context.main.scope

@@ -7,6 +7,7 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import Source, Span, UsageError, refusal
 
 LIBRARY = Path(__file__).parent.parent / "stdlib"
+MODULE_FOLDERS = (LIBRARY, LIBRARY / "models")
 
 
 def read_source(path: str) -> Source:
@@ -16,8 +17,10 @@ def read_source(path: str) -> Source:
             text = file.read(limits.SOURCE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    library = Path(path).parent == LIBRARY
-    return _bounded(Source(f"stdlib/{Path(path).name}" if library else path, text, library))
+    # Models and ready programs are ordinary code: errors and costs belong to their own lines.
+    place = Path(path)
+    shown = str(place.relative_to(LIBRARY.parent)) if place.is_relative_to(LIBRARY) else path
+    return _bounded(Source(shown, text, place.parent == LIBRARY, path))
 
 
 def source_from_text(text: str, name: str) -> Source:
@@ -26,8 +29,12 @@ def source_from_text(text: str, name: str) -> Source:
 
 def find_module(name: str, folder: str) -> str | None:
     """The file that `import name` means in a program that lives in `folder`."""
-    candidates = (Path(place, f"{name}.mg") for place in (folder, LIBRARY))
+    candidates = (Path(place, f"{name}.mg") for place in (folder, *MODULE_FOLDERS))
     return next((str(path) for path in candidates if path.is_file()), None)
+
+
+def ready_programs() -> dict[str, str]:
+    return {path.stem: str(path) for path in sorted(LIBRARY.glob("programs/*.mg"))}
 
 
 def _bounded(source: Source) -> Source:
