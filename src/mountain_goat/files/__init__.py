@@ -1,14 +1,14 @@
-"""Tensors in files: .npy, .npz, .safetensors, tables of text and raw bytes.
+"""Tensors in files: .npy, .npz, .safetensors, .gguf, tables of text and raw bytes.
 
 Whatever a file holds and however the system fails, the only exception raised is `FileError`
-(`replacing` alone lets `OSError` through). Nothing here imports the rest of the project.
+(`replacing` alone lets `OSError` through). Of the project, only `formats` is imported here.
 """
 
 from .atomic import replacing
 from .errors import FileError, visible
-from .formats import check_format, suffix_of
+from .formats import can_hold, check_format, suffix_of
 from .raw_bytes import byte_count, read_bytes_into
-from .reading import Entry, describe, read_into
+from .reading import Entry, describe, gguf_metadata, read_into
 from .regular import expanded, stamp
 from .writing import write
 
@@ -16,9 +16,11 @@ __all__ = [
     "Entry",
     "FileError",
     "byte_count",
+    "can_hold",
     "check_format",
     "describe",
     "expanded",
+    "gguf_metadata",
     "read_bytes_into",
     "read_into",
     "replacing",

@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from . import csv_format, npy_format, npz_format, safetensors_format, shards_format
+from mountain_goat.formats import BF16, F16, WRITABLE
+
+from . import csv_format, gguf_format, npy_format, npz_format, safetensors_format, shards_format
 from .errors import ContentError, reporting
 from .stored import Array, Catalogue
 
@@ -37,6 +39,7 @@ FORMATS = {
         safetensors_format.catalogue, safetensors_format.write, holds_trees=True
     ),
     shards_format.SUFFIX: Format(shards_format.catalogue, shards_format.write, holds_trees=True),
+    ".gguf": Format(gguf_format.catalogue, gguf_format.write, holds_trees=True),
 }
 
 PICKLE_SUFFIXES = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"}
@@ -58,6 +61,12 @@ def format_of(path: str, named: bool) -> Format:
     if named and not FORMATS[suffix].holds_trees:
         raise ContentError(f"a {suffix} file holds one tensor; for a tree use .safetensors or .npz")
     return FORMATS[suffix]
+
+
+def can_hold(path: str, format_name: str) -> bool:
+    """Whether saving to `path` keeps this narrow format."""
+    held = {".gguf": WRITABLE, ".safetensors": (BF16, F16)}.get(suffix_of(path), ())
+    return any(each.name == format_name for each in held)
 
 
 def check_format(path: str, named: bool) -> None:

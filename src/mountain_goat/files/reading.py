@@ -4,12 +4,18 @@ import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from mountain_goat import formats
+
+from . import gguf_format
 from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
 from .formats import Format, format_of
-from .regular import open_regular
-from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of
+from .regular import open_regular, open_unchanging
+from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of, shape_in_elements
 
 # A kind may fill a target of its own kind or of a later one.
 WIDENING: tuple[NumberKind, ...] = ("bool", "int", "real")
@@ -23,6 +29,10 @@ MOST_ELEMENTS = 2**60 - 1
 class Entry:
     kind: NumberKind
     shape: tuple[int, ...]
+    """In elements."""
+    format: str = ""
+    """The narrow format that it is stored in, if any."""
+    dtype: np.dtype[Any] | None = field(default=None, compare=False, repr=False)
 
 
 def describe(path: str) -> dict[str, Entry]:
@@ -39,6 +49,12 @@ def describe(path: str) -> dict[str, Entry]:
             return entries or {name: _entry(catalogue[name](), name) for name in names}
 
 
+def gguf_metadata(path: str) -> dict[str, Any]:
+    """By dotted key, with every array as a list. Bytes that are not UTF-8 become surrogates."""
+    with reporting("read", path), open_unchanging(path) as stream:
+        return gguf_format.whole_metadata(stream)
+
+
 def read_into(path: str, targets: dict[str, Array]) -> list[str]:
     """Fill C-contiguous arrays from the tensors of the same names, ignoring any others.
 
@@ -48,7 +64,7 @@ def read_into(path: str, targets: dict[str, Array]) -> list[str]:
     assert all(target.flags.c_contiguous for target in targets.values())
     with reporting("read", path):
         file_format = format_of(path, named=any(targets))
-        with open_regular(path) as stream:
+        with open_unchanging(path) as stream:
             catalogue = file_format.catalogue(stream)
             sources = {}
             for name, target in targets.items():
@@ -73,10 +89,10 @@ def _in_order(names: Iterable[str]) -> list[str]:
 
 def _entry(stored: StoredTensor, name: str) -> Entry:
     # The file's length bounds most shapes, but one axis of 0 lets the others claim anything.
-    shape = stored.shape
+    shape, narrow = shape_in_elements(stored), formats.format_of(stored.dtype)
     if len(shape) > MOST_AXES or math.prod(filter(None, shape)) > MOST_ELEMENTS:
         raise ContentError(f"{tensor_text(name)} claims the impossible shape {shape_text(shape)}")
-    return Entry(kind_of(stored.dtype, name), shape)
+    return Entry(kind_of(stored.dtype, name), shape, narrow.name if narrow else "", stored.dtype)
 
 
 def _shapes(shape: tuple[int, ...], file_format: Format) -> set[tuple[int, ...]]:
@@ -88,10 +104,16 @@ def _shapes(shape: tuple[int, ...], file_format: Format) -> set[tuple[int, ...]]
 
 
 def _check_fit(entry: Entry, target: Array, name: str, file_format: Format) -> None:
-    if target.shape not in _shapes(entry.shape, file_format):
+    shape, narrow = shape_in_elements(target), formats.format_of(target.dtype)
+    if narrow and narrow.name != entry.format:
+        raise ContentError(
+            f"{tensor_text(name)} is not {narrow.name} in the file, "
+            "as it was when the program was compiled"
+        )
+    if shape not in _shapes(entry.shape, file_format):
         raise ContentError(
             f"{tensor_text(name)} has shape {shape_text(entry.shape)} in the file, "
-            f"but the program expects {shape_text(target.shape)}"
+            f"but the program expects {shape_text(shape)}"
         )
     expected = kind_of(target.dtype, name)
     if file_format.records_types and WIDENING.index(entry.kind) > WIDENING.index(expected):

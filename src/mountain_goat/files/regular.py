@@ -3,6 +3,8 @@
 import errno
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 
@@ -23,6 +25,22 @@ def open_regular(path: str) -> IO[bytes]:
     # Checked first, because opening a pipe waits for a writer.
     require_regular(os.stat(path).st_mode, path)
     return open(path, "rb")
+
+
+def version_of(stream: IO[bytes]) -> object:
+    """Unlike its `stamp`, this stays the same for an open file that another is renamed over."""
+    found = os.fstat(stream.fileno())
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+@contextmanager
+def open_unchanging(path: str, version: object = None) -> Iterator[IO[bytes]]:
+    """Fail, rather than give parts of two files. `version` is from an earlier opening."""
+    with open_regular(path) as stream:
+        version = version or version_of(stream)
+        yield stream
+        if version_of(stream) != version:
+            raise OSError(errno.ESTALE, "it changed while it was being read")
 
 
 def stamp(path: str) -> object:

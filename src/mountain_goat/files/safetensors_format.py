@@ -73,14 +73,15 @@ def _dtype(code: str, name: str) -> np.dtype[Any]:
 def write(path: Path, tensors: dict[str, Array]) -> None:
     if METADATA in tensors:
         raise ContentError(f"the format reserves the name {METADATA!r}")
-    codes = {np.dtype(dtype): code for code, dtype in NUMPY_TYPES.items()}
+    codes = {np.dtype(dtype).name: code for code, dtype in NUMPY_TYPES.items()}
+    codes |= {dtype: code for code, dtype in NARROW_REAL_TYPES.items()}
     # The library's order, in which the widest come first so that all are aligned.
     names = sorted(tensors, key=lambda n: (-tensors[n].itemsize, tensors[n].dtype.kind == "f", n))
     header, end = {}, 0
     for name in names:
         tensor = tensors[name]
         span = end, (end := end + tensor.nbytes)
-        header[name] = {"dtype": codes[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+        header[name] = {"dtype": codes[tensor.dtype.name], "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % LENGTH_BYTES)
     with path.open("wb") as stream:

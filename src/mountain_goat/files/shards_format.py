@@ -9,7 +9,7 @@ from typing import IO
 
 from . import safetensors_format
 from .errors import ContentError, parsing, reporting
-from .regular import open_regular
+from .regular import open_regular, open_unchanging, version_of
 from .stored import Array, Catalogue
 
 SUFFIX = ".safetensors.index.json"
@@ -22,7 +22,7 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
     held = {}
     for path in dict.fromkeys(paths.values()):
         with reporting("read the shard", path), open_regular(path) as shard:
-            held[path] = safetensors_format.catalogue(shard, partial(_open_at, path))
+            held[path] = safetensors_format.catalogue(shard, partial(_open_at, path, version_of(shard)))
     for name, path in paths.items():
         if name not in held[path]:
             raise ContentError(f"it places {name!r} in {path!r}, which has no such tensor")
@@ -30,8 +30,8 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
 
 
 @contextmanager
-def _open_at(path: str, offset: int) -> Iterator[IO[bytes]]:
-    with open_regular(path) as stream:
+def _open_at(path: str, version: object, offset: int) -> Iterator[IO[bytes]]:
+    with open_unchanging(path, version) as stream:
         stream.seek(offset)
         yield stream
 

@@ -13,6 +13,8 @@ from typing import IO, Any, Literal, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from mountain_goat.formats import format_of, widened
+
 from .errors import ContentError, LabelsError, tensor_text
 
 Array = NDArray[Any]
@@ -25,6 +27,7 @@ BLOCK_BYTES = 1 << 19
 @dataclass(frozen=True)
 class StoredTensor:
     dtype: np.dtype[Any]
+    # As in an array of this dtype, the last axis counts blocks.
     shape: tuple[int, ...]
     open_data: Callable[[], AbstractContextManager[IO[bytes]]]
     fortran_order: bool = False
@@ -46,13 +49,18 @@ def kind_of(dtype: np.dtype[Any], name: str) -> NumberKind:
     if dtype.kind in "iu":
         return "int"
     # NumPy files most of the narrow reals of ml_dtypes under the kind "V", so go by name too.
-    if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")):
+    if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")) or format_of(dtype):
         return "real"
     if dtype.hasobject:
         raise LabelsError(f"{tensor_text(name)} holds pickled objects, which are never read")
     element = "string" if dtype.kind in "SU" else dtype.name
     error = LabelsError if dtype.kind in "SUM" else ContentError
     raise error(f"{tensor_text(name)} holds {element} values, not reals, ints or bools")
+
+
+def shape_in_elements(tensor: Array | StoredTensor) -> tuple[int, ...]:
+    narrow, shape = format_of(tensor.dtype), tensor.shape
+    return (*shape[:-1], shape[-1] * narrow.block) if narrow and shape else shape
 
 
 def data_at(stream: IO[bytes], offset: int) -> AbstractContextManager[IO[bytes]]:
@@ -64,14 +72,16 @@ def data_at(stream: IO[bytes], offset: int) -> AbstractContextManager[IO[bytes]]
 def fill(target: Array, stored: StoredTensor, name: str) -> None:
     """Convert the stored elements into `target`, which has as many."""
     count = math.prod(stored.shape)
-    step = BLOCK_BYTES // stored.dtype.itemsize
+    narrow = format_of(stored.dtype) if stored.dtype != target.dtype else None
+    spread = narrow.block if narrow else 1
+    step = BLOCK_BYTES // max(stored.dtype.itemsize, spread)
     elements = target.reshape(-1)
     destination = target.T.flat if stored.fortran_order else elements
     # A stored bool may be any byte, while compiled code counts on 0 or 1.
     is_bool = stored.dtype.kind == "b"
     is_direct = stored.dtype == target.dtype and not stored.fortran_order and not is_bool
     may_wrap = target.dtype.kind == "i" and stored.dtype.kind == "u"
-    must_be_whole = target.dtype.kind != "f" and stored.dtype.kind == "f"
+    must_be_whole = target.dtype.kind in "biu" and stored.dtype.kind == "f"
     buffer = np.empty(min(step, count), np.uint8 if is_bool else stored.dtype)
     # Narrowing a huge real gives infinity, as it does in arithmetic, without NumPy's warning.
     with stored.open_data() as stream, np.errstate(all="ignore"):
@@ -84,7 +94,9 @@ def fill(target: Array, stored: StoredTensor, name: str) -> None:
                 raise ContentError(f"{tensor_text(name)} holds {block.max()}, too large for an int")
             if must_be_whole:
                 _check_whole(block, target.dtype, name)
-            if not is_direct:
+            if spread > 1:
+                destination[start * spread : stop * spread] = widened(block)
+            elif not is_direct:
                 destination[start:stop] = block != 0 if is_bool else block
 
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from mountain_goat import formats
+
 from .atomic import replacing
 from .errors import reporting
-from .formats import format_of
+from .formats import can_hold, format_of
 from .regular import expanded
 from .stored import Array, kind_of
 
@@ -17,5 +19,7 @@ def write(path: str, tensors: dict[str, Array]) -> None:
         dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         for name, tensor in dense.items():
             kind_of(tensor.dtype, name)
+            if (narrow := formats.format_of(tensor.dtype)) and not can_hold(path, narrow.name):
+                dense[name] = formats.widened(tensor)
         with replacing(expanded(path)) as temporary:
             file_format.write(temporary, dense)

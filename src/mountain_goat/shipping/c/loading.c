@@ -17,8 +17,8 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
     static const char *const pickles[] = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"};
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *suffix = strrchr(name + strspn(name, "."), '.');
-    const char *known =
-        "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, .safetensors.index.json";
+    const char *known = "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, "
+                        ".safetensors.index.json, .gguf";
     const char *index = strcasestr(name, SUFFIXES[SHARDS]);
     if (index && !strcasecmp(index, SUFFIXES[SHARDS])) suffix = index;
     if (!suffix) return say(why, "the name has no suffix; $s", known);

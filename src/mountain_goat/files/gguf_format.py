@@ -1,0 +1,180 @@
+""".gguf: typed metadata, a table of tensors with their last axis first, and then aligned data."""
+
+import math
+import struct
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from mountain_goat.formats import FORMATS, dtype_of, format_of
+
+from .errors import ContentError, parsing, tensor_text
+from .regular import size_of
+from .stored import Array, Catalogue, StoredTensor, data_at, shape_in_elements
+
+MAGIC, ALIGNMENT, STRING, ARRAY = b"GGUF", 32, 8, 9
+NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd"))
+# In the order of saving, which is that of built programs.
+TYPES = {
+    27: "int64", 28: "float64", 0: "float32", 30: "bf16", 1: "f16", 8: "q8_0", 2: "q4_0",
+    3: "q4_1", 6: "q5_0", 7: "q5_1", 12: "q4_k", 13: "q5_k", 14: "q6_k",
+    24: "int8", 25: "int16", 26: "int32",
+}  # fmt: skip
+
+# These bound the memory that a lying header can take. `shipping/c/gguf.c` has the same.
+MOST_HEADER_BYTES, MOST_ENTRIES, MOST_ITEMS, MOST_DEPTH, MOST_AXES = 1 << 26, 1 << 16, 1 << 22, 8, 4
+SHORT_ARRAY = 1024
+
+
+class Header(NamedTuple):
+    data: bytes
+    file_size: int
+    metadata: dict[str, Any]
+    tensors: dict[str, tuple[int, tuple[int, ...], int]]
+    """The type, shape in elements and place in the file of each."""
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
+
+
+class _Reader:
+    """Arrays of more than `longest` items are skipped, and read as None."""
+
+    def __init__(self, stream: IO[bytes], longest: int) -> None:
+        self.stream, self.longest, self.data, self.at = stream, longest, bytearray(), 0
+        self.size = size_of(stream)
+
+    def skip(self, count: int) -> None:
+        self.at += count
+        if self.at > len(self.data):
+            _require(self.at <= self.size, "its header is cut short")
+            _require(self.at <= MOST_HEADER_BYTES, "its header is too large")
+            self.data += self.stream.read(self.at - len(self.data) + (1 << 18))
+
+    def numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
+        start = self.at
+        self.skip(count * struct.calcsize(code))
+        return struct.unpack_from(f"<{count}{code}", self.data, start)
+
+    def string(self, errors: str = "strict") -> str:
+        self.skip(length := self.numbers("Q")[0])
+        return self.data[self.at - length : self.at].decode(errors=errors)
+
+    def strings(self, count: int, keep: bool) -> list[str]:
+        """A vocabulary is on the way to every first token, so this loop calls little."""
+        data, at, unpack, kept = self.data, self.at, struct.Struct("<Q").unpack_from, []
+        for _ in range(count):
+            if at + 8 > len(data) or (end := at + 8 + unpack(data, at)[0]) > len(data):
+                self.at = at
+                self.skip(self.numbers("Q")[0])
+                end = self.at
+            if keep:
+                kept.append(data[at + 8 : end].decode(errors="surrogateescape"))
+            at = end
+        self.at = at
+        return kept
+
+    def value(self, kind: int, depth: int = 0) -> Any:
+        _require(kind <= max(NUMBERS), "its metadata has an unknown type")
+        if kind != ARRAY:
+            return self.string("surrogateescape") if kind == STRING else self.numbers(NUMBERS[kind])[0]
+        (kind,), (count,) = self.numbers("I"), self.numbers("Q")
+        _require(count <= MOST_ITEMS and depth < MOST_DEPTH, "its header is too large")
+        keep = count <= self.longest
+        if kind in NUMBERS and not keep:
+            return self.skip(count * struct.calcsize(NUMBERS[kind]))
+        if kind in NUMBERS:
+            return list(self.numbers(NUMBERS[kind], count))
+        nested = (self.value(kind, depth + 1) for _ in range(count))
+        items = self.strings(count, keep) if kind == STRING else list(nested)
+        return items if keep else None
+
+
+def _parse(reader: _Reader) -> Header:
+    _require(reader.numbers("s", 4)[0] == MAGIC, "it does not start as a .gguf file does")
+    _require(reader.numbers("I")[0] in (2, 3), "it is not of version 2 or 3, little-endian")
+    tensor_count, key_count = reader.numbers("Q", 2)
+    _require(max(tensor_count, key_count) <= MOST_ENTRIES, "its header is too large")
+    metadata = {reader.string(): reader.value(*reader.numbers("I")) for _ in range(key_count)}
+    alignment = metadata.get("general.alignment", ALIGNMENT)
+    _require(type(alignment) is int and alignment > 0, "its alignment is impossible")
+    table = []
+    for _ in range(tensor_count):
+        name, (rank,) = reader.string(), reader.numbers("I")
+        _require(rank <= MOST_AXES, "a tensor's shape is impossible")
+        shape, (code,) = reader.numbers("Q", rank)[::-1], reader.numbers("I")
+        table.append((reader.numbers("Q")[0], all(shape), name, code, shape))
+    tensors, start, end = {}, reader.at + -reader.at % alignment, 0
+    for offset, _, name, code, shape in sorted(table):
+        _require(name not in tensors, "two tensors have one name")
+        _require(offset >= end and offset % alignment == 0, "its tensors overlap or are misaligned")
+        size = math.prod(_in_blocks(code, shape)) * dtype_of(TYPES[code]).itemsize if code in TYPES else 0
+        tensors[name], end = (code, shape, start + offset), offset + size
+        if start + end > reader.size:
+            raise ContentError("the file is cut short")
+    metadata = {key: value for key, value in metadata.items() if value is not None}
+    return Header(bytes(reader.data[: reader.at]), reader.size, metadata, tensors)
+
+
+def _in_blocks(code: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    block = FORMATS[TYPES[code]].block if TYPES[code] in FORMATS else 1
+    _require(math.prod(shape[-1:]) % block == 0, "a tensor's shape is impossible")
+    return shape[:-1] + tuple(size // block for size in shape[-1:])
+
+
+_recent: deque[Header] = deque(maxlen=4)
+
+
+def header(stream: IO[bytes]) -> Header:
+    """Without its long arrays. Comparing a header's bytes is far quicker than parsing them."""
+    for known in list(_recent):
+        if known.file_size == size_of(stream) and stream.read(len(known.data)) == known.data:
+            return known
+        stream.seek(0)
+    with parsing("the file"):
+        _recent.appendleft(parsed := _parse(_Reader(stream, SHORT_ARRAY)))
+    return parsed
+
+
+def whole_metadata(stream: IO[bytes]) -> dict[str, Any]:
+    with parsing("the file"):
+        return _parse(_Reader(stream, MOST_ITEMS)).metadata
+
+
+def catalogue(stream: IO[bytes]) -> Catalogue:
+    def stored(name: str, code: int, shape: tuple[int, ...], offset: int) -> StoredTensor:
+        if code not in TYPES:
+            raise ContentError(
+                f"{tensor_text(name)} has the unsupported GGUF type {code}; the block formats "
+                "that can be read are Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
+            )
+        open_data = partial(data_at, stream, offset)
+        return StoredTensor(dtype_of(TYPES[code]), _in_blocks(code, shape), open_data)
+
+    return {name: partial(stored, name, *row) for name, row in header(stream).tensors.items()}
+
+
+def write(path: Path, tensors: dict[str, Array]) -> None:
+    codes, rows = {element: code for code, element in TYPES.items()}, []
+    for name, tensor in tensors.items():
+        element = (format_of(tensor.dtype) or tensor.dtype).name
+        if element not in codes or tensor.ndim > MOST_AXES or len(name.encode()) > 63:
+            raise ContentError(
+                f"{tensor_text(name)} does not fit a .gguf file, which holds reals and ints of "
+                "up to 4 axes, under names of up to 63 bytes; use .safetensors"
+            )
+        rows.append((list(codes).index(element), name, codes[element]))
+    rows.sort()
+    table, offset = bytearray(MAGIC + struct.pack("<IQQ", 3, len(rows), 0)), 0
+    for _, name, code in rows:
+        tensor = tensors[name]
+        sizes = shape_in_elements(tensor)[::-1]
+        table += struct.pack("<Q", len(name.encode())) + name.encode()
+        table += struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, code, offset)
+        offset += tensor.nbytes + -tensor.nbytes % ALIGNMENT
+    with path.open("wb") as stream:
+        for part in (table, *(tensors[name].reshape(-1).view("u1").data for _, name, _ in rows)):
+            stream.writelines((part, bytes(-len(part) % ALIGNMENT)))
