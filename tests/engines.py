@@ -95,7 +95,7 @@ class _Collector(Host):
         if not isinstance(request, requests.Print):
             return super().serve(request, operands)
         copies = [np.array(operand) for operand in operands]
-        self.values.append(formatting.assemble(request.value, copies, self.params))
+        self.values.append(formatting.assemble(request.value, copies, self.sources))
 
 
 def _execute(

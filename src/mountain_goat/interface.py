@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from mountain_goat import files
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.requests import Template
 from mountain_goat.settings import Option, Scalar
+from mountain_goat.text.tokenizing import Tokenizer
 
 
 @dataclass
@@ -17,7 +19,8 @@ class Interface:
     """As the user gave them."""
     options: list[Option] = field(default_factory=list)
     lengths: dict[str, tuple[str, Template]] = field(default_factory=dict)
-    """Size symbols that are the length in bytes of a "text" or of the "file" that a text names."""
+    """Size symbols that are the length in bytes of a "text" or of the "file" that a text names,
+    or the number of that file's "lines"."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of each imported file, by path."""
     imports: list[tuple[str, str, str]] = field(default_factory=list)
@@ -26,6 +29,9 @@ class Interface:
     """Each data file whose shapes were read while compiling, and what they were."""
     consulted: dict[Template, object] = field(default_factory=dict)
     """Each file that constants were read from, or that was looked for, and its `files.stamp`."""
+    dates: dict[str, str] = field(default_factory=dict)
+    """Each format that the date was asked for in, and the answer."""
+    tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
     keeps_widths: bool = True
     """Whether the files that were seen while compiling are those that the program will read."""
 
@@ -34,6 +40,9 @@ class Interface:
         name = path.filled(self.params())
         self.consulted[path] = files.stamp(name)
         return name
+
+    def now(self, format: str) -> str:
+        return self.dates.setdefault(format, time.strftime(format))
 
     def given(self, option: Option) -> Scalar | None:
         """The user's value for `option`, by its full name or its short one."""
@@ -53,7 +62,7 @@ class Interface:
     def data_files(self) -> list[str]:
         """The files that the program takes shapes or sizes from."""
         paths = [path for path, _ in self.layouts]
-        paths += [path for what, path in self.lengths.values() if what == "file"]
+        paths += [path for what, path in self.lengths.values() if what != "text"]
         return [files.expanded(path.filled(self.params())) for path in paths]
 
     def const_names(self) -> set[str]:

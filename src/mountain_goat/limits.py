@@ -18,5 +18,7 @@ TREE_LEAVES = 100_000
 RANK = 16
 ELEMENTS = 1 << 40
 """In one tensor."""
+LINE_BYTES = 1 << 20
+"""In one line that `lines` gives."""
 THREADS = 256
 SWEEP_RUNS = 100_000

@@ -30,6 +30,13 @@ class Shown:
 
 
 @dataclass(frozen=True)
+class Decoded(Shown):
+    """An operand's ids, as the text of their tokens."""
+
+    tokenizer: str = ""
+
+
+@dataclass(frozen=True)
 class Template:
     """A string that the host fills in."""
 
@@ -62,7 +69,7 @@ def printed_leaves(value: Printed, name: str = "") -> Iterator[tuple[str, Templa
 @dataclass(frozen=True)
 class Print:
     style: str
-    """print, write or report"""
+    """print, write or report; or error, which is a write to standard error"""
     value: Printed
 
 
@@ -103,6 +110,41 @@ class ReadBytes(FileRequest):
 
 
 @dataclass(frozen=True)
+class ReadLine(ReadBytes):
+    """Takes an offset. Fills the line there, its length or -1 if none, and the next offset."""
+
+
+@dataclass(frozen=True)
+class ReadInput:
+    """As `ReadLine`, from standard input."""
+
+    failure: Diagnostic
+
+
+@dataclass(frozen=True)
+class Encode:
+    """Fills as many ids as fit, the closing ones last, and how many the whole text has."""
+
+    tokenizer: str
+    parts: tuple[int | str | Param | Shown, ...]
+    """An int is the id of a special token. The rest is ordinary text, whatever it holds."""
+    opening: tuple[int, ...]
+    closing: tuple[int, ...]
+    trims: bool
+    """Whether each param and operand loses the spaces at its ends."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    pass
+
+
+@dataclass(frozen=True)
+class IsTerminal:
+    stream: int
+
+
+@dataclass(frozen=True)
 class Exists(FileRequest):
     pass
 
@@ -125,4 +167,5 @@ class ReadParam:
 
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
-)
+    | ReadLine | ReadInput | Encode | Clock | IsTerminal
+)  # fmt: skip

@@ -16,6 +16,7 @@ from mountain_goat.elaborate.values import (
     Figure,
     Flexible,
     Gradient,
+    Lines,
     Meaning,
     Namespace,
     Scope,
@@ -140,6 +141,8 @@ def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
                 yield leaf.real
             case Text():
                 yield from (part.value for part in leaf.parts if isinstance(part, Figure))
+            case Lines():
+                yield from _values_used([leaf.path], seen)
             case Gradient():
                 yield from _values_used([leaf.of], seen)
             case Closure() if leaf.scope not in seen:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -94,6 +95,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
             and all(
                 sources.read_source(path).text == text for path, text in interface.sources.items()
             )
+            and all(time.strftime(format) == was for format, was in interface.dates.items())
             and all(files.stamp(p.filled(params)) == was for p, was in interface.consulted.items())
             and all(
                 repr(files.describe(path.filled(params))) == was for path, was in interface.layouts

@@ -103,6 +103,8 @@ def encode(context: Context, text: Text, operands: list[Value]) -> requests.Temp
 
     def shown(figure: Figure) -> requests.Shown:
         operands.append(figure.value)
+        if figure.tokenizer is not None:
+            return requests.Decoded(len(operands) - 1, tokenizer=figure.tokenizer)
         return requests.Shown(len(operands) - 1, figure.spec)
 
     return requests.Template(tuple(shown(p) if isinstance(p, Figure) else p for p in text.parts))

@@ -28,6 +28,7 @@ from mountain_goat.elaborate.values import (
     Meaning,
     Namespace,
     Number,
+    Plain,
     Scope,
     Text,
 )
@@ -210,7 +211,8 @@ def _piece(context: Context, part: str | tree.Hole, scope: Scope) -> Sequence[st
     if isinstance(meaning, Text) and not spec:
         return meaning.parts
     if isinstance(meaning, Text) and meaning.constant is not None and _WIDTH.fullmatch(spec):
-        return [format(meaning.constant, spec)]
+        kind = Plain if any(isinstance(x, Plain) for x in meaning.parts) else str
+        return [kind(format(meaning.constant, spec))]
     value = coerce.tensor(
         context,
         coerce.settled(context, meaning),

@@ -9,7 +9,7 @@ from pathlib import Path
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context, Execute
-from mountain_goat.elaborate.values import Meaning, Namespace, Number, Scope, Tensor, Text
+from mountain_goat.elaborate.values import Meaning, Namespace, Number, Plain, Scope, Tensor, Text
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import constant_of, size_of
@@ -79,6 +79,8 @@ def setting(context: Context, node: tree.Binding, default: Meaning, scope: Scope
     if not option.is_const:
         return _param(context, option, default)
     given = context.interface.given(option)
+    if kind == "text" and not is_const:
+        return Text((Plain(value if given is None else given),))
     if given is None:
         return coerce.settled(context, default)
     return Text((given,)) if isinstance(given, str) else context.constant(given)

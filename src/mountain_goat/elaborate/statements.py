@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -17,9 +17,11 @@ from mountain_goat.elaborate import (
     modules,
     trees,
 )
-from mountain_goat.elaborate.builtins import output
+from mountain_goat.elaborate.builtins import output, text
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import (
+    Figure,
+    Lines,
     Meaning,
     NamedType,
     Range,
@@ -148,12 +150,37 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
     if isinstance(over, Range):
         control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)
         return
+    if isinstance(over, Lines):
+        _for_lines(context, over, body, _assigned(node.body, scope))
+        return
     items = trees.items(context, over, "for")
     rounds = (
         partial(body, x) for x in (items if node.body.breaks else trees.paced(context, items))
     )
     control.in_turn(context, rounds, lambda: list(scope.variables().values()))
     context.exits.broke.value = context.constant(False)
+
+
+def _for_lines(
+    context: Context, over: Lines, body: Callable[[Meaning], None], variables: list[Variable]
+) -> None:
+    builder, site = context.builder, context.site
+    place = Variable((builder.size(0), builder.size(0)))
+    """The offset of the next line, and its number."""
+    read: list[Value] = []
+
+    def test() -> Value:
+        builder.site = site
+        read[:] = text.read_line(context, over, tensors_in(place.value)[0])
+        return checks.compare(context, "ge", read[1], 0)
+
+    def step() -> None:
+        (room, length, following), number = read, tensors_in(place.value)[1]
+        place.value = following, builder.apply("add", number, builder.size(1))
+        line = Text((Figure(text.filled(context, room, length), "bytes"),))
+        body((number, line) if over.numbered else line)
+
+    control.repeat(context, test, step, [*variables, place])
 
 
 def _assigned(body: tree.Body, scope: Scope) -> list[Variable]:

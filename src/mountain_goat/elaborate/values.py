@@ -45,6 +45,12 @@ class Figure:
 
     value: Value
     spec: str = ""
+    tokenizer: str | None = None
+    """The one that decodes it, if it is ids."""
+
+
+class Plain(str):
+    """Text from outside that happens to be known while compiling. It holds no special tokens."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,20 @@ class Range:
     step: Value
 
 
+@dataclass(frozen=True)
+class Lines:
+    path: Text | None
+    """None for standard input."""
+    numbered: bool = False
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A tokenizer, by its name in the program's interface."""
+
+    name: str
+
+
 @dataclass(frozen=True, eq=False)
 class Namespace:
     name: str
@@ -100,7 +120,7 @@ class Namespace:
 Function: TypeAlias = Closure | Builtin | Gradient
 Tensor = SSAValue
 Meaning: TypeAlias = (
-    "Value | Number | Flexible | Text | Function | Range | Namespace"
+    "Value | Number | Flexible | Text | Function | Range | Lines | Vocabulary | Namespace"
     " | tuple[Meaning, ...] | dict[str, Meaning] | None"
 )
 """A tuple is a tuple, a record is a dict, and `none` is None."""

@@ -8,12 +8,14 @@ from mountain_goat.elaborate.values import (
     Closure,
     Flexible,
     Gradient,
+    Lines,
     Meaning,
     Namespace,
     Number,
     Range,
     Tensor,
     Text,
+    Vocabulary,
 )
 from mountain_goat.files import visible
 from mountain_goat.ir.showing import show_type
@@ -44,6 +46,10 @@ def describe(meaning: Meaning) -> str:
             return f"a record of ({visible(', '.join(meaning))})"
         case Range():
             return "a range"
+        case Lines():
+            return "lines of text"
+        case Vocabulary():
+            return "a tokenizer"
         case Namespace():
             return f"the module {meaning.name}"
         case Closure() | Builtin() | Gradient():

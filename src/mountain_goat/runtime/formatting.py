@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat.requests import Param, Printed, Shown, Template
+from mountain_goat.requests import Decoded, Param, Printed, Shown, Template
 from mountain_goat.settings import Scalar
+from mountain_goat.text.tokenizing import Tokenizer
 
 Array = np.ndarray[Any, np.dtype[Any]]
+Sources = tuple[Mapping[str, Scalar], Mapping[str, Tokenizer]]
+"""A program's params and its tokenizers."""
 
 
 def number(value: float, spec: str = "") -> str:
@@ -39,15 +42,18 @@ def tensor(array: Array) -> str:
     )
 
 
-def text(template: Template, operands: Sequence[Array], params: Mapping[str, Scalar]) -> str:
+def text(template: Template, operands: Sequence[Array], sources: Sources) -> str:
     """Bytes that are not UTF-8 come through as surrogates, to be written as they were."""
-    pieces = []
+    pieces, (params, tokenizers) = [], sources
     for part in template.parts:
         match part:
             case str():
                 pieces.append(part)
             case Param(name):
                 pieces.append(str(params[name]))
+            case Decoded(operand, tokenizer=name):
+                raw = tokenizers[name].decode(operands[operand].ravel().tolist())
+                pieces.append(raw.decode(errors="surrogateescape"))
             case Shown(operand, "bytes"):
                 raw = operands[operand].astype(np.uint8).tobytes()
                 pieces.append(raw.decode(errors="surrogateescape"))
@@ -57,13 +63,13 @@ def text(template: Template, operands: Sequence[Array], params: Mapping[str, Sca
     return "".join(pieces).encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
-def assemble(value: Printed, operands: Sequence[Array], params: Mapping[str, Scalar]) -> Any:
+def assemble(value: Printed, operands: Sequence[Array], sources: Sources) -> Any:
     """What a print request describes, as dicts, lists, strings and arrays."""
     if isinstance(value, dict):
-        return {name: assemble(item, operands, params) for name, item in value.items()}
+        return {name: assemble(item, operands, sources) for name, item in value.items()}
     if isinstance(value, tuple):
-        return [assemble(item, operands, params) for item in value]
-    return operands[value.operand] if isinstance(value, Shown) else text(value, operands, params)
+        return [assemble(item, operands, sources) for item in value]
+    return operands[value.operand] if isinstance(value, Shown) else text(value, operands, sources)
 
 
 def as_json(value: Any) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import codecs
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, assert_never
+from typing import Any, TextIO, assert_never
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.settings import Scalar
+from mountain_goat.text import lines
 
 
 class Console:
@@ -39,19 +41,16 @@ class Console:
             self.write_json(rest)
 
     def write(self, text: str) -> None:
-        stream = sys.stdout
-        if hasattr(stream, "buffer"):
-            stream.flush()
-            stream.buffer.write(text.encode(errors="surrogateescape"))
-        else:
-            stream.write(text.encode(errors="surrogateescape").decode(errors="replace"))
-        stream.flush()
+        _write(sys.stdout, text)
 
     def report(self, figures: dict[str, Scalar]) -> None:
         if self.as_json:
             self.write_json(figures)
         else:
             self.write(formatting.as_report(_visibly_named(figures)) + "\n")
+
+    def write_error(self, text: str) -> None:
+        _write(sys.stderr, text)
 
     def note(self, text: str) -> None:
         print(f"mgc: note: {text}", file=sys.stderr)
@@ -64,12 +63,16 @@ class Silence(Console):
     def write(self, text: str) -> None:
         pass
 
+    write_error = write
+
 
 class Host:
     def __init__(self, interface: Interface, console: Console) -> None:
         self.interface = interface
         self.console = console
         self.params = interface.params()
+        self.sources: formatting.Sources = self.params, interface.tokenizers
+        self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
 
@@ -86,8 +89,8 @@ class Host:
             values[name] = len(_encoded(text)) if what == "text" else 0
             # A file that cannot be read is reported if and when the program reads it.
             with suppress(files.FileError):
-                if what == "file":
-                    values[name] = files.byte_count(text)
+                if what != "text":
+                    values[name] = (files.byte_count if what == "file" else lines.count_lines)(text)
         self._symbols = {**values, **self._symbols}
         return self._symbols
 
@@ -95,11 +98,11 @@ class Host:
         """`operands` are the request's inputs, followed by the outputs to fill."""
 
         def text(template: requests.Template) -> str:
-            return formatting.text(template, operands, self.params)
+            return formatting.text(template, operands, self.sources)
 
         match request:
             case requests.Print(style, value):
-                self._print(style, formatting.assemble(value, operands, self.params))
+                self._print(style, formatting.assemble(value, operands, self.sources))
             case requests.Check(message, failure):
                 raise RunError(failure.saying(text(message)))
             case requests.Save(path, failure, names):
@@ -108,6 +111,13 @@ class Host:
             case requests.Load(path, failure, names, beyond):
                 with _failing(failure):
                     self.load(text(path), _named(names, operands), beyond)
+            case requests.ReadLine(failure=failure) | requests.ReadInput(failure):
+                offset, room, length, following = operands[-4:]
+                name = text(request.path) if isinstance(request, requests.ReadLine) else None
+                with _failing(failure):
+                    line, following[...] = lines.read_line(name, int(offset))
+                room[: len(line or b"")] = np.frombuffer(line or b"", np.uint8)
+                length[...] = -1 if line is None else len(line)
             case requests.ReadBytes(path, failure):
                 with _failing(failure):
                     files.read_bytes_into(text(path), operands[-1])
@@ -120,6 +130,12 @@ class Host:
             case requests.ReadParam(name):
                 with np.errstate(over="ignore"):
                     operands[-1][...] = self.params.get(name, 0)
+            case requests.Encode():
+                self._encode(request, operands)
+            case requests.Clock():
+                operands[-1][...] = time.monotonic() - self._started
+            case requests.IsTerminal(stream):
+                operands[-1][...] = os.isatty(stream)
             case _:
                 assert_never(request)
 
@@ -138,12 +154,26 @@ class Host:
                 self._noted.add(note)
                 self.console.note(note)
 
+    def _encode(self, request: requests.Encode, operands: Sequence[Array]) -> None:
+        def filled(part: requests.Param | requests.Shown) -> str:
+            text = formatting.text(requests.Template((part,)), operands, self.sources)
+            return text.strip() if request.trims else text
+
+        parts = [part if isinstance(part, int | str) else filled(part) for part in request.parts]
+        ids = [*request.opening, *self.interface.tokenizers[request.tokenizer].encode(parts)]
+        room, count = operands[-2:]
+        count[...] = len(ids) + len(request.closing)
+        kept = [*ids[: max(0, len(room) - len(request.closing))], *request.closing][: len(room)]
+        room[: len(kept)] = kept
+
     def _print(self, style: str, value: Any) -> None:
         console = self.console
         if style == "report":
             console.report(
                 {name: x if isinstance(x, str) else x.item() for name, x in value.items()}
             )
+        elif style == "error":
+            console.write_error(value)
         elif console.as_json:
             console.write_json(value, continues=style == "write")
         elif style == "write":
@@ -151,6 +181,15 @@ class Host:
         else:
             lines = formatting.as_lines(_visibly_named(value))
             console.write("".join(line + "\n" for line in lines))
+
+
+def _write(stream: TextIO, text: str) -> None:
+    if hasattr(stream, "buffer"):
+        stream.flush()
+        stream.buffer.write(_encoded(text))
+    else:
+        stream.write(_encoded(text).decode(errors="replace"))
+    stream.flush()
 
 
 def _visibly_named(tree: Any) -> Any:

@@ -10,12 +10,13 @@ from mountain_goat.elaborate.builtins import (
     reductions,
     shapes,
     structure,
+    text,
 )
 from mountain_goat.elaborate.values import Builtin
 
 _ALL = {
     name: Builtin(name, function)
-    for family in (elementwise, reductions, shapes, random, structure, data, output)
+    for family in (elementwise, reductions, shapes, random, structure, data, output, text)
     for name, function in family.FUNCTIONS.items()
 }
 

@@ -146,6 +146,9 @@ def read_bytes(context: Context, path: Meaning) -> Value:
 def to_bytes(context: Context, string: Meaning) -> Value:
     if not isinstance(string, Text):
         raise context.error(f"bytes needs a string, not {describe(string)}")
+    match string.parts:
+        case [Figure(value, "bytes")] if len(type_of(value).shape) == 1:
+            return value
     if string.constant is None:
         return _bytes_of(context, "text", string)
     encoded = string.constant.encode(errors="surrogateescape")

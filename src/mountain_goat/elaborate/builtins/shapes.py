@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.builtins.reductions import positions
+from mountain_goat.elaborate.builtins.text import line_count
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import add_at, check_range
 from mountain_goat.elaborate.products import contract
-from mountain_goat.elaborate.values import Meaning, Number, Range
+from mountain_goat.elaborate.values import Lines, Meaning, Number, Range
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.showing import show_shape
@@ -144,6 +145,8 @@ def one_hot(context: Context, ids: Meaning, n: Meaning) -> Value:
 def length(context: Context, x: Meaning) -> Value:
     if isinstance(x, tuple | dict):
         return context.builder.size(len(x))
+    if isinstance(x, Lines):
+        return line_count(context, x)
     if isinstance(x, Range):
         return context.builder.size(len(trees.items(context, x, "len")))
     return size(context, coerce.tensor(context, x, purpose="len"), _FIRST)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Function, Gradient, Meaning, Range, Text
+from mountain_goat.elaborate.values import Function, Gradient, Lines, Meaning, Range, Text
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value, element_of
@@ -27,6 +27,8 @@ def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Me
 
 
 def numbered(context: Context, items: Meaning) -> Meaning:
+    if isinstance(items, Lines) and not items.numbered:
+        return Lines(items.path, numbered=True)
     given = trees.items(context, items, "enumerate")
     return tuple((context.builder.size(index), item) for index, item in enumerate(given))
 

@@ -1,0 +1,165 @@
+"""Lines, tokenizers and chat templates; the clock and the terminal."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+
+from mountain_goat import files, limits, requests
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate.builtins import data, output
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain, Text, Vocabulary
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir import sizes
+from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
+from mountain_goat.requests import Template
+from mountain_goat.text.chat_templates import read_chat_template
+from mountain_goat.text.tokenizing import read_tokenizer
+
+_USUAL_LIMIT = Number.of(4096)
+
+
+def lines(context: Context, path: Meaning = None) -> Lines:
+    return Lines(None if path is None else data.path_of(context, path))
+
+
+def read_line(context: Context, source: Lines, offset: Value) -> tuple[Value, Value, Value]:
+    """Room that starts with the line, its length or -1 if there is none, and the next offset."""
+    operands: list[Value] = []
+    request: requests.Request = requests.ReadInput(checks.failure(context))
+    if source.path:
+        path = checks.encode(context, source.path, operands)
+        request = requests.ReadLine(path, checks.failure(context))
+    outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT), Type(INT)]
+    room, length, following = context.builder.host(request, [*operands, offset], outputs)
+    return room, length, following
+
+
+def filled(context: Context, room: Value, length: Value) -> Value:
+    builder = context.builder
+    size = builder.vary(length, sizes.bound_of(shape_of(room)[0]))
+    return builder.slice_along(room, 0, builder.size(0), size)
+
+
+def line_count(context: Context, source: Lines) -> Value:
+    if source.path is None:
+        raise context.error("standard input has no length until it ends", "count in the loop")
+    counted = "lines", _fixed(context, source.path, "when the program starts")
+    lengths = context.interface.lengths
+    name = next((n for n in lengths if lengths[n] == counted), f"lines_length_{len(lengths)}")
+    lengths[name] = counted
+    read_line(context, source, context.builder.size(0))  # Only reading says if the file is there.
+    return context.builder.size(sizes.symbol(name))
+
+
+def _fixed(context: Context, path: Text, when: str = "while compiling") -> Template:
+    template = checks.encode(context, path, [])
+    if not template.is_fixed:
+        help = "build it from consts and string params only"
+        raise context.error(f"this path must be known {when}", help)
+    return template
+
+
+@contextmanager
+def _reading(context: Context, path: Meaning) -> Iterator[str]:
+    template = _fixed(context, data.path_of(context, path))
+    try:
+        yield context.interface.consult(template)
+    except (files.FileError, UsageError) as error:
+        raise context.error(str(error)) from None
+
+
+def tokenizer(context: Context, path: Meaning) -> Vocabulary:
+    known = context.interface.tokenizers
+    with _reading(context, path) as name:
+        if name not in known:
+            known[name] = read_tokenizer(name)
+    return Vocabulary(name)
+
+
+def chat_template(context: Context, path: Meaning) -> Meaning:
+    def exists(name: str) -> bool:
+        return os.path.exists(files.expanded(context.interface.consult(Template((name,)))))
+
+    with _reading(context, path) as name:
+        pieces, trims = read_chat_template(name, exists, context.interface.now)
+    return {**{key: Text((x,)) for key, x in pieces.items()}, "trims": context.constant(trims)}
+
+
+def _name_of(context: Context, meaning: Meaning, purpose: str) -> str:
+    if not isinstance(meaning, Vocabulary):
+        help = 'make one with tokenizer("tokenizer.json")'
+        raise context.error(f"{purpose} needs a tokenizer, not {describe(meaning)}", help)
+    return meaning.name
+
+
+def _string(context: Context, meaning: Meaning, purpose: str) -> Text:
+    if not isinstance(meaning, Text):
+        raise context.error(f"{purpose} needs a string, not {describe(meaning)}")
+    return meaning
+
+
+def encode(
+    context: Context,
+    tok: Meaning,
+    string: Meaning,
+    limit: Meaning = _USUAL_LIMIT,
+    wrap: Meaning = None,
+    truncate: Meaning = None,
+    trim: Meaning = None,
+) -> Value:
+    def flag(given: Meaning, usual: bool, purpose: str) -> bool:
+        return usual if given is None else coerce.constant_bool(context, given, purpose)
+
+    builder, name = context.builder, _name_of(context, tok, "encode")
+    found = context.interface.tokenizers[name]
+    operands: list[Value] = []
+    template = checks.encode(context, _string(context, string, "encode"), operands)
+    trims = flag(trim, False, "trim")
+    parts: list[int | str | requests.Param | requests.Shown] = []
+    for is_constant, run in groupby(template.parts, lambda part: type(part) is str):
+        if is_constant:
+            parts += found.split("".join(map(str, run)))
+        else:
+            parts += (x.strip() if trims and isinstance(x, Plain) else x for x in run)
+    ends = (found.opening, found.closing) if flag(wrap, True, "wrap") else ((), ())
+    [most] = coerce.shape(context, [limit])
+    request = requests.Encode(name, tuple(parts), *ends, trims)
+    room, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
+    if not flag(truncate, False, "truncate"):
+        message: checks.Message = ["the text has ", count, " tokens, more than the limit of ", most]
+        help = "raise the limit, or keep the start with truncate = true"
+        checks.require(context, checks.compare(context, "le", count, most), message, help)
+    return filled(context, room, builder.apply("minimum", count, builder.size(most)))
+
+
+def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
+    name, value = _name_of(context, tok, "decode"), coerce.ints(context, ids, "a token's id")
+    if len(shape_of(value)) > 1:
+        raise context.error(f"decode needs one id or a vector of them, not {describe(value)}")
+    return Text((Figure(value, tokenizer=name),))
+
+
+def clock(context: Context) -> Value:
+    return context.builder.host(requests.Clock(), (), [Type(context.real)])[0]
+
+
+def write_error(context: Context, string: Meaning) -> None:
+    output.show(context, "error", _string(context, string, "write_error"))
+
+
+def is_terminal(context: Context, stream: Meaning) -> Value:
+    number = coerce.constant_int(context, stream, "a stream")
+    if number not in range(3):
+        raise context.error(f"there is no stream {number}", "0 is input, 1 output and 2 errors")
+    return context.builder.host(requests.IsTerminal(number), (), [Type(BOOL)])[0]
+
+
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
+    function.__name__: function
+    for function in (
+        lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
+    )
+}  # fmt: skip

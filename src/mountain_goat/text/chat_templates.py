@@ -1,0 +1,107 @@
+"""A chat template as the constant text between its messages, found by rendering it with markers."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from mountain_goat import files
+from mountain_goat.files.errors import ContentError, reporting
+from mountain_goat.text.tokenizing import Json, extra, read_text
+
+_MARK = "\ue000Mark\ue001"
+_REFUSAL = "its chat template does not just put fixed text round each message"
+
+
+def read_chat_template(
+    path: str, exists: Callable[[str], bool], now: Callable[[str], str]
+) -> tuple[dict[str, str], bool]:
+    """The pieces, and whether messages are trimmed. It learns of other files and of the date
+    through `exists` and `now`, so that the compile cache does too."""
+    sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    sandbox.globals.update(raise_exception=_refuse, strftime_now=now)
+    with reporting("use", path):
+        try:
+            source, tokens = _source(path, exists)
+            # These tags only mark the answers for training.
+            source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)
+            template = sandbox.from_string(re.sub(r"(\{%-?\s*end)generation\b", r"\1if", source))
+            return _pieces(partial(template.render, tools=None, documents=None, **tokens))
+        except (ContentError, files.FileError):
+            raise
+        except Exception as error:  # A template is a program, and can fail in any way.
+            _refuse(f"{type(error).__name__}: {error}")
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ContentError(f"its chat template fails ({message})")
+
+
+def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
+    if path.lower().endswith(".gguf"):
+        given = files.gguf_metadata(path)
+        config = {"chat_template": given.get("tokenizer.chat_template")}
+        for end in "bos", "eos":
+            if (number := given.get(f"tokenizer.ggml.{end}_token_id")) is not None:
+                config[f"{end}_token"] = given["tokenizer.ggml.tokens"][number]
+    else:
+        settings, own = (
+            os.path.join(os.path.dirname(path), name)
+            for name in ("tokenizer_config.json", "chat_template.jinja")
+        )
+        settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
+        config = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
+        if own == path or exists(own):
+            config["chat_template"] = read_text(own).replace("\r\n", "\n")
+    source = config.get("chat_template")
+    if isinstance(source, list):
+        source = {each["name"]: each["template"] for each in source}.get("default")
+    if not source:
+        raise ContentError("it has no chat template")
+    return source, {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in config.items()
+        if name.endswith("_token") and token
+    }
+
+
+def _pieces(template: Callable[..., str]) -> tuple[dict[str, str], bool]:
+    def render(roles: str, contents: list[str], prompts: bool = True) -> str:
+        messages = [{"role": role, "content": x} for role, x in zip(roles.split(), contents)]
+        return template(messages=messages, add_generation_prompt=prompts)
+
+    def around(roles: str, prompts: bool = True) -> list[str]:
+        found = render(roles, [_MARK] * 3, prompts).split(_MARK)
+        if len(found) != len(roles.split()) + 1:
+            raise ContentError(_REFUSAL)
+        return found
+
+    opening, after_user, between, _ = around("user assistant user")
+    before_system, joint, _ = around("system user")
+    after_answer = around("user assistant", prompts=False)[-1]
+    before_user = between.removeprefix(after_answer)
+    if not between.startswith(after_answer):  # Some templates always end in a prompt to answer.
+        before_user = os.path.commonprefix([opening[::-1], between[::-1], joint[::-1]])[::-1]
+        after_answer = between.removesuffix(before_user)
+    start, after_system = opening.removesuffix(before_user), joint.removesuffix(before_user)
+    trims = f" {_MARK} " not in render("user", [f" {_MARK} "])
+
+    contents = [f" Message <{n}> & \"more\".\n\nIt's {n}. \n" for n in range(8)]
+    system, *said = [x.strip() if trims else x for x in contents]
+    for count in 1, 7:
+        frames = [(before_user, after_user), ("", after_answer)] * count
+        turns = "".join(before + x + after for (before, after), x in zip(frames, said[:count]))
+        roles = "user" + " assistant user" * (count // 2)
+        expected = start + turns, before_system + system + after_system + turns
+        if (render(roles, contents[1:]), render(f"system {roles}", contents)) != expected:
+            raise ContentError(_REFUSAL)
+    names = "start", "before_system", "after_system", "before_user", "after_user", "after_answer"
+    found = start, before_system, after_system, before_user, after_user, after_answer
+    return dict(zip(names, found)), trims
