@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mountain_goat.codegen import halves, memory
 from mountain_goat.codegen.bodies import Body, Values
 from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.llvm_types import FLOAT, I8, I16, I32
+from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, I16, I32
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.formats import F16, Q8_0, ROUNDED_FACTOR, Format
 
@@ -89,7 +89,7 @@ def narrow_block(body: Body, row: Index, block: Index) -> None:
         codes = whole + ((ratio - fields.real(whole)) * 2).cast("fptosi", "i32")
     else:
         hits = sizes.equals(largest).seen_as("i32")
-        scale = x.lane(code.call("llvm.cttz.i32", I32, hits, hits.equals(0))) / -8
+        scale = x.lane(code.call("llvm.cttz.i32", I32, hits, code.constant(I1, 0))) / -8
         ratio = _finite_or(x * _finite_or(1 / scale, 0) + 8.5, 0)
         codes = ratio.cast("fptosi", "i32").intrinsic("smin", 15)
         codes = codes.stretch(0, 16) | codes.stretch(16, 16) << 4
