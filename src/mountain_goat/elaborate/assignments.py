@@ -66,7 +66,8 @@ def _path_loaded(context: Context, node: tree.Expression, scope: Scope) -> Text 
             if names.function_named(context, name, scope) is BUILTINS["load"]:
                 path = expressions.evaluate(context, argument, scope)
                 context.at(node.span)
-                return data.path_of(context, path)
+                text = data.path_of(context, path)
+                return None if data.suffix_of(context, text) == ".json" else text
     return None
 
 

@@ -30,6 +30,8 @@ class Notebook:
     """Where the parameters of the def being checked were declared."""
     saved: dict[Text, Meaning] = field(default_factory=dict)
     """What the program is sure to have saved by now, by path."""
+    has_saved: bool = False
+    """Whether it may have saved anything, so that a file is no longer as it was found."""
     checks: list[Value] = field(default_factory=list)
     """The conditions of the checks that guard more than output."""
     narrow: dict[Value, str] = field(default_factory=dict)

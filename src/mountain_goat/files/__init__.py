@@ -7,12 +7,15 @@ Whatever a file holds and however the system fails, the only exception raised is
 from .atomic import replacing
 from .errors import FileError, visible
 from .formats import can_hold, check_format, suffix_of
+from .json_format import HOLE, JSON_TEXT, read_json
 from .raw_bytes import byte_count, read_bytes_into
-from .reading import Entry, describe, gguf_metadata, read_into
-from .regular import expanded, stamp
+from .reading import Entry, describe, gguf_metadata, metadata, read_into
+from .regular import expanded, fetched, stamp
 from .writing import write
 
 __all__ = [
+    "HOLE",
+    "JSON_TEXT",
     "Entry",
     "FileError",
     "byte_count",
@@ -20,9 +23,12 @@ __all__ = [
     "check_format",
     "describe",
     "expanded",
+    "fetched",
     "gguf_metadata",
+    "metadata",
     "read_bytes_into",
     "read_into",
+    "read_json",
     "replacing",
     "stamp",
     "suffix_of",

@@ -80,7 +80,9 @@ class _Reader:
     def value(self, kind: int, depth: int = 0) -> Any:
         _require(kind <= max(NUMBERS), "its metadata has an unknown type")
         if kind != ARRAY:
-            return self.string("surrogateescape") if kind == STRING else self.numbers(NUMBERS[kind])[0]
+            return (
+                self.string("surrogateescape") if kind == STRING else self.numbers(NUMBERS[kind])[0]
+            )
         (kind,), (count,) = self.numbers("I"), self.numbers("Q")
         _require(count <= MOST_ITEMS and depth < MOST_DEPTH, "its header is too large")
         keep = count <= self.longest
@@ -111,7 +113,11 @@ def _parse(reader: _Reader) -> Header:
     for offset, _, name, code, shape in sorted(table):
         _require(name not in tensors, "two tensors have one name")
         _require(offset >= end and offset % alignment == 0, "its tensors overlap or are misaligned")
-        size = math.prod(_in_blocks(code, shape)) * dtype_of(TYPES[code]).itemsize if code in TYPES else 0
+        size = (
+            math.prod(_in_blocks(code, shape)) * dtype_of(TYPES[code]).itemsize
+            if code in TYPES
+            else 0
+        )
         tensors[name], end = (code, shape, start + offset), offset + size
         if start + end > reader.size:
             raise ContentError("the file is cut short")

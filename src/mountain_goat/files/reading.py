@@ -11,9 +11,9 @@ import numpy as np
 
 from mountain_goat import formats
 
-from . import gguf_format
+from . import gguf_format, safetensors_format
 from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
-from .formats import Format, format_of
+from .formats import Format, format_of, suffix_of
 from .regular import open_regular, open_unchanging
 from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of, shape_in_elements
 
@@ -47,6 +47,16 @@ def describe(path: str) -> dict[str, Entry]:
                     entries[name] = _entry(catalogue[name](), name)
             # Labels with no numbers beside them are an error after all.
             return entries or {name: _entry(catalogue[name](), name) for name in names}
+
+
+def metadata(path: str) -> dict[str, Any]:
+    """By dotted key, without arrays of more than `gguf_format.SHORT_ARRAY` items."""
+    with reporting("read", path), open_unchanging(path) as stream:
+        if suffix_of(path) == ".gguf":
+            return gguf_format.header(stream).metadata
+        if suffix_of(path) != ".safetensors":
+            raise ContentError("only .gguf and .safetensors files have metadata")
+        return safetensors_format.read_header(stream)[1].get(safetensors_format.METADATA) or {}
 
 
 def gguf_metadata(path: str) -> dict[str, Any]:

@@ -4,8 +4,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
+
+from . import hub
+from .errors import reporting
 
 
 def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
@@ -17,10 +20,23 @@ def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
 
 def expanded(path: str) -> str:
     """With a first part of `~` as the home folder. A name such as `~old.npy` is just a name."""
+    if path.startswith(hub.SCHEME):
+        return hub.cached(path)
     return os.environ.get("HOME", "~") + path[1:] if path.partition("/")[0] == "~" else path
 
 
+def fetched(path: str) -> bool:
+    """Whether this is a file that the hub has, which is then in its cache."""
+    if path.startswith(hub.SCHEME):
+        with reporting("fetch", path), suppress(FileNotFoundError):
+            hub.fetch(path)
+            return True
+    return False
+
+
 def open_regular(path: str) -> IO[bytes]:
+    if path.startswith(hub.SCHEME):
+        hub.fetch(path)
     path = expanded(path)
     # Checked first, because opening a pipe waits for a writer.
     require_regular(os.stat(path).st_mode, path)

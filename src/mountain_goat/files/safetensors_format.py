@@ -35,13 +35,17 @@ NARROW_REAL_TYPES = {
 }
 
 
-def catalogue(stream: IO[bytes], open_at: OpenAt | None = None) -> Catalogue:
+def read_header(stream: IO[bytes]) -> tuple[int, dict[str, Any]]:
     from safetensors import safe_open
 
     # Opening checks that types, shapes and offsets agree and cover the file exactly.
     with parsing("the file"), safe_open(stream.name, framework="numpy"):
         length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
-        header = json.loads(stream.read(length))
+        return length, json.loads(stream.read(length))
+
+
+def catalogue(stream: IO[bytes], open_at: OpenAt | None = None) -> Catalogue:
+    length, header = read_header(stream)
     return {
         name: partial(
             _stored, open_at or partial(data_at, stream), LENGTH_BYTES + length, name, fields
@@ -81,7 +85,11 @@ def write(path: Path, tensors: dict[str, Array]) -> None:
     for name in names:
         tensor = tensors[name]
         span = end, (end := end + tensor.nbytes)
-        header[name] = {"dtype": codes[tensor.dtype.name], "shape": tensor.shape, "data_offsets": span}
+        header[name] = {
+            "dtype": codes[tensor.dtype.name],
+            "shape": tensor.shape,
+            "data_offsets": span,
+        }
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % LENGTH_BYTES)
     with path.open("wb") as stream:

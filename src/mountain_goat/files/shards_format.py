@@ -22,7 +22,9 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
     held = {}
     for path in dict.fromkeys(paths.values()):
         with reporting("read the shard", path), open_regular(path) as shard:
-            held[path] = safetensors_format.catalogue(shard, partial(_open_at, path, version_of(shard)))
+            held[path] = safetensors_format.catalogue(
+                shard, partial(_open_at, path, version_of(shard))
+            )
     for name, path in paths.items():
         if name not in held[path]:
             raise ContentError(f"it places {name!r} in {path!r}, which has no such tensor")

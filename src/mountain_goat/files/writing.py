@@ -4,8 +4,9 @@ import numpy as np
 
 from mountain_goat import formats
 
+from . import hub, json_format
 from .atomic import replacing
-from .errors import reporting
+from .errors import ContentError, reporting
 from .formats import can_hold, format_of
 from .regular import expanded
 from .stored import Array, kind_of
@@ -14,7 +15,10 @@ from .stored import Array, kind_of
 def write(path: str, tensors: dict[str, Array]) -> None:
     """Replace the file atomically. A lone tensor, as opposed to a tree, has the name ""."""
     with reporting("write", path):
-        file_format = format_of(path, named=list(tensors) != [""])
+        if path.startswith(hub.SCHEME):
+            raise ContentError("files on the hub are only read")
+        is_json = json_format.JSON_TEXT in tensors
+        writer = json_format.write if is_json else format_of(path, list(tensors) != [""]).write
         # The writers take an array's memory as it lies, without regard to strides.
         dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         for name, tensor in dense.items():
@@ -22,4 +26,4 @@ def write(path: str, tensors: dict[str, Array]) -> None:
             if (narrow := formats.format_of(tensor.dtype)) and not can_hold(path, narrow.name):
                 dense[name] = formats.widened(tensor)
         with replacing(expanded(path)) as temporary:
-            file_format.write(temporary, dense)
+            writer(temporary, dense)

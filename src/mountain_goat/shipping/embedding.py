@@ -22,7 +22,6 @@ _CONVERSIONS = {
     **dict.fromkeys((".npz", ".safetensors.index.json"), ".safetensors"),
 }
 """The formats that the C runtime lacks, and what to use for each instead."""
-_TYPES = {"real": np.float64, "int": np.int64, "bool": np.bool_}
 
 
 class _Use(NamedTuple):
@@ -77,6 +76,8 @@ def refuse_unusable(
 ) -> None:
     """`can_embed` says whether to suggest `--embed`."""
     for use in _uses(requests, interface):
+        if use.suffix == ".json" and isinstance(use.request, Save):
+            raise use.refusal("a built program cannot write .json files", "use mgc run")
         if use.suffix not in _CONVERSIONS:
             continue
         help = f"use {_CONVERSIONS[use.suffix]}"
@@ -86,6 +87,17 @@ def refuse_unusable(
             if can_embed and use.path:
                 help = f"bake the file in with --embed, or {help}"
             raise use.refusal(f"a built program cannot read {use.suffix} files while it runs", help)
+
+
+def may_meet_other_widths(
+    requests: Sequence[Request], interface: Interface, embedded: dict[str, Path]
+) -> bool:
+    """Whether a load that keeps halves could be of another file than the one that is baked in."""
+    return any(
+        use.path not in embedded or not all(isinstance(p, str) for p in use.request.path.parts)
+        for use in _uses(requests, interface)
+        if isinstance(use.request, Load) and any(use.request.formats) and use.suffix != ".gguf"
+    )
 
 
 def _uses(requests: Sequence[Request], interface: Interface) -> Iterator[_Use]:
@@ -102,9 +114,11 @@ def _located(path: str) -> str:
 
 def _convert(path: str, destination: Path) -> None:
     entries = files.describe(path).items()
-    tensors: dict[str, Array] = {
-        name: np.empty(entry.shape, _TYPES[entry.kind]) for name, entry in entries
-    }
+    tensors: dict[str, Array] = {}
+    for name, entry in entries:
+        # Each keeps its width, so that the built file is no larger than its weights.
+        dtype = np.dtype(entry.dtype).newbyteorder("=")
+        tensors[name] = np.empty(entry.shape, dtype if dtype.itemsize <= 8 else np.float64)
     notes = files.read_into(path, tensors)
     for note in notes:
         print(f"mgc: note: {note}", file=sys.stderr)

@@ -27,7 +27,19 @@ def build_executable(
     source: Source, options: Options, output: Path, embed: bool = False, threads: int | None = None
 ) -> None:
     """Settings fix the consts, and give the params new defaults. So does `threads`."""
-    interface = Interface(options.settings)
+    if not (embed and _build(source, options, output, embed, threads, keeps_widths=True)):
+        _build(source, options, output, embed, threads, keeps_widths=False)
+
+
+def _build(
+    source: Source,
+    options: Options,
+    output: Path,
+    embed: bool,
+    threads: int | None,
+    keeps_widths: bool,
+) -> bool:
+    interface = Interface(options.settings, keeps_widths=keeps_widths)
     with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
         description = Description("program", interface, options.target, workshop.folder)
@@ -36,6 +48,8 @@ def build_executable(
         )
         requests = description.requests
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
+        if embedding.may_meet_other_widths(requests, interface, embedded):
+            return False
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         texts = map(string, (_help(source, interface), f"mgc {__version__}"))
         executable = braces("&program", f"&{main}", *texts, threads or 0)
@@ -46,6 +60,7 @@ def build_executable(
         runtime = workshop.compile_runtime("executable.c")
         workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *toolchain.LIBRARIES)
         workshop.deliver("program", output)
+    return True
 
 
 def _help(source: Source, interface: Interface) -> str:

@@ -3,6 +3,7 @@
 import math
 
 from mountain_goat.elaborate.builtins import (
+    constants,
     data,
     elementwise,
     output,
@@ -14,9 +15,10 @@ from mountain_goat.elaborate.builtins import (
 )
 from mountain_goat.elaborate.values import Builtin
 
+_FAMILIES = elementwise, reductions, shapes, random, structure, data, constants, output, text
 _ALL = {
     name: Builtin(name, function)
-    for family in (elementwise, reductions, shapes, random, structure, data, output, text)
+    for family in _FAMILIES
     for name, function in family.FUNCTIONS.items()
 }
 

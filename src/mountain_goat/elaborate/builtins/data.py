@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -26,10 +27,28 @@ from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
 from mountain_goat.requests import Template
 
 
+@contextmanager
+def refusing(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except files.FileError as error:
+        raise context.error(str(error)) from None
+
+
 def path_of(context: Context, meaning: Meaning) -> Text:
+    """A file on the hub is fetched now, and a constant path to it becomes a local one."""
     if not isinstance(meaning, Text):
         raise context.error(f"a path must be a string, not {describe(meaning)}")
+    template = checks.encode(context, meaning, [])
+    with refusing(context):
+        if template.is_fixed and files.fetched(template.filled(context.interface.params())):
+            local = files.expanded(context.interface.consult(template))
+            return Text((local,)) if meaning.constant else meaning
     return meaning
+
+
+def suffix_of(context: Context, path: Text) -> str:
+    return files.suffix_of(checks.encode(context, path, []).filled(context.interface.params()))
 
 
 def _ask(
@@ -68,8 +87,14 @@ def load(context: Context, path: Meaning) -> Meaning:
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]
-    values = _ask(context, text, partial(requests.Load, names=tuple(entries)), outputs=types)
-    return _nested(context, dict(zip(entries, values)))
+    # Elsewhere the file may have another width by the time that it is read.
+    is_as_found = context.builder.depth == 0 and not context.notebook.has_saved
+    suffix = files.suffix_of(name)
+    keeps = suffix.startswith(".safetensors") and context.interface.keeps_widths and is_as_found
+    formats = tuple(e.format for e in entries.values()) if keeps or suffix == ".gguf" else ()
+    request = partial(requests.Load, names=tuple(entries), formats=formats if any(formats) else ())
+    values = _ask(context, text, request, outputs=types)
+    return nested(context, dict(zip(entries, values)))
 
 
 def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
@@ -88,29 +113,27 @@ def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
         yield from _beyond(child, f"{path}{name}.")
 
 
-def _nested(context: Context, flat: Mapping[str, Value]) -> Meaning:
+def nested(context: Context, flat: Mapping[str, Meaning]) -> Meaning:
     if "" in flat:
         if len(flat) > 1:
             raise context.error("in this file a tensor with no name lies beside others")
         return flat[""]
-    groups: dict[str, dict[str, Value]] = {}
+    groups: dict[str, dict[str, Meaning]] = {}
     for name, value in flat.items():
         first, _, rest = name.partition(".")
         # Beside the tensor `weight`, `weight.absmax` is one field, so both keep their names.
         if first in flat:
             first, rest = name, ""
         groups.setdefault(first, {})[rest] = value
-    record = {name: _nested(context, group) for name, group in groups.items()}
+    record = {name: nested(context, group) for name, group in groups.items()}
     numbers = [str(index) for index in range(len(record))]
     return tuple(record[n] for n in numbers) if record.keys() == set(numbers) else record
 
 
 def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, Value]:
     if path.constant is not None:
-        try:
+        with refusing(context):
             files.check_format(path.constant, named=is_tree(meaning))
-        except files.FileError as error:
-            raise context.error(str(error)) from None
     return {
         name: coerce.tensor(context, leaf, purpose="a file") for name, leaf in named_leaves(meaning)
     }
@@ -162,7 +185,7 @@ def to_text(context: Context, ids: Meaning) -> Text:
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
-    **{function.__name__: function for function in (load, save, exists, read_bytes)},
+    **{function.__name__: function for function in (exists, read_bytes)},
     "bytes": to_bytes,
     "text": to_text,
 }

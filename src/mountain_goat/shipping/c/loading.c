@@ -1,9 +1,9 @@
 /* Filling a request's tensors from a file, in any format. */
 
-typedef enum { NPY, CSV, TSV, TXT, NPZ, SAFETENSORS, SHARDS, FORMATS } FileFormat;
+typedef enum { NPY, CSV, TSV, TXT, NPZ, SAFETENSORS, SHARDS, GGUF, FORMATS } FileFormat;
 
 static const char *const SUFFIXES[] = {
-    ".npy", ".csv", ".tsv", ".txt", ".npz", ".safetensors", ".safetensors.index.json"};
+    ".npy", ".csv", ".tsv", ".txt", ".npz", ".safetensors", ".safetensors.index.json", ".gguf"};
 
 static bool holds_trees(FileFormat format) { return format >= NPZ; }
 
@@ -35,7 +35,7 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
 }
 
 static bool require_native(FileFormat format, Text *why) {
-    return format == NPY || format == SAFETENSORS ||
+    return format == NPY || format == SAFETENSORS || format == GGUF ||
            say(why, "a built program cannot use $s files while it runs; use .npy or .safetensors",
                SUFFIXES[format]);
 }
@@ -104,14 +104,23 @@ static bool check_fit(const Stored *stored, const Tensor *target, FileFormat for
     static const char *const kinds[] = {"bools", "ints", "reals"};
     int found = stored->encoding == TRUTH ? 0 : stored->encoding <= UNSIGNED ? 1 : 2;
     int expected = target->element == BOOL ? 0 : target->element == INT64 ? 1 : 2;
+    Shape shape = shape_in_elements(target);
+    if (target->element >= F16 && !is_stored_as(stored, target->element))
+        return say(why, "$t is not $s in the file, as it was when the program was compiled",
+                   stored->name, ELEMENTS[target->element].name);
+    if (target->element < F16 && stored->encoding == BLOCKS)
+        return say(why, "$t is $s, which a built program reads only where it took the shapes from "
+                        "such a file", stored->name, ELEMENTS[stored->blocks].name);
+    if (stored->encoding == UNSUPPORTED && format == GGUF)
+        return say(why, "$t has an unsupported GGUF type", stored->name);
     if (stored->encoding == UNSUPPORTED)
         return say(why, "$t has the unsupported type $s; save it with 8 bits or more", stored->name,
                    stored->type);
-    if (!has_shape(&stored->shape, &target->shape, format)) {
+    if (!has_shape(&stored->shape, &shape, format)) {
         say(why, "$t has shape ", stored->name);
         add_shape(why, &stored->shape);
         add(why, " in the file, but the program expects ");
-        add_shape(why, &target->shape);
+        add_shape(why, &shape);
         return false;
     }
     return found <= expected || say(why, "$t holds $s in the file, but the program expects $s",
@@ -166,10 +175,16 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
     if (!embedded_as(program, path) && !require_native(format, why)) return false;
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
-    bool done = (format == NPY ? npy_catalogue : safetensors_catalogue)(&file, &catalogue, why);
+    bool done = format == NPY    ? npy_catalogue(&file, &catalogue, why)
+                : format == GGUF ? gguf_catalogue(&file, &catalogue, why)
+                                 : safetensors_catalogue(&file, &catalogue, why);
     if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);
+    for (size_t i = 1; done && format == GGUF && i < catalogue.count; i++)
+        done = by_name(&catalogue.tensors[i - 1], &catalogue.tensors[i]) ||
+               say_damaged(why, "two tensors have one name");
     done = done && check_ends(&catalogue, request, path, why) &&
-           fill_all(&file, &catalogue, format, frame, request, why);
+           fill_all(&file, &catalogue, format, frame, request, why) &&
+           require_unchanged(&file, why);
     free(catalogue.header);
     free(catalogue.tensors);
     close_file(&file);
@@ -182,7 +197,7 @@ static bool load_bytes(const Program *program, const char *path, const Tensor *t
     Stored stored = {.name = "", .encoding = UNSIGNED, .width = 1, .shape = target->shape};
     int64_t expected = target->shape.sizes[0];
     bool done = file.size == expected
-                    ? fill(target, &file, &stored, why)
+                    ? fill(target, &file, &stored, why) && require_unchanged(&file, why)
                     : say(why, "it has $d bytes, but the program expects $d", file.size, expected);
     close_file(&file);
     return done;

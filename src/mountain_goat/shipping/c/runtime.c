@@ -40,6 +40,7 @@
 #include "stored.c"
 #include "npy.c"
 #include "safetensors.c"
+#include "gguf.c"
 #include "loading.c"
 #include "saving.c"
 #include "host.c"

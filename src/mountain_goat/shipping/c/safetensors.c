@@ -158,7 +158,8 @@ static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *
 
 static void add_safetensors_header(Text *header, const int64_t *frame, const Request *request) {
     static const char *const codes[] = {
-        [BOOL] = "BOOL", [INT64] = "I64", [FLOAT32] = "F32", [FLOAT64] = "F64"};
+        [BOOL] = "BOOL", [INT64] = "I64", [FLOAT32] = "F32", [FLOAT64] = "F64",
+        [F16] = "F16", [BF16] = "BF16"};
     int64_t offset = 0;
     add_repeated(header, '\0', LENGTH_BYTES);
     add(header, "{");

@@ -22,21 +22,34 @@ static bool write_all(int descriptor, const char *bytes, size_t size, Text *why)
 
 static bool write_tensors(int descriptor, FileFormat format, const int64_t *frame,
                           const Request *request, Text *why) {
+    static const char padding[GGUF_ALIGNMENT];
+    for (size_t i = 0; format != GGUF && i < request->tensors.count; i++) {
+        Named named = request->tensors.items[i];
+        Element element = request->operands.items[named.operand].element;
+        if (element >= (format == NPY ? F16 : Q8_0))
+            return say(why, "$t is $s, which a $s file cannot hold", named.name,
+                       ELEMENTS[element].name, SUFFIXES[format]);
+    }
     Text header = {0};
+    bool done = true;
     if (format == NPY) {
         Tensor tensor =
             tensor_at(frame, &request->operands.items[request->tensors.items[0].operand]);
         add_npy_header(&header, &tensor);
+    } else if (format == GGUF) {
+        done = add_gguf_header(&header, frame, request, why);
     } else {
         add_safetensors_header(&header, frame, request);
     }
-    bool done = header.exhausted ? say_exhausted(why)
-                                 : write_all(descriptor, header.start, header.length, why);
+    done = done && (header.exhausted ? say_exhausted(why)
+                                     : write_all(descriptor, header.start, header.length, why));
     free(header.start);
     for (size_t i = 0; done && i < request->tensors.count; i++) {
         Tensor tensor =
             tensor_at(frame, &request->operands.items[request->tensors.items[i].operand]);
-        done = write_all(descriptor, tensor.data, tensor_bytes(&tensor), why);
+        size_t size = tensor_bytes(&tensor);
+        done = write_all(descriptor, tensor.data, size, why) &&
+               write_all(descriptor, padding, format == GGUF ? -size % GGUF_ALIGNMENT : 0, why);
     }
     /* Without this a power cut could keep the rename and lose the data. */
     return done && (!fsync(descriptor) || say_errno(why));
@@ -130,7 +143,7 @@ static bool save_tensors(const char *path, const int64_t *frame, const Request *
     if (!format_of(path, names_a_tree(request), &format, why) || !require_native(format, why) ||
         !follow_links(expanded(path, temporary), destination, why))
         return false;
-    for (size_t i = 0; i < request->tensors.count; i++)
+    for (size_t i = 0; format != GGUF && i < request->tensors.count; i++)
         if (!strcmp(request->tensors.items[i].name, METADATA))
             return say(why, "the format reserves the name $q", METADATA);
 

@@ -7,18 +7,20 @@ typedef struct {
     int descriptor;     /* -1 for a file that is embedded, */
     const char *memory; /* which is here. */
     int64_t size;
+    struct timespec modified;
 } File;
 
 typedef enum {
     TRUTH, SIGNED, UNSIGNED, IEEE, BFLOAT, E4M3, E4M3_UNSIGNED_ZERO, E5M2, E5M2_UNSIGNED_ZERO, E8M0,
-    UNSUPPORTED,
+    BLOCKS, UNSUPPORTED,
 } Encoding;
 
 typedef struct {
     const char *name;
     const char *type; /* For messages. */
     Encoding encoding;
-    int width; /* In bytes. */
+    Element blocks; /* Their format, if that is the encoding. */
+    int width;      /* In bytes. */
     bool big_endian, fortran_order;
     Shape shape;
     int64_t offset, end;
@@ -56,7 +58,7 @@ static const char *expanded(const char *path, char room[static PATH_MAX + 1]) {
 static bool open_file(const Program *program, const char *path, File *file, Text *why) {
     const Embedded *embedded = embedded_as(program, path);
     if (embedded) {
-        *file = (File){-1, embedded->content.start, (int64_t)embedded->content.length};
+        *file = (File){-1, embedded->content.start, (int64_t)embedded->content.length, {0}};
         return true;
     }
     char room[PATH_MAX + 1];
@@ -65,8 +67,19 @@ static bool open_file(const Program *program, const char *path, File *file, Text
     struct stat facts;
     if (stat(path, &facts)) return say_errno(why);
     if (!require_regular(facts.st_mode, why)) return false;
-    *file = (File){open(path, O_RDONLY | O_CLOEXEC), NULL, facts.st_size};
-    return file->descriptor >= 0 || say_errno(why);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return say_errno(why);
+    fstat(descriptor, &facts);
+    *file = (File){descriptor, NULL, facts.st_size, facts.st_mtim};
+    return true;
+}
+
+/* What was read from a file that has been written to meanwhile may be parts of two. */
+static bool require_unchanged(const File *file, Text *why) {
+    struct stat now;
+    return file->memory || fstat(file->descriptor, &now) ||
+           (now.st_size == file->size && !memcmp(&now.st_mtim, &file->modified, sizeof now.st_mtim)) ||
+           say(why, "it changed while it was being read");
 }
 
 static void close_file(const File *file) {
@@ -166,8 +179,17 @@ static bool convert(const Tensor *target, int64_t place, uint64_t bits, const St
     return true;
 }
 
+static bool is_stored_as(const Stored *stored, Element narrow) {
+    if (stored->big_endian || stored->fortran_order) return false;
+    if (stored->encoding == BLOCKS) return narrow == stored->blocks;
+    if (stored->encoding == BFLOAT) return narrow == BF16;
+    return stored->encoding == IEEE && stored->width == 2 && narrow == F16;
+}
+
 /* Convert the stored elements into `target`, which has as many. */
 static bool fill(const Tensor *target, const File *file, const Stored *stored, Text *why) {
+    if (target->element >= F16)
+        return read_at(file, stored->offset, target->data, (int64_t)tensor_bytes(target), why);
     int64_t count = elements_from(&stored->shape, 0), width = stored->width;
     bool is_alike = stored->encoding == (target->element == INT64 ? SIGNED : IEEE) &&
                     (size_t)width == bytes_of(target->element);

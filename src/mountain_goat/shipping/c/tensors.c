@@ -13,8 +13,24 @@ typedef struct {
     Shape shape;
 } Tensor;
 
-static size_t bytes_of(Element element) {
-    return element == BOOL || element == UINT8 ? 1 : element == FLOAT32 ? 4 : 8;
+/* The last axis of a tensor counts blocks, each of so many bytes and elements. */
+static const struct {
+    const char *name;
+    int bytes, block;
+} ELEMENTS[] = {
+    [BOOL] = {"bool", 1, 1}, [UINT8] = {"uint8", 1, 1}, [INT64] = {"int", 8, 1},
+    [FLOAT32] = {"f32", 4, 1}, [FLOAT64] = {"f64", 8, 1}, [F16] = {"f16", 2, 1},
+    [BF16] = {"bf16", 2, 1}, [Q8_0] = {"q8_0", 34, 32}, [Q4_0] = {"q4_0", 18, 32},
+    [Q4_1] = {"q4_1", 20, 32}, [Q5_0] = {"q5_0", 22, 32}, [Q5_1] = {"q5_1", 24, 32},
+    [Q4_K] = {"q4_k", 144, 256}, [Q5_K] = {"q5_k", 176, 256}, [Q6_K] = {"q6_k", 210, 256},
+};
+
+static size_t bytes_of(Element element) { return (size_t)ELEMENTS[element].bytes; }
+
+static Shape shape_in_elements(const Tensor *tensor) {
+    Shape shape = tensor->shape;
+    if (shape.rank) shape.sizes[shape.rank - 1] *= ELEMENTS[tensor->element].block;
+    return shape;
 }
 
 /* The number of elements in the axes from `axis` on. */
@@ -55,6 +71,7 @@ static void store_whole(const Tensor *tensor, int64_t index, int64_t value) {
     case INT64: ((int64_t *)tensor->data)[index] = value; break;
     case FLOAT32: ((float *)tensor->data)[index] = (float)value; break;
     case FLOAT64: ((double *)tensor->data)[index] = (double)value; break;
+    default: break;
     }
 }
 

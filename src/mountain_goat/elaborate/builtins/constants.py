@@ -1,0 +1,125 @@
+"""What a program learns while it is compiled: JSON, files' headers, and whether it can go on.
+
+`load` and `save` start here, since a .json file is a tree of constants rather than of tensors.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mountain_goat import files, requests
+from mountain_goat.diagnostics import CompileError
+from mountain_goat.elaborate import coerce
+from mountain_goat.elaborate.builtins import data
+from mountain_goat.elaborate.context import Context, Undecidable
+from mountain_goat.elaborate.values import Figure, Meaning, Number, Text, map_leaves
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.types import Value
+
+
+def _consult(context: Context, path: Meaning) -> str:
+    purpose, help = "a path that is used while compiling", "build it from consts and params only"
+    return context.interface.consult(
+        data._fixed(context, data.path_of(context, path), purpose, help)
+    )
+
+
+def _constant(context: Context, found: Any) -> Meaning:
+    context.spend()
+    match found:
+        case dict():
+            return {key: _constant(context, item) for key, item in found.items()}
+        case list():
+            return tuple(_constant(context, item) for item in found)
+        case str():
+            return Text((found.encode(errors="replace").decode(),))
+        case bool():
+            return context.constant(found)
+        case int() if abs(found) < 2**63:
+            return context.builder.size(found)
+    return None if found is None else Number.of(found)
+
+
+def _string(context: Context, meaning: Meaning, purpose: str) -> str:
+    if not isinstance(meaning, Text):
+        raise context.error(f"{purpose} must be a string, not {describe(meaning)}")
+    if meaning.constant is None:
+        raise coerce.not_constant(context, purpose)
+    return meaning.constant
+
+
+def load(context: Context, path: Meaning) -> Meaning:
+    if not isinstance(path, Text) or data.suffix_of(context, path) != ".json":
+        return data.load(context, path)
+    if path in context.notebook.saved:
+        return context.notebook.saved[path]
+    with data.refusing(context):
+        return _constant(context, files.read_json(_consult(context, path)))
+
+
+def save(context: Context, path: Meaning, value: Meaning) -> None:
+    context.notebook.has_saved = True
+    if isinstance(path, Text) and (path.constant or "").startswith("hf://"):
+        raise context.error(f"cannot write {path.constant!r}: files on the hub are only read")
+    if not isinstance(path, Text) or data.suffix_of(context, path) != ".json":
+        return data.save(context, path, value)
+    tensors: list[Value] = []
+    # No string of a program's holds this, which is neither a character nor an escaped byte.
+    mark = "\ud800"
+
+    def plain(leaf: Meaning) -> object:
+        if isinstance(leaf, Number):
+            return leaf.real if leaf.whole is None else leaf.whole
+        if isinstance(leaf, Text):
+            return _string(context, leaf, "a string in a .json file")
+        if leaf is not None:
+            tensors.append(coerce.tensor(context, leaf, whole=True, purpose="a file"))
+        return None if leaf is None else mark
+
+    text = json.dumps(map_leaves(plain, value), indent=2).replace(json.dumps(mark), files.HOLE)
+    encoded = context.builder.constant(np.array(list(text.encode()), np.int64))
+    names = files.JSON_TEXT, *map(str, range(len(tensors)))
+    data._ask(context, path, partial(requests.Save, names=names), [encoded, *tensors])
+    if context.builder.depth == 0:
+        context.notebook.saved[path] = value
+
+
+def metadata(context: Context, path: Meaning) -> Meaning:
+    with data.refusing(context):
+        flat = files.metadata(_consult(context, path))
+    return data.nested(context, {k: _constant(context, v) for k, v in flat.items()}) or {}
+
+
+def found(context: Context, path: Meaning) -> Value:
+    return context.constant(os.path.exists(files.expanded(_consult(context, path))))
+
+
+def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
+    whole, end = (_string(context, each, "an argument of ends_with") for each in (string, ending))
+    return context.constant(whole.endswith(end))
+
+
+def refuse(context: Context, message: Meaning) -> None:
+    """The fault is in what the program was given, so the error does not point at its source."""
+    if context.defining:
+        raise Undecidable
+    if isinstance(message, Text):
+        message = Text(tuple(map(_spelled, message.parts)))
+    raise CompileError(files.visible(_string(context, message, "the message of refuse")))
+
+
+def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figure:
+    if not isinstance(part, Figure) or part.spec == "bytes":
+        return part
+    known = uniform_of(part.value)
+    return part if known is None else format(known, part.spec or "g")
+
+
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
+    function.__name__: function for function in (load, save, metadata, found, ends_with, refuse)
+}
