@@ -21,7 +21,7 @@ from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
-from mountain_goat.requests import Load, ReadBytes, Save
+from mountain_goat.requests import Load, ReadBytes, ReadInput, Save
 from mountain_goat.schedule import blocks
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Fold, Form
@@ -294,7 +294,7 @@ class Lowering(Nodes):
     def _host(self, op: control.Host) -> None:
         request, outputs = op.request, list(op.outputs)
         given: dict[int, str] = {}
-        kept = dict.fromkeys(outputs, BYTE) if isinstance(request, ReadBytes) else {}
+        kept = dict.fromkeys(outputs[:1], BYTE) if isinstance(request, ReadBytes | ReadInput) else {}
         if isinstance(request, Save):
             given = dict(enumerate(request.formats, len(op.inputs) - len(request.formats)))
         if isinstance(request, Load):

@@ -72,8 +72,8 @@ def _with_last(x, a, b) {
 # Turn pairs of features, each by its angle. A pair is one from each half, or else two neighbours.
 def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
   let pairs = transpose(_with_last(x, n, 2)) if interleaved else _with_last(x, 2, n)
-  let sines = sin(angles)[..., none, :] * [[-1], [1]]
-  let turned = pairs * cos(angles)[..., none, :] + pairs[..., ::-1, :] * sines
+  let sine, cosine = sin(angles)[..., none, :], cos(angles)[..., none, :]
+  let turned = pairs * cosine + pairs[..., ::-1, :] * concat((-sine, sine), axis = -2)
   return reshape(transpose(turned) if interleaved else turned, _shape(x))
 }
 

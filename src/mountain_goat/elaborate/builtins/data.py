@@ -9,7 +9,7 @@ import numpy as np
 
 from mountain_goat import files, requests
 from mountain_goat.diagnostics import Diagnostic
-from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate import checks, coerce, narrowing
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.values import (
@@ -142,7 +142,10 @@ def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
     text, solid = path_of(context, path), coerce.solid(context, value)
     tensors = _named_tensors(context, text, solid)
-    _ask(context, text, partial(requests.Save, names=tuple(tensors)), tensors.values())
+    name = checks.encode(context, text, []).filled(context.interface.params())
+    formats = (narrowing.format_of(context, tensor) for tensor in tensors.values())
+    kept = tuple(format if files.can_hold(name, format) else "" for format in formats)
+    _ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
     if context.builder.depth == 0:
         context.notebook.saved[text] = solid
 

@@ -20,7 +20,7 @@ def _check_family(source, family) {
            "its architecture is {family}, where llama and qwen2 are known")
 }
 
-def _frequencies(theta, part) = theta ** (-arange(0, part, 2) / part)
+def _frequencies(theta, part) = theta ** (-2 * arange(part // 2) / part)
 
 # Llama 3 slows the long waves, leaves the short ones, and blends those between.
 def _stretched(frequencies, rope) {
