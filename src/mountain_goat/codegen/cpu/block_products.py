@@ -26,6 +26,7 @@ from mountain_goat.ir.sizes import bound_of, ceildiv, floordiv, product
 from mountain_goat.schedule.kernels import Kernel
 
 _STEP = ROUNDED_FACTOR.block
+_ROWS = 6
 _FEW_ROWS = 2
 _BYTES_AHEAD = 2048
 _USUAL_DEPTH = 2048
@@ -70,7 +71,7 @@ def choose_tile(kernel: Kernel, target: Target) -> BlockTile:
     dots, rows = Dots(target.dots, format.coding.bits), bound_of(product(kernel.shape[:-1]))
     if isinstance(rows, int) and rows <= _FEW_ROWS:
         return BlockTile(format, dots, 1, format.band // lanes, lanes, format.band)
-    tile = BlockTile(format, dots, 4 if target.registers < 32 else 6, 2 // dots.planes, lanes, 0)
+    tile = BlockTile(format, dots, _ROWS, 2 // dots.planes, lanes, 0)
     depth = kernel.factors.depth if isinstance(kernel.factors.depth, int) else _USUAL_DEPTH
     column_bytes = max(depth // tile.coding.group, 1) * tile.group_words * 4
     unit = max(format.band, tile.columns)

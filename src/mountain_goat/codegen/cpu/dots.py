@@ -46,7 +46,7 @@ class Dots(NamedTuple):
         a, b, width = codes.seen_as("i8"), other.seen_as("i8"), 32 * type.lanes
         if self.way == "pairs":
             pairs = _in_pairs("ub.sw", "ubs.w", a, b)
-            return pairs if partial is None else partial + pairs
+            return pairs if partial is None else _pinned(partial + pairs)
         partial = codes.like(0) if partial is None else partial
         if target.has("dotprod"):
             return code.call(f"llvm.aarch64.neon.sdot.v4i32.{a.type.suffix}", type, partial, a, b)
@@ -60,6 +60,13 @@ class Dots(NamedTuple):
             return planes[0]
         parts = (_in_pairs("wd", "w.d", x, x.like(16**plane)) for plane, x in enumerate(planes))
         return reduce(Value.__add__, parts)
+
+
+def _pinned(total: Value) -> Value:
+    """LLVM would turn the chain of sums into a tree, which needs more registers than there are."""
+    if not total.code.module.target.has("avx2") or total.type.lanes > 16:
+        return total
+    return total.code.emit(total.type, f'call {total.type} asm sideeffect "", "=x,0"({total})')
 
 
 def _in_pairs(avx2: str, avx512: str, a: Value, b: Value) -> Value:
