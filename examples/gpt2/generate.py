@@ -1,4 +1,4 @@
-"""Continue a text with GPT-2. Python only finds the model and turns text into tokens and back."""
+"""Continue a text with GPT-2. Python only finds the model; generate.mg does the rest."""
 
 import argparse
 import json
@@ -24,15 +24,18 @@ def find_model(name: str) -> Path:
     return Path(snapshot_download(name, allow_patterns=FILES))
 
 
+def command_for(folder: Path, **settings: object) -> list[str | Path]:
+    config = json.loads((folder / "config.json").read_text())
+    settings |= {"weights": folder / "model.safetensors", "heads": config["n_head"]}
+    return [MGC, "run", PROGRAM, *(f"{name}={value}" for name, value in settings.items())]
+
+
 def continuation(folder: Path, tokens: list[int], **settings: float) -> Iterator[int]:
     """The tokens that follow, as they come. `settings` are params of generate.mg."""
-    config = json.loads((folder / "config.json").read_text())
     with tempfile.TemporaryDirectory() as scratch:
         prompt = Path(scratch, "prompt.npy")
         np.save(prompt, np.array(tokens, np.int64))
-        command = [MGC, "run", PROGRAM, f"weights={folder / 'model.safetensors'}"]
-        command += [f"heads={config['n_head']}", f"prompt={prompt}", f"given={len(tokens)}"]
-        command += [f"{name}={value}" for name, value in settings.items()]
+        command = command_for(folder, prompt=prompt, given=len(tokens), **settings)
         with subprocess.Popen(command, stdout=subprocess.PIPE) as program:
             yield from map(int, program.stdout)
     if program.returncode:
@@ -48,10 +51,8 @@ def main() -> None:
     parser.add_argument("--top-k", type=int, default=40, help="0 is all")
     parser.add_argument("--seed", type=int, default=0)
     settings = vars(parser.parse_args())
-    prompt, name = settings.pop("prompt"), settings.pop("model")
+    name = settings.pop("model")
     try:
-        from tokenizers import Tokenizer, decoders
-
         folder = find_model(name)
     except ImportError as error:
         parser.exit(2, f"{error}: pip install 'mountain-goat[gpt2]'\n")
@@ -60,12 +61,8 @@ def main() -> None:
     if missing := [file for file in FILES if not (folder / file).is_file()]:
         parser.exit(2, f"{folder} has no {', '.join(missing)}\n")
 
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    stream = decoders.DecodeStream()  # It holds back a character that is split between tokens.
-    print(prompt, end="", flush=True)
-    for token in continuation(folder, tokenizer.encode(prompt).ids, **settings):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
-    print()
+    command = command_for(folder, vocabulary=folder / "tokenizer.json", **settings)
+    sys.exit(subprocess.call(command))
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import runpy
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models
 
 import mountain_goat
 from tests.gpt.gpt_reference import gpt2_logits
 from tests.gpt.gpt_running import EXAMPLES
+from tests.shipping.shipped import mgc, succeed
 
 VOCABULARY, CONTEXT, WIDTH, HEADS, LAYERS = 37, 24, 12, 3, 2
 BLOCK = {
@@ -75,6 +77,15 @@ def test_logits_are_the_references(folder, monkeypatch):
 def test_cached_decoding_is_uncached_decoding_to_the_end_of_the_context(folder, prompt):
     length = CONTEXT - len(prompt)
     assert list(continuation(folder, prompt, length=length)) == greedy(prompt, length)
+
+
+def test_text_goes_in_and_comes_out(folder):
+    words = Tokenizer(models.BPE({chr(ord("A") + n): n for n in range(VOCABULARY)}, []))
+    words.save(str(folder / "tokenizer.json"))
+    settings = [f"vocabulary={folder}/tokenizer.json", f"weights={folder}/model.safetensors"]
+    program = EXAMPLES / "gpt2" / "generate.mg"
+    output = succeed(mgc("run", program, *settings, f"heads={HEADS}", "prompt=DB", "length=6"))
+    assert output.decode() == f"DB{''.join(map(words.id_to_token, greedy([3, 1], 6)))}\n"
 
 
 def test_it_ends_at_the_stop_token(folder):

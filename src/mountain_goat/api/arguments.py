@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from mountain_goat.diagnostics import UsageError
+from mountain_goat.elaborate import checks
+from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Meaning, Tensor, Text
 from mountain_goat.elaborate.wording import describe
-from mountain_goat.ir.types import Array, shape_of
+from mountain_goat.ir.types import Array, Value, shape_of
+from mountain_goat.runtime import formatting
 
 WHOLE = "whole"
 """Marks a single int, which a def may need to know while compiling."""
+STRING = "string", (None,)
+"""Marks the bytes of a string, of which the same is true."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,10 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     if isinstance(value, float):
         arrays.append(value)
         return "f", ()
-    if isinstance(value, bool | str) or value is None:
+    if isinstance(value, str):
+        arrays.append(np.frombuffer(value.encode(errors="surrogatepass"), np.uint8))
+        return STRING
+    if isinstance(value, bool) or value is None:
         return (None, value)
     if isinstance(value, Mapping):
         return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
@@ -53,6 +61,11 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     if array.dtype.kind not in "biufV":
         raise UsageError(f"{value!r} cannot be passed to a def")
     return flatten(array, arrays)
+
+
+def known(array: Any) -> int | str:
+    """The int or the string that `flatten` added this for."""
+    return array.tobytes().decode(errors="surrogatepass") if array.ndim else int(array)
 
 
 def rebuild(
@@ -67,19 +80,24 @@ def rebuild(
     if kind is dict:
         return {name: rebuild(part, tensor, truth) for name, part in parts}
     [value] = parts
-    return Text((value,)) if isinstance(value, str) else None if value is None else truth(value)
+    return None if value is None else truth(value)
 
 
-def result_maker(model: Meaning) -> Callable[[Iterator[Array]], Any]:
+def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]], Any]:
     """A function that arranges a call's outputs as `model` is arranged."""
     if isinstance(model, Tensor):
         return next if shape_of(model) else lambda outputs: next(outputs)[()]
     if isinstance(model, tuple):
-        items = [result_maker(item) for item in model]
+        items = [result_maker(context, item) for item in model]
         return lambda outputs: tuple([item(outputs) for item in items])
     if isinstance(model, dict):
-        fields = {name: result_maker(item) for name, item in model.items()}
+        fields = {name: result_maker(context, item) for name, item in model.items()}
         return lambda outputs: {name: field(outputs) for name, field in fields.items()}
     if model is None or (isinstance(model, Text) and model.constant is not None):
         return lambda _: model and model.constant
+    if isinstance(model, Text):
+        figures: list[Value] = []
+        template = checks.encode(context, model, figures)
+        sources: formatting.Sources = {}, context.interface.tokenizers
+        return lambda outputs: formatting.text(template, [next(outputs) for _ in figures], sources)
     raise UsageError(f"a def cannot give {describe(model)} to Python")

@@ -15,7 +15,7 @@ from weakref import WeakSet
 import numpy as np
 
 from mountain_goat import limits
-from mountain_goat.api.arguments import WHOLE, Loose, flatten, rebuild, result_maker
+from mountain_goat.api.arguments import STRING, WHOLE, Loose, flatten, known, rebuild, result_maker
 from mountain_goat.diagnostics import CompileError, Source, UsageError, did_you_mean
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.callables import NativeFunction
@@ -23,16 +23,19 @@ from mountain_goat.driver.exports import Export, Exports, has_unplanned_history
 from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.values import Meaning, parameters_of
+from mountain_goat.elaborate.values import Figure, Meaning, Plain, Text, parameters_of
 from mountain_goat.interface import Interface
-from mountain_goat.ir.control_ops import Function
+from mountain_goat.ir.control_ops import Function, Read
+from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import symbol
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
+from mountain_goat.requests import Encode
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas
 
 _MOST_VERSIONS = 256
 """For each def."""
+_Known = tuple[int | str, ...]
 _compiler = threading.RLock()
 _everything_loaded: WeakSet[_Loaded] = WeakSet()
 
@@ -123,11 +126,11 @@ class _Loaded:
 
 
 class _Specialised:
-    """A def for one form of arguments, and for the values of those ints that it must know."""
+    """A def for one form of arguments, and for the values of the ints and strings it must know."""
 
     def __init__(self, loaded: _Loaded, export: Export) -> None:
         self._loaded = loaded
-        self._result = result_maker(export.result)
+        self._result = result_maker(loaded.exports.program.context, export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
         if export.draws and not loaded.stream:
@@ -144,13 +147,20 @@ class _Specialised:
         return self._result(iter(outputs))
 
 
+def _leaf_forms(form: Any) -> list[Any]:
+    forms: list[Any] = []
+    for _, part in form:
+        rebuild(part, forms.append, lambda _: None)
+    return forms
+
+
 class Def:
     def __init__(self, loaded: _Loaded, name: str) -> None:
         self.__name__ = name
         self._loaded = loaded
-        self._forms: dict[Hashable, tuple[list[int], dict[tuple[int, ...], _Specialised]]] = {}
-        """For each form of arguments: which ints must be known, and the code for their values."""
-        self._ages: deque[tuple[Hashable, tuple[int, ...]]] = deque()
+        self._forms: dict[Hashable, tuple[list[int], dict[_Known, _Specialised]]] = {}
+        """For each form of arguments: which must be known, and the code for their values."""
+        self._ages: deque[tuple[Hashable, _Known]] = deque()
         parameters = parameters_of(loaded.exports.defs[name])
         self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
         """By position and by name. Where they ask for a tensor, a list means one."""
@@ -176,7 +186,7 @@ class Def:
         form = tuple(forms)
         try:
             fixed, versions = self._forms[form]
-            version = versions[tuple([int(arrays[index]) for index in fixed]) if fixed else ()]
+            version = versions[tuple([known(arrays[index]) for index in fixed]) if fixed else ()]
         except KeyError:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
@@ -205,32 +215,37 @@ class Def:
             else:
                 fixed, export = self._fewest_fixed(form, arrays)
             version = _Specialised(self._loaded, export)
-            self._keep(form, fixed, tuple(int(arrays[i]) for i in fixed), version)
+            self._keep(form, fixed, tuple(known(arrays[i]) for i in fixed), version)
         return version
 
     def _keep(
-        self, form: Hashable, fixed: list[int], ints: tuple[int, ...], version: _Specialised
+        self, form: Hashable, fixed: list[int], values: _Known, version: _Specialised
     ) -> None:
         """The oldest goes, since tracking which was used last would slow every call."""
         versions = self._forms.setdefault(form, (fixed, {}))[1]
-        if ints not in versions:
-            self._ages.append((form, ints))
-        versions[ints] = version
+        if values not in versions:
+            self._ages.append((form, values))
+        versions[values] = version
         if len(self._ages) > _MOST_VERSIONS:
-            form, ints = self._ages.popleft()
-            del self._forms[form][1][ints]
+            form, values = self._ages.popleft()
+            del self._forms[form][1][values]
             if not self._forms[form][1]:
                 del self._forms[form]
 
     def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
-        """An int is a run-time value where it can be, and a constant where it is, say, a size."""
-        fixed = [i for i, array in enumerate(arrays) if flatten(array, []) == WHOLE]
+        """An int is a run-time value where it can be, and a constant where it is, say, a size.
+        A string is a constant, unless the def encodes text and can do without knowing it."""
+        strings = [i for i, each in enumerate(_leaf_forms(form)) if each == STRING]
+        ints = [i for i, each in enumerate(_leaf_forms(form)) if each == WHOLE]
+        fixed, export = strings, None
         with suppress(CompileError):
-            export = self._export(form, arrays, [])
-            if not has_unplanned_history(export.function):
-                return [], export
-        export = self._export(form, arrays, fixed)
-        for index in list(fixed):
+            export = self._export(form, arrays, fixed)
+        if export is None or has_unplanned_history(export.function):
+            fixed = ints + strings
+            export = self._export(form, arrays, fixed)
+        reads = (op.request for op in walk(export.function.body.block) if isinstance(op, Read))
+        encodes = bool(strings) and any(isinstance(request, Encode) for request in reads)
+        for index in [i for i in fixed if encodes or i in ints]:
             with suppress(CompileError):
                 freer = self._export(form, arrays, [i for i in fixed if i != index])
                 if has_unplanned_history(freer.function) <= has_unplanned_history(export.function):
@@ -240,18 +255,19 @@ class Def:
 
     def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
         program = self._loaded.exports.program
-        forms: list[Any] = []
-        for _, part in form:
-            rebuild(part, forms.append, lambda _: None)
+        forms = _leaf_forms(form)
         types = [
             self._type(np.asarray(x), each, i) for i, (x, each) in enumerate(zip(arrays, forms))
         ]
 
+        def argument(index: int, value: Value) -> Meaning:
+            if index not in fixed:
+                return Text((Figure(value, "bytes"),)) if forms[index] == STRING else value
+            given = known(arrays[index])
+            return Text((Plain(given),)) if isinstance(given, str) else program.builder.size(given)
+
         def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:
-            tensors = (
-                program.builder.size(int(arrays[i])) if i in fixed else x
-                for i, x in enumerate(values)
-            )
+            tensors = (argument(i, x) for i, x in enumerate(values))
             meanings = {
                 key: rebuild(part, lambda _: next(tensors), program.context.constant)
                 for key, part in form
@@ -259,7 +275,7 @@ class Def:
             positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
             return positional, meanings
 
-        return self._loaded.exports.export(self.__name__, types, arguments)
+        return self._loaded.exports.export(self.__name__, types, arguments, gives_text=True)
 
     def _type(self, array: Array, form: Any, index: int) -> Type:
         real = self._loaded.exports.program.context.real

@@ -97,8 +97,10 @@ class Exports:
         name: str,
         types: Sequence[Type],
         arguments: Callable[[Iterator[Value]], tuple[list[Meaning], dict[str, Meaning]]],
+        gives_text: bool = False,
     ) -> Export:
-        """`arguments` arranges tensors of these types as positional and named arguments."""
+        """`arguments` arranges tensors of these types as positional and named arguments. With
+        `gives_text`, the tensors inside the result's strings are results too."""
         program, function = self.program, self.defs[name]
         inner: Meaning = function
         while isinstance(inner, Gradient):
@@ -113,9 +115,11 @@ class Exports:
                 program.context, program.context.call(function, *arguments(iter(given)))
             )
             draws = program.context.stream.value is not before
-            program.builder.finish(
-                block, tensors_in((result, program.context.stream.value if draws else ()))
-            )
+            gives = [
+                x for x in leaves(result) if isinstance(x, Tensor | Text if gives_text else Tensor)
+            ]
+            gives += tensors_in(program.context.stream.value) if draws else ()
+            program.builder.finish(block, list(_values_used([*gives], set())))
 
             used = list(_ancestors(captured([block]), self.shared))
             varying = varying_sizes([*used, *(x for op in walk(block) for x in op.results)])

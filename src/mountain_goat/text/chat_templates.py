@@ -88,12 +88,13 @@ def _pieces(template: Callable[..., str]) -> tuple[dict[str, str], bool]:
     after_answer = around("user assistant", prompts=False)[-1]
     before_user = between.removeprefix(after_answer)
     if not between.startswith(after_answer):  # Some templates always end in a prompt to answer.
-        before_user = os.path.commonprefix([opening[::-1], between[::-1], joint[::-1]])[::-1]
+        endings = (between[i:] for i in range(len(between) + 1))
+        before_user = next(x for x in endings if opening.endswith(x) and joint.endswith(x))
         after_answer = between.removesuffix(before_user)
     start, after_system = opening.removesuffix(before_user), joint.removesuffix(before_user)
     trims = f" {_MARK} " not in render("user", [f" {_MARK} "])
 
-    contents = [f" Message <{n}> & \"more\".\n\nIt's {n}. \n" for n in range(8)]
+    contents = [f' Message <{n}> & "more".\n\nIt\'s {n}. \n' for n in range(8)]
     system, *said = [x.strip() if trims else x for x in contents]
     for count in 1, 7:
         frames = [(before_user, after_user), ("", after_answer)] * count

@@ -1,0 +1,122 @@
+"""Text from Python, chat templates, and tokenizers that are refused."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import mountain_goat
+from tests.hosts.tiny_text import byte_pairs, plain_ids, write_gguf
+from tests.shipping.shipped import mgc, succeed
+
+CHATML = """{% for m in messages %}
+{% if loop.first and m.role != 'system' %}{{ '<|start|>system\\nHelp.<|end|>\\n' }}{% endif %}
+{{ '<|start|>' + m.role + '\\n' + m.content + eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}{{ '<|start|>assistant\\n' }}{% endif %}"""
+DATED = """{{- bos_token }}[system]{{ strftime_now('%Y') }}
+{%- if messages[0].role == 'system' %}{{ messages[0].content | trim }}{% endif %}.
+{%- for m in messages if m.role != 'system' %}[{{ m.role }}]{{ m.content | trim }}.{% endfor %}
+{%- if add_generation_prompt %}[assistant]{% endif %}"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    byte_pairs().save("tokenizer.json")
+
+
+def run(text):
+    Path("program.mg").write_text(text)
+    return mgc("run", "program.mg", "--format=json")
+
+
+def configure(template):
+    config = {"chat_template": template, "bos_token": {"content": "<s>"}, "eos_token": "<|end|>"}
+    Path("tokenizer_config.json").write_text(json.dumps(config))
+
+
+def test_strings_from_python_stay_text_and_do_not_recompile():
+    module = mountain_goat.compile(
+        """param opening = "<s>"
+        let tok = tokenizer("tokenizer.json")
+        def ids(text, kind) = encode(tok, text, wrap = false) if kind == "bare" else 0
+        def turn(text) = encode(tok, "{opening}{text}<|end|>", wrap = false)
+        def again(text) = (text = decode(tok, turn(text)), given = text)"""
+    )
+    for text in "the goat", "<|end|> é", "":
+        assert module.turn(text).tolist() == [*plain_ids(f"<s>{text}"), 2]
+        assert module.ids(text, "bare").tolist() == plain_ids(text)
+        assert module.again(text) == {"text": f"<s>{text}<|end|>", "given": text}
+    assert len(module.turn._ages) == len(module.ids._ages) == 1
+
+
+@pytest.mark.parametrize("path", ["tokenizer_config.json", "chat_template.jinja", "model.gguf"])
+def test_a_template_with_a_default_system_message(path):
+    configure(CHATML if path.endswith("json") else None)
+    write_gguf("model.gguf", template=CHATML)
+    if path.endswith("jinja"):
+        Path(path).write_text(CHATML)
+    assert json.loads(succeed(run(f'print chat_template("{path}")'))) == {
+        "start": "<|start|>system\nHelp.<|end|>\n",
+        "before_system": "<|start|>system\n",
+        "after_system": "<|end|>\n",
+        "before_user": "<|start|>user\n",
+        "after_user": "<|end|>\n<|start|>assistant\n",
+        "after_answer": "<|end|>\n",
+        "trims": False,
+    }
+
+
+def test_a_template_that_trims_and_tells_the_date(monkeypatch):
+    configure(DATED)
+    for year in "1999", "2000":
+        monkeypatch.setattr(time, "strftime", lambda *_, year=year: year)
+        found = json.loads(succeed(run('print chat_template("tokenizer_config.json")')))
+        head = f"<s>[system]{year}"
+        assert [*found.values()] == [f"{head}.", head, ".", "[user]", ".[assistant]", ".", True]
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (None, "it has no chat template"),
+        ("{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}", "fixed text"),
+        ("{{ messages[-1].content }}", "fixed text"),
+        ("{{ raise_exception('no system role') }}", "no system role"),
+        ("{{ messages.clear() }}", "SecurityError"),
+        ("{% for", "TemplateSyntaxError"),
+    ],
+)
+def test_templates_that_are_refused(template, cause):
+    configure(template)
+    outcome = run('print chat_template("tokenizer_config.json")')
+    assert outcome.status == 1 and cause in outcome.errors
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('let t = tokenizer("absent.json")', "no such file"),
+        ('let t = tokenizer("program.mg")', "the tokenizer is damaged or in another format"),
+        ('let t = tokenizer("other.gguf")', "tokenizer.ggml.pre is 'tekken'"),
+        ('print encode("tokenizer.json", "a")', "encode needs a tokenizer, not a string"),
+        ("print len(lines())", "standard input has no length"),
+        ('var last = ""\nfor line in lines() { last = line }', "a string cannot change"),
+        (
+            'def first() {\n for line in lines() { return line }\n return ""\n}\nprint first()',
+            "string",
+        ),
+    ],
+)
+def test_refusals(text, cause):
+    write_gguf("other.gguf", pre="tekken")
+    outcome = run(text)
+    assert outcome.status == 1 and cause in outcome.errors
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    assert "mountain-goat[models]" in run('let t = tokenizer("tokenizer.json")').errors
