@@ -53,6 +53,21 @@ def test_strings_from_python_stay_text_and_do_not_recompile():
     assert len(module.turn._ages) == len(module.ids._ages) == 1
 
 
+@pytest.mark.parametrize(
+    ("family", "words"),
+    [
+        ("gpt-2", ["the", " 1234", ".", "\n"]),
+        ("smollm", ["the", " ", *"1234", ".", "\n"]),
+        ("llama-bpe", ["the", " ", "123", "4", ".\n"]),
+        ("qwen2", ["the", " ", *"1234", ".\n"]),
+    ],
+)
+def test_each_family_in_a_gguf_splits_in_its_own_way(family, words):
+    write_gguf("model.gguf", pre=family)
+    ids = succeed(run('print encode(tokenizer("model.gguf"), "the 1234.\\n<|end|>")'))
+    assert json.loads(ids) == [0, *(n for word in words for n in plain_ids(word)), 2]
+
+
 @pytest.mark.parametrize("path", ["tokenizer_config.json", "chat_template.jinja", "model.gguf"])
 def test_a_template_with_a_default_system_message(path):
     configure(CHATML if path.endswith("json") else None)
@@ -115,6 +130,11 @@ def test_refusals(text, cause):
     write_gguf("other.gguf", pre="tekken")
     outcome = run(text)
     assert outcome.status == 1 and cause in outcome.errors
+
+
+def test_a_template_cannot_do_without_the_names_of_its_tokens():
+    Path("chat_template.jinja").write_text(DATED)
+    assert "tokenizer_config.json" in run('print chat_template("chat_template.jinja")').errors
 
 
 def test_a_missing_library_is_named(monkeypatch):

@@ -59,7 +59,9 @@ def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
         settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
         config = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
         if own == path or exists(own):
-            config["chat_template"] = read_text(own).replace("\r\n", "\n")
+            config["chat_template"] = read_text(own)
+            if len(config) == 1 and re.search(r"\b[be]os_token\b", config["chat_template"]):
+                raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
     source = config.get("chat_template")
     if isinstance(source, list):
         source = {each["name"]: each["template"] for each in source}.get("default")
