@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from mountain_goat import __version__, limits
 from mountain_goat.cli.statuses import status_of
-from mountain_goat.syntax.sources import ready_programs
+from mountain_goat.syntax import sources
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
 _BOOK_OPTIONS = ("--passes", "--matmul-order")
@@ -61,11 +61,10 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     words.remove(name)
     arguments = commands[name].parse_intermixed_args(words)
     if getattr(arguments, "ready", None):
-        if arguments.file is not None:  # It is the first setting, which stood where a file would.
-            if not all(arguments.file.partition("=")[:2]):
-                commands[name].error(f"with -m, {arguments.file!r} must be of the form name=value")
-            arguments.settings = [_setting(arguments.file), *arguments.settings]
-        arguments.file = arguments.ready
+        first, arguments.file = arguments.file, arguments.ready
+        if first and not all(first.partition("=")[:2]):
+            commands[name].error(f"with -m, {first!r} must be of the form name=value")
+        arguments.settings = [_setting(first), *arguments.settings] if first else arguments.settings
     elif getattr(arguments, "file", "") is None:
         commands[name].error("the following arguments are required: file (or -m NAME)")
     if getattr(arguments, "unneeded", None):
@@ -119,10 +118,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     build = command("build", "shipping:build", "make an executable that needs only the C library")
-    build.add_argument("--embed", action="store_true", help="bake in the files that it loads")
     lib = command("lib", "shipping:lib", "make a C and C++ library of the defs")
     for sub, what in ((build, "FILE"), (lib, "FOLDER")):
         sub.add_argument("-o", dest="output", metavar=what, help="where to put it")
+        sub.add_argument("--embed", action="store_true", help="bake in the files that it loads")
         sub.add_argument("--cpu", help="native, or a portable level such as x86-64-v3")
         sub.add_argument("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))
@@ -157,9 +156,9 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
 
 
 def _ready(name: str) -> str:
-    if name not in (known := ready_programs()):
-        names = ", ".join(known)
-        raise argparse.ArgumentTypeError(f"there is no ready program {name!r}; choose from {names}")
+    known = {path.stem: str(path) for path in sorted(sources.LIBRARY.glob("programs/*.mg"))}
+    if name not in known:
+        raise argparse.ArgumentTypeError(f"there is no {name!r}; choose from {', '.join(known)}")
     return known[name]
 
 

@@ -26,7 +26,8 @@ def build(arguments: Namespace) -> None:
 
 def lib(arguments: Namespace) -> None:
     source, folder = read_source(arguments.file), Path(arguments.output or ".")
-    if untyped := build_library(source, _options(arguments), folder, arguments.threads):
+    options = _options(arguments)
+    if untyped := build_library(source, options, folder, arguments.embed, arguments.threads):
         names = ", ".join(untyped)
         print(f"mgc: note: left out, as a parameter has no stated rank: {names}", file=sys.stderr)
 

@@ -43,10 +43,12 @@ extern "C" {{
 {cplusplus}
 #endif
 """
+# The header comes first, so that no macro of the system's touches its names.
+_START = '#define _GNU_SOURCE\n#include "interface.h"\n#include "library.c"\n'
 
 
 def build_library(
-    source: Source, options: Options, folder: Path, threads: int | None = None
+    source: Source, options: Options, folder: Path, embed: bool = False, threads: int | None = None
 ) -> list[str]:
     """Writes f.h, f.o and libf.so, and gives the defs that were left out for want of types."""
     stem, interface = Path(source.path).stem, Interface(options.settings)
@@ -60,9 +62,12 @@ def build_library(
             )
         declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
         description = Description(declarations.library, interface, options.target, workshop.folder)
-        code = _source(exports, declarations, description, options, threads or 1)
-        embedding.refuse_unusable(description.requests, interface, {}, can_embed=False)
+        functions = _functions(exports, declarations, description, options, threads or 1)
+        requests = description.requests
+        embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
+        embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         (workshop.folder / "interface.h").write_text(_header(declarations))
+        code = _START + description.finish(embedded) + functions
         (workshop.folder / "functions.c").write_text(code)
         shared = f"lib{stem}.so"
         workshop.run("-r", "-nostdlib", "functions.c", "kernels.o", "-o", "whole.o")
@@ -87,7 +92,7 @@ def _header(declarations: Declarations) -> str:
     )
 
 
-def _source(
+def _functions(
     exports: Exports,
     declarations: Declarations,
     description: Description,
@@ -115,14 +120,5 @@ def _source(
     library = braces(
         "&program", "&bindings", stream, "&first_stream" if finds_stream else "NULL", threads
     )
-    return "\n".join(
-        [
-            "#define _GNU_SOURCE",
-            '#include "interface.h"',  # First, so that no macro of the system's touches its names.
-            '#include "library.c"',
-            description.finish({}),
-            *parts,
-            f"static const Library library = {library};",
-            definitions.CONTEXT_FUNCTIONS.format(declarations.prefix),
-        ]
-    )
+    parts.append(f"static const Library library = {library};")
+    return "\n".join([*parts, definitions.CONTEXT_FUNCTIONS.format(declarations.prefix)])

@@ -32,7 +32,7 @@ class Swept:
     def key(self) -> str:
         """Only what the user wrote, so that it outlasts an upgrade or a move."""
         paths = {Path(path): text for path, text in self.imports.items()}
-        own = sorted((path.name, text) for path, text in paths.items() if LIBRARY not in path.parents)
+        own = sorted((p.name, text) for p, text in paths.items() if LIBRARY not in p.parents)
         return _digest(b"", json.dumps([self.text, own, self.precision, self.optimised]))
 
     def version_1_key(self) -> str:

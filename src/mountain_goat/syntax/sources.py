@@ -33,10 +33,6 @@ def find_module(name: str, folder: str) -> str | None:
     return next((str(path) for path in candidates if path.is_file()), None)
 
 
-def ready_programs() -> dict[str, str]:
-    return {path.stem: str(path) for path in sorted(LIBRARY.glob("programs/*.mg"))}
-
-
 def _bounded(source: Source) -> Source:
     if len(source.text) > limits.SOURCE_BYTES:
         limit = limits.SOURCE_BYTES >> 20

@@ -1,6 +1,7 @@
 /* What stands behind a library's functions: contexts, and the checking of a caller's arguments. */
 
 #include "runtime.c"
+#include "sharing.c"
 
 typedef struct {
     const char *name;
@@ -37,8 +38,8 @@ typedef struct {
 typedef struct {
     Session session;
     const Library *library;
-    bool has_processor, has_symbols, has_bindings, has_stream; /* Each is seen to when needed. */
-    void **bindings;
+    bool has_processor, has_symbols, has_stream; /* Each is seen to when needed. */
+    Shared *bindings;
     int64_t stream[2];
     Pages workspace; /* For callers who bring none. */
 } Context;
@@ -53,17 +54,14 @@ static inline int64_t size_floordiv(int64_t a, int64_t b) {
 }
 
 static void forget_bindings(Context *context) {
-    for (size_t i = 0; context->bindings && i < context->library->bindings->buffers.count; i++) {
-        free(context->bindings[i]);
-        context->bindings[i] = NULL;
-    }
-    context->has_symbols = context->has_bindings = context->has_stream = false;
+    if (context->bindings) leave_shared(context->bindings);
+    context->bindings = NULL;
+    context->has_symbols = context->has_stream = false;
 }
 
 static void destroy_context(Context *context) {
     if (!context) return;
     forget_bindings(context);
-    free(context->bindings);
     release(&context->workspace);
     close_session(&context->session);
     free(context);
@@ -81,9 +79,8 @@ static Context *create_context(const Library *library) {
     if (!context) return NULL;
     context->library = library;
     memcpy(context->stream, library->stream, sizeof context->stream);
-    context->bindings = calloc(library->bindings->buffers.count + 1, sizeof(void *));
     /* On the wrong CPU there is no pool, since even stopping one is generated code. */
-    if (open_session(&context->session, library->program) && context->bindings &&
+    if (open_session(&context->session, library->program) &&
         (!require_processor(context) || use_threads(&context->session, library->threads)))
         return context;
     destroy_context(context);
@@ -171,7 +168,7 @@ static void place_buffers(Call *call, Context *context, const Export *export, vo
     const int64_t *slot = export->function->buffers.items;
     for (size_t i = 0; i < export->arguments; i++) call->frame[*slot++] = (intptr_t)buffers[i];
     for (size_t i = 0; i < export->bindings.count; i++)
-        call->frame[*slot++] = (intptr_t)context->bindings[export->bindings.items[i]];
+        call->frame[*slot++] = (intptr_t)context->bindings->values[export->bindings.items[i]];
     for (int i = 0; export->draws && i < 2; i++)
         call->frame[*slot++] = (intptr_t)&context->stream[i];
     for (size_t i = export->arguments; i < export->buffers.count; i++)
@@ -179,11 +176,30 @@ static void place_buffers(Call *call, Context *context, const Export *export, vo
     for (int i = 0; export->draws && i < 2; i++) call->frame[*slot++] = (intptr_t)&stream_after[i];
 }
 
+/* The host of the top level, which notes the files that its values come from. */
+static int64_t noting_host(int64_t *frame) {
+    if (frame[SLOT_REQUEST] == POLL) return host(frame);
+    Call *call = (Call *)((char *)frame - offsetof(Call, frame));
+    const Request *request = &call->function->requests.items[frame[SLOT_REQUEST]];
+    Shared *shared = ((Context *)call->session)->bindings;
+    Text *path = &call->session->text;
+    int does = request->action;
+    locale_t callers = uselocale(call->session->locale);
+    if (does != LOAD && does != READ_BYTES && does != EXISTS)
+        shared->is_private |= does != TEXT_BYTES && does != READ_PARAM && does != SAME_TEXT;
+    else if (fill_in(call->session, path, request->text, frame, request) &&
+             !embedded_as(call->session->program, string_of(path)) &&
+             add_stamp(&shared->files, string_of(path)) >= time(NULL) - 1)
+        usleep(15000); /* Times move in ticks, and a second change within one would not show. */
+    return uselocale(callers), host(frame);
+}
+
 static bool invoke(Context *context, const Export *export, void *const *buffers, char *workspace,
                    size_t room) {
     int64_t storage[call_bytes(export->function) / sizeof(int64_t)], stream[2];
     Call *call = (Call *)storage;
     int64_t size = begin_call(call, &context->session, export->function);
+    if (export == context->library->bindings) call->frame[SLOT_HOST] = (intptr_t)noting_host;
     place_buffers(call, context, export, buffers, stream);
     if (workspace && size >= 0 && room < (size_t)size + ALIGNMENT)
         return say(failure(&context->session, MG_BAD_ARGUMENT),
@@ -199,13 +215,17 @@ static bool find_bindings(Context *context) {
     const Export *export = context->library->bindings;
     int64_t extents[export->axes + 1];
     size_t bytes[export->buffers.count + 1];
-    bool done = measure(context, export, NULL, extents, bytes);
+    if (!measure(context, export, NULL, extents, bytes)) return forget_bindings(context), false;
+    Shared *shared = context->bindings = join_shared(&context->session, export->buffers.count);
+    bool done = shared || out_of_memory(&context->session);
+    if (!done || !shared->maker) return done;
     for (size_t i = 0; done && i < export->buffers.count; i++)
-        done = (context->bindings[i] = malloc(bytes[i] + 1)) || out_of_memory(&context->session);
-    done = done && invoke(context, export, context->bindings, NULL, 0);
+        done = (shared->values[i] = malloc(bytes[i] + 1)) || out_of_memory(&context->session);
+    done = done && invoke(context, export, shared->values, NULL, 0);
     release(&context->workspace);
+    lock(), shared->is_private |= !done, shared->maker = 0, unlock();
     if (!done) forget_bindings(context);
-    return context->has_bindings = done;
+    return done;
 }
 
 static bool find_stream(Context *context) {
@@ -222,7 +242,7 @@ static mg_status call_export(Context *context, const Export *export, const int64
     size_t bytes[export->buffers.count + 1];
     return conclude(context, measure(context, export, sizes, extents, bytes) &&
                                  check_buffers(context, export, buffers, bytes) &&
-                                 (!export->bindings.count || context->has_bindings ||
+                                 (!export->bindings.count || context->bindings ||
                                   find_bindings(context)) &&
                                  (!export->draws || find_stream(context)) &&
                                  invoke(context, export, buffers, workspace, room));
