@@ -26,6 +26,11 @@ def test_words_are_told_apart_by_their_place():
     assert (Token.String.Interpol, ":.2f}") in found
 
 
+def test_mixed_is_a_type_only_as_a_precision():
+    found = tokens("precision mixed\nprint mixed")
+    assert [kind for kind, word in found if word == "mixed"] == [Token.Keyword.Type, Token.Name]
+
+
 @pytest.mark.parametrize("folder", ["examples", "src"])
 def test_every_program_is_lexed_without_errors(folder):
     for path in (ROOT / folder).rglob("*.mg"):

@@ -21,6 +21,7 @@ class MountainGoatLexer(RegexLexer):
             (r"(def)(\s+)(\w+)", bygroups(Keyword, Whitespace, Name.Function)),
             # No word is reserved, so one that is being defined or assigned to is a name.
             (r"(let|var|const|param)([ \t]+)(\w+)", bygroups(Keyword, Whitespace, Name)),
+            (r"(precision)([ \t]+)(mixed)\b", bygroups(Keyword, Whitespace, Keyword.Type)),
             (r'"', String, "string"),
             include("expression"),
             (r"[{}]", Punctuation),
