@@ -18,7 +18,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT))
+	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT)) \
+		$(if $(MODELS),--models $(MODELS)) $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP))
 
 study: .venv/installed-plot
 	$(BIN)/python examples/book/study.py

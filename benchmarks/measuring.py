@@ -60,6 +60,8 @@ class Bench:
     quick: bool
     only_ours: bool
     text: Path | None
+    models: Path | None = None
+    llama_cpp: Path | None = None
 
     @property
     def rounds(self) -> int:

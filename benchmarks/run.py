@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from measuring import Bench, BenchmarkError
-from parts import decoding, gpu, kernels, long_training, scaling, starting, steps
+from parts import chat, decoding, gpu, kernels, long_training, scaling, starting, steps
 from tables import Result, hardware, table
 
 PARTS = {
@@ -27,11 +27,18 @@ PARTS = {
     "depth": starting.depth,
     "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
+    "chat": chat.chat,
+    "divergence": chat.divergence,
     "train": long_training.train,
     "recipes": long_training.recipes,
     "gpu": gpu.steps,
 }
-_NEED_TEXT = {"train", "recipes"}
+_NEEDS = {
+    "train": ["--text"],
+    "recipes": ["--text"],
+    "chat": ["--models", "--llama-cpp"],
+    "divergence": ["--text", "--models", "--llama-cpp"],
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,7 +47,16 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only-ours", action="store_true", help="skip the peers")
     parser.add_argument("--quick", action="store_true", help="fewer repeats, no torch.compile")
     parser.add_argument("--threads", type=int, help="default: the CPUs that this process may use")
-    parser.add_argument("--text", type=Path, help="the text file for `train` and `recipes`")
+    parser.add_argument("--text", type=_path, help="text for `train`, `recipes` and `divergence`")
+    parser.add_argument(
+        "--models", type=_path, metavar="FOLDER", help="has NAME-{BF16,Q8_0,Q4_0,Q4_K_M}.gguf"
+    )
+    parser.add_argument(
+        "--llama-cpp",
+        type=_path,
+        metavar="FOLDER",
+        help="has llama-bench, llama-quantize and llama-perplexity",
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose among {', '.join(PARTS)}")
@@ -48,10 +64,21 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads must be at least 1")
     if arguments.text and not arguments.text.is_file():
         parser.error(f"{arguments.text} is not a file")
-    if _NEED_TEXT & set(arguments.names) and not arguments.text:
-        parser.error("train and recipes need --text FILE")
-    arguments.names = arguments.names or [n for n in PARTS if n not in _NEED_TEXT or arguments.text]
+    if arguments.llama_cpp and not (arguments.llama_cpp / "llama-bench").is_file():
+        parser.error(f"{arguments.llama_cpp} has no llama-bench")
+
+    def lacks(name: str) -> list[str]:
+        flags = ["--models"] if name == "chat" and arguments.only_ours else _NEEDS.get(name, [])
+        return [flag for flag in flags if not getattr(arguments, flag[2:].replace("-", "_"))]
+
+    for name in filter(lacks, arguments.names):
+        parser.error(f"{name} needs {' and '.join(lacks(name))}")
+    arguments.names = arguments.names or [name for name in PARTS if not lacks(name)]
     return arguments
+
+
+def _path(word: str) -> Path:
+    return Path(word).resolve()
 
 
 def confine(threads: int | None) -> int:
@@ -66,12 +93,12 @@ def confine(threads: int | None) -> int:
 def main() -> None:
     arguments = parse_arguments()
     threads = confine(arguments.threads)
-    text = arguments.text and arguments.text.resolve()
+    paths = arguments.text, arguments.models, arguments.llama_cpp
     print(f"{hardware(threads)}\n", flush=True)
     results: dict[str, Result] = {}
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(Path(folder), threads, arguments.quick, arguments.only_ours, text)
+            bench = Bench(Path(folder), threads, arguments.quick, arguments.only_ours, *paths)
             try:
                 result = results[name] = PARTS[name](bench)
             except BenchmarkError as error:

@@ -1,0 +1,35 @@
+# A Llama's speed, as llama-bench measures it: random tokens, and no sampling. After reading
+# `depth` of them, it reports the tokens a second of each round of a prompt, and of generating.
+precision f32
+import llama
+
+const model = "model.gguf"
+const context = 4608
+param depth = 0
+param prompt = 512
+param length = 256
+param rounds = 1
+
+let net = llama.open(model)
+var cache = llama.new_cache(net, context)
+let ids = random_int(1000, context)
+var total = 0.0  # Of logits, which would not be computed if nothing used them.
+
+for round in range(-1, rounds) {  # The first fills the cache, and warms up.
+  let start = 0 if round < 0 else depth
+  let count = maximum(depth, 64) if round < 0 else prompt
+  if count > 0 {
+    let began = clock()
+    let scores, filled = llama.read_long(net, cache, ids[:count], start)
+    cache = filled
+    total += sum(scores)
+    if round >= 0 { report(prompt = count / (clock() - began), total = total) }
+  }
+  let began = clock()
+  for t in range(depth, depth + (1 if round < 0 else length)) {
+    let hidden, filled = llama.read(net, cache, ids[t : t + 1], t)
+    cache = filled
+    total += sum(llama.logits(net, hidden))
+  }
+  if round >= 0 { report(generating = length / (clock() - began), total = total) }
+}
