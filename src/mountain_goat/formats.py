@@ -8,7 +8,7 @@ GGUF's block formats all hold small unsigned codes in groups, and an element is
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,6 +131,9 @@ FORMATS = {
 WRITABLE = (BF16, F16, Q8_0, Q4_0)
 """Those that a program can round to."""
 
+BAND = 16
+"""With so many rows interleaved, each lane of a vector works on a result of its own."""
+
 ROUNDED_FACTOR = Format("q8_factor", 48, 32)
 """The other factor of a product with blocks: 32 signed bytes, and as f32 their scale, and the
 scaled sums of them all, of the first half and of the second."""
@@ -141,11 +144,10 @@ def dtype_of(name: str) -> np.dtype[Any]:
     if name == BF16.name:
         from ml_dtypes import bfloat16
 
-        return np.dtype(bfloat16)
+        return cast(np.dtype[Any], np.dtype(bfloat16))
     if name in FORMATS and name != F16.name:
         return np.dtype([(name, f"V{FORMATS[name].bytes}")])
-    plain: np.dtype[Any] = np.dtype("float16" if name == F16.name else name)
-    return plain
+    return np.dtype("float16" if name == F16.name else name)
 
 
 def format_of(dtype: np.dtype[Any]) -> Format | None:

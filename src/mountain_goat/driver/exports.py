@@ -26,6 +26,7 @@ from mountain_goat.elaborate.values import (
     leaves,
     tensors_in,
 )
+from mountain_goat.formats import BAND
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
@@ -34,7 +35,7 @@ from mountain_goat.ir.copying import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, walk
 from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
-from mountain_goat.requests import ReadBytes
+from mountain_goat.requests import Load, ReadBytes
 from mountain_goat.transforms.dead_code import Liveness
 
 _SOURCES = ops.Constant | ops.SizeOf | ops.Iota
@@ -90,7 +91,7 @@ class Exports:
         live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
         copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
         copier.block(root)
-        return builder.function(name, copier.all(values))
+        return builder.function(name, copier.all(values), list(map(_format_of, values)))
 
     def export(
         self,
@@ -132,8 +133,19 @@ class Exports:
             copier = Copier(builder)
             copier.mapping.update(zip(inputs, builder.root.args))
             copier.bring(outside)
-            made = builder.function(name, copier.block(block))
+            formats = [_format_of(x) if x in hidden else "" for x in inputs]
+            made = builder.function(name, copier.block(block), formats)
         return Export(made, result, [self.shared.index(value) for value in hidden], draws)
+
+
+def _format_of(shared: Value) -> str:
+    """That in which it goes from the top level to the defs. Its bands must fit the usual room."""
+    op, rows = shared.owner, sizes.product(shape_of(shared)[:-1])
+    if not isinstance(rows, int) or rows < BAND:
+        return ""
+    if isinstance(op, control.Read) and isinstance(op.request, Load):
+        return next((name for x, name in zip(op.outputs, op.request.formats) if x is shared), "")
+    return op.format.data if isinstance(op, ops.Narrow) else ""
 
 
 def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:

@@ -194,10 +194,13 @@ class Blocks:
         types = control.types_of([*gives, *at])
         return self._append(self._open[-1].block, control.Grad, at, types, {}, [block]).results
 
-    def function(self, name: str, results: Sequence[Value] = ()) -> control.Function:
+    def function(
+        self, name: str, results: Sequence[Value] = (), formats: Sequence[str] = ()
+    ) -> control.Function:
         self.finish(self.root, results)
+        stored = {"stored": word(",".join(formats))} if any(formats) else {}
         return control.Function.create(
-            properties={"sym_name": word(name)}, regions=[Region(self.root)]
+            properties={"sym_name": word(name), **stored}, regions=[Region(self.root)]
         )
 
     def finish(self, block: Block, values: Sequence[Value]) -> None:

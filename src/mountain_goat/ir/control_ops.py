@@ -10,6 +10,7 @@ from xdsl.ir import Block
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
     traits_def,
@@ -59,7 +60,16 @@ class Function(RegionOp):
     name = "mg.function"
     sym_name = prop_def(builtin.StringAttr)
     body = region_def("single_block")
+    stored = opt_prop_def(builtin.StringAttr)
+    """The formats of the arguments and then the results, with commas between. One that has a format
+    is opaque to the caller, who gives it the usual room, and only hands it on."""
     traits = traits_def(IsolatedFromAbove())
+
+    @property
+    def formats(self) -> list[str]:
+        count = len(self.body.block.args) + len(yielded(self.body.block))
+        stated = self.stored.data.split(",") if self.stored else []
+        return stated + [""] * (count - len(stated))
 
     def verify_(self) -> None:
         block = self.body.block

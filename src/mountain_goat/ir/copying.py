@@ -108,7 +108,7 @@ def copy_function(function: control.Function, copier: type[Copier] = Copier) -> 
     block = function.body.block
     builder = Builder(control.types_of(block.args))
     results = copier(builder).block(block, builder.root.args)
-    return builder.function(function.sym_name.data, results)
+    return builder.function(function.sym_name.data, results, function.formats)
 
 
 def captured(blocks: Iterable[Block]) -> list[Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mountain_goat.diagnostics import Site
 from mountain_goat.formats import Format
-from mountain_goat.ir.sizes import Shape, product
+from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.types import Element
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Round, Work, reduced_by
@@ -25,6 +25,8 @@ class Nodes:
         self.optimise = optimise
         self.items: list[Step] = []
         self.site: Site | None = None
+        self.copies: dict[tuple[View, Size | None], View] = {}
+        """Those that the current block can see: for reshapes, or rounded in rows of some length."""
 
     def fresh(self, element: Element, shape: Shape, format: Format | None = None) -> View:
         return Buffer(element, squeezed(shape), self.site, format=format).view()

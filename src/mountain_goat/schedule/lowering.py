@@ -6,15 +6,13 @@ plainly correct; fusion and coalescing then remove the buffers and copies that a
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from xdsl.ir import Block, Operation
 
-from mountain_goat.files import suffix_of
-from mountain_goat.formats import BF16, BYTE, FORMATS, ROUNDED_FACTOR, Format
+from mountain_goat.formats import BYTE, FORMATS, Format
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
@@ -22,13 +20,13 @@ from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.requests import Load, ReadBytes, ReadInput, Save
-from mountain_goat.schedule import blocks
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Fold, Form
+from mountain_goat.schedule.narrow import Narrowing
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Repeat, Step
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
-from mountain_goat.schedule.widths import find_widths
+from mountain_goat.schedule.widths import HALVES, find_widths
 
 _FEW_TERMS = 4096
 _SMALL_TABLE = 1 << 16
@@ -36,24 +34,29 @@ _SMALL_TABLE = 1 << 16
 
 class Lowering(Nodes):
     def __init__(self, function: control.Function, optimise: bool, bands: bool) -> None:
-        """`bands` says whether there are products on blocks, which want their rows interleaved."""
         super().__init__(optimise)
         self._body = function.body.block
-        self._band = blocks.BAND if bands else 1
-        self._widths = find_widths(self._body, {})
-        self._blocks: dict[Value, Buffer] = {}
-        self._lenient: set[Buffer] = set()
-        """Those in bf16, beside which a product may round its other factor."""
+        self._narrow = Narrowing(self, bands)
         self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
         """For a reshape that took a copy, its operand, which a writer may prefer."""
-        self._copies: dict[tuple[View, Size | None], View] = {}
-        """Those that the current block can see: for reshapes, or rounded at some depth."""
-        self.inputs = _interface(self._body.args, Storage.INPUT)
-        self.outputs = _interface(control.yielded(self._body), Storage.OUTPUT)
-        self._bind(self._body.args, self.inputs)
+        arguments, results, formats = self._body.args, control.yielded(self._body), function.formats
+        self.inputs = self._interface(arguments, formats[: len(arguments)], Storage.INPUT)
+        self.outputs = self._interface(results, formats[len(arguments) :], Storage.OUTPUT)
+        self._widths = find_widths(
+            self._body, {x: HALVES[name] for x, name in zip(arguments, formats) if name in HALVES}
+        )
+        self._bind(arguments, self.inputs)
         self._block(self._body)
-        self._assign(self.outputs, control.yielded(self._body))
+        self._assign(self.outputs, results)
+
+    def _interface(
+        self, values: Sequence[Value], formats: Sequence[str], storage: Storage
+    ) -> list[Buffer]:
+        buffers = [self._narrow.room(type_of(x), FORMATS.get(f)) for x, f in zip(values, formats)]
+        for position, buffer in enumerate(buffers):
+            buffer.storage, buffer.data, buffer.site = storage, position, None
+        return buffers
 
     def _block(self, block: Block) -> None:
         for op in operations(block)[:-1]:
@@ -97,9 +100,9 @@ class Lowering(Nodes):
         reshaped = view.reshaped(shape_of(op.result))
         if reshaped is None:
             self._unreshaped[op.result] = view
-            if (view, None) not in self._copies:
-                self._copies[view, None] = self.copy(view)
-            reshaped = self._copies[view, None].reshaped(shape_of(op.result))
+            if (view, None) not in self.copies:
+                self.copies[view, None] = self.copy(view)
+            reshaped = self.copies[view, None].reshaped(shape_of(op.result))
         assert reshaped
         return reshaped
 
@@ -111,11 +114,11 @@ class Lowering(Nodes):
     def _slice(self, op: ops.Slice, view: View, *_: View) -> View:
         shape = shape_of(op.result)
         if (
-            op.input in self._blocks
+            op.input in self._narrow.blocks
             and shape == (1, shape_of(op.input)[-1])
             and min(op.steps.get_values()) > 0
         ):
-            return blocks.widen(self, self._blocks[op.input], self._views[op.starts[0]], shape)
+            return self._narrow.rows(op.input, self._views[op.starts[0]], shape)
         window = self._window(view, op, op.starts, shape)
         return self.copy(window) if self._outlives_an_update(op) else window
 
@@ -126,8 +129,8 @@ class Lowering(Nodes):
         return changed
 
     def _gather(self, op: ops.Gather, view: View, first: View, *_: View) -> View:
-        if op.input in self._blocks and (len(shape_of(op.input)), len(op.indices)) == (2, 1):
-            return blocks.widen(self, self._blocks[op.input], first, shape_of(op.result))
+        if op.input in self._narrow.blocks and (len(shape_of(op.input)), len(op.indices)) == (2, 1):
+            return self._narrow.rows(op.input, first, shape_of(op.result))
         table = view if view.buffer.in_memory else self.copy(view)
         rows, indices, spacing = self._picked(table, op, op.indices, shape_of(op.result))
         return self.compute(Fetch(spacing), element_of(op.result), [rows, *indices])
@@ -139,37 +142,6 @@ class Lowering(Nodes):
         return self.compute(
             Scan(Form.CUMSUM if sums else Form.ARGSORT), element, [self.dense(view)]
         )
-
-    def _narrow(self, op: ops.Narrow, view: View) -> View:
-        format = FORMATS.get(op.format.data)
-        if format is None:
-            return self.copy(view) if view.buffer.format else view
-        if format.coding is None:
-            return self._stored(op.result, self.rounded(view, format).buffer, lenient=True)
-        banded = format._replace(band=self._band)
-        return self._stored(op.result, blocks.narrow(self, view, shape_of(op.result), banded))
-
-    def _stored(self, value: Value, buffer: Buffer, lenient: bool = False) -> View:
-        """The view of a value that is kept in this buffer, whatever its format."""
-        shape = shape_of(value)
-        if buffer.format and buffer.format.coding:
-            self._blocks[value] = buffer
-            return blocks.widen(self, buffer, counting((product(shape[:-1]),)), shape)
-        if lenient and buffer.format is BF16:
-            self._lenient.add(buffer)
-        return buffer.view()
-
-    def _times_blocks(self, rows: View, shape: Shape, matrix: Value) -> View | None:
-        """`rows`, of this shape, times the transposed matrix, if that is in bands of blocks."""
-        if matrix not in self._blocks or self._band == 1 or element_of(matrix) is not F32:
-            return None
-        *batch, columns, depth = shape_of(matrix)
-        if batch or columns == 1:
-            return None
-        if (rows, depth) not in self._copies:
-            self._copies[rows, depth] = blocks.narrow(self, rows, shape, ROUNDED_FACTOR).view()
-        rounded = self._copies[rows, depth].buffer
-        return blocks.multiply(self, rounded, self._blocks[matrix], (*shape[:-1], columns, depth))
 
     def _strides(self, value: Value) -> list[Size]:
         return self._views[value].strides_in(shape_of(value))
@@ -183,13 +155,8 @@ class Lowering(Nodes):
         left, right = op.operands
         *batch, rows, depth = shape_of(left)
         columns = shape_of(right)[-1]
-        if isinstance(turned := right.owner, ops.Transpose) and (
-            result := self._times_blocks(a, shape_of(left), turned.input)
-        ):
+        if result := self._narrow.product(op, a, b):
             return result
-        flip = range(len(b.shape))[::-1]
-        if result := self._times_blocks(b.permuted(flip), (columns, depth), left):
-            return result.permuted(range(len(result.shape))[::-1])
         shape = (*batch, rows, columns, depth)
         *outer, along_depth, along_columns = [0] * len(shape) + self._strides(right)
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
@@ -200,7 +167,9 @@ class Lowering(Nodes):
         if columns == 1 and rows != 1 and first.strides[-2] == 1:
             # A transposed matrix times a column is a row times the matrix, as vectors prefer.
             first, second, columns = second, first, rows
-        may_round = op.rounding is not None or not self._lenient.isdisjoint((a.buffer, b.buffer))
+        may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
+            (a.buffer, b.buffer)
+        )
         return self.product(first, second, columns != 1, may_round)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
@@ -294,7 +263,9 @@ class Lowering(Nodes):
     def _host(self, op: control.Host) -> None:
         request, outputs = op.request, list(op.outputs)
         given: dict[int, str] = {}
-        kept = dict.fromkeys(outputs[:1], BYTE) if isinstance(request, ReadBytes | ReadInput) else {}
+        kept = (
+            dict.fromkeys(outputs[:1], BYTE) if isinstance(request, ReadBytes | ReadInput) else {}
+        )
         if isinstance(request, Save):
             given = dict(enumerate(request.formats, len(op.inputs) - len(request.formats)))
         if isinstance(request, Load):
@@ -304,38 +275,23 @@ class Lowering(Nodes):
                 request = replace(request, names=tuple(wanted), formats=())
                 outputs = list(wanted.values())
         inputs = [self._given(x, FORMATS.get(given.get(i, ""))) for i, x in enumerate(op.inputs)]
-        filled = [self._room(value, kept.get(value)) for value in outputs]
+        filled = [_argument(x, self._narrow.room(type_of(x), kept.get(x))) for x in outputs]
         # The host finds each size in a slot, so one made from sizes that vary needs its own.
         for size in dict.fromkeys(size for each in (*inputs, *filled) for size in each.shape):
             if varying_in([size]) not in ([], [as_atom(size)]):
                 self.items.append(Bind(size, self._address(counting(offset=size))))
         self.items.append(Call(request, inputs, filled))
-        lenient = (
-            isinstance(request, Load)
-            and suffix_of(request.path.filled(defaultdict(str))) == ".gguf"
-        )
+        lenient = isinstance(request, Load) and request.is_lenient
         for value, ((buffer, _), _) in zip(outputs, filled):
-            if buffer.format and buffer.format.band > 1:
-                blocks.interleave(self, buffer)
-            self._views[value] = self._stored(value, buffer, lenient)
+            self._narrow.interleave(buffer)
+            self._views[value] = self._narrow.view_of(value, buffer, lenient)
 
     def _given(self, value: Value, format: Format | None) -> Argument:
-        shape = shape_of(value)
         if format is None:
-            return Argument(self._address(self._views[value]), shape)
-        # Blocks that were rounded again might not come out the same.
+            return Argument(self._address(self._views[value]), shape_of(value))
+        # What was rounded once might not come out the same again.
         view = self._views[value.owner.input if isinstance(value.owner, ops.Narrow) else value]
-        if format.coding is None:
-            return Argument(Address(self.rounded(view, format).buffer), shape)
-        buffer = blocks.narrow(self, view, shape, format)
-        return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]))
-
-    def _room(self, value: Value, format: Format | None) -> Argument:
-        element, shape = type_of(value)
-        if format is None or format.coding is None:
-            return Argument(Address(self.fresh(element, shape, format).buffer), shape)
-        buffer = blocks.room(self, element, shape, format._replace(band=self._band))
-        return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]))
+        return _argument(value, self._narrow.rounded(view, shape_of(value), format))
 
     def _branch(self, op: control.If) -> None:
         condition, results = (
@@ -363,7 +319,7 @@ class Lowering(Nodes):
     def _nested(self, block: Block, results: list[Buffer], overlapping: bool = False) -> list[Step]:
         """The steps of `block`, ending with its yield. With `overlapping`, what it yields may be
         read from `results`, as in a swap, so everything is read before anything is written."""
-        outer, self.items, self._copies = (self.items, self._copies), [], dict(self._copies)
+        outer, self.items, self.copies = (self.items, self.copies), [], dict(self.copies)
         self._block(block)
         values = control.yielded(block)
         held = (
@@ -374,18 +330,23 @@ class Lowering(Nodes):
         self._assign(held, values)
         if overlapping:
             self.items += map(Copy, results, held)
-        steps, (self.items, self._copies) = self.items, outer
+        steps, (self.items, self.copies) = self.items, outer
         return steps
 
     def _assign(self, targets: Sequence[Buffer], values: Sequence[Value]) -> None:
-        sources = [self.whole(self._views[v], each.format) for v, each in zip(values, targets)]
+        sources = [
+            self._narrow.blocks[value]
+            if format and format.coding
+            else self.whole(self._views[value], format)
+            for value, format in zip(values, (target.format for target in targets))
+        ]
         self.items += map(Copy, targets, sources)
 
     def _buffers_like(self, values: Sequence[Value]) -> list[Buffer]:
         return [self.fresh(*type_of(value), self._widths.get(value)).buffer for value in values]
 
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
-        self._views.update(zip(values, (buffer.view() for buffer in buffers)))
+        self._views.update(zip(values, map(self._narrow.view_of, values, buffers)))
 
     def _address(self, view: View) -> Address:
         if view.buffer.storage is Storage.LITERAL and not view.shape:
@@ -416,11 +377,16 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     ops.Concat: Lowering._concat,
     ops.Reduce: Lowering._reduce,
     ops.Matmul: Lowering._matmul,
-    ops.Narrow: Lowering._narrow,
+    ops.Narrow: lambda lowering, op, view: lowering._narrow.lower(op, view),
     ops.Cumsum: Lowering._scan,
     ops.Argsort: Lowering._scan,
 }
 """Each takes the operation and a view of each operand, and gives a view of the result."""
+
+
+def _argument(value: Value, buffer: Buffer) -> Argument:
+    shape, in_blocks = shape_of(value), buffer.format and buffer.format.coding
+    return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]) if in_blocks else shape)
 
 
 def _added_by(op: ops.Update) -> Value | None:
@@ -441,10 +407,3 @@ def _adds_many(op: ops.Scatter) -> bool:
     if isinstance(count, int) and count <= _FEW_TERMS:
         return False
     return isinstance(table, int) and table <= (terms if isinstance(terms, int) else _SMALL_TABLE)
-
-
-def _interface(values: Sequence[Value], storage: Storage) -> list[Buffer]:
-    return [
-        Buffer(element_of(value), squeezed(shape_of(value)), None, storage, position)
-        for position, value in enumerate(values)
-    ]

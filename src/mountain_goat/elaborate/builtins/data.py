@@ -91,8 +91,9 @@ def load(context: Context, path: Meaning) -> Meaning:
     is_as_found = context.builder.depth == 0 and not context.notebook.has_saved
     suffix = files.suffix_of(name)
     keeps = suffix.startswith(".safetensors") and context.interface.keeps_widths and is_as_found
-    formats = tuple(e.format for e in entries.values()) if keeps or suffix == ".gguf" else ()
-    request = partial(requests.Load, names=tuple(entries), formats=formats if any(formats) else ())
+    is_gguf = suffix == ".gguf"
+    formats = tuple(e.format for e in entries.values()) if keeps or is_gguf else ()
+    request = partial(requests.Load, names=tuple(entries), formats=formats, is_lenient=is_gguf)
     values = _ask(context, text, request, outputs=types)
     return nested(context, dict(zip(entries, values)))
 
@@ -145,7 +146,9 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     name = checks.encode(context, text, []).filled(context.interface.params())
     formats = (narrowing.format_of(context, tensor) for tensor in tensors.values())
     kept = tuple(format if files.can_hold(name, format) else "" for format in formats)
-    _ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
+    _ask(
+        context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values()
+    )
     if context.builder.depth == 0:
         context.notebook.saved[text] = solid
 

@@ -1,0 +1,160 @@
+"""Narrow formats, against the `gguf` package and ml_dtypes, in each way that a CPU has."""
+
+import gguf
+import ml_dtypes
+import numpy as np
+import pytest
+
+from mountain_goat.api.modules import Module
+from mountain_goat.codegen.target import Target, host
+from mountain_goat.driver.programs import Options
+from mountain_goat.formats import FORMATS
+from mountain_goat.syntax.sources import source_from_text
+from tests.codegen.test_vector_instructions import assembly_of
+
+BLOCK_FORMATS = [name for name, format in FORMATS.items() if format.coding]
+WIDE = host()._replace(vector_bytes=64, registers=32)
+WAYS = [WIDE._replace(dots="unsigned"), host()._replace(vector_bytes=16, dots="signed")]
+BASELINE = Target.of(host().triple, "x86-64") if host().is_x86 else host()
+USES = """
+def whole() = w
+def rows(ids) = w[ids]
+def times(x) = x @ transpose(w)
+def any_rows(x: tensor[?, 512]) = relu(x @ transpose(w))
+def from_the_left(x) = w @ transpose(x)
+def exactly(x) = x @ transpose(narrow(w, "f32"))
+def energy(x) = sum(x @ transpose(w))
+def slope(x) = grad(energy)(x)
+"""
+
+
+def module_of(source, target=None, threads=3, optimise=True):
+    options = Options({}, "f32", optimise, target or host())
+    return Module(source_from_text(source, "f.mg"), options, threads)
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def stored(folder, name, rows=53):
+    """Random bits in a .gguf, the source of a module on them, and the package's reading of them."""
+    format, kind = FORMATS[name], gguf.GGMLQuantizationType[name.upper()]
+    random = np.random.default_rng(1)
+    blocks = random.integers(0, 256, (rows, 512 // format.block, format.bytes), np.uint8)
+    for at in format.coding.halves:
+        blocks[..., at : at + 2] = (
+            random.normal(size=(*blocks.shape[:2], 1)).astype("f2").view("u1")
+        )
+    writer = gguf.GGUFWriter(folder / "w.gguf", "test")
+    writer.add_tensor("w", blocks.reshape(rows, -1), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    source = f'let w = load("{folder}/w.gguf").w\n{USES}'
+    return source, gguf.dequantize(blocks.reshape(rows, -1), kind)
+
+
+def in_bytes(x):
+    blocks = x.reshape(-1, 32)
+    scale = abs(blocks).max(1, keepdims=True) / np.float32(127)
+    return (np.rint(blocks / scale.astype("f8")) * scale).reshape(x.shape)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-6 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_blocks_are_read_and_multiplied(tmp_path, name):
+    source, w = stored(tmp_path, name)
+    module, x, ids = module_of(source), normal(29, 512), np.array([[52, 0], [17, 17]])
+    assert np.array_equal(module.whole(), w) and np.array_equal(module.rows(ids), w[ids])
+    many = module.times(x)
+    assert_close(many, in_bytes(x) @ w.T)
+    assert np.array_equal(module.times(x[5]), many[5])
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q5_1", "q6_k"])
+@pytest.mark.parametrize("target", WAYS, ids=lambda target: target.dots)
+def test_other_ways_to_multiply_bytes(tmp_path, name, target):
+    source, w = stored(tmp_path, name, rows=40)
+    module, x = module_of(source, target), normal(7, 512)
+    assert_close(module.times(x), in_bytes(x) @ w.T)
+    assert_close(module.times(x[0]), in_bytes(x[0]) @ w.T)
+
+
+def test_every_use_of_blocks(tmp_path):
+    source, w = stored(tmp_path, "q8_0", rows=700)
+    module, x = module_of(source), normal(29, 512)
+    many = module.times(x)
+    assert np.array_equal(many, module_of(source, threads=1).times(x))
+    for count in (0, 1, 29):
+        assert np.array_equal(module.any_rows(x[:count]), np.maximum(many[:count], 0))
+    assert np.array_equal(module.from_the_left(x), many.T)
+    assert np.array_equal(module.times(x[:28].reshape(4, 7, 512)).reshape(28, -1), many[:28])
+    assert np.array_equal(module.rows(np.array(33)), w[33])
+    assert_close(module.exactly(x), x.astype("f8") @ w.T)
+    assert_close(module_of(source, optimise=False).times(x), x.astype("f8") @ w.T)
+    assert_close(module.slope(x)[3], w.astype("f8").sum(0))
+
+
+def test_awkward_rows_stay_apart(tmp_path):
+    source, w = stored(tmp_path, "q8_0")
+    x = normal(6, 512)
+    x[0], x[1, 40], x[2, 7], x[3] = 0, np.nan, 1e4, x[3] * 1e30
+    found = module_of(source).times(x)
+    assert not found[0].any() and np.isnan(found[1]).all()
+    for row in range(2, 6):
+        assert_close(found[row], in_bytes(x[row]) @ w.T)
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("optimise", [True, False])
+def test_rounding_to_blocks(name, optimise):
+    x, kind = normal(3, 70, 64), gguf.GGMLQuantizationType[name.upper()]
+    x[0, 0], x[0, 1, :4], x[0, 2] = 0, (127, 0.5, -1.5, -127), x[0, 2] * 1e-5
+    found = module_of(f'def f(x) = narrow(x, "{name}")', optimise=optimise).f(x)
+    assert np.array_equal(found, gguf.dequantize(gguf.quantize(x, kind), kind))
+
+
+@pytest.mark.parametrize("name, dtype", [("bf16", ml_dtypes.bfloat16), ("f16", np.float16)])
+@pytest.mark.parametrize("target", [host(), BASELINE], ids=["here", "baseline"])
+def test_rounding_to_halves(name, dtype, target):
+    low_bits = np.array([0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001], np.uint32)
+    x = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | low_bits).view(np.float32)
+    found = module_of(f'def f(x) = narrow(x, "{name}")', target).f(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(found, x.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 50])
+def test_products_on_halves(rows):
+    module = module_of("""
+        def plain(x, w) = narrow(x, "f16") @ narrow(w, "f16")
+        def turned(x, w) = narrow(x, "f16") @ transpose(narrow(w, "f16"))
+    """)
+    x, w = normal(rows, 77), normal(77, 300)
+    expected = x.astype("f2").astype("f8") @ w.astype("f2")
+    assert_close(module.plain(x, w), expected)
+    assert_close(module.turned(x, w.T), expected)
+
+
+@pytest.mark.parametrize(
+    "triple, features, instruction",
+    [
+        ("x86_64", "+avx,+avx2,+fma,+f16c", "vpmaddubsw"),
+        ("x86_64", "+avx,+avx2,+fma,+f16c,+avxvnni", "vpdpbusd"),
+        ("x86_64", "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw", "vpmaddubsw\t%zmm"),
+        ("x86_64", "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vnni", "vpdpbusd"),
+        ("aarch64", "+neon,+dotprod", "sdot"),
+    ],
+)
+def test_the_instruction_appears(triple, features, instruction):
+    program = """precision f32
+    let x: tensor[64, 256] = load("x.npy")
+    print x @ transpose(narrow(x, "q8_0"))"""
+    cpu = "generic" if triple == "aarch64" else "x86-64"
+    text = assembly_of(program, Target.of(f"{triple}-unknown-linux-gnu", cpu, features))
+    assert text.count(instruction) >= 90
