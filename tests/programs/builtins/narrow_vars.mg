@@ -10,8 +10,8 @@ var cache = empty()
 for row in range(3) {
   if row != 1 { cache = filled(cache, row, 1.01 * (row + 1)) }
 }
-print cache.keys[:, 0]   # => [1.0078125, 0, 3.03125]
-print cache.plain[:, 0]  # => [1.01, 0, 3.03]
+print cache.keys[:, 0]   # => [1.0078125, 0.0, 3.03125]
+print cache.plain[:, 0]  # => [1.01, 0.0, 3.03]
 
 cache.keys[int([1, 2])] = [[1.01, 2.02], [0.5, 1e-3]]
 print cache.keys[1]  # => [1.0078125, 2.015625]
@@ -47,4 +47,4 @@ def squares(x) {
   for i in range(2) { kept[i] = x[i] }
   return sum(kept * kept)
 }
-print grad(squares)([1.01, 2.0])  # => [2.015625, 4]
+print grad(squares)([1.01, 2.0])  # => [2.015625, 4.0]
