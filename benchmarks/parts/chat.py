@@ -30,7 +30,7 @@ def chat(bench: Bench) -> Result:
         rates, deep, bandwidth = _rates(bench, path, PROMPT, LENGTH, 0), {}, 0
         for _ in range(1 if bench.quick else 3):
             bandwidth = max(bandwidth, *bench.run(script("bandwidth", size, bench.threads)).lines)
-        if format == "Q8_0":
+        if format == "Q8_0" and not bench.quick:  # Filling the cache takes too long.
             deep = _rates(bench, path, 0, DEEP_LENGTH, DEPTH)
         # An answer of one token ends the process, whose whole time is therefore what counts.
         answer = bench.mgc("-mchat", model=path, prompt=QUESTION, length=1)
