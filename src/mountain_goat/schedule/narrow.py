@@ -14,7 +14,7 @@ from mountain_goat.ir.types import F32, Type, Value, element_of, shape_of
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import Multiply, Node, Scan
-from mountain_goat.schedule.views import Buffer, View, counting, squeezed
+from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 _SPARE_ROWS = 8
 """A tile may read past the last row of a rounded factor."""
@@ -50,6 +50,12 @@ class Narrowing:
 
     def lower(self, op: ops.Narrow, view: View) -> View:
         if format := FORMATS.get(op.format.data):
+            if (
+                format.block == 1
+                and view.buffer.storage is Storage.LITERAL
+                and not any(view.buffer.data)
+            ):
+                return view  # Each var that starts from it then clears its own memory.
             buffer = self.rounded(view, shape_of(op.result), format, banded=True)
             return self.view_of(op.result, buffer, lenient=True)
         return self._nodes.copy(view) if view.buffer.format else view

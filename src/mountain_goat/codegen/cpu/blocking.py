@@ -17,6 +17,7 @@ _TRANSPOSED_DEPTH = 256
 """A transposed left factor is packed again for each block of columns, so those are made wider."""
 _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
+_FEW_ROWS = 3
 _PAIRED = 32
 """A product that is smaller in any way would not repay the rounding of its factors."""
 _LARGE = 1 << 12
@@ -83,6 +84,7 @@ class Blocking(NamedTuple):
         ]
         how = "streamed" if self.streams else f"blocks of {self.depth}x{self.width}"
         packing = f", packing {' and '.join(packed)}" if packed else ""
+        how = "along the depth" if self.tile.along_depth else how
         narrow = "bf16 " * self.tile.pairs
         return f"{narrow}tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
 
@@ -95,8 +97,10 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     item, near, far = shapes.item, target.first_cache // 2, target.second_cache // 2
     rows, columns, depth = map(number, (shapes.rows, shapes.columns, shapes.depth))
     lanes = max(2, memory.lanes_for(target.vector_bytes // item, columns))
-    vectors = min(target.registers // (4 if rows == 1 else 8), -(-columns // lanes))
-    tile = Tile(min(rows, 8, (target.registers - vectors - 2) // vectors), vectors, lanes)
+    vectors = min(target.registers // (4 if rows <= _FEW_ROWS else 8), -(-columns // lanes))
+    tile = Tile(
+        min(rows, 8, max(_FEW_ROWS, (target.registers - vectors - 2) // vectors)), vectors, lanes
+    )
     panel, right_bytes = tile.columns, depth * columns * item
 
     if shapes.may_round and target.fast_bf16 and item == 4 and min(rows, columns, depth) >= _PAIRED:
@@ -104,11 +108,21 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
         width = _even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
         return Blocking(tile._replace(pairs=True), deep, width, True, True, False, False)
 
+    if rows <= _FEW_ROWS and shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes:
+        deep = _even_share(depth, _DEPTH * lanes, lanes) if shapes.stored else depth
+        dots = Tile(rows, 1, lanes, along_depth=True)
+        return Blocking(
+            dots, deep, _even_share(columns, 16 * lanes, lanes), False, False, False, False
+        )
+
     dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
-    streams = rows <= tile.rows and dense and right_bytes > near and columns > 2 * panel
+    streams = rows <= tile.rows and dense and right_bytes > near and columns >= 2 * panel
     # Prefetching pays on processors whose vectors are whole cache lines, and costs on others.
     uncached = number(shapes.matrices, 1) * right_bytes > UNCACHED_BYTES
     fetches_ahead = streams and uncached and target.vector_bytes == memory.LINE
+    # Short rows are too close together to be streams of their own, so more of them go at once.
+    streamed = max(_STREAMED_DEPTH, near // (columns * item))
+    fetches_ahead |= streams and streamed > 4 * _STREAMED_DEPTH
     # An operand that fits the first-level cache is read in place, however it is laid out.
     spread_out = number(shapes.right[0], columns) * depth * item > near and shapes.right[0] != panel
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
@@ -116,7 +130,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     deepest = max(
         _TRANSPOSED_DEPTH if transposed else _DEPTH, far // (rounded(columns, panel) * item)
     )
-    deep = _STREAMED_DEPTH if streams else _even_share(depth, deepest) if shapes.stored else depth
+    deep = streamed if streams else _even_share(depth, deepest) if shapes.stored else depth
     width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near

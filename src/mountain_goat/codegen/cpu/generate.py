@@ -7,6 +7,7 @@ from mountain_goat.codegen.blocks import narrow_block, widen_block
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.cpu.clearing import emit_clearing, is_clearing
 from mountain_goat.codegen.cpu.columns import emit_columns
 from mountain_goat.codegen.cpu.products import emit_product
 from mountain_goat.codegen.cpu.recoding import emit_blocks, emit_interleave
@@ -38,7 +39,7 @@ def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
     def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
         code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
         body = CpuBody(code, kernel, slots, optimise)
-        demands = EMITTERS[kernel.form](body)
+        demands = (emit_clearing if is_clearing(body) else EMITTERS[kernel.form])(body)
         if varying_in([demands.units]):
             body.rescale(demands.units)
         return code, demands

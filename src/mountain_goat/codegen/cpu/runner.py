@@ -143,22 +143,21 @@ class _Runner:
     def _tiled(self, record: abi.Tiled[Value], first: Value, end: Value) -> None:
         code, frame = self.code, self.frame
         blocks, work, threads = record.blocks, frame.number(record.work), frame[Slot.THREADS]
-        fair = (blocks % threads).equals(0) | (blocks >= threads * _BLOCKS_EACH)
-        slight = work < blocks * record.launches * _WORTH_SHARING
-        for by_block in code.either((fair | slight) & (work // blocks < _CYCLES_PER_SLICE)):
-            if by_block:
-                self._share(
-                    code.address_of("blocks"), first.at(-abi.position(abi.Tiled)), blocks, work
+        fair = (blocks >= threads * _BLOCKS_EACH) | (
+            work < blocks * record.launches * _WORTH_SHARING
+        )
+        even = fair.select(blocks, blocks // threads * threads)
+        dealt = (work // blocks < _CYCLES_PER_SLICE).select(even, 0)
+        words = first.at(-abi.position(abi.Tiled))
+        self._share(code.address_of("blocks"), words, dealt, work // blocks * dealt)
+        # For blocks that are too few to go round, the threads share each launch instead.
+        for block in code.loop(dealt, blocks):
+            for thread in code.loop(0, threads):
+                scratch = frame.pointer(Slot.SCRATCH)
+                _enter_block(
+                    frame, scratch.at(thread * frame[Slot.SCRATCH_BYTES], I8), block, scratch
                 )
-                continue
-            # With too few blocks to go round, the threads share each launch instead.
-            for block in code.loop(0, blocks):
-                for thread in code.loop(0, threads):
-                    scratch = frame.pointer(Slot.SCRATCH)
-                    _enter_block(
-                        frame, scratch.at(thread * frame[Slot.SCRATCH_BYTES], I8), block, scratch
-                    )
-                self._run(first, end)
+            self._run(first, end)
 
     def _share(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
         code, frame = self.code, self.frame

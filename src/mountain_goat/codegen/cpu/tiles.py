@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from mountain_goat.codegen.memory import Lanes
 
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
+_COLUMNS_AHEAD = 16
 _ROWS_AHEAD = 8
 """A block's rows are too short and far apart for the processor to fetch ahead by itself."""
 
@@ -29,6 +30,8 @@ class Tile(NamedTuple):
     lanes: int
     pairs: bool = False
     """Whether each element is two bf16, and so two steps of depth."""
+    along_depth: bool = False
+    """Whether the vectors run along the depth instead, so that neither factor need be packed."""
 
     @property
     def columns(self) -> int:
@@ -45,6 +48,9 @@ class Tile(NamedTuple):
     ) -> None:
         """`last` is how many lanes of the last vector are in use."""
         code = left.start.code
+        if self.along_depth:
+            self._emit_dots(left, right, result, depth, last, adds)
+            return
         if (known(depth) or _DEEPEST_INLINE + 1) <= _DEEPEST_INLINE:
             self._emit(left, right, result, depth, last, adds)
             return
@@ -97,14 +103,18 @@ class Tile(NamedTuple):
 
         add = add_products if self.pairs else Value.fma
 
+        def element_of(row: Matrix, step: Index) -> Value:
+            return row.at(0, step).start.load(left.type).splat(self.lanes)
+
         def accumulate(first: Index, end: Index) -> None:
             for step in code.loop(first, end):
                 right_row = right.at(step, 0)
-                vectors = [right_row.load(column, lanes) for column, lanes in columns]
-                for left_row, totals in zip(left_rows, sums):
-                    element = left_row.at(0, step).start.load(left.type).splat(self.lanes)
-                    for vector, total in zip(vectors, totals):
-                        total.value = add(element, vector, total.value)
+                _add_outer_product(
+                    [partial(element_of, left_row, step) for left_row in left_rows],
+                    [partial(right_row.load, column, lanes) for column, lanes in columns],
+                    sums,
+                    add,
+                )
 
         if left.type == FLOAT and known(depth) is None:
             _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])
@@ -119,6 +129,68 @@ class Tile(NamedTuple):
         for result_row, totals in zip(result_rows, sums):
             for (column, lanes), total in zip(columns, totals):
                 result_row.store(column, lanes, total.value)
+
+    def _emit_dots(
+        self,
+        left: Matrix,
+        right: Matrix,
+        result: Matrix,
+        depth: Index,
+        last: Index,
+        adds: Value | bool,
+    ) -> None:
+        code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
+        rows, together = [left.at(row, 0) for row in range(self.rows)], min(self.lanes, 4)
+        found: list[list[Value]] = [[] for _ in rows]
+        for first in range(0, self.lanes, together):
+            columns = [right.at(0, least(first + i, last - 1)).transposed for i in range(together)]
+            sums = [[code.variable(zero) for _ in columns] for _ in rows]
+            whole = depth // self.lanes * self.lanes
+            for start, end in ((0, whole), (whole, depth)):
+                for step in code.loop(start, end, self.lanes):
+                    lanes = Lanes.up_to(
+                        code, self.lanes, self.lanes if end is whole else end - step
+                    )
+                    a, b = (
+                        [partial(x.load, step, lanes) for x in side] for side in (rows, columns)
+                    )
+                    _add_outer_product(a, b, sums, Value.fma)
+                    for column in columns:
+                        memory.prefetch(column.at(_COLUMNS_AHEAD, step).start)
+            for each, totals in zip(found, sums):
+                each.append(_folded([total.value for total in totals]))
+        in_use = Lanes.up_to(code, self.lanes, last)
+        for row, each in enumerate(found):
+            total = code.variable(_folded(each))
+            with code.when(adds):
+                total.value += result.at(row, 0).load(0, in_use)
+            result.at(row, 0).store(0, in_use, total.value)
+
+
+Loads = Sequence[Callable[[], Value]]
+
+
+def _add_outer_product(
+    rows: Loads, columns: Loads, sums: list[list[Variable]], add: Callable[..., Value]
+) -> None:
+    """The shorter side stays in registers while the longer passes."""
+    if len(rows) < len(columns):
+        rows, columns, sums = columns, rows, [list(each) for each in zip(*sums)]
+    held = [load() for load in columns]
+    for load, totals in zip(rows, sums):
+        passing = load()
+        for vector, total in zip(held, totals):
+            total.value = add(passing, vector, total.value)
+
+
+def _folded(vectors: list[Value]) -> Value:
+    """Neighbouring lanes are added, until all that is left of the vectors fits in one."""
+    while len(vectors) > 1:
+        lanes = vectors[0].type.lanes
+        evens, odds = ([*range(first, 2 * lanes, 2)] for first in (0, 1))
+        pairs = zip(vectors[::2], vectors[1::2])
+        vectors = [a.shuffle(b, evens) + a.shuffle(b, odds) for a, b in pairs]
+    return vectors[0]
 
 
 def _in_short_chains(

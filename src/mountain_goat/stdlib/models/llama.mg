@@ -5,7 +5,7 @@
 import nn
 import llama_files
 
-const _CHUNK = 256  # Tokens that are read together. More would only take more memory.
+let _CHUNK = 256  # Tokens that are read together. More would only take more memory.
 
 # A hub name, a folder or a .gguf. `weights` is "stored", "f32" or a format of `narrow`. Gives:
 #
