@@ -54,7 +54,7 @@ def test_types_and_ranks(tmp_path: Path, suffix: str, dtype: str) -> None:
 )
 def test_narrow_reals(tmp_path: Path, name: str) -> None:
     path = saved(tmp_path, ".safetensors", np.array([0.5, 2, 8], getattr(ml_dtypes, name)))
-    assert describe(path) == {"": Entry("real", (3,))}
+    assert describe(path) == {"": Entry("real", (3,), "bf16" if name == "bfloat16" else "")}
     assert loaded(path, np.float64).tolist() == [0.5, 2, 8]
 
 
@@ -159,7 +159,7 @@ def test_unusable_paths(tmp_path: Path, name: str, cause: str) -> None:
 
 def test_an_npz_with_labels_and_bfloat16(tmp_path):
     np.savez(tmp_path / "d.npz", x=np.array([0.5, 3], ml_dtypes.bfloat16), names=["a", "b"])
-    assert describe(str(tmp_path / "d.npz")) == {"x": Entry("real", (2,))}
+    assert describe(str(tmp_path / "d.npz")) == {"x": Entry("real", (2,), "bf16")}
     read_into(str(tmp_path / "d.npz"), {"x": (x := np.empty(2))})
     assert x.tolist() == [0.5, 3]
 

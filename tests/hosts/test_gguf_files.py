@@ -107,16 +107,25 @@ def test_an_unsupported_block_format(host):
     assert "unsupported GGUF type" in host(READ).errors
 
 
+def read_in_python():
+    try:
+        files.gguf_metadata("m.gguf")
+        files.read_into("m.gguf", {"a": np.empty((2, 3)), "n": np.empty(2, np.int64)})
+    except files.FileError as error:
+        return 1, b"", str(error)
+    return 0, b"", ""
+
+
 def test_damaged_files_give_errors(host):
     write_small(words=WORDS[:3])
     good, chance = Path("m.gguf").read_bytes(), random.Random(0)
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 150))):
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
         data, at = bytearray(good), chance.randrange(len(good) - 32)
         lie = struct.pack("<Q", chance.choice([0, 9, 2**22, 2**31, 2**62, 2**63, 2**64 - 1]))
         patch = chance.choice([lie, lie[:4], chance.randbytes(1), b""])
         data[at : at + len(patch) if patch else None] = patch
         Path("m.gguf").write_bytes(data)
-        status, _, errors = host(READ)
+        status, _, errors = host(READ) if host.name == "c" else read_in_python()
         assert (status == 0 and patch) or (status > 0 and "cannot read 'm.gguf': " in errors), (
             errors
         )

@@ -182,5 +182,8 @@ def write(path: Path, tensors: dict[str, Array]) -> None:
         table += struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, code, offset)
         offset += tensor.nbytes + -tensor.nbytes % ALIGNMENT
     with path.open("wb") as stream:
-        for part in (table, *(tensors[name].reshape(-1).view("u1").data for _, name, _ in rows)):
+        for part in (
+            memoryview(table),
+            *(tensors[name].reshape(-1).view("u1").data for _, name, _ in rows),
+        ):
             stream.writelines((part, bytes(-len(part) % ALIGNMENT)))

@@ -41,8 +41,14 @@ def fetch(path: str) -> None:
         raise ContentError("a file on the hub is written hf://OWNER/NAME/FILE")
     model, name = address.groups()
     snapshot = _snapshot(model)
-    is_absent = (snapshot.parents[1] / ".no_exist" / snapshot.name / name).exists()
-    if not (snapshot / name).exists() and (is_absent or not _download(model, name, snapshot.name)):
+    absence = snapshot.parents[1] / ".no_exist" / snapshot.name / name
+    if not (snapshot / name).exists() and not absence.exists():
+        _download(model, name, snapshot.name)
+    if not os.path.exists(cached(path)):
+        with suppress(OSError):
+            if snapshot.exists():
+                absence.parent.mkdir(parents=True, exist_ok=True)
+                absence.touch()
         raise FileNotFoundError(errno.ENOENT, f"the model {model} has no such file")
     if name.endswith(".safetensors.index.json"):
         with parsing("the file"):
@@ -52,7 +58,7 @@ def fetch(path: str) -> None:
             fetch(f"{os.path.dirname(path)}/{shard}")
 
 
-def _download(model: str, name: str, revision: str) -> bool:
+def _download(model: str, name: str, revision: str) -> None:
     """Later files come from the revision of the first, so that they belong together."""
     try:
         from huggingface_hub import errors, hf_hub_download
@@ -60,13 +66,14 @@ def _download(model: str, name: str, revision: str) -> bool:
         raise ContentError("fetching it needs `pip install mountain-goat[models]`") from None
     try:
         hf_hub_download(model, name, revision=revision)
-    except errors.LocalEntryNotFoundError:
-        raise ContentError("it is not downloaded yet, and the hub cannot be reached") from None
-    except errors.EntryNotFoundError:
-        return False
-    except errors.RepositoryNotFoundError:
-        advice = "if it is private or gated, get access and run `hf auth login`"
-        raise ContentError(f"the hub offers no model {model}; {advice}") from None
     except Exception as error:  # Each version passes on those of another HTTP library.
-        raise ContentError(f"the download failed: {' '.join(str(error).split())}") from None
-    return True
+        # A mirror answers with a bare status, which comes wrapped as a failure to connect.
+        response = getattr(error, "response", getattr(error.__cause__, "response", None))
+        status = getattr(response, "status_code", None)
+        if status in (401, 403) or isinstance(error, errors.RepositoryNotFoundError):
+            advice = "if it is private or gated, get access and run `hf auth login`"
+            raise ContentError(f"the hub offers no model {model}; {advice}") from None
+        if isinstance(error, errors.LocalEntryNotFoundError) and status is None:
+            raise ContentError("it is not downloaded yet, and the hub cannot be reached") from None
+        if status != 404:
+            raise ContentError(f"the download failed: {' '.join(str(error).split())}") from None
