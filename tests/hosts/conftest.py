@@ -1,7 +1,9 @@
 """Python serves a program's requests under `mgc run`, and C does in a built program."""
 
+import io
 import os
 import shutil
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -32,10 +34,11 @@ def host(request, built, tmp_path, monkeypatch):
         pytest.skip("needs a C compiler")
     monkeypatch.chdir(tmp_path)
 
-    def run(text, *words):
+    def run(text, *words, given=b""):
         Path("program.mg").write_text(text, encoding="utf-8")
         if request.param == "c":
-            return start(built(text), *words)
+            return start(built(text), *words, input=given)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given)))
         return mgc("run", "program.mg", *words)
 
     run.name = request.param

@@ -14,12 +14,13 @@ from mountain_goat.codegen.target import Target
 from mountain_goat.interface import Interface
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
-from mountain_goat.shipping import kernels
+from mountain_goat.shipping import kernels, tokenizer_tables
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import required_features
 from mountain_goat.shipping.templates import (
     Piece,
     book_pieces,
+    encoded_pieces,
     json_pieces,
     template_in_c,
     text_pieces,
@@ -36,6 +37,7 @@ class Description:
         self._owner, self._interface, self._target = owner, interface, target
         self._folder = folder
         self._options = {option.name: index for index, option in enumerate(interface.options)}
+        self._tokenizers: dict[str, str] = {}
         self._symbols = dict(self._startup_symbols())
         self._layouts: list[Layout] = []
         self._lines: list[str] = []
@@ -96,7 +98,15 @@ class Description:
         ]
 
     def _template(self, pieces: Iterable[Piece]) -> str:
-        return template_in_c(pieces, self._options)
+        return template_in_c(pieces, self._options, self._tables)
+
+    def _tables(self, tokenizer: str) -> str:
+        if tokenizer not in self._tokenizers:
+            name = self._tokenizers[tokenizer] = f"tokenizer{len(self._tokenizers)}"
+            definition = self._interface.tokenizers[tokenizer].definition()
+            (self._folder / name).write_bytes(tokenizer_tables.tables(definition))
+            self._include(name)
+        return self._tokenizers[tokenizer]
 
     def _startup_symbols(self) -> Iterable[tuple[str, str]]:
         for index, option in enumerate(self._interface.options):
@@ -127,7 +137,10 @@ class Description:
         request, operands, _ = call
         fields: dict[str, object] = {"operands": listed("Operand", map(_operand, operands))}
         texts: Sequence[Iterable[Piece]] = []
+        action = re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).upper()
         match request:
+            case requests.Print("error", value):
+                action, texts = "PRINT_ERROR", [book_pieces("write", value, operands)]
             case requests.Print(style, value):
                 texts = book_pieces(style, value, operands), [*json_pieces(value), "\n"]
             case requests.Check(text) | requests.TextBytes(text) | requests.FileRequest(text):
@@ -136,16 +149,22 @@ class Description:
                 texts = text_pieces(first), text_pieces(second)
             case requests.ReadParam(name):
                 fields["option"] = self._options[name]
+            case requests.Encode(tokenizer, closing=closing, trims=trims):
+                texts = [], encoded_pieces(request)
+                fields.update(tokenizer=self._tables(tokenizer), closing=len(closing), trims=+trims)
+            case requests.IsTerminal(stream):
+                fields["stream"] = stream
+            case requests.ReadInput() | requests.Clock():
+                pass
             case _:
                 assert_never(request)
         fields.update(zip(("text", "other"), map(self._template, texts)))
-        if isinstance(request, requests.Check | requests.FileRequest):
+        if isinstance(request, requests.Check | requests.FileRequest | requests.ReadInput):
             fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
         if isinstance(request, requests.Save | requests.Load):
             fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))
         if isinstance(request, requests.Load):
             fields["beyond"] = listed("Bytes", map(counted_string, request.beyond))
-        action = re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).upper()
         return braces(action=action, **fields)
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from mountain_goat.codegen.artifact import Operand
 from mountain_goat.files import visible
-from mountain_goat.requests import Param, Printed, Shown, Template, printed_leaves
+from mountain_goat.requests import Decoded, Encode, Param, Printed, Shown, Template, printed_leaves
 from mountain_goat.shipping.literals import braces, counted_string, listed
 
 _FORMAT = re.compile(r"([<>]?)([+ ]?)(0?)(\d*)(?:\.(\d+))?([defg%]?)")
@@ -24,12 +24,15 @@ class Hole(NamedTuple):
     kind: str
     """As in `Piece` of `c/program.h`."""
     source: int | str
-    """The position of an operand, or the name of a param."""
+    """The position of an operand, the id of a token, or the name of a param."""
     spec: str = ""
     escaped: bool = False
+    tokenizer: str | None = None
 
 
 Piece: TypeAlias = str | Hole
+Tables: TypeAlias = Callable[[str], str]
+"""From the name of a tokenizer to that of its tables in C."""
 
 
 def text_pieces(template: Template, escaped: bool = False) -> Iterator[Piece]:
@@ -39,10 +42,19 @@ def text_pieces(template: Template, escaped: bool = False) -> Iterator[Piece]:
                 yield json.dumps(part)[1:-1] if escaped else part
             case Param(name):
                 yield Hole("SETTING", name, escaped=escaped)
+            case Decoded(operand, tokenizer=name):
+                yield Hole("DECODED", operand, escaped=escaped, tokenizer=name)
             case Shown(operand, "bytes"):
                 yield Hole("RAW", operand, escaped=escaped)
             case Shown(operand, spec):
                 yield Hole("FIGURE", operand, spec)
+
+
+def encoded_pieces(request: Encode) -> Iterator[Piece]:
+    for part in (*request.opening, *request.parts, *request.closing):
+        yield from (
+            [Hole("TOKEN", part)] if isinstance(part, int) else text_pieces(Template((part,)))
+        )
 
 
 def book_pieces(style: str, value: Printed, operands: Sequence[Operand]) -> Iterator[Piece]:
@@ -72,17 +84,17 @@ def json_pieces(value: Printed) -> Iterator[Piece]:
         yield "}" if is_record else "]"
 
 
-def template_in_c(pieces: Iterable[Piece], options: Mapping[str, int]) -> str:
+def template_in_c(pieces: Iterable[Piece], options: Mapping[str, int], tables: Tables) -> str:
     items = []
     for _, run in groupby(pieces, type):
         group = list(run)
         if text := "".join(piece for piece in group if isinstance(piece, str)):
             items.append(braces(kind="LITERAL", literal=counted_string(text)))
-        items += [_hole_in_c(piece, options) for piece in group if isinstance(piece, Hole)]
+        items += [_hole_in_c(piece, options, tables) for piece in group if isinstance(piece, Hole)]
     return listed("Piece", items)
 
 
-def _hole_in_c(hole: Hole, options: Mapping[str, int]) -> str:
+def _hole_in_c(hole: Hole, options: Mapping[str, int], tables: Tables) -> str:
     parts = _FORMAT.fullmatch(hole.spec)
     assert parts, "the elaborator admits no other format"
     align, sign, zeros, width, precision, style = parts.groups()
@@ -92,4 +104,5 @@ def _hole_in_c(hole: Hole, options: Mapping[str, int]) -> str:
         index=options[hole.source] if isinstance(hole.source, str) else hole.source,
         format=braces(align, sign, len(zeros), int(width or 0), int(precision or -1), style),
         escaped=int(hole.escaped),
+        tokenizer="NULL" if hole.tokenizer is None else tables(hole.tokenizer),
     )

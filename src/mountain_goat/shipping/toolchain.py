@@ -95,6 +95,7 @@ def _abi_header() -> str:
         **{f"SLOT_{slot.name}": slot.value for slot in abi.Slot},
         "ALIGNMENT": ALIGNMENT,
         "MOST_THREADS": limits.THREADS,
+        "LINE_BYTES": limits.LINE_BYTES,
         "MOST_ELEMENTS": limits.ELEMENTS,
     }
     return "".join(f"#define {name} ({number})\n" for name, number in numbers.items())

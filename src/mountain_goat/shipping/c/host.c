@@ -20,10 +20,12 @@ static bool fill_in(Session *session, Text *text, Template template, const int64
         } else if (piece->kind == SETTING) {
             const char *value = session->settings[piece->index].text;
             put(text, value, strlen(value));
-        } else if (piece->kind == RAW) {
+        } else if (piece->kind == RAW || piece->kind == DECODED) {
             Tensor ids = tensor_at(frame, &request->operands.items[piece->index]);
             Text raw = {0};
-            for (int64_t j = 0, count = elements_from(&ids.shape, 0); j < count; j++)
+            size_t count = (size_t)elements_from(&ids.shape, 0);
+            if (piece->kind == DECODED) decode_ids(piece->tokenizer, ids.data, count, &raw);
+            for (size_t j = 0; piece->kind == RAW && j < count; j++)
                 add_repeated(&raw, (char)((const int64_t *)ids.data)[j], 1);
             put(text, string_of(&raw), raw.length);
             text->exhausted |= raw.exhausted;
@@ -49,10 +51,11 @@ static bool find_symbols(Session *session) {
         case PARAM_GIVEN: *value = session->settings[symbol->option].known; break;
         case TEXT_LENGTH: *value = (int64_t)session->text.length; break;
         case FILE_LENGTH:
+        case LINES_LENGTH:
             /* A file that cannot be read is reported if and when the program reads it. */
             *value = 0;
             if (!open_file(program, string_of(&session->text), &file, &session->other)) break;
-            *value = file.size;
+            *value = symbol->source == FILE_LENGTH ? file.size : count_lines(&file);
             close_file(&file);
             break;
         case ARGUMENT: break;
@@ -109,6 +112,57 @@ static bool print_json(Session *session, const Request *request) {
     return line->exhausted || rest->exhausted ? out_of_memory(session) : print(session, line);
 }
 
+static Tensor from_end(const int64_t *frame, const Request *request, size_t place) {
+    return tensor_at(frame, &request->operands.items[request->operands.count - place]);
+}
+
+/* A null path is standard input. */
+static bool read_line(Call *call, const Request *request, const char *path, Text *why) {
+    int64_t offset = *(int64_t *)from_end(call->frame, request, 4).data;
+    File file = {0};
+    if (path && !open_file(call->session->program, path, &file, why)) return false;
+    Text line = {0};
+    int64_t length = -1;
+    bool done = next_line(path ? &file : NULL, &offset, &line, &length, why);
+    Tensor room = from_end(call->frame, request, 3);
+    for (int64_t i = 0; done && i < length; i++)
+        store_whole(&room, i, (unsigned char)line.start[i]);
+    *(int64_t *)from_end(call->frame, request, 2).data = length;
+    *(int64_t *)from_end(call->frame, request, 1).data = offset;
+    if (path) close_file(&file);
+    free(line.start);
+    return done;
+}
+
+static bool encode(Session *session, const int64_t *frame, const Request *request) {
+    Text *plain = &session->text, *part = &session->other;
+    Template text = request->other;
+    Ids ids = {0};
+    bool fits = true;
+    for (size_t i = 0; fits && i <= text.count; i++) {
+        if (i == text.count || text.items[i].kind == TOKEN) {
+            fits = !plain->exhausted &&
+                   encode_plain(request->tokenizer, (Bytes){plain->start, plain->length}, &ids) &&
+                   (i == text.count || add_id(&ids, (int64_t)text.items[i].index));
+            clear(plain);
+        } else {
+            fits = fill_in(session, part, (Template){1, &text.items[i]}, frame, request);
+            Bytes bytes = {string_of(part), part->length};
+            if (request->trims && text.items[i].kind != LITERAL) bytes = trimmed(bytes);
+            add_bytes(plain, bytes.start, bytes.length);
+        }
+    }
+    Tensor room = from_end(frame, request, 2);
+    size_t kept = ids.count < (size_t)room.shape.sizes[0] ? ids.count : (size_t)room.shape.sizes[0];
+    size_t head = kept > request->closing ? kept - request->closing : 0;
+    for (size_t i = 0; fits && i < kept; i++)
+        store_whole(&room, (int64_t)i,
+                    ids.items[i < head ? i : ids.count - request->closing + i - head]);
+    *(int64_t *)from_end(frame, request, 1).data = (int64_t)ids.count;
+    free(ids.items);
+    return fits || out_of_memory(session);
+}
+
 static bool use_file(Call *call, const Request *request, const Tensor *last) {
     Session *session = call->session;
     const int64_t *frame = call->frame;
@@ -120,6 +174,7 @@ static bool use_file(Call *call, const Request *request, const Tensor *last) {
     add(why, ": ");
     bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
                 : request->action == SAVE ? save_tensors(path, frame, request, &call->tidied, why)
+                : request->action == READ_LINE ? read_line(call, request, path, why)
                 : request->action == LOAD
                     ? load_tensors(session->program, path, frame, request, why)
                     : load_bytes(session->program, path, last, why);
@@ -143,7 +198,17 @@ static bool serve(Call *call, const Request *request) {
     case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
     case SAVE:
     case LOAD:
+    case READ_LINE:
     case READ_BYTES: return use_file(call, request, &last);
+    case READ_INPUT:
+        clear(other);
+        add(other, "cannot read 'standard input': ");
+        return read_line(call, request, NULL, other) ||
+               fail_at(session, MG_IO_ERROR, request, other);
+    case ENCODE: return encode(session, frame, request);
+    case PRINT_ERROR: fwrite(string, 1, text->length, stderr); break;
+    case CLOCK: store_real(&last, 0, seconds() - session->started); break;
+    case IS_TERMINAL: store_whole(&last, 0, isatty(request->stream)); break;
     case TEXT_BYTES:
         for (size_t i = 0; i < text->length; i++)
             store_whole(&last, (int64_t)i, (unsigned char)string[i]);

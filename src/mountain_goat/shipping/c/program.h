@@ -44,6 +44,8 @@ typedef struct {
         LITERAL,
         SETTING, /* The value of a string param. */
         RAW,     /* Ints, as the bytes that they are. */
+        DECODED, /* Ids, as the text of their tokens. */
+        TOKEN,   /* A special token, whose id is the index. Only in a text to encode. */
         FIGURE,  /* A tensor on one line. */
         BOOK,    /* A tensor as the book prints it. */
         JSON,
@@ -52,6 +54,7 @@ typedef struct {
     size_t index; /* Of an operand or an option. */
     Format format;
     bool escaped; /* Whether it stands inside a JSON string. */
+    const char *tokenizer;
 } Piece;
 
 typedef LIST(Piece) Template;
@@ -63,7 +66,10 @@ typedef struct {
 
 typedef struct {
     /* The classes of `requests.py`. */
-    enum { PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT } action;
+    enum {
+        PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
+        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL
+    } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     Template text;          /* What to print, the message, or the path. */
     Template other;         /* What to print as JSON, or the text to compare with. */
@@ -71,6 +77,10 @@ typedef struct {
     LIST(Bytes) beyond; /* Names that show a file to hold a longer tuple than is wanted. */
     size_t option;
     Bytes before, after; /* What surrounds the message of a failure. */
+    const char *tokenizer;
+    size_t closing; /* How many tokens at the end of a text outlast its truncation. */
+    bool trims;
+    int stream;
 } Request;
 
 typedef struct {
@@ -108,7 +118,7 @@ typedef struct {
 
 /* A size that is fixed before a function starts. */
 typedef struct {
-    enum { PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, ARGUMENT } source;
+    enum { PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, LINES_LENGTH, ARGUMENT } source;
     size_t option;
     Template text;
 } Symbol;

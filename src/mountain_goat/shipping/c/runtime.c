@@ -44,4 +44,6 @@
 #include "gguf.c"
 #include "loading.c"
 #include "saving.c"
+#include "lines.c"
+#include "tokenizer.c"
 #include "host.c"

@@ -20,6 +20,7 @@ typedef struct {
     mg_status status;
     Text message;
     int output_error; /* The `errno` of a failure to print. */
+    double started;
 } Session;
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -77,6 +78,12 @@ static bool use_threads(Session *session, int64_t count) {
     return true;
 }
 
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 /* It must be closed even if this fails. */
 static bool open_session(Session *session, const Program *program) {
     *session = (Session){
@@ -85,6 +92,7 @@ static bool open_session(Session *session, const Program *program) {
         .copies = calloc(program->options.count + 1, sizeof(char *)),
         .symbols = calloc(program->symbols.count + 1, sizeof(int64_t)),
         .threads = 1,
+        .started = seconds(),
         .locale = newlocale(LC_ALL_MASK, "C", NULL),
     };
     if (!session->settings || !session->copies || !session->symbols || !session->locale)
