@@ -1,0 +1,243 @@
+/* Byte-level BPE and WordPiece, as `tokenizers` does them, over what `tokenizer_tables.py` writes.
+ * A row is three fields in an int64_t, and rows are sorted. Other numbers in tables are int32_t. */
+
+enum {
+    CHARACTER_TRAITS, /* Rows: the first character of a run, its kind, its combining class. */
+    DECOMPOSITIONS,   /* Rows: a character, an index, a part of what it becomes (0 for nothing). */
+    COMPOSITIONS,     /* Rows: two characters, and the one that they make. */
+    FOLDINGS,         /* Like DECOMPOSITIONS, to drop case and accents. */
+    MERGE_RANKS,      /* Rows: two tokens, and how soon they merge. */
+    MADE_TOKENS,      /* The token for each byte (-1 if it is dropped), and then for each rank. */
+    SORTED_TOKENS,    /* A count, and the tokens to search for, in order of spelling. */
+    SPELLING_STARTS,  /* Of each token. WordPiece adds each as decoded first, and then later. */
+    SPELLING_BYTES,
+};
+enum { IS_LETTER = 1, IS_NUMBER = 2, IS_SPACE = 4, IS_ALONE = 8, IS_DROPPED = 16 };
+enum { FIELD_BITS = 21, FIELD_MASK = (1 << FIELD_BITS) - 1, PLACE_BITS = 40 };
+
+typedef struct {
+    int64_t tokens, is_word_piece, unknown, longest_word;
+    int64_t digits; /* The most in a word, under Llama 3's split. 0 means GPT-2's split. */
+    int64_t starts[SPELLING_BYTES + 2];
+} Lexicon;
+
+typedef struct { int64_t *items; size_t count, room; } Ids;
+
+static bool add_id(Ids *ids, int64_t id) {
+    if (ids->count == ids->room) {
+        int64_t *larger = realloc(ids->items, (2 * ids->room + 64) * sizeof id);
+        if (!larger) return false;
+        *ids = (Ids){larger, ids->count, 2 * ids->room + 64};
+    }
+    ids->items[ids->count++] = id;
+    return true;
+}
+
+static const void *table_in(const Lexicon *lexicon, int table) {
+    return (const char *)lexicon + lexicon->starts[table];
+}
+
+/* The last row that is not beyond these two fields, or -1. */
+static int64_t row_up_to(const Lexicon *lexicon, int table, int64_t first, int64_t second) {
+    const int64_t *start = table_in(lexicon, table), *low = start;
+    for (const int64_t *high = table_in(lexicon, table + 1); low < high;) {
+        const int64_t *middle = low + (high - low) / 2;
+        if (*middle >> FIELD_BITS <= (first << FIELD_BITS | second)) low = middle + 1;
+        else high = middle;
+    }
+    return low > start ? low[-1] : -1;
+}
+
+static int64_t third_field(const Lexicon *lexicon, int table, int64_t first, int64_t second) {
+    int64_t row = row_up_to(lexicon, table, first, second);
+    return row >> FIELD_BITS == (first << FIELD_BITS | second) ? row & FIELD_MASK : -1;
+}
+
+typedef struct { int kind, order; } Traits;
+
+static Traits traits_of(const Lexicon *lexicon, int64_t code) {
+    int64_t row = row_up_to(lexicon, CHARACTER_TRAITS, code, FIELD_MASK);
+    return (Traits){row >> FIELD_BITS & FIELD_MASK, row & FIELD_MASK};
+}
+
+static Bytes token_spelling(const Lexicon *lexicon, int64_t id) {
+    const int32_t *starts = table_in(lexicon, SPELLING_STARTS);
+    const char *bytes = table_in(lexicon, SPELLING_BYTES);
+    return (Bytes){bytes + starts[id], (size_t)(starts[id + 1] - starts[id])};
+}
+
+static int64_t token_spelled(const Lexicon *lexicon, const char *bytes, size_t length) {
+    const int32_t *sorted = table_in(lexicon, SORTED_TOKENS);
+    for (int32_t low = 1, high = sorted[0] + 1, middle; low < high;) {
+        Bytes token = token_spelling(lexicon, sorted[middle = (low + high) / 2]);
+        int order = memcmp(token.start, bytes, token.length < length ? token.length : length);
+        if (!order && token.length == length) return sorted[middle];
+        if (order ? order < 0 : token.length < length) low = middle + 1;
+        else high = middle;
+    }
+    return -1;
+}
+
+static bool add_replaced(const Lexicon *lexicon, int table, int64_t code, Ids *codes) {
+    int64_t index = 0;
+    for (int64_t part; (part = third_field(lexicon, table, code, index)) >= 0; index++)
+        if (part && !add_id(codes, part)) return false;
+    return index || add_id(codes, code);
+}
+
+static int compare_marks(const void *left, const void *right) {
+    return *(const int64_t *)left < *(const int64_t *)right ? -1 : 1;
+}
+
+static bool normalize_text(const Lexicon *lexicon, Bytes text, Ids *codes) {
+    Ids parts = {0};
+    bool fits = true;
+    for (const char *cursor = text.start, *end = cursor + text.length; fits && cursor < end;) {
+        const char *start = cursor;
+        unsigned code = next_character(&cursor, end);
+        if (code >= 0xDC00 && code < 0xE000) /* One U+FFFD stands for all that began a character. */
+            for (size_t n = 2; code = 0xFFFD, cursor < end && unfinished_bytes(start, n) == n; n++)
+                cursor++;
+        if (traits_of(lexicon, code).kind != IS_DROPPED)
+            fits = add_replaced(lexicon, DECOMPOSITIONS, code, &parts);
+    }
+    /* Sort each run of marks by class. The place is part of the key, as qsort is not stable. */
+    for (size_t start = 0, end = 0; start < parts.count; start = ++end) {
+        for (int order; end < parts.count && (order = traits_of(lexicon, parts.items[end]).order);)
+            parts.items[end] |= (int64_t)order << 55 | (int64_t)end << FIELD_BITS, end++;
+        qsort(parts.items + start, end - start, sizeof *parts.items, compare_marks);
+    }
+    /* A character joins the last base, unless one left between them has as high a class. */
+    for (int64_t i = 0, base = -1, between = -1; fits && i < (int64_t)parts.count; i++) {
+        int64_t code = parts.items[i] & FIELD_MASK, order = traits_of(lexicon, code).order;
+        bool reaches = base >= 0 && base < (int64_t)codes->count && between < order;
+        int64_t whole = reaches ? third_field(lexicon, COMPOSITIONS, codes->items[base], code) : -1;
+        if (whole >= 0) {
+            codes->items[base] = whole;
+            continue;
+        }
+        if (!order) base = (int64_t)codes->count;
+        between = order ? order : -1;
+        fits = add_replaced(lexicon, FOLDINGS, code, codes);
+    }
+    free(parts.items);
+    return fits;
+}
+
+static bool is_line_break(int64_t code) { return code == '\r' || code == '\n'; }
+
+/* How much the split's regular expression matches. LLAMA_SPLIT spells out the longer of the two. */
+static size_t word_length(const Lexicon *lexicon, const int64_t *codes, size_t count) {
+    if (count == 1) return 1;
+    bool llama = lexicon->digits;
+    char ending[3] = "";
+    for (size_t i = 1; codes[0] == '\'' && i < 3 && i < count; i++) {
+        int64_t code = llama && codes[i] == 0x17F ? 's' : codes[i]; /* The long s. */
+        if (code >= 'A' && code <= 'z') ending[i - 1] = (char)(llama ? code | 0x20 : code);
+    }
+    if (ending[0] && strchr("stmd", ending[0])) return 2;
+    if (!strcmp(ending, "re") || !strcmp(ending, "ve") || !strcmp(ending, "ll")) return 3;
+    int kind = traits_of(lexicon, codes[0]).kind, next = traits_of(lexicon, codes[1]).kind;
+    if (codes[0] == ' ' && !(llama && next == IS_NUMBER)) kind = next;
+    if (llama && next == IS_LETTER && kind != IS_NUMBER && !is_line_break(codes[0])) kind = next;
+    size_t end = 1, most = llama && kind == IS_NUMBER ? (size_t)lexicon->digits : count;
+    while (end < count && end < most && traits_of(lexicon, codes[end]).kind == kind) end++;
+    while (llama && !kind && end < count && is_line_break(codes[end])) end++;
+    if (kind != IS_SPACE) return end;
+    for (size_t last = end; llama && last; last--)
+        if (is_line_break(codes[last - 1])) return last;
+    return end > 1 && end < count ? end - 1 : end; /* The last space goes to the next word. */
+}
+
+/* Put a merge's rank and place in its leaf of a tree, each of whose nodes is the least below it. */
+static void offer_merge(int64_t *tree, int64_t leaves, int64_t place, int64_t rank) {
+    tree[leaves + place] = rank < 0 ? INT64_MAX : rank << PLACE_BITS | place;
+    for (int64_t i = (leaves + place) / 2; i; i /= 2)
+        tree[i] = tree[2 * i] < tree[2 * i + 1] ? tree[2 * i] : tree[2 * i + 1];
+}
+
+static bool add_byte_pairs(const Lexicon *lexicon, const Text *word, Ids *ids) {
+    int64_t whole = token_spelled(lexicon, word->start, word->length), count = 0;
+    if (whole >= 0) return add_id(ids, whole);
+    const int32_t *made = table_in(lexicon, MADE_TOKENS);
+    /* A linked list of tokens, between two that merge with nothing. */
+    size_t room = word->length + 2;
+    int64_t *tokens = calloc(5 * room, sizeof *tokens);
+    if (!tokens) return false;
+    int64_t *before = tokens + room, *after = before + room, *tree = after + room;
+    for (const char *byte = word->start; byte < word->start + word->length; byte++)
+        if (made[(uint8_t)*byte] >= 0) tokens[++count] = made[(uint8_t)*byte];
+    tokens[0] = tokens[++count] = FIELD_MASK;
+    for (int64_t i = 0; i < count; i++) {
+        before[i + 1] = i, after[i] = i + 1;
+        offer_merge(tree, count, i, third_field(lexicon, MERGE_RANKS, tokens[i], tokens[i + 1]));
+    }
+    while (tree[1] != INT64_MAX) {
+        int64_t place = tree[1] & ((INT64_C(1) << PLACE_BITS) - 1);
+        tokens[place] = made[256 + (tree[1] >> PLACE_BITS)];
+        offer_merge(tree, count, after[place], -1);
+        after[place] = after[after[place]], before[after[place]] = place;
+        for (int64_t i = before[place]; i <= place; i = after[i]) {
+            int64_t rank = third_field(lexicon, MERGE_RANKS, tokens[i], tokens[after[i]]);
+            offer_merge(tree, count, i, rank);
+        }
+    }
+    bool fits = true;
+    for (int64_t i = after[0]; fits && i < count; i = after[i]) fits = add_id(ids, tokens[i]);
+    free(tokens);
+    return fits;
+}
+
+/* `word` starts with "##", which moves along to stand before each piece after the first. */
+static bool add_word_pieces(const Lexicon *lexicon, Text *word, Ids *ids) {
+    int64_t id;
+    for (size_t before = ids->count, start = 2, end; start < word->length; start = end) {
+        size_t from = start == 2 ? start : start - 2;
+        memcpy(word->start + start - 2, "##", 2);
+        for (end = word->length; (id = token_spelled(lexicon, word->start + from, end - from)) < 0;)
+            if (--end == start) return ids->count = before, add_id(ids, lexicon->unknown);
+        if (!add_id(ids, id)) return false;
+    }
+    return true;
+}
+
+/* Append the ids of ordinary text, in which no added token is looked for. */
+static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
+    const Lexicon *lexicon = (const void *)tables;
+    int pieces = lexicon->is_word_piece, breaks = pieces ? IS_ALONE | IS_SPACE : IS_ALONE;
+    Ids codes = {0};
+    Text word = {0};
+    bool fits = !text.length || normalize_text(lexicon, text, &codes);
+    for (size_t start = 0, end = 0, length; fits && start < codes.count; start += length) {
+        int kind = traits_of(lexicon, codes.items[start]).kind;
+        if (start == end) /* No word reaches beyond the next break. */
+            for (end++; !(kind & breaks) && end < codes.count; end++)
+                if (traits_of(lexicon, codes.items[end]).kind & breaks) break;
+        length = pieces ? end - start : word_length(lexicon, codes.items + start, end - start);
+        if (pieces && kind == IS_SPACE) continue;
+        clear(&word);
+        add(&word, pieces ? "##" : "");
+        for (int64_t *code = codes.items + start; code < codes.items + start + length; code++) {
+            int more = (*code >= 0x80) + (*code >= 0x800) + (*code >= 0x10000); /* As UTF-8. */
+            add_repeated(&word, (char)("\0\xC0\xE0\xF0"[more] | *code >> 6 * more), 1);
+            while (more--) add_repeated(&word, (char)(0x80 | (*code >> 6 * more & 0x3F)), 1);
+        }
+        if (word.exhausted) fits = false;
+        else if (!pieces) fits = add_byte_pairs(lexicon, &word, ids);
+        else if (length > (size_t)lexicon->longest_word) fits = add_id(ids, lexicon->unknown);
+        else fits = add_word_pieces(lexicon, &word, ids);
+    }
+    free(codes.items);
+    free(word.start);
+    return fits;
+}
+
+static void decode_ids(const char *tables, const int64_t *ids, size_t count, Text *out) {
+    const Lexicon *lexicon = (const void *)tables;
+    for (int64_t form = lexicon->is_word_piece; count--; ids++) {
+        if (*ids < 0 || *ids >= lexicon->tokens || !token_spelling(lexicon, *ids).length) continue;
+        Bytes spelling = token_spelling(lexicon, form * lexicon->tokens + *ids);
+        add_bytes(out, spelling.start, spelling.length);
+        form = 2 * lexicon->is_word_piece;
+    }
+}

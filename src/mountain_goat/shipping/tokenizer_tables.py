@@ -1,0 +1,164 @@
+"""A `tokenizer.json` as the flat tables that `c/tokenizer.c` describes and reads.
+
+The parts of `tokenizers` follow different versions of Unicode, and none follows Python's. So what
+a character is, and what it becomes, is found by putting it through the library.
+"""
+
+import json
+import unicodedata
+from array import array
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+
+from mountain_goat.diagnostics import UsageError
+
+Json = dict[str, Any]
+FIELD_BITS = 21
+LETTER, NUMBER, SPACE, ALONE, DROPPED = 1, 2, 4, 8, 16
+LLAMA_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN_SPLIT = LLAMA_SPLIT.replace("{1,3}", "")
+# The characters worth asking about. Each of the rest is like the last of these before it.
+_BLOCKS = range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)
+_PRIVATE_USE_EDGES = "\U000f0000\U000ffffe\U00100000\U0010fffe"
+_CHARACTERS = "".join(chr(code) for block in _BLOCKS for code in block) + _PRIVATE_USE_EDGES
+
+
+def tables(definition: Json) -> bytes:
+    model = definition["model"]
+    family = model.get("type", "BPE" if "merges" in model else "WordPiece")  # Early files omit it.
+    _require("model", {"type": family}, type=["BPE", "WordPiece"])
+    names = {number: name for name, number in model["vocab"].items()}
+    names |= {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
+    if max([len(model.get("merges", [])), *names]) + 1 >= 1 << FIELD_BITS:
+        raise UsageError("a built program cannot run a tokenizer with so large a vocabulary")
+    tokens = [names.get(number, "") for number in range(max(names, default=0) + 1)]
+    try:
+        settings, sections = (_byte_pairs if family == "BPE" else _word_pieces)(definition, tokens)
+    except KeyError as missing:
+        raise UsageError(f"the tokenizer needs {missing}, and does not define it") from None
+    starts = accumulate(map(len, sections), initial=8 * (len(settings) + len(sections) + 2))
+    return b"".join([array("q", [len(tokens), *settings, *starts]), *sections])
+
+
+def _require(role: str, part: Json | None, **allowed: list[Any]) -> None:
+    for key, values in allowed.items():
+        if (value := (part or {}).get(key)) not in values:
+            fault = f"{role} has {key} {json.dumps(value)}"
+            raise UsageError(f"a built program cannot run a tokenizer whose {fault}")
+
+
+def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[bytes]]:
+    model, vocabulary = definition["model"], definition["model"]["vocab"]
+    for key in "dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix":
+        _require("model", model, **{key: [None, False, ""]})
+    _require("decoder", definition.get("decoder"), type=["ByteLevel"])
+    normalizer, splitter = definition.get("normalizer"), definition.get("pre_tokenizer") or {}
+    forms = normalizer.get("normalizers", [normalizer]) if normalizer else []
+    for form in forms:
+        _require("normalizer", form, type=["NFC"])
+    *steps, last = splitter.get("pretokenizers") or [splitter]
+    _require("pre-tokenizer", last, type=["ByteLevel"], add_prefix_space=[False])
+    kinds, digits = {}, 0
+    if steps and not last.get("use_regex", True):
+        step, patterns = steps.pop(), [{"Regex": QWEN_SPLIT}, {"Regex": LLAMA_SPLIT}]
+        _require("pre-tokenizer", step, type=["Split"], pattern=patterns)
+        _require("pre-tokenizer", step, behavior=["Isolated"], invert=[False])
+        digits = 1 if step["pattern"] == patterns[0] else 3
+    else:
+        _require("pre-tokenizer", last, use_regex=[None, True])
+    for step in steps:
+        _require("pre-tokenizer", step, type=["Digits"], individual_digits=[True])
+        kinds = _set_apart(pre_tokenizers.Digits(individual_digits=True))
+    for kind, others in (LETTER, r"\P{L}+"), (NUMBER, r"\P{N}+"), (SPACE, r"\S+"):
+        for run, _ in pre_tokenizers.Split(Regex(others), "removed").pre_tokenize_str(_CHARACTERS):
+            kinds |= {character: kinds.get(character, 0) | kind for character in run}
+    hidden = [*range(33), *range(127, 161), 173]  # A token writes these bytes as other characters.
+    letters = [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
+    is_bytes, to_byte = set(letters).issuperset, dict(zip(map(ord, letters), range(256)))
+    if not vocabulary.keys() >= set(letters):
+        _require("model", model, unk_token=[None])
+    raw = [t.translate(to_byte).encode("latin-1") if is_bytes(t) else t.encode() for t in tokens]
+    whole = filter(is_bytes, vocabulary if model.get("ignore_merges") else [])
+    pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+    made = [vocabulary.get(letter, -1) for letter in letters] + [
+        vocabulary[a + b] for a, b in pairs
+    ]
+    return [False, 0, 0, digits], [
+        *_unicode(kinds, {}, decompose=bool(forms), compose=bool(forms)),
+        # Of two rows for one pair, C finds the later, which is the one that the library keeps.
+        _rows((vocabulary[a], vocabulary[b], rank) for rank, (a, b) in enumerate(pairs)),
+        *_tokens(made, raw, [vocabulary[token] for token in whole]),
+    ]
+
+
+def _word_pieces(definition: Json, tokens: list[str]) -> tuple[list[int], list[bytes]]:
+    model, options = definition["model"], definition["normalizer"]
+    _require("model", model, continuing_subword_prefix=["##"])
+    _require("normalizer", options, type=["BertNormalizer"], clean_text=[True])
+    _require("pre-tokenizer", definition.get("pre_tokenizer"), type=["BertPreTokenizer"])
+    _require("decoder", definition.get("decoder"), type=["WordPiece"], prefix=["##"])
+    lower, strip = options["lowercase"], options.get("strip_accents")
+    kinds = _set_apart(pre_tokenizers.BertPreTokenizer()) | {" ": SPACE}
+    cleaner = normalizers.BertNormalizer(True, options["handle_chinese_chars"], False, False)
+    for character, cleaned in _changes(cleaner).items():
+        kinds[character] = {"": DROPPED, " ": SPACE}.get(cleaned, ALONE)
+    folded = _changes(normalizers.BertNormalizer(False, False, strip, lower))
+    # The decoder treats each token by itself: in one way if it comes first, else in another.
+    decoder = decoders.WordPiece("##", definition["decoder"]["cleanup"])
+    decoded = [decoder.decode([*before, token]) for before in ([], [""]) for token in tokens]
+    return [True, model["vocab"][model["unk_token"]], model["max_input_chars_per_word"], 0], [
+        *_unicode(kinds, folded, decompose=lower if strip is None else strip, compose=False),
+        _rows([]),
+        *_tokens([], [text.encode() for text in tokens + decoded], model["vocab"].values()),
+    ]
+
+
+def _set_apart(splitter: Any) -> dict[str, int]:
+    """With each character written twice, a piece of one is a character that stands alone."""
+    pieces = splitter.pre_tokenize_str("".join(character * 2 for character in _CHARACTERS))
+    return {piece: ALONE for piece, _ in pieces if len(piece) == 1}
+
+
+def _changes(normalizer: Any) -> dict[str, str]:
+    characters = _CHARACTERS.replace("|", "")
+    results = normalizer.normalize_str("|".join(characters)).split("|")
+    return {old: new for old, new in zip(characters, results, strict=True) if old != new}
+
+
+def _unicode(kinds: Json, folded: dict[str, str], decompose: bool, compose: bool) -> list[bytes]:
+    apart, together = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
+    parts, orders = _changes(normalizers.NFD()) if decompose else {}, {}
+    for mark in filter(unicodedata.combining, _CHARACTERS if decompose else ""):
+        # A combining class never changes, but a mark that the library does not know stays put.
+        if apart(probe := f"\u0345{mark}\u0334") != probe:
+            orders[mark] = unicodedata.combining(mark)
+    traits = [(kinds.get(character, 0), orders.get(character, 0)) for character in _CHARACTERS]
+    runs = zip(_CHARACTERS, traits, [None, *traits])
+    joined = [(whole, text) for whole, text in parts.items() if compose and together(text) == whole]
+    return [
+        _rows((ord(first), *trait) for first, trait, previous in runs if trait != previous),
+        _replacements(parts),
+        _rows((ord(together(text[:-1])), ord(text[-1]), ord(whole)) for whole, text in joined),
+        _replacements(folded),
+    ]
+
+
+def _replacements(changes: dict[str, str]) -> bytes:
+    parts = ((old, *part) for old, new in changes.items() for part in enumerate(new or "\0"))
+    return _rows((ord(old), index, ord(character)) for old, index, character in parts)
+
+
+def _tokens(made: list[int], spellings: list[bytes], searched: Iterable[int]) -> list[bytes]:
+    order = sorted(searched, key=spellings.__getitem__)
+    lists = made, [len(order), *order], accumulate(map(len, spellings), initial=0)
+    return [*(bytes(array("i", numbers)) for numbers in lists), b"".join(spellings)]
+
+
+def _rows(rows: Iterable[tuple[int, int, int]]) -> bytes:
+    return bytes(array("q", sorted((a << FIELD_BITS | b) << FIELD_BITS | c for a, b, c in rows)))
