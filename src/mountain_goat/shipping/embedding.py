@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _CONVERSIONS = {
     **dict.fromkeys((".npz", ".safetensors.index.json"), ".safetensors"),
 }
 """The formats that the C runtime lacks, and what to use for each instead."""
+_T = TypeVar("_T")
 
 
 class _Use(NamedTuple):
@@ -68,6 +69,10 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
             raise use.refusal(
                 f"{use.path!r} cannot be embedded both as numbers and as bytes", "read a copy of it"
             )
+        if isinstance(use.request, Load) and any(use.request.formats) and use.suffix != ".gguf":
+            is_constant = all(isinstance(part, str) for part in use.request.path.parts)
+            if use.path not in contents or not is_constant:
+                raise _OtherWidths
     return contents
 
 
@@ -89,15 +94,16 @@ def refuse_unusable(
             raise use.refusal(f"a built program cannot read {use.suffix} files while it runs", help)
 
 
-def may_meet_other_widths(
-    requests: Sequence[Request], interface: Interface, embedded: dict[str, Path]
-) -> bool:
-    """Whether a load that keeps halves could be of another file than the one that is baked in."""
-    return any(
-        use.path not in embedded or not all(isinstance(p, str) for p in use.request.path.parts)
-        for use in _uses(requests, interface)
-        if isinstance(use.request, Load) and any(use.request.formats) and use.suffix != ".gguf"
-    )
+class _OtherWidths(Exception):
+    """A load that keeps halves could be of another file than the one that is baked in."""
+
+
+def keeping_widths(build: Callable[[bool], _T], embeds: bool) -> _T:
+    """Build with loads that keep their files' widths, if that turns out to be safe."""
+    try:
+        return build(embeds)
+    except _OtherWidths:
+        return build(False)
 
 
 def _uses(requests: Sequence[Request], interface: Interface) -> Iterator[_Use]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -27,8 +28,7 @@ def build_executable(
     source: Source, options: Options, output: Path, embed: bool = False, threads: int | None = None
 ) -> None:
     """Settings fix the consts, and give the params new defaults. So does `threads`."""
-    if not (embed and _build(source, options, output, embed, threads, keeps_widths=True)):
-        _build(source, options, output, embed, threads, keeps_widths=False)
+    embedding.keeping_widths(partial(_build, source, options, output, embed, threads), embed)
 
 
 def _build(
@@ -38,7 +38,7 @@ def _build(
     embed: bool,
     threads: int | None,
     keeps_widths: bool,
-) -> bool:
+) -> None:
     interface = Interface(options.settings, keeps_widths=keeps_widths)
     with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
@@ -48,8 +48,6 @@ def _build(
         )
         requests = description.requests
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
-        if embedding.may_meet_other_widths(requests, interface, embedded):
-            return False
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         texts = map(string, (_help(source, interface), f"mgc {__version__}"))
         executable = braces("&program", f"&{main}", *texts, threads or 0)
@@ -60,7 +58,6 @@ def _build(
         runtime = workshop.compile_runtime("executable.c")
         workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *toolchain.LIBRARIES)
         workshop.deliver("program", output)
-    return True
 
 
 def _help(source: Source, interface: Interface) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from mountain_goat import __version__
@@ -51,7 +52,14 @@ def build_library(
     source: Source, options: Options, folder: Path, embed: bool = False, threads: int | None = None
 ) -> list[str]:
     """Writes f.h, f.o and libf.so, and gives the defs that were left out for want of types."""
-    stem, interface = Path(source.path).stem, Interface(options.settings)
+    attempt = partial(_build, source, options, folder, embed, threads)
+    return embedding.keeping_widths(attempt, embed)
+
+
+def _build(
+    source: Source, options: Options, folder: Path, embed: bool, threads: int | None, keeps: bool
+) -> list[str]:
+    stem, interface = Path(source.path).stem, Interface(options.settings, keeps_widths=keeps)
     with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         exports = Exports(Program(source, interface, options.precision))
         signatures = {name: signature_of(exports, name) for name in exports.defs}

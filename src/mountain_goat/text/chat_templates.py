@@ -59,8 +59,8 @@ def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
         settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
         config = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
         if own == path or exists(own):
-            config["chat_template"] = read_text(own)
-            if len(config) == 1 and re.search(r"\b[be]os_token\b", config["chat_template"]):
+            config["chat_template"] = text = read_text(own)
+            if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
                 raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
     source = config.get("chat_template")
     if isinstance(source, list):
