@@ -52,6 +52,12 @@ class Watcher(Console):
             self._mid_line = not text.endswith("\n")
         super().write(text)
 
+    def write_error(self, text: str) -> None:
+        if text:
+            self._hide()
+            self._mid_line = not text.endswith("\n")
+        super().write_error(text)
+
     def report(self, figures: dict[str, Scalar]) -> None:
         self._figures = as_report(figures)
         if self._metrics:

@@ -74,6 +74,9 @@ def _download(model: str, name: str, revision: str) -> None:
             advice = "if it is private or gated, get access and run `hf auth login`"
             raise ContentError(f"the hub offers no model {model}; {advice}") from None
         if isinstance(error, errors.LocalEntryNotFoundError) and status is None:
-            raise ContentError("it is not downloaded yet, and the hub cannot be reached") from None
+            message = "it is not downloaded yet, and the hub cannot be reached"
+            if revision != "main":  # Offline, a model in the cache has only the files there.
+                raise FileNotFoundError(errno.ENOENT, message) from None
+            raise ContentError(message) from None
         if status != 404:
             raise ContentError(f"the download failed: {' '.join(str(error).split())}") from None

@@ -95,8 +95,16 @@ def metadata(context: Context, path: Meaning) -> Meaning:
     return data.nested(context, {k: _constant(context, v) for k, v in flat.items()}) or {}
 
 
-def found(context: Context, path: Meaning) -> Value:
-    return context.constant(os.path.exists(files.expanded(_consult(context, path))))
+def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
+    """If the hub gives no answer, the error opens with the `complaint`, as one of `refuse`."""
+    try:
+        name = _consult(context, path)
+    except CompileError as error:
+        if complaint is None:
+            raise
+        opening = _string(context, complaint, "a complaint")
+        refuse(context, Text((f"{opening}, and {error.diagnostic.message}",)))
+    return context.constant(os.path.exists(files.expanded(name)))
 
 
 def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:

@@ -15,6 +15,12 @@ def _is_gguf(source) = ends_with(source, ".gguf")
 # One of the files of a folder, or else of a model on the hub.
 def _file(source, name) = "{source}/{name}" if found(source) else "hf://{source}/{name}"
 
+def _either(source, name, other) {
+  if found(_file(source, name)) { return _file(source, name) }
+  _require(found(_file(source, other)), source, "neither {name} nor {other} can be found")
+  return _file(source, other)
+}
+
 def _check_family(source, family) {
   _require(family == "llama" or family == "qwen2", source,
            "its architecture is {family}, where llama and qwen2 are known")
@@ -30,11 +36,55 @@ def _stretched(frequencies, rope) {
   return frequencies * (kept + (1 - kept) / rope.factor)
 }
 
-def _in_format(tensors, weights) = tensors if weights == "stored" else narrow(tensors, weights)
+def _loaded(path, weights) {
+  if weights == "stored" { return load(path) }
+  for format in ("f32", "bf16", "f16", "q8_0", "q4_0") {
+    if weights == format { return narrow(load(path), format) }
+  }
+  refuse("weights must be stored, f32, bf16, f16, q8_0 or q4_0, not {weights}")
+}
+
+def _linear(x) = (weight = x.weight, bias = x.bias) if has(x, "bias") else (weight = x.weight)
+
+# A tensor that the network leaves unused, or of another shape, would mean some other arithmetic.
+def _checked(network, source, unused, width, heads, key_heads, inner) {
+  _require(unused == 0, source, "it has tensors that are no part of a Llama")
+  _require(heads % key_heads == 0, source, "its {heads} heads cannot share {key_heads} of keys")
+  def expect(name, x, rows, columns) {
+    _require(size(x, 0) == rows and size(x, 1) == columns, source,
+      "its {name} matrix is {size(x, 0)}x{size(x, 1)}, but its config says {rows}x{columns}")
+  }
+  let part = 2 * size(network.frequencies, 0)
+  expect("embedding", network.embed, size(network.unembed, 0), width)
+  for x in network.layers {
+    expect("query", x.query.weight, heads * part, width)
+    expect("key", x.key.weight, key_heads * part, width)
+    expect("value", x.value.weight, key_heads * part, width)
+    expect("gate", x.gate.weight, inner, width)
+  }
+  return network
+}
+
+def _config(source) {
+  let path = _file(source, "config.json")
+  if found(source) { _require(found(path), source, "it is not a .gguf, and has no config.json") }
+  _require(found(path, complaint = "cannot run {source}: there is no such folder"), source,
+           "there is no such folder, and no model on the hub with that name and a config.json")
+  let config = load(path)
+  _check_family(source, _or(config, "model_type", "unnamed"))
+  return config
+}
+
+def _header(source) {
+  _require(found(source), source, "there is no such file")
+  let header = metadata(source)
+  _require(_or(_or(header, "split", none), "count", 1) <= 1, source, "it is one part of several")
+  _check_family(source, _or(_or(header, "general", none), "architecture", "unnamed"))
+  return header
+}
 
 def _from_folder(source, weights) {
-  let config = load(_file(source, "config.json"))
-  _check_family(source, _or(config, "model_type", "unnamed"))
+  let config = _config(source)
   let activation = _or(config, "hidden_act", "silu")
   _require(activation == "silu", source, "its activation is {activation}, not silu")
   _require(not _or(config, "use_sliding_window", false), source, "it attends in a sliding window")
@@ -45,51 +95,67 @@ def _from_folder(source, weights) {
   _require(_or(rope, "partial_rotary_factor", _or(config, "partial_rotary_factor", 1)) == 1, source,
            "it turns only a part of each head")
 
-  let single = _file(source, "model.safetensors")
-  let w = _in_format(load(single if found(single) else "{single}.index.json"), weights)
+  let path = _either(source, "model.safetensors", "model.safetensors.index.json")
+  let w = _loaded(path, weights)
+  _require(has(w, "model"), source, "its tensors are not named as a Llama's are")
   _require(len(w.model.layers) == config.num_hidden_layers, source,
            "it has {len(w.model.layers)} layers, but its config says {config.num_hidden_layers}")
-  let part = _or(config, "head_dim", config.hidden_size // config.num_attention_heads)
+  _require(has(w, "lm_head") or _or(config, "tie_word_embeddings", false), source,
+           "it has no lm_head, yet its embeddings are not tied")
+  let heads = config.num_attention_heads
+  let part = _or(config, "head_dim", config.hidden_size // heads)
   let plain = _frequencies(_or(rope, "rope_theta", _or(config, "rope_theta", 1e4)), part)
-  let is_tied = _or(config, "tie_word_embeddings", false) and not has(w, "lm_head")
   def layer(x) = (
     attention_norm = x.input_layernorm.weight, feed_norm = x.post_attention_layernorm.weight,
-    query = x.self_attn.q_proj, key = x.self_attn.k_proj, value = x.self_attn.v_proj,
-    output = x.self_attn.o_proj, gate = x.mlp.gate_proj, up = x.mlp.up_proj, down = x.mlp.down_proj)
-  return (
+    query = _linear(x.self_attn.q_proj), key = _linear(x.self_attn.k_proj),
+    value = _linear(x.self_attn.v_proj), output = _linear(x.self_attn.o_proj),
+    gate = _linear(x.mlp.gate_proj), up = _linear(x.mlp.up_proj), down = _linear(x.mlp.down_proj))
+  let network = (
     embed = w.model.embed_tokens.weight,
-    unembed = w.model.embed_tokens.weight if is_tied else w.lm_head.weight,
+    unembed = _or(w, "lm_head", w.model.embed_tokens).weight,
     layers = (layer(x) for x in w.model.layers),
     final_norm = w.model.norm.weight,
     frequencies = _stretched(plain, rope) if scaling == "llama3" else plain,
     interleaved = false,
     eps = _or(config, "rms_norm_eps", 1e-6),
     positions = _or(config, "max_position_embeddings", 2048))
+  # Old files keep a copy of the frequencies in each layer.
+  let copies = len(w.model.layers) * int(has(w.model.layers[0].self_attn, "rotary_emb"))
+  let used = len(leaves(network.layers)) + 2 + int(has(w, "lm_head")) + copies
+  return _checked(network, source, len(leaves(w)) - used, config.hidden_size, heads,
+                  _or(config, "num_key_value_heads", heads), config.intermediate_size)
 }
 
 def _from_gguf(source, weights) {
-  let header = metadata(source)
-  let family = _or(_or(header, "general", none), "architecture", "unnamed")
-  _check_family(source, family)
+  let header = _header(source)
+  let family = header.general.architecture
   let config = header[family]
   let rope = _or(config, "rope", none)
-  let scaling = _or(_or(rope, "scaling", none), "type", "none")
-  _require(scaling == "none", source, "its rope scaling is {scaling}")
-  let stretch = _or(_or(rope, "scaling", none), "factor", _or(rope, "scale_linear", 1))
-  _require(stretch == 1 or stretch == 0, source, "its rope scaling is linear")
+  let scaling = _or(rope, "scaling", none)
+  let kind = _or(scaling, "type", "none")
+  _require(kind == "none", source, "its rope scaling is {kind}")
+  let stretch = _or(scaling, "factor", _or(rope, "scale_linear", 1))
+  _require((stretch == 1 or stretch == 0) and _or(scaling, "attn_factor", 1) == 1, source,
+           "its rope is scaled by a factor")
   _require(_or(config, "expert_count", 0) == 0, source, "it is a mixture of experts")
+  let window = _or(config.attention, "sliding_window", 0)
+  _require(window == 0 or window >= config.context_length, source, "it attends in a sliding window")
+  _require(_or(config.attention, "causal", true), source, "its attention is not causal")
 
-  let w = _in_format(load(source), weights)
-  _require(len(w.blk) == config.block_count, source,
-           "it has {len(w.blk)} layers, but its header says {config.block_count}")
-  let part = size(w.blk[0].attn_q.weight, 0) // config.attention.head_count
+  let w = _loaded(source, weights)
+  let depth = len(w.blk) if has(w, "blk") else 0
+  _require(depth == config.block_count, source,
+           "it has {depth} layers, but its config says {config.block_count}")
+  let heads = config.attention.head_count
+  let part = _or(config.attention, "key_length", config.embedding_length // heads)
   _require(_or(rope, "dimension_count", part) == part, source, "it turns only a part of each head")
   let plain = _frequencies(_or(rope, "freq_base", 1e4), part)
   def layer(x) = (
     attention_norm = x.attn_norm.weight, feed_norm = x.ffn_norm.weight,
-    query = x.attn_q, key = x.attn_k, value = x.attn_v,
-    output = x.attn_output, gate = x.ffn_gate, up = x.ffn_up, down = x.ffn_down)
-  return (
+    query = _linear(x.attn_q), key = _linear(x.attn_k), value = _linear(x.attn_v),
+    output = _linear(x.attn_output),
+    gate = _linear(x.ffn_gate), up = _linear(x.ffn_up), down = _linear(x.ffn_down))
+  let network = (
     embed = w.token_embd.weight,
     unembed = _or(w, "output", w.token_embd).weight,
     layers = (layer(x) for x in w.blk),
@@ -98,23 +164,38 @@ def _from_gguf(source, weights) {
     interleaved = family == "llama",  # Its rows are reordered in a .gguf. Qwen2's are not.
     eps = config.attention.layer_norm_rms_epsilon,
     positions = config.context_length)
+  let used = len(leaves(network.layers)) + 2 + int(has(w, "output")) + int(has(w, "rope_freqs"))
+  return _checked(network, source, len(leaves(w)) - used, config.embedding_length, heads,
+                  _or(config.attention, "head_count_kv", heads), config.feed_forward_length)
 }
 
 def model(source, weights) {
   return _from_gguf(source, weights) if _is_gguf(source) else _from_folder(source, weights)
 }
 
+# Files may leave out the token that closes a turn. It is special if, typed, it would be other ids.
+def _language(tok, template, listed) {
+  let closing = concat((encode(tok, template.after_answer, 64, wrap = false), int([-1])))[0]
+  let typed = encode(tok, "{decode(tok, closing)}", 64, wrap = false, truncate = true)
+  let ends = stack(leaves((listed, where(any(typed == closing), -1, closing))))
+  return (tokenizer = tok, template = template, ends = ends)
+}
+
 # What a conversation needs: the `tokenizer`, the chat `template`, and the ids that `end` an answer.
 def language(source) {
+  let base = "it has no chat template, as is usual for a base model; try an Instruct one"
   if _is_gguf(source) {
-    let ids = metadata(source).tokenizer.ggml
-    let ends = (_or(ids, name, -1) for name in ("eos_token_id", "eot_token_id", "eom_token_id"))
-    return (tokenizer = tokenizer(source), template = chat_template(source), ends = ends)
+    let given = _or(_header(source), "tokenizer", none)
+    _require(has(given, "chat_template"), source, base)
+    let names = ("eos_token_id", "eot_token_id", "eom_token_id")
+    let tok = tokenizer(source)
+    return _language(tok, chat_template(source), (_or(given.ggml, name, -1) for name in names))
   }
-  def first_of(name, other) = _file(source, name if found(_file(source, name)) else other)
-  let settings = load(first_of("generation_config.json", "config.json"))
-  return (
-    tokenizer = tokenizer(_file(source, "tokenizer.json")),
-    template = chat_template(first_of("chat_template.jinja", "tokenizer_config.json")),
-    ends = leaves(_or(settings, "eos_token_id", -1)))
+  let config = _config(source)
+  let path = _either(source, "chat_template.jinja", "tokenizer_config.json")
+  if ends_with(path, ".json") { _require(has(load(path), "chat_template"), source, base) }
+  let settings = load(_either(source, "generation_config.json", "config.json"))
+  _require(found(_file(source, "tokenizer.json")), source, "it has no tokenizer.json")
+  return _language(tokenizer(_file(source, "tokenizer.json")), chat_template(path),
+                   _or(settings, "eos_token_id", _or(config, "eos_token_id", -1)))
 }
