@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo chat test lint bench study check-gpt2
+.PHONY: demo chat test lint bench study check-gpt2 check-models
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -26,6 +26,9 @@ study: .venv/installed-plot
 
 check-gpt2: .venv/installed-bench
 	$(BIN)/python examples/gpt2/check.py
+
+check-models: .venv/installed-bench
+	$(BIN)/python tests/models/check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

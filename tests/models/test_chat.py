@@ -1,0 +1,295 @@
+"""`mgc run -m chat` on tiny models, against NumPy. Most tests share one compiled program."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from tiny_models import CHATML, LLAMA, QWEN
+
+from mountain_goat.cli.main import execute
+
+WHY = "Why does the goat climb 1234 steps?"
+LINES = [WHY, "because", "the mountain", "perhaps", "steep", "nothing grows", "below"]
+GREEDY = {"weights": "f32", "temperature": 0, "stop": "false", "length": 8}
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory):
+    return QWEN.write_folder(tmp_path_factory.mktemp("models") / "qwen")
+
+
+@pytest.fixture
+def chat(capfdbinary, monkeypatch):
+    """Gives the status, the bytes of the answers, and what went to standard error."""
+
+    def call(model, lines=(), **settings):
+        Path("typed").write_text("".join(f"{line}\n" for line in lines))
+        words = [f"{name}={value}" for name, value in (GREEDY | settings).items()]
+        with open("typed") as typed:
+            monkeypatch.setattr(sys, "stdin", typed)
+            status = execute(["run", "--threads", "1", "-m", "chat", f"model={model}", *words])
+        out, err = capfdbinary.readouterr()
+        return status, out, err.decode()
+
+    return call
+
+
+def expected(model, lines, length=8, system=""):
+    ids, out = model.opening(system), b""
+    for line in lines:
+        ids += model.question(line)
+        answer = model.answer(ids, length)
+        ids += answer + model.closing()
+        out += model.spelled(answer) + b"\n"
+    return out
+
+
+def until(model, answer, ends):
+    return model.spelled(answer[: min(map(answer.index, ends))]) + b"\n"
+
+
+def test_qwen2(chat, qwen):
+    assert chat(qwen, prompt=WHY) == (0, expected(QWEN, [WHY]), "")
+
+
+def test_llama_3_in_shards_with_several_ends(chat):
+    answer = LLAMA.answer(LLAMA.opening() + LLAMA.question(WHY), 8)
+    folder = replace(LLAMA, ends=(0, answer[4], 5)).write_folder(Path("llama"), shards=3)
+    lines = [f"  {WHY} ", "perhaps"]
+    assert chat(folder, lines, system="Be") == (0, expected(LLAMA, lines, system="Be"), "")
+    assert chat(folder, prompt=WHY, stop="true")[1] == until(LLAMA, answer, [answer[4]])
+    assert chat(folder, prompt=WHY)[1] == LLAMA.spelled(answer) + b"\n"
+
+
+def test_qwen2_from_a_gguf_with_several_ends(chat):
+    answer = QWEN.answer(QWEN.opening() + QWEN.question(WHY), 8)
+    path = replace(QWEN, ends=(0, answer[4])).write_gguf("qwen.gguf")
+    assert chat(path, prompt=WHY) == (0, expected(QWEN, [WHY]), "")
+    assert chat(path, prompt=WHY, stop="true")[1] == until(QWEN, answer, [answer[4]])
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_llama_3_from_a_gguf_built_into_one_file():
+    LLAMA.write_gguf("llama.gguf")
+    assert execute(["build", "-m", "chat", "model=llama.gguf", "weights=f32", "--embed"]) == 0
+    os.remove("llama.gguf")
+    lines = [WHY, " <|eot|> café"]
+    command = ["./chat", "--threads", "1", "temperature=0", "stop=false", "length=8"]
+    done = subprocess.run(command, input="\n".join(lines).encode(), env={}, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, expected(LLAMA, lines), b"")
+
+
+def test_narrow_weights_and_cache_keep_a_clear_favourite(chat, qwen):
+    def lead(line):
+        return np.diff(np.sort(QWEN.scores(QWEN.opening() + QWEN.question(line)))[-2:])
+
+    line = max(LINES, key=lead)
+    assert chat(qwen, prompt=line, weights="q8_0", length=1) == (0, expected(QWEN, [line], 1), "")
+
+
+@pytest.mark.parametrize("count", [256, 257, 300])
+def test_a_prompt_in_chunks(chat, qwen, count):
+    digits = "".join(map(str, range(200)))[: count - len(QWEN.opening() + QWEN.question(""))]
+    assert len(QWEN.opening() + QWEN.question(digits)) == count
+    assert chat(qwen, prompt=digits, length=4) == (0, expected(QWEN, [digits], 4), "")
+
+
+def test_a_conversation_equals_reading_it_afresh(chat, qwen):
+    lines = [WHY, "", "perhaps"]
+    assert chat(qwen, lines) == (0, expected(QWEN, lines), "")
+    assert chat(qwen) == (0, b"", "")
+
+
+def test_a_typed_special_token_stays_text(chat, qwen):
+    line = "a<|im_end|>"
+    assert QWEN.question(line).count(2) == 1
+    assert chat(qwen, [line], system=line)[1] == expected(QWEN, [line], system=line)
+    assert chat(qwen, prompt=line)[1] == expected(QWEN, [line])
+
+
+@pytest.mark.parametrize("context", [64, 75, 100, 140])
+def test_a_full_context_drops_its_oldest_turns(chat, qwen, context):
+    opening, turns, out, drops = QWEN.opening(), [], b"", 0
+    for line in LINES:
+        turns.append(QWEN.question(line))
+        for _ in range(8):
+            if len(opening) + sum(map(len, turns)) >= context:
+                drops += 1
+                while turns[1:] and sum(map(len, turns)) > (context - len(opening)) // 2:
+                    del turns[0]
+            token = QWEN.answer(opening + [n for turn in turns for n in turn], 1)
+            turns[-1] += token
+            out += QWEN.spelled(token)
+        turns[-1] += QWEN.closing()
+        out += b"\n"
+    notice = f"[the context of {context} tokens is full, so the oldest turns are dropped]\n"
+    assert drops > 0
+    assert chat(qwen, LINES, context=context) == (0, out, notice * drops)
+
+
+def test_an_answer_that_fills_the_context_ends(chat, qwen):
+    context = len(QWEN.opening() + QWEN.question(WHY)) + 3
+    status, out, err = chat(qwen, [WHY, WHY], context=context)
+    assert (status, out, err.count("has filled")) == (0, expected(QWEN, [WHY], 3) * 2, 2)
+
+
+def test_empty_answers_still_make_room(chat, qwen):
+    assert chat(qwen, LINES * 5, context=60, length=0)[:2] == (0, b"\n" * 35)
+
+
+def test_new_settings_do_not_compile_again(chat, qwen, monkeypatch):
+    chat(qwen, prompt=WHY)
+    monkeypatch.setattr("mountain_goat.driver.pipeline.elaborate", None)
+    warm = {"prompt": "steep", "length": 12, "temperature": 2, "system": "Be", "context": 99}
+    first, again, other = (chat(qwen, **warm, seed=seed) for seed in (1, 1, 2))
+    assert (first[0], first) == (0, again)
+    assert first != other
+    assert chat(qwen, **warm, top_k=1)[1] == expected(QWEN, ["steep"], 12, "Be")
+
+
+def test_a_terminal_shows_speeds_and_survives_a_long_line(chat, qwen):
+    chat(qwen)
+    ours, theirs = os.openpty()
+    os.write(ours, f"{WHY}\n{'7' * 200}\nperhaps\n\x04".encode())
+    words = [f"{name}={value}" for name, value in GREEDY.items()]
+    start = [sys.executable, "-c", "from mountain_goat.cli.main import main; main()"]
+    command = [*start, "run", "--threads", "1", "-m", "chat", f"model={qwen}", "context=150"]
+    done = subprocess.run(
+        command + words, stdin=theirs, stdout=subprocess.PIPE, stderr=theirs, timeout=100
+    )
+    os.write(theirs, b"END\n")
+    with open(ours, "rb") as screen:
+        shown = b"".join(iter(lambda: screen.readline().replace(b"END\r\n", b""), b"")).decode()
+    os.close(theirs)
+    assert (done.returncode, done.stdout) == (0, expected(QWEN, [WHY, "perhaps"]))
+    assert "does not fit" in shown
+    # The second turn reads only the answer's last token, what closes it, and the new question.
+    counts = QWEN.opening() + QWEN.question(WHY), [0, *QWEN.closing(), *QWEN.question("perhaps")]
+    read = re.findall(r"\[read (\d+) tokens at \d+/s, wrote 8 at \d+/s\]", shown)
+    assert read == [str(len(ids)) for ids in counts]
+
+
+@pytest.mark.parametrize(("closer", "is_end"), [("<|im_end|>", True), ("\n", False)])
+def test_what_closes_a_turn_ends_an_answer_only_if_special(capfd, closer, is_end):
+    replace(QWEN, ends=(0,), template=CHATML.replace("<|im_end|>", closer + " ")).write_folder(
+        Path("m")
+    )
+    [token] = QWEN.ids(closer)
+    source = f'import llama_files\nprint any(llama_files.language("m").ends == {token})'
+    Path("f.mg").write_text(source)
+    assert (execute(["run", "f.mg"]), capfd.readouterr().out) == (0, f"{is_end}\n".lower())
+
+
+def test_a_model_in_the_hubs_cache_needs_no_network(capfd):
+    QWEN.write_folder(Path("hub/models--goat--tiny/snapshots", "a" * 40))
+    Path("hub/models--goat--tiny/refs").mkdir()
+    Path("hub/models--goat--tiny/refs/main").write_text("a" * 40)
+    assert execute(["check", "-m", "chat", "model=goat/tiny"]) == 0, capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"prompt": "7" * 600}, "the prompt does not fit in a context of 512"),
+        ({"lines": ["7" * 40], "context": 50}, "the prompt does not fit in a context of 50"),
+        ({"system": "7" * 600}, "the system message does not fit"),
+        ({"context": 513}, "context must be from 1 to this model's 512"),
+        ({"context": -1}, "context must be from 1"),
+        ({"length": -1}, "length cannot be negative"),
+        ({"prompt": WHY, "temperature": -1}, "temperature cannot be negative"),
+        ({"weights": "q3"}, "weights must be stored, f32, bf16, f16, q8_0 or q4_0, not q3"),
+    ],
+)
+def test_bad_settings(chat, qwen, settings, said):
+    status, out, err = chat(qwen, **settings)
+    assert (status in (1, 3), out, said in err.splitlines()[0]) == (True, b"", True), err
+
+
+def assert_refused(chat, model, said):
+    status, out, err = chat(model, prompt=WHY)
+    assert (status, out) == (1, b""), err
+    assert re.fullmatch(f"mgc: error: cannot run {model}: .*{said}.*\n", err), err
+
+
+def with_tensor(name):
+    return replace(QWEN, weights=QWEN.weights | {name: np.ones(8, np.float32)})
+
+
+EITHER_FORM = [
+    (QWEN.but(model_type="gemma"), "its architecture is gemma"),
+    (QWEN.but(num_hidden_layers=3), "it has 2 layers, but its config says 3"),
+    (QWEN.but(num_attention_heads=8), "key matrix is 16x32, but its config says 8x32"),
+    (QWEN.but(head_dim=4), "query matrix is 32x32, but its config says 16x32"),
+    (QWEN.but(intermediate_size=96), "gate matrix is 64x32, but its config says 96x32"),
+    (with_tensor("model.layers.1.self_attn.q_norm.weight"), "no part of a Llama"),
+    (with_tensor("model.norm.bias"), "no part of a Llama"),
+    (replace(QWEN, template=None), "no chat template"),
+]
+ONLY_FOLDERS = [
+    (QWEN.but(rope_scaling={"type": "linear", "factor": 2}), "rope scaling is linear"),
+    (QWEN.but(rope_parameters={"rope_type": "yarn"}), "rope scaling is yarn"),
+    (QWEN.but(hidden_act="gelu"), "activation is gelu"),
+    (QWEN.but(use_sliding_window=True), "sliding window"),
+    (QWEN.but(partial_rotary_factor=0.5), "a part of each head"),
+    (QWEN.but(quantization_config={"bits": 4}), "quantised"),
+    (QWEN.but(tie_word_embeddings=False), "no lm_head"),
+]
+
+
+@pytest.mark.parametrize(("model", "said"), EITHER_FORM + ONLY_FOLDERS)
+def test_folders_that_are_refused(chat, model, said):
+    assert_refused(chat, model.write_folder(Path("m")), said)
+
+
+@pytest.mark.parametrize(("model", "said"), EITHER_FORM)
+def test_ggufs_that_are_refused(chat, model, said):
+    assert_refused(chat, model.write_gguf("m.gguf"), said)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "said"),
+    [
+        ("rope_scaling_type", gguf.RopeScalingType.YARN, "rope scaling is yarn"),
+        ("rope_scaling_factor", 2.0, "scaled by a factor"),
+        ("rope_dimension_count", 4, "a part of each head"),
+        ("expert_count", 8, "mixture of experts"),
+        ("sliding_window", 16, "sliding window"),
+        ("causal_attention", False, "not causal"),
+    ],
+)
+def test_headers_that_are_refused(chat, key, value, said):
+    path = QWEN.write_gguf("m.gguf", lambda writer: getattr(writer, f"add_{key}")(value))
+    assert_refused(chat, path, said)
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        ("models/typo", "no such folder.*the hub cannot be reached"),
+        ("./typo", "no such folder"),
+        ("typo.gguf", "no such file"),
+    ],
+)
+def test_a_missing_model(chat, model, said):
+    assert_refused(chat, model, said)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])
+def test_a_missing_file(chat, name):
+    (QWEN.write_folder(Path("m")) / name).unlink()
+    assert_refused(chat, "m", name)
