@@ -19,8 +19,9 @@ def dense(rows, depth, columns, item=4):
 def test_tiles_fit_the_registers_and_blocks_the_cache(target):
     for *extents, item in product(*[(1, 7, 64, 1000, 5000, symbol("n"))] * 3, (4, 8)):
         chosen = choose_blocking(dense(*extents, item), target)
-        rows, vectors, lanes, _ = chosen.tile
-        assert (rows + 1) * vectors + 1 <= target.registers
+        rows, vectors, lanes, *_ = chosen.tile
+        # The sums, the shorter side, and one vector of the longer side as it passes.
+        assert rows * vectors + min(rows, vectors) + 1 <= target.registers
         assert lanes * item <= target.vector_bytes
         assert chosen.width % chosen.tile.columns == 0
         assert chosen.depth * chosen.width * item <= target.second_cache

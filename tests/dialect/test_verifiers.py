@@ -39,6 +39,7 @@ REFUSED = [
     ("concat", "vector vector", "<{along = array<i64: 0>}>", "vector", "the result should be"),
     ("reduce", "vector", '<{kind = "sum", over = array<i64: 1>}>', "vector", "axes must exist"),
     ("matmul", "matrix matrix", "", "matrix", "inner dimensions differ"),
+    ("narrow", "vector", '<{format = "q3"}>', "vector", "unknown format"),
     ("cumsum", "real", "", "real", "rank 1 or more"),
     ("argsort", "vector", "", "vector", "the result should be"),
     ("for", "real", f"({EMPTY})", "", "trip count"),

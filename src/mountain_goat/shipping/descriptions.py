@@ -14,7 +14,7 @@ from mountain_goat.codegen.target import Target
 from mountain_goat.interface import Interface
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
-from mountain_goat.shipping import kernels, tokenizer_tables
+from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import required_features
 from mountain_goat.shipping.templates import (
@@ -101,6 +101,8 @@ class Description:
         return template_in_c(pieces, self._options, self._tables)
 
     def _tables(self, tokenizer: str) -> str:
+        from mountain_goat.shipping import tokenizer_tables  # It needs the extra `models`.
+
         if tokenizer not in self._tokenizers:
             name = self._tokenizers[tokenizer] = f"tokenizer{len(self._tokenizers)}"
             definition = self._interface.tokenizers[tokenizer].definition()

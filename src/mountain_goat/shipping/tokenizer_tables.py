@@ -14,15 +14,10 @@ from typing import Any
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
 from mountain_goat.diagnostics import UsageError
+from mountain_goat.text.tokenizing import BYTES, LLAMA_SPLIT, QWEN_SPLIT, Json
 
-Json = dict[str, Any]
 FIELD_BITS = 21
 LETTER, NUMBER, SPACE, ALONE, DROPPED = 1, 2, 4, 8, 16
-LLAMA_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-QWEN_SPLIT = LLAMA_SPLIT.replace("{1,3}", "")
 # The characters worth asking about. Each of the rest is like the last of these before it.
 _BLOCKS = range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)
 _PRIVATE_USE_EDGES = "\U000f0000\U000ffffe\U00100000\U0010fffe"
@@ -78,8 +73,7 @@ def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[by
     for kind, others in (LETTER, r"\P{L}+"), (NUMBER, r"\P{N}+"), (SPACE, r"\S+"):
         for run, _ in pre_tokenizers.Split(Regex(others), "removed").pre_tokenize_str(_CHARACTERS):
             kinds |= {character: kinds.get(character, 0) | kind for character in run}
-    hidden = [*range(33), *range(127, 161), 173]  # A token writes these bytes as other characters.
-    letters = [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
+    letters = list(BYTES)
     is_bytes, to_byte = set(letters).issuperset, dict(zip(map(ord, letters), range(256)))
     if not vocabulary.keys() >= set(letters):
         _require("model", model, unk_token=[None])
