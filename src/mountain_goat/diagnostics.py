@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _EXCERPT_WIDTH = 110
 _CALLS_SHOWN = 8
@@ -178,6 +179,15 @@ def refusal(
     where: Site | Span, message: str, help: str = "", notes: Sequence[Note] = ()
 ) -> CompileError:
     return CompileError(diagnose(where, message, help, notes))
+
+
+def extra(package: str, group: str = "models") -> Any:
+    """A package that only some users install."""
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        message = f"this needs the Python package {package}: pip install 'mountain-goat[{group}]'"
+        raise UsageError(message) from None
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:

@@ -20,7 +20,7 @@ class Interface:
     options: list[Option] = field(default_factory=list)
     lengths: dict[str, tuple[str, Template]] = field(default_factory=dict)
     """Size symbols that are the length in bytes of a "text" or of the "file" that a text names,
-    or the number of that file's "lines"."""
+    the number of that file's "lines", or one of its `files.measures`."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of each imported file, by path."""
     imports: list[tuple[str, str, str]] = field(default_factory=list)
@@ -39,6 +39,12 @@ class Interface:
         """The name of a file that the program must be compiled again for, should it change."""
         name = path.filled(self.params())
         self.consulted[path] = files.stamp(name)
+        return name
+
+    def length(self, what: str, text: Template) -> str:
+        known = (name for name, source in self.lengths.items() if source == (what, text))
+        name = next(known, f"{what}_length_{len(self.lengths)}")
+        self.lengths[name] = what, text
         return name
 
     def now(self, format: str) -> str:

@@ -124,6 +124,21 @@ class ReadInput:
 
 
 @dataclass(frozen=True)
+class WriteFile(FileRequest):
+    text: Template
+
+
+@dataclass(frozen=True)
+class ReadJson(FileRequest):
+    """Fills the length of a list in `text`, or else the bytes of a string and then their count.
+    The path only names the text's origin."""
+
+    text: Template
+    name: Template
+    is_list: bool
+
+
+@dataclass(frozen=True)
 class Encode:
     """Fills as many ids as fit, the closing ones last, and how many the whole text has."""
 
@@ -169,5 +184,5 @@ class ReadParam:
 
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
-    | ReadLine | ReadInput | Encode | Clock | IsTerminal
+    | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson
 )  # fmt: skip

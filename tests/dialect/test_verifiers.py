@@ -33,6 +33,7 @@ REFUSED = [
     ("transpose", "matrix", "<{permutation = array<i64: 0, 0>}>", "matrix", "not a permutation"),
     ("transpose", "matrix", "<{permutation = array<i64: 1, 0>}>", "matrix", "the result should"),
     ("slice", "vector int", "<{steps = array<i64: 0>}>", "vector", "non-zero step"),
+    ("windows", "vector", "<{spacing = array<i64: 1, 1, 1>}>", "matrix", "no such axis"),
     ("update", "vector matrix int", "<{steps = array<i64: 1>}>", "vector", "the rank changes"),
     ("gather", "matrix real", "", "vector", "indices"),
     ("scatter", "matrix vector ids", '<{kind = "add"}>', "matrix", "updates and indices"),

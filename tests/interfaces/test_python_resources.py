@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mountain_goat
-from mountain_goat.api import modules
+from mountain_goat.api import defs
 from mountain_goat.runtime import native, threads
 
 SCALE = (
@@ -37,7 +37,7 @@ def test_modules_defs_and_errors_pickle():
 
 
 def test_versions_and_defs_share_one_arena_and_old_versions_go(monkeypatch):
-    monkeypatch.setattr(modules, "_MOST_VERSIONS", 2)
+    monkeypatch.setattr(defs, "_MOST_VERSIONS", 2)
     module = mountain_goat.compile("def f(x) = (x @ transpose(x)) @ x\ndef g(x) = f(x) + 1")
     for length in (20, 300, 21, 20):
         x = np.ones((length, 2))

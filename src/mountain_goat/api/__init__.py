@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
+from dataclasses import replace
 
 from mountain_goat.api.checking import gradcheck
 from mountain_goat.api.modules import Module
+from mountain_goat.diagnostics import Source
 from mountain_goat.driver.programs import Options
 from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
@@ -21,12 +24,12 @@ def load(
     optimise: bool = True,
     threads: int | None = None,
     device: str = "cpu",
+    check_nan: Scalar | None = None,
     **settings: Scalar,
 ) -> Module:
     """The program in a file. Other keywords set its consts and params."""
-    return Module(
-        read_source(os.fspath(path)), Options(settings, precision, optimise, device=device), threads
-    )
+    options = Options(settings, precision, optimise, device=device)
+    return _module(read_source(os.fspath(path)), options, threads, check_nan)
 
 
 def compile(
@@ -37,8 +40,19 @@ def compile(
     optimise: bool = True,
     threads: int | None = None,
     device: str = "cpu",
+    check_nan: Scalar | None = None,
     **settings: Scalar,
 ) -> Module:
     """The program in a string. It finds its imports in the working folder."""
-    text = source_from_text(source, "<source>")
-    return Module(text, Options(settings, precision, optimise, device=device), threads)
+    options = Options(settings, precision, optimise, device=device)
+    return _module(source_from_text(source, "<source>"), options, threads, check_nan)
+
+
+def _module(
+    source: Source, options: Options, threads: int | None, check_nan: Scalar | None
+) -> Module:
+    if check_nan is not None and re.search(r"(?m)^\s*(const|param) +check_nan\b", source.text):
+        options = replace(options, settings={**options.settings, "check_nan": check_nan})
+    elif check_nan:
+        options = replace(options, check_nan=True)
+    return Module(source, options, threads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.values import Meaning, Tensor, Text
+from mountain_goat.elaborate.patterns import as_record, tuple_like
+from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
 from mountain_goat.elaborate.wording import describe
+from mountain_goat.formats import BF16, dtype_of
 from mountain_goat.ir.types import Array, Value, shape_of
 from mountain_goat.runtime import formatting
 
@@ -20,6 +23,11 @@ WHOLE = "whole"
 """Marks a single int, which a def may need to know while compiling."""
 STRING = "string", (None,)
 """Marks the bytes of a string, of which the same is true."""
+_TYPE_CODE_AT, _UNSIGNED, _BFLOAT = 20, 1, 4
+"""From dlpack.h."""
+_opened = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
     if isinstance(value, np.ndarray):
         arrays.append(value)
-        kind = value.dtype.kind
+        kind = _kind(value)
         if type(value) is not np.ndarray and np.ma.is_masked(value):
             raise UsageError("a def cannot see an array's mask", "pass x.filled(value)")
         if kind == "u" and value.itemsize == 8 and value.max(initial=0) >= 2**63:
@@ -44,9 +52,10 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     if isinstance(value, Loose):
         flatten(value.array, arrays)
         shape = enumerate(value.array.shape, -value.array.ndim)
-        return value.array.dtype.kind, tuple(None if i in value.axes else n for i, n in shape)
+        return _kind(value.array), tuple(None if i in value.axes else n for i, n in shape)
     if isinstance(value, tuple | list):
-        return (tuple, *[flatten(item, arrays) for item in value])
+        form = type(value) if hasattr(value, "_make") else tuple
+        return (form, *[flatten(item, arrays) for item in value])
     if isinstance(value, float):
         arrays.append(value)
         return "f", ()
@@ -55,12 +64,46 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         return STRING
     if isinstance(value, bool) or value is None:
         return (None, value)
-    if isinstance(value, Mapping):
+    if isinstance(value := as_record(value), Mapping):
         return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
-    array = np.asarray(value)
+    array = np.asarray(shared(value))
     if array.dtype.kind not in "biufV":
         raise UsageError(f"{value!r} cannot be passed to a def")
     return flatten(array, arrays)
+
+
+def _kind(array: Array) -> str:
+    kind = array.dtype.kind
+    return BF16.name if kind == "V" and array.dtype.name == "bfloat16" else kind
+
+
+def shared(value: Any) -> Any:
+    """Another library's array as NumPy's, in the same memory. Anything else stays as it is."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return value
+    lender = _Lender(value.detach() if hasattr(value, "detach") else value)
+    try:
+        array = np.from_dlpack(lender)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        try:
+            return np.asarray(value)  # It is on several devices, say, or in 8 bits.
+        except (RuntimeError, TypeError) as error:
+            raise UsageError(f"a def cannot take this array: {error}") from None
+    return array.view(dtype_of(BF16.name)) if lender.is_bf16 else array
+
+
+class _Lender:
+    """NumPy knows no bf16 in DLPack, so it is told that such an array holds unsigned ints."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.is_bf16 = array, False
+
+    def __dlpack__(self, **_: object) -> Any:
+        capsule = self.array.__dlpack__()
+        code = ctypes.c_uint8.from_address(_opened(capsule, b"dltensor") + _TYPE_CODE_AT)
+        if code.value == _BFLOAT:
+            self.is_bf16, code.value = True, _UNSIGNED
+        return capsule
 
 
 def known(array: Any) -> int | str:
@@ -75,21 +118,26 @@ def rebuild(
     if form == WHOLE or isinstance(form[0], str):
         return tensor(form)
     kind, *parts = form
-    if kind is tuple:
-        return tuple(rebuild(part, tensor, truth) for part in parts)
     if kind is dict:
         return {name: rebuild(part, tensor, truth) for name, part in parts}
+    if kind is not None:
+        return tuple_like(kind, (rebuild(part, tensor, truth) for part in parts))
     [value] = parts
     return None if value is None else truth(value)
 
 
 def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]], Any]:
     """A function that arranges a call's outputs as `model` is arranged."""
+    if isinstance(model, Number):
+        number = model.real if model.whole is None else model.whole
+        return lambda _: number
+    if isinstance(model, Flexible):
+        model = model.real
     if isinstance(model, Tensor):
         return next if shape_of(model) else lambda outputs: next(outputs)[()]
     if isinstance(model, tuple):
         items = [result_maker(context, item) for item in model]
-        return lambda outputs: tuple([item(outputs) for item in items])
+        return lambda outputs: tuple_like(model, [item(outputs) for item in items])
     if isinstance(model, dict):
         fields = {name: result_maker(context, item) for name, item in model.items()}
         return lambda outputs: {name: field(outputs) for name, field in fields.items()}

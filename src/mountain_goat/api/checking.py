@@ -1,12 +1,15 @@
 """Checking a gradient that was written by hand."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from dataclasses import is_dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
+from mountain_goat.api.arguments import shared
 from mountain_goat.checking.differences import GradientCheck, Point, check_gradient
 from mountain_goat.diagnostics import UsageError
+from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.ir.types import Array
 
 
@@ -44,14 +47,16 @@ def gradcheck(
 
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(tree, Mapping | list | tuple):
+    if isinstance(tree := as_record(tree) if is_dataclass(tree) else tree, Mapping | list | tuple):
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _leaves(item, f"{path}.{key}" if path else str(key))
     else:
-        yield path, np.asarray(tree)
+        yield path, np.asarray(shared(tree))
 
 
 def _refilled(tree: Any, values: Iterator[Array]) -> Any:
+    if is_dataclass(tree):
+        return replace(cast(Any, tree), **_refilled(as_record(tree), values))
     if isinstance(tree, Mapping):
         return {key: _refilled(item, values) for key, item in tree.items()}
     if isinstance(tree, list | tuple):

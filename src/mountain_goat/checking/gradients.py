@@ -118,6 +118,9 @@ class _Checker(Host):
     def save(self, path: str, tensors: dict[str, Array]) -> None:
         self._saved[path] = {name: array.copy() for name, array in tensors.items()}
 
+    def write_file(self, path: str, content: bytes) -> None:
+        pass
+
     def load(self, path: str, targets: dict[str, Array], unwanted: Sequence[str]) -> None:
         saved = self._saved.get(path, {})
         if not all(name in saved and saved[name].shape == x.shape for name, x in targets.items()):

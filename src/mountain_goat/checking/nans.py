@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Block
@@ -15,7 +16,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.ir.operation import Op, site_of
-from mountain_goat.ir.types import Array
+from mountain_goat.ir.types import Array, element_of, shape_of
 from mountain_goat.runtime.formatting import number
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.transforms.passes import optimise
@@ -27,6 +28,22 @@ def run_checking_nans(source: Source, options: Options, console: Console) -> Non
         function = optimise(pipeline.elaborate(source, interface, options.precision, reroll=False))
     host = Host(interface, console)
     _Hunter(host.symbols(), host.serve).call(function)
+
+
+def checking_nans(function: control.Function, host: Host) -> Callable[[Sequence[Any]], list[Array]]:
+    """As a `NativeFunction`."""
+    plain = optimise(function)
+    parameters = plain.body.block.args
+
+    def call(given: Sequence[Any]) -> list[Array]:
+        arrays = [np.asarray(x, element_of(value)) for x, value in zip(given, parameters)]
+        axes = (
+            pair for x, value in zip(arrays, parameters) for pair in zip(shape_of(value), x.shape)
+        )
+        symbols = {str(size): length for size, length in axes} | host.symbols()
+        return list(map(np.array, _Hunter(symbols, host.serve).call(plain, arrays)))
+
+    return call
 
 
 class _Hunter(Interpreter):

@@ -7,10 +7,9 @@ from mountain_goat.codegen import machine
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate import doubts
-from mountain_goat.elaborate.patterns import show_pattern
+from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure
-from mountain_goat.elaborate.wording import show_tree
 from mountain_goat.interface import Interface
 from mountain_goat.ir.dialect import module_text
 from mountain_goat.schedule.listing import listing
@@ -32,23 +31,7 @@ def check(arguments: Namespace) -> None:
         print(warning, file=sys.stderr)
     for function in program.scope.functions.values():
         if isinstance(function, Closure):
-            print(_signature(program, function))
-
-
-def _signature(program: Program, closure: Closure) -> str:
-    node = closure.definition
-    parameters = [
-        parameter.name
-        + ("" if pattern is None else f": {show_pattern(pattern)}")
-        + (f" = {parameter.default.span.text}" if parameter.default else "")
-        for parameter, pattern in zip(node.parameters, closure.patterns)
-    ]
-    result = ""
-    if closure.result is not None:
-        result = f" -> {show_pattern(closure.result)}"
-    elif program.context.notebook.inferred.get(node) is not None:
-        result = f" -> {show_tree(program.context.notebook.inferred[node])}"
-    return f"def {node.name}({', '.join(parameters)}){result}"
+            print(signature(program.context, function))
 
 
 def emit(arguments: Namespace) -> None:

@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from mountain_goat.cli.outputs import check_unread
 from mountain_goat.cli.watching import Watcher
-from mountain_goat.diagnostics import UsageError
 from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime import cache
 from mountain_goat.runtime.formatting import amount
@@ -12,16 +11,12 @@ from mountain_goat.syntax.sources import read_source
 
 
 def options_of(arguments: Namespace) -> Options:
-    device = getattr(arguments, "device", "cpu")
-    return Options(
-        dict(arguments.settings), arguments.precision, arguments.level > 0, device=device
-    )
+    ways = {name: x for name, x in vars(arguments).items() if name in ("device", "check_nan")}
+    return Options(dict(arguments.settings), arguments.precision, arguments.level > 0, **ways)
 
 
 def run(arguments: Namespace) -> None:
     watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot)
-    if arguments.check_nan and arguments.device != "cpu":
-        raise UsageError("--check-nan runs on the CPU, so it cannot go with --device")
     source, options = read_source(arguments.file), options_of(arguments)
     if arguments.check_nan:
         from mountain_goat.checking.nans import run_checking_nans

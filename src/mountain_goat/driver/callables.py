@@ -28,7 +28,10 @@ class NativeFunction:
         self._host, self._threads = host, threads
         self._symbols = host.symbols()
         block = function.body.block
-        self._input_types = [np.dtype(element_of(value)) for value in block.args]
+        self._input_types = [
+            None if format else np.dtype(element_of(value))
+            for value, format in zip(block.args, function.formats)
+        ]
         self._axes = [
             (atom.text, index, axis)
             for index, value in enumerate(block.args)

@@ -58,10 +58,18 @@ class Exports:
         self.defs = {
             n: f for n, f in program.scope.functions.items() if isinstance(f, Closure | Gradient)
         }
+        self.values = {
+            name: x.value if isinstance(x, Variable) else x
+            for name, x in program.scope.values.items()
+        }
         root = program.builder.root
         used = list(_values_used(list(self.defs.values()), set()))
         reads = [op for op in operations(root) if isinstance(op, control.Read)]
-        self._files = [op.outputs[0] for op in reads if isinstance(op.request, ReadBytes)]
+        self._files = {
+            op.outputs[-1]: op.request.path
+            for op in reads
+            if isinstance(op.request, ReadBytes | Load) and op.outputs
+        }
         used += self._measured(Liveness(root, used, []).values)
         self._binders = binders(root)
         used += (self._binders[size].input for size in varying_sizes(used))
@@ -76,22 +84,28 @@ class Exports:
         """The files whose lengths these values depend on. A length is known before its file is
         read, but only reading it says whether the file is there."""
         extents = [size for value in values for size in (size_of(value) or 0, *shape_of(value))]
-        atoms = {atom for size in extents for atom in sizes.atoms(size)}
-        return [value for value in self._files if sizes.as_atom(shape_of(value)[0]) in atoms]
+        names = {atom.text for size in extents for atom in sizes.atoms(size)}
+        paths = {path for n, (_, path) in self.program.interface.lengths.items() if n in names}
+        return [value for value, path in self._files.items() if path in paths]
 
     def bindings(self) -> control.Function:
-        return self._giving("bindings", self.shared)
+        return self._giving("bindings", self.shared, list(map(_format_of, self.shared)))
 
     def first_stream(self) -> control.Function:
         return self._giving("stream", self._stream)
 
-    def _giving(self, name: str, values: list[Value]) -> control.Function:
+    def value(self, meaning: Meaning) -> control.Function:
+        return self._giving("value", _shown(meaning))
+
+    def _giving(
+        self, name: str, values: list[Value], formats: Sequence[str] = ()
+    ) -> control.Function:
         """The top level, cut down to what gives these values."""
         root, builder = self.program.builder.root, Builder()
         live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
         copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
         copier.block(root)
-        return builder.function(name, copier.all(values), list(map(_format_of, values)))
+        return builder.function(name, copier.all(values), formats)
 
     def export(
         self,
@@ -99,6 +113,7 @@ class Exports:
         types: Sequence[Type],
         arguments: Callable[[Iterator[Value]], tuple[list[Meaning], dict[str, Meaning]]],
         gives_text: bool = False,
+        formats: Sequence[str] = (),
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments. With
         `gives_text`, the tensors inside the result's strings are results too."""
@@ -116,11 +131,9 @@ class Exports:
                 program.context, program.context.call(function, *arguments(iter(given)))
             )
             draws = program.context.stream.value is not before
-            gives = [
-                x for x in leaves(result) if isinstance(x, Tensor | Text if gives_text else Tensor)
-            ]
+            gives = _shown(result) if gives_text else tensors_in(result)
             gives += tensors_in(program.context.stream.value) if draws else ()
-            program.builder.finish(block, list(_values_used([*gives], set())))
+            program.builder.finish(block, gives)
 
             used = list(_ancestors(captured([block]), self.shared))
             varying = varying_sizes([*used, *(x for op in walk(block) for x in op.results)])
@@ -133,8 +146,8 @@ class Exports:
             copier = Copier(builder)
             copier.mapping.update(zip(inputs, builder.root.args))
             copier.bring(outside)
-            formats = [_format_of(x) if x in hidden else "" for x in inputs]
-            made = builder.function(name, copier.block(block), formats)
+            stored = [*(formats or [""] * len(given)), *map(_format_of, hidden)]
+            made = builder.function(name, copier.block(block), stored)
         return Export(made, result, [self.shared.index(value) for value in hidden], draws)
 
 
@@ -146,6 +159,13 @@ def _format_of(shared: Value) -> str:
     if isinstance(op, control.Read) and isinstance(op.request, Load):
         return next((name for x, name in zip(op.outputs, op.request.formats) if x is shared), "")
     return op.format.data if isinstance(op, ops.Narrow) else ""
+
+
+def _shown(meaning: Meaning) -> list[Value]:
+    """Its tensors, with those inside its strings."""
+    return list(
+        _values_used([x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)], set())
+    )
 
 
 def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:

@@ -26,10 +26,13 @@ class Options:
     optimise: bool = True
     target: Target = field(default_factory=host)
     device: str = "cpu"
+    check_nan: bool = False
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
             raise UsageError(f"device must be 'cpu' or 'cuda', not {self.device!r}")
+        if self.device == "cuda" and self.check_nan:
+            raise UsageError("--check-nan runs on the CPU, so it cannot go with --device")
         if self.device == "cuda":
             cuda.gpu()  # Say now, rather than after compiling, if there is none.
 
@@ -97,9 +100,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
             )
             and all(time.strftime(format) == was for format, was in interface.dates.items())
             and all(files.stamp(p.filled(params)) == was for p, was in interface.consulted.items())
-            and all(
-                repr(files.describe(path.filled(params))) == was for path, was in interface.layouts
-            )
+            and all(files.layout(path.filled(params)) == was for path, was in interface.layouts)
         )
     except (UsageError, files.FileError):
         return False

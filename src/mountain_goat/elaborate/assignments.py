@@ -20,7 +20,7 @@ from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.builtins import BUILTINS, data
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import VALUE, Matcher
-from mountain_goat.elaborate.patterns import Pattern, build, tensor_patterns
+from mountain_goat.elaborate.patterns import Pattern, as_record, build, tensor_patterns, tuple_like
 from mountain_goat.elaborate.values import Meaning, Scope, Text
 from mountain_goat.syntax import tree
 
@@ -108,8 +108,8 @@ def _modify(
     def within(base: Meaning) -> Meaning:
         if isinstance(target, tree.Field):
             new = change(members.field(context, base, target.name))
-            assert isinstance(base, dict)
-            return {**base, target.name: new}
+            changed = {**as_record(base), target.name: new}
+            return tuple_like(base, changed.values()) if isinstance(base, tuple) else changed
         new = change(members.index(context, base, items))
         if isinstance(base, dict):
             return {**base, members.position(context, base, items): new}

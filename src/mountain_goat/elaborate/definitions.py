@@ -8,8 +8,9 @@ from mountain_goat import limits
 from mountain_goat.elaborate import calls
 from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.context import Context, Undecidable
-from mountain_goat.elaborate.patterns import Pattern, build, tensor_patterns
+from mountain_goat.elaborate.patterns import Pattern, build, show_pattern, tensor_patterns
 from mountain_goat.elaborate.values import Closure, Flexible, Scope, Tensor, Variable
+from mountain_goat.elaborate.wording import show_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.sizes import Provenance
@@ -96,3 +97,19 @@ def is_fully_typed(closure: Closure) -> bool:
 def _is_plain_int(parameter: tree.Parameter) -> bool:
     written = parameter.type
     return isinstance(written, tree.NamedType) and written.name.name == "int" and not written.sizes
+
+
+def signature(context: Context, closure: Closure) -> str:
+    node = closure.definition
+    parameters = [
+        parameter.name
+        + ("" if pattern is None else f": {show_pattern(pattern)}")
+        + (f" = {parameter.default.span.text}" if parameter.default else "")
+        for parameter, pattern in zip(node.parameters, closure.patterns)
+    ]
+    result = ""
+    if closure.result is not None:
+        result = f" -> {show_pattern(closure.result)}"
+    elif context.notebook.inferred.get(node) is not None:
+        result = f" -> {show_tree(context.notebook.inferred[node])}"
+    return f"def {node.name}({', '.join(parameters)}){result}"

@@ -8,7 +8,13 @@ from typing import NamedTuple
 from mountain_goat.diagnostics import Note, did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.patterns import Pattern, TensorPattern, show_pattern
+from mountain_goat.elaborate.patterns import (
+    Pattern,
+    TensorPattern,
+    as_record,
+    show_pattern,
+    tuple_like,
+)
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
@@ -42,9 +48,9 @@ class Matcher:
 
     def learn(self, pattern: Pattern, meaning: Meaning) -> None:
         """Bind what `meaning` shows. Whatever does not fit is left for `fit` to report."""
-        if isinstance(pattern, dict) and isinstance(meaning, dict):
-            for name in (name for name in pattern if name in meaning):
-                self.learn(pattern[name], meaning[name])
+        if isinstance(pattern, dict) and isinstance(record := as_record(meaning), dict):
+            for name in (name for name in pattern if name in record):
+                self.learn(pattern[name], record[name])
         elif isinstance(pattern, tuple) and isinstance(meaning, tuple):
             for part, item in zip(pattern, meaning):
                 self.learn(part, item)
@@ -83,8 +89,9 @@ class Matcher:
         elif isinstance(pattern, tuple):
             if isinstance(meaning, tuple) and len(meaning) == len(pattern):
                 parts = enumerate(zip(pattern, meaning))
-                return tuple(self.fit(p, item, role, f"{path}[{i}]") for i, (p, item) in parts)
-        elif isinstance(meaning, dict):
+                items = (self.fit(p, item, role, f"{path}[{i}]") for i, (p, item) in parts)
+                return tuple_like(meaning, items)
+        elif isinstance(meaning := as_record(meaning), dict):
             if meaning.keys() == pattern.keys():
                 return {n: self.fit(p, meaning[n], role, f"{path}.{n}") for n, p in pattern.items()}
             missing = [name for name in pattern if name not in meaning]

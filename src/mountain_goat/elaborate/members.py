@@ -10,6 +10,7 @@ from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import coerce, indexing
 from mountain_goat.elaborate.builtins import BUILTINS, FOREIGN_NAMES
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import (
     Flexible,
     Meaning,
@@ -26,10 +27,11 @@ from mountain_goat.syntax import tree
 
 
 def field(context: Context, base: Meaning, name: str) -> Meaning:
-    if isinstance(base, dict):
-        if name in base:
-            return base[name]
-        help = did_you_mean(name, base) or f"its fields are {', '.join(base)}"
+    record: Meaning = as_record(base)
+    if isinstance(record, dict):
+        if name in record:
+            return record[name]
+        help = did_you_mean(name, record) or f"its fields are {', '.join(record)}"
         raise context.error(f"this record has no field '{name}'", help)
     if isinstance(base, Namespace):
         members = {**base.scope.functions, **base.scope.values}

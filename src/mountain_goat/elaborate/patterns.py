@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeAlias
 
 from mountain_goat.diagnostics import Span
@@ -74,16 +74,29 @@ def build(pattern: Pattern, leaf: Callable[[TensorPattern], object]) -> Any:
     return tuple(build(part, leaf) for part in pattern)
 
 
+def tuple_like(model: object, items: Iterable[Any]) -> tuple[Any, ...]:
+    """A named tuple from Python keeps its names through whatever keeps its form."""
+    made: tuple[Any, ...] = getattr(model, "_make", tuple)(items)
+    return made
+
+
+def as_record(tree: Any) -> Any:
+    """A named tuple or a dataclass by its fields. Anything else stays as it is."""
+    if is_dataclass(tree) and not type(tree).__module__.startswith("mountain_goat."):
+        return {each.name: getattr(tree, each.name) for each in fields(tree)}
+    return tree._asdict() if hasattr(tree, "_asdict") else tree
+
+
 def converted(
     pattern: Pattern | None, tree: Any, convert: Callable[[TensorPattern, Any], Any]
 ) -> Any:
     """`tree`, with each part converted that is to be a tensor. What does not fit stays as it is."""
     if isinstance(pattern, TensorPattern):
         return convert(pattern, tree)
-    if isinstance(pattern, dict) and isinstance(tree, Mapping):
-        return {name: converted(pattern.get(name), part, convert) for name, part in tree.items()}
+    if isinstance(pattern, dict) and isinstance(record := as_record(tree), Mapping):
+        return {name: converted(pattern.get(name), part, convert) for name, part in record.items()}
     if isinstance(pattern, tuple) and isinstance(tree, tuple | list) and len(tree) == len(pattern):
-        return tuple(converted(each, part, convert) for each, part in zip(pattern, tree))
+        return tuple_like(tree, (converted(a, part, convert) for a, part in zip(pattern, tree)))
     return tree
 
 

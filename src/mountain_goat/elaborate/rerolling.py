@@ -195,6 +195,8 @@ def _roll(context: Context, lines: dict[int, _Line], start: int, run: _Run, scop
         context.stream.value = stream
         return False
     last = start + run.period * (run.trips - 1)
+    for index in range(start, last + run.period):
+        scope.values.pop(lines[index].name, None)  # No later line reads an older one of its name.
     scope.values.update(
         (lines[last + offset].name, value) for offset, value in zip(run.carried, final)
     )

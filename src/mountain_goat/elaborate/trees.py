@@ -8,6 +8,7 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Range, Tensor, is_tree
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
@@ -38,10 +39,11 @@ def across(
                 for name in model
             }
         assert isinstance(model, tuple)
-        return tuple(
+        items = (
             visit([p[i] if isinstance(p, tuple) else p for p in parts], f"{path}[{i}]")
             for i in range(len(model))
         )
+        return tuple_like(model, items)
 
     return visit(meanings, "")
 
@@ -80,7 +82,8 @@ def conform(
         return {n: conform(context, meaning[n], model[n], opening, f"{path}.{n}") for n in model}
     if isinstance(model, tuple) and isinstance(meaning, tuple):
         pairs = enumerate(zip(meaning, model))
-        return tuple(conform(context, a, b, opening, f"{path}[{i}]") for i, (a, b) in pairs)
+        items = (conform(context, a, b, opening, f"{path}[{i}]") for i, (a, b) in pairs)
+        return tuple_like(model, items)
     if not isinstance(model, Tensor):
         if meaning != model:
             raise context.error(

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from mountain_goat.elaborate.patterns import Pattern
+from mountain_goat.elaborate.patterns import Pattern, tuple_like
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.requests import Param
 from mountain_goat.syntax import tree
@@ -233,7 +233,7 @@ def leaves(meaning: Meaning) -> list[Meaning]:
 
 def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:
     if isinstance(meaning, tuple):
-        return tuple(map_leaves(function, item) for item in meaning)
+        return tuple_like(meaning, (map_leaves(function, item) for item in meaning))
     if isinstance(meaning, dict):
         return {name: map_leaves(function, item) for name, item in meaning.items()}
     return function(meaning)

@@ -1,21 +1,22 @@
-"""Tensors in files: .npy, .npz, .safetensors, .gguf, tables of text and raw bytes.
+"""Tensors in files: .npy, .npz, .safetensors, .gguf, tables of text, sounds, pictures and bytes.
 
 Whatever a file holds and however the system fails, the only exception raised is `FileError`
-(`replacing` alone lets `OSError` through). Of the project, only `formats` is imported here.
+(`replacing` alone lets `OSError` through, and a missing library is a `UsageError`).
 """
 
 from .atomic import replacing
 from .errors import FileError, visible
-from .formats import can_hold, check_format, suffix_of
-from .json_format import HOLE, JSON_TEXT, read_json
+from .formats import PICTURES, can_hold, check_format, suffix_of
+from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
-from .reading import Entry, describe, gguf_metadata, metadata, read_into
+from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
 from .regular import expanded, fetched, stamp
-from .writing import write
+from .writing import write, write_bytes
 
 __all__ = [
     "HOLE",
     "JSON_TEXT",
+    "PICTURES",
     "Entry",
     "FileError",
     "byte_count",
@@ -25,7 +26,10 @@ __all__ = [
     "expanded",
     "fetched",
     "gguf_metadata",
+    "layout",
+    "measures",
     "metadata",
+    "part_of_json",
     "read_bytes_into",
     "read_into",
     "read_json",
@@ -34,4 +38,5 @@ __all__ = [
     "suffix_of",
     "visible",
     "write",
+    "write_bytes",
 ]

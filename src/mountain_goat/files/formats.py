@@ -9,7 +9,15 @@ from typing import IO
 
 from mountain_goat.formats import BF16, F16, WRITABLE
 
-from . import csv_format, gguf_format, npy_format, npz_format, safetensors_format, shards_format
+from . import (
+    csv_format,
+    gguf_format,
+    media_formats,
+    npy_format,
+    npz_format,
+    safetensors_format,
+    shards_format,
+)
 from .errors import ContentError, reporting
 from .stored import Array, Catalogue
 
@@ -29,6 +37,7 @@ def _table(delimiter: str) -> Format:
     return Format(csv_format.catalogue, write, holds_trees=False, records_types=False)
 
 
+PICTURES = ".png", ".jpg", ".jpeg"
 FORMATS = {
     ".npy": Format(npy_format.catalogue, npy_format.write, holds_trees=False),
     ".csv": _table(","),
@@ -40,6 +49,8 @@ FORMATS = {
     ),
     shards_format.SUFFIX: Format(shards_format.catalogue, shards_format.write, holds_trees=True),
     ".gguf": Format(gguf_format.catalogue, gguf_format.write, holds_trees=True),
+    ".wav": Format(media_formats.sound, media_formats.write, holds_trees=True),
+    **dict.fromkeys(PICTURES, Format(media_formats.picture, media_formats.write, False)),
 }
 
 PICKLE_SUFFIXES = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"}

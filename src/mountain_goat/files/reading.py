@@ -11,9 +11,9 @@ import numpy as np
 
 from mountain_goat import formats
 
-from . import gguf_format, safetensors_format
+from . import gguf_format, media_formats, safetensors_format
 from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
-from .formats import Format, format_of, suffix_of
+from .formats import PICTURES, Format, format_of, suffix_of
 from .regular import open_regular, open_unchanging
 from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of, shape_in_elements
 
@@ -47,6 +47,22 @@ def describe(path: str) -> dict[str, Entry]:
                     entries[name] = _entry(catalogue[name](), name)
             # Labels with no numbers beside them are an error after all.
             return entries or {name: _entry(catalogue[name](), name) for name in names}
+
+
+def layout(path: str) -> str:
+    """All about a file that a program which loads it is compiled for."""
+    suffix = suffix_of(path)
+    return suffix if suffix in (".wav", *PICTURES) else repr(describe(path))
+
+
+def measures(path: str) -> dict[str, int]:
+    """The sizes of a sound or a picture."""
+    if suffix_of(path) in PICTURES:
+        return dict(zip(("height", "width"), describe(path)[""].shape))
+    with reporting("read", path), open_regular(path) as stream:
+        catalogue, rate = media_formats.sound(stream), np.empty((), np.int64)
+        fill(rate, catalogue["rate"](), "rate")
+        return dict(zip(("frames", "channels"), catalogue["samples"]().shape), rate=int(rate))
 
 
 def metadata(path: str) -> dict[str, Any]:

@@ -27,3 +27,8 @@ def write(path: str, tensors: dict[str, Array]) -> None:
                 dense[name] = formats.widened(tensor)
         with replacing(expanded(path)) as temporary:
             writer(temporary, dense)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with reporting("write", path), replacing(expanded(path)) as temporary:
+        temporary.write_bytes(content)

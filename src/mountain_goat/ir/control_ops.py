@@ -199,9 +199,11 @@ class Check(Host):
 
 
 def host_kind(request: requests.Request) -> type[Host]:
+    if isinstance(request, requests.Save | requests.WriteFile):
+        return Save
     if isinstance(request, requests.Print):
         return Print
-    return {requests.Save: Save, requests.Check: Check}.get(type(request), Read)
+    return Check if isinstance(request, requests.Check) else Read
 
 
 def details_of(request: requests.Request) -> builtin.StringAttr:

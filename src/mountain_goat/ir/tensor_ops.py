@@ -329,6 +329,32 @@ class Slice(Window):
         self.check_window(self.starts, self.result)
 
 
+@operation
+class Windows(Unary):
+    """Evenly spaced stretches of one axis, all in bounds, each laid along a new last axis."""
+
+    name = "mg.windows"
+    spacing = prop_def(Integers)
+    """The axis, the step from one window to the next, and the step inside one."""
+    VIEW: ClassVar[bool] = True
+    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+
+    @staticmethod
+    def result_type(x: Type, spacing: Ints, shape: Shape) -> Type:
+        return Type(x.element, shape)
+
+    @staticmethod
+    def meaning(x: Array, spacing: Ints, shape: Ints) -> Any:
+        axis, step, dilation = spacing
+        places = np.arange(shape[axis])[:, None] * step + np.arange(shape[-1]) * dilation
+        return np.moveaxis(np.take(x, places, axis), axis + 1, -1)
+
+    def check(self) -> None:
+        rank, spacing = len(shape_of(self.input)), self.spacing.get_values()
+        self.require(len(shape_of(self.result)) == rank + 1, "the result needs one more axis")
+        self.require(len(spacing) == 3 and spacing[0] in range(rank), "no such axis")
+
+
 # Operations that move or combine elements
 
 

@@ -6,8 +6,9 @@ import codecs
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TextIO, assert_never
 
 import numpy as np
@@ -78,19 +79,17 @@ class Host:
 
     def symbols(self) -> dict[str, int]:
         """The sizes that are fixed at start-up. Each keeps the value that it first had."""
-        values = {}
+        values, measures = {}, cache(files.measures)
         for option in self.interface.options:
             if not option.is_const:
                 value = self.params.get(option.name, 0)
                 values[option.symbol] = value if isinstance(value, int) else 0
                 values[f"{option.symbol}.given"] = int(option.name in self.params)
         for name, (what, template) in self.interface.lengths.items():
-            text = template.filled(self.params)
-            values[name] = len(_encoded(text)) if what == "text" else 0
+            text, values[name] = template.filled(self.params), 0
             # A file that cannot be read is reported if and when the program reads it.
             with suppress(files.FileError):
-                if what != "text":
-                    values[name] = (files.byte_count if what == "file" else lines.count_lines)(text)
+                values[name] = _LENGTHS[what](text) if what in _LENGTHS else measures(text)[what]
         self._symbols = {**values, **self._symbols}
         return self._symbols
 
@@ -121,6 +120,21 @@ class Host:
             case requests.ReadBytes(path, failure):
                 with _failing(failure):
                     files.read_bytes_into(text(path), operands[-1])
+            case requests.WriteFile(path, failure, content):
+                with _failing(failure):
+                    self.write_file(text(path), _encoded(text(content)))
+            case requests.ReadJson(path, failure, source, member, is_list):
+                with _failing(failure):
+                    kind: Any = list if is_list else str
+                    part = files.part_of_json(
+                        _encoded(text(source)), text(member), kind, text(path)
+                    )
+                if not is_list:
+                    part = np.frombuffer(part.encode(errors="replace"), np.uint8)
+                    if len(part) > len(operands[-2]):
+                        raise RunError(failure.saying("the string is longer than a line may be"))
+                    operands[-2][: len(part)] = part
+                operands[-1][...] = len(part)
             case requests.Exists(path):
                 operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
@@ -141,6 +155,9 @@ class Host:
 
     def save(self, path: str, tensors: dict[str, Array]) -> None:
         files.write(path, tensors)
+
+    def write_file(self, path: str, content: bytes) -> None:
+        files.write_bytes(path, content)
 
     def load(self, path: str, targets: dict[str, Array], unwanted: Sequence[str]) -> None:
         for name in files.describe(path) if unwanted else ():
@@ -201,6 +218,13 @@ def _visibly_named(tree: Any) -> Any:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+_LENGTHS: dict[str, Callable[[str], int]] = {
+    "text": lambda text: len(_encoded(text)),
+    "file": files.byte_count,
+    "lines": lines.count_lines,
+}
 
 
 def _named(names: Sequence[str], operands: Sequence[Array]) -> dict[str, Array]:

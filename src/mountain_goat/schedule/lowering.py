@@ -96,6 +96,12 @@ class Lowering(Nodes):
         strides = self._strides(op.input)
         return view.laid_out(shape_of(op.result), [strides[axis] for axis in op.order])
 
+    def _windows(self, op: ops.Windows, view: View) -> View:
+        (axis, step, dilation), strides = op.spacing.get_values(), self._strides(op.input)
+        strides.append(strides[axis] * dilation)
+        strides[axis] *= step
+        return view.laid_out(shape_of(op.result), strides)
+
     def _reshape(self, op: ops.Reshape, view: View) -> View:
         reshaped = view.reshaped(shape_of(op.result))
         if reshaped is None:
@@ -371,6 +377,7 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     ops.Reshape: Lowering._reshape,
     ops.Transpose: Lowering._transpose,
     ops.Slice: Lowering._slice,
+    ops.Windows: Lowering._windows,
     ops.Update: Lowering._update,
     ops.Gather: Lowering._gather,
     ops.Scatter: Lowering._scatter,

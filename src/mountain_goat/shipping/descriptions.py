@@ -145,10 +145,10 @@ class Description:
                 action, texts = "PRINT_ERROR", [book_pieces("write", value, operands)]
             case requests.Print(style, value):
                 texts = book_pieces(style, value, operands), [*json_pieces(value), "\n"]
+            case requests.WriteFile(first, text=second) | requests.SameText(first, second):
+                texts = text_pieces(first), text_pieces(second)
             case requests.Check(text) | requests.TextBytes(text) | requests.FileRequest(text):
                 texts = [text_pieces(text)]
-            case requests.SameText(first, second):
-                texts = text_pieces(first), text_pieces(second)
             case requests.ReadParam(name):
                 fields["option"] = self._options[name]
             case requests.Encode(tokenizer, closing=closing, trims=trims):

@@ -14,7 +14,16 @@ import numpy as np
 from mountain_goat import files
 from mountain_goat.diagnostics import CompileError
 from mountain_goat.interface import Interface
-from mountain_goat.requests import Exists, FileRequest, Load, ReadBytes, Request, Save
+from mountain_goat.requests import (
+    Exists,
+    FileRequest,
+    Load,
+    ReadBytes,
+    ReadJson,
+    Request,
+    Save,
+    WriteFile,
+)
 from mountain_goat.runtime.formatting import Array
 
 _CONVERSIONS = {
@@ -41,7 +50,7 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
     A file that the program saves is its state rather than its data, and stays on the disk.
     """
     uses = list(_uses(requests, interface))
-    saved = {_located(use.path) for use in uses if isinstance(use.request, Save) and use.path}
+    saved = {_located(x.path) for x in uses if isinstance(x.request, Save | WriteFile) and x.path}
     tested = {use.path for use in uses if isinstance(use.request, Exists)}
     contents: dict[str, Path] = {}
     for use in uses:
@@ -83,6 +92,10 @@ def refuse_unusable(
     for use in _uses(requests, interface):
         if use.suffix == ".json" and isinstance(use.request, Save):
             raise use.refusal("a built program cannot write .json files", "use mgc run")
+        if isinstance(use.request, ReadJson):
+            raise use.refusal("a built program cannot take JSON apart", "use mgc run")
+        if use.suffix in files.PICTURES and isinstance(use.request, Load):
+            raise use.refusal("a built program cannot read pictures", "save the pixels as .npy")
         if use.suffix not in _CONVERSIONS:
             continue
         help = f"use {_CONVERSIONS[use.suffix]}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from mountain_goat import __version__
@@ -15,6 +14,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.shipping import embedding, toolchain
 from mountain_goat.shipping.descriptions import Description
 from mountain_goat.shipping.literals import braces, string
+from mountain_goat.syntax.sources import opening_comment
 
 _FLAGS = {
     "--format {book,json}": "how values print",
@@ -62,10 +62,9 @@ def _build(
 
 def _help(source: Source, interface: Interface) -> str:
     """All but the program's name. The comment that opens the source is its description."""
-    opening = takewhile(lambda line: line.startswith("# "), source.text.splitlines())
     sections = [
         "[name=value ...] [--format {book,json}] [--threads N]",
-        "\n".join(line[2:] for line in opening),
+        opening_comment(source),
         _table("params:", params_with_defaults(interface)),
         _table("options:", _FLAGS),
     ]

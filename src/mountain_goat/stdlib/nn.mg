@@ -48,13 +48,20 @@ def dropout(x, rate) {
   return where(uniform(_shape(x)) >= rate, x * (1 / (1 - rate)), 0)
 }
 
-def cross_entropy(logits: tensor[..., n], ids: int[...]) -> tensor {
+def _surprise(logits: tensor[..., n], ids: int[...]) {
   let shifted = _shifted(logits)
   let wanted = one_hot(ids, n) > 0
   let picked = sum(where(wanted, shifted, 0), axis = -1)
   # When the wanted term is the largest it is 1, beside which the others would be rounded away.
   let others = sum(where(wanted, 0, exp(shifted)), axis = -1)
-  return mean(log1p(others + (exp(picked) - 1)) - picked)
+  return log1p(others + (exp(picked) - 1)) - picked
+}
+
+def cross_entropy(logits: tensor[..., n], ids: int[...], ignore = none) -> tensor {
+  if ignore == none { return mean(_surprise(logits, ids)) }
+  let counts = ids != ignore
+  let losses = _surprise(where(counts[..., none], logits, 0), where(counts, ids, 0))
+  return sum(where(counts, losses, 0)) / maximum(sum(counts), 1)
 }
 
 # Sines in the even columns and cosines in the odd, at wavelengths that grow towards `base`.
@@ -158,3 +165,56 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
   let last = totals[..., -1:]
   return argmax(totals > uniform(_shape(last)) * last, axis = -1)
 }
+
+# Convolutions and pools. They take and give PyTorch's layout, [batch, channels, height, width], but
+# work with the channels last, so that a row of a window is one stretch of memory.
+
+# A number, or one for the height and one for the width.
+def _pair(x) = (leaves(x)[0], leaves(x)[-1])
+
+# Gives [batch, height, width, window's height, window's width, channels].
+def _patches(x, window, stride, padding, dilation, blank) {
+  let high, wide = _pair(padding)
+  let framed = pad(pad(permute(x, 0, 2, 3, 1), wide, wide, 2, blank), high, high, 1, blank)
+  def slide(y, i) = windows(y, _pair(window)[i], i + 1, _pair(stride)[i], _pair(dilation)[i])
+  return permute(slide(slide(framed, 0), 1), 0, 1, 2, 4, 5, 3)
+}
+
+def _batched(f, x, axes) = f(x[none])[0] if rank(x) == axes else f(x)
+
+def conv2d(x, weight: tensor[outputs, inputs, high, wide], stride = 1, padding = 0, dilation = 1,
+           groups = 1) {
+  def convolved(images: tensor[batch, groups * inputs, height, width]) {
+    let patches = _patches(images, (high, wide), stride, padding, dilation, 0)
+    let rows, columns, each = size(patches, 1), size(patches, 2), outputs // groups
+    let pixels, depth = batch * rows * columns, high * wide * inputs
+    let seen = reshape(patches, batch, rows, columns, high, wide, groups, inputs)
+    let filters = reshape(weight, groups, each, inputs, high, wide)
+    let sums = (reshape(permute(seen, 5, 0, 1, 2, 3, 4, 6), groups, pixels, depth)
+      @ reshape(permute(filters, 0, 3, 4, 2, 1), groups, depth, each))
+    return permute(reshape(permute(sums, 1, 0, 2), batch, rows, columns, outputs), 0, 3, 1, 2)
+  }
+  assert groups > 0 and outputs % maximum(groups, 1) == 0,
+    "{outputs} output channels cannot be shared among {groups} groups"
+  return _batched(convolved, x, 3)
+}
+
+def conv1d(x, weight: tensor[outputs, inputs, wide], stride = 1, padding = 0, dilation = 1,
+           groups = 1) {
+  let flat = conv2d(x[..., none, :], weight[:, :, none], stride, (0, padding), dilation, groups)
+  return flat[..., 0, :]
+}
+
+def _pool(reduce, x, window, stride, padding, blank) {
+  assert all(2 * stack(_pair(padding)) <= stack(_pair(window))),
+    "a pool's padding can be at most half of its window"
+  def pooled(images: tensor[batch, channels, height, width]) {
+    let patches = _patches(images, window, stride, padding, 1, blank)
+    return permute(reduce(patches, axis = (3, 4)), 0, 3, 1, 2)
+  }
+  return _batched(pooled, x, 3)
+}
+
+def max_pool2d(x, window, stride = window, padding = 0) = _pool(max, x, window, stride, padding, -inf)
+
+def avg_pool2d(x, window, stride = window, padding = 0) = _pool(mean, x, window, stride, padding, 0)

@@ -32,3 +32,13 @@ def top_k(x, k) {
   }
   return reshape(_pick(rows, ids), shape), reshape(ids, shape)
 }
+
+def pad(x, before, after, axis = -1, value = 0) {
+  assert before >= 0 and after >= 0, "pad cannot add {before} before and {after} after"
+  def margin(count) {
+    let sizes = (count if i == axis or i == axis + rank(x) else size(x, i) for i in range(rank(x)))
+    return full(value != 0 if _is_bool(x) else value, sizes)
+  }
+  if _surely(before == 0 and after == 0) { return x[...] }
+  return concat((margin(before), x[...], margin(after)), axis = axis)
+}

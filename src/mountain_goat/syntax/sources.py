@@ -1,6 +1,7 @@
 """Reading a program's files."""
 
 import io
+from itertools import takewhile
 from pathlib import Path
 
 from mountain_goat import limits
@@ -38,3 +39,17 @@ def _bounded(source: Source) -> Source:
         limit = limits.SOURCE_BYTES >> 20
         raise refusal(Span(source, 0, 0), f"the source is longer than the limit of {limit} MiB")
     return source
+
+
+def opening_comment(source: Source) -> str:
+    return _comment(source.text.splitlines())
+
+
+def comment_above(span: Span) -> str:
+    """The comment lines that end just above the line of `span`."""
+    above = span.source.text[: span.start].split("\n")[-2::-1]
+    return "\n".join(_comment([line.strip() for line in above]).split("\n")[::-1])
+
+
+def _comment(lines: list[str]) -> str:
+    return "\n".join(line[2:] for line in takewhile(lambda x: x[:2] in ("# ", "#"), lines))

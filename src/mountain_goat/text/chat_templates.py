@@ -10,8 +10,9 @@ from functools import partial
 from typing import NoReturn
 
 from mountain_goat import files
+from mountain_goat.diagnostics import extra
 from mountain_goat.files.errors import ContentError, reporting
-from mountain_goat.text.tokenizing import Json, extra, read_text
+from mountain_goat.text.tokenizing import Json, read_text
 
 _MARK = "\ue000Mark\ue001"
 _REFUSAL = "its chat template does not just put fixed text round each message"

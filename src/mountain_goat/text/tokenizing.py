@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from mountain_goat import files
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import extra
 from mountain_goat.files.errors import ContentError, parsing, reporting
 from mountain_goat.files.regular import open_regular
 
@@ -29,14 +28,6 @@ BYTES = {chr(256 + _HIDDEN.index(b) if b in _HIDDEN else b): b for b in range(25
 """A byte-level vocabulary writes each byte as a visible character."""
 _GAP = os.urandom(16).hex()
 """Stands for a special token, so that the library treats the text around it as it would there."""
-
-
-def extra(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        message = f"this needs the Python package {name}: pip install 'mountain-goat[models]'"
-        raise UsageError(message) from None
 
 
 @dataclass(eq=False)

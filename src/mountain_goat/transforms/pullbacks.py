@@ -1,6 +1,6 @@
 """The derivative of each tensor operation: from the result's gradient to one operand's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -109,6 +109,22 @@ def _slice(pull: Pull, g: Value) -> Gradient:
     return Box(g, starts, steps)
 
 
+def _windows(pull: Pull, g: Value) -> Gradient:
+    """Windows overlap, so each place within them is added in its turn."""
+    builder, (axis, step, dilation) = pull.builder, pull.op.spacing.get_values()
+    *box, length = shape_of(g)
+    steps = [step if i == axis else 1 for i in range(len(box))]
+
+    def add(place: Value, total: Sequence[Value]) -> list[Value]:
+        start = builder.apply("mul", place, builder.size(dilation))
+        starts = [start if i == axis else builder.size(0) for i in range(len(box))]
+        part = builder.reshape(builder.slice_along(g, len(box), place, 1), tuple(box))
+        more = builder.apply("add", builder.slice(total[0], starts, steps, tuple(box)), part)
+        return [builder.update(total[0], more, starts, steps)]
+
+    return builder.counted_loop(builder.size(length), [builder.like(0, pull.operands[0])], add)[0]
+
+
 def _scatter(pull: Pull, g: Value) -> Gradient:
     builder, kind, (_, updates, *indices) = pull.builder, pull.op.kind.data, pull.operands
     zeros = builder.like(0, updates)
@@ -143,6 +159,7 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
     ops.Transpose: _transpose,
     ops.Slice: _slice,
+    ops.Windows: _windows,
     ops.Update: _update,
     ops.Gather: lambda pull, g: Picked(g, pull.operands[1:]),
     ops.Scatter: _scatter,

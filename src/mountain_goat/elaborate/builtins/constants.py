@@ -25,7 +25,7 @@ from mountain_goat.ir.types import Value
 def _consult(context: Context, path: Meaning) -> str:
     purpose, help = "a path that is used while compiling", "build it from consts and params only"
     return context.interface.consult(
-        data._fixed(context, data.path_of(context, path), purpose, help)
+        data.fixed(context, data.path_of(context, path), purpose, help)
     )
 
 
@@ -84,7 +84,7 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     text = json.dumps(map_leaves(plain, value), indent=2).replace(json.dumps(mark), files.HOLE)
     encoded = context.builder.constant(np.array(list(text.encode()), np.int64))
     names = files.JSON_TEXT, *map(str, range(len(tensors)))
-    data._ask(context, path, partial(requests.Save, names=names), [encoded, *tensors])
+    data.ask(context, path, partial(requests.Save, names=names), [encoded, *tensors])
     if context.builder.depth == 0:
         context.notebook.saved[path] = value
 

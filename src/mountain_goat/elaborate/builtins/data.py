@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from mountain_goat import files, requests
-from mountain_goat.diagnostics import Diagnostic
 from mountain_goat.elaborate import checks, coerce, narrowing
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
@@ -51,19 +50,21 @@ def suffix_of(context: Context, path: Text) -> str:
     return files.suffix_of(checks.encode(context, path, []).filled(context.interface.params()))
 
 
-def _ask(
+def ask(
     context: Context,
     path: Text,
-    request: Callable[[Template, Diagnostic], requests.Request],
+    request: Callable[..., requests.Request],
     inputs: Iterable[Value] = (),
     outputs: Sequence[Type] = (),
+    **texts: Text,
 ) -> Sequence[Value]:
     operands: list[Value] = []
-    made = request(checks.encode(context, path, operands), checks.failure(context))
+    first, *rest = (checks.encode(context, text, operands) for text in (path, *texts.values()))
+    made = request(first, checks.failure(context), **dict(zip(texts, rest)))
     return context.builder.host(made, [*operands, *inputs], outputs)
 
 
-def _fixed(context: Context, text: Text, purpose: str, help: str) -> Template:
+def fixed(context: Context, text: Text, purpose: str, help: str) -> Template:
     template = checks.encode(context, text, [])
     if not template.is_fixed:
         raise context.error(f"{purpose} must be known when the program starts", help)
@@ -75,8 +76,10 @@ def load(context: Context, path: Meaning) -> Meaning:
     if text in context.notebook.saved:
         return load_like(context, text, context.notebook.saved[text])
     help = "state the shapes, as in let w: Model = load(path), or assign to a var"
-    template = _fixed(context, text, "a path that shapes are read from", help)
+    template = fixed(context, text, "a path that shapes are read from", help)
     name = template.filled(context.interface.params())
+    if (suffix := files.suffix_of(name)) in (".wav", *files.PICTURES):
+        return _load_media(context, text, template, suffix)
     try:
         entries = files.describe(name)
     except files.FileError as error:
@@ -89,20 +92,32 @@ def load(context: Context, path: Meaning) -> Meaning:
     types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]
     # Elsewhere the file may have another width by the time that it is read.
     is_as_found = context.builder.depth == 0 and not context.notebook.has_saved
-    suffix = files.suffix_of(name)
     keeps = suffix.startswith(".safetensors") and context.interface.keeps_widths and is_as_found
     is_gguf = suffix == ".gguf"
     formats = tuple(e.format for e in entries.values()) if keeps or is_gguf else ()
     request = partial(requests.Load, names=tuple(entries), formats=formats, is_lenient=is_gguf)
-    values = _ask(context, text, request, outputs=types)
+    values = ask(context, text, request, outputs=types)
     return nested(context, dict(zip(entries, values)))
+
+
+def _load_media(context: Context, path: Text, template: Template, suffix: str) -> Meaning:
+    def measure(what: str) -> sizes.Size:
+        return sizes.symbol(context.interface.length(what, template))
+
+    context.interface.layouts.append((template, suffix))
+    if suffix != ".wav":
+        pixels = Type(INT, (measure("height"), measure("width"), 3))
+        return ask(context, path, partial(requests.Load, names=("",)), outputs=[pixels])[0]
+    sound = Type(context.real, (measure("frames"), measure("channels")))
+    [samples] = ask(context, path, partial(requests.Load, names=("samples",)), outputs=[sound])
+    return {"rate": context.builder.size(measure("rate")), "samples": samples}
 
 
 def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
     tensors = _named_tensors(context, path, model)
     types = [type_of(value) for value in tensors.values()]
     request = partial(requests.Load, names=tuple(tensors), beyond=tuple(_beyond(model)))
-    return refilled(model, iter(_ask(context, path, request, outputs=types)))
+    return refilled(model, iter(ask(context, path, request, outputs=types)))
 
 
 def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
@@ -146,26 +161,21 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     name = checks.encode(context, text, []).filled(context.interface.params())
     formats = (narrowing.format_of(context, tensor) for tensor in tensors.values())
     kept = tuple(format if files.can_hold(name, format) else "" for format in formats)
-    _ask(
-        context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values()
-    )
+    ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
     if context.builder.depth == 0:
         context.notebook.saved[text] = solid
 
 
 def exists(context: Context, path: Meaning) -> Value:
-    return _ask(context, path_of(context, path), requests.Exists, outputs=[Type(BOOL)])[0]
+    return ask(context, path_of(context, path), requests.Exists, outputs=[Type(BOOL)])[0]
 
 
 def _bytes_of(context: Context, what: str, text: Text) -> Value:
     help = "build it from consts and string params only"
-    source = what, _fixed(context, text, "a string whose length is a size", help)
-    lengths = context.interface.lengths
-    name = next((n for n in lengths if lengths[n] == source), f"{what}_length_{len(lengths)}")
-    lengths[name] = source
-    request = requests.TextBytes(source[1])
+    template = fixed(context, text, "a string whose length is a size", help)
+    name, request = context.interface.length(what, template), requests.TextBytes(template)
     asking = requests.ReadBytes if what == "file" else lambda *_: request
-    return _ask(context, text, asking, outputs=[Type(INT, (sizes.symbol(name),))])[0]
+    return ask(context, text, asking, outputs=[Type(INT, (sizes.symbol(name),))])[0]
 
 
 def read_bytes(context: Context, path: Meaning) -> Value:

@@ -13,9 +13,10 @@ from mountain_goat.elaborate.values import Lines, Meaning, Number, Range
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.tensor_ops import Windows
 from mountain_goat.ir.types import Value, shape_of
 
-_FIRST = Number.of(0)
+_FIRST, _LAST, _ONE = map(Number.of, (0, -1, 1))
 
 
 def spread(meanings: Sequence[Meaning]) -> Sequence[Meaning]:
@@ -116,6 +117,28 @@ def stack(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     return context.builder.concat([context.builder.reshape(x, layer) for x in values], along)
 
 
+def windows(
+    context: Context,
+    x: Meaning,
+    length: Meaning,
+    axis: Meaning = _LAST,
+    step: Meaning = _ONE,
+    dilation: Meaning = _ONE,
+) -> Value:
+    value, inside = coerce.tensor(context, x, purpose="windows"), coerce.size(context, length)
+    along, shape = coerce.axis(context, axis, value), list(shape_of(value))
+    apart = [coerce.constant_int(context, n, "a step or a dilation") for n in (step, dilation)]
+    for name, number in zip(("length", "step", "dilation"), (inside, *apart)):
+        message: checks.Message = [f"a window's {name} must be at least 1, not ", number]
+        checks.require(context, checks.compare(context, "ge", number, 1), message)
+    span = (inside - 1) * apart[1] + 1
+    message = ["a window that spans ", span, " does not fit in a size of ", shape[along]]
+    checks.require(context, checks.compare(context, "le", span, shape[along]), message)
+    shape[along] = sizes.floordiv(shape[along] - span, apart[0]) + 1
+    result = coerce.bounded(context, (*shape, inside))
+    return context.builder.build(Windows, value, spacing=(along, *apart), shape=result)
+
+
 def full(context: Context, value: Meaning, *shape: Meaning) -> Value:
     filling = coerce.tensor(context, value, purpose="full")
     if shape_of(filling):
@@ -157,7 +180,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         function.__name__: function
         for function in (
             transpose, permute, reshape, contract, size, rank, concat, stack, full, arange, one_hot,
-            add_at,
+            add_at, windows,
         )
     },
     "len": length,

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import Function, Gradient, Lines, Meaning, Range, Text
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
-from mountain_goat.ir.types import Value, element_of
+from mountain_goat.ir.types import BOOL, Value, element_of
 
 
 def _function(context: Context, name: str, meaning: Meaning) -> Function:
@@ -44,7 +45,8 @@ def paired(context: Context, first: Meaning, *more: Meaning) -> Meaning:
 def has(context: Context, record: Meaning, name: Meaning) -> Value:
     if not isinstance(name, Text) or name.constant is None:
         raise context.error(f"has needs a field's name as a plain string, not {describe(name)}")
-    return context.constant(isinstance(record, dict) and name.constant in record)
+    fields = as_record(record)
+    return context.constant(isinstance(fields, dict) and name.constant in fields)
 
 
 def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None) -> Range:
@@ -72,5 +74,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "has": has,
     "_surely": lambda context, x: context.constant(bool(uniform_of(coerce.tensor(context, x)))),
     "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
+    "_is_bool": lambda context, x: context.constant(element_of(coerce.tensor(context, x)) is BOOL),
     "range": counting,
 }

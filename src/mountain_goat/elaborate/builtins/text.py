@@ -1,8 +1,9 @@
 """Lines, tokenizers and chat templates; the clock and the terminal."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 
 from mountain_goat import files, limits, requests
@@ -19,6 +20,7 @@ from mountain_goat.text.chat_templates import read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
 _USUAL_LIMIT = Number.of(4096)
+_JSON = Text(("the JSON text",))
 
 
 def lines(context: Context, path: Meaning = None) -> Lines:
@@ -46,10 +48,9 @@ def filled(context: Context, room: Value, length: Value) -> Value:
 def line_count(context: Context, source: Lines) -> Value:
     if source.path is None:
         raise context.error("standard input has no length until it ends", "count in the loop")
-    counted = "lines", _fixed(context, source.path, "when the program starts")
-    lengths = context.interface.lengths
-    name = next((n for n in lengths if lengths[n] == counted), f"lines_length_{len(lengths)}")
-    lengths[name] = counted
+    name = context.interface.length(
+        "lines", _fixed(context, source.path, "when the program starts")
+    )
     read_line(context, source, context.builder.size(0))  # Only reading says if the file is there.
     return context.builder.size(sizes.symbol(name))
 
@@ -142,6 +143,28 @@ def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
     return Text((Figure(value, tokenizer=name),))
 
 
+def write_file(context: Context, path: Meaning, string: Meaning) -> None:
+    context.notebook.has_saved = True
+    content = _string(context, string, "write_file")
+    data.ask(context, _string(context, path, "write_file"), requests.WriteFile, text=content)
+
+
+def _from_json(context: Context, outputs: list[Type], *strings: Meaning) -> Sequence[Value]:
+    text, name, origin = (_string(context, each, "reading JSON") for each in strings)
+    request = partial(requests.ReadJson, is_list=len(outputs) == 1)
+    return data.ask(context, origin, request, (), outputs, text=text, name=name)
+
+
+def json_count(context: Context, json: Meaning, name: Meaning, origin: Meaning = _JSON) -> Value:
+    return _from_json(context, [Type(INT)], json, name, origin)[0]
+
+
+def json_string(context: Context, json: Meaning, name: Meaning, origin: Meaning = _JSON) -> Text:
+    outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT)]
+    room, length = _from_json(context, outputs, json, name, origin)
+    return Text((Figure(filled(context, room, length), "bytes"),))
+
+
 def clock(context: Context) -> Value:
     return context.builder.host(requests.Clock(), (), [Type(context.real)])[0]
 
@@ -161,5 +184,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
         lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
+        write_file, json_count, json_string,
     )
 }  # fmt: skip

@@ -38,6 +38,15 @@ static bool fill_in(Session *session, Text *text, Template template, const int64
     return !text->exhausted || out_of_memory(session);
 }
 
+static int64_t measure(const File *file, const Symbol *symbol, Text *why) {
+    if (symbol->source == FILE_LENGTH) return file->size;
+    if (symbol->source == LINES_LENGTH) return count_lines(file);
+    Stored samples;
+    int64_t rate;
+    if (!wav_samples(file, &samples, &rate, why)) return 0;
+    return symbol->source == RATE_LENGTH ? rate : samples.shape.sizes[symbol->source - FRAMES_LENGTH];
+}
+
 /* Find the sizes that params and files fix. */
 static bool find_symbols(Session *session) {
     const Program *program = session->program;
@@ -50,15 +59,13 @@ static bool find_symbols(Session *session) {
         case PARAM_VALUE: *value = session->settings[symbol->option].whole; break;
         case PARAM_GIVEN: *value = session->settings[symbol->option].known; break;
         case TEXT_LENGTH: *value = (int64_t)session->text.length; break;
-        case FILE_LENGTH:
-        case LINES_LENGTH:
+        case ARGUMENT: break;
+        default:
             /* A file that cannot be read is reported if and when the program reads it. */
             *value = 0;
             if (!open_file(program, string_of(&session->text), &file, &session->other)) break;
-            *value = symbol->source == FILE_LENGTH ? file.size : count_lines(&file);
+            *value = measure(&file, symbol, &session->other);
             close_file(&file);
-            break;
-        case ARGUMENT: break;
         }
     }
     return true;
@@ -167,17 +174,21 @@ static bool use_file(Call *call, const Request *request, const Tensor *last) {
     Session *session = call->session;
     const int64_t *frame = call->frame;
     const char *path = string_of(&session->text);
-    Text *why = &session->other;
+    Text *why = &session->other, content = {0};
+    bool writes = request->action == SAVE || request->action == WRITE_FILE;
+    if (!fill_in(session, &content, request->other, frame, request))
+        return free(content.start), false;
     clear(why);
-    add(why, request->action == SAVE ? "cannot write " : "cannot read ");
+    add(why, writes ? "cannot write " : "cannot read ");
     add_quoted(why, path, session->text.length);
     add(why, ": ");
     bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
-                : request->action == SAVE ? save_tensors(path, frame, request, &call->tidied, why)
+                : writes ? save(path, frame, request, &content, &call->tidied, why)
                 : request->action == READ_LINE ? read_line(call, request, path, why)
                 : request->action == LOAD
                     ? load_tensors(session->program, path, frame, request, why)
                     : load_bytes(session->program, path, last, why);
+    free(content.start);
     return done || fail_at(session, MG_IO_ERROR, request, why);
 }
 
@@ -197,6 +208,7 @@ static bool serve(Call *call, const Request *request) {
     case PRINT: return as_json ? print_json(session, request) : print(session, text);
     case CHECK: return fail_at(session, MG_CHECK_FAILED, request, text);
     case SAVE:
+    case WRITE_FILE:
     case LOAD:
     case READ_LINE:
     case READ_BYTES: return use_file(call, request, &last);

@@ -1,9 +1,10 @@
 /* Filling a request's tensors from a file, in any format. */
 
-typedef enum { NPY, CSV, TSV, TXT, NPZ, SAFETENSORS, SHARDS, GGUF, FORMATS } FileFormat;
+typedef enum { NPY, CSV, TSV, TXT, NPZ, SAFETENSORS, SHARDS, GGUF, WAV, FORMATS } FileFormat;
 
 static const char *const SUFFIXES[] = {
-    ".npy", ".csv", ".tsv", ".txt", ".npz", ".safetensors", ".safetensors.index.json", ".gguf"};
+    ".npy", ".csv", ".tsv", ".txt", ".npz", ".safetensors", ".safetensors.index.json", ".gguf",
+    ".wav"};
 
 static bool holds_trees(FileFormat format) { return format >= NPZ; }
 
@@ -18,7 +19,7 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *suffix = strrchr(name + strspn(name, "."), '.');
     const char *known = "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, "
-                        ".safetensors.index.json, .gguf";
+                        ".safetensors.index.json, .gguf, .wav, .png, .jpg, .jpeg";
     const char *index = strcasestr(name, SUFFIXES[SHARDS]);
     if (index && !strcasecmp(index, SUFFIXES[SHARDS])) suffix = index;
     if (!suffix) return say(why, "the name has no suffix; $s", known);
@@ -31,11 +32,13 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
             return !is_tree || holds_trees(*format) ||
                    say(why, "a $s file holds one tensor; for a tree use .safetensors or .npz",
                        SUFFIXES[*format]);
+    if (!strcasecmp(suffix, ".png") || !strcasecmp(suffix, ".jpg") || !strcasecmp(suffix, ".jpeg"))
+        return say(why, "a built program cannot read pictures");
     return say(why, "the suffix $q is unknown; $s", suffix, known);
 }
 
 static bool require_native(FileFormat format, Text *why) {
-    return format == NPY || format == SAFETENSORS || format == GGUF ||
+    return format == NPY || format == SAFETENSORS || format >= GGUF ||
            say(why, "a built program cannot use $s files while it runs; use .npy or .safetensors",
                SUFFIXES[format]);
 }
@@ -176,6 +179,7 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
     bool done = format == NPY    ? npy_catalogue(&file, &catalogue, why)
+                : format == WAV  ? wav_catalogue(&file, &catalogue, why)
                 : format == GGUF ? gguf_catalogue(&file, &catalogue, why)
                                  : safetensors_catalogue(&file, &catalogue, why);
     if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);

@@ -68,11 +68,11 @@ typedef struct {
     /* The classes of `requests.py`. */
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
-        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL
+        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     Template text;          /* What to print, the message, or the path. */
-    Template other;         /* What to print as JSON, or the text to compare with. */
+    Template other;         /* What to print as JSON, to compare with or to write. */
     LIST(Named) tensors;
     LIST(Bytes) beyond; /* Names that show a file to hold a longer tuple than is wanted. */
     size_t option;
@@ -118,7 +118,10 @@ typedef struct {
 
 /* A size that is fixed before a function starts. */
 typedef struct {
-    enum { PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, LINES_LENGTH, ARGUMENT } source;
+    enum {
+        PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, LINES_LENGTH, FRAMES_LENGTH,
+        CHANNELS_LENGTH, RATE_LENGTH, ARGUMENT
+    } source;
     size_t option;
     Template text;
 } Symbol;

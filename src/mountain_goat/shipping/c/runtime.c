@@ -42,6 +42,7 @@
 #include "npy.c"
 #include "safetensors.c"
 #include "gguf.c"
+#include "wav.c"
 #include "loading.c"
 #include "saving.c"
 #include "lines.c"

@@ -51,8 +51,7 @@ static bool write_tensors(int descriptor, FileFormat format, const int64_t *fram
         done = write_all(descriptor, tensor.data, size, why) &&
                write_all(descriptor, padding, format == GGUF ? -size % GGUF_ALIGNMENT : 0, why);
     }
-    /* Without this a power cut could keep the rename and lose the data. */
-    return done && (!fsync(descriptor) || say_errno(why));
+    return done;
 }
 
 static size_t folder_length(const char *path) {
@@ -136,13 +135,17 @@ static int open_temporary(const char *destination, char *temporary, size_t room)
     }
 }
 
-static bool save_tensors(const char *path, const int64_t *frame, const Request *request,
-                         Tidied *tidied, Text *why) {
+/* The request's tensors, or else the `text`. */
+static bool save(const char *path, const int64_t *frame, const Request *request, const Text *text,
+                 Tidied *tidied, Text *why) {
     char destination[PATH_MAX], temporary[PATH_MAX + 32];
     FileFormat format = NPY;
-    if (!format_of(path, names_a_tree(request), &format, why) || !require_native(format, why) ||
-        !follow_links(expanded(path, temporary), destination, why))
+    bool is_text = request->action == WRITE_FILE;
+    if (!is_text && !(format_of(path, names_a_tree(request), &format, why) &&
+                      require_native(format, why)))
         return false;
+    if (format == WAV) return say(why, "sounds and pictures are only read");
+    if (!follow_links(expanded(path, temporary), destination, why)) return false;
     for (size_t i = 0; format != GGUF && i < request->tensors.count; i++)
         if (!strcmp(request->tensors.items[i].name, METADATA))
             return say(why, "the format reserves the name $q", METADATA);
@@ -160,7 +163,10 @@ static bool save_tensors(const char *path, const int64_t *frame, const Request *
     bool done = descriptor >= 0 || say_errno(why);
     if (done) {
         done = (!exists || !fchmod(descriptor, old.st_mode & 07777) || say_errno(why)) &&
-               write_tensors(descriptor, format, frame, request, why) &&
+               (is_text ? write_all(descriptor, text->start, text->length, why)
+                        : write_tensors(descriptor, format, frame, request, why)) &&
+               /* Without this a power cut could keep the rename and lose the data. */
+               (!fsync(descriptor) || say_errno(why)) &&
                (!rename(temporary, destination) || say_errno(why));
         close(descriptor);
         if (!done) unlink(temporary);

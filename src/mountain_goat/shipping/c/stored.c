@@ -12,7 +12,7 @@ typedef struct {
 
 typedef enum {
     TRUTH, SIGNED, UNSIGNED, IEEE, BFLOAT, E4M3, E4M3_UNSIGNED_ZERO, E5M2, E5M2_UNSIGNED_ZERO, E8M0,
-    BLOCKS, UNSUPPORTED,
+    SAMPLE, BLOCKS, UNSUPPORTED,
 } Encoding;
 
 typedef struct {
@@ -144,6 +144,9 @@ static double real_of(uint64_t bits, const Stored *stored) {
         float real;
     } single = {(uint32_t)(stored->width == 2 ? bits << 16 : bits)};
     switch (stored->encoding) {
+    case SAMPLE: /* Of sound. Only a single byte is unsigned. */
+        if (stored->width == 1) bits ^= 0x80;
+        return ldexp((double)(int64_t)(bits << (64 - 8 * stored->width)), -63);
     case BFLOAT: return single.real;
     case E4M3: return (bits & 0x7F) == 0x7F ? NAN : narrow_real(bits, 4, 3, 7, false);
     case E4M3_UNSIGNED_ZERO: return bits == 0x80 ? NAN : narrow_real(bits, 4, 3, 8, false);

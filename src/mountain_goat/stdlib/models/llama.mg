@@ -31,13 +31,19 @@ def new_cache(model, context, format = "f16") {
   return ((keys = empty(layer.key), values = empty(layer.value)) for layer in model.layers)
 }
 
+# Fine-tuning adds a small adapter beside a layer's weight, which stays as it is.
+def _linear(x, layer) {
+  if not has(layer, "adapter") { return nn.linear(x, layer) }
+  return x @ transpose(layer.adapter.down) @ transpose(layer.adapter.up) + nn.linear(x, layer)
+}
+
 def _attend(x: tensor[time, width], layer, cache, start, turn) {
   let key_heads, part = size(cache.keys, 0), size(cache.keys, 2)
 
   # Neighbouring heads of queries share one head of keys: [key_heads, sharers, time, part].
   def heads(linear) {
     let sharers = size(linear.weight, 0) // (key_heads * part)
-    return permute(reshape(nn.linear(x, linear), time, key_heads, sharers, part), 1, 2, 0, 3)
+    return permute(reshape(_linear(x, linear), time, key_heads, sharers, part), 1, 2, 0, 3)
   }
 
   var seen = cache
@@ -46,12 +52,12 @@ def _attend(x: tensor[time, width], layer, cache, start, turn) {
   let gathered = nn.attention(
     turn(heads(layer.query)), seen.keys[:, none], seen.values[:, none], start = start)
   let joined = reshape(permute(gathered, 2, 0, 1, 3), time, size(layer.output.weight, 1))
-  return nn.linear(joined, layer.output), seen
+  return _linear(joined, layer.output), seen
 }
 
 # One set of features decides how much of another gets through.
 def _feed(x, layer) {
-  return nn.linear(nn.silu(nn.linear(x, layer.gate)) * nn.linear(x, layer.up), layer.down)
+  return _linear(nn.silu(_linear(x, layer.gate)) * _linear(x, layer.up), layer.down)
 }
 
 # Read tokens that follow the `start` already in the cache. Gives their features and the new cache.

@@ -1,25 +1,10 @@
 # From the files that Llama models are published in, to the one record that llama.mg describes.
 # Whatever would need other arithmetic is refused while compiling.
+import _files
 
-def _or(record, name, otherwise) {
-  if not has(record, name) { return otherwise }
-  return otherwise if record[name] == none else record[name]
-}
-
-def _require(holds, source, complaint) {
-  if not holds { refuse("cannot run {source}: {complaint}") }
-}
+let _or, _require = _files.field, _files.require
 
 def _is_gguf(source) = ends_with(source, ".gguf")
-
-# One of the files of a folder, or else of a model on the hub.
-def _file(source, name) = "{source}/{name}" if found(source) else "hf://{source}/{name}"
-
-def _either(source, name, other) {
-  if found(_file(source, name)) { return _file(source, name) }
-  _require(found(_file(source, other)), source, "neither {name} nor {other} can be found")
-  return _file(source, other)
-}
 
 def _check_family(source, family) {
   _require(family == "llama" or family == "qwen2", source,
@@ -34,14 +19,6 @@ def _stretched(frequencies, rope) {
   let ramp = (turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor)
   let kept = minimum(maximum(ramp, 0), 1)
   return frequencies * (kept + (1 - kept) / rope.factor)
-}
-
-def _loaded(path, weights) {
-  if weights == "stored" { return load(path) }
-  for format in ("f32", "bf16", "f16", "q8_0", "q4_0") {
-    if weights == format { return narrow(load(path), format) }
-  }
-  refuse("weights must be stored, f32, bf16, f16, q8_0 or q4_0, not {weights}")
 }
 
 def _linear(x) = (weight = x.weight, bias = x.bias) if has(x, "bias") else (weight = x.weight)
@@ -66,11 +43,7 @@ def _checked(network, source, unused, width, heads, key_heads, inner) {
 }
 
 def _config(source) {
-  let path = _file(source, "config.json")
-  if found(source) { _require(found(path), source, "it is not a .gguf, and has no config.json") }
-  _require(found(path, complaint = "cannot run {source}: there is no such folder"), source,
-           "there is no such folder, and no model on the hub with that name and a config.json")
-  let config = load(path)
+  let config = _files.config(source)
   _check_family(source, _or(config, "model_type", "unnamed"))
   return config
 }
@@ -95,8 +68,7 @@ def _from_folder(source, weights) {
   _require(_or(rope, "partial_rotary_factor", _or(config, "partial_rotary_factor", 1)) == 1, source,
            "it turns only a part of each head")
 
-  let path = _either(source, "model.safetensors", "model.safetensors.index.json")
-  let w = _loaded(path, weights)
+  let w = _files.stored_as(_files.tensors(source), weights)
   _require(has(w, "model"), source, "its tensors are not named as a Llama's are")
   _require(len(w.model.layers) == config.num_hidden_layers, source,
            "it has {len(w.model.layers)} layers, but its config says {config.num_hidden_layers}")
@@ -142,7 +114,7 @@ def _from_gguf(source, weights) {
   _require(window == 0 or window >= config.context_length, source, "it attends in a sliding window")
   _require(_or(config.attention, "causal", true), source, "its attention is not causal")
 
-  let w = _loaded(source, weights)
+  let w = _files.stored_as(load(source), weights)
   let depth = len(w.blk) if has(w, "blk") else 0
   _require(depth == config.block_count, source,
            "it has {depth} layers, but its config says {config.block_count}")
@@ -192,10 +164,9 @@ def language(source) {
     return _language(tok, chat_template(source), (_or(given.ggml, name, -1) for name in names))
   }
   let config = _config(source)
-  let path = _either(source, "chat_template.jinja", "tokenizer_config.json")
+  let path = _files.either(source, "chat_template.jinja", "tokenizer_config.json")
   if ends_with(path, ".json") { _require(has(load(path), "chat_template"), source, base) }
-  let settings = load(_either(source, "generation_config.json", "config.json"))
-  _require(found(_file(source, "tokenizer.json")), source, "it has no tokenizer.json")
-  return _language(tokenizer(_file(source, "tokenizer.json")), chat_template(path),
+  let settings = load(_files.either(source, "generation_config.json", "config.json"))
+  return _language(_files.words(source), chat_template(path),
                    _or(settings, "eos_token_id", _or(config, "eos_token_id", -1)))
 }

@@ -1,0 +1,235 @@
+"""A def as a callable. It is compiled for each set of shapes that it is called with."""
+
+from __future__ import annotations
+
+import warnings
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from inspect import Parameter, Signature
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from mountain_goat import limits
+from mountain_goat.api.arguments import (
+    STRING,
+    WHOLE,
+    Loose,
+    flatten,
+    known,
+    rebuild,
+    result_maker,
+    shared,
+)
+from mountain_goat.api.loaded import Loaded, compiler
+from mountain_goat.diagnostics import CompileError, UsageError
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.exports import Export, has_unplanned_history
+from mountain_goat.elaborate.definitions import signature
+from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
+from mountain_goat.elaborate.values import Closure, Figure, Meaning, Plain, Text, parameters_of
+from mountain_goat.formats import BF16
+from mountain_goat.ir.control_ops import Read
+from mountain_goat.ir.operation import walk
+from mountain_goat.ir.sizes import symbol
+from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
+from mountain_goat.requests import Encode
+from mountain_goat.syntax.sources import comment_above
+
+_MOST_VERSIONS = 256
+_MANY_VERSIONS = 10
+_Known = tuple[int | str, ...]
+
+
+class _Specialised:
+    """A def for one form of arguments, and for the values of the ints and strings it must know."""
+
+    def __init__(self, loaded: Loaded, export: Export) -> None:
+        self._loaded = loaded
+        self._result = result_maker(loaded.exports.program.context, export.result)
+        self._bindings = [loaded.bindings[index] for index in export.bindings]
+        self._draws = export.draws
+        if export.draws and not loaded.stream:
+            loaded.stream = loaded.compile(loaded.exports.first_stream())([])
+        self._compiled = loaded.compile(export.function)
+
+    def __call__(self, arrays: list[Any]) -> Any:
+        if not self._draws:
+            return self._result(iter(self._compiled(arrays + self._bindings)))
+        loaded = self._loaded
+        with loaded.drawing:
+            *outputs, key, drawn = self._compiled(arrays + self._bindings + loaded.stream)
+            loaded.stream = [key, drawn]
+        return self._result(iter(outputs))
+
+
+def _leaf_forms(form: Any) -> list[Any]:
+    forms: list[Any] = []
+    for _, part in form:
+        rebuild(part, forms.append, lambda _: None)
+    return forms
+
+
+class _Written(str):
+    __repr__ = str.__str__
+
+
+class Def:
+    def __init__(self, loaded: Loaded, name: str) -> None:
+        self.__name__ = name
+        self._loaded = loaded
+        self._forms: dict[Hashable, tuple[list[int], dict[_Known, _Specialised]]] = {}
+        """For each form of arguments: which must be known, and the code for their values."""
+        self._ages: deque[tuple[Hashable, _Known]] = deque()
+        function = loaded.exports.defs[name]
+        parameters = parameters_of(function)
+        self.__doc__ = f"{name}({', '.join(parameters)})"
+        if isinstance(function, Closure):
+            heading = signature(loaded.exports.program.context, function)
+            comment = indent(comment_above(function.definition.span), "    ")
+            self.__doc__ = f"{heading}\n{comment}".rstrip()
+        self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
+        """By position and by name. Where they ask for a tensor, a list means one."""
+        leaves = (leaf for each in parameters.values() if each for leaf in tensor_patterns(each))
+        self._loose = {leaf: axes for leaf in leaves if (axes := leaf.unknown_axes)}
+
+    def __repr__(self) -> str:
+        return f"<Mountain Goat def {self.__name__}>"
+
+    @property
+    def __signature__(self) -> Signature:
+        function = self._loaded.exports.defs[self.__name__]
+        written = function.definition.parameters if isinstance(function, Closure) else ()
+        defaults = {p.name: _Written(p.default.span.text) for p in written if p.default}
+        kind, names = Parameter.POSITIONAL_OR_KEYWORD, parameters_of(function)
+        return Signature(
+            [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n in names]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._loaded, self.__name__)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        arrays: list[Any] = []
+        forms: list[Hashable] = []
+        key: Any
+        for key, value in (
+            [*enumerate(positional), *named.items()] if named else enumerate(positional)
+        ):
+            if type(value) is not np.ndarray or self._loose:
+                value = converted(self._patterns.get(key), value, self._tensor)
+            forms.append((key, flatten(value, arrays)))
+        form = tuple(forms)
+        try:
+            fixed, versions = self._forms[form]
+            version = versions[tuple([known(arrays[index]) for index in fixed]) if fixed else ()]
+        except KeyError:
+            version = None
+        return (version or self._specialise(form, arrays))(arrays)
+
+    def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
+        value = self._listed(pattern, shared(value))
+        axes = self._loose.get(pattern) if isinstance(value, np.ndarray) and value.ndim else None
+        return Loose(value, axes) if axes else value
+
+    def _listed(self, pattern: TensorPattern, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        try:
+            array = np.array(value)
+            return array if array.size else array.astype(pattern.element)
+        except ValueError as error:
+            raise UsageError(
+                f"{self.__name__} was given a list that is no tensor: {error}"
+            ) from None
+
+    def _specialise(self, form: Any, arrays: list[Any]) -> _Specialised:
+        with compiler, pipeline.compiling():
+            if form in self._forms:
+                fixed = self._forms[form][0]
+                export = self._export(form, arrays, fixed)
+            else:
+                fixed, export = self._fewest_fixed(form, arrays)
+            version = _Specialised(self._loaded, export)
+            self._keep(form, fixed, tuple(known(arrays[i]) for i in fixed), version)
+        return version
+
+    def _keep(
+        self, form: Hashable, fixed: list[int], values: _Known, version: _Specialised
+    ) -> None:
+        """The oldest goes, since tracking which was used last would slow every call."""
+        versions = self._forms.setdefault(form, (fixed, {}))[1]
+        if values not in versions:
+            self._ages.append((form, values))
+        versions[values] = version
+        if len(self._ages) == _MANY_VERSIONS:
+            warnings.warn(
+                f"{self.__name__} has been compiled {_MANY_VERSIONS} times, for as many shapes. "
+                "Write ? for the axes that vary, as in x: tensor[?, 3], and it is compiled once",
+                stacklevel=4,
+            )
+        if len(self._ages) > _MOST_VERSIONS:
+            form, values = self._ages.popleft()
+            del self._forms[form][1][values]
+            if not self._forms[form][1]:
+                del self._forms[form]
+
+    def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
+        """An int is a run-time value where it can be, and a constant where it is, say, a size.
+        A string is a constant, unless the def encodes text and can do without knowing it."""
+        strings = [i for i, each in enumerate(_leaf_forms(form)) if each == STRING]
+        ints = [i for i, each in enumerate(_leaf_forms(form)) if each == WHOLE]
+        fixed, export = strings, None
+        with suppress(CompileError):
+            export = self._export(form, arrays, fixed)
+        if export is None or has_unplanned_history(export.function):
+            fixed = ints + strings
+            export = self._export(form, arrays, fixed)
+        reads = (op.request for op in walk(export.function.body.block) if isinstance(op, Read))
+        encodes = bool(strings) and any(isinstance(request, Encode) for request in reads)
+        for index in [i for i in fixed if encodes or i in ints]:
+            with suppress(CompileError):
+                freer = self._export(form, arrays, [i for i in fixed if i != index])
+                if has_unplanned_history(freer.function) <= has_unplanned_history(export.function):
+                    export = freer
+                    fixed.remove(index)
+        return fixed, export
+
+    def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
+        program = self._loaded.exports.program
+        forms = _leaf_forms(form)
+        types = [
+            self._type(np.asarray(x), each, i) for i, (x, each) in enumerate(zip(arrays, forms))
+        ]
+
+        def argument(index: int, value: Value) -> Meaning:
+            if index not in fixed:
+                return Text((Figure(value, "bytes"),)) if forms[index] == STRING else value
+            given = known(arrays[index])
+            return Text((Plain(given),)) if isinstance(given, str) else program.builder.size(given)
+
+        def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:
+            tensors = (argument(i, x) for i, x in enumerate(values))
+            meanings = {
+                key: rebuild(part, lambda _: next(tensors), program.context.constant)
+                for key, part in form
+            }
+            positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
+            return positional, meanings
+
+        formats = [BF16.name * (each[0] == BF16.name) for each in forms]
+        return self._loaded.exports.export(self.__name__, types, arguments, True, formats)
+
+    def _type(self, array: Array, form: Any, index: int) -> Type:
+        real = self._loaded.exports.program.context.real
+        element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
+        if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:
+            raise UsageError(
+                f"{self.__name__} cannot take an array of {array.dtype}, of shape {array.shape}"
+            )
+        extents = enumerate(form[1] if array.ndim else ())
+        return Type(
+            element, tuple(symbol(f"axis{index}_{i}") if n is None else n for i, n in extents)
+        )

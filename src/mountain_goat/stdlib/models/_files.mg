@@ -1,0 +1,46 @@
+# Finding a published model's files, and refusing what cannot be run. Only the models use this.
+
+def field(record, name, otherwise) {
+  if not has(record, name) { return otherwise }
+  return otherwise if record[name] == none else record[name]
+}
+
+def require(holds, source, complaint) {
+  if not holds { refuse("cannot run {source}: {complaint}") }
+}
+
+# One of the files of a folder, or else of a model on the hub.
+def path(source, name) = "{source}/{name}" if found(source) else "hf://{source}/{name}"
+
+def either(source, name, other) {
+  if found(path(source, name)) { return path(source, name) }
+  require(found(path(source, other)), source, "neither {name} nor {other} can be found")
+  return path(source, other)
+}
+
+# A .json that the model may do without.
+def settings(source, name) = load(path(source, name)) if found(path(source, name)) else none
+
+def config(source) {
+  let file = path(source, "config.json")
+  if found(source) { require(found(file), source, "it is not a folder with a config.json") }
+  require(found(file, complaint = "cannot run {source}: there is no such folder"), source,
+          "there is no such folder, and no model on the hub with that name and a config.json")
+  return load(file)
+}
+
+def words(source) {
+  let file = path(source, "tokenizer.json")
+  require(found(file), source, "it has no tokenizer.json")
+  return tokenizer(file)
+}
+
+def tensors(source) = load(either(source, "model.safetensors", "model.safetensors.index.json"))
+
+def stored_as(tree, weights) {
+  if weights == "stored" { return tree }
+  for format in ("f32", "bf16", "f16", "q8_0", "q4_0") {
+    if weights == format { return narrow(tree, format) }
+  }
+  refuse("weights must be stored, f32, bf16, f16, q8_0 or q4_0, not {weights}")
+}

@@ -1,0 +1,75 @@
+# Low-rank adaptation (Hu and others, 2021) of a Llama: beside each linear layer goes a product of
+# two thin matrices, and only those are trained.
+import nn
+import llama
+import _files
+
+let _SCALE = 2  # PEFT's alpha, over the rank.
+
+# Adapters for every layer, under PEFT's names. They start by adding nothing.
+def new(network, rank) {
+  def pair(linear) {
+    let outputs, inputs = size(linear.weight, 0), size(linear.weight, 1)
+    return (lora_A = (weight = (2 * uniform(rank, inputs) - 1) * inputs ** -0.5),
+            lora_B = (weight = zeros(outputs, rank)))
+  }
+  return (
+    (self_attn = (q_proj = pair(x.query), k_proj = pair(x.key), v_proj = pair(x.value),
+                  o_proj = pair(x.output)),
+     mlp = (gate_proj = pair(x.gate), up_proj = pair(x.up), down_proj = pair(x.down)))
+    for x in network.layers)
+}
+
+def _adapted(network, adapters) {
+  def beside(linear, pair) {
+    let adapter = (down = pair.lora_A.weight, up = _SCALE * pair.lora_B.weight)
+    if not has(linear, "bias") { return (weight = linear.weight, adapter = adapter) }
+    return (weight = linear.weight, bias = linear.bias, adapter = adapter)
+  }
+  def layer(x, a) = (
+    attention_norm = x.attention_norm, feed_norm = x.feed_norm,
+    query = beside(x.query, a.self_attn.q_proj), key = beside(x.key, a.self_attn.k_proj),
+    value = beside(x.value, a.self_attn.v_proj), output = beside(x.output, a.self_attn.o_proj),
+    gate = beside(x.gate, a.mlp.gate_proj), up = beside(x.up, a.mlp.up_proj),
+    down = beside(x.down, a.mlp.down_proj))
+  return (layers = (layer(x, a) for x, a in zip(network.layers, adapters)),
+          embed = network.embed, final_norm = network.final_norm, eps = network.eps,
+          frequencies = network.frequencies, interleaved = network.interleaved)
+}
+
+# The total cross-entropy of the tokens that are `learned`. The first never is.
+def loss(adapters, network, tokens: int[time], learned: bool[time]) {
+  let cache = llama.new_cache(network, time, "f32")
+  let features, _ = llama.read(_adapted(network, adapters), cache, tokens, 0)
+  let places = argsort(not learned)[:sum(learned)]
+  let logits = llama.logits(network, features[places - 1])
+  return nn.cross_entropy(logits, tokens[places]) * len(places) if len(places) > 0 else 0.0
+}
+
+def save_adapters(folder, adapters, source) {
+  let rank = size(adapters[0].mlp.up_proj.lora_A.weight, 0)
+  save("{folder}/adapter_model.safetensors", (base_model = (model = (model = (layers = adapters)))))
+  save("{folder}/adapter_config.json", (
+    peft_type = "LORA", task_type = "CAUSAL_LM", base_model_name_or_path = source,
+    r = rank, lora_alpha = _SCALE * rank, lora_dropout = 0.0, bias = "none",
+    target_modules = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")))
+}
+
+# The model that `source` names, with the adapters added into its weights, in f32.
+def save_merged(folder, adapters, source) {
+  var w = _files.tensors(source)
+  for i, layer in enumerate(adapters) {
+    for part, names in (("self_attn", ("q", "k", "v", "o")), ("mlp", ("gate", "up", "down"))) {
+      for name in ("{each}_proj" for each in names) {
+        let pair = layer[part][name]
+        w.model.layers[i][part][name].weight += _SCALE * pair.lora_B.weight @ pair.lora_A.weight
+      }
+    }
+  }
+  save("{folder}/model.safetensors", w)
+  for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+               "chat_template.jinja", "generation_config.json", "config.json") {
+    let path = _files.path(source, name)
+    if found(path) { write_file("{folder}/{name}", text(read_bytes(path))) }
+  }
+}

@@ -1,0 +1,96 @@
+# Whisper. An encoder hears a window of 30 s, and a decoder writes what was said in it, one token
+# at a time, attending both to the sound and to what it has written.
+import nn
+import audio
+import _files
+
+let RATE, HOP = 16000, 160  # Samples in a second, and in a frame.
+
+# A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. Gives the `encoder`
+# and the `decoder` as the model's file names them, the `tokenizer`, the `config`, the `rules` of
+# generation_config.json, and the `frames` in a window.
+def open(source, weights = "stored") {
+  let config, require = _files.config(source), _files.require
+  let family = _files.field(config, "model_type", "unnamed")
+  require(family == "whisper", source, "its architecture is {family}, not whisper")
+  require(_files.field(config, "activation_function", "gelu") == "gelu", source,
+          "its activation is not gelu")
+  require(not _files.field(config, "scale_embedding", false), source, "it scales its embeddings")
+  require(_files.field(config, "quantization_config", none) == none, source, "it is quantised")
+  let rules = _files.settings(source, "generation_config.json")
+  require(has(rules, "no_timestamps_token_id"), source,
+          "it has no generation_config.json that names its special tokens")
+  let stored = _files.tensors(source)
+  let w = _files.field(stored, "model", stored)
+  var encoder, decoder = w.encoder, w.decoder
+  encoder.layers = _files.stored_as(encoder.layers, weights)
+  decoder.layers = _files.stored_as(decoder.layers, weights)
+  let unembed = _files.stored_as(_files.field(stored, "proj_out", decoder.embed_tokens), weights)
+  return (encoder = encoder, decoder = decoder, unembed = unembed, config = config, rules = rules,
+          tokenizer = _files.words(source), frames = 2 * size(encoder.embed_positions.weight, 0))
+}
+
+# Loudness by frame and band, from samples at RATE. A short recording is filled out with silence.
+def log_mel(model, samples: tensor[n]) {
+  let filled = pad(samples, 0, maximum(model.frames * HOP - n, 0))
+  let powers = audio.mel_powers(filled, RATE, size(model.encoder.conv1.weight, 1), 400, HOP)
+  let levels = log(maximum(powers, 1e-10)) / log(tensor(10))
+  return (maximum(levels, max(levels) - 8) + 4) / 4
+}
+
+def _norm(x, w) = nn.layer_norm(x, w.weight, w.bias)
+
+def _heads(x: tensor[time, width], linear, heads) {
+  return permute(reshape(nn.linear(x, linear), time, heads, width // heads), 1, 0, 2)
+}
+
+def _offer(x, w, heads) = (keys = _heads(x, w.k_proj, heads), values = _heads(x, w.v_proj, heads))
+
+def _attend(x: tensor[time, width], w, offer, causal = false, start = 0) {
+  let queries = _heads(x, w.q_proj, size(offer.keys, 0))
+  let gathered = nn.attention(queries, offer.keys, offer.values, causal, start)
+  return nn.linear(reshape(permute(gathered, 1, 0, 2), time, width), w.out_proj)
+}
+
+def _feed(x, layer) {
+  return nn.linear(nn.gelu_exact(nn.linear(_norm(x, layer.final_layer_norm), layer.fc1)), layer.fc2)
+}
+
+# From one window of `log_mel` to the keys and values that each layer of the decoder attends to.
+def hear(model, window) {
+  def convolved(x, w, stride) = nn.gelu_exact(nn.conv1d(x, w.weight, stride, 1) + w.bias[:, none])
+  let w = model.encoder
+  var x = transpose(convolved(convolved(transpose(window), w.conv1, 1), w.conv2, 2))
+  x += w.embed_positions.weight
+  for layer in w.layers {
+    let y = _norm(x, layer.self_attn_layer_norm)
+    x += _attend(y, layer.self_attn, _offer(y, layer.self_attn, model.config.encoder_attention_heads))
+    x += _feed(x, layer)
+  }
+  let heard, heads = _norm(x, w.layer_norm), model.config.decoder_attention_heads
+  return (_offer(heard, layer.encoder_attn, heads) for layer in model.decoder.layers)
+}
+
+def new_cache(model) {
+  let table, heads = model.decoder.embed_positions.weight, model.config.decoder_attention_heads
+  let empty = zeros(heads, size(table, 0), size(table, 1) // heads)
+  return ((keys = empty, values = empty) for _ in model.decoder.layers)
+}
+
+# Read the token at `position`. Gives its features, and the new cache.
+def read(model, heard, cache, token, position) {
+  let w = model.decoder
+  var seen = cache
+  var x = (w.embed_tokens.weight[token] + w.embed_positions.weight[position])[none]
+  for i, layer in enumerate(w.layers) {
+    let y = _norm(x, layer.self_attn_layer_norm)
+    let new = _offer(y, layer.self_attn, size(seen[i].keys, 0))
+    seen[i].keys[:, position], seen[i].values[:, position] = new.keys[:, 0], new.values[:, 0]
+    x += _attend(y, layer.self_attn, seen[i], true, position)
+    x += _attend(_norm(x, layer.encoder_attn_layer_norm), layer.encoder_attn, heard[i])
+    x += _feed(x, layer)
+  }
+  return _norm(x[0], w.layer_norm), seen
+}
+
+def logits(model, features) = nn.linear(features, model.unembed)
