@@ -29,6 +29,7 @@ check-gpt2: .venv/installed-bench
 
 check-models: .venv/installed-bench
 	$(BIN)/python tests/models/check.py
+	$(BIN)/python tests/models/check_others.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

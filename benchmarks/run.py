@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from measuring import Bench, BenchmarkError
-from parts import chat, decoding, gpu, kernels, long_training, scaling, starting, steps
+from parts import chat, decoding, gpu, kernels, long_training, models, scaling, starting, steps
 from tables import Result, hardware, table
 
 PARTS = {
@@ -29,13 +29,17 @@ PARTS = {
     "gpt2": decoding.gpt2,
     "chat": chat.chat,
     "divergence": chat.divergence,
+    "embed": models.embed,
+    "sentence": models.sentence,
+    "transcribe": models.transcribe,
+    "resnet": models.resnet,
+    "finetune": models.finetune,
     "train": long_training.train,
     "recipes": long_training.recipes,
     "gpu": gpu.steps,
 }
 _NEEDS = {
-    "train": ["--text"],
-    "recipes": ["--text"],
+    **dict.fromkeys(("train", "recipes", "embed", "finetune"), ("--text",)),
     "chat": ["--models", "--llama-cpp"],
     "divergence": ["--text", "--models", "--llama-cpp"],
 }
@@ -47,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only-ours", action="store_true", help="skip the peers")
     parser.add_argument("--quick", action="store_true", help="fewer repeats, no torch.compile")
     parser.add_argument("--threads", type=int, help="default: the CPUs that this process may use")
-    parser.add_argument("--text", type=_path, help="text for `train`, `recipes` and `divergence`")
+    parser.add_argument("--text", type=_path, help="Tiny Shakespeare, for the parts that need text")
     parser.add_argument(
         "--models", type=_path, metavar="FOLDER", help="has NAME-{BF16,Q8_0,Q4_0,Q4_K_M}.gguf"
     )

@@ -20,14 +20,6 @@ LINES = [WHY, "because", "the mountain", "perhaps", "steep", "nothing grows", "b
 GREEDY = {"weights": "f32", "temperature": 0, "stop": "false", "length": 8}
 
 
-@pytest.fixture(autouse=True)
-def offline(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-
 @pytest.fixture(scope="module")
 def qwen(tmp_path_factory):
     return QWEN.write_folder(tmp_path_factory.mktemp("models") / "qwen")

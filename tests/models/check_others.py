@@ -1,0 +1,111 @@
+"""Do embed, transcribe and finetune agree with transformers and PEFT? Run by `make check-models`.
+
+It needs espeak-ng. Arguments choose among the three.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import transformers
+
+import mountain_goat
+
+MGC = Path(sys.executable).with_name("mgc")
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SENTENCE_MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": 256,
+    "intfloat/e5-small-v2": 512,
+    "sentence-transformers/all-mpnet-base-v2": 384,
+}
+LINES = ["Mountain goats climb.", "", "A café in 東京, 1234 steps up. " * 60, "so " * 20]
+SPEECH = "This is sentence number {}. The weather is fine today, and we are going to the market. "
+
+
+def run(program, **settings):
+    command = [MGC, "run", "-m", program, *(f"{name}={x}" for name, x in settings.items())]
+    return subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
+
+
+def embed():
+    Path("lines.txt").write_text("\n".join(LINES))
+    for name, limit in SENTENCE_MODELS.items():
+        model, words = (
+            kind.from_pretrained(name) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
+        )
+        inputs = words(LINES, padding=True, truncation=True, max_length=limit, return_tensors="pt")
+        total = (model(**inputs)[0] * inputs.attention_mask[..., None]).sum(1).detach()
+        run("embed", model=name)
+        error = abs(np.load("vectors.npy") - torch.nn.functional.normalize(total).numpy()).max()
+        yield f"{name}: off by {error:.1e}", error < 1e-4
+
+
+def transcribe():
+    resample = mountain_goat.compile("import audio\ndef f(x) = audio.resample(x, 22050, 16000)").f
+    for name, count in ("openai/whisper-tiny", 2), ("openai/whisper-tiny", 7), ("openai/whisper-base", 2):
+        said = "".join(map(SPEECH.format, range(count)))
+        subprocess.run(["espeak-ng", "-s", "140", "-w", "speech.wav", said], check=True)
+        samples = resample(soundfile.read("speech.wav")[0])
+        processor = transformers.AutoProcessor.from_pretrained(name)
+        is_long = len(samples) > 30 * 16000
+        whole = {"truncation": False, "padding": "longest"} if is_long else {}
+        inputs = processor(samples, sampling_rate=16000, return_tensors="pt", **whole)
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+        ids = model.generate(**inputs, task="transcribe", return_timestamps=is_long)
+        theirs = processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
+        ours = run("transcribe", model=name).strip()
+        yield f"{name}: {ours!r}" + f", not {theirs!r}" * (ours != theirs), ours == theirs
+
+
+def finetune():
+    import peft
+
+    turns = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Baa, goats!"}]
+    Path("data.jsonl").write_text(json.dumps({"messages": turns}))
+    run("finetune", model=SMOL, steps=2, batch=1, rate=1e-3)
+    base, merged = (
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        for name in (SMOL, "finetuned/merged")
+    )
+    model = peft.PeftModel.from_pretrained(base, "finetuned", is_trainable=True)
+    ids = torch.arange(1000, 1020)[None]
+    theirs = model(ids, labels=torch.where(ids > 1010, ids, -100))
+    theirs.loss.backward()
+    error = (merged(ids).logits - theirs.logits).abs().max()
+    yield f"the merged model is off the adapted one by {error:.1e}", error < 1e-3
+
+    ours = mountain_goat.compile(
+        f'precision f32\nimport llama\nimport lora\nlet network = llama.open("{SMOL}")\n'
+        'let adapters = load("finetuned/adapter_model.safetensors").base_model.model.model.layers\n'
+        "def f(ids) = value_and_grad(lora.loss)(adapters, network, ids, ids > 1010)"
+    )
+    total, slopes = ours.f(ids[0])
+    yield f"loss {total / 9:.6f} and {theirs.loss:.6f}", abs(total / 9 - theirs.loss.item()) < 1e-4
+    errors = []
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            layer, part, linear, side = name.split(".")[4:8]
+            slope = slopes[int(layer)][part][linear][side]["weight"] / 9
+            errors.append(np.linalg.norm(slope - weight.grad.numpy()) / weight.grad.norm().item())
+    yield f"{len(errors)} gradients, off by a share of {max(errors):.1e}", max(errors) < 1e-3
+
+
+def main(names):
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    verdicts = []
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for finding, agrees in (each for name in names for each in globals()[name]()):
+            print(f"{'agrees' if agrees else 'DIFFERENT'}: {finding}", flush=True)
+            verdicts.append(agrees)
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ("embed", "transcribe", "finetune")))
