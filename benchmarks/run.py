@@ -21,6 +21,7 @@ PARTS = {
     "products": kernels.products,
     "rows": kernels.rows,
     "expressions": kernels.expressions,
+    "functions": kernels.functions,
     "call": kernels.call,
     "unrolled": starting.unrolled,
     "one-line": starting.one_line,

@@ -42,7 +42,9 @@ def embed(threads, name, file, out):
         ids = [x.ids for x in words.encode_batch(Path(file).read_text().splitlines())]
         order, vectors = np.argsort([-len(x) for x in ids]), np.empty((len(ids), 384), np.float32)
         for batch in np.split(order, range(rows, len(ids), rows)):
-            padded = np.array([np.pad(ids[i], (0, len(ids[batch[0]]) - len(ids[i]))) for i in batch])
+            padded = np.array(
+                [np.pad(ids[i], (0, len(ids[batch[0]]) - len(ids[i]))) for i in batch]
+            )
             vectors[batch] = pooled(model, padded, (padded > 0).astype(np.int64))
         np.save(out, vectors)
 

@@ -1,4 +1,4 @@
-"""LoRA as `-m finetune` does it, printing a line for each step. Arguments: MODEL STEPS BATCH TIME"""
+"""LoRA as `-m finetune` does it, with a line for each step. Arguments: MODEL STEPS BATCH TIME"""
 
 import sys
 

@@ -49,6 +49,16 @@ def expressions(bench: Bench) -> Result:
     return result
 
 
+def functions(bench: Bench) -> Result:
+    most = {"cholesky": 1.5, "solve": 1.5, "qr": 5, "eigh": 5, "svd": 5}
+    title = "in f64: 128 gradients of an MLP, a Jacobian of 10,000x20, and matrices of 1,000 or 200"
+    result = Result(title, ["", OURS, "JAX"])
+    for name, ours, theirs in bench.run(script("functions", bench.threads)).lines:
+        result.rows.append([name, duration(ours), duration(theirs)])
+        result.at_most(f"Time of {name}, against JAX", ours / theirs, most.get(name, 1))
+    return result
+
+
 def call(bench: Bench) -> Result:
     lines = {who: _lines(bench, "call", who) for who in bench.field("NumPy", "JAX", "PyTorch")}
     return _tabulate("a call from Python on 4x4 arrays", lines)

@@ -34,7 +34,9 @@ def embed(bench: Bench) -> Result:
         [peer] = bench.run(script("inference", "embed", bench.threads, name, "all.txt", name)).lines
         runs = (bench.mgc("-membed", weights=weights, file=x) for x in ("all.txt", "one.txt"))
         seconds = _beyond_starting(bench, *runs)
-        exact, theirs, ours = (np.load(bench.folder / f"{x}.npy") for x in ("model", name, "vectors"))
+        exact, theirs, ours = (
+            np.load(bench.folder / f"{x}.npy") for x in ("model", name, "vectors")
+        )
         errors = [abs(vectors - exact).max() for vectors in (ours, theirs)]
         result.rows.append([f"{OURS}, {weights}", duration(seconds), f"{errors[0]:.1e}"])
         result.rows.append([f"{ONNX}, {name}", duration(peer["seconds"]), f"{errors[1]:.1e}"])
@@ -68,7 +70,9 @@ def transcribe(bench: Bench) -> Result:
         settings = {"model": WHISPER, "weights": weights, "language": "en"}
         runs = (bench.mgc("-mtranscribe", **settings, file=x) for x in ("a.wav", "silence.wav"))
         seconds = _beyond_starting(bench, *runs)
-        result.rows.append([f"{weights}, {precision}", duration(seconds), duration(peer[precision])])
+        result.rows.append(
+            [f"{weights}, {precision}", duration(seconds), duration(peer[precision])]
+        )
         result.at_least(f"{weights}: speed against faster-whisper", peer[precision] / seconds, 1.3)
     return result
 

@@ -193,8 +193,15 @@ def extra(package: str, group: str = "models") -> Any:
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     import difflib
 
-    close = difflib.get_close_matches(name, list(candidates), n=1)
-    return f"did you mean '{close[0]}'?" if close else ""
+    def is_close(other: str) -> bool:
+        """Within a slip for every four letters, where a swap is one. Or else a long beginning."""
+        a, b = sorted((name.lower(), other.lower()), key=len)
+        blocks = difflib.SequenceMatcher(None, a, b).get_matching_blocks()
+        slips = len(b) - sum(block.size for block in blocks)
+        return slips <= max(1, len(b) // 4) or (len(a) > 3 and b.startswith(a))
+
+    close = filter(is_close, difflib.get_close_matches(name, list(candidates)))
+    return next((f"did you mean '{other}'?" for other in close), "")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -128,12 +128,12 @@ def test_a_child_forked_after_threads_were_used_can_compute():
     subprocess.run([sys.executable, "-c", script], check=True, timeout=2 * PATIENCE)
 
 
-@pytest.mark.parametrize("lock", ["modules._compiler", "llvm.ffi.lib._lock", "f._loaded.drawing"])
+@pytest.mark.parametrize("lock", ["loaded.compiler", "llvm.ffi.lib._lock", "f._loaded.drawing"])
 def test_a_child_forked_while_another_thread_holds_a_lock_can_compute(lock):
     script = f"""if True:
         import os, signal, threading, mountain_goat
         from llvmlite import binding as llvm
-        from mountain_goat.api import modules
+        from mountain_goat.api import loaded
         f = mountain_goat.compile("def f() = uniform(3)").f
         held, forked = threading.Event(), threading.Event()
         def hold():

@@ -37,7 +37,8 @@ def embed():
     Path("lines.txt").write_text("\n".join(LINES))
     for name, limit in SENTENCE_MODELS.items():
         model, words = (
-            kind.from_pretrained(name) for kind in (transformers.AutoModel, transformers.AutoTokenizer)
+            kind.from_pretrained(name)
+            for kind in (transformers.AutoModel, transformers.AutoTokenizer)
         )
         inputs = words(LINES, padding=True, truncation=True, max_length=limit, return_tensors="pt")
         total = (model(**inputs)[0] * inputs.attention_mask[..., None]).sum(1).detach()
@@ -48,7 +49,11 @@ def embed():
 
 def transcribe():
     resample = mountain_goat.compile("import audio\ndef f(x) = audio.resample(x, 22050, 16000)").f
-    for name, count in ("openai/whisper-tiny", 2), ("openai/whisper-tiny", 7), ("openai/whisper-base", 2):
+    for name, count in (
+        ("openai/whisper-tiny", 2),
+        ("openai/whisper-tiny", 7),
+        ("openai/whisper-base", 2),
+    ):
         said = "".join(map(SPEECH.format, range(count)))
         subprocess.run(["espeak-ng", "-s", "140", "-w", "speech.wav", said], check=True)
         samples = resample(soundfile.read("speech.wav")[0])

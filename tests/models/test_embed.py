@@ -43,7 +43,11 @@ def test_it_builds_into_one_file_with_the_models_own_pooling(tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "words"),
-    [("file=no.txt", "no file no.txt"), ("file=empty", "has no lines"), ("out=lines.txt", "replace")],
+    [
+        ("file=no.txt", "no file no.txt"),
+        ("file=empty", "has no lines"),
+        ("out=lines.txt", "replace"),
+    ],
 )
 def test_bad_files(model, setting, words):
     Path("lines.txt").write_text("up")

@@ -77,7 +77,9 @@ class Bert:
             x = x + w.linear(attended(*parts), f"{layer}.attention.output.dense")
             x = w.norm(x, f"{layer}.attention.output.LayerNorm", 0.01)
             inner = gelu(w.linear(x, f"{layer}.intermediate.dense", INNER))
-            x = w.norm(x + w.linear(inner, f"{layer}.output.dense"), f"{layer}.output.LayerNorm", 0.01)
+            x = w.norm(
+                x + w.linear(inner, f"{layer}.output.dense"), f"{layer}.output.LayerNorm", 0.01
+            )
         return x
 
     def write(self, folder, pooling="mean_tokens", **config):
@@ -86,7 +88,11 @@ class Bert:
             "layer_norm_eps": 0.01, **config,
         }  # fmt: skip
         steps = [{"path": "", "type": "Transformer"}, {"path": "pool", "type": "models.Pooling"}]
-        files = {"config": config, "modules": steps, "pool/config": {f"pooling_mode_{pooling}": True}}
+        files = {
+            "config": config,
+            "modules": steps,
+            "pool/config": {f"pooling_mode_{pooling}": True},
+        }
         files["sentence_bert_config"] = {"max_seq_length": self.LIMIT}
         return write_folder(folder, self.weights, self.words, **files)
 
@@ -134,7 +140,10 @@ class Whisper:
     def heard(self, x):
         w, layer = self.weights, "model.encoder.layers.0"
         for name, stride in ("model.encoder.conv1", 1), ("model.encoder.conv2", 2):
-            weight, framed = w.of(f"{name}.weight", WIDTH, x.shape[1], 3), np.pad(x, [(1, 1), (0, 0)])
+            weight, framed = (
+                w.of(f"{name}.weight", WIDTH, x.shape[1], 3),
+                np.pad(x, [(1, 1), (0, 0)]),
+            )
             taps = (framed[k : k + len(x) : stride] @ weight[..., k].T for k in range(3))
             x = gelu(sum(taps) + w.of(f"{name}.bias", WIDTH))
         x = x + w.of("model.encoder.embed_positions.weight", len(x), WIDTH)
@@ -164,14 +173,20 @@ class Whisper:
     def suppressed(self):
         """All but tokens of plain letters, and the times."""
         texts = (self.words.decode([n]) for n in range(self.untimed))
-        return [n for n, text in enumerate(texts) if not (text.isascii() and text.strip().isalpha())]
+        return [
+            n for n, text in enumerate(texts) if not (text.isascii() and text.strip().isalpha())
+        ]
 
     def write(self, folder):
-        config = {"model_type": "whisper"} | {f"{x}coder_attention_heads": HEADS for x in ("en", "de")}
+        config = {"model_type": "whisper"} | {
+            f"{x}coder_attention_heads": HEADS for x in ("en", "de")
+        }
         rules = {
             "eos_token_id": self.end, "decoder_start_token_id": self.start, "is_multilingual": True,
             "lang_to_id": dict(zip(("<|en|>", "<|de|>"), self.languages)),
             "task_to_id": {"transcribe": self.task}, "no_timestamps_token_id": self.untimed,
             "suppress_tokens": self.suppressed,
         }  # fmt: skip
-        return write_folder(folder, self.weights, self.words, config=config, generation_config=rules)
+        return write_folder(
+            folder, self.weights, self.words, config=config, generation_config=rules
+        )

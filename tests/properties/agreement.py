@@ -38,6 +38,11 @@ def check(source: str, narrow: str) -> None:
             assert same, f"threads: the bits change on {threads} threads"
 
 
+def check_pairs(source: str, engine: str) -> None:
+    tolerance = _TOLERANCES["f32" if source.startswith("precision f32") else "f64"]
+    _compare(engine, *zip(*engines.printed(source, engine)), 10 * tolerance)
+
+
 def check_against_interpreter(source: str, engine: str) -> None:
     tolerance = _TOLERANCES["f32" if source.startswith("precision f32") else "f64"]
     expected = engines.printed(source, "interpreter")

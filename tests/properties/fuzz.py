@@ -16,8 +16,14 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from tests.engines import NARROW_ENGINES
-from tests.properties.agreement import check, check_built, source_of
-from tests.properties.generator import Line, program
+from tests.properties.agreement import (
+    check,
+    check_against_interpreter,
+    check_built,
+    check_pairs,
+    source_of,
+)
+from tests.properties.generator import Line, program, transformed
 
 _SECONDS_A_PROGRAM = 60
 
@@ -35,7 +41,12 @@ def failure(lines: list[Line], narrow: str) -> str:
 def _attempt(source: str, narrow: str, sender: Connection) -> None:
     signal.alarm(_SECONDS_A_PROGRAM)
     try:
-        check(source, narrow)
+        if "print (" in source and "seed(1)" in source:
+            for engine in ("interpreter", "O0", "threaded", "simulated"):
+                check_pairs(source, engine)
+        else:
+            check(source, narrow)
+            check_against_interpreter(source, "simulated")
         check_built(source)
         sender.send("")
     except Exception as error:
@@ -74,7 +85,7 @@ def _edits(lines: list[Line], position: int) -> Iterator[list[Line]]:
 def fuzz(seconds: float, first_seed: int) -> int:
     deadline, seed = time.monotonic() + seconds, first_seed
     while time.monotonic() < deadline:
-        lines, narrow = program(seed), NARROW_ENGINES[seed % 2]
+        lines, narrow = (program if seed % 3 else transformed)(seed), NARROW_ENGINES[seed % 2]
         if found := failure(lines, narrow):
             print(f"seed {seed} fails: {found}\nshrinking...", flush=True)
             lines, found = shrink(lines, narrow, found)

@@ -47,6 +47,11 @@ def program(seed: int) -> list[Line]:
     return _Generator(seed).program()
 
 
+def transformed(seed: int) -> list[Line]:
+    """Every two things that it prints should be equal."""
+    return _Generator(seed).program(transformed=True)
+
+
 def _count(shape: Shape) -> int:
     return math.prod(max(1, size.value) for size in shape)
 
@@ -102,7 +107,7 @@ class _Generator:
         self.scope, self.counters = visible, counters
         self.emit("}")
 
-    def program(self) -> list[Line]:
+    def program(self, transformed: bool = False) -> list[Line]:
         if self.chance(0.5):
             self.head.append(Line("precision f32"))
         late, large = self.pick((0, 0, 0.5, 1)), self.pick((0, 0, 0.5))
@@ -118,8 +123,9 @@ class _Generator:
             self.sizes.append(Size(name, value))
         self.head.append(Line(f"param trips = {self.pick((0, 1, 2, 3, 3))}"))
         self.head.append(Line("def along(f, x, direction) = sum(grad(f)(x) * direction)"))
-        for _ in range(self.pick((1, 2))):
-            self.pick((self.formula, self.procedure, self.gradient))()
+        for _ in range(1 if transformed else self.pick((1, 2))):
+            usual = self.formula, self.procedure, self.gradient
+            self.pick([self.transformations] if transformed else usual)()
         return self.head + self.lines
 
     # Shapes
@@ -149,12 +155,12 @@ class _Generator:
         for variable in self.mutations(self.shape(), self.chance(0.7)):
             self.emit(f"print {variable.text}")
 
-    def gradient(self) -> None:
-        """At an exact point there may be kinks. Elsewhere finite differences must agree."""
-        shape, exact, name = self.shape(), self.chance(0.4), self.name("f")
-        point, visible = self.fresh(shape, exact), self.scope
+    def function(self, shape: Shape, exact: bool, opening: str = "") -> str:
+        name, visible = self.name("f"), self.scope
         self.scope, self.differentiating = [], True
         with self.block(f"def {name}(x)"):
+            if opening:
+                self.emit(opening)
             self.scope = [Value("x", shape, exact, 3)]
             if self.chance(0.5):
                 results = self.mutations(shape, exact)
@@ -164,6 +170,30 @@ class _Generator:
             terms = [f"sum({r.text} * {self.fresh(r.shape, True).text})" for r in results]
             self.emit(f"return {' + '.join(terms)}")
         self.scope, self.differentiating = visible, False
+        return name
+
+    def transformations(self) -> None:
+        shape, exact = self.shape(), self.chance(0.7)
+        f = self.function(shape, exact, "seed(1)")  # So that all items draw alike.
+        a, b, c = (self.fresh(shape, exact).text for _ in range(3))
+        items, slope = f"stack(({a}, {b}, {c}))", f"grad({f})"
+        slopes = f"stack(({slope}(x) for x in ({a}, {b}, {c})))"
+        pairs = [
+            (f"vmap({f})({items})", f"stack(({f}(x) for x in ({a}, {b}, {c})))"),
+            (f"vmap({slope})({items})", slopes),
+            (f"grad(x => sum(vmap(checkpoint({f}))(x)))({items})", slopes),
+            (f"grad(checkpoint({f}))({a})", f"{slope}({a})"),
+            (f"vmap(x => jvp({f}, x, {a})[1])({items})", f"vmap(x => sum(x * {a}))({slopes})"),
+            (f"vjp({f}, {b})[1](2.0)", f"2 * {slope}({b})"),
+            (f"jvp({slope}, {a}, {b})[1]", f"grad(x => sum({slope}(x) * {b}))({a})"),
+        ]
+        for pair in self.random.sample(pairs, 3):
+            self.emit("print ({}, {})".format(*pair))
+
+    def gradient(self) -> None:
+        """At an exact point there may be kinks. Elsewhere finite differences must agree."""
+        shape, exact = self.shape(), self.chance(0.4)
+        point, name = self.fresh(shape, exact), self.function(shape, exact)
         if not exact:
             self.emit(f"print along({name}, {point.text}, {self.fresh(shape, True).text})")
         self.emit(f"print value_and_grad({name})({point.text})")
@@ -256,7 +286,7 @@ class _Generator:
             if not self.differentiating and self.chance(0.2):
                 self.emit(f"print {self.pick(self.scope).text}")
                 with self.block(f"if {self.condition()}"):
-                    self.emit("break")
+                    self.emit("break" if is_while else self.pick(("break", "continue")))
                 self.assign(variables, depth)
 
     def branch(self, variables: list[Value], depth: int) -> None:
@@ -316,7 +346,7 @@ class _Generator:
         rules = (
             *[self.arithmetic] * 5, *[self.unary] * 3, *[self.reduction] * 3, *[self.product] * 3,
             self.choice, self.normalised, self.permuted, self.reshaped, self.sliced, self.indexed,
-            self.joined, self.gathered, self.along_rows,
+            self.joined, self.gathered, self.along_rows, self.windowed,
         )  # fmt: skip
         while depth > 0 and not self.chance(0.1):
             if made := self.pick(rules)(shape, depth - 1, exact):
@@ -501,6 +531,16 @@ class _Generator:
         return self.rearranged(
             "{}" + _at(axis, index), _with(shape, axis, longer), shape, depth, exact
         )
+
+    def windowed(self, shape: Shape, depth: int, exact: bool) -> Value | None:
+        if len(shape) < 2 or not (shape[axis := self.axis(shape[:-1])].value and shape[-1].value):
+            return None
+        count, length, step, apart = shape[axis], shape[-1], self.pick((1, 2)), self.pick((1, 3))
+        text = f"(({count.text} - 1) * {step} + ({length.text} - 1) * {apart} + 1)"
+        whole = Size(text, (count.value - 1) * step + (length.value - 1) * apart + 1)
+        form = f"windows({{}}, {length.text}, {axis}, {step}, {apart})"
+        form = f"reshape({form}, {_listed(shape)})"
+        return self.rearranged(form, _with(shape[:-1], axis, whole), shape, depth, exact)
 
     def indexed(self, shape: Shape, depth: int, exact: bool) -> Value | None:
         axis, size = self.axis(shape, 1), self.size(shape, least=1)

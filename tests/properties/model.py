@@ -72,6 +72,9 @@ _FUNCTIONS = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf, otypes=[float]),
     "argsort": lambda x, axis: np.argsort(x, axis, stable=True),
+    "windows": lambda x, length, axis, step, apart: np.lib.stride_tricks.sliding_window_view(
+        x, (length - 1) * apart + 1, axis
+    )[(*[slice(None)] * axis, slice(None, None, step), ..., slice(None, None, apart))],
     "concat": np.concatenate,
     "full": lambda value, *shape: np.full(shape, value),
     "reshape": lambda x, *shape: x.reshape(shape),

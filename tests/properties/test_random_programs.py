@@ -3,8 +3,8 @@
 import pytest
 
 from tests.engines import NARROW_ENGINES
-from tests.properties.agreement import check, source_of
-from tests.properties.generator import program
+from tests.properties.agreement import check, check_pairs, source_of
+from tests.properties.generator import program, transformed
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -12,3 +12,10 @@ def test_engines_agree(seed):
     source = source_of(program(seed))
     print(source)
     check(source, NARROW_ENGINES[seed % 2])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_transformations_agree_with_loops_and_with_each_other(seed):
+    source = source_of(transformed(seed))
+    print(source)
+    check_pairs(source, "interpreter" if seed % 4 else "optimised")

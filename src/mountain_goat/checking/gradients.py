@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from mountain_goat import requests
 from mountain_goat.checking.differences import GradientCheck, check_gradient
@@ -74,7 +75,7 @@ def _inputs(op: control.Grad) -> list[Value]:
 def _cuts(op: control.Grad) -> list[ops.BindSize]:
     """Where the sizes that vary are bound, which it takes from outside."""
     inside = [
-        *op.at,
+        *op.inputs,
         *captured([op.body.block]),
         *(x for y in walk(op.body.block) for x in y.results),
     ]
@@ -92,7 +93,7 @@ class _Prober(Copier):
     def operation(self, op: Op) -> Sequence[Value]:
         if isinstance(op, control.Grad):
             self.builder.host(
-                _Probe("probe", (), self.gradients.index(op)), self.all([*op.at, *_inputs(op)])
+                _Probe("probe", (), self.gradients.index(op)), self.all([*op.inputs, *_inputs(op)])
             )
         return super().operation(op)
 
@@ -133,7 +134,7 @@ class _Checker(Host):
             return super().serve(request, operands)
         op = self._gradients[request.gradient]
         if op not in self.checks:
-            count = len(op.at)
+            count = len(op.inputs)
             point, rest = operands[:count], list(operands[count:])
             loss, gradient = (self._alone(op, slopes) for slopes in (False, True))
             self.checks[op] = check_gradient(
@@ -148,14 +149,15 @@ class _Checker(Host):
     def _alone(self, op: control.Grad, slopes: bool) -> NativeFunction:
         block, inputs = op.body.block, _inputs(op)
         with pipeline.compiling():
-            builder = Builder(control.types_of([*op.at, *inputs]))
+            builder = Builder(control.types_of([*op.inputs, *inputs]))
             copier = Copier(builder)
-            at, rest = builder.root.args[: len(op.at)], builder.root.args[len(op.at) :]
+            at, rest = builder.root.args[: len(op.inputs)], builder.root.args[len(op.inputs) :]
             copier.mapping.update(zip(inputs, rest))
             copier.bring([*(cut.result for cut in _cuts(op)), *captured([block])])
             if slopes:
                 builder.site = site_of(op)
-                results = copier.gradient(op, at)[-len(at) :]
+                body = builder.block(control.types_of(at), partial(copier.block, block))
+                results = builder.transform(control.Grad, at, body)[-len(at) :]
             else:
                 results = copier.block(block, at)[:1]
             return NativeFunction(builder.function("probe", results), self, *self._compiling)

@@ -116,6 +116,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     )
     sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
+    sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
+    for sub in (run, sweep):
+        sub.add_argument("--log", choices=("x", "y", "xy"), help="make these axes logarithmic")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     build = command("build", "shipping:build", "make an executable that needs only the C library")
     lib = command("lib", "shipping:lib", "make a C and C++ library of the defs")

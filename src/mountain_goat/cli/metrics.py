@@ -12,12 +12,12 @@ from mountain_goat.settings import Scalar
 class Metrics:
     """Each report reaches the file at once, so it can be followed, and survives a kill."""
 
-    def __init__(self, path: str | None, plot: str | None) -> None:
+    def __init__(self, path: str | None, plot: str | None, log: str | None) -> None:
         if path:
             check_output("--metrics", path, (".csv", ".jsonl"))
         if plot:
             plots.check_plot(plot)
-        self._path, self._plot = path, plot
+        self._path, self._plot, self._log = path, plot, log
         self._rows: list[dict[str, Scalar]] = []
         self._columns: list[str] = []
 
@@ -53,4 +53,4 @@ class Metrics:
                 "mgc: note: the program reported nothing, so no file was written", file=sys.stderr
             )
         elif self._plot:
-            plots.draw_reports(self._rows, self._plot)
+            plots.draw_reports([("", self._rows)], self._plot, self._log)

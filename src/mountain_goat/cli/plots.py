@@ -6,7 +6,7 @@ import importlib.util
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,20 +22,22 @@ if TYPE_CHECKING:
 
 _PANELS_ACROSS = 3
 _MARKED_POINTS = 40
+_DASHES = "-", "--", ":", "-."
 
 
-def check_plot(path: str) -> None:
-    check_output("--plot", path, (".png", ".svg", ".pdf"))
+def check_plot(path: str, flag: str = "--plot") -> None:
+    check_output(flag, path, (".png", ".svg", ".pdf"))
     if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib", "pip install matplotlib")
+        raise UsageError(f"{flag} needs matplotlib", "pip install matplotlib")
 
 
 @contextmanager
-def panels(count: int, path: str) -> Iterator[list[Axes]]:
+def panels(count: int, path: str, log: str | None = None) -> Iterator[list[Axes]]:
     """A grid of axes, which is saved to `path` afterwards."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.text import Text
+    from matplotlib.ticker import LogFormatter
 
     across = 2 if count == 4 else max(1, min(count, _PANELS_ACROSS))
     down = max(1, math.ceil(count / across))
@@ -43,39 +45,53 @@ def panels(count: int, path: str) -> Iterator[list[Axes]]:
     with rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}):
         figure = Figure(figsize=(5 * across, 3.4 * down), layout="constrained", dpi=120)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
+        for axes, name in product(figure.axes, log or ""):
+            if getattr(axes.dataLim, f"{name}1") > 0:  # Else there would be nothing to see.
+                axes.set(**{f"{name}scale": "log"})
+                getattr(axes, f"{name}axis").set_major_formatter("{x:g}")
+                getattr(axes, f"{name}axis").set_minor_formatter(LogFormatter(labelOnlyBase=False))
         for text in figure.findobj(Text):
             text.set_text(files.visible(text.get_text()))
         with files.replacing(path) as temporary:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower())
 
 
-def draw_reports(rows: Sequence[Row], path: str) -> None:
-    """Each figure against the first, if that counts up. `loss` and `val_loss` share a panel."""
-    names = [n for n in columns(rows) if not any(isinstance(row.get(n), str) for row in rows)]
-    counts = [float(row.get(names[0], math.nan)) for row in rows] if len(names) > 1 else [math.nan]
-    counting = all(a <= b for a, b in pairwise([-math.inf, *counts]))
+def draw_reports(runs: Sequence[tuple[str, Sequence[Row]]], path: str, log: str | None) -> None:
+    """Each figure against the first, if that counts up. `loss` and `val_loss` share a panel.
+
+    Each run has a label. Those with the same one have the same colour."""
+    every = [row for _, rows in runs for row in rows]
+    names = [n for n in columns(every) if not any(isinstance(row.get(n), str) for row in every)]
+    counting = len(names) > 1 and all(
+        a <= b
+        for _, rows in runs
+        for a, b in pairwise([-math.inf, *(float(row.get(names[0], math.nan)) for row in rows)])
+    )
     across = names.pop(0) if counting else "report"
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(name.rpartition("_")[2], []).append(name)
-    with panels(len(groups), path) as grid:
+    labels = list(dict.fromkeys(label for label, _ in runs))
+    with panels(len(groups), path, log) as grid:
         for axes, (title, members) in zip(grid, groups.items()):
-            for name in members:
-                points = [
-                    (counts[i] if counting else i, float(row[name]))
-                    for i, row in enumerate(rows)
-                    if name in row
-                ]
-                axes.plot(
-                    *zip(*points), marker="." if len(points) <= _MARKED_POINTS else "", label=name
+            lines = {}
+            for (label, rows), (place, name) in product(runs, enumerate(members)):
+                shown = [(i, row) for i, row in enumerate(rows) if name in row]
+                colour, dashes = (labels.index(label), place) if len(labels) > 1 else (place, 0)
+                [lines[f"{label} {name * (len(members) > 1)}".strip()]] = axes.plot(
+                    [float(row[across]) if counting else i for i, row in shown],
+                    [float(row[name]) for _, row in shown],
+                    marker="." if len(shown) <= _MARKED_POINTS else "",
+                    color=f"C{colour}",
+                    linestyle=_DASHES[dashes % len(_DASHES)],
                 )
             axes.set(xlabel=across, title=title if len(members) > 1 else members[0])
-            if len(members) > 1:
-                axes.legend(frameon=False)
+            if len(lines) > 1:
+                axes.legend(lines.values(), lines, frameon=False)
 
 
 def draw_groups(
-    groups: Sequence[Group], varied: Sequence[str], over: str | None, path: str
+    groups: Sequence[Group], varied: Sequence[str], over: str | None, path: str, log: str | None
 ) -> None:
     """Each figure against the first setting, with a line for each combination of the others."""
     across, *others = varied or [""]
@@ -86,7 +102,7 @@ def draw_groups(
         lines.setdefault(label, []).append(group)
     names = list(dict.fromkeys(name for group in groups for name in group.figures))
     changing = [n for n in names if len({g.figures[n].mean for g in groups if n in g.figures}) > 1]
-    with panels(len(changing or names), path) as grid:
+    with panels(len(changing or names), path, "y" * ("y" in (log or ""))) as grid:
         for axes, name in zip(grid, changing or names):
             for index, (label, members) in enumerate(lines.items()):
                 shown = [group for group in members if name in group.figures]

@@ -16,7 +16,7 @@ def options_of(arguments: Namespace) -> Options:
 
 
 def run(arguments: Namespace) -> None:
-    watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot)
+    watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot, arguments.log)
     source, options = read_source(arguments.file), options_of(arguments)
     if arguments.check_nan:
         from mountain_goat.checking.nans import run_checking_nans

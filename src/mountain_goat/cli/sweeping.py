@@ -37,8 +37,9 @@ def sweep(arguments: Namespace) -> int:
         )
     if arguments.out:
         check_output("--out", arguments.out, (".csv",))
-    if arguments.plot:
-        plots.check_plot(arguments.plot)
+    for flag in ("plot", "curves"):
+        if path := getattr(arguments, flag):
+            plots.check_plot(path, f"--{flag}")
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
     check_unread("--out", arguments.out, interface)
@@ -87,9 +88,13 @@ def sweep(arguments: Namespace) -> int:
     if over:
         print(f"\nmean ± standard deviation over {over}")
         print(tables.aligned([_summary(group, interface.options) for group in groups]))
+    varied = [name for name, values in axes.items() if len(values) > 1 and name != over]
     if arguments.plot:
-        varied = [name for name, values in axes.items() if len(values) > 1 and name != over]
-        plots.draw_groups(groups, varied, over, arguments.plot)
+        plots.draw_groups(groups, varied, over, arguments.plot, arguments.log)
+    if arguments.curves:
+        labels = (" ".join(f"{n}={x}" for n, x in cell if n in varied) for cell in ended)
+        runs = list(zip(labels, (outcome.reports for outcome in ended.values())))
+        plots.draw_reports(runs, arguments.curves, arguments.log)
     if silent := sum(not (outcome.figures or outcome.error) for outcome in ended.values()):
         print(f"mgc: {silent} of {counted(len(cells), 'run')} reported nothing", file=sys.stderr)
     if failed := sum(bool(outcome.error) for outcome in ended.values()):

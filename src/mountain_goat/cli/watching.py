@@ -21,14 +21,16 @@ _PATIENCE = 1.0
 
 
 class Watcher(Console):
-    def __init__(self, as_json: bool, metrics: str | None, plot: str | None) -> None:
+    def __init__(
+        self, as_json: bool, metrics: str | None, plot: str | None, log: str | None = None
+    ) -> None:
         """Refuses a file that it could not write now, before a long run rather than after."""
         super().__init__(as_json)
         self._metrics: Metrics | None = None
         if metrics or plot:
             from mountain_goat.cli import metrics as module
 
-            self._metrics = module.Metrics(metrics, plot)
+            self._metrics = module.Metrics(metrics, plot, log)
         self._on_terminal = sys.stderr.isatty()
         self._bar: Bar | None = None
         self._loop: tuple[str | None, int, float] = (None, 0, 0.0)

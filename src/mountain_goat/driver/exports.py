@@ -13,9 +13,9 @@ from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import (
     Closure,
+    Derived,
     Figure,
     Flexible,
-    Gradient,
     Lines,
     Meaning,
     Namespace,
@@ -56,7 +56,7 @@ class Exports:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.defs = {
-            n: f for n, f in program.scope.functions.items() if isinstance(f, Closure | Gradient)
+            n: f for n, f in program.scope.functions.items() if isinstance(f, Closure | Derived)
         }
         self.values = {
             name: x.value if isinstance(x, Variable) else x
@@ -119,7 +119,7 @@ class Exports:
         `gives_text`, the tensors inside the result's strings are results too."""
         program, function = self.program, self.defs[name]
         inner: Meaning = function
-        while isinstance(inner, Gradient):
+        while isinstance(inner, Derived):
             inner = inner.of
         with program.builder.scratch([*types, Type(INT), Type(INT)]) as block:
             program.context.at(
@@ -179,8 +179,8 @@ def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
                 yield from (part.value for part in leaf.parts if isinstance(part, Figure))
             case Lines():
                 yield from _values_used([leaf.path], seen)
-            case Gradient():
-                yield from _values_used([leaf.of], seen)
+            case Derived():
+                yield from _values_used([leaf.of, leaf.holds], seen)
             case Closure() if leaf.scope not in seen:
                 seen.add(leaf.scope)
                 yield from _values_used(list(_mentioned(leaf)), seen)

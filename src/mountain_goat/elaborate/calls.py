@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import Note, Site, counted, did_you_mean
-from mountain_goat.elaborate import coerce, derivatives, expressions
+from mountain_goat.elaborate import coerce, expressions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import ARGUMENT, RESULT, Matcher
 from mountain_goat.elaborate.patterns import size_names
-from mountain_goat.elaborate.values import Builtin, Closure, Gradient, Meaning, Scope
+from mountain_goat.elaborate.values import Builtin, Closure, Derived, Meaning, Scope
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import size_of, uniform_of
 
@@ -37,8 +37,8 @@ def call(
         if named or len(arguments) != signature.required:
             _match_arguments(context, function.name, signature, arguments, named)
         return function.function(context, *arguments, **named)
-    if isinstance(function, Gradient):
-        return derivatives.gradient(context, function, arguments, named)
+    if isinstance(function, Derived):
+        return function.call(arguments, named)
     if not isinstance(function, Closure):
         raise context.error(f"{describe(function)} cannot be called", "multiplication is written *")
     node = function.definition

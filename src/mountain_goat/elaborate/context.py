@@ -54,6 +54,7 @@ class Exits:
 
     returned: Variable
     broke: Variable
+    continued: Variable
     result: Variable = field(default_factory=lambda: Variable(None))
 
 
@@ -88,6 +89,8 @@ class Context:
         """The random stream: its key, and how many numbers it has given."""
         self.gradients = 0
         """How many are being taken around the code being elaborated."""
+        self.is_replaying = False
+        """Whether this code has run once already, and had its effects."""
         self.defining = ""
         """The def that is being checked for all sizes, if any."""
 
@@ -96,7 +99,7 @@ class Context:
         """Calls and unrolled rounds so far."""
 
     def new_exits(self) -> Exits:
-        return Exits(Variable(self.constant(False)), Variable(self.constant(False)))
+        return Exits(*(Variable(self.constant(False)) for _ in range(3)))
 
     def at(self, span: Span) -> None:
         self.builder.site = Site(span, self.caller)

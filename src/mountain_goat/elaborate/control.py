@@ -1,7 +1,7 @@
 """Branches and loops: from variables that change to regions that yield values.
 
-`return` and `break` set a flag, and whatever follows runs in a branch on that flag. Where the flag
-is a constant, which it nearly always is, nothing is left of this.
+`return`, `break` and `continue` set a flag, and whatever follows runs in a branch on that flag.
+Where the flag is a constant, which it nearly always is, nothing is left of this.
 """
 
 from __future__ import annotations
@@ -45,9 +45,9 @@ class _Returns(Exception):
 def in_turn(
     context: Context, actions: Iterator[Action], variables: Callable[[], list[Variable]]
 ) -> None:
-    """Run `actions` up to a return or a break."""
+    """Run `actions` up to a return, a break or a continue."""
     while True:
-        for flag in (context.exits.returned, context.exits.broke):
+        for flag in (context.exits.returned, context.exits.broke, context.exits.continued):
             assert isinstance(flag.value, Tensor)
             known = uniform_of(flag.value)
             if known is None:
@@ -109,7 +109,7 @@ def _both_sides(
     context: Context, condition: Value, sides: Sequence[Action], variables: list[Variable]
 ) -> None:
     builder, exits = context.builder, context.exits
-    variables = [*variables, context.stream, exits.returned, exits.broke, exits.result]
+    variables = [*variables, context.stream, *vars(exits).values()]
     before = [variable.value for variable in variables]
     blocks, outcomes = [], []
     for side in sides:
@@ -121,7 +121,7 @@ def _both_sides(
     _restore(variables, outcomes[0])
     changed = [i for i, (a, b) in enumerate(zip(*outcomes)) if a is not b]
     models = tuple(_common(context, outcomes[0][i], outcomes[1][i]) for i in changed)
-    _require_visible(context, models)
+    require_visible(context, models)
     yields = []
     for block, outcome in zip(blocks, outcomes):
         with builder.resumed(block):
@@ -132,10 +132,10 @@ def _both_sides(
         variables[i].value = refilled(model, merged)
 
 
-def _require_visible(context: Context, meaning: Meaning) -> None:
+def require_visible(context: Context, meaning: Meaning, place: str = "branch or loop") -> None:
     extents = (size for value in tensors_in(meaning) for size in shape_of(value))
     if any(context.builder.varied(sizes.of_atom(x)) is None for x in sizes.varying_in(extents)):
-        message = "a tensor whose size varies cannot leave the branch or loop that cut it"
+        message = f"a tensor whose size varies cannot leave the {place} that cut it"
         raise context.error(message, "work out the length there, and take the slice outside")
 
 
@@ -241,7 +241,7 @@ def repeat(
         _refill(state, builder.open_loop(_flattened(state), iteration))
     except _Returns as returns:
         _restore(state, before)
-        _require_visible(context, returns.result)
+        require_visible(context, returns.result)
         exits.result.value = _as(context, _common(context, before[-1], returns.result), before[-1])
         repeat(context, test, body, variables)
 
@@ -249,10 +249,8 @@ def repeat(
 def _iterate(
     context: Context, state: list[Variable], values: Sequence[Value], body: Action
 ) -> None:
-    outer, context.exits = (
-        context.exits,
-        replace(context.exits, broke=Variable(context.constant(False))),
-    )
+    outer = context.exits
+    context.exits = replace(context.new_exits(), returned=outer.returned, result=outer.result)
     _refill(state, values)
     try:
         body()

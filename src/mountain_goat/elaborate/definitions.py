@@ -21,11 +21,7 @@ from mountain_goat.syntax import tree
 def define(context: Context, node: tree.Def, scope: Scope) -> None:
     captured = scope.capture(node.mentions.names)
     context.at(node.span)
-    weight = node.length + sum(
-        count * callee.weight
-        for name, count in node.mentions.calls.items()
-        if isinstance(callee := captured.functions.get(name), Closure)
-    )
+    weight = captured.weight_of(node)
     if weight > limits.INLINED_TOKENS:
         raise context.error(
             f"with its calls written out, {node.name} is longer than the limit of "

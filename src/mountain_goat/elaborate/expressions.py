@@ -87,6 +87,9 @@ def evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
                 lambda: evaluate(context, node.otherwise, scope),
             ]
             return control.choose(context, coerce.condition(context, test, "a condition"), sides)
+        case tree.Def():
+            seen, untyped = scope.capture(node.mentions.names), len(node.parameters)
+            return Closure(node, seen, [None] * untyped, None, frozenset(), seen.weight_of(node))
         case tree.String():
             return checks.joined(
                 context, [p for part in node.parts for p in _piece(context, part, scope)]
@@ -246,8 +249,4 @@ def _wants_function(callee: Meaning, position: int) -> bool:
         parameters = callee.definition.parameters
         called = callee.definition.mentions.calls
         return position < len(parameters) and called.get(parameters[position].name, 0) > 0
-    return (
-        position == 0
-        and isinstance(callee, Builtin)
-        and callee.name in ("grad", "value_and_grad", "map")
-    )
+    return isinstance(callee, Builtin) and position < tree.FUNCTIONS_TAKEN.get(callee.name, 0)

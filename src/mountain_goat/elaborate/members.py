@@ -8,9 +8,11 @@ import numpy as np
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import coerce, indexing
-from mountain_goat.elaborate.builtins import BUILTINS, FOREIGN_NAMES
+from mountain_goat.elaborate.advice import FOREIGN_NAMES
+from mountain_goat.elaborate.builtins import BUILTINS
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import as_record
+from mountain_goat.elaborate.prelude import prelude_names
 from mountain_goat.elaborate.values import (
     Flexible,
     Meaning,
@@ -40,7 +42,9 @@ def field(context: Context, base: Meaning, name: str) -> Meaning:
             return public[name]
         help = did_you_mean(name, public) or FOREIGN_NAMES.get(name, "")
         raise context.error(f"the module {base.name} offers no '{name}'", help)
-    help = FOREIGN_NAMES.get(f".{name}") or (f"write {name}(x)" if name in BUILTINS else "")
+    help = FOREIGN_NAMES.get(f".{name}") or (
+        f"write {name}(x)" if name in (*BUILTINS, *prelude_names()) else ""
+    )
     raise context.error(f"{describe(base)} has no field '{name}'", help)
 
 

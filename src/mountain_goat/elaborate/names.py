@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import narrowing
-from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, FOREIGN_NAMES, LIBRARY_BUILTINS
+from mountain_goat.elaborate.advice import FOREIGN_NAMES
+from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
 from mountain_goat.elaborate.values import Meaning, Scope, Variable

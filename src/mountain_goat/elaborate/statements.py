@@ -78,8 +78,9 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
             control.repeat(
                 context, partial(_test, context, node, scope), body, _assigned(node.body, scope)
             )
-        case tree.Break():
-            context.exits.broke.value = context.constant(True)
+        case tree.Jump():
+            flag = context.exits.broke if node.keyword == "break" else context.exits.continued
+            flag.value = context.constant(True)
         case tree.Import() | tree.Precision():
             modules.declare(context, node, scope)
 
@@ -146,6 +147,7 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
         for name, part in members.destructure(context, node.pattern, item):
             inner.bind(name.name, part)
         execute(context, node.body.statements, inner)
+        context.exits.continued.value = context.constant(False)
 
     if isinstance(over, Range):
         control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -82,10 +82,15 @@ class Builtin:
     function: Callable[..., Meaning]
 
 
-@dataclass(frozen=True)
-class Gradient:
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A function that is made from another, as `grad(f)` is."""
+
     of: Function
-    with_value: bool
+    call: Callable[[Sequence[Meaning], Mapping[str, Meaning]], Meaning]
+    holds: Meaning = None
+    """Whatever else a call uses."""
+    keeps_types: bool = True
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class Namespace:
     """Where its own imports are looked for."""
 
 
-Function: TypeAlias = Closure | Builtin | Gradient
+Function: TypeAlias = Closure | Builtin | Derived
 Tensor = SSAValue
 Meaning: TypeAlias = (
     "Value | Number | Flexible | Text | Function | Range | Lines | Vocabulary | Namespace"
@@ -204,6 +209,10 @@ class Scope:
                 captured.types[name] = alias
         return captured
 
+    def weight_of(self, node: tree.Def) -> int:
+        callees = ((self.functions.get(name), n) for name, n in node.mentions.calls.items())
+        return node.length + sum(n * f.weight for f, n in callees if isinstance(f, Closure))
+
     def names(self) -> set[str]:
         return {name for scope in self.outward() for name in (*scope.values, *scope.functions)}
 
@@ -251,8 +260,9 @@ def refilled(model: Meaning, tensors: Iterator[Value]) -> Meaning:
 
 def parameters_of(function: Meaning) -> dict[str, Pattern | None]:
     """The types of a def's parameters, which are those of its gradient too."""
-    while isinstance(function, Gradient):
-        function = function.of
+    if isinstance(function, Derived):
+        inner = parameters_of(function.of)
+        return inner if function.keeps_types else dict.fromkeys(inner)
     if not isinstance(function, Closure):
         return {}
     return {p.name: each for p, each in zip(function.definition.parameters, function.patterns)}

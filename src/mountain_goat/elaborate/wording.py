@@ -6,8 +6,8 @@ from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate.values import (
     Builtin,
     Closure,
+    Derived,
     Flexible,
-    Gradient,
     Lines,
     Meaning,
     Namespace,
@@ -52,7 +52,7 @@ def describe(meaning: Meaning) -> str:
             return "a tokenizer"
         case Namespace():
             return f"the module {meaning.name}"
-        case Closure() | Builtin() | Gradient():
+        case Closure() | Builtin() | Derived():
             return "a function"
         case None:
             return "none"

@@ -150,6 +150,15 @@ class Blocks:
             yield
 
     @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Nothing that is built later will share what is built in here."""
+        keys = self._open[-1].keys
+        count = len(keys)
+        yield
+        while len(keys) > count:
+            del self._known[keys.pop()]
+
+    @contextmanager
     def scratch(self, arguments: Sequence[Type] = ()) -> Iterator[Block]:
         """Build into a block that is thrown away afterwards."""
         with self.region(Role.ROOT, arguments) as block:
@@ -187,12 +196,28 @@ class Blocks:
         merged = dict(zip(differing, op.results))
         return [merged.get(pair, pair[0]) for pair in pairs]
 
-    def gradient(
-        self, at: Sequence[Value], block: Block, gives: Sequence[Value]
-    ) -> Sequence[Value]:
+    def block(
+        self, arguments: Sequence[Type], body: Callable[[Sequence[Value]], Sequence[Value]]
+    ) -> Block:
+        """A finished block, for `transform`."""
+        with self.region(Role.BRANCH, arguments) as block:
+            gives = body(block.args)
         self.finish(block, gives)
-        types = control.types_of([*gives, *at])
-        return self._append(self._open[-1].block, control.Grad, at, types, {}, [block]).results
+        return block
+
+    def transform(
+        self, kind: type[control.Transform], inputs: Sequence[Value], *blocks: Block
+    ) -> Sequence[Value]:
+        types = kind.output_types(*map(control.types_of, (inputs, control.yielded(blocks[0]))))
+        return self._append(self._open[-1].block, kind, inputs, types, {}, blocks).results
+
+    def branch(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> list[Value]:
+        blocks, gives = [], []
+        for side in sides:
+            with self.region(Role.BRANCH) as block:
+                gives.append(side())
+            blocks.append(block)
+        return self.join(condition, blocks, list(zip(*gives)))
 
     def function(
         self, name: str, results: Sequence[Value] = (), formats: Sequence[str] = ()

@@ -80,7 +80,16 @@ class Builder(Blocks):
         steps = [step if i == axis else 1 for i in range(len(shape))]
         return self.slice(value, starts, steps, (*shape[:axis], length, *shape[axis + 1 :]))
 
+    def item(self, stack: Value, index: Value) -> Value:
+        return self.reshape(self.slice_along(stack, 0, index, 1), shape_of(stack)[1:])
+
     # Operations that move or combine elements
+
+    def put(self, room: Value, part: Value, *index: Value) -> Value:
+        """Write `part` at the start of `room`, or of one of its items."""
+        rank = len(shape_of(part))
+        entry = self.reshape(part, (1,) * len(index) + shape_of(part))
+        return self.update(room, entry, [*index, *[self.size(0)] * rank], [1] * (rank + len(index)))
 
     def update(
         self, value: Value, part: Value, starts: Sequence[Value], steps: Sequence[int]

@@ -128,23 +128,107 @@ class If(RegionOp):
             self.verify_block(region.block, [], types_of(self.outputs))
 
 
-@irdl_op_definition
-class Grad(RegionOp):
-    """Run `body(at...) -> loss, extras...`, and give those followed by d loss / d at."""
+class Transform(RegionOp):
+    """A region that `transforms` replaces with ordinary operations."""
 
-    name = "mg.grad"
-    at = var_operand_def()
+    inputs = var_operand_def()
     body = region_def("single_block")
 
+    @staticmethod
+    def output_types(inputs: list[Type], gives: list[Type]) -> list[Type]:
+        return gives
+
+    @staticmethod
+    def argument_types(inputs: list[Type]) -> list[Type]:
+        return inputs
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        pass
+
     def verify_(self) -> None:
-        point = types_of(self.at)
-        count = len(self.outputs) - len(point)
-        self.require(count > 0, "must give a loss")
-        self.verify_block(self.body.block, point, types_of(self.outputs[:count]))
-        self.require_types(self.outputs[count:], point, "the gradients and the arguments")
-        element, shape = type_of(self.outputs[0])
+        block, inputs = self.body.block, types_of(self.inputs)
+        self.require(isinstance(block.last_op, Yield), "a region must end in mg.yield")
+        gives = types_of(yielded(block))
+        self.check(inputs, gives)
+        self.require_types(block.args, self.argument_types(inputs), "the region's arguments")
+        self.require_types(self.outputs, self.output_types(inputs, gives), "the results")
+
+
+@irdl_op_definition
+class Grad(Transform):
+    """Run `body(inputs...) -> loss, extras...`, and give those followed by d loss / d inputs."""
+
+    name = "mg.grad"
+
+    @staticmethod
+    def output_types(inputs: list[Type], gives: list[Type]) -> list[Type]:
+        return gives + inputs
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        self.require(gives, "must give a loss")
+        element, shape = gives[0]
         self.require(element.is_real and product(shape) == 1, "the loss must be one real")
-        self.require(all(type.element.is_real for type in point), "the arguments must be reals")
+        self.require(all(type.element.is_real for type in inputs), "the arguments must be reals")
+
+
+@irdl_op_definition
+class Jvp(Transform):
+    """The inputs are a point and then a direction. Gives what the body does at that point, and
+    then the derivative of each of those."""
+
+    name = "mg.jvp"
+
+    @staticmethod
+    def output_types(inputs: list[Type], gives: list[Type]) -> list[Type]:
+        return gives * 2
+
+    @staticmethod
+    def argument_types(inputs: list[Type]) -> list[Type]:
+        return inputs[: len(inputs) // 2]
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        self.require(inputs == self.argument_types(inputs) * 2, "needs a direction for each input")
+
+
+@irdl_op_definition
+class Vmap(Transform):
+    """Run the body on each item along the inputs' first axis, and stack what it gives."""
+
+    name = "mg.vmap"
+
+    @staticmethod
+    def output_types(inputs: list[Type], gives: list[Type]) -> list[Type]:
+        return [Type(element, inputs[0].shape[:1] + shape) for element, shape in gives]
+
+    @staticmethod
+    def argument_types(inputs: list[Type]) -> list[Type]:
+        return [Type(element, shape[1:]) for element, shape in inputs]
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        firsts = {shape[:1] for _, shape in inputs}
+        self.require(len(firsts) == 1 and () not in firsts, "the inputs need one first axis")
+
+
+@irdl_op_definition
+class Checkpoint(Transform):
+    """Run the body. A backward pass runs it again, and so keeps none of its values."""
+
+    name = "mg.checkpoint"
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        self.require(not inputs, "takes no inputs")
+
+
+@irdl_op_definition
+class CustomGrad(Transform):
+    """Run the body. The inputs' gradient is `backward(upstreams..., results..., inputs...)`."""
+
+    name = "mg.custom_grad"
+    body = region_def("single_block")
+    backward = region_def("single_block")
+
+    def check(self, inputs: list[Type], gives: list[Type]) -> None:
+        self.verify_block(self.backward.block, gives * 2 + inputs, inputs)
 
 
 class Host(Op):
@@ -214,4 +298,5 @@ def details_of(request: requests.Request) -> builtin.StringAttr:
     return builtin.StringAttr(json.dumps(details, default=fields))
 
 
-CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Grad, Print, Save, Read, Check]
+CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Print, Save, Read, Check]
+CONTROL_OPS += [Grad, Jvp, Vmap, Checkpoint, CustomGrad]

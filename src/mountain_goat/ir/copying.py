@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
@@ -26,6 +26,11 @@ class Copier:
         self.mapping: dict[Value, Value] = {}
         self.sizes: dict[str, Size] = {}
         """The copy of each size that varies."""
+
+    def following(self, outer: Copier) -> Self:
+        """Carry on from where another copier stands."""
+        self.mapping, self.sizes = outer.mapping, outer.sizes
+        return self
 
     def __getitem__(self, value: Value) -> Value:
         """The copy of `value`. A value from outside the copied IR stands for itself."""
@@ -82,19 +87,18 @@ class Copier:
             case control.If():
                 if (choice := uniform_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
-                with builder.region(Role.BRANCH) as then:
-                    chosen = self.block(op.then.block)
-                with builder.region(Role.BRANCH) as otherwise:
-                    other = self.block(op.otherwise.block)
-                return builder.join(operands[0], (then, otherwise), list(zip(chosen, other)))
-            case control.Grad():
-                return self.gradient(op, operands)
+                return builder.branch(
+                    operands[0], *(partial(self.block, r.block) for r in op.regions)
+                )
+            case control.Transform():
+                blocks = [
+                    builder.block(
+                        list(map(self.type_of, r.block.args)), partial(self.block, r.block)
+                    )
+                    for r in op.regions
+                ]
+                return builder.transform(type(op), operands, *blocks)
         raise AssertionError(f"{op.name} cannot be copied")
-
-    def gradient(self, op: control.Grad, at: Sequence[Value]) -> Sequence[Value]:
-        with self.builder.region(Role.BRANCH, control.types_of(at)) as block:
-            gives = self.block(op.body.block, block.args)
-        return self.builder.gradient(at, block, gives)
 
     def bring(self, values: Iterable[Value]) -> None:
         """Copy the operations that define these values, where they have no copy yet."""

@@ -14,7 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from mountain_goat.diagnostics import Site
+from mountain_goat.diagnostics import CompileError, Site, refusal
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import Element, Type, Value, attribute_of, read_size, type_of
 
@@ -43,6 +43,10 @@ def _show(type: Type) -> str:
 def site_of(op: Op) -> Site | None:
     """Where in the source `op` came from. IR that was parsed from text has no sites."""
     return op.__dict__.get("site")
+
+
+def refused(op: Op, message: str, help: str) -> CompileError:
+    return refusal(site, message, help) if (site := site_of(op)) else CompileError(message)
 
 
 def operations(block: Block) -> list[Op]:

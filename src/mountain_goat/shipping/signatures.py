@@ -10,7 +10,7 @@ from mountain_goat.driver.exports import Export, Exports
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern, build, tensor_patterns
 from mountain_goat.elaborate.values import (
     Closure,
-    Gradient,
+    Derived,
     Meaning,
     Tensor,
     children,
@@ -67,7 +67,7 @@ def buffers(parameters: list[Parameter]) -> list[tuple[str, Type]]:
 def signature_of(exports: Exports, name: str) -> Signature | None:
     """None unless each parameter has a stated rank, or else a default, which it then takes."""
     closure: Meaning = exports.defs[name]
-    while isinstance(closure, Gradient):
+    while isinstance(closure, Derived) and closure.keeps_types:
         closure = closure.of
     if not isinstance(closure, Closure):
         return None

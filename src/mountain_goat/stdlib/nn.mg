@@ -87,7 +87,7 @@ def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
 # Attention. The scores that are not seen count for nothing, and a row with none gives zeros.
 def _weighted(q, k, v, seen, scale) {
   let scores = where(seen, q @ transpose(k) * scale, -inf)
-  let top = stop_grad(_row_top(scores))
+  let top = stop_grad(_top(scores, axis = -1, keep = true))
   let weights = exp(scores - where(top == -inf, 0, top))
   let total = sum(weights, axis = -1, keep = true)
   return weights * (1 / where(total == 0, 1, total)) @ v

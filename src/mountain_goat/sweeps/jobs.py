@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import tempfile
 import threading
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +18,7 @@ from mountain_goat.runtime.host import Silence
 from mountain_goat.settings import Scalar
 from mountain_goat.sweeps.grids import Cell
 
+_POINTS = 200
 _COMPILING = threading.Lock()
 """A Dask worker runs cells on threads. They take turns at the compiler, which is not made to be
 shared, and so all but the first find their code in the cache."""
@@ -24,6 +28,8 @@ class Outcome(NamedTuple):
     figures: dict[str, Scalar]
     """The last value reported under each name."""
     error: str = ""
+    reports: Sequence[dict[str, Scalar]] = ()
+    """For drawing curves. If there were many, the later ones are thinned out."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,20 @@ class _Collector(Silence):
     def __init__(self) -> None:
         super().__init__()
         self.figures: dict[str, Scalar] = {}
+        self._kinds: dict[tuple[str, ...], list[tuple[int, dict[str, Scalar]]]] = {}
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    @property
+    def reports(self) -> list[dict[str, Scalar]]:
+        return [figures for _, figures in sorted(chain(*self._kinds.values()))]
 
     def report(self, figures: dict[str, Scalar]) -> None:
+        """Each set of names is thinned by itself, so that a rare one keeps its points."""
         self.figures.update(figures)
+        kept, seen = self._kinds.setdefault(tuple(figures), []), self._counts[tuple(figures)]
+        if seen % (1 + seen // _POINTS) == 0:
+            kept.append((self._counts.total(), figures))
+        self._counts[tuple(figures)] += 1
 
 
 @lru_cache(maxsize=8)
@@ -70,4 +87,4 @@ def run_cell(job: Job, cell: Cell) -> Outcome:
     except MountainGoatError as error:
         place, cause = error.diagnostic.place, error.diagnostic.message.partition("\n")[0]
         return Outcome(collector.figures, f"{Path(str(place)).name}: {cause}" if place else cause)
-    return Outcome(collector.figures)
+    return Outcome(collector.figures, "", collector.reports)

@@ -69,9 +69,9 @@ class Journal:
         with suppress(OSError), path.open("rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError):
-                    made_by, cell, figures = json.loads(line)
+                    made_by, cell, figures, *reports = json.loads(line)
                     if made_by in keys:
-                        self.outcomes[tuple(map(tuple, cell))] = Outcome(figures)
+                        self.outcomes[tuple(map(tuple, cell))] = Outcome(figures, "", *reports)
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
         """A failed run is not kept: its cause may have been mended by the time of resuming."""
@@ -80,7 +80,9 @@ class Journal:
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("a") as file:
-                    file.write("\n" + json.dumps([self._key, cell, outcome.figures]))
+                    file.write(
+                        "\n" + json.dumps([self._key, cell, outcome.figures, outcome.reports])
+                    )
 
     def discard(self) -> None:
         with suppress(OSError):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from mountain_goat import limits
@@ -20,7 +21,6 @@ _PRECEDENCE = {
     **dict.fromkeys(["+", "-"], 5),
     **dict.fromkeys(["*", "/", "//", "%", "@"], 6),
 }
-_TAKE_A_FUNCTION = ("grad", "value_and_grad", "map")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", '\\"': '"', "\\\\": "\\", "{{": "{", "}}": "}"}
 _STRING_PIECE = re.compile(r"\\.|\{\{|\}\}|\{([^{}]*)\}|[{}]|[^\\{}]+")
 _HOLE = re.compile(r"(.*?)(?::([^\[\]():]*))?")
@@ -34,9 +34,11 @@ class ExpressionParser(Cursor):
         self.depth = 0
         self.not_is_a_name = False
 
-    # expression = operation ["if" operation "else" expression]
+    # expression = unnamed | operation ["if" operation "else" expression]
     def expression(self) -> tree.Expression:
         start = self.start
+        if self.next_token == "=>" or (self.token == "(" and self.opens_parameters()):
+            return self.unnamed()
         value = self.operation(1)
         if self.token != "if":
             return value
@@ -45,6 +47,33 @@ class ExpressionParser(Cursor):
         self.expect("else", "to finish `a if c else b`")
         otherwise = self.nested(self.expression)
         return tree.Conditional(self.span_from(start), condition, value, otherwise)
+
+    def opens_parameters(self) -> bool:
+        end = self.position + 1
+        while is_name(self.tokens[end]) or self.tokens[end] == ",":
+            end += 1
+        return self.tokens[end : end + 2] == [")", "=>"]
+
+    # unnamed = (name | "(" {name ","} ")") "=>" expression
+    def unnamed(self) -> tree.Def:
+        start, first_token = self.start, self.position
+        parameters = [
+            tree.Parameter(self.here(), self.declared("a parameter's name"), None, None, [])
+            for _ in (self.commas(")") if self.accept("(") else [None])
+        ]
+        self.require_distinct(parameters)
+        self.advance()
+        with self.mentioning() as mentions:
+            value = self.nested(self.expression)
+        body: list[tree.Statement] = [tree.Return(value.span, value)]
+        span, length = self.span_from(start), self.position - first_token
+        return tree.Def(span, tree.UNNAMED, parameters, None, body, mentions, length)
+
+    def require_distinct(self, parameters: list[tree.Parameter]) -> None:
+        first: dict[str, tree.Parameter] = {}
+        for each in parameters:
+            if first.setdefault(each.name, each) is not each:
+                raise refusal(each.span, f"two parameters are named '{each.name}'")
 
     # operation = operand {operator operation}, where operators bind at least as tightly as `lowest`
     def operation(self, lowest: int) -> tree.Expression:
@@ -247,6 +276,17 @@ class ExpressionParser(Cursor):
     def note_call(self, call: tree.Call) -> None:
         if isinstance(call.callee, tree.Name):
             self.mentions.calls[call.callee.name] += 1
-            first = call.arguments[0] if call.arguments else None
-            if call.callee.name in _TAKE_A_FUNCTION and isinstance(first, tree.Name):
-                self.mentions.calls[first.name] += 1
+            functions = call.arguments[: tree.FUNCTIONS_TAKEN.get(call.callee.name, 0)]
+            self.mentions.calls.update(x.name for x in functions if isinstance(x, tree.Name))
+
+    @contextmanager
+    def mentioning(self) -> Iterator[tree.Mentions]:
+        """Collect the names used inside, which the enclosing code then uses too."""
+        outer, inner = self.mentions, tree.Mentions(set(), Counter(), set(), set())
+        self.mentions = inner
+        yield inner
+        self.mentions = outer
+        outer.names.update(inner.names)
+        outer.calls.update(inner.calls)
+        outer.assigned.update(inner.assigned)
+        outer.fields.update(inner.fields)

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     r"""[^\S\n]*(?:\#.*)?(?:
       ( [^\W\d]\w*
       | (?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?
-      | (?:\*\*|//|[-+*/%@<>=])=? (?<!-)| ->? | != | \.\.\. | [,:.?]
+      | => | (?:\*\*|//|[-+*/%@<>=])=? (?<!-)| ->? | != | \.\.\. | [,:.?]
       | "(?:[^"\\\n]|\\.)*" )
     | ([(\[{]) | ([)\]}]) | (\n) | (.) | \Z)""",
     re.VERBOSE,
@@ -41,7 +41,7 @@ _HABITS = {
 """Help for the ways of other languages, by the token that was not expected."""
 _HABITS_BEFORE = {
     "f": 'every string can hold values, as in "{x}", with no f before it',
-    "lambda": "there is no lambda: write a def, which can go inside another def",
+    "lambda": "a def without a name is written x => x + 1, or (a, b) => a + b",
 }
 """The same, by the token before it."""
 

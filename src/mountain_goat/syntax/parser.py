@@ -1,9 +1,6 @@
 """The grammar of statements and types. A keyword is a keyword only where a statement starts."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from mountain_goat.diagnostics import Source, Span, did_you_mean, refusal
 from mountain_goat.syntax import tree
@@ -13,10 +10,9 @@ from mountain_goat.syntax.lexer import END, is_name
 _ASSIGNMENTS = ("=", "+=", "-=", "*=", "/=", "//=", "%=", "**=", "@=")
 KEYWORDS = (
     "let", "var", "const", "param", "def", "type", "print", "write", "assert", "return",
-    "break", "if", "for", "while", "import", "precision",
+    "break", "continue", "if", "for", "while", "import", "precision",
 )  # fmt: skip
 _FALSE_STARTS = {
-    "continue": "there is no continue: put the rest of the body in an if",
     "elif": "write else if",
     "else": "else must follow the closing brace of an if",
     "from": "write import nn, and then nn.softmax",
@@ -58,6 +54,8 @@ class _Parser(ExpressionParser):
 
     def statement(self) -> tree.Statement:
         start, keyword = self.start, self.token
+        if keyword == "continue" and self.next_token not in (END, "}"):
+            return self.assignment()
         if keyword not in KEYWORDS or self.next_token in _ASSIGNMENTS:
             return self.assignment()
         if keyword in ("let", "var", "const", "param", "type", "import", "precision") and (
@@ -88,11 +86,11 @@ class _Parser(ExpressionParser):
                 self.mentions.assigned.add(tree.RESULT)
                 value = self.expressions()
                 return tree.Return(self.span_from(start), value)
-            case "break":
+            case "break" | "continue":
                 if self.breaks is None:
-                    raise refusal(self.span_from(start), "break is outside any loop")
-                self.breaks = True
-                return tree.Break(self.span_from(start))
+                    raise refusal(self.span_from(start), f"{keyword} is outside any loop")
+                self.breaks |= keyword == "break"
+                return tree.Jump(self.span_from(start), keyword)
             case "import":
                 return tree.Import(self.here(), self.identifier("a module's name"))
             case "precision":
@@ -151,11 +149,8 @@ class _Parser(ExpressionParser):
         outer_breaks, self.breaks = self.breaks, None
         with self.mentioning() as mentions:
             self.expect("(")
-            parameters: dict[str, tree.Parameter] = {}
-            for _ in self.commas(")"):
-                parameter = self.parameter()
-                if parameters.setdefault(parameter.name, parameter) is not parameter:
-                    raise refusal(parameter.span, f"two parameters are named '{parameter.name}'")
+            parameters = [self.parameter() for _ in self.commas(")")]
+            self.require_distinct(parameters)
             result = self.type() if self.accept("->") else None
             if self.accept("="):
                 value = self.expression()
@@ -167,7 +162,7 @@ class _Parser(ExpressionParser):
             mentions.assigned.clear()  # A def can assign to nothing outside it.
         self.breaks = outer_breaks
         length = self.position - first_token
-        return tree.Def(span, name, list(parameters.values()), result, body, mentions, length)
+        return tree.Def(span, name, parameters, result, body, mentions, length)
 
     # parameter = name [":" type] ["=" expression]
     def parameter(self) -> tree.Parameter:
@@ -256,15 +251,3 @@ class _Parser(ExpressionParser):
         if self.accept("?"):
             return tree.Unknown(span)
         return tree.Dots(span) if self.accept("...") else self.expression()
-
-    @contextmanager
-    def mentioning(self) -> Iterator[tree.Mentions]:
-        """Collect the names used inside, which the enclosing code then uses too."""
-        outer, inner = self.mentions, tree.Mentions(set(), Counter(), set(), set())
-        self.mentions = inner
-        yield inner
-        self.mentions = outer
-        outer.names.update(inner.names)
-        outer.calls.update(inner.calls)
-        outer.assigned.update(inner.assigned)
-        outer.fields.update(inner.fields)

@@ -132,11 +132,6 @@ class Index:
     items: list[Expression | Slice | Dots]
 
 
-Expression: TypeAlias = (
-    Number | Name | String | Bracket | Tuple | Record | Comprehension
-    | Unary | Chain | Conditional | Call | Field | Index
-)  # fmt: skip
-
 Pattern: TypeAlias = "Name | list[Pattern]"
 
 
@@ -187,6 +182,12 @@ Type: TypeAlias = NamedType | TupleType | RecordType | RepeatedType
 
 RESULT = "the result"
 """What a `return` assigns to."""
+UNNAMED = "the unnamed def"
+FUNCTIONS_TAKEN = {
+    **dict.fromkeys(["grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian"], 1),
+    **{"map": 1, "vmap": 1, "checkpoint": 1, "custom_grad": 2},
+}
+"""So many of these built-ins' first arguments are functions, and are looked up as such."""
 
 
 @_node
@@ -272,8 +273,10 @@ class Return:
 
 
 @_node
-class Break:
+class Jump:
     span: Span
+    keyword: str
+    """break or continue"""
 
 
 @_node
@@ -327,8 +330,12 @@ class Evaluate:
     call: Call
 
 
+Expression: TypeAlias = (
+    Number | Name | String | Bracket | Tuple | Record | Comprehension
+    | Unary | Chain | Conditional | Call | Field | Index | Def
+)  # fmt: skip
 Statement: TypeAlias = (
-    Binding | Assign | Def | Alias | Output | Assert | Return | Break
+    Binding | Assign | Def | Alias | Output | Assert | Return | Jump
     | If | For | While | Import | Precision | Evaluate
 )  # fmt: skip
 

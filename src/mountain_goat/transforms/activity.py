@@ -1,40 +1,77 @@
-"""Which values a gradient flows through."""
+"""Which values of a block follow from its arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
 from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.operation import walk
+from mountain_goat.ir.copying import captured
+from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value, element_of
 from mountain_goat.transforms.slopes import SLOPES
 
+Flows = Iterable[tuple[Value, Value]]
+
 
 def active_values(block: Block) -> set[Value]:
-    """The reals in `block` that vary smoothly with its arguments."""
-    flows: dict[Value, list[Value]] = {}
+    """The reals that vary smoothly with them, and so have derivatives."""
 
-    def connect(pairs: Iterable[tuple[Value, Value]]) -> None:
-        for source, target in pairs:
-            flows.setdefault(source, []).append(target)
+    def flows(op: Op) -> Flows:
+        is_flat = isinstance(op, ops.Elementwise) and not SLOPES[op.primitive]
+        return () if is_flat else (pair for pair in _data(op) if element_of(pair[1]).is_real)
 
+    return _reached(block, flows)
+
+
+def dependent_values(block: Block) -> set[Value]:
+    """Those that can differ with them in any way."""
+
+    def flows(op: Op) -> Iterator[tuple[Value, Value]]:
+        yield from _data(op)
+        if op.regions:
+            yield from product(steering(op), op.results)
+        if isinstance(op, control.CustomGrad):
+            blocks = [region.block for region in op.regions]
+            inside = [*op.outputs, *(argument for each in blocks for argument in each.args)]
+            yield from product([*op.inputs, *captured(blocks)], inside)
+
+    return _reached(block, flows)
+
+
+def steering(op: Op) -> list[Value]:
+    """What decides which of its operations run, and at what sizes."""
+    cuts = [cut for region in op.regions for cut in sizes_bound(region.block)]
+    if isinstance(op, control.While):
+        return [control.yielded(op.body.block)[0], *cuts]
+    return [op.operands[0], *cuts] if isinstance(op, control.If | control.For) else cuts
+
+
+def sizes_bound(block: Block) -> list[Value]:
+    return [op.input for op in block.ops if isinstance(op, ops.BindSize)]
+
+
+def _data(op: Op) -> Iterator[tuple[Value, Value]]:
+    if isinstance(op, ops.TensorOp | control.CustomGrad):
+        yield from product(op.operands, op.results)
+    if isinstance(op, control.For | control.While):
+        state, following = control.carried(op)
+        yield from (*zip(op.initial, state), *zip(following, state), *zip(state, op.outputs))
+    else:
+        for region in op.regions[:1] if isinstance(op, control.CustomGrad) else op.regions:
+            yield from zip(control.yielded(region.block), op.results)
+
+
+def _reached(block: Block, flows: Callable[[Op], Flows]) -> set[Value]:
+    targets: dict[Value, list[Value]] = {}
     for op in walk(block):
-        if isinstance(op, ops.TensorOp):
-            if not isinstance(op, ops.Elementwise) or SLOPES[op.primitive]:
-                connect((operand, op.result) for operand in op.operands)
-        elif isinstance(op, control.If):
-            for region in op.regions:
-                connect(zip(control.yielded(region.block), op.outputs))
-        elif isinstance(op, control.For | control.While):
-            state, following = control.carried(op)
-            connect([*zip(op.initial, state), *zip(following, state), *zip(state, op.outputs)])
-
-    active: set[Value] = set()
+        for source, target in flows(op):
+            targets.setdefault(source, []).append(target)
+    reached: set[Value] = set()
     waiting: list[Value] = list(block.args)
     while waiting:
-        value = waiting.pop()
-        if value not in active and element_of(value).is_real:
-            active.add(value)
-            waiting += flows.get(value, ())
-    return active
+        if (value := waiting.pop()) not in reached:
+            reached.add(value)
+            waiting += targets.get(value, ())
+    return reached

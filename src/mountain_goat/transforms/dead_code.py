@@ -65,8 +65,9 @@ class Liveness:
                 self._waiting += op.operands
             elif isinstance(op, control.While):
                 self._waiting.append(control.yielded(op.body.block)[0])
-            elif isinstance(op, control.Grad):
-                self._waiting += [*op.at, *op.outputs, *control.yielded(op.body.block)]
+            elif isinstance(op, control.Transform):
+                self._waiting += [*op.inputs, *op.outputs]
+                self._waiting += (x for each in op.regions for x in control.yielded(each.block))
             else:
                 self._waiting.append(op.operands[0])
             op = None if op.parent is self._block else op.parent_op()

@@ -1,25 +1,25 @@
 """Reverse-mode differentiation: each `mg.grad` becomes a forward pass and a backward pass.
 
-Inner gradients are expanded first, so a higher derivative differentiates ordinary IR. The backward
-pass of a branch or a loop recomputes that region's values instead of storing them. Random state is
-an ordinary value, so recomputing draws the same numbers; and it leaves out prints and checks.
+The backward pass of a branch, a loop or a checkpoint recomputes that region's values instead of
+storing them. Random state is an ordinary value, so recomputing draws the same numbers; and it
+leaves out prints and checks.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from xdsl.ir import Block
 
 from mountain_goat import limits
-from mountain_goat.diagnostics import CompileError, refusal
+from mountain_goat.diagnostics import refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, captured, copy_function
+from mountain_goat.ir.copying import Copier, captured
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Op, operations, site_of, walk
+from mountain_goat.ir.operation import Op, operations, refused, site_of
 from mountain_goat.ir.types import Value
 from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
@@ -27,36 +27,13 @@ from mountain_goat.transforms.histories import History, Recorder
 from mountain_goat.transforms.pullbacks import pull_back
 
 
-def differentiate(function: control.Function) -> control.Function:
-    return copy_function(function, _Expander) if _takes_gradients(function.body.block) else function
-
-
-def _takes_gradients(block: Block) -> bool:
-    return any(isinstance(op, control.Grad) for op in walk(block))
-
-
-class _Expander(Copier):
-    def operation(self, op: Op) -> Sequence[Value]:
-        if not isinstance(op, control.Grad):
-            return super().operation(op)
-        body = op.body.block
-        if not _takes_gradients(body):
-            return self._expand(body, self.all(op.at))
-        with self.builder.region(Role.ROOT, control.types_of(op.at)) as plain:
-            self.builder.finish(plain, self.block(body, plain.args))
-        results = self._expand(plain, self.all(op.at), is_copy=True)
-        plain.drop_all_references()
-        return results
-
-    def _expand(self, body: Block, at: Sequence[Value], is_copy: bool = False) -> list[Value]:
-        forward = _Pass(self.builder, active_values(body))
-        if not is_copy:
-            forward.mapping, forward.sizes = self.mapping, self.sizes
-        results = forward.block(body, at)
-        adjoints = Adjoints(forward)
-        adjoints.add(control.yielded(body)[0], self.builder.like(1, results[0]))
-        forward.backward(body, adjoints)
-        return [*results, *map(adjoints.take, body.args)]
+def gradient(outer: Copier, body: Block, at: list[Value]) -> list[Value]:
+    forward = _Pass(outer.builder, active_values(body)).following(outer)
+    results = forward.block(body, at)
+    adjoints = Adjoints(forward)
+    adjoints.add(control.yielded(body)[0], outer.builder.like(1, results[0]))
+    forward.backward(body, adjoints)
+    return [*results, *map(adjoints.take, body.args)]
 
 
 class _Pass(Recorder):
@@ -98,8 +75,10 @@ class _Pass(Recorder):
                             gradient := pull_back(op, which, upstream, self)
                         ):
                             adjoints.add(operand, gradient)
-                case control.If():
-                    self._backward_branch(op, adjoints)
+                case control.If() | control.Checkpoint():
+                    self._backward_regions(op, adjoints)
+                case control.CustomGrad():
+                    self._backward_custom(op, adjoints)
                 case control.For():
                     self._backward_loop(op, adjoints)
                 case _:
@@ -107,22 +86,38 @@ class _Pass(Recorder):
                         "cannot take a gradient through a while loop, a break or a loop's return"
                     )
                     help = "use `for i in range(n)`, with an if to skip the steps not needed"
-                    raise refusal(site, message, help) if site else CompileError(message)
+                    raise refused(op, message, help)
 
-    def _backward_branch(self, op: control.If, adjoints: Adjoints) -> None:
+    def _backward_regions(self, op: control.If | control.Checkpoint, adjoints: Adjoints) -> None:
         blocks = [region.block for region in op.regions]
         outer = [value for value in captured(blocks) if value in self.active]
         totals = [adjoints.take(value) for value in outer]
         upstream = {out.index: adjoints.take(out) for out in op.outputs if out in adjoints}
-        regions, sides = [], []
-        for block in blocks:
-            with self.builder.region(Role.BRANCH) as region:
-                inner = self._region_backward(block, [], upstream, dict(zip(outer, totals)))
-                sides.append([inner.take(value) for value in outer])
-            regions.append(region)
-        joined = self.builder.join(self[op.condition], regions, list(zip(*sides)))
-        for value, total in zip(outer, joined):
+
+        def side(block: Block) -> list[Value]:
+            inner = self._region_backward(block, [], upstream, dict(zip(outer, totals)))
+            return [inner.take(value) for value in outer]
+
+        if isinstance(op, control.If):
+            totals = self.builder.branch(self[op.condition], *(partial(side, x) for x in blocks))
+        else:
+            with self.builder.forgetting():
+                totals = side(*blocks)
+        for value, total in zip(outer, totals):
             adjoints.add(value, total)
+
+    def _backward_custom(self, op: control.CustomGrad, adjoints: Adjoints) -> None:
+        gives = control.yielded(op.body.block)
+        if any(x in self.active and out in adjoints for x, out in zip(gives, op.outputs)):
+            raise refused(
+                op,
+                "this gradient needs more than the first argument of a function with a custom_grad",
+                "pass all that varies in the first argument, as a tree, or hide it with stop_grad",
+            )
+        given = [*map(adjoints.take, op.outputs), *self.all([*op.outputs, *op.inputs])]
+        gradients = Copier(self.builder).following(self).block(op.backward.block, given)
+        for value, slope in zip(op.inputs, gradients):
+            adjoints.add(value, slope)
 
     def _backward_loop(self, op: control.For, adjoints: Adjoints) -> None:
         builder, block, trips = self.builder, op.body.block, self[op.trips]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 from xdsl.ir import OpResult
@@ -16,7 +17,6 @@ from xdsl.ir import OpResult
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.copying import Copier
 from mountain_goat.ir.known import size_of
@@ -82,22 +82,21 @@ class Recorder(Copier):
         old = builder.slice(self[op.input], self.all(op.starts), op.steps.get_values(), shape)
         extents = [builder.size(new) for new, was in zip(shape, shape_of(op.part)) if _varies(was)]
         for write in self._watched[op]:
-            padded = _put(builder, builder.full(0, *write.types[0]), old)
+            padded = builder.put(builder.full(0, *write.types[0]), old)
             self._notes[write] = [padded, *extents, *self.all(filter(_moves, op.starts))]
         return super().operation(op)
 
     def _branch(self, op: control.If) -> Sequence[Value]:
         builder, watched = self.builder, self._watched[op]
-        blocks, sides = [], []
-        for taken, region in enumerate(op.regions):
-            with builder.region(Role.BRANCH) as block:
-                gives = self.block(region.block)
-                for side, writes in (pair for write in watched for pair in enumerate(write.inner)):
-                    blanks = (builder.full(0, *type) for type in _types(writes))
-                    gives += self.notes(writes) if side == taken else blanks
-            blocks.append(block)
-            sides.append(gives)
-        joined = iter(builder.join(self[op.condition], blocks, list(zip(*sides))))
+
+        def take(taken: int) -> list[Value]:
+            gives = self.block(op.regions[taken].block)
+            for side, writes in (pair for write in watched for pair in enumerate(write.inner)):
+                blanks = (builder.full(0, *type) for type in _types(writes))
+                gives += self.notes(writes) if side == taken else blanks
+            return gives
+
+        joined = iter(builder.branch(self[op.condition], partial(take, 0), partial(take, 1)))
         results = list(islice(joined, len(op.outputs)))
         self._keep(op, self[op.condition], joined)
         return results
@@ -114,7 +113,7 @@ class Recorder(Copier):
         def body(counter: Value, both: Sequence[Value]) -> list[Value]:
             following = self.block(op.body.block, [counter, *both[:count]])
             notes = more() + [note for write in watched for note in self.notes(*write.inner)]
-            return following + [_put(builder, s, n, counter) for s, n in zip(both[count:], notes)]
+            return following + [builder.put(s, n, counter) for s, n in zip(both[count:], notes)]
 
         blanks = (builder.full(0, *type) for type in stacks)
         results = builder.counted_loop(self[op.trips], [*self.all(op.initial), *blanks], body)
@@ -150,7 +149,7 @@ class History:
     def state_before(self, trip: Value, carried: Sequence[Value]) -> list[Value]:
         """The state at the start of `trip`, given the carried variables at its end."""
         builder, later = self._builder, iter(carried)
-        notes = (_get(builder, stack, trip) for stack in self._stacks)
+        notes = (builder.item(stack, trip) for stack in self._stacks)
         return [_undo(builder, ws, next(later if ws else notes), notes) for ws in self._journals]
 
 
@@ -203,12 +202,11 @@ def _undo(builder: Builder, writes: list[_Write], value: Value, notes: Iterator[
 def _undo_branch(
     builder: Builder, write: _Write, value: Value, condition: Value, notes: list[Value]
 ) -> Value:
-    blocks, sides, remaining = [], [], iter(notes)
-    for writes in write.inner:
-        with builder.region(Role.BRANCH) as block:
-            sides.append(_undo(builder, writes, value, remaining))
-        blocks.append(block)
-    return builder.join(condition, blocks, [(sides[0], sides[1])])[0]
+    def side(writes: list[_Write]) -> list[Value]:
+        return [_undo(builder, writes, value, remaining)]
+
+    remaining = iter(notes)
+    return builder.branch(condition, *(partial(side, writes) for writes in write.inner))[0]
 
 
 def _undo_loop(
@@ -216,7 +214,7 @@ def _undo_loop(
 ) -> Value:
     def body(done: Value, state: Sequence[Value]) -> list[Value]:
         trip = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
-        return [_undo(builder, write.inner[0], state[0], (_get(builder, s, trip) for s in stacks))]
+        return [_undo(builder, write.inner[0], state[0], (builder.item(s, trip) for s in stacks))]
 
     return builder.counted_loop(trips, [value], body)[0]
 
@@ -235,14 +233,3 @@ def _varies(size: Size) -> bool:
 
 def _moves(start: Value) -> bool:
     return (size := size_of(start)) is None or _varies(size)
-
-
-def _put(builder: Builder, room: Value, note: Value, *trip: Value) -> Value:
-    """Write `note` at the start of `room`, or of one of its entries."""
-    rank = len(shape_of(note))
-    entry = builder.reshape(note, (1,) * len(trip) + shape_of(note))
-    return builder.update(room, entry, [*trip, *[builder.size(0)] * rank], [1] * (rank + len(trip)))
-
-
-def _get(builder: Builder, stack: Value, trip: Value) -> Value:
-    return builder.reshape(builder.slice_along(stack, 0, trip, 1), shape_of(stack)[1:])

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.ir.copying import copy_function
 from mountain_goat.transforms.dead_code import remove_dead_code
-from mountain_goat.transforms.differentiate import differentiate
+from mountain_goat.transforms.expanding import expand
 
 PASSES: dict[str, Callable[[Function], Function]] = {
     # Folding, common subexpressions, views of views and loop invariants. The builder does all of
     # these as it goes, so IR that the compiler built has no need of this pass.
     "simplify": copy_function,
-    "differentiate": differentiate,
+    "differentiate": expand,
     "dead-code": remove_dead_code,
 }
 

@@ -3,8 +3,11 @@
 import math
 
 from mountain_goat.elaborate.builtins import (
+    batches,
     constants,
     data,
+    derivatives,
+    einsum,
     elementwise,
     output,
     random,
@@ -15,7 +18,10 @@ from mountain_goat.elaborate.builtins import (
 )
 from mountain_goat.elaborate.values import Builtin
 
-_FAMILIES = elementwise, reductions, shapes, random, structure, data, constants, output, text
+_FAMILIES = (
+    elementwise, reductions, shapes, einsum, random, structure, derivatives, batches, data,
+    constants, output, text,
+)  # fmt: skip
 _ALL = {
     name: Builtin(name, function)
     for family in _FAMILIES
@@ -33,25 +39,3 @@ CONSTANTS: dict[str, float | None] = {
     "pi": math.pi,
     "inf": math.inf,
 }
-
-_IN_NN = (
-    "softmax", "log_softmax", "layer_norm", "rms_norm", "gelu", "softplus", "dropout",
-    "cross_entropy", "attention", "sample", "silu", "linear", "rotary",
-)  # fmt: skip
-FOREIGN_NAMES = {
-    **{name: f"import nn, and write nn.{name}" for name in _IN_NN},
-    **{name: f"add `import {name}` at the top" for name in ("nn", "optim")},
-    **dict.fromkeys(["np", "jnp", "torch", "math"], "built-ins need no prefix: write exp(x)"),
-    **dict.fromkeys(["matmul", "dot"], "the matrix product is a @ b"),
-    **dict.fromkeys(["shape", ".shape"], "size(x, axis) gives one size"),
-    **{name: f"write {name.lower()}" for name in ("True", "False", "None")},
-    "pow": "a power is written a ** b",
-    "float": "tensor(x) makes a real",
-    "randn": "normal(a, b) draws from the standard normal distribution",
-    "eye": "the identity matrix is one_hot(arange(n), n)",
-    "argmin": "write argmax(-x)",
-    "clip": "write minimum(maximum(x, low), high)",
-    "relu": "relu is built in, and needs no prefix",
-    ".T": "write transpose(x)",
-}
-"""What to say to someone who reaches for a name from another library."""

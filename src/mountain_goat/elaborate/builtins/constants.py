@@ -121,6 +121,11 @@ def refuse(context: Context, message: Meaning) -> None:
     raise CompileError(files.visible(_string(context, message, "the message of refuse")))
 
 
+def _mistake(context: Context, message: Text) -> None:
+    """A compile error at the line that called the library."""
+    raise context.error(_string(context, message, "a message"))
+
+
 def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figure:
     if not isinstance(part, Figure) or part.spec == "bytes":
         return part
@@ -129,5 +134,6 @@ def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figu
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
-    function.__name__: function for function in (load, save, metadata, found, ends_with, refuse)
+    function.__name__: function
+    for function in (load, save, metadata, found, ends_with, refuse, _mistake)
 }

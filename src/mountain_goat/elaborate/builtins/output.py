@@ -27,7 +27,9 @@ def show(context: Context, style: str, meaning: Meaning) -> None:
         meaning = Text(
             (Figure(coerce.tensor(context, coerce.settled(context, meaning), purpose=style)),)
         )
-    context.builder.host(Print(style, encode(meaning)), operands)
+    request = Print(style, encode(meaning))
+    if not context.is_replaying:
+        context.builder.host(request, operands)
 
 
 def report(context: Context, unnamed: Sequence[Meaning], named: Mapping[str, Meaning]) -> None:

@@ -29,6 +29,8 @@ def _reduce(context: Context, name: str, value: Value, axes: Sequence[int]) -> V
         return builder.apply("div", total, divisor)
     if name == "sum":
         return builder.reduce(name, _countable(builder, value), axes)
+    if name == "_top":  # The maximum, which of nothing is -inf.
+        return builder.reduce("max", value, axes)
     if not isinstance(count, int) or count == 0:
         checks.require(
             context, checks.compare(context, "gt", count, 0), [f"{name} needs at least one element"]
@@ -53,6 +55,25 @@ def _countable(builder: Builder, value: Value) -> Value:
     return builder.convert(value, INT) if element_of(value) is BOOL else value
 
 
+def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
+    if given is None:
+        return list(range(len(shape_of(value))))
+    axes = [
+        coerce.axis(context, x, value) for x in (given if isinstance(given, tuple) else (given,))
+    ]
+    if len(set(axes)) < len(axes):
+        raise context.error("an axis is listed twice")
+    return axes
+
+
+def _reduced_first(context: Context, x: Value, axis: Meaning) -> Value:
+    """As a matrix, with a column for each result of a reduction."""
+    axes, shape = _axes(context, x, axis), shape_of(x)
+    rest = [i for i in range(len(shape)) if i not in axes]
+    sides = tuple(sizes.product(shape[i] for i in side) for side in (axes, rest))
+    return context.builder.reshape(context.builder.transpose(x, axes + rest), sides)
+
+
 def _general(name: str) -> Callable[..., Meaning]:
     def reduction(
         context: Context, x: Meaning, *, axis: Meaning = None, keep: Meaning = None
@@ -62,14 +83,7 @@ def _general(name: str) -> Callable[..., Meaning]:
             raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
         value = coerce.tensor(context, coerce.settled(context, x), purpose=name)
         shape = shape_of(value)
-        axes = list(range(len(shape)))
-        if axis is not None:
-            axes = [
-                coerce.axis(context, a, value)
-                for a in (axis if isinstance(axis, tuple) else (axis,))
-            ]
-            if len(set(axes)) < len(axes):
-                raise context.error("an axis is listed twice")
+        axes = _axes(context, value, axis)
         reduced = _reduce(context, name, value, axes)
         if keep is not None and coerce.constant_bool(context, keep, "keep"):
             return reduced
@@ -110,15 +124,11 @@ def _sort(builder: Builder, value: Value) -> Value:
     return builder.gather(value, [*rows, builder.argsort(value)])
 
 
-def _row_top(context: Context, x: Value) -> Value:
-    """The maximum of each row, which for an empty one is -inf."""
-    return context.builder.reduce("max", x, [len(shape_of(x)) - 1])
-
-
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{name: _general(name) for name in ("sum", "mean", "max", "min", "argmax", "any", "all")},
     **{f"{a}_{b}": _core(f"{a}_{b}") for a in ("row", "col") for b in ("sum", "max", "mean")},
-    "_row_top": _row_top,
+    "_reduced_first": _reduced_first,
+    "_top": _general("_top"),
     "cumsum": _along("cumsum", Builder.cumsum),
     "argsort": _along("argsort", Builder.argsort),
     "sort": _along("sort", _sort),

@@ -9,11 +9,11 @@ from mountain_goat.elaborate.builtins.text import line_count
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import add_at, check_range
 from mountain_goat.elaborate.products import contract
-from mountain_goat.elaborate.values import Lines, Meaning, Number, Range
+from mountain_goat.elaborate.values import Lines, Meaning, Number, Range, is_tree
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
+from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.showing import show_shape
-from mountain_goat.ir.tensor_ops import Windows
 from mountain_goat.ir.types import Value, shape_of
 
 _FIRST, _LAST, _ONE = map(Number.of, (0, -1, 1))
@@ -110,6 +110,12 @@ def concat(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     return joined
 
 
+def stack_trees(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Meaning:
+    if isinstance(parts, tuple) and parts and all(map(is_tree, parts)):
+        return trees.across(context, lambda *leaves: stack(context, leaves, axis), parts)
+    return stack(context, parts, axis)
+
+
 def stack(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _agreeing(context, "stack", _parts(context, "stack", parts), None)
     along, shape = coerce.axis(context, axis, values[0], extra=1), shape_of(values[0])
@@ -136,7 +142,7 @@ def windows(
     checks.require(context, checks.compare(context, "le", span, shape[along]), message)
     shape[along] = sizes.floordiv(shape[along] - span, apart[0]) + 1
     result = coerce.bounded(context, (*shape, inside))
-    return context.builder.build(Windows, value, spacing=(along, *apart), shape=result)
+    return context.builder.build(ops.Windows, value, spacing=(along, *apart), shape=result)
 
 
 def full(context: Context, value: Meaning, *shape: Meaning) -> Value:
@@ -179,10 +185,11 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{
         function.__name__: function
         for function in (
-            transpose, permute, reshape, contract, size, rank, concat, stack, full, arange, one_hot,
+            transpose, permute, reshape, contract, size, rank, concat, full, arange, one_hot,
             add_at, windows,
         )
     },
+    "stack": stack_trees,
     "len": length,
     "zeros": lambda context, *shape: full(context, Number(0.0), *shape),
     "ones": lambda context, *shape: full(context, Number(1.0), *shape),

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import as_record
-from mountain_goat.elaborate.values import Function, Gradient, Lines, Meaning, Range, Text
+from mountain_goat.elaborate.values import Function, Lines, Meaning, Range, Text
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, Value, element_of
 
 
-def _function(context: Context, name: str, meaning: Meaning) -> Function:
+def function_of(context: Context, name: str, meaning: Meaning) -> Function:
     if not isinstance(meaning, Function):
         help = f"pass the def by name, as in {name}(f{', tree)' if name == 'map' else ')(x)'}"
         raise context.error(f"{name} needs a function, not {describe(meaning)}", help)
@@ -19,7 +19,7 @@ def _function(context: Context, name: str, meaning: Meaning) -> Function:
 
 
 def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Meaning:
-    function = _function(context, "map", f)
+    function = function_of(context, "map", f)
     return trees.across(
         context,
         lambda *leaves: coerce.settled(context, context.call(function, leaves, {})),
@@ -63,15 +63,15 @@ def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meani
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
-    "grad": lambda context, f: Gradient(_function(context, "grad", f), with_value=False),
-    "value_and_grad": lambda context, f: Gradient(
-        _function(context, "value_and_grad", f), with_value=True
-    ),
     "map": map_trees,
     "leaves": lambda context, tree: tuple(values.leaves(tree)),
     "enumerate": numbered,
     "zip": paired,
     "has": has,
+    "_refilled": lambda context, tree, items: values.refilled(
+        coerce.solid(context, tree), iter(items)
+    ),
+    "_like": lambda context, x, model, why: trees.conform(context, x, model, why.constant),
     "_surely": lambda context, x: context.constant(bool(uniform_of(coerce.tensor(context, x)))),
     "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
     "_is_bool": lambda context, x: context.constant(element_of(coerce.tensor(context, x)) is BOOL),

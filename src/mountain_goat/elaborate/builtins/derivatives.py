@@ -1,0 +1,224 @@
+"""Gradients, forward mode, and the ways to steer a backward pass. The prelude builds on these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Block
+
+from mountain_goat.elaborate import coerce, trees
+from mountain_goat.elaborate.builtins.structure import function_of
+from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.patterns import TensorPattern, converted
+from mountain_goat.elaborate.prelude import from_prelude
+from mountain_goat.elaborate.tracing import Arguments, Named, trace
+from mountain_goat.elaborate.values import (
+    Derived,
+    Flexible,
+    Meaning,
+    Number,
+    Tensor,
+    map_leaves,
+    named_leaves,
+    parameters_of,
+    refilled,
+    tensors_in,
+)
+from mountain_goat.elaborate.wording import describe
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir.control_ops import types_of
+from mountain_goat.ir.operation import operations
+from mountain_goat.ir.types import Value, element_of, shape_of
+
+
+def _is_real(leaf: Meaning) -> bool:
+    return isinstance(leaf, Tensor) and element_of(leaf).is_real
+
+
+def _reals(tree: Meaning) -> list[Value]:
+    return list(filter(_is_real, tensors_in(tree)))
+
+
+def _with_reals(tree: Meaning, values: Sequence[Value]) -> Meaning:
+    remaining = iter(values)
+    result: Meaning = map_leaves(lambda x: next(remaining) if _is_real(x) else x, tree)
+    return result
+
+
+def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
+    """What a derivative of `f` is taken with respect to."""
+
+    def as_declared(pattern: TensorPattern, meaning: Meaning) -> Meaning:
+        converts = pattern.element.is_real and isinstance(meaning, Tensor | Number)
+        return coerce.reals(context, meaning) if converts else meaning
+
+    if not arguments:
+        raise context.error("a gradient needs its first argument, given by position")
+    point = converted(next(iter(parameters_of(f).values()), None), arguments[0], as_declared)
+    if isinstance(point, Number) or coerce.is_scalar_int(point):
+        point = coerce.reals(context, point)
+    if not _reals(point := coerce.solid(context, point)):
+        raise context.error(
+            f"a gradient is taken with respect to reals, and {describe(point)} has none",
+            "ints have no slope: write 1.0 for 1, or convert with tensor(x)",
+        )
+    return point
+
+
+def _gradient(name: str) -> Callable[..., Meaning]:
+    def make(context: Context, f: Meaning, aux: Meaning = None) -> Derived:
+        has_aux = aux is not None and coerce.constant_bool(context, aux, "aux")
+
+        def call(arguments: Arguments, named: Named) -> Meaning:
+            point, site = _first(context, f, arguments), context.site
+
+            def loss(reals: Sequence[Value]) -> Meaning:
+                result = context.call(f, [_with_reals(point, reals), *arguments[1:]], named)
+                context.builder.site = site
+                return _as_loss(context, result, has_aux)
+
+            reals = _reals(point)
+            traced = trace(context, "grad", types_of(reals), loss)
+            outputs = context.builder.transform(control.Grad, reals, traced.block)
+            leaves = named_leaves(point, next(iter(parameters_of(f)), "x"))
+            context.notebook.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
+            flat = refilled(point, (context.builder.like(0, x) for x in tensors_in(point)))
+            value, slope = (
+                traced.outcome(context, outputs),
+                _with_reals(flat, outputs[-len(reals) :]),
+            )
+            if name == "grad":
+                return (slope, value[1]) if isinstance(value, tuple) else slope
+            return value, slope
+
+        return Derived(function_of(context, name, f), call)
+
+    return make
+
+
+def _as_loss(context: Context, result: Meaning, has_aux: bool) -> Meaning:
+    is_pair = isinstance(result, tuple) and len(result) == 2
+    if has_aux:
+        if not (isinstance(result, tuple) and is_pair):
+            message = f"with aux, the function must give (loss, extra), not {describe(result)}"
+            raise context.error(message)
+        return _as_loss(context, result[0], False), result[1]
+    if isinstance(result, Tensor | Number | Flexible):
+        loss = coerce.reals(context, result)
+        if all(size == 1 for size in shape_of(loss)):
+            return loss
+    help = (
+        "for a loss and an extra, pass aux = true"
+        if is_pair
+        else "reduce the result with sum or mean"
+    )
+    raise context.error(
+        f"grad needs a function that gives one number, not {describe(result)}", help
+    )
+
+
+def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning:
+    point = _first(context, function_of(context, "jvp", f), [x])
+    along = trees.conform(context, direction, point, "a direction must be like the point")
+    reals = _reals(point)
+    traced = trace(
+        context, "jvp", types_of(reals), lambda at: context.call(f, [_with_reals(point, at)], {})
+    )
+    outputs = context.builder.transform(control.Jvp, reals + _reals(along), traced.block)
+    tangents = refilled(traced.result, iter(outputs[len(outputs) // 2 :]))
+    return traced.outcome(context, outputs), tangents
+
+
+def checkpoint(context: Context, f: Meaning) -> Derived:
+    def call(arguments: Arguments, named: Named) -> Meaning:
+        traced = trace(context, "checkpoint", [], lambda _: context.call(f, arguments, named))
+        return traced.outcome(
+            context, context.builder.transform(control.Checkpoint, [], traced.block)
+        )
+
+    return Derived(function_of(context, "checkpoint", f), call)
+
+
+def custom_grad(context: Context, f: Meaning, backward: Meaning) -> Derived:
+    def call(arguments: Arguments, named: Named) -> Meaning:
+        point, rest, site = _first(context, f, arguments), arguments[1:], context.site
+        reals = _reals(point)
+
+        def forward(at: Sequence[Value]) -> Meaning:
+            return context.call(f, [_with_reals(point, at), *rest], named)
+
+        traced = trace(context, "custom_grad", types_of(reals), forward)
+        gives = types_of(control.yielded(traced.block))
+
+        def pull(given: Sequence[Value]) -> list[Value]:
+            upstream, result = (refilled(traced.result, iter(given[i:])) for i in (0, len(gives)))
+            x, stream = _with_reals(point, given[-len(reals) :]), context.stream.value
+            slope = context.call(backward, [upstream, result, x, *rest], named)
+            context.builder.site, context.stream.value = site, stream
+            return _reals(
+                trees.conform(context, slope, point, "a gradient must be like its argument")
+            )
+
+        blocks = traced.block, context.builder.block(gives * 2 + types_of(reals), pull)
+        return traced.outcome(
+            context, context.builder.transform(control.CustomGrad, reals, *blocks)
+        )
+
+    f, backward = (function_of(context, "custom_grad", each) for each in (f, backward))
+    return Derived(f, call, backward)
+
+
+def _through_prelude(name: str) -> Callable[..., Meaning]:
+    """A def there cannot take any number of arguments, so it gets a function of just the first."""
+
+    def make(context: Context, f: Meaning) -> Derived:
+        function = function_of(context, name, f)
+
+        def call(arguments: Arguments, named: Named) -> Meaning:
+            def bound(first: Arguments, _: Named) -> Meaning:
+                return context.call(f, [*first, *arguments[1:]], named)
+
+            given = [Derived(function, bound), _first(context, f, arguments)]
+            return context.call(from_prelude(context, f"_{name}"), given, {})
+
+        return Derived(function, call)
+
+    return make
+
+
+def _replay(context: Context, f: Meaning) -> Derived:
+    """`f`, always drawing what a call now would draw, and never printing."""
+    stream = context.stream.value
+
+    def call(arguments: Arguments, named: Named) -> Meaning:
+        outer = context.stream.value, context.is_replaying
+        context.stream.value, context.is_replaying = stream, True
+        try:
+            return context.call(f, arguments, named)
+        finally:
+            context.stream.value, context.is_replaying = outer
+
+    return Derived(function_of(context, "vjp", f), call, stream)
+
+
+def _obstacles(context: Context, f: Meaning, x: Meaning) -> Meaning:
+    """Whether `f` has what only a forward pass, or only a backward one, can go through."""
+
+    def kinds(block: Block) -> set[type]:
+        found = operations(block)
+        inner = (
+            r.block for op in found if not isinstance(op, control.CustomGrad) for r in op.regions
+        )
+        return set(map(type, found)).union(*map(kinds, inner))
+
+    with context.builder.scratch() as block:
+        context.call(f, [x], {})
+        seen = kinds(block)
+    return tuple(context.constant(kind in seen) for kind in (control.While, control.CustomGrad))
+
+
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
+    **{name: _gradient(name) for name in ("grad", "value_and_grad")},
+    **{name: _through_prelude(name) for name in ("jacobian", "hessian")},
+    **{f.__name__: f for f in (jvp, checkpoint, custom_grad, _replay, _obstacles)},
+}

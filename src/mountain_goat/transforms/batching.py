@@ -1,0 +1,230 @@
+"""`vmap`: each value that differs from item to item gains a first axis.
+
+Where items would take different paths, or have different sizes, a loop goes over them instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from xdsl.ir import Block
+
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.known import size_of
+from mountain_goat.ir.operation import Op, walk
+from mountain_goat.ir.sizes import Shape
+from mountain_goat.ir.types import INT, Type, Value, shape_of
+from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
+
+_HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
+"""Items that do not take a branch of only these can run it all the same."""
+
+
+def batched(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
+    batch = _Batch(outer, body, inputs)
+    has_effects = any(
+        isinstance(op, control.Host) and not isinstance(op, control.Check) for op in walk(body)
+    )
+    if has_effects or not batch.differing.isdisjoint(sizes_bound(body)):
+        batch.mapping.update(zip(body.args, inputs))
+        return batch.one_by_one(
+            list(body.args),
+            control.yielded(body),
+            lambda item: item.block(body, item.all(body.args)),
+        )
+    return batch.stacked_block(body, inputs)
+
+
+class _Batch(Copier):
+    def __init__(self, outer: Copier, body: Block, inputs: list[Value]) -> None:
+        super().__init__(outer.builder)
+        self.following(outer)
+        self.count, self.differing = shape_of(inputs[0])[0], dependent_values(body)
+
+    def stacked(self, value: Value) -> Value:
+        """Its copy with the items' axis, even if it is the same for all."""
+        if value in self.differing:
+            return self[value]
+        return self.builder.broadcast(self[value], (self.count, *shape_of(self[value])))
+
+    def stacked_type(self, value: Value) -> Type:
+        element, shape = self.type_of(value)
+        return Type(element, (self.count, *shape))
+
+    def stacked_block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        self.block(block, arguments)
+        return list(map(self.stacked, control.yielded(block)))
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        blocks = [region.block for region in op.regions]
+        used = [x for x in (*op.operands, *captured(blocks)) if x in self.differing]
+        if not used:
+            return super().operation(op)
+        if isinstance(op, ops.TensorOp):
+            return [self._tensor(op)]
+        if isinstance(op, control.Check):
+            return self._check(op)
+        if self.differing.isdisjoint(steering(op)):
+            return self._regions(op)
+        if isinstance(op, control.If) and all(
+            isinstance(x, _HARMLESS) for b in blocks for x in walk(b)
+        ):
+            sides, picks = zip(*map(self.stacked_block, blocks)), self[op.condition]
+            return [
+                self.builder.apply("select", self._spread(picks, shape_of(a)), a, b)
+                for a, b in sides
+            ]
+        return self.one_by_one(used, op.results, lambda item: item.operation(op))
+
+    def one_by_one(
+        self, used: list[Value], results: Sequence[Value], run: Callable[[Copier], Sequence[Value]]
+    ) -> list[Value]:
+        builder, whole = self.builder, {value: self[value] for value in used}
+
+        def body(index: Value, stacks: Sequence[Value]) -> list[Value]:
+            self.mapping.update({x: builder.item(stack, index) for x, stack in whole.items()})
+            given = run(Copier(builder).following(self))
+            return [builder.put(stack, x, index) for stack, x in zip(stacks, given)]
+
+        blanks = [builder.full(0, *self.stacked_type(x)) for x in results]
+        filled = builder.counted_loop(builder.size(self.count), blanks, body)
+        self.mapping.update(whole)
+        return filled
+
+    def _check(self, op: control.Check) -> Sequence[Value]:
+        """The message is that of the first item to fail."""
+        builder, passed = self.builder, self.stacked(op.inputs[0])
+
+        def fail() -> Sequence[Value]:
+            places = builder.iota(self.count)
+            last = builder.broadcast(builder.size(self.count - 1), (self.count,))
+            first = builder.reduce_all("min", builder.apply("select", passed, last, places))
+            return builder.host_like(
+                op, [builder.item(self.stacked(x), first) for x in op.inputs], []
+            )
+
+        return builder.branch(builder.reduce_all("min", passed), list, fail)
+
+    def _regions(self, op: Op) -> Sequence[Value]:
+        builder, body = self.builder, op.regions[0].block
+
+        def as_results(values: Sequence[Value]) -> list[Value]:
+            pairs = zip(values, op.results)
+            return [self.stacked(x) if result in self.differing else self[x] for x, result in pairs]
+
+        def run(block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+            self.block(block, arguments)
+            return as_results(control.yielded(block)[isinstance(op, control.While) :])
+
+        def repeat(state: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
+            following = run(body, state)
+            return self[control.yielded(body)[0]], following
+
+        match op:
+            case control.If():
+                return builder.branch(
+                    self[op.condition], *(partial(run, r.block) for r in op.regions)
+                )
+            case control.For():
+                initial = as_results(op.initial)
+                return builder.counted_loop(
+                    self[op.trips], initial, lambda i, x: run(body, [i, *x])
+                )
+            case control.While():
+                return builder.open_loop(as_results(op.initial), repeat)
+            case control.Checkpoint():
+                return builder.transform(type(op), [], builder.block([], partial(run, body)))
+        blocks = [
+            builder.block(
+                list(map(self.stacked_type, r.block.args)), partial(self.stacked_block, r.block)
+            )
+            for r in op.regions
+        ]
+        return builder.transform(control.CustomGrad, list(map(self.stacked, op.operands)), *blocks)
+
+    def _tensor(self, op: ops.TensorOp) -> Value:
+        builder, shape = self.builder, self.stacked_type(op.result).shape
+        settings: dict[str, Any] = {
+            **op.settings,
+            **({"shape": shape} if "shape" in op.TOLD else {}),
+        }
+        match op:
+            case ops.Broadcast():
+                small = shape_of(self[op.input])[1:]
+                padded = (self.count, *[1] * (len(shape) - len(small) - 1), *small)
+                return builder.broadcast(builder.reshape(self[op.input], padded), shape)
+            case ops.Matmul():
+                return self._product(op)
+            case ops.Window():
+                return self._window(op)
+            case ops.Gather() if op.input not in self.differing:
+                return builder.gather(self[op.input], list(map(self.stacked, op.indices)))
+            case ops.Gather() | ops.Scatter():
+                operands, count = list(map(self.stacked, op.operands)), len(op.indices)
+                items = self._spread(builder.iota(self.count), shape_of(operands[-1]))
+                return builder.build(
+                    type(op), *operands[:-count], items, *operands[-count:], **settings
+                )
+            case ops.Transpose():
+                settings["permutation"] = (0, *(axis + 1 for axis in op.order))
+            case ops.Windows():
+                settings["spacing"] = (settings["spacing"][0] + 1, *settings["spacing"][1:])
+            case ops.Reduce() | ops.Concat():
+                name = "over" if isinstance(op, ops.Reduce) else "along"
+                settings[name] = tuple(axis + 1 for axis in settings[name])
+        return builder.build(type(op), *map(self.stacked, op.operands), **settings)
+
+    def _product(self, op: ops.Matmul) -> Value:
+        """A matrix that all items share stays one, so that they make one large product."""
+        builder, multiply = self.builder, partial(self.builder.build, ops.Matmul, **op.settings)
+        left, right = (self.type_of(x).shape for x in op.operands)
+        if op.right not in self.differing and len(right) == 2:
+            return multiply(self[op.left], self[op.right])
+        if op.left not in self.differing and len(left) == 2 and right[-1] == 1:
+            return builder.swap_last(
+                multiply(*(builder.swap_last(self[x]) for x in (op.right, op.left)))
+            )
+        each = builder.reshape(
+            self.stacked(op.right), (self.count, *[1] * (len(left) - len(right)), *right)
+        )
+        wide = builder.broadcast(each, (self.count, *left[:-2], *right[-2:]))
+        return multiply(self.stacked(op.left), wide)
+
+    def _window(self, op: ops.Window) -> Value:
+        builder, steps, whole = self.builder, op.steps.get_values(), op.operands[0]
+        starts = op.operands[len(op.operands) - len(steps) :]
+        part = self.stacked(op.part) if isinstance(op, ops.Update) else None
+        box = shape_of(part) if part else self.stacked_type(op.result).shape
+        if self.differing.isdisjoint(starts):
+            window = [builder.size(0), *self.all(starts)], (1, *steps)
+            x = self.stacked(whole)
+            return builder.update(x, part, *window) if part else builder.slice(x, *window, box)
+        # Each item has a box of its own, whose entries are picked along the axes that are cut.
+        axes = enumerate(zip(starts, steps, box[1:], self.type_of(whole).shape), 1)
+        cut = max(
+            i for i, (start, step, n, all) in axes if (size_of(start), step, n) != (0, 1, all)
+        )
+        grid = box[: cut + 1]
+
+        def places(axis: int) -> Value:
+            counted = builder.iota(grid[axis + 1])
+            offsets = builder.apply(
+                "mul", counted, builder.full(steps[axis], INT, shape_of(counted))
+            )
+            laid = builder.reshape(offsets, (grid[axis + 1], *[1] * (cut - axis - 1)))
+            first = self._spread(self.stacked(starts[axis]), grid)
+            return builder.apply("add", first, builder.broadcast(laid, grid))
+
+        indices = [self._spread(builder.iota(self.count), grid), *map(places, range(cut))]
+        if part:
+            return builder.scatter("set", self.stacked(whole), part, indices)
+        return builder.gather(self[whole], indices[whole not in self.differing :])
+
+    def _spread(self, each: Value, shape: Shape) -> Value:
+        """One element for each item, at a stacked shape."""
+        column = self.builder.reshape(each, (self.count, *[1] * (len(shape) - 1)))
+        return self.builder.broadcast(column, shape)

@@ -1,0 +1,1 @@
+continue  # error: continue is outside any loop

@@ -1,0 +1,1 @@
+print einsum("ijk", ones(2, 2))  # error: 'ijk' does not fit

@@ -1,0 +1,1 @@
+print var([1, 2])  # error: write variance(x)

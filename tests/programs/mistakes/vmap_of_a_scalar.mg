@@ -1,0 +1,1 @@
+print vmap((a, b) => a + b)(ones(2), 1.0)  # error: has no axis
