@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo chat test lint bench study check-gpt2 check-models
+.PHONY: demo chat test test-all fuzz lint bench study check-gpt2 check-models
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -11,6 +11,12 @@ chat: .venv/installed-models
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-all: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --dist worksteal --all
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.properties.fuzz $(or $(SECONDS),1200)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ def test_pass(path, capsys):
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES), ids=lambda path: path.stem)
+@pytest.mark.thinned(3)
 def test_an_example_survives_printing_and_parsing(path, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert mgc.execute(["mlir", str(path)]) == 0

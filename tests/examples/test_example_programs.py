@@ -60,6 +60,7 @@ def test_training_ends_by_generating():
 
 
 @pytest.mark.parametrize(("size", "rate", "seed"), published.STABLE_SWEEP)
+@pytest.mark.thinned(5)
 def test_a_stable_cell_of_the_sweep(size, rate, seed):
     last = output(BOOK / "train.mg", training_size=size, rate=rate, seed=seed)[-2]
     figures = float(f"{last['loss']:.3g}"), last["unseen_correct"]

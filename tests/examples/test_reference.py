@@ -29,6 +29,7 @@ def test_the_trained_model_has_the_published_size():
 
 
 @pytest.mark.parametrize(("blocks", "heads"), [(2, 2), (1, 1), (1, 4)])
+@pytest.mark.thinned(3)
 def test_every_slope_matches_finite_differences(blocks, heads):
     # A few steps in, the gains are no longer 1 nor the biases 0, which could hide a mistake.
     weights = book.train(3, blocks=blocks, heads=heads)[-1]
@@ -81,6 +82,7 @@ def test_sensitivity(history):
 
 
 @pytest.mark.parametrize(("training_size", "rate", "seed"), published.STABLE_SWEEP)
+@pytest.mark.thinned(5)
 def test_stable_sweep_cell(training_size, rate, seed):
     weights = book.train(seed=seed, rate=rate, training_size=training_size)[-1]
     loss, _ = book.score(weights, book.split(training_size)[0])

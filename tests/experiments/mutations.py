@@ -123,7 +123,7 @@ TRAINING = {
     "no mask going forwards": (checks.attention_rows, UNMASKED),
     "softmax keeps its maximum": (
         checks.large_training_scores,
-        nn("let weights = exp(_shifted(x))", "let weights = exp(x)"),
+        nn("exp(scores - where(top == -inf, 0, top))", "exp(scores)"),
     ),
     "the embedding's first step is halved": (
         checks.training,

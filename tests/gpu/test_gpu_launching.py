@@ -98,6 +98,7 @@ def test_too_little_memory(run):
     ["book/forward.mg", "book/forward_core.mg", "book/train.mg", "book/by_hand.mg", "gpt/train.mg",
      "orbits.mg", "projectile.mg", "regression.mg"],
 )  # fmt: skip
+@pytest.mark.thinned(3)
 def test_ptxas_assembles_the_examples(name, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(EXAMPLES.parent)
     assert execute(["ptx", str(EXAMPLES / name)]) == 0

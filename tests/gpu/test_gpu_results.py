@@ -37,6 +37,7 @@ def test_each_kind_of_kernel(name, precision, gpu):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thinned(3)
 def test_random_programs(seed, gpu):
     check_against_interpreter(source_of(program(seed)), gpu)
 

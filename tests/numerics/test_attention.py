@@ -39,6 +39,7 @@ def textbook(q, k, v, weights, seen):
         (70, 5, False, 0, RANDOM.random((70, 5)) < 0.3),
     ],
 )
+@pytest.mark.thinned(2)
 def test_values_and_gradients(queries, keys, causal, start, mask, optimise):
     q, k, v, weights = (RANDOM.normal(size=(2, 2, n, 5)) for n in (queries, keys, keys, queries))
     seen = np.arange(keys) - np.arange(queries)[:, None] <= (start if causal else keys)

@@ -53,6 +53,7 @@ def test_operations_round_one_by_one(real, engine):
 
 @pytest.mark.parametrize("real", REALS)
 @pytest.mark.parametrize("n", [1, 7, 17, 65])
+@pytest.mark.thinned(3)
 def test_extremes_find_a_nan_in_any_lane(n, real, engine):
     x = np.where(np.eye(n + 1, n), np.nan, -1 - np.arange(n)).astype(real)
     reductions = "max(x, axis = 1), min(-x, axis = 1), max(t, axis = 0), argmax(x, axis = 1)"
@@ -78,6 +79,7 @@ def test_extremes_find_a_nan_in_any_lane(n, real, engine):
         "cumsum(x)[n - 1]",
     ],
 )
+@pytest.mark.thinned(3)
 def test_long_f32_sums(total, keyword, engine):
     """Adding these one by one in f32 is out by a part in a hundred."""
     source = f"""precision f32

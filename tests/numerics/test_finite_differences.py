@@ -151,6 +151,7 @@ def differences(name):
     ("engine", "keyword"), [*((engine, "const") for engine in ENGINES), ("optimised", "param")]
 )
 @pytest.mark.parametrize("name", BODIES)
+@pytest.mark.thinned(4)
 def test_first_and_second_derivatives(name, engine, keyword):
     source = PROGRAM.format(keyword=keyword, body=BODIES[name])
     found = printed(source + "print grad(f)(x)\nprint grad(slope)(x)", engine)

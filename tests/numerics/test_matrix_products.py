@@ -46,6 +46,7 @@ def check(form, keyword, sizes, real, engine):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
+@pytest.mark.thinned(3)
 def test_constant_sizes(form, sizes):
     """Each size is compiled afresh, so the engines and precisions take turns."""
     row, column = list(FORMS).index(form), SIZES.index(sizes)
@@ -56,6 +57,7 @@ def test_constant_sizes(form, sizes):
 @pytest.mark.parametrize("engine", COMPILED)
 @pytest.mark.parametrize("real", REALS)
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.thinned(5)
 def test_run_time_sizes(form, real, engine):
     for sizes in SIZES:
         check(form, "param", sizes, real, engine)

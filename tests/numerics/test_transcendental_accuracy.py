@@ -89,6 +89,7 @@ def power_truth(real):
 
 
 @pytest.mark.parametrize("name", UNARY)
+@pytest.mark.thinned(2)
 def test_unary_function(name, real, engine):
     truth = unary_truth(name, real)
     truth.check(evaluate(f"{name}(x)", engine, real, x=truth.inputs[0]))
@@ -100,6 +101,7 @@ def test_power(real, engine):
 
 
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, 5, 17, -1, -2, -3, 0.5, -0.5, 1.5])
+@pytest.mark.thinned(3)
 def test_constant_power(exponent, real, engine):
     """These are the ones that a compiler is tempted to turn into products and roots."""
     near_overflow = np.sqrt(np.finfo(real).max) * np.array([0.3, 3, 300])

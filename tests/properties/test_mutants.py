@@ -5,6 +5,7 @@ from tests.properties.mutants import compile_fully, mutant
 
 
 @pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.thinned(4)
 def test_a_damaged_source_compiles_or_is_refused(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outcomes = [compile_fully(mutant(seed), optimise=True) for seed in range(first, first + 100)]

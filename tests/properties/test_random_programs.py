@@ -8,6 +8,7 @@ from tests.properties.generator import program, transformed
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.thinned(4)
 def test_engines_agree(seed):
     source = source_of(program(seed))
     print(source)
@@ -15,6 +16,7 @@ def test_engines_agree(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.thinned(3)
 def test_transformations_agree_with_loops_and_with_each_other(seed):
     source = source_of(transformed(seed))
     print(source)

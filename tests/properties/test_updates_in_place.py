@@ -71,6 +71,7 @@ BODIES = [
     ],
 )
 @pytest.mark.parametrize("body", BODIES)
+@pytest.mark.thinned(5)
 def test_old_values_are_read_first(body, precision, keyword, n, depth, narrow):
     lines, indent = [], 0
     for statement in body.split("; "):

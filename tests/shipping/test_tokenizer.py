@@ -22,6 +22,7 @@ def driver(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", tokenizing.FAMILIES)
+@pytest.mark.thinned(2)
 def test_equals_the_library(driver, family):
     pair = tokenizing.Pair(driver, trained(family))
     pair.fuzz(1500)

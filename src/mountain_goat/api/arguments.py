@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.patterns import as_record, tuple_like
+from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.formats import BF16, dtype_of
@@ -64,12 +64,21 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         return STRING
     if isinstance(value, bool) or value is None:
         return (None, value)
-    if isinstance(value := as_record(value), Mapping):
+    if isinstance(value := undressed(value), Mapping):
         return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
     array = np.asarray(shared(value))
     if array.dtype.kind not in "biufV":
         raise UsageError(f"{value!r} cannot be passed to a def")
     return flatten(array, arrays)
+
+
+def undressed(value: Any) -> Any:
+    """With each dataclass in it as a dict."""
+    if is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value)}
+    if isinstance(value, Mapping):
+        return {name: undressed(item) for name, item in value.items()}
+    return tuple_like(value, map(undressed, value)) if isinstance(value, tuple) else value
 
 
 def _kind(array: Array) -> str:

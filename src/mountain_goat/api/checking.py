@@ -6,10 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from mountain_goat.api.arguments import shared
+from mountain_goat.api.arguments import shared, undressed
 from mountain_goat.checking.differences import GradientCheck, Point, check_gradient
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.ir.types import Array
 
 
@@ -47,7 +46,7 @@ def gradcheck(
 
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(tree := as_record(tree) if is_dataclass(tree) else tree, Mapping | list | tuple):
+    if isinstance(tree := undressed(tree), Mapping | list | tuple):
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _leaves(item, f"{path}.{key}" if path else str(key))
     else:
@@ -56,7 +55,7 @@ def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Array]]:
 
 def _refilled(tree: Any, values: Iterator[Array]) -> Any:
     if is_dataclass(tree):
-        return replace(cast(Any, tree), **_refilled(as_record(tree), values))
+        return replace(cast(Any, tree), **_refilled(vars(tree), values))
     if isinstance(tree, Mapping):
         return {key: _refilled(item, values) for key, item in tree.items()}
     if isinstance(tree, list | tuple):

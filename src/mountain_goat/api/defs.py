@@ -22,6 +22,7 @@ from mountain_goat.api.arguments import (
     rebuild,
     result_maker,
     shared,
+    undressed,
 )
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
@@ -119,7 +120,8 @@ class Def:
             [*enumerate(positional), *named.items()] if named else enumerate(positional)
         ):
             if type(value) is not np.ndarray or self._loose:
-                value = converted(self._patterns.get(key), value, self._tensor)
+                pattern = self._patterns.get(key)
+                value = converted(pattern, undressed(value), self._tensor) if pattern else value
             forms.append((key, flatten(value, arrays)))
         form = tuple(forms)
         try:

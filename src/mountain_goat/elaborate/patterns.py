@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from mountain_goat.diagnostics import Span
@@ -81,9 +81,7 @@ def tuple_like(model: object, items: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def as_record(tree: Any) -> Any:
-    """A named tuple or a dataclass by its fields. Anything else stays as it is."""
-    if is_dataclass(tree) and not type(tree).__module__.startswith("mountain_goat."):
-        return {each.name: getattr(tree, each.name) for each in fields(tree)}
+    """A named tuple by its fields. Anything else stays as it is."""
     return tree._asdict() if hasattr(tree, "_asdict") else tree
 
 

@@ -8,7 +8,7 @@ let _BLOCK = 32
 def _epsilon() = 1.1920929e-7 if tensor(1) + 1e-10 == 1 else 2.220446e-16
 def _diagonal(a: tensor[..., m, n]) = a[..., arange(minimum(m, n)), arange(minimum(m, n))]
 def _symmetric(a) = (a + transpose(a)) / 2
-def _quotient(a, b) = where(b == 0, 0, a / b)
+def _quotient(a, b) = where(b == 0, 0, a / where(b == 0, 1, b))
 def _unit(x) = where(any(x != 0), stop_grad(_top(abs(x))), 1)
 
 # `f` on each matrix of a batch.
@@ -159,7 +159,7 @@ def slogdet(a) {
 def _mirror(x: tensor[n], i) {
   let tail = where(arange(n) >= i, x, 0)
   let v = where(arange(n) == i, tail + where(x[i] < 0, -1, 1) * norm(tail), tail)
-  return where(any(arange(n) > i and x != 0), v * (2 ** 0.5 / norm(v)), 0)
+  return where(any(arange(n) > i and x != 0), _quotient(v, norm(v)) * 2 ** 0.5, 0)
 }
 
 # The rows, reflected in each of the mirrors in turn.
@@ -241,7 +241,7 @@ def _eigen(a: tensor[n, n]) {
     for i in range(end - 1, top - 1, -1) {
       let bulge, carried = sine * beside[i], cosine * beside[i]
       let length, lower = sqrt(bulge * bulge + aim * aim), middle[i + 1] - moved
-      sine, cosine = _quotient(bulge, length), where(length == 0, 1, aim / length)
+      sine, cosine = _quotient(bulge, length), _quotient(aim, length) + (length == 0)
       let turn = (middle[i] - lower) * sine + 2 * cosine * carried
       moved, aim = sine * turn, cosine * turn - carried
       beside[i + 1], middle[i + 1] = length, lower + moved

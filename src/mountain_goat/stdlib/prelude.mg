@@ -71,7 +71,8 @@ def atan2(y, x) {
   let is_below, is_left = y < 0 or 1 / y < 0, x < 0 or 1 / x < 0  # Zeros have signs.
   let up, along = where(is_below, -tensor(y), y), where(is_left, -tensor(x), x)
   let low, high = where(up > along, along, up), where(up > along, up, along)
-  let flat = _atan(where(low == inf and high == inf, 1, where(low == 0 and high == 0, 0, low / high)))
+  let is_vast = low == inf and high == inf
+  let flat = _atan(where(is_vast, 1, low) / where(is_vast or high == 0, 1, high))
   let acute = where(up > along, pi / 2 - flat, flat)
   let angle = where(is_left, pi - acute, acute)
   return where(is_below, -angle, angle)

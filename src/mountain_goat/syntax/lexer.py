@@ -41,7 +41,7 @@ _HABITS = {
 """Help for the ways of other languages, by the token that was not expected."""
 _HABITS_BEFORE = {
     "f": 'every string can hold values, as in "{x}", with no f before it',
-    "lambda": "a def without a name is written x => x + 1, or (a, b) => a + b",
+    "lambda": "there is no lambda: write x => x + 1, or (a, b) => a + b",
 }
 """The same, by the token before it."""
 

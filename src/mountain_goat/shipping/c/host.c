@@ -38,7 +38,7 @@ static bool fill_in(Session *session, Text *text, Template template, const int64
     return !text->exhausted || out_of_memory(session);
 }
 
-static int64_t measure(const File *file, const Symbol *symbol, Text *why) {
+static int64_t length_in(const File *file, const Symbol *symbol, Text *why) {
     if (symbol->source == FILE_LENGTH) return file->size;
     if (symbol->source == LINES_LENGTH) return count_lines(file);
     Stored samples;
@@ -64,7 +64,7 @@ static bool find_symbols(Session *session) {
             /* A file that cannot be read is reported if and when the program reads it. */
             *value = 0;
             if (!open_file(program, string_of(&session->text), &file, &session->other)) break;
-            *value = measure(&file, symbol, &session->other);
+            *value = length_in(&file, symbol, &session->other);
             close_file(&file);
         }
     }
