@@ -22,6 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mgc fmt --check $(shell find src examples benchmarks -name '*.mg')
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT)) \

@@ -26,6 +26,7 @@ PARTS = {
     "unrolled": starting.unrolled,
     "one-line": starting.one_line,
     "depth": starting.depth,
+    "editor": starting.editor,
     "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
     "chat": chat.chat,

@@ -8,7 +8,7 @@ import optim
 
 const prime = 53
 const width = 128
-param steps = 2000
+param steps = 1000
 param decay = 1.0
 
 let pairs = argsort(uniform(prime * prime))

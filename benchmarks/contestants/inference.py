@@ -111,7 +111,7 @@ def whisper(threads, model, file):
     from ctranslate2.converters import TransformersConverter
     from faster_whisper import WhisperModel
 
-    TransformersConverter(model, ["tokenizer.json"]).convert("converted", force=True)
+    TransformersConverter(model, copy_files=["tokenizer.json"]).convert("converted", force=True)
     found = {}
     for precision in ("float32", "int8"):
         peer = WhisperModel("converted", "cpu", compute_type=precision, cpu_threads=threads)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from measuring import EXAMPLES, HERE, OURS, Bench, Run, require_equal
+from measuring import EXAMPLES, HERE, OURS, Bench, Run, require_equal, script
 from tables import Result, duration, megabytes
 
 from parts.steps import stage_gpt
@@ -63,3 +63,12 @@ def _row(name: str, run: Run) -> list[str]:
 
 def _tabulate(title: str, runs: dict[str, Run]) -> Result:
     return Result(title, HEADER, [_row(name, run) for name, run in runs.items()])
+
+
+def editor(bench: Bench) -> Result:
+    [(edit, hover)] = bench.run(script("editing", EXAMPLES / "gpt" / "train.mg")).lines
+    rows = [["From an edit to its errors", duration(edit)], ["A hover", duration(hover)]]
+    result = Result("the language server on examples/gpt/train.mg", ["", "Median"], rows)
+    result.at_most(rows[0][0], edit * 1000, 300, unit=" ms")
+    result.at_most(rows[1][0], hover * 1000, 50, unit=" ms")
+    return result

@@ -20,6 +20,12 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(shell: object) -> None:
+    from mountain_goat.editor.notebook import register
+
+    register(shell)
+
+
 def __getattr__(name: str) -> object:
     # The compiler is imported on first use, so that `mgc --help` and cached runs start at once.
     if name not in __all__:

@@ -70,6 +70,7 @@ class Place(NamedTuple):
 
     path: str
     line: int
+    column: int
     start: int
     end: int
     """Offsets in the file's text."""
@@ -91,7 +92,8 @@ class Place(NamedTuple):
         lead, trail = "..." * (start > line_start), "..." * (end < line_end)
         shown = "".join(c if c.isprintable() else " " for c in text[start:end])
         marked = len(lead) + span.start - start, max(1, min(span.end, end) - span.start)
-        return Place(span.source.path, span.line, *span[1:], lead + shown + trail, marked)
+        position = span.line, span.start - line_start + 1
+        return Place(span.source.path, *position, *span[1:], lead + shown + trail, marked)
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}"
@@ -118,6 +120,14 @@ class Diagnostic(NamedTuple):
 
     def saying(self, message: str) -> Diagnostic:
         return self._replace(message=message)
+
+    def as_json(self) -> dict[str, object]:
+        def located(place: Place | None) -> dict[str, object]:
+            return {"path": place.path, "line": place.line, "column": place.column} if place else {}
+
+        notes = [{"message": note.text, **located(note.place)} for note in self.notes]
+        opening = {"severity": self.severity, "message": self.message}
+        return {**opening, **located(self.place), "notes": notes, "help": self.help}
 
     def surroundings(self) -> tuple[str, str]:
         """The text before and after the message."""

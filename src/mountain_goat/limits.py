@@ -22,3 +22,5 @@ LINE_BYTES = 1 << 20
 """In one line that `lines` gives."""
 THREADS = 256
 SWEEP_RUNS = 100_000
+ERRORS = 50
+"""That one check reports."""

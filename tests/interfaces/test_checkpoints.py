@@ -39,7 +39,7 @@ def test_gradcheck_finds_a_wrong_custom_gradient(mgc):
 def test_curves_and_logarithmic_axes(mgc):
     Path("p.mg").write_text(
         "param rate = 0.5\nparam seed = 0\n"
-        "for i in range(1, 900) { report(step = i, loss = rate ** (i / 99), test_loss = -1) }"
+        "for i in range(1, 900) { report(step = i, loss = rate ** (i / 99), test_loss = 0.1) }"
     )
     assert mgc("sweep p.mg rate=0.5,0.1 seed=1,2 --curves c.svg --log xy").status == 0
     drawn = Path("c.svg").read_text()

@@ -55,7 +55,8 @@ class Loaded:
         with compiler, pipeline.compiling():
             self.exports = self._exports(reroll=not options.check_nan)
             self.host = Host(self.exports.program.interface, Console())
-            bindings = self.compile(self.exports.bindings()) if self.exports.shared else None
+            is_needed = self.exports.shared or options.performs
+            bindings = self.compile(self.exports.bindings(options.performs)) if is_needed else None
         self.bindings = bindings([]) if bindings else []
         self.stream: list[Any] = list(self.exports.stream or ())
         self.drawing = threading.Lock()
@@ -75,6 +76,7 @@ class Loaded:
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a whole `Module`, compiled for the processor that it arrives at."""
         portable = {name: x for name, x in vars(self._options).items() if name != "target"}
+        portable["performs"] = False
         recipe = self._origin, self._source, portable, self._threads
         return self._unpickled, (pickle.dumps(recipe),)
 

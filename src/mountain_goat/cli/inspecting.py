@@ -1,12 +1,14 @@
 """`mgc check`, `mgc mlir` and `mgc emit`."""
 
+import json
 import sys
 from argparse import Namespace
 
+from mountain_goat.checking.errors import Examination
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
-from mountain_goat.elaborate import doubts
+from mountain_goat.elaborate.context import Inquiry
 from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure
@@ -23,15 +25,22 @@ def elaborated(arguments: Namespace) -> Program:
     )
 
 
-def check(arguments: Namespace) -> None:
-    with pipeline.compiling():
-        program = elaborated(arguments)
-        optimise(program.builder.function("main"))  # Differentiating can refuse a program too.
-    for warning in doubts.warnings(program.context):
-        print(warning, file=sys.stderr)
-    for function in program.scope.functions.values():
+def check(arguments: Namespace) -> int:
+    source, interface = read_source(arguments.file), Interface(dict(arguments.settings))
+    examination = Examination(source, interface, arguments.precision, Inquiry())
+    examination.transform()
+    found = examination.diagnostics
+    for each in found:
+        if arguments.format == "json":
+            print(json.dumps(each.as_json()))
+        else:
+            print(each if each.place else f"mgc: error: {each}", file=sys.stderr)
+    if any(each.severity == "error" for each in found) or not (program := examination.program):
+        return 1
+    for function in program.scope.functions.values() if arguments.format != "json" else ():
         if isinstance(function, Closure):
             print(signature(program.context, function))
+    return 0
 
 
 def emit(arguments: Namespace) -> None:

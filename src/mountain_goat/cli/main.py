@@ -84,7 +84,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.set_defaults(handler=handler)
         for positional, choices in before:
             sub.add_argument(positional, choices=choices)
-        if name != "cache":
+        if name not in ("cache", "fmt", "lsp"):
             _add_program(sub)
         return sub
 
@@ -94,7 +94,15 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
     run.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run")
     run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
-    command("check", "inspecting:check", "check a program, and list the signatures of its defs")
+    check = command("check", "inspecting:check", "list a program's errors, or else its defs")
+    check.add_argument(
+        "--format", choices=("book", "json"), help="json gives a line for each error"
+    )
+    fmt = command("fmt", "editing:fmt", "lay programs out in the one style, in place")
+    fmt.add_argument("files", nargs="+", metavar="FILE")
+    fmt.add_argument("--check", action="store_true", help="only name those that would change")
+    lsp = command("lsp", "editing:lsp", "serve an editor, on standard input and output")
+    lsp.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)
     mlir = command("mlir", "inspecting:emit", "print a program in the mg dialect of MLIR")
     mlir.set_defaults(stage="mlir")
     emit = command("emit", "inspecting:emit", "print a stage of compilation", ("stage", STAGES))

@@ -88,8 +88,11 @@ class Exports:
         paths = {path for n, (_, path) in self.program.interface.lengths.items() if n in names}
         return [value for value, path in self._files.items() if path in paths]
 
-    def bindings(self) -> control.Function:
-        return self._giving("bindings", self.shared, list(map(_format_of, self.shared)))
+    def bindings(self, performs: bool = False) -> control.Function:
+        formats, builder = list(map(_format_of, self.shared)), Builder()
+        if not performs:
+            return self._giving("bindings", self.shared, formats)
+        return builder.function("main", Copier(builder).block(self.program.builder.root), formats)
 
     def first_stream(self) -> control.Function:
         return self._giving("stream", self._stream)

@@ -27,6 +27,8 @@ class Options:
     target: Target = field(default_factory=host)
     device: str = "cpu"
     check_nan: bool = False
+    performs: bool = False
+    """Whether loading a module runs its whole top level, with its prints and saves."""
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):

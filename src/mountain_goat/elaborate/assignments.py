@@ -42,10 +42,9 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
             )
         if scope.is_block:
             context.notebook.ended.add(name.name)
-        if node.keyword == "var":
-            scope.bind(name.name, narrowing.declare(context, coerce.solid(context, part)))
-        else:
-            scope.bind(name.name, part)
+        part = coerce.solid(context, part) if node.keyword == "var" else part
+        scope.bind(name.name, narrowing.declare(context, part) if node.keyword == "var" else part)
+        context.observe(name.span, part)
 
 
 def _typed(context: Context, node: tree.Binding, pattern: Pattern, scope: Scope) -> Meaning:
@@ -100,6 +99,7 @@ def _modify(
         context.at(node.span)
         opening = f"the var '{target.name}' must keep its type and shape"
         old = narrowing.read(context, variable)
+        context.observe(target.span, old)
         narrowing.write(context, variable, trees.conform(context, change(old), old, opening))
         return
     assert isinstance(target, tree.Field | tree.Index)

@@ -110,6 +110,8 @@ def inline(
             message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
         )
     with _inside(context, caller):
+        for parameter in node.parameters if context.inquiry else ():
+            context.observe(parameter.span, scope.functions[parameter.name])
         context.execute(node.body, scope)
         result = context.exits.result.value
         context.at(node.span)

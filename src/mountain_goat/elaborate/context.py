@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mountain_goat import files, limits
-from mountain_goat.diagnostics import CompileError, Note, Site, Span, refusal
+from mountain_goat.diagnostics import CompileError, Diagnostic, Note, Site, Source, Span, refusal
 from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
 from mountain_goat.interface import Interface
 from mountain_goat.ir.builder import Builder
@@ -44,6 +44,21 @@ class Notebook:
     """For each `mg.grad`, the names of the leaves that it is taken with respect to."""
 
 
+@dataclass
+class Inquiry:
+    """For a tool that wants every error, and what each part of the main file stands for."""
+
+    errors: list[Diagnostic] = field(default_factory=list)
+    unsaved: Mapping[str, str] = field(default_factory=dict)
+    """Texts that stand in for the files at these absolute paths."""
+    seen: dict[Span, list[tuple[Meaning, Site | None]]] | None = None
+    """Each meaning that was found at a span, with the call that it was found in."""
+
+
+class Consequence(CompileError):
+    """It follows from an error that has been noted already."""
+
+
 class Undecidable(Exception):
     """A def cannot be checked for all sizes at once, so it is checked at each call instead."""
 
@@ -68,7 +83,9 @@ class Context:
     call: Callable[[Meaning, Sequence[Meaning], Mapping[str, Meaning]], Meaning]
     execute: Execute
 
-    def __init__(self, path: str, interface: Interface, precision: str, fix_params: bool) -> None:
+    def __init__(
+        self, source: Source, interface: Interface, precision: str, fix_params: bool
+    ) -> None:
         self.builder = Builder()
         self.interface = interface
         self.real = F64 if precision == "f64" else F32
@@ -76,9 +93,9 @@ class Context:
         self.fix_params = fix_params
         """Whether params are consts."""
 
-        name = re.sub(r"\W|^(?=\d)", "_", Path(path).stem)
-        self.main = self.file = Namespace(name, Scope(), os.path.dirname(path))
-        self.modules: dict[str, Namespace | None] = {os.path.abspath(path): None}
+        name = re.sub(r"\W|^(?=\d)", "_", Path(source.location).stem)
+        self.main = self.file = Namespace(name, Scope(), source)
+        self.modules: dict[str, Namespace | None] = {os.path.abspath(source.location): None}
         """By path. None while it is being imported."""
 
         self.prelude: Scope | None = None
@@ -95,11 +112,16 @@ class Context:
         """The def that is being checked for all sizes, if any."""
 
         self.notebook = Notebook()
+        self.inquiry: Inquiry | None = None
         self.work = 0
         """Calls and unrolled rounds so far."""
 
     def new_exits(self) -> Exits:
         return Exits(*(Variable(self.constant(False)) for _ in range(3)))
+
+    def observe(self, span: Span, meaning: Meaning) -> None:
+        if self.inquiry and self.inquiry.seen is not None and not span.source.library:
+            self.inquiry.seen.setdefault(span, []).append((meaning, self.caller))
 
     def at(self, span: Span) -> None:
         self.builder.site = Site(span, self.caller)
@@ -113,9 +135,14 @@ class Context:
         # Either may quote a name from a file, which must not act on the terminal.
         return refusal(self.site, files.visible(message), files.visible(help), notes)
 
+    @property
+    def is_spent(self) -> bool:
+        return self.work + self.builder.count > limits.OPERATIONS
+
     def spend(self, work: int = 1, foreseen: int = 0) -> None:
         self.work += work
         if self.work + self.builder.count + foreseen > limits.OPERATIONS:
+            self.work += foreseen
             raise self.error(
                 f"the program unrolls to more than the limit of {limits.OPERATIONS:,} operations",
                 "a loop over a range stays a loop, where calls and comprehensions are written out",

@@ -96,11 +96,14 @@ def branch(
         raise context.error(
             f"branches are nested deeper than the limit of {limits.BRANCH_DEPTH}", help
         )
+    errors = context.inquiry.errors if context.inquiry else []
+    known_errors = len(errors)
     try:
         _both_sides(context, condition, sides, variables)
     except CompileError:
         # At a call the condition may be a constant, and the faulty side dropped.
         if context.defining and _is_made_of_scalars(condition):
+            del errors[known_errors:]
             raise Undecidable from None
         raise
 

@@ -36,6 +36,7 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
         patterns = [resolve(context, p.type, generic) if p.type else None for p in node.parameters]
         result = resolve(context, node.result, generic) if node.result else None
     closure = Closure(node, captured, patterns, result, variables, weight)
+    context.observe(node.span, closure)
     if is_fully_typed(closure) and weight - node.length <= limits.CHECKED_TOKENS:
         _check_for_all_sizes(context, closure)
     scope.functions[node.name] = closure

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mountain_goat.diagnostics import CompileError, Diagnostic
 from mountain_goat.elaborate import members, names
-from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.context import Consequence, Context
 from mountain_goat.elaborate.values import Namespace, Scope
 from mountain_goat.syntax import tree
 
@@ -15,27 +15,19 @@ def warnings(context: Context) -> Iterator[Diagnostic]:
     for node, closure in context.notebook.defs.items():
         if not node.span.source.library:
             parts = list(tree.walk(node))
-            own = {name for part in parts[1:] for name in _declared(part)}
+            own = {name for part in parts[1:] for name in tree.declared(part)}
+            own.update(name for x in parts if isinstance(x, tree.Alias) for name in x.parameters)
             types = [part.name for part in parts if isinstance(part, tree.NamedType)]
             for part in parts:
                 if isinstance(part, tree.Name | tree.Field) and part not in types:
                     context.defining = node.name
                     try:
                         _resolve(context, part, closure.scope, own)
+                    except Consequence:
+                        pass
                     except CompileError as error:
                         yield error.diagnostic._replace(severity="warning")
                     context.defining = ""
-
-
-def _declared(part: object) -> list[str]:
-    match part:
-        case tree.Binding() | tree.For() | tree.Comprehension() | tree.RepeatedType():
-            return [x.name for x in tree.walk(part.pattern) if isinstance(x, tree.Name)]
-        case tree.Parameter():
-            return [part.name, *part.size_names]
-        case tree.Alias():
-            return [part.name, *part.parameters]
-    return [part.name] if isinstance(part, tree.Def) else []
 
 
 def _resolve(context: Context, node: tree.Name | tree.Field, scope: Scope, own: set[str]) -> None:

@@ -42,6 +42,13 @@ _FORMAT = re.compile(r"[<>]?[+ ]?0?[0-9]{0,3}(\.[0-9]{1,2})?[defg%]?")
 
 
 def evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
+    meaning = _evaluate(context, node, scope)
+    if context.inquiry:
+        context.observe(node.span, meaning)
+    return meaning
+
+
+def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
     match node:
         case tree.Name():
             return names.look_up(context, node, scope)
@@ -113,6 +120,7 @@ def rounds(
         inner = Scope(scope, is_block=True)
         for name, part in members.destructure(context, node.pattern, item):
             inner.bind(name.name, part)
+            context.observe(name.span, part)
         yield inner
 
 
@@ -131,6 +139,7 @@ def evaluate_function(context: Context, node: tree.Expression, scope: Scope) -> 
 
 def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     callee = evaluate_function(context, node.callee, scope)
+    context.observe(node.callee.span, callee)
     arguments = [
         (
             partial(evaluate_function, context)

@@ -27,7 +27,8 @@ def declare(context: Context, node: tree.Import | tree.Precision, scope: Scope) 
     if scope is not context.file.scope:
         raise context.error("import and precision belong at the top level of a file")
     if isinstance(node, tree.Import):
-        scope.bind(node.name, import_module(context, node.name))
+        scope.bind(node.name, module := import_module(context, node.name))
+        context.observe(node.span, module)
 
 
 def import_module(context: Context, name: str) -> Namespace:
@@ -41,13 +42,16 @@ def import_module(context: Context, name: str) -> Namespace:
     key = os.path.abspath(path)
     if key not in context.modules:
         try:
-            source = sources.read_source(path)
+            source = sources.read_source(path, context.inquiry.unsaved if context.inquiry else {})
         except UsageError as error:
             raise context.error(str(error)) from None
         context.interface.sources[path] = source.text
-        module, outer = Namespace(name, Scope(), os.path.dirname(path)), context.file
+        module, outer = Namespace(name, Scope(), source), context.file
         context.modules[key], context.file = None, module
-        run_file(context, parse(source), context.execute)
+        try:
+            run_file(context, parse(source), context.execute)
+        finally:
+            del context.modules[key]
         context.modules[key], context.file = module, outer
     found = context.modules[key]
     if found is None:
@@ -119,7 +123,7 @@ def _param(context: Context, option: Option, default: Meaning) -> Meaning:
 
 def run_file(context: Context, statements: list[tree.Statement], execute: Execute) -> None:
     for before, node in pairwise(statements):
-        if isinstance(node, tree.Precision) and not isinstance(before, tree.Import):
+        if isinstance(node, tree.Precision) and not isinstance(before, tree.Import | tree.Broken):
             context.at(node.span)
             raise context.error("precision must be stated once, at the start of the program")
     execute(statements, context.file.scope)

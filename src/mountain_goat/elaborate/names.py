@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import narrowing
 from mountain_goat.elaborate.advice import FOREIGN_NAMES
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, LIBRARY_BUILTINS
-from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.context import Consequence, Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
-from mountain_goat.elaborate.values import Meaning, Scope, Variable
+from mountain_goat.elaborate.values import FAILED, Meaning, Scope, Variable
 from mountain_goat.syntax import tree
+
+_T = TypeVar("_T")
 
 
 def look_up(context: Context, node: tree.Name, scope: Scope) -> Meaning:
@@ -19,6 +23,12 @@ def look_up(context: Context, node: tree.Name, scope: Scope) -> Meaning:
     meaning = holder.values[node.name]
     if isinstance(meaning, Variable):
         return narrowing.read(context, variable(context, node, scope))
+    return sound(meaning)
+
+
+def sound(meaning: _T) -> _T:
+    if meaning is FAILED:
+        raise Consequence
     return meaning
 
 
@@ -28,7 +38,7 @@ def variable(context: Context, node: tree.Name, scope: Scope) -> Variable:
     if holder is None:
         help = did_you_mean(name, scope.variables()) or f"declare it: var {name} = ..."
         raise context.error(f"there is no var '{name}' to assign to", help)
-    variable = holder.values[name]
+    variable = sound(holder.values[name])
     if not isinstance(variable, Variable):
         help = f"declare it with var; to change a parameter, first write var {name} = {name}"
         raise context.error(f"'{name}' is not a var, so it cannot be assigned to", help)
@@ -43,7 +53,7 @@ def function_named(
 ) -> Meaning:
     name = node.name
     if holder := scope.with_function(name):
-        return holder.functions[name]
+        return sound(holder.functions[name])
     if name in BUILTINS:
         return BUILTINS[name]
     if name in LIBRARY_BUILTINS:

@@ -18,7 +18,8 @@ from mountain_goat.elaborate import (
     trees,
 )
 from mountain_goat.elaborate.builtins import output, text
-from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.context import Consequence, Context
+from mountain_goat.elaborate.recovering import attempt
 from mountain_goat.elaborate.values import (
     Figure,
     Lines,
@@ -37,8 +38,18 @@ from mountain_goat.syntax import tree
 
 
 def execute(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
-    actions = (partial(_statement, context, statement, scope) for statement in statements)
+    """Errors inside a call end it, since they are often guards for what follows."""
+    actions: Iterator[control.Action] = (partial(_statement, context, x, scope) for x in statements)
+    passed: list[bool] = []
+    if (inquiry := context.inquiry) and not context.caller and context.file is context.main:
+
+        def recovering(node: tree.Statement, run: control.Action) -> control.Action:
+            return lambda: passed.append(attempt(context, inquiry, node, scope, run))
+
+        actions = map(recovering, statements, actions)
     control.in_turn(context, actions, lambda: list(scope.variables().values()))
+    if not all(passed) and scope is not context.main.scope:
+        raise Consequence
 
 
 def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
@@ -83,6 +94,8 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
             flag.value = context.constant(True)
         case tree.Import() | tree.Precision():
             modules.declare(context, node, scope)
+        case tree.Broken():
+            raise Consequence
 
 
 @contextmanager
@@ -146,6 +159,7 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
         inner = Scope(scope, is_block=True)
         for name, part in members.destructure(context, node.pattern, item):
             inner.bind(name.name, part)
+            context.observe(name.span, part)
         execute(context, node.body.statements, inner)
         context.exits.continued.value = context.constant(False)
 

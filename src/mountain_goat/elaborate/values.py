@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.patterns import Pattern, tuple_like
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.requests import Param
@@ -118,9 +120,16 @@ class Vocabulary:
 class Namespace:
     name: str
     scope: Scope
-    folder: str
-    """Where its own imports are looked for."""
+    source: Source
 
+    @property
+    def folder(self) -> str:
+        """Where its own imports are looked for."""
+        return os.path.dirname(self.source.location)
+
+
+FAILED = Builtin("failed", print)
+"""What a name stands for if its statement had an error."""
 
 Function: TypeAlias = Closure | Builtin | Derived
 Tensor = SSAValue

@@ -13,6 +13,7 @@ from pathlib import Path
 from .errors import ContentError, parsing
 
 SCHEME = "hf://"
+may_download = True
 _ADDRESS = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)/((?!\.\./)(?!.*/\.\./).+)")
 
 
@@ -43,10 +44,14 @@ def fetch(path: str) -> None:
     snapshot = _snapshot(model)
     absence = snapshot.parents[1] / ".no_exist" / snapshot.name / name
     if not (snapshot / name).exists() and not absence.exists():
+        if not may_download and snapshot.exists():
+            raise FileNotFoundError(errno.ENOENT, "it is not downloaded yet")
+        if not may_download:
+            raise ContentError("it is not downloaded yet; `mgc check` would fetch it")
         _download(model, name, snapshot.name)
     if not os.path.exists(cached(path)):
         with suppress(OSError):
-            if snapshot.exists():
+            if snapshot.exists() and may_download:
                 absence.parent.mkdir(parents=True, exist_ok=True)
                 absence.touch()
         raise FileNotFoundError(errno.ENOENT, f"the model {model} has no such file")

@@ -28,8 +28,10 @@ _LONGEST_WHOLE_NUMBER = 300
 
 
 class ExpressionParser(Cursor):
-    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
-        super().__init__(source, start, end)
+    def __init__(
+        self, source: Source, start: int = 0, end: int | None = None, recovers: bool = False
+    ) -> None:
+        super().__init__(source, start, end, recovers)
         self.mentions = tree.Mentions(set(), Counter(), set(), set())
         self.depth = 0
         self.not_is_a_name = False

@@ -14,6 +14,9 @@ from mountain_goat.diagnostics import CompileError, Source, Span, refusal
 END = "\n"
 """Ends each statement. The empty token ends the file."""
 
+FAULT = "\0"
+
+_NEW_STATEMENT = re.compile(r"\s*(}|(let|var|const|param|def|print|return|while|assert) +[^ =])")
 _TOKEN = re.compile(
     r"""[^\S\n]*(?:\#.*)?(?:
       ( [^\W\d]\w*
@@ -47,11 +50,16 @@ _HABITS_BEFORE = {
 
 
 class Cursor:
-    """The tokens of `source.text[start:end]`, and a position among them."""
+    """The tokens of `source.text[start:end]`, and a position among them. If it `recovers`, what
+    cannot be read becomes a `FAULT`, with its error in `faults`."""
 
-    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
+    def __init__(
+        self, source: Source, start: int = 0, end: int | None = None, recovers: bool = False
+    ) -> None:
         self.source = source
-        self.tokens, self.ends = _tokenise(source, start, len(source.text) if end is None else end)
+        self.faults: dict[int, CompileError] | None = {} if recovers else None
+        end = len(source.text) if end is None else end
+        self.tokens, self.ends = _tokenise(source, start, end, self.faults)
         self.position = 0
         self.token = self.tokens[0]
 
@@ -104,10 +112,24 @@ def is_name(token: str) -> bool:
     return token[:1].isalpha() or token[:1] == "_"
 
 
-def _tokenise(source: Source, start: int, end: int) -> tuple[list[str], list[int]]:
+def _tokenise(
+    source: Source, start: int, end: int, faults: dict[int, CompileError] | None
+) -> tuple[list[str], list[int]]:
     tokens: list[str] = []
     ends: list[int] = []
     open_brackets: list[Span] = []
+
+    def fail(error: CompileError, stop: int) -> None:
+        if faults is None:
+            raise error
+        faults[len(tokens)] = error
+        tokens.append(FAULT)
+        ends.append(stop)
+
+    def never_closed(stop: int) -> None:
+        opener = open_brackets.pop()
+        fail(refusal(opener, f"this '{opener.text}' is never closed"), stop)
+
     for match in _TOKEN.finditer(source.text, start, end):
         kind = match.lastindex
         if kind is None:
@@ -116,6 +138,9 @@ def _tokenise(source: Source, start: int, end: int) -> tuple[list[str], list[int
         if kind == _PLAIN:
             pass
         elif kind == _LINE_END:
+            is_over = faults is not None and _NEW_STATEMENT.match(source.text, stop)
+            while is_over and open_brackets and open_brackets[-1].text != "{":
+                never_closed(stop)
             if open_brackets and open_brackets[-1].text != "{":
                 continue
         elif kind == _OPENER:
@@ -124,17 +149,24 @@ def _tokenise(source: Source, start: int, end: int) -> tuple[list[str], list[int
                 raise too_deep(open_brackets[-1])
         elif kind == _CLOSER:
             if not open_brackets:
-                raise refusal(Span(source, stop - 1, stop), f"this '{token}' closes nothing")
-            opener = open_brackets.pop()
-            if source.text[opener.start] != _CLOSES[token]:
+                fail(refusal(Span(source, stop - 1, stop), f"this '{token}' closes nothing"), stop)
+                continue
+            if (opener := open_brackets[-1]).text != _CLOSES[token]:
                 line = Span(source, stop - 1, stop).line
-                raise refusal(opener, f"this '{opener.text}' is closed by '{token}' on line {line}")
+                message = f"this '{opener.text}' is closed by '{token}' on line {line}"
+                fail(refusal(opener, message), stop)
+                if opener.text == "{":
+                    continue
+            open_brackets.pop()
+            while token == "}" and opener.text != "{" and open_brackets:
+                opener = open_brackets.pop()
         else:
-            raise _stray(Span(source, stop - 1, stop))
+            fail(_stray(Span(source, stop - 1, stop)), stop)
+            continue
         tokens.append(token)
         ends.append(stop)
-    if open_brackets:
-        raise refusal(open_brackets[-1], f"this '{open_brackets[-1].text}' is never closed")
+    while open_brackets:
+        never_closed(end)
     return [*tokens, END, "", ""], [*ends, end + 1, end, end]
 
 

@@ -1,8 +1,10 @@
 """The grammar of statements and types. A keyword is a keyword only where a statement starts."""
 
 import re
+from contextlib import suppress
+from itertools import takewhile
 
-from mountain_goat.diagnostics import Source, Span, did_you_mean, refusal
+from mountain_goat.diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, refusal
 from mountain_goat.syntax import tree
 from mountain_goat.syntax.expressions import ExpressionParser
 from mountain_goat.syntax.lexer import END, is_name
@@ -18,12 +20,27 @@ _FALSE_STARTS = {
     "from": "write import nn, and then nn.softmax",
     **dict.fromkeys("+-*/@", "to go on over several lines, put the expression in parentheses"),
 }
-_COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
+_DECLARING = {"let": 99, "var": 99, **dict.fromkeys(["const", "param", "def", "type", "import"], 1)}
+"""How many tokens after each keyword may be names that it declares."""
+COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
 _COMPACT_SIZE = re.compile(r"[0-9]+|\?")
 
 
-def parse(source: Source) -> list[tree.Statement]:
-    return _Parser(source).statements("")
+def parse(source: Source, errors: list[Diagnostic] | None = None) -> list[tree.Statement]:
+    """Given a list for the `errors`, it leaves a `Broken` for each bad statement, and goes on."""
+    try:
+        return _Parser(source).statements("")
+    except CompileError as first:
+        if errors is None:
+            raise
+        errors.append(first.diagnostic)
+    with suppress(CompileError):
+        statements = _Parser(source, recovers=True).statements("")
+        broken = [x for x in tree.walk(statements) if isinstance(x, tree.Broken)]
+        at = errors[0].place.start if errors[0].place else -1
+        errors += (x.error for x in broken if not x.span.start <= at <= x.span.end)
+        return statements
+    return []
 
 
 class _Parser(ExpressionParser):
@@ -34,12 +51,41 @@ class _Parser(ExpressionParser):
     def statements(self, closer: str) -> list[tree.Statement]:
         parsed = []
         while self.token != closer:
+            if not self.token:
+                raise self.unexpected("'}'")
             if self.accept(END):
                 continue
-            parsed.append(self.statement())
-            if self.token not in (END, closer):
-                raise self.unexpected("the end of the line")
+            first, state = self.position, (self.mentions, self.breaks, self.depth)
+            try:
+                statement = self.statement()
+                if self.token not in (END, closer):
+                    raise self.unexpected("the end of the line")
+            except CompileError as error:
+                if self.faults is None:
+                    raise
+                self.mentions, self.breaks, self.depth = state
+                statement = self.broken(first, self.faults, error)
+            parsed.append(statement)
         return parsed
+
+    def broken(
+        self, first: int, faults: dict[int, CompileError], error: CompileError
+    ) -> tree.Broken:
+        """Pass over the statement that starts at token `first`, with any blocks that it has."""
+        tokens, end, depth = self.tokens, first, 0
+        while tokens[end + 1] and (
+            depth or tokens[end] not in (END, "}") or tokens[end + 1] in ("{", "else")
+        ):
+            depth = max(0, depth + (tokens[end] == "{") - (tokens[end] == "}"))
+            end += 1
+        self.position, self.token = max(end, first + 1), tokens[max(end, first + 1)]
+        keyword, *rest = tokens[first : self.position]
+        declared = takewhile(
+            lambda token: token not in ("=", ":"), rest[: _DECLARING.get(keyword, 0)]
+        )
+        cause = next((faults[i] for i in range(first, self.position) if i in faults), error)
+        span = Span(self.source, self.ends[first] - len(keyword), self.ends[self.position])
+        return tree.Broken(span, list(filter(is_name, declared)), cause.diagnostic)
 
     # block = "{" statements "}"
     def block(self) -> list[tree.Statement]:
@@ -229,7 +275,7 @@ class _Parser(ExpressionParser):
         self.mentions.calls[first.name] += 0  # Names a type or a module, so it is no size.
         name = tree.Field(self.here(), first, self.identifier()) if self.accept(".") else first
         sizes: list[tree.Expression | tree.Unknown | tree.Dots] = []
-        if compact := _COMPACT_SIZES.match(self.source.text, self.start):
+        if compact := COMPACT_SIZES.match(self.source.text, self.start):
             for size in _COMPACT_SIZE.finditer(self.source.text, *compact.span()):
                 span = Span(self.source, *size.span())
                 sizes.append(

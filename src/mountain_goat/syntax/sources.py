@@ -1,8 +1,11 @@
 """Reading a program's files."""
 
 import io
+import os
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
+from types import MappingProxyType
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import Source, Span, UsageError, refusal
@@ -11,7 +14,9 @@ LIBRARY = Path(__file__).parent.parent / "stdlib"
 MODULE_FOLDERS = (LIBRARY, LIBRARY / "models")
 
 
-def read_source(path: str) -> Source:
+def read_source(path: str, unsaved: Mapping[str, str] = MappingProxyType({})) -> Source:
+    if (typed := unsaved.get(os.path.abspath(path))) is not None:
+        return source_from_text(typed, path)
     try:
         # Undecodable bytes survive as surrogates: harmless in a comment, and named anywhere else.
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:

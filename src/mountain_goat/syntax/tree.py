@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import TypeAlias, TypeVar, cast, dataclass_transform
 
-from mountain_goat.diagnostics import Span
+from mountain_goat.diagnostics import Diagnostic, Span
 
 _T = TypeVar("_T")
 
@@ -330,14 +330,35 @@ class Evaluate:
     call: Call
 
 
+@_node
+class Broken:
+    """A statement that could not be parsed, with the names that it seems to declare."""
+
+    span: Span
+    names: list[str]
+    error: Diagnostic
+
+
 Expression: TypeAlias = (
     Number | Name | String | Bracket | Tuple | Record | Comprehension
     | Unary | Chain | Conditional | Call | Field | Index | Def
 )  # fmt: skip
 Statement: TypeAlias = (
     Binding | Assign | Def | Alias | Output | Assert | Return | Jump
-    | If | For | While | Import | Precision | Evaluate
+    | If | For | While | Import | Precision | Evaluate | Broken
 )  # fmt: skip
+
+
+def declared(part: object) -> dict[str, Span]:
+    """The names that a node binds, apart from any inside it."""
+    match part:
+        case Binding() | For() | Comprehension() | RepeatedType():
+            return {x.name: x.span for x in walk(part.pattern) if isinstance(x, Name)}
+        case Parameter():
+            return dict.fromkeys([*part.size_names, part.name], part.span)
+        case Def() | Alias() | Import():
+            return {part.name: part.span}
+    return dict.fromkeys(part.names, part.span) if isinstance(part, Broken) else {}
 
 
 def walk(part: object) -> Iterator[object]:

@@ -1,0 +1,240 @@
+"""The language server: `Analysis` in the protocol's terms, on pygls."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import re
+from bisect import bisect_right
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+
+from mountain_goat import __version__
+from mountain_goat.diagnostics import CompileError, Diagnostic, Place, Source, Span
+from mountain_goat.driver import pipeline
+from mountain_goat.editor.analysis import Analysis
+from mountain_goat.editor.formatting import formatted
+from mountain_goat.elaborate.values import Function
+from mountain_goat.files import hub
+from mountain_goat.syntax.sources import LIBRARY, read_source, source_from_text
+
+_PAUSE = 0.01
+"""Seconds. Edits that are already waiting are taken before any is looked at."""
+_REST = 0.5
+"""Seconds without an edit, after which the slower checks are made."""
+_UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
+
+server = LanguageServer("mgc", __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
+_analyses: dict[str, Analysis] = {}
+_timers: dict[str, asyncio.TimerHandle] = {}
+
+
+def serve() -> None:
+    hub.may_download = False
+    logging.disable(logging.WARNING)
+    server.start_io()
+
+
+class _Lines:
+    """Between offsets and positions, which count in the units that the client chose."""
+
+    def __init__(self, text: str) -> None:
+        self._lines = text.split("\n")
+        self._starts = [0, *accumulate(len(line) + 1 for line in self._lines[:-1])]
+        chosen = server.workspace.position_encoding
+        self._codec, self._width = _UNITS[getattr(chosen, "value", chosen or "utf-16")]
+
+    def offset(self, position: types.Position) -> int:
+        if position.line >= len(self._lines):
+            return self._starts[-1] + len(self._lines[-1])
+        units = self._lines[position.line].encode(self._codec, "replace")
+        before = units[: position.character * self._width].decode(self._codec, "ignore")
+        return self._starts[position.line] + len(before)
+
+    def position(self, offset: int) -> types.Position:
+        line = bisect_right(self._starts, max(offset, 0)) - 1
+        before = self._lines[line][: offset - self._starts[line]]
+        return types.Position(line, len(before.encode(self._codec, "replace")) // self._width)
+
+    def range(self, part: Span | Place) -> types.Range:
+        return types.Range(self.position(part.start), self.position(part.end))
+
+
+def _unsaved() -> dict[str, str]:
+    documents = server.workspace.text_documents.items()
+    return {path: each.source for uri, each in documents if (path := to_fs_path(uri))}
+
+
+def _source(uri: str) -> Source:
+    text = server.workspace.get_text_document(uri).source
+    return source_from_text(text, to_fs_path(uri) or "untitled.mg")
+
+
+def _analysis(uri: str) -> Analysis:
+    """Data files are looked for from the workspace's root, and failing that beside the program."""
+    if uri not in _analyses:
+        source = _source(uri)
+        for folder in dict.fromkeys([server.workspace.root_path, os.path.dirname(source.path)]):
+            with suppress(OSError):
+                os.chdir(folder or ".")
+            _analyses[uri] = Analysis(source, _unsaved())
+            if not any("cannot read" in x.message for x in _analyses[uri].examination.diagnostics):
+                break
+    return _analyses[uri]
+
+
+def _asked(params: Any) -> tuple[Analysis, _Lines, int]:
+    analysis = _analysis(params.text_document.uri)
+    lines = _Lines(analysis.source.text)
+    return analysis, lines, lines.offset(params.position)
+
+
+def _location(path: str, part: Span | Place) -> types.Location:
+    """Messages name the library's files from the package."""
+    whole = (LIBRARY.parent / path if path.startswith("stdlib/") else Path(path)).absolute()
+    text = ""
+    with suppress(CompileError):
+        text = read_source(str(whole), _unsaved()).text
+    return types.Location(whole.as_uri(), _Lines(text).range(part))
+
+
+def _in_protocol(found: Diagnostic, source: Source, lines: _Lines) -> types.Diagnostic:
+    """One in another file is shown at the call that led there, or else at the first import."""
+    notes = [(note.place, note.text) for note in found.notes]
+    own = [x for x in (found.place, *(place for place, _ in notes)) if x and x.path == source.path]
+    message = found.message + f"\nhelp: {found.help}" * bool(found.help)
+    start = 0
+    if found.place and found.place.path != source.path:
+        message, notes = f"{found.place}: {message}", [(found.place, found.message), *notes]
+        start = max(source.text.find(f"import {Path(found.place.path).stem}"), 0)
+    return types.Diagnostic(
+        lines.range(own[0] if own else Span(source, start, start + len("import"))),
+        message,
+        types.DiagnosticSeverity[found.severity.title()],
+        source="mgc",
+        related_information=[
+            types.DiagnosticRelatedInformation(_location(x.path, x), text) for x, text in notes
+        ],
+    )
+
+
+def _publish(uri: str, is_late: bool = False) -> None:
+    document = server.workspace.get_text_document(uri)
+    source, found = Source("", ""), None
+    try:
+        source, examination = _analysis(uri).source, _analysis(uri).examination
+        if not is_late:
+            found = examination.diagnostics
+            _later(uri, _REST, True)
+        elif examination.transform():
+            found = examination.diagnostics
+    except CompileError as error:
+        found = [error.diagnostic._replace(place=None)]
+    except Exception as error:
+        found = [Diagnostic(f"internal error: {error!r}; this is a bug in the compiler")]
+    if found is not None:
+        lines = _Lines(source.text)
+        shown = [_in_protocol(each, source, lines) for each in found]
+        server.text_document_publish_diagnostics(
+            types.PublishDiagnosticsParams(uri, shown, document.version)
+        )
+
+
+def _later(uri: str, seconds: float, is_late: bool = False) -> None:
+    if uri in _timers:
+        _timers[uri].cancel()
+    _timers[uri] = asyncio.get_running_loop().call_later(seconds, _publish, uri, is_late)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_OPEN)
+@server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
+@server.feature(types.TEXT_DOCUMENT_DID_SAVE)
+def _changed(params: Any) -> None:
+    """The other open files that import it may have changed their meaning too."""
+    uri = params.text_document.uri
+    for other, document in server.workspace.text_documents.items():
+        if other == uri or f"import {Path(uri).stem}" in document.source:
+            _analyses.pop(other, None)
+            _later(other, _PAUSE if other == uri else _REST)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
+def _closed(params: types.DidCloseTextDocumentParams) -> None:
+    _analyses.pop(uri := params.text_document.uri, None)
+    if timer := _timers.pop(uri, None):
+        timer.cancel()
+    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+
+
+@server.feature(types.TEXT_DOCUMENT_HOVER)
+def _hover(params: types.HoverParams) -> types.Hover | None:
+    analysis, lines, offset = _asked(params)
+    if not (found := analysis.hover(offset)):
+        return None
+    span, shown, comment = found
+    # Indented, each line is code to Markdown, so nothing in a comment or a name can act as markup.
+    text = "".join(f"    {line}\n" for line in f"{shown}\n\n{comment}".strip().splitlines())
+    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), lines.range(span))
+
+
+@server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
+def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
+    analysis = _analysis(params.text_document.uri)
+    lines = _Lines(analysis.source.text)
+    found = analysis.hints(lines.offset(params.range.start), lines.offset(params.range.end))
+    return [
+        types.InlayHint(lines.position(at), f": {x}", types.InlayHintKind.Type) for at, x in found
+    ]
+
+
+@server.feature(types.TEXT_DOCUMENT_DEFINITION)
+def _definition(params: types.DefinitionParams) -> types.Location | None:
+    analysis, lines, offset = _asked(params)
+    if not (span := analysis.definition(offset)):
+        return None
+    if span.source is analysis.source:
+        return types.Location(params.text_document.uri, lines.range(span))
+    return _location(span.source.location, span)
+
+
+@server.feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(trigger_characters=["."]))
+def _completions(params: types.CompletionParams) -> list[types.CompletionItem]:
+    analysis, _, offset = _asked(params)
+    kinds = types.CompletionItemKind
+    return [
+        types.CompletionItem(
+            name,
+            kind=kinds.Function if isinstance(meaning, Function) else kinds.Variable,
+            detail=None if meaning is None else analysis.shown(meaning),
+        )
+        for name, meaning in analysis.completions(offset).items()
+    ]
+
+
+@server.feature(
+    types.TEXT_DOCUMENT_SIGNATURE_HELP, types.SignatureHelpOptions(trigger_characters=["(", ","])
+)
+def _signature(params: types.SignatureHelpParams) -> types.SignatureHelp | None:
+    analysis, _, offset = _asked(params)
+    if not (found := analysis.call_at(offset)):
+        return None
+    label, names, index = found
+    starts = (re.search(rf"(?:\(|, )({re.escape(name)})(?=[:,) ])", label) for name in names)
+    parameters = [types.ParameterInformation(x.span(1)) for x in starts if x]
+    return types.SignatureHelp([types.SignatureInformation(label, None, parameters)], 0, index)
+
+
+@server.feature(types.TEXT_DOCUMENT_FORMATTING)
+def _format(params: types.DocumentFormattingParams) -> list[types.TextEdit]:
+    with suppress(CompileError), pipeline.compiling():
+        source = _source(params.text_document.uri)
+        whole = _Lines(source.text).range(Span(source, 0, len(source.text)))
+        return [types.TextEdit(whole, text)] if (text := formatted(source)) != source.text else []
+    return []
