@@ -7,7 +7,18 @@ import tempfile
 from pathlib import Path
 
 from measuring import Bench, BenchmarkError
-from parts import chat, decoding, gpu, kernels, long_training, models, scaling, starting, steps
+from parts import (
+    chat,
+    decoding,
+    gpu,
+    kernels,
+    long_training,
+    models,
+    processes,
+    scaling,
+    starting,
+    steps,
+)
 from tables import Result, hardware, table
 
 PARTS = {
@@ -38,10 +49,11 @@ PARTS = {
     "finetune": models.finetune,
     "train": long_training.train,
     "recipes": long_training.recipes,
+    "processes": processes.processes,
     "gpu": gpu.steps,
 }
 _NEEDS = {
-    **dict.fromkeys(("train", "recipes", "embed", "finetune"), ("--text",)),
+    **dict.fromkeys(("train", "recipes", "embed", "finetune", "processes"), ("--text",)),
     "chat": ["--models", "--llama-cpp"],
     "divergence": ["--text", "--models", "--llama-cpp"],
 }

@@ -3,8 +3,8 @@
 #
 #   mgc run examples/projectile.mg
 #   mgc run examples/projectile.mg wind=5
-param wind = -3.0    # Metres a second; negative blows towards the thrower.
-param drag = 0.01    # Per metre.
+param wind = -3.0  # Metres a second; negative blows towards the thrower.
+param drag = 0.01  # Per metre.
 param seconds = 3.0
 param ticks = 300
 param throws = 20

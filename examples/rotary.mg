@@ -12,7 +12,7 @@ param steps = 400
 # Turn each pair of features through an angle that grows with the position.
 def rotate(x: tensor[..., t, d]) -> tensor[..., t, d] {
   let angle = arange(t)[:, none] * 100 ** (-2 * arange(d // 2)[none, :] / d)
-  let a, b = x[..., : d // 2], x[..., d // 2 :]
+  let a, b = x[..., :d // 2], x[..., d // 2:]
   return concat((a * cos(angle) - b * sin(angle), a * sin(angle) + b * cos(angle)), axis = -1)
 }
 

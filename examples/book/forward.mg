@@ -10,8 +10,8 @@ import recipe
 
 const tokens = "1302"  # Any number of digits from 0 to 4.
 const blocks = 2
-const heads = 2        # 1, 2 or 4: they share a width of 4.
-const stages = false   # Also print the embedded input and each block's output.
+const heads = 2       # 1, 2 or 4: they share a width of 4.
+const stages = false  # Also print the embedded input and each block's output.
 param seed = 1
 
 let w = recipe.forward_weights(seed, blocks, heads)

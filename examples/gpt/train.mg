@@ -3,7 +3,8 @@
 #   mgc run examples/gpt/train.mg data=input.txt --plot loss.png
 #   mgc run examples/gpt/sample.mg prompt="Once upon"
 #
-# If the checkpoint exists, training goes on from it, exactly as if it had never stopped.
+# If the checkpoint exists, training goes on from it, exactly as if it had never stopped. Under
+# mpiexec, the processes share each batch.
 precision f32
 import optim
 import model
@@ -14,14 +15,14 @@ const width = 128
 const context = 64
 const batch = 12
 const dropout = 0.0
-const muon = false       # Muon in place of AdamW: try muon=true steps=480 rate=0.012 warmup=20.
+const muon = false  # Muon in place of AdamW: try muon=true steps=480 rate=0.012 warmup=20.
 const validation_batches = 40
 
 param data = "input.txt"
 param checkpoint = "gpt.safetensors"
 param steps = 2000
-param until = steps      # Stop early, without changing the schedule.
-param rate = 1e-3        # The peak. It falls to a tenth of this.
+param until = steps  # Stop early, without changing the schedule.
+param rate = 1e-3    # The peak. It falls to a tenth of this.
 param warmup = 100
 param decay = 0.1
 param seed = 0
@@ -45,8 +46,10 @@ def validation_loss(w) {
   let count = validation_batches * batch
   let starts = split + arange(count) * (length - split - context) // count
   var total = 0.0
-  for i in range(0, count, batch) { total += model.loss(w, windows(starts[i : i + batch])) }
-  return total / validation_batches
+  for i in range(process() * batch, count, processes() * batch) {
+    total += model.loss(w, windows(starts[i : i + batch]))
+  }
+  return all_sum(total) / validation_batches
 }
 
 seed(seed)
@@ -59,8 +62,17 @@ if exists(checkpoint) {
 } else {
   save(checkpoint, state)  # If the name or the disk will not do, say so before any work is lost.
 }
+state = from_first(state)  # The others may be on hosts that do not have the file.
+
+assert processes() <= batch, "{processes()} processes cannot share a batch of {batch}"
+let first = batch * process() // processes()
+let end = batch * (process() + 1) // processes()
+let rows = batch // processes() if batch % processes() == 0 else end - first
 
 def decay_of(weight) = decay if rank(weight) > 1 else 0.0  # Gains do not decay.
+
+# This process's part of the whole batch's loss.
+def share(w, tokens) = model.loss(w, tokens, dropout) * (rows / batch)
 
 def improved(w, slope, moments, step) {
   let decays = map(decay_of, w)
@@ -77,8 +89,9 @@ def improved(w, slope, moments, step) {
 let last = minimum(until, steps)
 for step in range(state.optimiser.step + 1, last + 1) {
   seed(seed, step)  # A step draws the same batch and dropout, however training got there.
-  let tokens = windows(random_int(split - context, batch))
-  let loss, slope = value_and_grad(model.loss)(state.weights, tokens, dropout)
+  let tokens = windows(random_int(split - context, batch)[first : first + rows])
+  if processes() > 1 { seed(seed, step, process()) }  # Each has dropout of its own.
+  let loss, slope = all_sum(value_and_grad(share)(state.weights, tokens))
   state.weights, state.optimiser = improved(
     state.weights, optim.clip(slope, 1.0), state.optimiser, step)
 

@@ -13,7 +13,7 @@ param length = 64        # The most tokens to add.
 param temperature = 0.0  # 0 always takes the likeliest token.
 param top_k = 0
 param seed = 0
-param stop = 50256       # The token that ends a text.
+param stop = 50256  # The token that ends a text.
 
 let w = model.published(load(weights))
 let context = size(w.wpe.weight, 0)

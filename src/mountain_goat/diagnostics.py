@@ -208,7 +208,7 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
         a, b = sorted((name.lower(), other.lower()), key=len)
         blocks = difflib.SequenceMatcher(None, a, b).get_matching_blocks()
         slips = len(b) - sum(block.size for block in blocks)
-        return slips <= max(1, len(b) // 4) or (len(a) > 3 and b.startswith(a))
+        return slips <= min(len(a) - 1, max(1, len(b) // 4)) or (len(a) > 3 and b.startswith(a))
 
     close = filter(is_close, difflib.get_close_matches(name, list(candidates)))
     return next((f"did you mean '{other}'?" for other in close), "")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mountain_goat import files
+from mountain_goat import files, launch
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.requests import Template
 from mountain_goat.settings import Option, Scalar
@@ -20,7 +20,8 @@ class Interface:
     options: list[Option] = field(default_factory=list)
     lengths: dict[str, tuple[str, Template]] = field(default_factory=dict)
     """Size symbols that are the length in bytes of a "text" or of the "file" that a text names,
-    the number of that file's "lines", or one of its `files.measures`."""
+    the number of that file's "lines", or one of its `files.measures`. With no text, they are the
+    number of this "process" and the count of "processes"."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of each imported file, by path."""
     imports: list[tuple[str, str, str]] = field(default_factory=list)
@@ -32,6 +33,10 @@ class Interface:
     dates: dict[str, str] = field(default_factory=dict)
     """Each format that the date was asked for in, and the answer."""
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
+    paths: dict[Template, bool] = field(default_factory=dict)
+    """Each file that it uses while running, and whether it writes it."""
+    processes: int | None = field(default_factory=launch.count)
+    """None if that will be known only at start-up."""
     keeps_widths: bool = True
     """Whether the files that were seen while compiling are those that the program will read."""
 

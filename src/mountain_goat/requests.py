@@ -152,6 +152,15 @@ class Encode:
 
 
 @dataclass(frozen=True)
+class Combine:
+    """Takes a number on which all processes must agree, and some vectors. Fills as many with the
+    sums over all processes, or else with the first one's."""
+
+    sums: bool
+    failure: Diagnostic
+
+
+@dataclass(frozen=True)
 class Clock:
     pass
 
@@ -184,5 +193,5 @@ class ReadParam:
 
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
-    | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson
+    | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson | Combine
 )  # fmt: skip

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import pytest_lsp
 from lsprotocol import types
-from pytest_lsp import ClientServerConfig, client_capabilities
+from pytest_lsp import ClientServerConfig, LanguageClient, client_capabilities
 from safetensors.numpy import save_file
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -15,8 +15,8 @@ SERVER = ClientServerConfig([sys.executable, "-m", "mountain_goat", "lsp"])
 TRAIN = Path(__file__).parents[2] / "examples/gpt/train.mg"
 
 
-@pytest_lsp.fixture(config=SERVER, scope="module", loop_scope="module")
-async def client(lsp_client):
+@pytest_lsp.fixture(config=SERVER, scope="module")
+async def client(lsp_client: LanguageClient):
     capabilities = client_capabilities("visual-studio-code")
     await lsp_client.initialize_session(types.InitializeParams(capabilities))
     yield
@@ -82,7 +82,7 @@ async def test_hints(client, edit):
         types.InlayHintParams(document, types.Range(types.Position(0, 0), end))
     )
     assert [(x.position.character, x.label) for x in hints] == [
-        (5, ": tensor[2x3]"), (8, ": int"), (5, ": (e: tensor[3])"),
+        (5, ": tensor[2, 3]"), (8, ": int"), (5, ": (e: tensor[3])"),
     ]  # fmt: skip
 
 

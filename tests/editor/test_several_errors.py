@@ -37,7 +37,4 @@ def test_one_mistake_is_one_error_and_the_one_that_running_gives():
     for path in MISTAKES:
         text = path.read_text()
         if "# error:" in text and "# with:" not in text and "hopeless" not in path.name:
-            assert (
-                mgc("check", path).errors
-                == mgc("run", path).errors
-            ), path
+            assert mgc("check", path).errors == mgc("run", path).errors, path

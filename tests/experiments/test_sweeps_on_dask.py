@@ -93,3 +93,21 @@ def test_a_scheduler_without_workers_and_then_one_that_is_lost(cluster, mgc):
         status, _, err = finish(sweep)
     assert status == 3
     assert "the connection to the scheduler was lost" in err and "Traceback" not in err
+
+
+def test_workers_are_sent_the_data_that_they_lack(cluster, mgc):
+    for name, text in {
+        "a.csv": "1,2",
+        "b.csv": "3,4",
+        "k.json": '{"k": 10}',
+        "bytes": "xyz",
+    }.items():
+        Path(name).write_text(text)
+    Path("g.mg").write_text(
+        'param data = "a.csv"\nlet x: tensor[2] = load(data)\n'
+        'report(y = sum(x) * load("k.json").k + len(read_bytes("bytes")))'
+    )
+    cluster.workers("one")
+    Path("one/b.csv").write_text("5,6")
+    assert mgc(f"sweep g.mg data=a.csv,b.csv --out o.csv --scheduler {cluster.address}").status == 0
+    assert [float(row["y"]) for row in rows_in("o.csv")] == [33, 113]

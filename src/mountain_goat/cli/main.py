@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from mountain_goat import __version__, limits
+from mountain_goat import __version__, launch, limits
 from mountain_goat.cli.statuses import status_of
 from mountain_goat.syntax import sources
 
@@ -30,6 +30,10 @@ def main() -> NoReturn:
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing.
     status = execute(sys.argv[1:])
+    if launch.count() > 1:
+        from mountain_goat.runtime import processes
+
+        processes.leave(status)
     sys.stderr.flush()
     os._exit(status)
 

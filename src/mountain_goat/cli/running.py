@@ -1,6 +1,7 @@
 """`mgc run` and `mgc cache`."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 
 from mountain_goat.cli.outputs import check_unread
 from mountain_goat.cli.watching import Watcher
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> None:
     compiled = compile_program(source, options)
     check_unread("--metrics", arguments.metrics, compiled.interface)
     workspace = compiled.workspace(watcher, arguments.threads)
-    with watcher.watching():
+    with watcher.watching() if workspace.host.is_first else nullcontext():
         workspace.run()
 
 

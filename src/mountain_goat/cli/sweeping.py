@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from mountain_goat import files
@@ -136,11 +139,29 @@ def _run(
     processes = max(1, min(threads.available() // each, len(cells)))
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
-        executors.cluster(arguments.scheduler)
+        executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))
         if arguments.scheduler
         else executors.local(processes) as submit
     ):
         yield from executors.outcomes(submit, job, cells, interface.const_names(), at_once)
+
+
+def _data(source: Source, first: Interface, cells: list[Cell], precision: str | None) -> list[str]:
+    """The files here that any run reads, and does not write."""
+    found: dict[Cell, Interface] = {}
+    paths: set[str] = set()
+    for cell in cells:
+        family = tuple(pair for pair in cell if pair[0] in first.const_names())
+        if family not in found:
+            found[family] = Interface(dict(cell))
+            with suppress(CompileError), pipeline.compiling():
+                pipeline.elaborate(source, found[family], precision)
+        interface = replace(found[family], settings=dict(cell))
+        read = [*interface.consulted, *(x for x, writes in interface.paths.items() if not writes)]
+        paths.update(x.filled(interface.params()) for x in read if x.is_fixed)
+    for index in [path for path in paths if path.endswith(".index.json") and os.path.isfile(path)]:
+        paths.update(map(str, Path(index).parent.glob("*.safetensors")))
+    return [x for x in sorted(paths) if "://" not in x and os.path.isfile(files.expanded(x))]
 
 
 def _summary(group: Group, options: Sequence[Option]) -> dict[str, Scalar]:

@@ -52,6 +52,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_apple(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 

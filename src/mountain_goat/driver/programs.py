@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from mountain_goat import files
+from mountain_goat import files, launch
 from mountain_goat.codegen.artifact import Artifact
 from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import Source, UsageError
@@ -59,10 +59,11 @@ def new_workspace(
     return CpuWorkspace(native, host, symbols, thread_count or threads.available())
 
 
+@cache.in_turn()
 def compile_program(source: Source, options: Options) -> Compiled:
     """Which settings are consts is known only from compiling, so the cache has two levels: the
     source leads to the names of its consts, and the source with their values leads to the code."""
-    program = cache.key(source.location, source.text, replace(options, settings={}))
+    program = cache.key(source.location, source.text, replace(options, settings={}), launch.count())
 
     def variant(consts: set[str]) -> str:
         return cache.key(

@@ -17,6 +17,8 @@ from mountain_goat.syntax.lexer import END, Cursor
 from mountain_goat.syntax.parser import COMPACT_SIZES, KEYWORDS, parse
 
 _WORDS = (*KEYWORDS, "and", "or", "not", "in", "else")
+_PLAIN = {tree.Name, tree.Number, tree.Unary}
+"""Bounds that need no spaces round their colon."""
 _INDENT = 2
 
 
@@ -67,7 +69,7 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
     named = (tree.Name, tree.Def, tree.Alias, tree.Parameter)
     names = {x.span.start for x in nodes if isinstance(x, named)}
     slices = [x for x in nodes if isinstance(x, tree.Slice) and x.start and x.stop]
-    roomy = {x.span.start for x in slices if tree.Chain in (type(x.start), type(x.stop))}
+    roomy = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
     joined = {at for x in COMPACT_SIZES.finditer(text) for at in range(x.start() + 1, x.end())}
     brackets = [["", False]]
     """Each that is open, and whether the slice that it is at has spaces round its colons."""

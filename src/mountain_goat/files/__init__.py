@@ -10,7 +10,7 @@ from .formats import PICTURES, can_hold, check_format, suffix_of
 from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
-from .regular import expanded, fetched, stamp
+from .regular import expanded, fetched, stamp, stand_ins
 from .writing import write, write_bytes
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "read_json",
     "replacing",
     "stamp",
+    "stand_ins",
     "suffix_of",
     "visible",
     "write",

@@ -5,10 +5,14 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO
 
 from . import hub
 from .errors import reporting
+
+stand_ins: ContextVar[dict[str, str]] = ContextVar("stand_ins")
+"""Where files lie that were sent from another machine, by the paths that they had there."""
 
 
 def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
@@ -22,6 +26,8 @@ def expanded(path: str) -> str:
     """With a first part of `~` as the home folder. A name such as `~old.npy` is just a name."""
     if path.startswith(hub.SCHEME):
         return hub.cached(path)
+    if path in (copies := stand_ins.get({})):
+        return copies[path]
     return os.environ.get("HOME", "~") + path[1:] if path.partition("/")[0] == "~" else path
 
 

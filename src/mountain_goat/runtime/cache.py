@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import pickle
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mountain_goat import files
+from mountain_goat import files, launch
 from mountain_goat.codegen.machine import llvm_version
 
 LIMIT_BYTES = 512 << 20
@@ -63,6 +65,18 @@ def keep(name: str, value: object) -> None:
         with files.replacing(str(folder() / (name + _SUFFIX))) as temporary:
             temporary.write_bytes(hashlib.sha256(name.encode() + data).digest() + data)
         trim(LIMIT_BYTES)
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """Copies that were launched together wait here, and then find what the first has made."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            if launch.count() > 1:
+                folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                held.callback(os.close, descriptor := os.open(folder(), os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def trim(limit: int) -> int:

@@ -30,7 +30,7 @@ _TRIPS_IN_FLIGHT = 64
 class GpuWorkspace:
     def __init__(self, native: Native, host: Host, symbols: Mapping[str, int]) -> None:
         self._artifact = artifact = native.artifact
-        self._native, self._host, self._symbols = native, host, symbols
+        self._native, self.host, self._symbols = native, host, symbols
         self._varies = False
         self._queue = queue = Queue(artifact.ptx)
         self._slots = start_slots(artifact, symbols)
@@ -53,7 +53,7 @@ class GpuWorkspace:
 
     def resize(self, symbols: Mapping[str, int]) -> GpuWorkspace:
         """Its graphs hold their grids' sizes, so other sizes take a new workspace."""
-        return self if symbols == self._symbols else GpuWorkspace(self._native, self._host, symbols)
+        return self if symbols == self._symbols else GpuWorkspace(self._native, self.host, symbols)
 
     def run(self, tensors: Sequence[Array] = ()) -> None:
         """Takes the inputs and then the outputs, all dense."""
@@ -137,7 +137,7 @@ class GpuWorkspace:
             if (trip + 1) % _TRIPS_IN_FLIGHT == 0:
                 self._catch_up()
             if place:
-                self._host.console.progress(place, trip, trips)
+                self.host.console.progress(place, trip, trips)
 
     def _repeat(self, flag: int, body: list[Action]) -> None:
         _perform(body)
@@ -170,7 +170,7 @@ class GpuWorkspace:
         places = [(resolve(self.slots, x.address), array) for x, array in zip(operands, arrays)]
         for place in places[:given]:
             self._queue.download(*place)
-        self._host.serve(request, arrays)
+        self.host.serve(request, arrays)
         for place in places[given:]:
             self._queue.upload(*place)
 

@@ -16,7 +16,7 @@ import numpy as np
 from mountain_goat import files, requests
 from mountain_goat.diagnostics import Diagnostic, RunError
 from mountain_goat.interface import Interface
-from mountain_goat.runtime import formatting
+from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.settings import Scalar
 from mountain_goat.text import lines
@@ -76,6 +76,8 @@ class Host:
         self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
+        is_shared = any(what == "process" for what, _ in interface.lengths.values())
+        self.is_first = not (is_shared and processes.number())
 
     def symbols(self) -> dict[str, int]:
         """The sizes that are fixed at start-up. Each keeps the value that it first had."""
@@ -100,6 +102,10 @@ class Host:
             return formatting.text(template, operands, self.sources)
 
         match request:
+            case requests.Print() | requests.Save() | requests.WriteFile() if not self.is_first:
+                pass
+            case requests.Combine(sums, failure):
+                processes.combine(sums, operands, failure)
             case requests.Print(style, value):
                 self._print(style, formatting.assemble(value, operands, self.sources))
             case requests.Check(message, failure):
@@ -222,6 +228,7 @@ def _encoded(text: str) -> bytes:
 
 _LENGTHS: dict[str, Callable[[str], int]] = {
     "text": lambda text: len(_encoded(text)),
+    "process": lambda _: processes.number(),
     "file": files.byte_count,
     "lines": lines.count_lines,
 }

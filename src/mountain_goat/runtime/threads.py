@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mountain_goat import limits
+from mountain_goat import launch, limits
 from mountain_goat.codegen.abi import POOL_THREADS, POOL_WORDS
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -28,7 +28,10 @@ def available() -> int:
                 figures = " ".join((folder / name).read_text() for name in names)
                 quota, period = map(int, figures.split())
                 count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    return min(count, limits.THREADS)
+    sharers = launch.count(on_this_host=True)
+    with suppress(AttributeError, OSError):  # The launcher may have dealt them out already.
+        sharers = sharers if os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()) else 1
+    return min(max(1, count // sharers), limits.THREADS)
 
 
 def _control_groups() -> Iterator[Path]:

@@ -12,6 +12,7 @@ from mountain_goat.codegen.artifact import Artifact, HostCall, Operand
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
 from mountain_goat.interface import Interface
+from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
 from mountain_goat.shipping import kernels
@@ -84,14 +85,17 @@ class Description:
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 
     def _declare(self, result: str, name: str) -> None:
-        symbol = string(kernels.entry_point(self._owner, name))
+        symbol = string("_" * self._target.is_apple + kernels.entry_point(self._owner, name))
         self._lines.append(f"extern {result} {name}(int64_t *) __asm__({symbol});")
 
     def _include(self, name: str) -> None:
         """The assembler copies a file in far more quickly than C could parse it."""
-        directives = (
-            f'.pushsection .rodata\n.balign {ALIGNMENT}\n{name}: .incbin "{name}"\n.popsection'
+        section, label = (
+            (".section __TEXT,__const", f"_{name}")
+            if self._target.is_apple
+            else (".section .rodata", name)
         )
+        directives = f'{section}\n.balign {ALIGNMENT}\n{label}: .incbin "{name}"\n.text'
         self._lines += [
             f"__asm__({string(directives)});",
             f'extern const char {name}[] __attribute__((visibility("hidden")));',
@@ -149,6 +153,8 @@ class Description:
                 texts = text_pieces(first), text_pieces(second)
             case requests.Check(text) | requests.TextBytes(text) | requests.FileRequest(text):
                 texts = [text_pieces(text)]
+            case requests.Combine(sums):
+                texts, fields["sums"] = [[DISAGREEMENT]], +sums
             case requests.ReadParam(name):
                 fields["option"] = self._options[name]
             case requests.Encode(tokenizer, closing=closing, trims=trims):
@@ -161,7 +167,9 @@ class Description:
             case _:
                 assert_never(request)
         fields.update(zip(("text", "other"), map(self._template, texts)))
-        if isinstance(request, requests.Check | requests.FileRequest | requests.ReadInput):
+        if isinstance(
+            request, requests.Check | requests.FileRequest | requests.ReadInput | requests.Combine
+        ):
             fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
         if isinstance(request, requests.Save | requests.Load):
             fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))

@@ -39,7 +39,7 @@ def _build(
     threads: int | None,
     keeps_widths: bool,
 ) -> None:
-    interface = Interface(options.settings, keeps_widths=keeps_widths)
+    interface = Interface(options.settings, processes=None, keeps_widths=keeps_widths)
     with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
         description = Description("program", interface, options.target, workshop.folder)
@@ -55,8 +55,10 @@ def _build(
             f'#include "program.h"\n{description.finish(embedded)}'
             f"const Executable mg_executable = {executable};\n"
         )
-        runtime = workshop.compile_runtime("executable.c")
-        workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *toolchain.LIBRARIES)
+        is_shared = any(what == "process" for what, _ in interface.lengths.values())
+        runtime = workshop.compile_runtime("executable.c", *["-DUSES_PROCESSES"] * is_shared)
+        libraries = *toolchain.libraries(options.target), *["-ldl"] * is_shared
+        workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *libraries)
         workshop.deliver("program", output)
 
 

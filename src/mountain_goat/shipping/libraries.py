@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from mountain_goat import __version__
-from mountain_goat.diagnostics import Source, UsageError
+from mountain_goat.diagnostics import CompileError, Source, UsageError
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.exports import Exports
 from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function, types_of, yielded
+from mountain_goat.requests import Combine
 from mountain_goat.shipping import definitions, embedding, toolchain
 from mountain_goat.shipping.declarations import Declarations
 from mountain_goat.shipping.descriptions import Description
@@ -59,7 +60,10 @@ def build_library(
 def _build(
     source: Source, options: Options, folder: Path, embed: bool, threads: int | None, keeps: bool
 ) -> list[str]:
-    stem, interface = Path(source.path).stem, Interface(options.settings, keeps_widths=keeps)
+    stem, interface = (
+        Path(source.path).stem,
+        Interface(options.settings, processes=None, keeps_widths=keeps),
+    )
     with toolchain.workshop(options.target) as workshop, pipeline.compiling():
         exports = Exports(Program(source, interface, options.precision))
         signatures = {name: signature_of(exports, name) for name in exports.defs}
@@ -72,15 +76,22 @@ def _build(
         description = Description(declarations.library, interface, options.target, workshop.folder)
         functions = _functions(exports, declarations, description, options, threads or 1)
         requests = description.requests
+        for request in (each for each in requests if isinstance(each, Combine)):
+            raise CompileError(request.failure.saying("a library cannot combine across processes"))
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         (workshop.folder / "interface.h").write_text(_header(declarations))
         code = _START + description.finish(embedded) + functions
         (workshop.folder / "functions.c").write_text(code)
-        shared = f"lib{stem}.so"
-        workshop.run("-r", "-nostdlib", "functions.c", "kernels.o", "-o", "whole.o")
-        naming = ("-Xlinker", f"-soname={shared}")
-        workshop.run("-shared", "whole.o", *naming, "-o", "whole.so", *toolchain.LIBRARIES)
+        is_apple = options.target.is_apple
+        shared = f"lib{stem}.{'dylib' if is_apple else 'so'}"
+        workshop.run("-c", "functions.c", "-o", "functions.o")
+        workshop.run("-r", "-nostdlib", "functions.o", "kernels.o", "-o", "whole.o")
+        naming = (
+            ("-install_name", f"@rpath/{shared}") if is_apple else ("-Xlinker", f"-soname={shared}")
+        )
+        libraries = toolchain.libraries(options.target)
+        workshop.run("-shared", "functions.o", "kernels.o", *naming, "-o", "whole.so", *libraries)
         for made, name in (
             ("interface.h", f"{stem}.h"),
             ("whole.o", f"{stem}.o"),

@@ -77,15 +77,20 @@ def choose(cpu: str | None, target: str | None) -> Target:
     """By default this very CPU, or the baseline of another architecture."""
     triple = target or host().triple
     family = architecture(triple)
-    if family not in _LEVELS or "linux" not in triple.split("-"):
-        raise UsageError(
-            f"cannot build for {triple}", "the targets are x86_64-linux-gnu and aarch64-linux-gnu"
-        )
-    choices = ["native"] * (family == architecture(host().triple)) + list(_LEVELS[family])
+    is_apple = "-macos" in triple or "-darwin" in triple
+    if family not in _LEVELS or not (is_apple or "linux" in triple.split("-")):
+        help = "the targets are x86_64-linux-gnu, aarch64-linux-gnu, x86_64-macos and aarch64-macos"
+        raise UsageError(f"cannot build for {triple}", help)
+    is_here = (family, is_apple) == (architecture(host().triple), host().is_apple)
+    choices = ["native"] * is_here + list(_LEVELS[family])
     cpu = cpu or choices[0]
     if cpu not in choices:
         raise UsageError(f"--cpu for {family} is one of {', '.join(choices)}, not {cpu!r}")
-    return host() if cpu == "native" else Target.of(f"{family}-unknown-linux-gnu", cpu)
+    if cpu == "native":
+        return host()
+    if is_apple and family == "aarch64":  # Every such Mac has all that the first one had.
+        return Target.of("arm64-apple-macosx11.0", "apple-m1", "+dotprod")
+    return Target.of(f"{family}-{'apple-macosx11.0' if is_apple else 'unknown-linux-gnu'}", cpu)
 
 
 def required_features(target: Target) -> list[Feature]:

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,15 +15,18 @@ from tempfile import TemporaryDirectory
 from mountain_goat import files, limits
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.target import Target, host
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import UsageError, extra
 from mountain_goat.runtime import cache
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping.targets import architecture
 
 SOURCES = Path(__file__).parent / "c"
-LIBRARIES = ("-pthread", "-Wl,--as-needed", "-lm")
 _FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-fno-strict-aliasing")
 """No -march: the runtime must start on any CPU, to say that the kernels will not."""
+
+
+def libraries(target: Target) -> tuple[str, ...]:
+    return () if target.is_apple else ("-pthread", "-Wl,--as-needed", "-lm")
 
 
 class Workshop:
@@ -43,15 +47,15 @@ class Workshop:
             report = done.stderr.decode(errors="replace").strip()
             raise UsageError(f"the C compiler, {command[0]}, failed\n{report}".strip())
 
-    def compile_runtime(self, name: str) -> str:
+    def compile_runtime(self, name: str, *flags: str) -> str:
         """The object for one of our own sources, which is the same for every program."""
         sources = [path.read_bytes() for path in sorted(SOURCES.iterdir())]
-        key = cache.key(name, self._compiler, os.stat(self._compiler[0]).st_mtime, sources)
+        key = cache.key(name, flags, self._compiler, os.stat(self._compiler[0]).st_mtime, sources)
         made = self.folder / f"{name}.o"
         if code := cache.fetch(key):
             made.write_bytes(code)
         else:
-            self.run("-c", str(SOURCES / name), "-o", made.name)
+            self.run(*flags, "-c", str(SOURCES / name), "-o", made.name)
             cache.keep(key, made.read_bytes())
         return made.name
 
@@ -72,6 +76,9 @@ def workshop(target: Target) -> Iterator[Workshop]:
 
 def _find_compiler(target: Target) -> list[str]:
     family = architecture(target.triple)
+    if target.is_apple and not host().is_apple:
+        extra("ziglang", "macos")
+        return [sys.executable, "-m", "ziglang", "cc", "-target", f"{family}-macos.11.0"]
     if family == architecture(host().triple):
         usual, package = "cc", "gcc"
     else:

@@ -191,7 +191,7 @@ def conv2d(x, weight: tensor[outputs, inputs, high, wide], stride = 1, padding =
     let seen = reshape(patches, batch, rows, columns, high, wide, groups, inputs)
     let filters = reshape(weight, groups, each, inputs, high, wide)
     let sums = (reshape(permute(seen, 5, 0, 1, 2, 3, 4, 6), groups, pixels, depth)
-      @ reshape(permute(filters, 0, 3, 4, 2, 1), groups, depth, each))
+                @ reshape(permute(filters, 0, 3, 4, 2, 1), groups, depth, each))
     return permute(reshape(permute(sums, 1, 0, 2), batch, rows, columns, outputs), 0, 3, 1, 2)
   }
   assert groups > 0 and outputs % maximum(groups, 1) == 0,

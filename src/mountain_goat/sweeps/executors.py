@@ -15,10 +15,13 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
+from mountain_goat import files
 from mountain_goat.diagnostics import RunError, UsageError
 from mountain_goat.sweeps.grids import Cell
-from mountain_goat.sweeps.jobs import Job, Outcome, run_cell
+from mountain_goat.sweeps.jobs import Job, Outcome, Parcel, lacking, run_cell
 
 Submit = Callable[[Job, Cell], Future[Outcome]]
 
@@ -97,7 +100,7 @@ def local(processes: int) -> Iterator[Submit]:
 
 
 @contextmanager
-def cluster(address: str) -> Iterator[Submit]:
+def cluster(address: str, data: Sequence[str]) -> Iterator[Submit]:
     try:
         from distributed import Client
     except ImportError:
@@ -113,4 +116,8 @@ def cluster(address: str) -> Iterator[Submit]:
         if not client.nthreads():
             raise UsageError(f"the Dask scheduler at {address} has no workers")
         executor = client.get_executor(pure=False)
-        yield lambda job, cell: executor.submit(run_cell, job, cell)
+        wanted = {path for paths in client.run(lacking, data).values() for path in paths}
+        contents = {path: Path(files.expanded(path)).read_bytes() for path in wanted}
+        # As a task's result, it moves to each worker once, and outlives the loss of any.
+        parcel = client.submit(partial(Parcel, contents), pure=False) if wanted else None
+        yield lambda job, cell: executor.submit(run_cell, job, cell, parcel)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from mountain_goat import files
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime.host import Silence
@@ -73,10 +76,36 @@ def _unpacked(imports: tuple[tuple[str, str], ...]) -> tempfile.TemporaryDirecto
     return folder
 
 
-def run_cell(job: Job, cell: Cell) -> Outcome:
+def lacking(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if not os.path.exists(files.expanded(path))]
+
+
+@dataclass(eq=False)
+class Parcel:
+    """Data files, by the paths that a program knows them under."""
+
+    contents: dict[str, bytes]
+
+    @cached_property
+    def stand_ins(self) -> dict[str, str]:
+        """Files that were neighbours still are, since an index names its shards so."""
+        self._folder = tempfile.TemporaryDirectory(prefix="mountain-goat-")
+        places: dict[str, str] = {}
+        for path in lacking(list(self.contents)):
+            folder, name = os.path.split(path)
+            place = Path(self._folder.name, f"{zlib.crc32(os.fsencode(folder))}", name)
+            place.parent.mkdir(exist_ok=True)
+            place.write_bytes(self.contents[path])
+            places |= {path: str(place), folder: str(place.parent)}
+        return places
+
+
+def run_cell(job: Job, cell: Cell, parcel: Parcel | None = None) -> Outcome:
     path, collector = job.path, _Collector()
+    files.stand_ins.set({})
     try:
         with _COMPILING:
+            files.stand_ins.set(parcel.stand_ins if parcel else {})
             if job.imports is not None:
                 path = str(Path(_unpacked(job.imports).name, Path(path).name))
             options = Options(dict(cell), job.precision, job.optimise)

@@ -73,10 +73,21 @@ class _Parser(ExpressionParser):
     ) -> tree.Broken:
         """Pass over the statement that starts at token `first`, with any blocks that it has."""
         tokens, end, depth = self.tokens, first, 0
-        while tokens[end + 1] and (
-            depth or tokens[end] not in (END, "}") or tokens[end + 1] in ("{", "else")
-        ):
-            depth = max(0, depth + (tokens[end] == "{") - (tokens[end] == "}"))
+
+        def column(position: int) -> int:
+            start = self.ends[position] - len(tokens[position])
+            return start - self.source.text.rfind("\n", 0, start)
+
+        def goes_on() -> bool:
+            """Lines that are indented further belong to it."""
+            following = tokens[end + 1]
+            is_inside = following not in (END, "}") and column(end + 1) > column(first)
+            return tokens[end] != "}" and (
+                tokens[end] != END or following in ("{", "else") or is_inside
+            )
+
+        while tokens[end + 1] and (depth or goes_on()):
+            depth += (tokens[end] == "{") - (tokens[end] == "}")
             end += 1
         self.position, self.token = max(end, first + 1), tokens[max(end, first + 1)]
         keyword, *rest = tokens[first : self.position]

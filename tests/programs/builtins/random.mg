@@ -15,5 +15,5 @@ let u = uniform(100, 100)
 let z = normal(10000)
 let k = random_int(4, 10000)
 print min(u) >= 0 and max(u) < 1 and abs(mean(u) - 0.5) < 0.02  # => true
-print abs(mean(z)) < 0.05 and abs(mean(z * z) - 1) < 0.07  # => true
-print (min(k), max(k))  # => [0, 3]
+print abs(mean(z)) < 0.05 and abs(mean(z * z) - 1) < 0.07       # => true
+print (min(k), max(k))                                          # => [0, 3]

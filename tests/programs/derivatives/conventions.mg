@@ -1,6 +1,6 @@
 def rectified(x) = sum(relu(x))
 print grad(rectified)([-1, 0, 1])  # => [0.0, 1.0, 1.0]
-print grad(max)([2, 1, 2])  # => [0.5, 0.0, 0.5]
+print grad(max)([2, 1, 2])         # => [0.5, 0.0, 0.5]
 def tied(x) = maximum(x, 1.0)
 print grad(tied)(1.0)  # => 0.5
 def compared(x) = sum(ge(x, [[0]]) + (x > 0))

@@ -1,9 +1,9 @@
 import nn
 
 let weight = [[1, 2], [3, 4], [5, 6]]
-print nn.linear([1, -1], (weight = weight))                      # => [-1.0, -1.0, -1.0]
-print nn.linear([[1, 0]], (weight = weight, bias = [1, 2, 3]))   # => [[2.0, 5.0, 8.0]]
-print nn.silu([0, 1, -1000])                                     # ~> [0.0, 0.7310586, -0.0]
+print nn.linear([1, -1], (weight = weight))                     # => [-1.0, -1.0, -1.0]
+print nn.linear([[1, 0]], (weight = weight, bias = [1, 2, 3]))  # => [[2.0, 5.0, 8.0]]
+print nn.silu([0, 1, -1000])                                    # ~> [0.0, 0.7310586, -0.0]
 
 # A quarter turn for the first pair, and a half turn for the second.
 let x, angles = [[1, 2, 3, 4]], [[pi / 2, pi]]

@@ -5,7 +5,7 @@ def sign(x: tensor) -> int {
   return 0
 }
 print (sign(two), sign(-two))  # => [1, -1]
-print sign(two - 2)  # => "zero"
+print sign(two - 2)            # => "zero"
 # => 0
 def nested(x) {
   var y = x

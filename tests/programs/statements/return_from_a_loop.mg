@@ -19,7 +19,7 @@ def halve(start: int) {
   return -x
 }
 param n = 0
-print halve(n)  # => 0.0
+print halve(n)       # => 0.0
 print halve(n + 10)  # => 2.5
 print halve(n + 12)  # => -3.0
 
@@ -30,7 +30,7 @@ def first(count) {
   }
   return 0
 }
-print first(n)  # => 0
+print first(n)      # => 0
 print first(n + 3)  # => 8
 
 def warn(count) {

@@ -4,4 +4,4 @@ param rate = 0.5
 param name = "goat"
 param on = false
 print (ones(width) * rate, rate, on)  # => [[2.0, 2.0, 2.0], 2.0, true]
-print name  # => "kid"
+print name                            # => "kid"

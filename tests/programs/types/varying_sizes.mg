@@ -7,9 +7,9 @@ for i in range(0, 5, 2) { print x[:i] }
 let n = argmax(x)
 let head = x[:n]
 print (len(head), arange(n), zeros(n), concat((head, x[n:]))[::2])  # => [2, [0, 1], [0.0, 0.0], [3.0, 9.0, 5.0]]
-print x[n::-1]  # => [9.0, 1.0, 3.0]
-print head[:, none] @ head[none, :]  # => [[9.0, 3.0], [3.0, 1.0]]
-print (sort(x[1:n + 2]), cumsum(head))  # => [[1.0, 2.0, 9.0], [3.0, 4.0]]
+print x[n::-1]                                                      # => [9.0, 1.0, 3.0]
+print head[:, none] @ head[none, :]                                 # => [[9.0, 3.0], [3.0, 1.0]]
+print (sort(x[1 : n + 2]), cumsum(head))                            # => [[1.0, 2.0, 9.0], [3.0, 4.0]]
 
 var copy = head
 for i in range(len(copy)) { copy[i] += i }

@@ -10,6 +10,7 @@ from mountain_goat.elaborate.builtins import (
     einsum,
     elementwise,
     output,
+    processes,
     random,
     reductions,
     shapes,
@@ -20,7 +21,7 @@ from mountain_goat.elaborate.values import Builtin
 
 _FAMILIES = (
     elementwise, reductions, shapes, einsum, random, structure, derivatives, batches, data,
-    constants, output, text,
+    constants, output, text, processes,
 )  # fmt: skip
 _ALL = {
     name: Builtin(name, function)

@@ -61,6 +61,8 @@ def ask(
     operands: list[Value] = []
     first, *rest = (checks.encode(context, text, operands) for text in (path, *texts.values()))
     made = request(first, checks.failure(context), **dict(zip(texts, rest)))
+    writes = isinstance(made, requests.Save | requests.WriteFile)
+    context.interface.paths[first] = writes or context.interface.paths.get(first, False)
     return context.builder.host(made, [*operands, *inputs], outputs)
 
 

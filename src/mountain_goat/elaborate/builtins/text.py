@@ -33,6 +33,7 @@ def read_line(context: Context, source: Lines, offset: Value) -> tuple[Value, Va
     request: requests.Request = requests.ReadInput(checks.failure(context))
     if source.path:
         path = checks.encode(context, source.path, operands)
+        context.interface.paths.setdefault(path, False)
         request = requests.ReadLine(path, checks.failure(context))
     outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT), Type(INT)]
     room, length, following = context.builder.host(request, [*operands, offset], outputs)

@@ -13,6 +13,25 @@ static volatile sig_atomic_t interrupted;
 /* The run stops at its next request, so that no file is left half written. */
 static void interrupt(int number) { interrupted = number; }
 
+/* The count that an MPI launcher gives under one of these names. */
+static long long launched(const char *name, const char *other) {
+    const char *text = getenv(name) ? getenv(name) : getenv(other);
+    return text && atoll(text) > 1 ? atoll(text) : 1;
+}
+
+#ifdef USES_PROCESSES
+#include "processes.c"
+#else
+#define join_processes(session) true
+#define leave_processes(status)
+#endif
+
+#ifdef __APPLE__
+static int64_t available_threads(void) {
+    long count = sysconf(_SC_NPROCESSORS_ONLN) / launched("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
+    return count < 1 ? 1 : count < MOST_THREADS ? count : MOST_THREADS;
+}
+#else
 /* The `index`th number in a control group's file, or 0. */
 static long long number_in(const char *group, const char *name, int index) {
     long long numbers[2] = {0};
@@ -44,7 +63,7 @@ static long long within_group(long long count, char *group) {
 
 /* The CPUs that this process may use, by its affinity mask and its control groups' quotas. */
 static int64_t available_threads(void) {
-    cpu_set_t mask;
+    cpu_set_t mask, parents;
     long long count = sched_getaffinity(0, sizeof mask, &mask) ? MOST_THREADS : CPU_COUNT(&mask);
     FILE *file = fopen("/proc/self/cgroup", "re");
     for (char line[PATH_MAX]; file && fgets(line, sizeof line, file);) {
@@ -56,8 +75,12 @@ static int64_t available_threads(void) {
             if (!strcmp(name, "cpu")) count = within_group(count, group);
     }
     if (file) fclose(file);
-    return count < MOST_THREADS ? count : MOST_THREADS;
+    /* The launcher may have dealt them out already. */
+    if (sched_getaffinity(getppid(), sizeof parents, &parents) || CPU_EQUAL(&mask, &parents))
+        count /= launched("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
+    return count < 1 ? 1 : count < MOST_THREADS ? count : MOST_THREADS;
 }
+#endif
 
 /* The value of `--flag value` or `--flag=value`, or NULL if the word is something else. */
 static const char *flag_value(char ***words, const char *flag) {
@@ -140,6 +163,7 @@ static int execute(Session *session, char **words) {
     int status = read_arguments(session, words, &threads);
     if (status != GO_ON) return status;
     if (!check_processor(session->program, failure(session, MG_WRONG_CPU)) ||
+        !join_processes(session) ||
         !use_threads(session, threads ? threads : available_threads()) || !find_symbols(session))
         return complain(session, RUN_ERROR);
 
@@ -165,5 +189,6 @@ int main(int count, char **words) {
     Session session;
     int status = execute(&session, words);
     close_session(&session);
+    leave_processes(status);
     return status;
 }

@@ -59,6 +59,8 @@ static bool find_symbols(Session *session) {
         case PARAM_VALUE: *value = session->settings[symbol->option].whole; break;
         case PARAM_GIVEN: *value = session->settings[symbol->option].known; break;
         case TEXT_LENGTH: *value = (int64_t)session->text.length; break;
+        case PROCESS_LENGTH: *value = session->process; break;
+        case PROCESSES_LENGTH: *value = session->processes; break;
         case ARGUMENT: break;
         default:
             /* A file that cannot be read is reported if and when the program reads it. */
@@ -197,7 +199,10 @@ static bool serve(Call *call, const Request *request) {
     const int64_t *frame = call->frame;
     char room[PATH_MAX + 1];
     Text *text = &session->text, *other = &session->other;
-    bool as_json = request->action == PRINT && session->as_json;
+    int action = request->action;
+    bool shows = action == PRINT || action == PRINT_ERROR || action == SAVE || action == WRITE_FILE;
+    if (shows && session->process) return true;
+    bool as_json = action == PRINT && session->as_json;
     if (!fill_in(session, text, as_json ? request->other : request->text, frame, request))
         return false;
     const char *string = string_of(text);
@@ -217,6 +222,8 @@ static bool serve(Call *call, const Request *request) {
         add(other, "cannot read 'standard input': ");
         return read_line(call, request, NULL, other) ||
                fail_at(session, MG_IO_ERROR, request, other);
+    case COMBINE:
+        return session->combine(frame, request) || fail_at(session, MG_CHECK_FAILED, request, text);
     case ENCODE: return encode(session, frame, request);
     case PRINT_ERROR: fwrite(string, 1, text->length, stderr); break;
     case CLOCK: store_real(&last, 0, seconds() - session->started); break;

@@ -11,9 +11,14 @@ static bool has_feature(const Feature *feature) {
         if (words[2] & XSAVE_ENABLED) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
     }
     unsigned subleaf = feature->word / 4, word = feature->word % 4;
+#ifdef __APPLE__
+    if ((saved & 6) == 6) saved |= feature->state; /* It saves AVX-512's once they are used. */
+#endif
     return __get_cpuid_count(feature->leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) &&
            (words[word] >> feature->bit & 1) && (saved & feature->state) == feature->state;
 }
+#elif defined(__APPLE__)
+static bool has_feature(const Feature *feature) { return feature; /* All that LLVM would use. */ }
 #else
 #include <sys/auxv.h>
 

@@ -68,7 +68,7 @@ typedef struct {
     /* The classes of `requests.py`. */
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
-        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE
+        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     Template text;          /* What to print, the message, or the path. */
@@ -79,7 +79,7 @@ typedef struct {
     Bytes before, after; /* What surrounds the message of a failure. */
     const char *tokenizer;
     size_t closing; /* How many tokens at the end of a text outlast its truncation. */
-    bool trims;
+    bool trims, sums;
     int stream;
 } Request;
 
@@ -120,7 +120,7 @@ typedef struct {
 typedef struct {
     enum {
         PARAM_VALUE, PARAM_GIVEN, TEXT_LENGTH, FILE_LENGTH, LINES_LENGTH, FRAMES_LENGTH,
-        CHANNELS_LENGTH, RATE_LENGTH, ARGUMENT
+        CHANNELS_LENGTH, RATE_LENGTH, PROCESS_LENGTH, PROCESSES_LENGTH, ARGUMENT
     } source;
     size_t option;
     Template text;

@@ -25,6 +25,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+#include "darwin.h"
+#endif
 #include "abi.h"
 #include "program.h"
 #include "status.h"

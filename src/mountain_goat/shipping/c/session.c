@@ -21,6 +21,8 @@ typedef struct {
     Text message;
     int output_error; /* The `errno` of a failure to print. */
     double started;
+    int64_t process, processes;
+    bool (*combine)(const int64_t *frame, const Request *request);
 } Session;
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -92,6 +94,7 @@ static bool open_session(Session *session, const Program *program) {
         .copies = calloc(program->options.count + 1, sizeof(char *)),
         .symbols = calloc(program->symbols.count + 1, sizeof(int64_t)),
         .threads = 1,
+        .processes = 1,
         .started = seconds(),
         .locale = newlocale(LC_ALL_MASK, "C", NULL),
     };

@@ -78,7 +78,7 @@ def model(source, weights) {
   let family = _or(config, "model_type", "unnamed")
   let is_roberta = family == "roberta" or family == "xlm-roberta"
   _require(family == "bert" or family == "distilbert" or family == "mpnet" or is_roberta, source,
-    "its architecture is {family}, where bert, distilbert, mpnet, roberta and xlm-roberta are known")
+           "its architecture is {family}, not bert, distilbert, mpnet, roberta or xlm-roberta")
   let placing = _or(config, "position_embedding_type", "absolute")
   _require(placing == "absolute", source, "its positions are {placing}")
   _require(not _or(config, "is_decoder", false), source, "it is a decoder")

@@ -29,7 +29,7 @@ def _checked(network, source, unused, width, heads, key_heads, inner) {
   _require(heads % key_heads == 0, source, "its {heads} heads cannot share {key_heads} of keys")
   def expect(name, x, rows, columns) {
     _require(size(x, 0) == rows and size(x, 1) == columns, source,
-      "its {name} matrix is {size(x, 0)}x{size(x, 1)}, but its config says {rows}x{columns}")
+             "its {name} matrix is {size(x, 0)}x{size(x, 1)}, but its config says {rows}x{columns}")
   }
   let part = 2 * size(network.frequencies, 0)
   expect("embedding", network.embed, size(network.unembed, 0), width)

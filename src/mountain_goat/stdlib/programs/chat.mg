@@ -16,9 +16,9 @@ param temperature = 0.6  # 0 always takes the likeliest token.
 param top_k = 40
 param top_p = 0.9
 param seed = 0
-param length = 1024      # The most tokens in an answer.
+param length = 1024  # The most tokens in an answer.
 param context = minimum(network.positions, 4096)
-param stop = true        # Whether an answer ends where the model ends it.
+param stop = true  # Whether an answer ends where the model ends it.
 
 assert length >= 0, "length cannot be negative, but is {length}"
 assert 0 < context and context <= network.positions,

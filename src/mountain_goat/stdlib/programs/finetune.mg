@@ -7,15 +7,15 @@ import _examples
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name or a folder.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
-const data = "data.jsonl"  # Conversations, in a .jsonl. Any other file is plain text.
+const data = "data.jsonl"                            # With another suffix, it is plain text.
 const rank = 8
-const context = 512        # The most tokens in an example.
+const context = 512  # The most tokens in an example.
 param out = "finetuned"
 param steps = 100
 param rate = 5e-4
 param seed = 0
-param batch = 4            # Examples in a step.
-param every = 10           # Steps from one report and checkpoint to the next.
+param batch = 4   # Examples in a step.
+param every = 10  # Steps from one report and checkpoint to the next.
 
 if ends_with(model, ".gguf") { refuse("cannot fine-tune a .gguf; give a hub name or a folder") }
 if not found(data) { refuse("there is no file {data}; name your examples with data=...") }
@@ -60,16 +60,18 @@ if exists(checkpoint) {
   assert not exists("{out}/merged") and not exists("{out}/adapter_model.safetensors"),
     "{out} already holds a model; choose another out"
 }
+run = from_first(run)  # Under mpiexec, the others may be on hosts that do not have the file.
 
 var total, counted = 0.0, 0
 for step in range(run.state.step, steps + 1) {
   if step % every == 0 or step == steps {
     save(checkpoint, run)
     var held_total, held_counted = 0.0, 0
-    for i in range(kept, examples.count) {
+    for i in range(kept + process(), examples.count, processes()) {
       let loss, count = on_example(lora.loss, run.adapters, i)
       held_total, held_counted = held_total + loss, held_counted + count
     }
+    held_total, held_counted = all_sum((held_total, held_counted))
     let loss, held_out = total / counted, held_total / held_counted
     if counted > 0 and held > 0 {
       report(step = step, loss = loss, held_out = held_out)
@@ -82,12 +84,13 @@ for step in range(run.state.step, steps + 1) {
   }
   if step < steps {
     var sums = (slope = 0 * start, loss = 0.0, count = 0)
-    for drawn in range(step * batch, (step + 1) * batch) {
+    for drawn in range(step * batch + process(), (step + 1) * batch, processes()) {
       seed(seed, drawn // kept)  # Each pass over the examples has an order of its own.
       let (loss, slope), count = on_example(
         value_and_grad(lora.loss), run.adapters, shuffled(kept)[drawn % kept])
       sums += (slope = slope, loss = loss, count = count)
     }
+    sums = all_sum(sums)
     assert sums.loss < inf, "the loss is {sums.loss} at step {step + 1}; try a lower rate"
     let pace = optim.cosine(step + 1, steps, rate, rate / 10, minimum(steps // 10, 20))
     let slope = optim.clip(sums.slope / sums.count, 1.0)
@@ -96,6 +99,8 @@ for step in range(run.state.step, steps + 1) {
   }
 }
 
-lora.save_adapters(out, run.adapters, model)
-lora.save_merged("{out}/merged", run.adapters, model)
+if process() == 0 {
+  lora.save_adapters(out, run.adapters, model)
+  lora.save_merged("{out}/merged", run.adapters, model)
+}
 write_error("talk to it with: mgc run -m chat model={out}/merged\n")

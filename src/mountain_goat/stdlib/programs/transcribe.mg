@@ -8,7 +8,7 @@ import _files
 const model = "openai/whisper-tiny"  # A hub name or a folder.
 const weights = "stored"             # Or f32, bf16, f16, q8_0 or q4_0.
 param file = "speech.wav"
-param language = ""                  # A code such as en or de. Without one, it is detected.
+param language = ""  # A code such as en or de. Without one, it is detected.
 
 let network = whisper.open(model, weights)
 let rules, window = network.rules, network.frames
@@ -109,10 +109,9 @@ def transcribed(levels, given) {
 var done, is_first = 0, true
 while done < len(levels) {
   let length = minimum(window, len(levels) - done)
-  let part = samples[minimum(done * whisper.HOP, len(samples)) :
-                     minimum((done + length) * whisper.HOP, len(samples))]
+  let first, last = (minimum(frame * whisper.HOP, len(samples)) for frame in (done, done + length))
   var heard = length
-  if any(abs(part) > 3e-4) {  # In dead silence, the model makes words up.
+  if any(abs(samples[first:last]) > 3e-4) {  # In dead silence, the model makes words up.
     var padded = zeros(window, size(levels, 1))
     padded[:length] = levels[done : done + length]
     let said, count, language_found = transcribed(padded, spoken)

@@ -1,0 +1,67 @@
+"""Copies of one program, under MPI. `shipping/c/processes.c` does the same in C.
+
+Before each exchange all compare a number that stands for it. So copies that have come to different
+places, or with different trees, stop with a message where MPI would hang or mix them up.
+"""
+
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mountain_goat import launch
+from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, extra
+from mountain_goat.runtime.formatting import Array
+
+DISAGREEMENT = "another process has ended, or is not combining a tree of this shape at this point"
+_ENDING = -1
+_LAST_WORDS = 0.2
+"""Seconds for the launcher to pass a message on, before it is told to end everything."""
+
+
+@cache
+def _mpi() -> Any:
+    extra("mpi4py", "mpi")
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        raise UsageError("no MPI library can be loaded", "pip install mpich brings one") from None
+    if MPI.COMM_WORLD.size != launch.count():
+        raise UsageError("this mpiexec belongs to another MPI than the one that mpi4py loads")
+    return MPI
+
+
+def number() -> int:
+    return int(_mpi().COMM_WORLD.rank) if launch.count() > 1 else 0
+
+
+def _agree(mark: int) -> bool:
+    mpi, extremes = _mpi(), np.array([mark, -mark])
+    mpi.COMM_WORLD.Allreduce(mpi.IN_PLACE, extremes, mpi.MAX)
+    return bool(extremes.sum() == 0)
+
+
+def combine(sums: bool, operands: Sequence[Array], failure: Diagnostic) -> None:
+    mark, *vectors = operands
+    if not _agree(int(mark)):
+        raise RunError(failure.saying(DISAGREEMENT))
+    for given, result in zip(vectors, vectors[len(vectors) // 2 :]):
+        if sums:
+            _mpi().COMM_WORLD.Allreduce(given, result)
+        else:
+            result[...] = given
+            _mpi().COMM_WORLD.Bcast(result)
+
+
+def leave(status: int) -> None:
+    """If this copy has failed, all end. If others still wait for it, they say so, and end it."""
+    if _mpi.cache_info().currsize:
+        sys.stderr.flush()
+        if status:
+            time.sleep(_LAST_WORDS)
+            _mpi().COMM_WORLD.Abort(status)
+        _agree(_ENDING)
+        _mpi().Finalize()

@@ -1,0 +1,80 @@
+/* Copies of one program, as in `runtime/processes.py`. MPI is loaded only under its launcher.
+ *
+ * A handle is a number in MPICH and its kin, and the address of a global in Open MPI. */
+
+#include <dlfcn.h>
+
+enum { WORLD, SUM, MAXIMUM, OF_INT64, OF_FLOAT32, OF_FLOAT64, HANDLES, ENDING = -1 };
+
+static struct {
+    void *library;
+    intptr_t handles[HANDLES];
+} mpi = {NULL, {0x44000000, 0x58000003, 0x58000001, 0x4c00083a, 0x4c00040a, 0x4c00080b}};
+
+#define MPI(name, ...) ((int (*)(__VA_ARGS__))dlsym(mpi.library, "MPI_" #name))
+
+static void all_reduce(void *given, void *result, int64_t count, int type, int operation) {
+    MPI(Allreduce, void *, void *, int, intptr_t, intptr_t, intptr_t)(
+        given, result, (int)count, mpi.handles[type], mpi.handles[operation], mpi.handles[WORLD]);
+}
+
+static bool agree(int64_t mark) {
+    int64_t own[] = {mark, -mark}, extremes[2];
+    all_reduce(own, extremes, 2, OF_INT64, MAXIMUM);
+    return extremes[0] == -extremes[1];
+}
+
+static bool combine(const int64_t *frame, const Request *request) {
+    const Operand *operands = request->operands.items;
+    if (!agree(*(int64_t *)tensor_at(frame, operands).data)) return false;
+    for (size_t i = 1, pairs = request->operands.count / 2; i <= pairs; i++) {
+        Tensor given = tensor_at(frame, &operands[i]), result = tensor_at(frame, &operands[i + pairs]);
+        int type = OF_INT64 + (int)given.element - INT64;
+        if (request->sums) {
+            all_reduce(given.data, result.data, given.shape.sizes[0], type, SUM);
+            continue;
+        }
+        memcpy(result.data, given.data, tensor_bytes(&given));
+        MPI(Bcast, void *, int, intptr_t, int, intptr_t)(
+            result.data, (int)given.shape.sizes[0], mpi.handles[type], 0, mpi.handles[WORLD]);
+    }
+    return true;
+}
+
+/* The library beside the launcher is sure to match it, so that comes first. */
+static void *open_mpi(bool is_open_mpi) {
+    const char *name = is_open_mpi ? "libmpi.so.40" : "libmpi.so.12";
+    char link[64], launcher[PATH_MAX] = "", beside[2 * PATH_MAX];
+    snprintf(link, sizeof link, "/proc/%d/exe", (int)getppid());
+    if (readlink(link, launcher, sizeof launcher - 1) < 0) launcher[0] = '\0';
+    snprintf(beside, sizeof beside, "%.*s../lib/%s", (int)folder_length(launcher), launcher, name);
+    const char *tries[] = {launcher[0] ? beside : name, name, "libmpich.so.12", "libmpi.dylib"};
+    void *library = NULL;
+    for (size_t i = 0; i < COUNT(tries) && !library; i++)
+        library = dlopen(tries[i], RTLD_NOW | RTLD_GLOBAL);
+    return library;
+}
+
+static bool join_processes(Session *session) {
+    static const char *const names[] = {"ompi_mpi_comm_world", "ompi_mpi_op_sum", "ompi_mpi_op_max",
+                                        "ompi_mpi_int64_t", "ompi_mpi_float", "ompi_mpi_double"};
+    int count = (int)launched("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"), found = 0, number = 0;
+    if (count == 1) return true;
+    Text *why = failure(session, MG_IO_ERROR);
+    if (!(mpi.library = open_mpi(getenv("OMPI_COMM_WORLD_SIZE"))))
+        return say(why, "no MPI library can be loaded\nhelp: add its folder to LD_LIBRARY_PATH");
+    for (int i = 0; i < HANDLES && dlsym(mpi.library, names[i]); i++)
+        mpi.handles[i] = (intptr_t)dlsym(mpi.library, names[i]);
+    MPI(Init, void *, void *)(NULL, NULL);
+    MPI(Comm_size, intptr_t, int *)(mpi.handles[WORLD], &found);
+    MPI(Comm_rank, intptr_t, int *)(mpi.handles[WORLD], &number);
+    session->process = number, session->processes = count, session->combine = combine;
+    return found == count || say(why, "this mpiexec belongs to another MPI than the one loaded");
+}
+
+static void leave_processes(int status) {
+    if (!mpi.library) return;
+    if (status) usleep(200000), MPI(Abort, intptr_t, int)(mpi.handles[WORLD], status);
+    agree(ENDING);
+    MPI(Finalize, void)();
+}
