@@ -175,8 +175,10 @@ class _Run:
         if split.summed is not None:
             gain -= _weight(_home(step, split.summed).bytes) * blocks * 2 // _BYTES_PER_CYCLE
         elif kernel.factors and split.offsets[kernel.factors.right] == 0:
-            # Each block packs the whole right factor, where otherwise each thread would.
-            gain -= _weight(kernel.factors.depth * kernel.shape[-1]) * (blocks - 2) // 2
+            # Each block packs the whole right factor. Otherwise each thread would, or if it is
+            # wide, only its own columns.
+            count = _weight(kernel.factors.depth * kernel.shape[-1])
+            gain -= count * (blocks - 2 + (count * 4 > self._cache)) // 2
         return gain
 
     def finished(self, uses: Counter[Buffer]) -> tuple[list[Step], Tiled, list[Step]]:

@@ -166,18 +166,20 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
   return argmax(totals > uniform(_shape(last)) * last, axis = -1)
 }
 
-# Convolutions and pools. They take and give PyTorch's layout, [batch, channels, height, width], but
-# work with the channels last, so that a row of a window is one stretch of memory.
+# Convolutions and pools, on [batch, channels, height, width].
 
 # A number, or one for the height and one for the width.
 def _pair(x) = (leaves(x)[0], leaves(x)[-1])
 
-# Gives [batch, height, width, window's height, window's width, channels].
+# Gives [batch, channels, window's height, window's width, height, width].
 def _patches(x, window, stride, padding, dilation, blank) {
   let high, wide = _pair(padding)
-  let framed = pad(pad(permute(x, 0, 2, 3, 1), wide, wide, 2, blank), high, high, 1, blank)
-  def slide(y, i) = windows(y, _pair(window)[i], i + 1, _pair(stride)[i], _pair(dilation)[i])
-  return permute(slide(slide(framed, 0), 1), 0, 1, 2, 4, 5, 3)
+  let height, width = size(x, 2), size(x, 3)
+  assert high >= 0 and wide >= 0, "padding cannot be negative"
+  var framed = full(tensor(blank), size(x, 0), size(x, 1), height + 2 * high, width + 2 * wide)
+  framed[:, :, high : high + height, wide : wide + width] = x
+  def slide(y, i) = windows(y, _pair(window)[i], i + 2, _pair(stride)[i], _pair(dilation)[i])
+  return permute(slide(slide(framed, 0), 1), 0, 1, 4, 5, 2, 3)
 }
 
 def _batched(f, x, axes) = f(x[none])[0] if rank(x) == axes else f(x)
@@ -186,13 +188,10 @@ def conv2d(x, weight: tensor[outputs, inputs, high, wide], stride = 1, padding =
            groups = 1) {
   def convolved(images: tensor[batch, groups * inputs, height, width]) {
     let patches = _patches(images, (high, wide), stride, padding, dilation, 0)
-    let rows, columns, each = size(patches, 1), size(patches, 2), outputs // groups
-    let pixels, depth = batch * rows * columns, high * wide * inputs
-    let seen = reshape(patches, batch, rows, columns, high, wide, groups, inputs)
-    let filters = reshape(weight, groups, each, inputs, high, wide)
-    let sums = (reshape(permute(seen, 5, 0, 1, 2, 3, 4, 6), groups, pixels, depth)
-                @ reshape(permute(filters, 0, 3, 4, 2, 1), groups, depth, each))
-    return permute(reshape(permute(sums, 1, 0, 2), batch, rows, columns, outputs), 0, 3, 1, 2)
+    let rows, columns, depth = size(patches, 4), size(patches, 5), inputs * high * wide
+    let filters = reshape(weight, groups, outputs // groups, depth)
+    let sums = filters @ reshape(patches, batch, groups, depth, rows * columns)
+    return reshape(sums, batch, outputs, rows, columns)
   }
   assert groups > 0 and outputs % maximum(groups, 1) == 0,
     "{outputs} output channels cannot be shared among {groups} groups"
@@ -210,7 +209,7 @@ def _pool(reduce, x, window, stride, padding, blank) {
     "a pool's padding can be at most half of its window"
   def pooled(images: tensor[batch, channels, height, width]) {
     let patches = _patches(images, window, stride, padding, 1, blank)
-    return permute(reduce(patches, axis = (3, 4)), 0, 3, 1, 2)
+    return reduce(patches, axis = (2, 3))
   }
   return _batched(pooled, x, 3)
 }
