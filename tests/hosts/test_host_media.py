@@ -118,3 +118,14 @@ def test_json_lines(run, second, complaint):
     outcome = run(TALK)
     assert (outcome.output.decode(), outcome.status) == ("aéb", 3 if complaint else 0)
     assert not complaint or f"cannot read 'talk.jsonl:2': {complaint}" in outcome.errors
+
+
+def test_a_damaged_recording_is_read_or_refused(host):
+    random = np.random.default_rng(0)
+    soundfile.write("whole.wav", RAMP, 8000, "PCM_24", format="WAVEX")
+    for _ in range(150):
+        data = np.fromfile("whole.wav", np.uint8)
+        data[random.integers(len(data), size=2)] = random.choice([0, 1, 3, 127, 255], 2)
+        data[: len(data) - random.choice([0, 0, 7, 60])].tofile("a.wav")
+        outcome = host(SOUND)
+        assert outcome.status == 0 or "error: cannot read 'a.wav'" in outcome.errors

@@ -17,20 +17,24 @@ from mountain_goat import MountainGoatError
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
+from mountain_goat.editor.analysis import Analysis
+from mountain_goat.editor.formatting import formatted
 from mountain_goat.elaborate.builtins import BUILTINS
+from mountain_goat.elaborate.prelude import prelude_names
 from mountain_goat.interface import Interface
 from mountain_goat.syntax.parser import KEYWORDS
 from mountain_goat.syntax.sources import source_from_text
 
 ROOT = Path(__file__).parents[2]
-_PIECE = re.compile(r'"[^"\n]*"|\w+(?:\.\d+)?|[ \t]+|\*\*|//|\.\.\.|[=<>!+-]=|.', re.DOTALL)
+_PIECE = re.compile(r'"[^"\n]*"|\w+(?:\.\d+)?|[ \t]+|\*\*|//|\.\.\.|=>|[=<>!+-]=|.', re.DOTALL)
 _VALUES = (
     "0", "1", "-1", "2", "0.5", "1e308", "9223372036854775807", "99999999999", "none", "true",
     "inf", '"a"', '""', "()", "[]", "[[]]", "[1, 2]", "(1, 2)", "(a = 1)", "zeros(0)", "ones(2, 2)",
     "arange(3)", "range(3)", "exp", "[true]", "ones(1)", "(arange(2) > 0)", "int(uniform())",
 )  # fmt: skip
-_WORDS = (*KEYWORDS, *'=,:.?()[]{}"\n', "...", "not", "else", "in")
+_WORDS = (*KEYWORDS, *'=,:.?()[]{}"\n', "...", "=>", "not", "else", "in")
 _OPERATORS = ("+", "-", "*", "/", "//", "%", "**", "@", "==", "<", "and")
+_FUNCTIONS = [*BUILTINS, *prelude_names()]
 _SECONDS_FOR_ONE = 30
 
 
@@ -65,8 +69,8 @@ def mutant(seed: int) -> str:
         if not places:
             break
         at, other = chance.choice(places), pieces[chance.choice(places)]
-        if pieces[at] in BUILTINS:
-            choices = list(BUILTINS)
+        if pieces[at] in _FUNCTIONS:
+            choices = _FUNCTIONS
         elif gentle and pieces[at] in _OPERATORS:
             choices = list(_OPERATORS)
         elif gentle:
@@ -91,6 +95,25 @@ def compile_fully(text: str, optimise: bool) -> MountainGoatError | None:
     return None
 
 
+def edit(text: str) -> None:
+    """As an editor would. It must hear of an error just if the compiler has one."""
+    source = source_from_text(text, "mutant.mg")
+    analysis = Analysis(source, {})
+    for offset in range(0, len(text), 37):
+        for ask in (analysis.hover, analysis.definition, analysis.completions, analysis.call_at):
+            ask(offset)
+    found = [x for x in analysis.examination.diagnostics if x.severity == "error"]
+    try:
+        with pipeline.compiling():
+            pipeline.elaborate(source, Interface(), None)
+            once = formatted(source)
+    except MountainGoatError as error:
+        assert found[0] == error.diagnostic
+    else:
+        assert not found
+        assert formatted(source_from_text(once, "")) == once
+
+
 def main(seconds: float) -> int:
     def give_up(*_):
         raise TimeoutError
@@ -104,6 +127,7 @@ def main(seconds: float) -> int:
         signal.alarm(_SECONDS_FOR_ONE)
         try:
             compile_fully(mutant(seed), optimise=seed % 4 > 0)
+            edit(mutant(seed))
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             ours = [

@@ -47,7 +47,8 @@ def _activation(source, name) {
 # MPNet has a score for each head and distance. Far distances share, more and more widely.
 def _distances(table, limit) {
   let back = arange(limit)[:, none] - arange(limit)[none, :]
-  let far = 8 + sum(abs(back)[:, :, none] >= int([12, 16, 23, 32, 46, 64, 91]), axis = -1)
+  let steps = int([12, 16, 23, 32, 46, 64, 91])[:, none, none]
+  let far = 8 + sum(abs(back)[none] >= steps, axis = 0)
   return permute(table[where(back < 0, 16, 0) + minimum(abs(back), far)], 2, 0, 1)
 }
 
