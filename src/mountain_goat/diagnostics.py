@@ -45,6 +45,8 @@ class Site(NamedTuple):
     callee: str = ""
     """The def that is called at this span, when the site is a link in a chain."""
     derivative: bool = False
+    tentative: bool = False
+    """Whether it is worked out also for items of a batch that do not take its branch."""
 
     def chain(self) -> list[Site]:
         """This site and its callers, innermost first."""

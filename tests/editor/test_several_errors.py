@@ -9,6 +9,7 @@ from tests.shipping.shipped import mgc
 
 MISTAKES = sorted((Path(__file__).parents[1] / "programs/mistakes").glob("*.mg"))
 TEXTS = [
+    "print map(x => x, (1, 2)) + zeros(2)[5] #!\nprint nope #!",
     "let a = ones(2) + ones(3) #!\nlet b = a * 2\nprint b[9]\nprint nope #!",
     "def norm(x: tensor[n]) {\nlet a = x[0, 0] #!\nlet b = x @ ones(2, 2, 2) #!\nreturn a\n}\n"
     "print norm(1, 2, 3, 4)\nprint exp() #!",

@@ -21,6 +21,8 @@ if fault != 2 or me != 1 {
   seed(1, me)
   let mine = (x = normal(3), n = me, odd = me == 1)
   let sums = all_sum((mine, ones(1 + fault // 3 * me)))[0]
+  let a, b = (x = 1.0, y = 0.0), (y = 0.0, x = 1.0)
+  if me == 0 { assert all_sum(a).y == 0 } else { assert all_sum(b).y == 0 }
   let alike = all_sum(int(all(from_first(sums.x) == sums.x) and from_first(shared) == shared))
   print (processes(), sums.n, sums.odd, all_mean(2 * me), from_first(mine).odd, alike)
   save("saved{me}.npy", mine.x)

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from mountain_goat import RunError, compile, gradcheck
+from mountain_goat import CompileError, RunError, compile, gradcheck
 
 Pair = namedtuple("Pair", "scale shift")
 
@@ -107,3 +107,20 @@ def test_many_compilations_bring_advice():
         for n in range(12):
             module.f(np.zeros(n))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_check_nan_passes_over_what_is_thrown_away():
+    text = "def f(x) = (vmap(y => sqrt(y) if y > 0 else 0.0)(x - 1), log2(x))"
+    assert np.array(compile(text, check_nan=True).f(np.array([0.0, 2]))).tolist() == [
+        [0, 1],
+        [-np.inf, 1],
+    ]
+
+
+def test_what_python_would_confuse():
+    module = compile("def add(a, lambda) = a + lambda")
+    assert str(inspect.signature(module.add)).startswith("(*positional")
+    with pytest.raises(CompileError, match="match by position"):
+        module.add(Pair(1, 2), namedtuple("Turned", "shift scale")(2, 1))
+    with pytest.raises(CompileError, match="cannot be passed"):
+        module.add(Line, 1)

@@ -30,6 +30,8 @@ with np.errstate(all="ignore"):
         "zeros_like(ids)": 0 * IDS,
         "ones_like(x > 0)": np.ones(X.shape, bool),
         "linspace(0.1, 0.7, 7)": np.linspace(0.1, 0.7, 7),
+        "linspace(0, [1, 10, 100], 3)": np.linspace(0, [1, 10, 100], 3),
+        "prod(x > -9)": 1,
         "linspace(2, 3, 1)": [2.0],
         "tril(x[:, :4]) - triu(x[:, :4], 1)": np.tril(X[:, :4]) - np.triu(X[:, :4], 1),
         "take_along(x, ids, 1)": np.take_along_axis(X, IDS, 1),

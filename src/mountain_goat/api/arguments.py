@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -66,15 +67,15 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         return (None, value)
     if isinstance(value := undressed(value), Mapping):
         return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
-    array = np.asarray(shared(value))
-    if array.dtype.kind not in "biufV":
-        raise UsageError(f"{value!r} cannot be passed to a def")
-    return flatten(array, arrays)
+    with suppress(TypeError):
+        if (array := np.asarray(shared(value))).dtype.kind in "biufV":
+            return flatten(array, arrays)
+    raise UsageError(f"{value!r} cannot be passed to a def")
 
 
 def undressed(value: Any) -> Any:
     """With each dataclass in it as a dict."""
-    if is_dataclass(value):
+    if is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name) for each in fields(value)}
     if isinstance(value, Mapping):
         return {name: undressed(item) for name, item in value.items()}

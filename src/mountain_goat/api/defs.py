@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -89,6 +90,7 @@ class Def:
         self.__doc__ = f"{name}({', '.join(parameters)})"
         if isinstance(function, Closure):
             heading = signature(loaded.exports.program.context, function)
+            heading = heading.replace(function.definition.name + "(", name + "(", 1)
             comment = indent(comment_above(function.definition.span), "    ")
             self.__doc__ = f"{heading}\n{comment}".rstrip()
         self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
@@ -105,9 +107,11 @@ class Def:
         written = function.definition.parameters if isinstance(function, Closure) else ()
         defaults = {p.name: _Written(p.default.span.text) for p in written if p.default}
         kind, names = Parameter.POSITIONAL_OR_KEYWORD, parameters_of(function)
-        return Signature(
-            [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n in names]
-        )
+        with suppress(ValueError):  # Python has stricter rules for names and defaults.
+            return Signature(
+                [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n in names]
+            )
+        return inspect.signature(self.__call__)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._loaded, self.__name__)
@@ -233,5 +237,8 @@ class Def:
             )
         extents = enumerate(form[1] if array.ndim else ())
         return Type(
-            element, tuple(symbol(f"axis{index}_{i}") if n is None else n for i, n in extents)
+            element,
+            tuple(
+                symbol(f"size(argument{index + 1}, {i})") if n is None else n for i, n in extents
+            ),
         )

@@ -104,7 +104,8 @@ def _has_nan(array: Array) -> bool:
 
 def _is_discarded(op: Op) -> bool:
     """Whether `op` only works out a slope. That matters only if a gradient is multiplied by it."""
-    site = site_of(op)
+    if (site := site_of(op)) and site.tentative:
+        return True
     uses = [use for result in op.results for use in result.uses]
     return bool(site and site.derivative) and all(
         use.operation.name == "mg.chain" and use.index == 1 for use in uses

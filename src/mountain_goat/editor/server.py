@@ -157,10 +157,10 @@ def _later(uri: str, seconds: float, is_late: bool = False) -> None:
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
 @server.feature(types.TEXT_DOCUMENT_DID_SAVE)
 def _changed(params: Any) -> None:
-    """The other open files that import it may have changed their meaning too."""
+    """Any other open file that has imports may have changed its meaning too."""
     uri = params.text_document.uri
     for other, document in server.workspace.text_documents.items():
-        if other == uri or f"import {Path(uri).stem}" in document.source:
+        if other == uri or "import" in document.source:
             _analyses.pop(other, None)
             _later(other, _PAUSE if other == uri else _REST)
 
@@ -170,6 +170,7 @@ def _closed(params: types.DidCloseTextDocumentParams) -> None:
     _analyses.pop(uri := params.text_document.uri, None)
     if timer := _timers.pop(uri, None):
         timer.cancel()
+    _changed(params)
     server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
 

@@ -43,9 +43,11 @@ def call(
         raise context.error(f"{describe(function)} cannot be called", "multiplication is written *")
     node = function.definition
     names = [parameter.name for parameter in node.parameters]
-    if named or len(arguments) != len(names):
+    if named or len(arguments) != len(names) or names[-1:] == ["keep"]:
         needed = [i + 1 for i, p in enumerate(node.parameters) if p.default is None]
-        signature = _Signature(names, [], max(needed, default=0), False)
+        # In the prelude as in the other built-ins: NumPy's second argument is not always the axis.
+        count = len(names) - 2 * (node.span.source.library and names[1:] == ["axis", "keep"])
+        signature = _Signature(names[:count], names[count:], max(needed, default=0), False)
         notes = [Note(node.span, f"{node.name} is defined here")]
         _match_arguments(context, node.name, signature, arguments, named, notes)
     caller = context.site._replace(callee=node.name)

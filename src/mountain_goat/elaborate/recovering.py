@@ -34,8 +34,7 @@ def attempt(
         if is_refusal or len(inquiry.errors) >= limits.ERRORS:
             context.work = limits.OPERATIONS
         # What follows an exit that failed might never have been reached.
-        exits = any(isinstance(x, tree.Return | tree.Jump) for x in tree.walk(node))
-        if (exits and not isinstance(node, tree.Def)) or context.is_spent:
+        if _has_exit(node) or context.is_spent:
             raise Consequence from None
     context.file = file
     for variable, value in state:
@@ -43,3 +42,11 @@ def attempt(
     for name in () if isinstance(node, tree.For) else tree.declared(node):
         scope.bind(name, FAILED)
     return False
+
+
+def _has_exit(node: tree.Statement) -> bool:
+    if isinstance(node, tree.If):
+        return any(map(_has_exit, node.then + node.otherwise))
+    if isinstance(node, tree.For | tree.While):
+        return tree.RESULT in node.body.assigned
+    return isinstance(node, tree.Return | tree.Jump)

@@ -65,7 +65,10 @@ def require_like(context: Context, model: Meaning, other: Meaning, opening: str,
             did_you_mean(extra[0], [name for name in model if name not in other]) if extra else ""
         )
     elif isinstance(model, tuple) and isinstance(other, tuple) and len(model) == len(other):
-        return
+        orders = [x._fields for x in (model, other) if hasattr(x, "_fields")]
+        if len(set(orders)) < 2:
+            return
+        help = f"their items are named {' and '.join(map(str, orders))}, and match by position"
     elif isinstance(other, tuple) and not isinstance(model, tuple):
         help = "to take a tuple apart, give a name for each item, as in a, b = f(x)"
     where = f" at {path}" if path else ""

@@ -169,7 +169,13 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
 # Convolutions and pools, on [batch, channels, height, width].
 
 # A number, or one for the height and one for the width.
-def _pair(x) = (leaves(x)[0], leaves(x)[-1])
+def _pair(x, axes = 2) {
+  let given = (_whole(n, "a window, stride, padding or dilation") for n in leaves(x))
+  if len(given) != 1 and len(given) != axes {
+    _mistake("a window, stride, padding or dilation is one int, or one for each axis")
+  }
+  return given[0], given[-1]
+}
 
 # Gives [batch, channels, window's height, window's width, height, width].
 def _patches(x, window, stride, padding, dilation, blank) {
@@ -200,7 +206,8 @@ def conv2d(x, weight: tensor[outputs, inputs, high, wide], stride = 1, padding =
 
 def conv1d(x, weight: tensor[outputs, inputs, wide], stride = 1, padding = 0, dilation = 1,
            groups = 1) {
-  let flat = conv2d(x[..., none, :], weight[:, :, none], stride, (0, padding), dilation, groups)
+  let step, margin, apart = (_pair(given, 1)[0] for given in (stride, padding, dilation))
+  let flat = conv2d(x[..., none, :], weight[:, :, none], step, (0, margin), apart, groups)
   return flat[..., 0, :]
 }
 

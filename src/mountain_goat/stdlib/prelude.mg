@@ -2,7 +2,7 @@
 
 # Making
 
-def shape(x) = (size(x, axis) for axis in range(rank(x)))
+def shape(x) = (size(x, axis) for axis in range(rank(_tensor(x, "shape"))))
 
 def _filled(x, number) {
   return full(number > 0 if _is_bool(x) else tensor(number) if _is_real(x) else number, shape(x))
@@ -13,21 +13,24 @@ def ones_like(x) = map(leaf => _filled(leaf, 1), x)
 def eye(n) = tensor(arange(n)[:, none] == arange(n)[none, :])
 
 def linspace(a, b, n) {
-  let places = arange(n)
-  return where(places == n - 1 and n > 1, b, a + places * ((b - a) / maximum(n - 1, 1)))
+  let places = reshape(arange(n), (n if i < 0 else 1 for i in range(-1, rank(b - a))))
+  let step = ((b - a) / maximum(n - 1, 1))[none]
+  return where(places == n - 1 and n > 1, b, a + places * step)
 }
 
 # How far each entry of a matrix lies to the right of the diagonal.
 def _rightness(x: tensor[..., m, n]) = arange(n)[none, :] - arange(m)[:, none]
-def tril(x, k = 0) = where(_rightness(x) <= k, x, _filled(x, 0))
-def triu(x, k = 0) = where(_rightness(x) >= k, x, _filled(x, 0))
+def tril(x, k = 0) = where(_rightness(x) <= _whole(k, "k"), x, _filled(x, 0))
+def triu(x, k = 0) = where(_rightness(x) >= _whole(k, "k"), x, _filled(x, 0))
 
 # Arranging
 
 def pad(x, before, after, axis = -1, value = 0) {
-  assert before >= 0 and after >= 0, "pad cannot add {before} before and {after} after"
+  assert _whole(before, "pad's before") >= 0 and _whole(after, "pad's after") >= 0,
+    "pad cannot add {before} before and {after} after"
+  let along = _whole(axis, "pad's axis")
   def margin(count) {
-    let sizes = (count if i == axis or i == axis + rank(x) else size(x, i) for i in range(rank(x)))
+    let sizes = (count if i == along or i == along + rank(x) else size(x, i) for i in range(rank(x)))
     return full(value != 0 if _is_bool(x) else value, sizes)
   }
   if _surely(before == 0 and after == 0) { return x[...] }
@@ -54,8 +57,8 @@ def expm1(x) {
 # It is exact at the powers of two.
 def log2(x) {
   let near = log(x) / log(tensor(2))
-  let is_power = 2.0 ** round(near) == x and isfinite(near)
-  return near + stop_grad(where(is_power, round(near) - near, 0))
+  let power = where(2.0 ** round(near) == x and isfinite(near), near, 0)
+  return near + stop_grad(round(power) - power)
 }
 
 # For a slope from 0 to 1. Halving the angle twice makes its series short.
@@ -81,29 +84,28 @@ def atan2(y, x) {
 # Reducing
 
 def argmin(x, axis = none, keep = false) {
-  return argmax(-x[...] if _is_real(x) else -1 - x, axis = axis, keep = keep)
+  let y = _tensor(x, "argmin")
+  return argmax(-y if _is_real(y) else -1 - y, axis = axis, keep = keep)
 }
 
 def variance(x, axis = none, keep = false) {
-  return mean((x - mean(x, axis = axis, keep = true)) ** 2, axis = axis, keep = keep)
+  return mean((_tensor(x, "variance") - mean(x, axis = axis, keep = true)) ** 2, axis = axis, keep = keep)
 }
 
-def std(x, axis = none, keep = false) = sqrt(variance(x, axis, keep))
+def std(x, axis = none, keep = false) = sqrt(variance(x, axis = axis, keep = keep))
 
-# Only drops the axes that are already of size 1.
-def _kept(x, axis, keep) = sum(x, axis = axis, keep = keep)
-
+# These two end with a sum over axes of size 1, which only drops them.
 def logsumexp(x, axis = none, keep = false) {
-  let top = stop_grad(_top(tensor(x), axis = axis, keep = true))
+  let top = stop_grad(_top(tensor(_tensor(x, "logsumexp")), axis = axis, keep = true))
   let shift = where(isfinite(top), top, 0)
-  return _kept(shift + log(sum(exp(x - shift), axis = axis, keep = true)), axis, keep)
+  return sum(shift + log(sum(exp(x - shift), axis = axis, keep = true)), axis = axis, keep = keep)
 }
 
 def norm(x, axis = none, keep = false) {
-  let top = stop_grad(_top(abs(tensor(x)), axis = axis, keep = true))
+  let top = stop_grad(_top(abs(tensor(_tensor(x, "norm"))), axis = axis, keep = true))
   let unit = where(isfinite(top) and (top > 1e9 or (top < 1e-9 and top > 0)), top, 1)
   let squares = sum((x / unit) ** 2, axis = axis, keep = true)
-  return _kept(where(squares == 0, 0, unit * sqrt(squares)), axis, keep)
+  return sum(where(squares == 0, 0, unit * sqrt(squares)), axis = axis, keep = keep)
 }
 
 def _multiplied(rows) {
@@ -114,8 +116,8 @@ def _multiplied(rows) {
 
 # Rows of up to 256 are multiplied together, and then the entries of that.
 def prod(x, axis = none, keep = false) {
-  let result = sum(x, axis = axis, keep = keep)
-  let rows = _reduced_first(x[...] * 1, axis)
+  let result = sum(_tensor(x, "prod"), axis = axis, keep = keep)
+  let rows = _reduced_first(int(x) if _is_bool(x) else x[...], axis)
   let width = clip(len(rows), 1, 256)
   let count = (len(rows) + width - 1) // width
   let even = reshape(pad(rows, 0, count * width - len(rows), 0, 1), count, width, size(result))

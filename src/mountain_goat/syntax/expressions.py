@@ -21,6 +21,8 @@ _PRECEDENCE = {
     **dict.fromkeys(["+", "-"], 5),
     **dict.fromkeys(["*", "/", "//", "%", "@"], 6),
 }
+_ALWAYS_TAKE_A_FUNCTION = "grad", "value_and_grad", "map"
+"""Even where the program has its own def of that name, which released programs may rely on."""
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", '\\"': '"', "\\\\": "\\", "{{": "{", "}}": "}"}
 _STRING_PIECE = re.compile(r"\\.|\{\{|\}\}|\{([^{}]*)\}|[{}]|[^\\{}]+")
 _HOLE = re.compile(r"(.*?)(?::([^\[\]():]*))?")
@@ -34,7 +36,8 @@ class ExpressionParser(Cursor):
         super().__init__(source, start, end, recovers)
         self.mentions = tree.Mentions(set(), Counter(), set(), set())
         self.depth = 0
-        self.not_is_a_name = False
+        self.own_names: set[str] = set()
+        """All that have been declared so far, in any scope."""
 
     # expression = unnamed | operation ["if" operation "else" expression]
     def expression(self) -> tree.Expression:
@@ -93,7 +96,7 @@ class ExpressionParser(Cursor):
     # operand = "-" operand | "not" operation | postfix ["**" operand]
     def operand(self, lowest: int = _NEGATION) -> tree.Expression:
         start, token = self.start, self.token
-        if token == "-" or (token == "not" and lowest <= _NOT and not self.not_is_a_name):
+        if token == "-" or (token == "not" and lowest <= _NOT and "not" not in self.own_names):
             self.advance()
             inner = self.nested(self.operand if token == "-" else lambda: self.operation(_NOT))
             return tree.Unary(self.span_from(start), token, inner)
@@ -190,7 +193,7 @@ class ExpressionParser(Cursor):
         match = _HOLE.fullmatch(self.source.text, start, end)
         assert match
         inner = ExpressionParser(self.source, start, match.end(1))
-        inner.mentions = self.mentions
+        inner.mentions, inner.own_names = self.mentions, self.own_names - {"not"}
         value = inner.expression()
         if inner.token != END:
             raise inner.unexpected("'}'")
@@ -255,7 +258,7 @@ class ExpressionParser(Cursor):
 
     def declared(self, what: str = "a name") -> str:
         """A name that is being defined. `not` is the one keyword whose place cannot tell."""
-        self.not_is_a_name |= self.token == "not"
+        self.own_names.add(self.token)
         return self.identifier(what)
 
     def commas(self, closer: str) -> Iterator[None]:
@@ -279,7 +282,11 @@ class ExpressionParser(Cursor):
         if isinstance(call.callee, tree.Name):
             self.mentions.calls[call.callee.name] += 1
             functions = call.arguments[: tree.FUNCTIONS_TAKEN.get(call.callee.name, 0)]
-            self.mentions.calls.update(x.name for x in functions if isinstance(x, tree.Name))
+            if (
+                call.callee.name in _ALWAYS_TAKE_A_FUNCTION
+                or call.callee.name not in self.own_names
+            ):
+                self.mentions.calls.update(x.name for x in functions if isinstance(x, tree.Name))
 
     @contextmanager
     def mentioning(self) -> Iterator[tree.Mentions]:

@@ -15,7 +15,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.copying import Copier, captured
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Op, walk
+from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import INT, Type, Value, shape_of
 from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
@@ -65,6 +65,9 @@ class _Batch(Copier):
         if not used:
             return super().operation(op)
         if isinstance(op, ops.TensorOp):
+            branch, site = op.parent_op(), self.builder.site
+            if site and isinstance(branch, control.If) and branch.condition in self.differing:
+                self.builder.site = site._replace(tentative=True)
             return [self._tensor(op)]
         if isinstance(op, control.Check):
             return self._check(op)
@@ -74,6 +77,7 @@ class _Batch(Copier):
             isinstance(x, _HARMLESS) for b in blocks for x in walk(b)
         ):
             sides, picks = zip(*map(self.stacked_block, blocks)), self[op.condition]
+            self.builder.site = site_of(op)
             return [
                 self.builder.apply("select", self._spread(picks, shape_of(a)), a, b)
                 for a, b in sides

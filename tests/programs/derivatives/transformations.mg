@@ -36,4 +36,10 @@ let steep = custom_grad((x, by) => x * x, (upstream, result, x, by) => upstream 
 print vmap(grad(steep), (0, none))([1.0, 2.0], 10.0)               # => [10.0, 40.0]
 print grad(x => sum(vmap(steep, (0, none))(x, 10.0)))([1.0, 2.0])  # => [10.0, 40.0]
 print hessian(steep)(2.0, 10.0)                                    # => 400.0
-print vmap(i => [5, 6][i])(int([0, 7, 9]))                         # stops: index 7 is out of range
+def doubled(x) {
+  var y = x * steep(1.0, 1.0)
+  while y < 10 { y *= 2 }
+  return y
+}
+print jacobian(doubled)(1.0)                # => 16.0
+print vmap(i => [5, 6][i])(int([0, 7, 9]))  # stops: index 7 is out of range

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.ir import Block
 
@@ -27,6 +27,7 @@ from mountain_goat.elaborate.values import (
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.control_ops import types_of
+from mountain_goat.ir.copying import captured
 from mountain_goat.ir.operation import operations
 from mountain_goat.ir.types import Value, element_of, shape_of
 
@@ -204,16 +205,21 @@ def _replay(context: Context, f: Meaning) -> Derived:
 def _obstacles(context: Context, f: Meaning, x: Meaning) -> Meaning:
     """Whether `f` has what only a forward pass, or only a backward one, can go through."""
 
-    def kinds(block: Block) -> set[type]:
-        found = operations(block)
-        inner = (
-            r.block for op in found if not isinstance(op, control.CustomGrad) for r in op.regions
-        )
-        return set(map(type, found)).union(*map(kinds, inner))
+    def kinds(block: Block) -> Iterator[type]:
+        """Of the operations that may depend on `x`."""
+        moving.update(block.args)
+        for op in operations(block):
+            blocks = [region.block for region in op.regions]
+            if not moving.isdisjoint([*op.operands, *captured(blocks)]):
+                moving.update(op.results)
+                yield type(op)
+                if not isinstance(op, control.CustomGrad):
+                    yield from (kind for inner in blocks for kind in kinds(inner))
 
-    with context.builder.scratch() as block:
-        context.call(f, [x], {})
-        seen = kinds(block)
+    moving: set[Value] = set()
+    with context.builder.scratch(types_of(_reals(x))) as block:
+        context.call(f, [_with_reals(x, block.args)], {})
+        seen = set(kinds(block))
     return tuple(context.constant(kind in seen) for kind in (control.While, control.CustomGrad))
 
 

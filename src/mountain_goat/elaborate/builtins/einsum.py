@@ -104,9 +104,15 @@ def _parsed(context: Context, recipe: Meaning, values: list[Value]) -> tuple[lis
             raise context.error(f"in einsum, '{term}' does not fit {describe(value)}")
         own = _DOTS[len(_DOTS) - spare :]
         terms.append(term.replace("...", own))
+        for letter, size in zip(terms[-1], shape_of(value)):
+            first = shape_of(value)[terms[-1].index(letter)]
+            message = [f"in einsum, {letter} is both ", first, " and ", size]
+            checks.require_equal(context, first, size, message)
         dots = max(dots, own, key=len)
     once = "".join(sorted(x for x in found[1] if x.isalpha() and found[1].count(x) == 1))
     wanted = ("..." + once if found[2] is None else found[2]).replace("...", dots)
+    if dots not in wanted:
+        raise context.error("the operands of this einsum have a ..., so its result needs one")
     for letter in wanted:
         if wanted.count(letter) > 1 or letter not in "".join(terms):
             fault = "twice" if wanted.count(letter) > 1 else "that no operand has"

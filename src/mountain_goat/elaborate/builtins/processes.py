@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 
-from mountain_goat.elaborate import arithmetic, checks, coerce
+from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Meaning, Tensor, named_leaves, refilled, tensors_in
 from mountain_goat.elaborate.wording import describe
@@ -36,11 +36,12 @@ def _combined(context: Context, tree: Meaning, name: str) -> Meaning:
     if context.gradients:
         help = "take each process's own gradient, and combine that"
         raise context.error(f"{name} cannot stand inside a derivative", help)
+    ordered = _by_name(tree)
     for _, leaf in named_leaves(tree):
         if not isinstance(leaf, Tensor):
             raise context.error(f"{name} needs tensors, not {describe(leaf)}")
-    given = [builder.convert(x, INT) if element_of(x) is BOOL else x for x in tensors_in(tree)]
-    form = name, [path for path, _ in named_leaves(tree)], list(map(element_of, given))
+    given = [builder.convert(x, INT) if element_of(x) is BOOL else x for x in tensors_in(ordered)]
+    form = name, [path for path, _ in named_leaves(ordered)], list(map(element_of, given))
 
     def exchanged() -> list[Value]:
         mark = builder.size(zlib.crc32(ascii(form).encode()))
@@ -63,8 +64,15 @@ def _combined(context: Context, tree: Meaning, name: str) -> Meaning:
         found = builder.branch(is_alone, lambda: given, exchanged)
     else:
         found = given if known else exchanged()
-    kinds = map(element_of, given if sums else tensors_in(tree))
-    return refilled(tree, map(builder.convert, found, kinds))
+    kinds = map(element_of, given if sums else tensors_in(ordered))
+    result = refilled(ordered, map(builder.convert, found, kinds))
+    return trees.across(context, lambda _, new: new, (tree, result))
+
+
+def _by_name(tree: Meaning) -> Meaning:
+    if isinstance(tree, dict):
+        return {name: _by_name(tree[name]) for name in sorted(tree)}
+    return tuple(map(_by_name, tree)) if isinstance(tree, tuple) else tree
 
 
 def all_mean(context: Context, tree: Meaning) -> Meaning:

@@ -72,6 +72,8 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         coerce.solid(context, tree), iter(items)
     ),
     "_like": lambda context, x, model, why: trees.conform(context, x, model, why.constant),
+    "_tensor": lambda context, x, name: coerce.tensor(context, x, purpose=name.constant),
+    "_whole": lambda context, x, what: coerce.scalar_int(context, x, what.constant),
     "_surely": lambda context, x: context.constant(bool(uniform_of(coerce.tensor(context, x)))),
     "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
     "_is_bool": lambda context, x: context.constant(element_of(coerce.tensor(context, x)) is BOOL),

@@ -1,0 +1,1 @@
+print norm([3, 4], 1)  # error: give axis and keep by name
