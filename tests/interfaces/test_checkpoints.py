@@ -43,4 +43,4 @@ def test_curves_and_logarithmic_axes(mgc):
     )
     assert mgc("sweep p.mg rate=0.5,0.1 seed=1,2 --curves c.svg --log xy").status == 0
     drawn = Path("c.svg").read_text()
-    assert all(f"<!-- {text} -->" in drawn for text in ("rate=0.1 test_loss", "1e-06", "100"))
+    assert all(f"<!-- {text} -->" in drawn for text in ("rate=0.1 test_loss", "0.0001", "100"))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.engines import NARROW_ENGINES
-from tests.properties.agreement import check
+from tests.properties.agreement import check, check_pairs
 
 PROGRAMS = {
     "an empty window of a column": """
@@ -18,3 +18,23 @@ print v
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_engines_agree(name, narrow):
     check(PROGRAMS[name], narrow)
+
+
+def test_a_product_goes_into_a_window_of_at_most_one_element():
+    source = """
+def f(x) {
+  seed(1)
+  var v = tensor(random_int(7, 1) - 3)
+  for i in range(random_int(4)) {
+    if v @ v > 0 {
+    } else {
+      let n = (i * 5 + random_int(3)) % 2
+      v[:n] = (v[:n] - tensor(random_int(7, 1) - 3)[:n]) % 7 - 3
+    }
+  }
+  return sum(x * x) + sum(v * 3)
+}
+let x = tensor(random_int(7, 1) - 3)
+print (jvp(grad(f), x, x * 2)[1], grad(y => sum(grad(f)(y) * x * 2))(x))
+"""
+    check_pairs(source, "threaded")

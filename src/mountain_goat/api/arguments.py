@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,12 @@ _opened = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
-@dataclass(frozen=True)
 class Loose:
-    """An array with axes that are `?` to the def, so that compiled code does not depend on them."""
+    """An array with axes, counted from the end, that are `?` to the def, so that compiled code
+    does not depend on them. It is no dataclass, since those become records."""
 
-    array: Array
-    axes: tuple[int, ...]
-    """Counted from the end."""
+    def __init__(self, array: Array, axes: tuple[int, ...]) -> None:
+        self.array, self.axes = array, axes
 
 
 def flatten(value: Any, arrays: list[Any]) -> Hashable:

@@ -92,10 +92,15 @@ class Body:
     def collides(self) -> bool:
         """Whether two elements of one row may be stored in the same place."""
         return any(
-            self.varies[index] or self.kernel.strides[store.access][-1] == 0
+            any(self.varies[index] for index in store.indices)
+            or (self.is_along_row(store) and self.kernel.strides[store.access][-1] == 0)
             for store in self.kernel.stores
-            for index in store.indices
         )
+
+    def is_along_row(self, store: Store) -> bool:
+        """Whether it happens at each element, as opposed to once for the row."""
+        moves = self.kernel.strides[store.access][-1] != 0
+        return moves or bool(store.indices) or self.varies[store.value]
 
     def bases(self, indices: list[Index]) -> list[Index]:
         """Where each access stands at these positions along the leading axes."""

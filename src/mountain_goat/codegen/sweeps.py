@@ -16,7 +16,7 @@ class Sweeps:
         for each in kernel.body:
             ready = max((self._round[i] for i in each.arguments), default=0)
             self._round.append(ready + isinstance(each, Reduction))
-        along = [s for s in kernel.stores if s.indices or kernel.strides[s.access][-1] != 0]
+        along = [store for store in kernel.stores if body.is_along_row(store)]
         self._element_stores = along
         self.row_stores = [store for store in kernel.stores if store not in along]
         self.count = max([*self._round, *(self._round[s.value] + 1 for s in along)], default=0)

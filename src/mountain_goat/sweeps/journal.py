@@ -60,7 +60,8 @@ def _digest(start: bytes, *parts: object) -> str:
 
 
 class Journal:
-    """One line of JSON for each run. Lines made by another program, or cut short, are ignored."""
+    """One line of JSON for each run: a key, its params, its figures, and its reports if it made
+    several. Lines made by another program, or cut short, are ignored."""
 
     def __init__(self, path: Path, program: Swept) -> None:
         self._path, self._key = path, program.key()
@@ -71,7 +72,8 @@ class Journal:
                 with suppress(ValueError, TypeError):
                     made_by, cell, figures, *reports = json.loads(line)
                     if made_by in keys:
-                        self.outcomes[tuple(map(tuple, cell))] = Outcome(figures, "", *reports)
+                        outcome = Outcome(figures, "", reports or [figures])
+                        self.outcomes[tuple(map(tuple, cell))] = outcome
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
         """A failed run is not kept: its cause may have been mended by the time of resuming."""
@@ -80,9 +82,8 @@ class Journal:
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("a") as file:
-                    file.write(
-                        "\n" + json.dumps([self._key, cell, outcome.figures, outcome.reports])
-                    )
+                    reports = outcome.reports if len(outcome.reports) > 1 else ()
+                    file.write("\n" + json.dumps([self._key, cell, outcome.figures, *reports]))
 
     def discard(self) -> None:
         with suppress(OSError):
