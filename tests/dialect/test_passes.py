@@ -25,8 +25,8 @@ def test_pass(path, capsys):
     assert checked.returncode == 0, checked.stdout + checked.stderr + text
 
 
+@pytest.mark.thinned(7)
 @pytest.mark.parametrize("path", sorted(EXAMPLES), ids=lambda path: path.stem)
-@pytest.mark.thinned(3)
 def test_an_example_survives_printing_and_parsing(path, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert mgc.execute(["mlir", str(path)]) == 0

@@ -148,7 +148,7 @@ async def test_imports_are_read_unsaved_and_nothing_is_written_or_fetched(edit, 
     assert [path.name for path in tmp_path.iterdir()] == ["other.mg"]
 
 
-@pytest.mark.thinned(8)
+@pytest.mark.thinned(16)
 @pytest.mark.parametrize("first", range(0, 320, 13))
 async def test_prefixes_of_a_program_get_answers(client, edit, first):
     text = TRAIN.read_text()

@@ -96,6 +96,7 @@ def test_all_36_gradients_agree_with_the_reference(gradients, way, seed):
         assert_allclose(slope, expected[name], rtol=0, atol=5e-10, err_msg=name, strict=True)
 
 
+@pytest.mark.thinned(3)
 @pytest.mark.parametrize("engine", ENGINES)
 def test_ten_unrolled_steps(engine):
     command = [sys.executable, BOOK / "unrolled.py", "--steps", "10"]

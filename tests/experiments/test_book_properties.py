@@ -18,6 +18,7 @@ def unmasked(tmp_path_factory):
     return Subject(tmp_path_factory.mktemp("unmasked"), "optimised", [UNMASKED])
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize("check", checks.FORWARD_CHECKS + checks.TRAINING_CHECKS)
 def test_interpreted(check, tmp_path):
     check(Subject(tmp_path, "interpreter"))

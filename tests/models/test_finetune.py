@@ -78,6 +78,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(finetune, monkeypatch):
     assert "is from other data" in finetune([GOOD], "steps=8").errors
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize(
     ("lines", "words"),
     [

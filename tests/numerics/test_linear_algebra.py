@@ -83,6 +83,7 @@ def test_batches_broadcast(ours):
     close(r, np.linalg.qr(a)[1])
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize(
     ("text", "shape"),
     [

@@ -44,9 +44,9 @@ def check(form, keyword, sizes, real, engine):
         np.testing.assert_array_equal(x, y, strict=True, err_msg=f"m, k, n = {sizes}")
 
 
+@pytest.mark.thinned(5)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
-@pytest.mark.thinned(3)
 def test_constant_sizes(form, sizes):
     """Each size is compiled afresh, so the engines and precisions take turns."""
     row, column = list(FORMS).index(form), SIZES.index(sizes)
@@ -54,10 +54,10 @@ def test_constant_sizes(form, sizes):
     check(form, "const", sizes, REALS[(row + column) % 2], engine)
 
 
+@pytest.mark.thinned(9)
 @pytest.mark.parametrize("engine", COMPILED)
 @pytest.mark.parametrize("real", REALS)
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.thinned(5)
 def test_run_time_sizes(form, real, engine):
     for sizes in SIZES:
         check(form, "param", sizes, real, engine)

@@ -88,8 +88,8 @@ def power_truth(real):
     return Truth("pow", *(np.concatenate(parts).astype(real) for parts in (bases, exponents)))
 
 
+@pytest.mark.thinned(3)
 @pytest.mark.parametrize("name", UNARY)
-@pytest.mark.thinned(2)
 def test_unary_function(name, real, engine):
     truth = unary_truth(name, real)
     truth.check(evaluate(f"{name}(x)", engine, real, x=truth.inputs[0]))

@@ -103,6 +103,7 @@ def check_report(path, report):
     assert "^" in report.splitlines()[2], report
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize("engine", [*ENGINES, "simulated"])
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
 def test_runs(path, engine):

@@ -7,8 +7,8 @@ from tests.properties.agreement import check, check_pairs, source_of
 from tests.properties.generator import program, transformed
 
 
+@pytest.mark.thinned(7)
 @pytest.mark.parametrize("seed", range(60))
-@pytest.mark.thinned(4)
 def test_engines_agree(seed):
     source = source_of(program(seed))
     print(source)

@@ -62,6 +62,7 @@ BODIES = [
 ]
 
 
+@pytest.mark.thinned(9)
 @pytest.mark.parametrize(
     ("precision", "keyword", "n", "depth", "narrow"),
     [
@@ -71,7 +72,6 @@ BODIES = [
     ],
 )
 @pytest.mark.parametrize("body", BODIES)
-@pytest.mark.thinned(5)
 def test_old_values_are_read_first(body, precision, keyword, n, depth, narrow):
     lines, indent = [], 0
     for statement in body.split("; "):

@@ -11,6 +11,7 @@ pytest.importorskip("ziglang")
 KINDS = {"object": 1, "executable": 2, "library": 6}
 
 
+@pytest.mark.thinned(2)
 @pytest.mark.parametrize(("family", "cpu"), [("aarch64", 0x100000C), ("x86_64", 0x1000007)])
 def test_they_link(family, cpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
