@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -39,6 +40,7 @@ _timers: dict[str, asyncio.TimerHandle] = {}
 def serve() -> None:
     hub.may_download = False
     logging.disable(logging.WARNING)
+    gc.freeze()  # Or collecting each old analysis would walk all that was imported too.
     server.start_io()
 
 
