@@ -143,8 +143,9 @@ class Bench:
 
     @property
     def _variables(self) -> dict[str, str]:
-        # These would hold OpenBLAS to the kernels of another processor.
-        unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+        # These would hold OpenBLAS to the kernels of another processor, and leave an editable
+        # install without the bytecode that pip gives any other.
+        unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
         variables = {name: value for name, value in os.environ.items() if name not in unwanted}
         variables |= {name: str(self.folder / "caches" / name.lower()) for name in CACHES}
         variables |= dict.fromkeys(THREAD_COUNTS, str(self.threads))

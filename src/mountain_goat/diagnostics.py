@@ -92,7 +92,8 @@ class Place(NamedTuple):
             start = max(start, span.start - _EXCERPT_WIDTH // 3)
         end = min(line_end, start + _EXCERPT_WIDTH)
         lead, trail = "..." * (start > line_start), "..." * (end < line_end)
-        shown = "".join(c if c.isprintable() else " " for c in text[start:end])
+        if not (shown := text[start:end]).isprintable():
+            shown = "".join(c if c.isprintable() else " " for c in shown)
         marked = len(lead) + span.start - start, max(1, min(span.end, end) - span.start)
         position = span.line, span.start - line_start + 1
         return Place(span.source.path, *position, *span[1:], lead + shown + trail, marked)

@@ -8,7 +8,7 @@ GGUF's block formats all hold small unsigned codes in groups, and an element is
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -140,19 +140,15 @@ scaled sums of them all, of the first half and of the second."""
 
 
 def dtype_of(name: str) -> np.dtype[Any]:
-    """Of a format, or of an element as NumPy names it. An item of the array is a whole block."""
-    if name == BF16.name:
-        from ml_dtypes import bfloat16
-
-        return cast(np.dtype[Any], np.dtype(bfloat16))
+    """Of a format, or of an element as NumPy names it. An item of the array is a whole block.
+    bf16 is opaque too, since importing `ml_dtypes` can take longer than loading a model."""
     if name in FORMATS and name != F16.name:
         return np.dtype([(name, f"V{FORMATS[name].bytes}")])
     return np.dtype("float16" if name == F16.name else name)
 
 
 def format_of(dtype: np.dtype[Any]) -> Format | None:
-    halves = {"float16": F16, "bfloat16": BF16}
-    return FORMATS.get(dtype.names[0]) if dtype.names else halves.get(dtype.name)
+    return FORMATS.get(dtype.names[0]) if dtype.names else F16 if dtype.name == "float16" else None
 
 
 class _Blocks(NamedTuple):
@@ -171,6 +167,8 @@ class _Blocks(NamedTuple):
 @np.errstate(all="ignore")
 def widened(stored: NDArray[Any]) -> NDArray[np.float32]:
     format = format_of(stored.dtype)
+    if format is BF16:
+        return np.asarray(stored.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if format is None or (coding := format.coding) is None:
         return stored.astype(np.float32)
     fields = _Blocks(stored.ravel().view(np.uint8).reshape(-1, format.bytes))
@@ -188,7 +186,9 @@ def narrowed(reals: NDArray[Any], format: Format) -> NDArray[Any]:
     """As the `gguf` package rounds, but that a block with a NaN or an inf is all NaN."""
     x, dtype = np.asarray(reals, np.float32), dtype_of(format.name)
     if format.coding is None:
-        return x.astype(dtype)
+        from ml_dtypes import bfloat16
+
+        return x.astype(bfloat16 if format is BF16 else dtype).view(dtype)
     shape, x = (*x.shape[:-1], x.shape[-1] // format.block), x.reshape(-1, format.block)
     extreme = np.take_along_axis(x, abs(x).argmax(1, keepdims=True), 1)
     scale = abs(extreme) / 127 if format is Q8_0 else extreme / -8

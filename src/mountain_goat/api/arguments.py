@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
 from mountain_goat.elaborate.wording import describe
-from mountain_goat.formats import BF16, dtype_of
+from mountain_goat.formats import BF16
 from mountain_goat.ir.types import Array, Value, shape_of
 from mountain_goat.runtime import formatting
 
@@ -98,7 +99,7 @@ def shared(value: Any) -> Any:
             return np.asarray(value)  # It is on several devices, say, or in 8 bits.
         except (RuntimeError, TypeError) as error:
             raise UsageError(f"a def cannot take this array: {error}") from None
-    return array.view(dtype_of(BF16.name)) if lender.is_bf16 else array
+    return array.view(import_module("ml_dtypes").bfloat16) if lender.is_bf16 else array
 
 
 class _Lender:

@@ -143,7 +143,8 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
         limit = shape[len(box)]
         start, step, length = context.builder.size(0), 1, limit
         if isinstance(item, Cut):
-            start, step, length = _cut(context, item, limit)
+            if item != _EVERYTHING:
+                start, step, length = _cut(context, item, limit)
             view.append(length)
         else:
             indexed.append(place)

@@ -4,6 +4,7 @@ import math
 import struct
 from collections import deque
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -65,17 +66,16 @@ class _Reader:
 
     def strings(self, count: int, keep: bool) -> list[str]:
         """A vocabulary is on the way to every first token, so this loop calls little."""
-        data, at, unpack, kept = self.data, self.at, struct.Struct("<Q").unpack_from, []
+        data, at, unpack = self.data, self.at, struct.Struct("<Q").unpack_from
+        ends, last = [at], len(data) - 8
         for _ in range(count):
-            if at + 8 > len(data) or (end := at + 8 + unpack(data, at)[0]) > len(data):
-                self.at = at
-                self.skip(self.numbers("Q")[0])
-                end = self.at
-            if keep:
-                kept.append(data[at + 8 : end].decode(errors="surrogateescape"))
-            at = end
-        self.at = at
-        return kept
+            if at > last:
+                self.skip(at + 8 - self.at)
+                last = len(data) - 8
+            ends.append(at := at + 8 + unpack(data, at)[0])
+        self.skip(at - self.at)
+        spans = pairwise(ends if keep else ())
+        return [data[start + 8 : end].decode(errors="surrogateescape") for start, end in spans]
 
     def value(self, kind: int, depth: int = 0) -> Any:
         _require(kind <= max(NUMBERS), "its metadata has an unknown type")

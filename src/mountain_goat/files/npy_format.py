@@ -9,6 +9,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as numpy_format
 
+from mountain_goat.formats import BF16, dtype_of
+
 from .errors import ContentError, parsing, shape_text, tensor_text
 from .regular import size_of
 from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at, kind_of
@@ -39,9 +41,7 @@ def read_header(open_at: OpenAt, size: int, name: str) -> StoredTensor:
         offset = stream.tell()
     # The format has no code for bfloat16, so NumPy records it as two opaque bytes.
     if dtype == np.dtype("V2"):
-        import ml_dtypes
-
-        dtype = np.dtype(ml_dtypes.bfloat16)
+        dtype = dtype_of(BF16.name)
     # A pickle's length has nothing to do with its shape, so refuse it before comparing them.
     kind_of(dtype, name)
     needed = math.prod(shape) * dtype.itemsize

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from mountain_goat.formats import BF16, dtype_of
 
 from .errors import ContentError, parsing, tensor_text
 from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at
@@ -18,15 +21,15 @@ from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
 
-NUMPY_TYPES = {
+NUMPY_TYPES: dict[str, DTypeLike] = {
     "BOOL": "?",
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     "C64": "<c8",
+    "BF16": dtype_of(BF16.name),
 }
-NARROW_REAL_TYPES = {
-    "BF16": "bfloat16",
+BYTE_REALS = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
@@ -64,21 +67,20 @@ def _stored(open_at: OpenAt, data_start: int, name: str, fields: dict[str, Any])
 def _dtype(code: str, name: str) -> np.dtype[Any]:
     if code in NUMPY_TYPES:
         return np.dtype(NUMPY_TYPES[code])
-    if code not in NARROW_REAL_TYPES:
+    if code not in BYTE_REALS:
         raise ContentError(
             f"{tensor_text(name)} has the unsupported type {code}; save it with 8 bits or more"
         )
     import ml_dtypes
 
-    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, NARROW_REAL_TYPES[code]))
+    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, BYTE_REALS[code]))
     return narrow
 
 
 def write(path: Path, tensors: dict[str, Array]) -> None:
     if METADATA in tensors:
         raise ContentError(f"the format reserves the name {METADATA!r}")
-    codes = {np.dtype(dtype).name: code for code, dtype in NUMPY_TYPES.items()}
-    codes |= {dtype: code for code, dtype in NARROW_REAL_TYPES.items()}
+    codes = {np.dtype(dtype): code for code, dtype in NUMPY_TYPES.items()}
     # The library's order, in which the widest come first so that all are aligned.
     names = sorted(tensors, key=lambda n: (-tensors[n].itemsize, tensors[n].dtype.kind == "f", n))
     header, end = {}, 0
@@ -86,7 +88,7 @@ def write(path: Path, tensors: dict[str, Array]) -> None:
         tensor = tensors[name]
         span = end, (end := end + tensor.nbytes)
         header[name] = {
-            "dtype": codes[tensor.dtype.name],
+            "dtype": codes[tensor.dtype],
             "shape": tensor.shape,
             "data_offsets": span,
         }

@@ -49,7 +49,7 @@ def kind_of(dtype: np.dtype[Any], name: str) -> NumberKind:
     if dtype.kind in "iu":
         return "int"
     # NumPy files most of the narrow reals of ml_dtypes under the kind "V", so go by name too.
-    if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")) or format_of(dtype):
+    if dtype.kind == "f" or dtype.name.startswith("float") or format_of(dtype):
         return "real"
     if dtype.hasobject:
         raise LabelsError(f"{tensor_text(name)} holds pickled objects, which are never read")
@@ -94,7 +94,7 @@ def fill(target: Array, stored: StoredTensor, name: str) -> None:
                 raise ContentError(f"{tensor_text(name)} holds {block.max()}, too large for an int")
             if must_be_whole:
                 _check_whole(block, target.dtype, name)
-            if spread > 1:
+            if narrow:
                 destination[start * spread : stop * spread] = widened(block)
             elif not is_direct:
                 destination[start:stop] = block != 0 if is_bool else block
