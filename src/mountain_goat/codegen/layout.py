@@ -92,12 +92,14 @@ class Layout:
         self._homes = dict(zip(plan.inputs + plan.outputs, map(word, self._inputs + self._outputs)))
         self._steps(plan.steps, 1)
         self._hogs = self._largest_tensors()
-        self._define_prepare()
+        self._prepare = module.function("mg.prepare", I64, (PTR,))
+        self._define_prepare(self._prepare)
 
     def idle_kernels(self) -> set[Function]:
         """Those that hardly run, if the plan runs once."""
         emitted = self.kernels.values()
-        return {each.code for each in emitted if (each.cycles + 20) * each.launches < _IDLE_CYCLES}
+        idle = {each.code for each in emitted if (each.cycles + 20) * each.launches < _IDLE_CYCLES}
+        return {*idle, self._prepare}
 
     def artifact(self, objects: list[bytes]) -> Artifact:
         table = array("q", self.table).tobytes().ljust(self._table_bytes, b"\0")
@@ -238,8 +240,7 @@ class Layout:
             if buffer.site
         ]
 
-    def _define_prepare(self) -> None:
-        code = self.module.function("mg.prepare", I64, (PTR,))
+    def _define_prepare(self, code: Function) -> None:
         frame = Frame(code.arguments[0], self.slots)
         arena, kernels = frame.pointer(Slot.ARENA), (each.code for each in self.kernels.values())
         frame[Slot.KERNELS] = code.address_table([k for k in kernels if k.module is self.module])

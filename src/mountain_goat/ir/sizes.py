@@ -34,6 +34,9 @@ class Atom:
     function: str = ""
     arguments: tuple[Size, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     def __lt__(self, other: Atom) -> bool:
         return (self.text, self.provenance) < (other.text, other.provenance)
 
@@ -46,9 +49,11 @@ class Polynomial:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Size) -> Size:
-        return _collect([*self.terms, *terms(other)])
+        return self if other == 0 else _collect([*self.terms, *terms(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return other and Polynomial(tuple([(atoms, n * other) for atoms, n in self.terms]))
         return _collect(
             (tuple(sorted(left + right)), a * b)
             for left, a in self.terms

@@ -141,8 +141,10 @@ class Tile(NamedTuple):
     ) -> None:
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         rows, together = [left.at(row, 0) for row in range(self.rows)], min(self.lanes, 4)
-        found: list[list[Value]] = [[] for _ in rows]
-        for first in range(0, self.lanes, together):
+        parts = self.lanes // together
+        found = [code.stack(zero.type, parts) for _ in rows]
+        for part in code.loop(0, parts):
+            first = part * together
             columns = [right.at(0, least(first + i, last - 1)).transposed for i in range(together)]
             sums = [[code.variable(zero) for _ in columns] for _ in rows]
             whole = depth // self.lanes * self.lanes
@@ -158,10 +160,11 @@ class Tile(NamedTuple):
                     for column in columns:
                         memory.prefetch(column.at(_COLUMNS_AHEAD, step).start)
             for each, totals in zip(found, sums):
-                each.append(_folded([total.value for total in totals]))
+                each.at(part * self.lanes, zero.type).store(_folded([x.value for x in totals]))
         in_use = Lanes.up_to(code, self.lanes, last)
         for row, each in enumerate(found):
-            total = code.variable(_folded(each))
+            vectors = (each.at(part * self.lanes, zero.type) for part in range(parts))
+            total = code.variable(_folded([x.load(zero.type, volatile=True) for x in vectors]))
             with code.when(adds):
                 total.value += result.at(row, 0).load(0, in_use)
             result.at(row, 0).store(0, in_use, total.value)
