@@ -38,7 +38,9 @@ class Target(NamedTuple):
             bare = bare._replace(dots="signed")
         if bare.has("avx512f"):
             return bare._replace(
-                vector_bytes=64, fast_bf16=bare.has("avx512bf16") and cpu.startswith("znver")
+                vector_bytes=64,
+                second_cache=1 << 20,
+                fast_bf16=bare.has("avx512bf16") and cpu.startswith("znver"),
             )
         if bare.is_x86:
             return bare._replace(vector_bytes=32 if bare.has("avx") else 16, registers=16)

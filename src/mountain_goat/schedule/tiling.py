@@ -50,14 +50,17 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
         for body in (body for step in steps for body in bodies(step)):
             body[:] = within(body)
         done: list[Step] = []
-        while len(done) < len(steps) and (first := steps[len(done)]):
-            counts = _counts(first, cache) if isinstance(first, Launch) else ()
-            runs = [_Run(blocks, cache).grown(steps, len(done)) for blocks in counts]
+        while len(done) < len(steps):
+            runs = _runs(steps, len(done), cache)
             best = max(runs, key=lambda run: run.gain, default=None)
             if best is None or best.gain <= 0:
                 done += steps[
                     len(done) : len(done) + 1 + max((r.reach for r in runs), default=0) // 4
                 ]
+                continue
+            # A first kernel that splits in few ways must not keep the rest from a better way.
+            if any(run.gain > best.gain for run in _runs(steps, len(done) + 1, cache)):
+                done.append(steps[len(done)])
                 continue
             end = len(done) + best.length
             before, tiled, after = best.finished(uses)
@@ -66,6 +69,11 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
         return done
 
     return within(steps)
+
+
+def _runs(steps: list[Step], first: int, cache: int) -> list[_Run]:
+    counts = _counts(step, cache) if isinstance(step := steps[first], Launch) else ()
+    return [_Run(blocks, cache).grown(steps, first) for blocks in counts]
 
 
 def _counts(first: Launch, cache: int) -> list[int]:

@@ -18,6 +18,9 @@ _TRANSPOSED_DEPTH = 256
 _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
 _FEW_ROWS = 3
+_BLOCK_BYTES_PER_ROW = 2048
+"""With few rows, small blocks are best: nothing hides the wait for the first."""
+_FETCHED_BYTES = 256 << 10
 _PAIRED = 32
 """A product that is smaller in any way would not repay the rounding of its factors."""
 _LARGE = 1 << 12
@@ -42,6 +45,8 @@ class Shapes(NamedTuple):
     may_round: bool = False
     narrow: bool = False
     """Whether the right factor is widened as it is read."""
+    local: tuple[bool, bool, bool] = (False, False, False)
+    """Whether the left factor, the right, and all else, are in the running block's own memory."""
 
     @staticmethod
     def of(kernel: Kernel) -> Shapes:
@@ -50,6 +55,7 @@ class Shapes(NamedTuple):
         left = kernel.strides[factors.left][-2], factors.left_step
         right = factors.right_step, kernel.strides[factors.right][-1]
         item, stored = kernel.accesses[factors.left].element.bytes, factors.result is not None
+        local = kernel.accesses[factors.left].local, kernel.accesses[factors.right].local
         return Shapes(
             item,
             product(batch),
@@ -61,7 +67,16 @@ class Shapes(NamedTuple):
             stored,
             factors.may_round,
             kernel.accesses[factors.right].format is not None,
+            (*local, all(kernel.accesses[each].local for each in kernel.written)),
         )
+
+
+class Fetches(NamedTuple):
+    """The operands that are too large to be in a core's own caches, which its tiles then fetch."""
+
+    left: bool = False
+    right: bool = False
+    result: bool = False
 
 
 class Blocking(NamedTuple):
@@ -74,7 +89,7 @@ class Blocking(NamedTuple):
     streams: bool
     """Whether the right factor is read just once, row after row."""
     fetches_ahead: bool
-    fetches_epilogue: bool = False
+    fetches: Fetches = Fetches()
 
     def __str__(self) -> str:
         packed = [
@@ -127,6 +142,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     spread_out = number(shapes.right[0], columns) * depth * item > near and shapes.right[0] != panel
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
 
+    far = far if streams else min(far, rows * _BLOCK_BYTES_PER_ROW)
     deepest = max(
         _TRANSPOSED_DEPTH if transposed else _DEPTH, far // (rounded(columns, panel) * item)
     )
@@ -134,8 +150,12 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near
-    is_large = number(shapes.matrices, 1) * rows * columns * item >= far // 2
-    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead, is_large)
+    large = -(-_FETCHED_BYTES // (number(shapes.matrices, 1) * item))
+    counts = rows * depth, depth * columns, rows * columns
+    fetches = Fetches(
+        *(n >= large and not (streams or own) for n, own in zip(counts, shapes.local))
+    )
+    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead, fetches)
 
 
 def _even_share(total: int, most_each: int, multiple: int = 1) -> int:

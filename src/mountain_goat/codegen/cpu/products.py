@@ -18,6 +18,7 @@ from mountain_goat.codegen.cpu import pairs
 from mountain_goat.codegen.cpu.block_products import emit_block_product
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.cpu.forecasts import FORECAST_BYTES, Errand, Forecast
 from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.cpu.tiles import pack, packed
 from mountain_goat.codegen.indices import known, least, most, rounded, unravel
@@ -53,7 +54,7 @@ class _Product:
         self.type, self.item = LLVM_TYPES[element], element.bytes
         *_, self.rows, self.columns = body.shape
         self.depth = body.frame.size(factors.depth)
-        self.steps = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
+        self.along = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
         self.blocking = blocking = choose_blocking(Shapes.of(kernel), target)
         self.tile = tile = blocking.tile
         self.panel = tile.columns
@@ -65,7 +66,8 @@ class _Product:
         self.left_at = rounded(packed_right, 16)
         # Rounded factors wait where the left one is packed: the right is done with it by then.
         packed_left = max(strip * blocking.packs_left, packed_right * tile.pairs)
-        self.sums_at = self.left_at + rounded(packed_left, 16)
+        self.forecast_at = self.left_at + rounded(packed_left, 16)
+        self.sums_at = self.forecast_at + FORECAST_BYTES // self.item * any(blocking.fetches)
         self.sums_width: Size = (
             ceildiv(kernel.shape[-1], lanes) * lanes
             if self.blocking.streams
@@ -115,11 +117,8 @@ class _Product:
     def _pass(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
-        even = (known(self.depth) or 1) % self.blocking.depth == 0 and known(self.depth)
-        depth = self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
-        left = self._matrix(bases, factors.left, -2, self.steps[0]).at(0, done)
-        right = self._matrix(bases, factors.right, -1, self.steps[1]).transposed.at(done, 0)
-        steps = (depth + 1) // 2 if tile.pairs else depth
+        (left, right), depth = self._factors(bases, done), self._deep(done)
+        steps = self._steps(depth)
         if tile.pairs:
             room = body.scratch.at(self.left_at, type)
             paired = pairs.room_for(right, depth, block.columns, room, tile.lanes)
@@ -146,6 +145,7 @@ class _Product:
                 if self.tiles == 1 and known(self.rows)
                 else least(self.rows - row, tile.rows)
             )
+            errand = self._errand(block, bases, done, index) if any(self.blocking.fetches) else None
             for offset, rows in self._heights(height):
                 for column, vectors, last in self._widths(block.columns):
                     panel = (
@@ -155,8 +155,6 @@ class _Product:
                     )
                     if self.blocking.fetches_ahead:
                         self._fetch_share(right.at(self.blocking.depth, 0), block.columns, column)
-                    if self.blocking.fetches_epilogue:
-                        self._fetch_epilogue(bases, row + offset, rows, column)
                     part = tile._replace(rows=rows, vectors=vectors)
                     adds = done != 0 if isinstance(done, int) else done > 0
                     part.multiply(
@@ -166,6 +164,9 @@ class _Product:
                         steps,
                         last,
                         adds,
+                        errand.after(column // self.panel * steps)
+                        if errand and part == tile
+                        else None,
                     )
             if body.kernel.stores:
                 with code.when(done + depth >= self.depth):
@@ -173,17 +174,47 @@ class _Product:
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
 
-    def _fetch_epilogue(self, bases: list[Index], row: Index, rows: int, column: Index) -> None:
-        """What the epilogue will read and write at this tile can arrive while the tile runs."""
-        kernel, factors = self.body.kernel, self.factors
-        for index, (access, strides) in enumerate(zip(kernel.accesses, kernel.strides)):
-            is_own = index in (factors.left, factors.right, factors.result)
-            is_dense = strides[-1] == 1 and strides[-2] != 0 and access.operand is not None
-            if is_dense and not is_own and access.element.bytes == self.item and not access.format:
-                corner = self._matrix(bases, index, -2, 1).at(row, column)
-                for line in self.code.loop(0, rows):
-                    for within in range(0, self.panel, memory.LINE // self.item):
-                        memory.prefetch(corner.at(line, within).start)
+    def _errand(self, block: _Block, bases: list[Index], done: Index, index: Index) -> Errand:
+        """What this row of tiles fetches: the next rows of the left factor and of the result, its
+        own of the epilogue's operands, and a share of the next block of the right factor."""
+        kernel, factors, blocking = self.body.kernel, self.factors, self.blocking
+        forecast = Forecast(self.body.scratch.at(self.forecast_at, self.type))
+        (left, right), depth, height = self._factors(bases, done), self._deep(done), self.tile.rows
+        count, row = index - block.first_tile, index * height
+        is_last = self.code.index(done + depth) >= self.depth
+        if blocking.fetches.left:
+            tiles = _STRIP_TILES if blocking.packs_left else 1
+            following = left.at(row + (tiles - count % tiles) * height, 0)
+            forecast.add(following, tiles * height, depth, count % tiles, tiles)
+        for number, access in enumerate(kernel.accesses if blocking.fetches.result else ()):
+            *_, down, across = kernel.strides[number]
+            is_factor = number in (factors.left, factors.right)
+            if across == 1 and down != 0 and access.operand is not None and not is_factor:
+                is_result = number == factors.result
+                rows = self._matrix(bases, number, -2, 1).at(row + height * is_result, 0)
+                with self.code.when(is_result or is_last):
+                    forecast.add(rows, height, block.columns)
+        if blocking.fetches.right:
+            beside = is_last.select(blocking.width, 0)
+            following = right.at(is_last.select(0 - done, depth), beside)
+            with self.code.when(block.first_column + beside < self.columns):
+                tiles_in_all = block.end_tile - block.first_tile
+                forecast.add(following, depth, blocking.width, count, tiles_in_all)
+        panels = (block.columns + self.panel - 1) // self.panel
+        return forecast.errand(self._steps(depth) * panels)
+
+    def _deep(self, done: Index) -> Index:
+        """The depth of the block that starts at `done`."""
+        even = (known(self.depth) or 1) % self.blocking.depth == 0 and known(self.depth)
+        return self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
+
+    def _steps(self, depth: Index) -> Index:
+        return (depth + 1) // 2 if self.tile.pairs else depth
+
+    def _factors(self, bases: list[Index], done: Index) -> tuple[Matrix, Matrix]:
+        left = self._matrix(bases, self.factors.left, -2, self.along[0])
+        right = self._matrix(bases, self.factors.right, -1, self.along[1]).transposed
+        return left.at(0, done), right.at(done, 0)
 
     def _fetch_share(self, following: Matrix, columns: Index, column: Index) -> None:
         """Each tile prefetches its share of the next rows. The shares go in the order of memory,
@@ -195,8 +226,9 @@ class _Product:
                 memory.prefetch(following.at(row, start + within).start)
 
     def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
-        start, format = self.code.index(bases[access]), self.body.kernel.accesses[access].format
-        return Matrix(start, self.type, self.body.strides[access][axis], step, format)
+        start, how = self.code.index(bases[access]), self.body.kernel.accesses[access]
+        down = self.body.strides[access][axis]
+        return Matrix(start, LLVM_TYPES[how.element], down, step, how.format)
 
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
+from mountain_goat.codegen.cpu.forecasts import STEPS_PER_LINE, Errand
 from mountain_goat.codegen.cpu.pairs import add_products
 from mountain_goat.codegen.indices import known, least, most, rounded
 from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
@@ -45,6 +46,7 @@ class Tile(NamedTuple):
         depth: Index,
         last: Index,
         adds: Value | bool,
+        errand: Errand | None = None,
     ) -> None:
         """`last` is how many lanes of the last vector are in use."""
         code = left.start.code
@@ -52,7 +54,7 @@ class Tile(NamedTuple):
             self._emit_dots(left, right, result, depth, last, adds)
             return
         if (known(depth) or _DEEPEST_INLINE + 1) <= _DEEPEST_INLINE:
-            self._emit(left, right, result, depth, last, adds)
+            self._emit(left, right, result, depth, last, adds, errand)
             return
         # Products of any shape share these subroutines, which saves most of their compile time.
         # Only the short strides of dense and packed operands are built in.
@@ -69,10 +71,12 @@ class Tile(NamedTuple):
                 Matrix(b, type, b_down, 1, right.format),
                 Matrix(c, type, c_down, 1),
             )
-            self._emit(*matrices, steps, in_use if ragged else self.lanes, adding)
+            own = errand and Errand(*given[len(strides) :])
+            self._emit(*matrices, steps, in_use if ragged else self.lanes, adding, own)
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
+        name += ".fetching" * bool(errand)
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = (
             left.start,
@@ -83,6 +87,7 @@ class Tile(NamedTuple):
             last,
             adding,
             *strides,
+            *(errand or ()),
         )
         code.share(name, define, *arguments)
 
@@ -94,6 +99,7 @@ class Tile(NamedTuple):
         depth: Index,
         last: Index,
         adds: Value | bool,
+        errand: Errand | None,
     ) -> None:
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
@@ -106,15 +112,25 @@ class Tile(NamedTuple):
         def element_of(row: Matrix, step: Index) -> Value:
             return row.at(0, step).start.load(left.type).splat(self.lanes)
 
+        def add_step(step: Index) -> None:
+            right_row = right.at(step, 0)
+            _add_outer_product(
+                [partial(element_of, left_row, step) for left_row in left_rows],
+                [partial(right_row.load, column, lanes) for column, lanes in columns],
+                sums,
+                add,
+            )
+
         def accumulate(first: Index, end: Index) -> None:
+            if errand:
+                paired = end - (end - first) % STEPS_PER_LINE
+                for step in code.loop(first, paired, STEPS_PER_LINE):
+                    errand.run(step)
+                    for offset in range(STEPS_PER_LINE):
+                        add_step(step + offset)
+                first = paired
             for step in code.loop(first, end):
-                right_row = right.at(step, 0)
-                _add_outer_product(
-                    [partial(element_of, left_row, step) for left_row in left_rows],
-                    [partial(right_row.load, column, lanes) for column, lanes in columns],
-                    sums,
-                    add,
-                )
+                add_step(step)
 
         if left.type == FLOAT and known(depth) is None:
             _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])
