@@ -138,6 +138,8 @@ def _fold_sizes(build: Build, primitive: str, operands: Sequence[Value]) -> Valu
 
 def _identity(primitive: str, operands: Sequence[Value], element: Element) -> Value | None:
     """The operand that the operation returns unchanged, if any."""
+    if primitive == "chain":
+        return operands[1] if uniform_of(operands[0]) == 1 else None
     if primitive not in ("select", "and", "or", "add", "sub", "mul", "div"):
         return None
     if primitive == "select":

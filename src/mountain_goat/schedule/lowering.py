@@ -176,6 +176,15 @@ class Lowering(Nodes):
         may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
             (a.buffer, b.buffer)
         )
+        if (
+            len(first.shape) == 3
+            and not batch
+            and first.strides[0] == 1
+            and _is_thin(rows, columns)
+        ):
+            # So too with a few columns, which would leave most of each vector empty.
+            first, second = (factor.permuted((1, 0, 2)) for factor in (second, first))
+            return self.product(first, second, True, may_round).permuted((1, 0))
         return self.product(first, second, columns != 1, may_round)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
@@ -389,6 +398,10 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     ops.Argsort: Lowering._scan,
 }
 """Each takes the operation and a view of each operand, and gives a view of the result."""
+
+
+def _is_thin(rows: Size, columns: Size) -> bool:
+    return isinstance(rows, int) and isinstance(columns, int) and columns <= min(8, rows // 4)
 
 
 def _argument(value: Value, buffer: Buffer) -> Argument:

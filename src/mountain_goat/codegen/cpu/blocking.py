@@ -18,6 +18,7 @@ _TRANSPOSED_DEPTH = 256
 _STREAMED_DEPTH = 8
 """With one tile of rows the right factor is read just once, so it is read row after row."""
 _FEW_ROWS = 3
+_MOST_UNPACKED_ROWS = 18
 _BLOCK_BYTES_PER_ROW = 2048
 """With few rows, small blocks are best: nothing hides the wait for the first."""
 _FETCHED_BYTES = 256 << 10
@@ -90,6 +91,9 @@ class Blocking(NamedTuple):
     """Whether the right factor is read just once, row after row."""
     fetches_ahead: bool
     fetches: Fetches = Fetches()
+    few_rows: int = 0
+    """With at most so many rows, turning the right factor takes longer than the product, so the
+    tiles run along the depth instead. Only the run may tell whether it is so."""
 
     def __str__(self) -> str:
         packed = [
@@ -100,6 +104,7 @@ class Blocking(NamedTuple):
         how = "streamed" if self.streams else f"blocks of {self.depth}x{self.width}"
         packing = f", packing {' and '.join(packed)}" if packed else ""
         how = "along the depth" if self.tile.along_depth else how
+        packing += f", but up to {self.few_rows} rows along the depth" * bool(self.few_rows)
         narrow = "bf16 " * self.tile.pairs
         return f"{narrow}tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
 
@@ -123,7 +128,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
         width = _even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
         return Blocking(tile._replace(pairs=True), deep, width, True, True, False, False)
 
-    if rows <= _FEW_ROWS and shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes:
+    along_depth = shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes
+    if rows <= _FEW_ROWS and along_depth:
         deep = _even_share(depth, _DEPTH * lanes, lanes) if shapes.stored else depth
         dots = Tile(rows, 1, lanes, along_depth=True)
         return Blocking(
@@ -138,6 +144,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     # Short rows are too close together to be streams of their own, so more of them go at once.
     streamed = max(_STREAMED_DEPTH, near // (columns * item))
     fetches_ahead |= streams and streamed > 4 * _STREAMED_DEPTH
+    fetches_ahead &= depth > streamed
     # An operand that fits the first-level cache is read in place, however it is laid out.
     spread_out = number(shapes.right[0], columns) * depth * item > near and shapes.right[0] != panel
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
@@ -155,7 +162,12 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     fetches = Fetches(
         *(n >= large and not (streams or own) for n, own in zip(counts, shapes.local))
     )
-    return Blocking(tile, deep, width, packs_left, packs_right, streams, fetches_ahead, fetches)
+    few = min(_MOST_UNPACKED_ROWS, deep // 8) * (along_depth and deep >= 8 * lanes)
+    if isinstance(bound_of(shapes.rows), int) and rows > few:
+        few = 0
+    return Blocking(
+        tile, deep, width, packs_left, packs_right, streams, fetches_ahead, fetches, few
+    )
 
 
 def _even_share(total: int, most_each: int, multiple: int = 1) -> int:

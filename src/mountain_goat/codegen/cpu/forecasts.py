@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.indices import known, least, most
-from mountain_goat.codegen.llvm_types import I8, I64, PTR
+from mountain_goat.codegen.llvm_types import I64, PTR
 from mountain_goat.codegen.matrices import Matrix
 
 STEPS_PER_LINE = 2
@@ -66,14 +66,17 @@ class Forecast:
 
 
 def _define_add(code: Function) -> None:
+    """Vectors of addresses run along the rows, or down them if that is the longer way."""
     room, start, rows, stride, length = code.arguments
-    count = code.variable(room.load())
-    for row in code.loop(0, rows):
-        first = start.at(stride * row, I8).cast("ptrtoint", I64.scalar)
-        reach = first % memory.LINE + length + (memory.LINE - 1)
-        lines = least(reach // memory.LINE, _MOST_LINES - count.value)
-        for line in code.loop(0, lines, _TOGETHER):
-            addresses = memory.ramp(code, _TOGETHER, memory.LINE) + (first + line * memory.LINE)
-            room.at(count.value + line + 1).store(addresses)
-        count.value += lines
+    first = start.cast("ptrtoint", I64.scalar)
+    lines = (first % memory.LINE + length + (memory.LINE - 1)) // memory.LINE
+    is_tall = rows > 2 * lines
+    runs, each = is_tall.select(lines, rows), is_tall.select(rows, lines)
+    apart, step = is_tall.select(memory.LINE, stride), is_tall.select(stride, memory.LINE)
+    count, ramp = code.variable(room.load()), memory.ramp(code, _TOGETHER, step)
+    for run in code.loop(0, runs):
+        taken = least(each, _MOST_LINES - count.value)
+        for line in code.loop(0, taken, _TOGETHER):
+            room.at(count.value + line + 1).store(ramp + (first + apart * run + step * line))
+        count.value += taken
     room.store(count.value)

@@ -13,6 +13,7 @@ from mountain_goat.codegen.cpu.products import emit_product
 from mountain_goat.codegen.cpu.recoding import emit_blocks, emit_interleave
 from mountain_goat.codegen.cpu.rows import emit_rows
 from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
+from mountain_goat.codegen.cpu.transposing import emit_transposing, turning_axis
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
@@ -39,7 +40,10 @@ def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
     def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
         code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
         body = CpuBody(code, kernel, slots, optimise)
-        demands = (emit_clearing if is_clearing(body) else EMITTERS[kernel.form])(body)
+        if (axis := turning_axis(body)) is not None:
+            demands = emit_transposing(body, axis)
+        else:
+            demands = (emit_clearing if is_clearing(body) else EMITTERS[kernel.form])(body)
         if varying_in([demands.units]):
             body.rescale(demands.units)
         return code, demands

@@ -8,26 +8,29 @@ blocks that depend on the shape alone, so how the units fall among threads canno
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
-from mountain_goat.codegen.builder import Index
+from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.cpu import pairs
 from mountain_goat.codegen.cpu.block_products import emit_block_product
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.forecasts import FORECAST_BYTES, Errand, Forecast
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.cpu.tiles import pack, packed
+from mountain_goat.codegen.cpu.tiles import Tile, pack, packed
 from mountain_goat.codegen.indices import known, least, most, rounded, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.ir.sizes import Size, bound_of, ceildiv, product
 
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
+
+_Operands = tuple[Matrix, Matrix, Matrix]
+"""Some rows of the left factor, a block of the right, and their sums."""
 
 
 class _Block(NamedTuple):
@@ -124,8 +127,9 @@ class _Product:
             paired = pairs.room_for(right, depth, block.columns, room, tile.lanes)
             pairs.pair_up(right, depth, block.columns, paired, tile.lanes)
             right = paired
-        if self.blocking.packs_right:
-            pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
+        for is_few in self._by_rows():
+            if self.blocking.packs_right and not is_few:
+                pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
@@ -145,34 +149,61 @@ class _Product:
                 if self.tiles == 1 and known(self.rows)
                 else least(self.rows - row, tile.rows)
             )
-            errand = self._errand(block, bases, done, index) if any(self.blocking.fetches) else None
-            for offset, rows in self._heights(height):
-                for column, vectors, last in self._widths(block.columns):
-                    panel = (
-                        packed(body.scratch, type, steps, self.panel, tile.lanes, column)
-                        if self.blocking.packs_right
-                        else right.at(0, column)
-                    )
-                    if self.blocking.fetches_ahead:
-                        self._fetch_share(right.at(self.blocking.depth, 0), block.columns, column)
-                    part = tile._replace(rows=rows, vectors=vectors)
-                    adds = done != 0 if isinstance(done, int) else done > 0
-                    part.multiply(
-                        rows_of_left.at(offset, 0),
-                        panel,
-                        sums.at(offset, column),
-                        steps,
-                        last,
-                        adds,
-                        errand.after(column // self.panel * steps)
-                        if errand and part == tile
-                        else None,
-                    )
+            adds = done != 0 if isinstance(done, int) else done > 0
+            for is_few in self._by_rows():
+                fetches = any(self.blocking.fetches) and not is_few
+                errand = self._errand(block, bases, done, index) if fetches else None
+                for offset, rows in self._heights(height):
+                    operands = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
+                    if is_few:
+                        self._dots(rows, operands, block.columns, steps, adds)
+                    else:
+                        self._tiles(rows, operands, block.columns, steps, adds, errand)
             if body.kernel.stores:
                 with code.when(done + depth >= self.depth):
                     for offset in code.loop(0, height):
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
+
+    def _by_rows(self) -> Iterable[bool]:
+        """Whether the rows are few, or else both sides of a branch on that."""
+        few, most = self.blocking.few_rows, bound_of(self.body.kernel.shape[-2])
+        if not few or isinstance(most, int):
+            return [bool(few)]
+        return self.code.either(self.code.index(self.rows) <= few)
+
+    def _tiles(
+        self,
+        rows: int,
+        operands: _Operands,
+        columns: Index,
+        steps: Index,
+        adds: Value | bool,
+        errand: Errand | None,
+    ) -> None:
+        (left, right, sums), scratch = operands, self.body.scratch
+        for column, vectors, last in self._widths(columns):
+            panel = (
+                packed(scratch, self.type, steps, self.panel, self.tile.lanes, column)
+                if self.blocking.packs_right
+                else right.at(0, column)
+            )
+            if self.blocking.fetches_ahead:
+                self._fetch_share(right.at(self.blocking.depth, 0), columns, column)
+            tile = self.tile._replace(rows=rows, vectors=vectors)
+            own = (
+                errand.after(column // self.panel * steps) if errand and tile == self.tile else None
+            )
+            tile.multiply(left, panel, sums.at(0, column), steps, last, adds, own)
+
+    def _dots(
+        self, rows: int, operands: _Operands, columns: Index, steps: Index, adds: Value | bool
+    ) -> None:
+        (left, right, sums), lanes = operands, self.tile.lanes
+        tile = Tile(rows, 1, lanes, along_depth=True)
+        for column in self.code.loop(0, columns, lanes):
+            last = least(columns - column, lanes)
+            tile.multiply(left, right.at(0, column), sums.at(0, column), steps, last, adds)
 
     def _errand(self, block: _Block, bases: list[Index], done: Index, index: Index) -> Errand:
         """What this row of tiles fetches: the next rows of the left factor and of the result, its

@@ -10,6 +10,7 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
 from mountain_goat.codegen.cpu.forecasts import STEPS_PER_LINE, Errand
 from mountain_goat.codegen.cpu.pairs import add_products
+from mountain_goat.codegen.cpu.transposing import turned
 from mountain_goat.codegen.indices import known, least, most, rounded
 from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
 from mountain_goat.codegen.matrices import Matrix
@@ -50,33 +51,32 @@ class Tile(NamedTuple):
     ) -> None:
         """`last` is how many lanes of the last vector are in use."""
         code = left.start.code
-        if self.along_depth:
-            self._emit_dots(left, right, result, depth, last, adds)
-            return
-        if (known(depth) or _DEEPEST_INLINE + 1) <= _DEEPEST_INLINE:
-            self._emit(left, right, result, depth, last, adds, errand)
+        emit = self._emit_dots if self.along_depth else self._emit
+        inline = _DEEPEST_INLINE * (self.lanes // 2 if self.along_depth else 1)
+        if (known(depth) or inline + 1) <= inline:
+            emit(left, right, result, depth, last, adds, errand)
             return
         # Products of any shape share these subroutines, which saves most of their compile time.
         # Only the short strides of dense and packed operands are built in.
         ragged, type = known(last) != self.lanes, left.type
-        strides = left.down, left.across, right.down
+        strides = left.down, left.across, right.down, right.across
         longest = max(self.rows, self.vectors * self.lanes)
         built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
 
         def define(inner: Function) -> None:
             a, b, c, c_down, steps, in_use, adding, *given = inner.arguments
-            a_down, a_across, b_down = (n or stride for n, stride in zip(built_in, given))
+            a_down, a_across, b_down, b_across = (n or stride for n, stride in zip(built_in, given))
             matrices = (
                 Matrix(a, type, a_down, a_across),
-                Matrix(b, type, b_down, 1, right.format),
+                Matrix(b, type, b_down, b_across, right.format),
                 Matrix(c, type, c_down, 1),
             )
             own = errand and Errand(*given[len(strides) :])
-            self._emit(*matrices, steps, in_use if ragged else self.lanes, adding, own)
+            emit(*matrices, steps, in_use if ragged else self.lanes, adding, own)
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
-        name += ".fetching" * bool(errand)
+        name += ".dots" * self.along_depth + ".fetching" * bool(errand)
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = (
             left.start,
@@ -154,9 +154,12 @@ class Tile(NamedTuple):
         depth: Index,
         last: Index,
         adds: Value | bool,
+        errand: Errand | None,
     ) -> None:
+        """It fetches its own next columns, and so runs no errand."""
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
-        rows, together = [left.at(row, 0) for row in range(self.rows)], min(self.lanes, 4)
+        rows = [left.at(row, 0) for row in range(self.rows)]
+        together = min(self.lanes, 4 if 4 * self.rows < code.module.target.registers else 2)
         parts = self.lanes // together
         found = [code.stack(zero.type, parts) for _ in rows]
         for part in code.loop(0, parts):
@@ -281,14 +284,9 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
         mask = Lanes.up_to(source.start.code, lanes, length)
         last = most(lines - 1, 0)
         vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
-        # Swap the off-diagonal quarters, then the quarters of each quarter, and so on.
-        for side in (lanes >> n for n in range(1, lanes.bit_length())):
-            picks = [lanes + lane - side if lane & side else lane for lane in range(lanes)]
-            for line in (line for line in range(lanes) if not line & side):
-                upper, lower = vectors[line], vectors[line + side]
-                vectors[line] = upper.shuffle(lower, picks)
-                vectors[line + side] = upper.shuffle(lower, [pick + side for pick in picks])
-        for line, vector in enumerate(vectors[: known(length)]):
+        for line in range(lanes):
+            memory.prefetch(source.at(line + _COLUMNS_AHEAD, 0).start)
+        for line, vector in enumerate(turned(vectors)[: known(length)]):
             target.at(line, 0).store(0, Lanes(lanes), vector)
 
     def define(ragged: bool, inner: Function) -> None:

@@ -1,0 +1,76 @@
+"""Copies that turn a matrix, square by square in registers."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.builder import Value
+from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.indices import dot, least, unravel
+from mountain_goat.codegen.memory import LLVM_TYPES
+from mountain_goat.ir.sizes import ceildiv, product
+from mountain_goat.schedule.kernels import Form, Read, Store
+
+_SMALLEST_SIDE, _LARGEST_SIDE = 4, 8
+_FEWEST_ELEMENTS = 4096
+_ELEMENTS_AHEAD = 32
+_BLOCK = 64
+"""The side of a unit, whose lines of both matrices all stay in the first-level cache."""
+
+
+def turned(vectors: list[Value]) -> list[Value]:
+    """Swap the off-diagonal quarters, then the quarters of each quarter, and so on."""
+    lanes, vectors = len(vectors), list(vectors)
+    for side in (lanes >> n for n in range(1, lanes.bit_length())):
+        picks = [lanes + lane - side if lane & side else lane for lane in range(lanes)]
+        for line in (line for line in range(lanes) if not line & side):
+            upper, lower = vectors[line], vectors[line + side]
+            vectors[line] = upper.shuffle(lower, picks)
+            vectors[line + side] = upper.shuffle(lower, [pick + side for pick in picks])
+    return vectors
+
+
+def turning_axis(body: CpuBody) -> int | None:
+    """If the kernel only copies, and its source is dense along another axis than the last."""
+    kernel = body.kernel
+    match kernel.body, kernel.stores:
+        case [Read(element, source, ())], [Store(target, _, (), _, False)]:
+            ends = kernel.accesses[source], kernel.accesses[target]
+            is_plain = all(end.operand is not None and not end.format for end in ends)
+            *across, along = kernel.strides[source]
+            turns = 1 in across and along not in (0, 1) and kernel.strides[target][-1] == 1
+            if kernel.form is Form.ROWS and turns and is_plain and element.bytes >= 4:
+                sides = kernel.shape[across.index(1)], kernel.shape[-1]
+                known = [n for n in sides if isinstance(n, int) and n >= _SMALLEST_SIDE]
+                if len(known) == 2 and known[0] * known[1] >= _FEWEST_ELEMENTS and body.optimise:
+                    return across.index(1)
+    return None
+
+
+def emit_transposing(body: CpuBody, axis: int) -> Demands:
+    """The last square along each side overlaps the one before, and writes the same there."""
+    code, kernel, [read], [store] = body.code, body.kernel, body.kernel.body, body.kernel.stores
+    rows, columns = kernel.shape[axis], kernel.shape[-1]
+    assert isinstance(read, Read) and isinstance(rows, int) and isinstance(columns, int)
+    type, widest = LLVM_TYPES[read.element], code.module.target.vector_bytes // read.element.bytes
+    side = min(widest, _LARGEST_SIDE, 1 << min(rows, columns).bit_length() - 1)
+    high, wide = (_BLOCK * _BLOCK // min(other, _BLOCK) // side * side for other in (columns, rows))
+    grid = [*kernel.shape[:axis], ceildiv(rows, high), *kernel.shape[axis + 1 : -1]]
+    grid.append(ceildiv(columns, wide))
+    along, down = body.strides[read.access][-1], body.strides[store.access][axis]
+    for unit in code.loop(body.begin, body.end):
+        *outer, block = unravel(unit, [body.frame.size(size) for size in grid])
+        top, outer[axis], left = outer[axis] * high, 0, block * wide
+        bases = body.bases(outer)
+        source, target = code.index(bases[read.access]), code.index(bases[store.access])
+        for row in code.loop(top, least(top + high, rows), side):
+            for column in code.loop(left, least(left + wide, columns), side):
+                i, j = least(row, rows - side), least(column, columns - side)
+                sources = [source.at(dot([j + n], [along]) + i, type) for n in range(side)]
+                targets = [target.at(dot([i + n], [down]) + j, type) for n in range(side)]
+                for place in (*sources, *targets):
+                    memory.prefetch(place.at(_ELEMENTS_AHEAD, type))
+                vectors = turned([place.load(type.times(side)) for place in sources])
+                for place, vector in zip(targets, vectors):
+                    place.store(vector)
+    return Demands(product(grid), ceildiv(product(kernel.shape), 2))
