@@ -59,8 +59,11 @@ def _circular(name: str) -> Rule:
         code, target = x.code, x.code.module.target
         if target.is_gpu or not target.has_fma:
             return _library(name)(x)
-        inline = freestanding.FUNCTIONS[name](x.cast("fpext", DOUBLE.scalar))
-        result, huge = code.variable(inline.cast("fptrunc", x.type.scalar)), abs(x) > 2.0**20
+        if x.type.scalar == DOUBLE.scalar:
+            inline, huge = freestanding.FUNCTIONS[name](x), abs(x) > 2.0**20
+        else:
+            inline, huge = transcendental.float_sine(x, int(name == "cos")), abs(x) > 2.0**16
+        result = code.variable(inline)
         with code.when(huge.any()):
             result.value = huge.select(_library(name)(x), result.value)
         return result.value

@@ -55,6 +55,8 @@ _FORMATS = {
         6.0,
     ),
 }  # fmt: skip
+_QUARTER_TURN = 1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15
+"""In three floats, all rounded down so that a zero keeps its sign."""
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -185,3 +187,18 @@ def erf(x: Value) -> Value:
     near = size.fma(polynomial(square, format.erf_near), size)
     far = 1 - exp(-square) * polynomial((size - 2) / (size + 2), format.erf_far)
     return (size < 1).select(near, far).intrinsic("copysign", x)
+
+
+def float_sine(x: Value, quarter_turns: int) -> Value:
+    """Of an f32 up to 2^16, turned further by so much. It needs a fused multiply-add."""
+    magic = x.like(1.5 * 2**23 + quarter_turns)
+    shifted = x.fma(2 / math.pi, magic)
+    n, quadrant, r = shifted - magic, shifted.seen_as("i32"), x
+    for part in _QUARTER_TURN:
+        r = n.fma(-part, r)
+    cosine, sinc = (
+        polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(5)])
+        for odd in (0, 1)
+    )
+    size = (quadrant & 1).equals(0).select(r * sinc, cosine)
+    return (size.seen_as("i32") ^ (quadrant & 2) << 30).seen_as("float")
