@@ -127,6 +127,7 @@ def _in_protocol(found: Diagnostic, source: Source, lines: _Lines) -> types.Diag
     )
 
 
+@pipeline.compiling()  # The garbage can wait until the answer is out.
 def _publish(uri: str, is_late: bool = False) -> None:
     document = server.workspace.get_text_document(uri)
     source, found = Source("", ""), None

@@ -17,7 +17,7 @@ from mountain_goat.ir.types import BOOL, F32, F64, INT, Type, element_of, shape_
 from mountain_goat.requests import Param, ReadParam
 from mountain_goat.settings import Option, Scalar
 from mountain_goat.syntax import sources, tree
-from mountain_goat.syntax.parser import parse
+from mountain_goat.syntax.parser import parse_module
 
 _KINDS = {INT: "int", BOOL: "bool", F32: "real", F64: "real"}
 
@@ -46,10 +46,11 @@ def import_module(context: Context, name: str) -> Namespace:
         except UsageError as error:
             raise context.error(str(error)) from None
         context.interface.sources[path] = source.text
+        source, statements = parse_module(source)
         module, outer = Namespace(name, Scope(), source), context.file
         context.modules[key], context.file = None, module
         try:
-            run_file(context, parse(source), context.execute)
+            run_file(context, statements, context.execute)
         finally:
             del context.modules[key]
         context.modules[key], context.file = module, outer

@@ -8,7 +8,7 @@ from functools import cache
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Meaning, Scope
 from mountain_goat.syntax import sources
-from mountain_goat.syntax.parser import parse
+from mountain_goat.syntax.parser import parse_module
 
 _PATH = str(sources.LIBRARY / "prelude.mg")
 
@@ -23,6 +23,6 @@ def from_prelude(context: Context, name: str) -> Meaning:
         source, site = sources.read_source(_PATH), context.builder.site
         context.interface.sources[_PATH] = source.text
         context.prelude = Scope()
-        context.execute(parse(source), context.prelude)
+        context.execute(parse_module(source)[1], context.prelude)
         context.builder.site = site
     return context.prelude.functions[name]

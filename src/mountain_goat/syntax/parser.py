@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
 
 from mountain_goat.diagnostics import CompileError, Diagnostic, Source, Span, did_you_mean, refusal
@@ -24,6 +25,19 @@ _DECLARING = {"let": 99, "var": 99, **dict.fromkeys(["const", "param", "def", "t
 """How many tokens after each keyword may be names that it declares."""
 COMPACT_SIZES = re.compile(r"\[\s*(?:[0-9]{1,18}|\?)(?:\s*x\s*(?:[0-9]{1,18}|\?))+\s*\]")
 _COMPACT_SIZE = re.compile(r"[0-9]+|\?")
+
+
+def parse_module(source: Source) -> tuple[Source, list[tree.Statement]]:
+    """With the source that its spans name. An editor imports the same files after every edit."""
+    return _parsed(source.path, source.text, source.library, source.location)
+
+
+@lru_cache(maxsize=16)
+def _parsed(
+    path: str, text: str, library: bool, location: str
+) -> tuple[Source, list[tree.Statement]]:
+    source = Source(path, text, library, location)
+    return source, parse(source)
 
 
 def parse(source: Source, errors: list[Diagnostic] | None = None) -> list[tree.Statement]:
