@@ -62,6 +62,11 @@ class Target(NamedTuple):
         return self.triple.startswith("nvptx")
 
     @property
+    def streams_want_prefetching(self) -> bool:
+        """Whether long rows arrive sooner if asked for. Ice Lake loses a quarter by it."""
+        return self.cpu.startswith("znver") and self.has("avx512f")
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 

@@ -138,9 +138,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
 
     dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
     streams = rows <= tile.rows and dense and right_bytes > near and columns >= 2 * panel
-    # Prefetching pays on processors whose vectors are whole cache lines, and costs on others.
     uncached = number(shapes.matrices, 1) * right_bytes > UNCACHED_BYTES
-    fetches_ahead = streams and uncached and target.vector_bytes == memory.LINE
+    fetches_ahead = streams and uncached and target.streams_want_prefetching
     # Short rows are too close together to be streams of their own, so more of them go at once.
     streamed = max(_STREAMED_DEPTH, near // (columns * item))
     fetches_ahead |= streams and streamed > 4 * _STREAMED_DEPTH
