@@ -31,10 +31,14 @@ if fault != 2 or me != 1 {
 
 
 @pytest.fixture(params=["python", "c"])
-def launch(request, built, tmp_path, monkeypatch):
+def program(request, built, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("program.mg").write_text(PROGRAM)
-    program = [built(PROGRAM)] if request.param == "c" else [BIN / "mgc", "run", "program.mg"]
+    return [built(PROGRAM)] if request.param == "c" else [BIN / "mgc", "run", "program.mg"]
+
+
+@pytest.fixture
+def launch(program):
     return lambda n, *words: start(BIN / "mpiexec", "-n", n, *program, "--format", "json", *words)
 
 
@@ -42,6 +46,13 @@ def test_copies_combine_and_only_the_first_is_heard(launch):
     assert json.loads(succeed(launch(3))) == [3, 3, 1, 2.0, False, 3]
     assert [path.name for path in Path().glob("*.npy")] == ["saved0.npy"]
     assert json.loads(succeed(launch(1))) == [1, 0, 0, 0.0, False, 1]
+
+
+def test_a_copy_that_ends_first_lets_the_others_finish(program, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BIN.parent / "lib"))  # Its parent is no launcher.
+    lingering = '"$@" && if [ "$PMI_RANK" = 1 ]; then sleep 1; touch finished; fi'
+    succeed(start(BIN / "mpiexec", "-n", 2, "sh", "-c", lingering, "sh", *program))
+    assert Path("finished").exists()
 
 
 @pytest.mark.parametrize(

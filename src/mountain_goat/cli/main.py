@@ -34,6 +34,8 @@ def main() -> NoReturn:
         from mountain_goat.runtime import processes
 
         processes.leave(status)
+        # MPICH signs off in an exit handler. Without that, its launcher kills the other copies.
+        sys.exit(status)
     sys.stderr.flush()
     os._exit(status)
 
