@@ -12,12 +12,13 @@ from mountain_goat.codegen.gpu import grid
 from mountain_goat.codegen.indices import known, least, most, unravel
 from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.codegen.sweeps import Sweeps
-from mountain_goat.ir.sizes import Size, ceildiv, product
+from mountain_goat.ir.sizes import Size, bound_of, ceildiv, product
 from mountain_goat.schedule.kernels import Reduction
 
 _WARP = 32
 _SHORT = 32
 """A row or a column this short is one thread's work."""
+_LONG, _FEW_ROWS = 2048, 1024
 _SCATTER_SHARES = 64
 
 
@@ -61,14 +62,21 @@ def _emit_row(body: Body, bases: list[Index], team: int, is_real: Value) -> None
         sweeps.store_per_row(scalars, bases)
 
 
+def _team(rows: Size, length: Size) -> int:
+    """The threads for each row. A row of any length may be short, so many such get a warp each."""
+    longest, most_rows = bound_of(length), bound_of(rows)
+    if isinstance(longest, int):
+        return 1 if longest <= _SHORT else _WARP if longest <= _LONG else BLOCK_THREADS
+    return BLOCK_THREADS if isinstance(most_rows, int) and most_rows <= _FEW_ROWS else _WARP
+
+
 def emit_rows(body: Body) -> Demands:
     code, shape = body.code, body.kernel.shape
     if not body.kernel.reduces and not Sweeps(body).row_stores:
         for flat in grid.one_each(code, body.frame.size(product(shape))):
             emit_element(body, unravel(flat, body.shape), {})
         return threads_for(product(shape))
-    length = known(body.shape[-1])
-    team = BLOCK_THREADS if length is None or length > 2048 else 1 if length <= _SHORT else _WARP
+    team = _team(product(shape[:-1]), shape[-1])
     rows = body.frame.size(product(shape[:-1]))
     index = (grid.block(code) * BLOCK_THREADS + grid.thread(code)) // team
     # Threads past the last row go through its motions, since they must meet the barriers.
