@@ -27,16 +27,14 @@ class Examination:
                 self._errors.append(error.diagnostic)
             self._warnings = list(doubts.warnings(self.program.context)) if self.program else []
 
-    def transform(self) -> bool:
-        """Whether differentiating refuses the program, which takes as long again to find."""
+    def transform(self) -> None:
+        """Find what only differentiating refuses, which takes as long again."""
         try:
             with pipeline.compiling():
                 if self.program and not self._errors:
                     expand(self.program.builder.function("main"))
         except CompileError as error:
             self._errors.append(error.diagnostic)
-            return True
-        return False
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

@@ -22,6 +22,7 @@ from mountain_goat.diagnostics import CompileError, Diagnostic, Place, Source, S
 from mountain_goat.driver import pipeline
 from mountain_goat.editor.analysis import Analysis
 from mountain_goat.editor.formatting import formatted
+from mountain_goat.elaborate.context import Sketch
 from mountain_goat.elaborate.values import Function
 from mountain_goat.files import hub
 from mountain_goat.syntax.sources import LIBRARY, read_source, source_from_text
@@ -79,17 +80,20 @@ def _source(uri: str) -> Source:
     return source_from_text(text, to_fs_path(uri) or "untitled.mg")
 
 
-def _analysis(uri: str) -> Analysis:
+def _analyse(uri: str, is_whole: bool) -> Analysis:
     """Data files are looked for from the workspace's root, and failing that beside the program."""
-    if uri not in _analyses:
-        source = _source(uri)
-        for folder in dict.fromkeys([server.workspace.root_path, os.path.dirname(source.path)]):
-            with suppress(OSError):
-                os.chdir(folder or ".")
-            _analyses[uri] = Analysis(source, _unsaved())
-            if not any("cannot read" in x.message for x in _analyses[uri].examination.diagnostics):
-                break
+    source = _source(uri)
+    for folder in dict.fromkeys([server.workspace.root_path, os.path.dirname(source.path)]):
+        with suppress(OSError):
+            os.chdir(folder or ".")
+        _analyses[uri] = Analysis(source, _unsaved(), None if is_whole else Sketch())
+        if not any("cannot read" in x.message for x in _analyses[uri].examination.diagnostics):
+            break
     return _analyses[uri]
+
+
+def _analysis(uri: str) -> Analysis:
+    return _analyses.get(uri) or _analyse(uri, is_whole=False)
 
 
 def _asked(params: Any) -> tuple[Analysis, _Lines, int]:
@@ -130,24 +134,28 @@ def _in_protocol(found: Diagnostic, source: Source, lines: _Lines) -> types.Diag
 @pipeline.compiling()  # The garbage can wait until the answer is out.
 def _publish(uri: str, is_late: bool = False) -> None:
     document = server.workspace.get_text_document(uri)
-    source, found = Source("", ""), None
+    source = Source("", "")
     try:
-        source, examination = _analysis(uri).source, _analysis(uri).examination
-        if not is_late:
-            found = examination.diagnostics
+        analysis = _analysis(uri)
+        source, found = analysis.source, analysis.examination.diagnostics
+        if is_late:
+            if analysis.sketch and analysis.sketch.has_gaps:
+                analysis = _analyse(uri, is_whole=True)
+            analysis.examination.transform()
+            if analysis.examination.diagnostics == found:
+                return
+            found = analysis.examination.diagnostics
+        else:
             _later(uri, _REST, True)
-        elif examination.transform():
-            found = examination.diagnostics
     except CompileError as error:
         found = [error.diagnostic._replace(place=None)]
     except Exception as error:
         found = [Diagnostic(f"internal error: {error!r}; this is a bug in the compiler")]
-    if found is not None:
-        lines = _Lines(source.text)
-        shown = [_in_protocol(each, source, lines) for each in found]
-        server.text_document_publish_diagnostics(
-            types.PublishDiagnosticsParams(uri, shown, document.version)
-        )
+    lines = _Lines(source.text)
+    shown = [_in_protocol(each, source, lines) for each in found]
+    server.text_document_publish_diagnostics(
+        types.PublishDiagnosticsParams(uri, shown, document.version)
+    )
 
 
 def _later(uri: str, seconds: float, is_late: bool = False) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import Note, Site, counted, did_you_mean
-from mountain_goat.elaborate import coerce, expressions
+from mountain_goat.elaborate import coerce, expressions, sketching
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import ARGUMENT, RESULT, Matcher
 from mountain_goat.elaborate.patterns import size_names
@@ -53,7 +53,10 @@ def call(
     caller = context.site._replace(callee=node.name)
     if len(caller.chain()) > limits.CALL_DEPTH:
         raise context.error(f"calls are nested deeper than the limit of {limits.CALL_DEPTH}")
-    return inline(context, function, {**dict(zip(names, arguments)), **named}, caller)
+    given = {**dict(zip(names, arguments)), **named}
+    return sketching.once(
+        context, function, given, partial(inline, context, function, given, caller)
+    )
 
 
 def _match_arguments(

@@ -45,6 +45,15 @@ class Notebook:
 
 
 @dataclass
+class Sketch:
+    """What `sketching.py` keeps."""
+
+    results: dict[object, Meaning] = field(default_factory=dict)
+    has_gaps: bool = False
+    """Whether any call has been left out."""
+
+
+@dataclass
 class Inquiry:
     """For a tool that wants every error, and what each part of the main file stands for."""
 
@@ -53,6 +62,7 @@ class Inquiry:
     """Texts that stand in for the files at these absolute paths."""
     seen: dict[Span, list[tuple[Meaning, Site | None]]] | None = None
     """Each meaning that was found at a span, with the call that it was found in."""
+    sketch: Sketch | None = None
 
 
 class Consequence(CompileError):
