@@ -54,6 +54,19 @@ def test_constant_sizes(form, sizes):
     check(form, "const", sizes, REALS[(row + column) % 2], engine)
 
 
+@pytest.mark.parametrize(
+    ("form", "sizes"),
+    [
+        *((form, (37, 700, 3)) for form in ("plain", "right transposed", "epilogue", "strided")),
+        ("left transposed", (37, 700, 3)),
+        *(("all transposed", sizes) for sizes in [(37, 1, 70), (37, 5, 70), (2, 64, 70)]),
+    ],
+    ids=str,
+)
+def test_products_that_are_computed_transposed(form, sizes):
+    check(form, "const", sizes, np.float32, "threaded")
+
+
 @pytest.mark.thinned(9)
 @pytest.mark.parametrize("engine", COMPILED)
 @pytest.mark.parametrize("real", REALS)

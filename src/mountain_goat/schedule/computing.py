@@ -16,6 +16,7 @@ from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
 _SHORT_ROW = 16
 UNCACHED_BYTES = 1 << 20
 """An operand this large is likely to come from main memory."""
+_FEW_COLUMNS, _LONG_DEPTH, _NARROWEST_VECTOR = 8, 256, 16
 _MOST_BANDS = 8
 _THINNEST_BAND = 32
 
@@ -116,6 +117,26 @@ class Nodes:
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
         work = Multiply(last, may_round) if tiled else Reduce(Fold.DOT, (last,))
         return self.compute(work, element, [left, right])
+
+    def turned_product(self, left: View, right: View, may_round: bool) -> View:
+        """Of two matrices, computed as its transpose."""
+        right, left = (x.permuted((1, 0, *range(2, len(x.shape)))) for x in (left, right))
+        if len(left.shape) == 2:
+            return self.outer_product(left, right).permuted((1, 0))
+        return self.product(left, right, True, may_round).permuted((1, 0))
+
+    def thin_product(self, left: View, right: View, may_round: bool) -> View | None:
+        """A few columns would leave most of each vector empty. So they become the rows, and the
+        vectors run whichever way the other factor lies."""
+        match left.shape:
+            case (int(rows), int(columns), depth) if columns <= min(_FEW_COLUMNS, rows // 4):
+                if left.strides[0] == 1:
+                    return self.turned_product(left, right, may_round)
+                is_long = isinstance(depth, int) and depth >= _LONG_DEPTH and left.strides[2] == 1
+                if is_long and columns * left.buffer.element.bytes <= _NARROWEST_VECTOR:
+                    along = right if right.strides[2] == 1 else self._spelled_out(right)
+                    return self.turned_product(left, along, may_round)
+        return None
 
     def outer_product(self, left: View, right: View) -> View:
         element = left.buffer.element

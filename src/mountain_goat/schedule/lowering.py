@@ -28,6 +28,7 @@ from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, 
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 from mountain_goat.schedule.widths import HALVES, find_widths
 
+_SHALLOW = 64
 _FEW_TERMS = 4096
 _SMALL_TABLE = 1 << 16
 
@@ -168,23 +169,19 @@ class Lowering(Nodes):
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
         second = self._views[right].laid_out(shape, strides)
         first = self._spread(left, (*batch, rows, 1, depth), shape)
+        may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
+            (a.buffer, b.buffer)
+        )
+        is_matrix = not batch and 1 not in (rows, columns)
+        if is_matrix and _is_cheaper_transposed(op):
+            return self.turned_product(first, second, may_round)
         if depth == 1:
             return self.outer_product(first, second)
         if columns == 1 and rows != 1 and first.strides[-2] == 1:
             # A transposed matrix times a column is a row times the matrix, as vectors prefer.
             first, second, columns = second, first, rows
-        may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
-            (a.buffer, b.buffer)
-        )
-        if (
-            len(first.shape) == 3
-            and not batch
-            and first.strides[0] == 1
-            and _is_thin(rows, columns)
-        ):
-            # So too with a few columns, which would leave most of each vector empty.
-            first, second = (factor.permuted((1, 0, 2)) for factor in (second, first))
-            return self.product(first, second, True, may_round).permuted((1, 0))
+        if is_matrix and (thin := self.thin_product(first, second, may_round)):
+            return thin
         return self.product(first, second, columns != 1, may_round)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
@@ -400,8 +397,15 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
 """Each takes the operation and a view of each operand, and gives a view of the result."""
 
 
-def _is_thin(rows: Size, columns: Size) -> bool:
-    return isinstance(rows, int) and isinstance(columns, int) and columns <= min(8, rows // 4)
+def _is_cheaper_transposed(op: ops.Matmul) -> bool:
+    """Whether its result would be turned in memory, which costs as much as a shallow product."""
+    turn, depth = op.result.get_user_of_unique_use(), shape_of(op.operands[0])[-1]
+    return (
+        isinstance(turn, ops.Transpose)
+        and isinstance(depth, int)
+        and depth <= _SHALLOW
+        and all(isinstance(x.operation, control.Yield | control.Host) for x in turn.result.uses)
+    )
 
 
 def _argument(value: Value, buffer: Buffer) -> Argument:

@@ -1,19 +1,22 @@
 """Kernels that go along a dense row in order: running sums, and sorting."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands, running_sum
-from mountain_goat.codegen.builder import Function, Value
+from mountain_goat.codegen.builder import Function, Index, Value
+from mountain_goat.codegen.cpu import bitonic
 from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.indices import known, least, most, unravel
-from mountain_goat.codegen.llvm_types import I1, I64, LlvmType
+from mountain_goat.codegen.indices import known, least, most, rounded, unravel
+from mountain_goat.codegen.llvm_types import DOUBLE, I1, I64, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.ir.sizes import product
 
-_SMALL_HEAP = 16
-_DIGIT_BITS = 11
-_SHORT_ROW = 96
+_SHORT_ROW = 32
+_WORD_BITS = 61
+"""With the next bit set, these are a normal double, which every machine can compare in vectors."""
 
 
 def _rows(body: CpuBody) -> Iterator[list[Value]]:
@@ -29,20 +32,22 @@ def emit_cumsum(body: CpuBody) -> Demands:
 
 
 def emit_argsort(body: CpuBody) -> Demands:
-    """Keys become unsigned ints in the same order, and are dealt by their leading digits until the
-    heaps are small. One pass of insertion then finishes. Each step is stable."""
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
-    length, keys = code.index(body.shape[-1]), body.scratch
+    length, keys, static = body.shape[-1], body.scratch, known(body.shape[-1])
     for source, order in _rows(body):
-        if (known(body.shape[-1]) or _SHORT_ROW + 1) <= _SHORT_ROW:
-            _count_places(body, source, order, type)
-            continue
-        for column in code.loop(0, length):
-            keys.at(column).store(_key(source.at(column, type).load(type)).cast("zext", "i64"))
-            order.at(column).store(column)
-        code.share("sort.deal", _define_deal, keys, order, keys.at(length), length)
-        code.share("sort.insert", _define_insert, keys, order, length)
-    return Demands(product(shape[:-1]), product(shape) * 60, shape[-1] * 24 + 128)
+        for is_short in (
+            [static <= _SHORT_ROW] if static else code.either(code.index(length) <= _SHORT_ROW)
+        ):
+            if is_short:
+                _count_places(body, source, order, type)
+                continue
+            for column, lanes in _vectors(code, length):
+                key = _key(memory.load(source, type, column, 1, lanes))
+                keys.at(column).store(key.cast("zext", "i64"))
+                memory.store(order, memory.ramp(code, lanes.width, 1) + column, column, 1, lanes)
+            _arrange(source, type, keys, order, length, _bit_length(code.index(length)))
+    room = shape[-1] + bitonic.block_of(code.module.target)
+    return Demands(product(shape[:-1]), product(shape) * 20, room * 8 + 128)
 
 
 def _count_places(body: CpuBody, source: Value, order: Value, type: LlvmType) -> None:
@@ -81,61 +86,67 @@ def _key(x: Value) -> Value:
     return x.is_nan().select(-1, ordered)
 
 
-def _define_deal(code: Function) -> None:
-    keys, order, spare, count = code.arguments
-    low, high = code.variable(-1), code.variable(0)
-    with code.when(count > _SMALL_HEAP):
-        for index in code.loop(0, count):
-            key = keys.at(index).load()
-            low.value, high.value = (
-                low.value.intrinsic("umin", key),
-                high.value.intrinsic("umax", key),
-            )
-    with code.when((count <= _SMALL_HEAP) | low.value.equals(high.value)):
+def _arrange(
+    source: Value, type: LlvmType, keys: Value, order: Value, count: Index, bits: Value
+) -> None:
+    """Put the positions in `order`, which have so many `bits`, in the order of their `keys`."""
+    name, define = f"arrange.{type.suffix}", partial(_define_arrange, type)
+    source.code.share(name, define, source, keys, order, count, bits)
+
+
+def _define_arrange(type: LlvmType, code: Function) -> None:
+    """The leading bits of a key and its position make one word, so sorting words is stable. Where
+    bits were dropped, each run that still ties is arranged again, within its own narrower range."""
+    source, words, order, count, bits = code.arguments
+    block, vector = (
+        bitonic.block_of(code.module.target),
+        I64.times(code.module.target.vector_bytes // 8),
+    )
+    first = words.load().splat(vector.lanes)
+    lows, highs = code.variable(first), code.variable(first)
+    for column, lanes in _vectors(code, count):
+        key = words.at(column).load(vector)
+        key = key if lanes.mask is None else lanes.mask.select(key, first)
+        lows.value, highs.value = (
+            lows.value.intrinsic("umin", key),
+            highs.value.intrinsic("umax", key),
+        )
+    low, high = lows.value.reduce("umin"), highs.value.reduce("umax")
+    with code.when(low.equals(high)):
         code.leave()
 
-    def length(x: Value) -> Value:
-        return 64 - code.call("llvm.ctlz.i64", I64, x, code.constant(I1, 0))
+    dropped, padded = most(_bit_length(high - low) + bits - _WORD_BITS, 0), rounded(count, block)
+    for column, lanes in _vectors(code, count):
+        key, position = words.at(column).load(vector), memory.load(order, I64, column, 1, lanes)
+        words.at(column).store((key - low >> dropped << bits) | position | 1 << _WORD_BITS)
+    for column in code.loop(count, padded, vector.lanes):
+        words.at(column).store(code.constant(DOUBLE.times(vector.lanes), math.inf))
+    bitonic.sort(words, padded, code.index(1) << _bit_length(code.index(padded - 1)))
+    for column, lanes in _vectors(code, count):
+        position = words.at(column).load(vector) & (code.index(1) << bits) - 1
+        memory.store(order, position, column, 1, lanes)
 
-    shift = most(length(high.value - low.value) - least(length(count), _DIGIT_BITS), 0)
-    heaps, ends = (high.value - low.value >> shift) + 1, code.stack(I64, 1 << _DIGIT_BITS)
-    for heap in code.loop(0, heaps):
-        ends.at(heap).store(0)
-    for index in code.loop(0, count):
-        end = ends.at(keys.at(index).load() - low.value >> shift)
-        end.store(end.load() + 1)
-    total = code.variable(0)
-    for heap in code.loop(0, heaps):
-        size = ends.at(heap).load()
-        ends.at(heap).store(total.value)
-        total.value += size
-    for index in code.loop(0, count):
-        key = keys.at(index).load()
-        end = ends.at(key - low.value >> shift)
-        place = end.load()
-        spare.at(place * 2).store(key)
-        spare.at(place * 2 + 1).store(order.at(index).load())
-        end.store(place + 1)
-    for index in code.loop(0, count):
-        keys.at(index).store(spare.at(index * 2).load())
-        order.at(index).store(spare.at(index * 2 + 1).load())
-    total.value = code.index(0)
-    for heap in code.loop(0, heaps):
-        start, total.value = total.value, ends.at(heap).load()
-        with code.when(total.value - start > _SMALL_HEAP):
-            code.invoke(code.name, keys.at(start), order.at(start), spare, total.value - start)
+    # The last run goes first, since arranging one overwrites some words after it.
+    end = code.variable(count)
+    for back in code.loop(0, code.index(dropped).equals(0).select(0, count)):
+        start = count - 1 - back
+        difference = (words.at(start).load() ^ words.at(most(start - 1, 0)).load()) >> bits
+        with code.when(difference.differs(0) | start.equals(0)):
+            with code.when(end.value - start > 1):
+                for index in code.loop(start, end.value):
+                    key = _key(source.at(order.at(index).load(), type).load(type))
+                    words.at(index).store(key.cast("zext", "i64"))
+                _arrange(source, type, words.at(start), order.at(start), end.value - start, bits)
+            end.value = start
 
 
-def _define_insert(code: Function) -> None:
-    keys, order, count = code.arguments
-    for index in code.loop(1, count):
-        key, position, place = keys.at(index).load(), order.at(index).load(), code.variable(index)
-        with code.forever() as leave_if:
-            leave_if(place.value.equals(0))
-            before = keys.at(place.value - 1).load()
-            leave_if(before.compare("ule", "", key))
-            keys.at(place.value).store(before)
-            order.at(place.value).store(order.at(place.value - 1).load())
-            place.value -= 1
-        keys.at(place.value).store(key)
-        order.at(place.value).store(position)
+def _vectors(code: Function, count: Index) -> Iterator[tuple[Index, Lanes]]:
+    lanes = code.module.target.vector_bytes // 8
+    whole = count // lanes * lanes
+    yield from ((column, Lanes(lanes)) for column in code.loop(0, whole, lanes))
+    for column in code.loop(whole, count, lanes):
+        yield column, Lanes.up_to(code, lanes, count - column)
+
+
+def _bit_length(x: Value) -> Value:
+    return 64 - x.code.call("llvm.ctlz.i64", I64, x, x.code.constant(I1, 0))
