@@ -125,7 +125,7 @@ class Layout:
             start = len(table)
             match step:
                 case Launch():
-                    kernel, given = generalised(step.kernel) if self._varies else (step.kernel, [])
+                    kernel, given = generalised(step.kernel) if self._varies else (step.kernel, ())
                     emitted = self.kernels.get(kernel) or self._kernel(kernel)
                     emitted.launches += times
                     table += [*emitted.header, *map(self._address, step.operands)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from mountain_goat import requests
@@ -66,6 +67,8 @@ def differ(context: Context, a: Size, b: Size) -> bool:
 
 
 def compare(context: Context, comparison: str, a: Size | Value, b: Size | Value) -> Value:
+    if isinstance(a, int) and isinstance(b, int):
+        return context.constant(getattr(operator, comparison)(a, b))
     values = (x if isinstance(x, Tensor) else context.builder.size(x) for x in (a, b))
     return context.builder.apply(comparison, *values)
 

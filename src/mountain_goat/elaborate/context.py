@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
-
 from mountain_goat import files, limits
 from mountain_goat.diagnostics import CompileError, Diagnostic, Note, Site, Source, Span, refusal
 from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
 from mountain_goat.interface import Interface
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.types import F32, F64, Value
+from mountain_goat.ir.types import BOOL, F32, F64, INT, Value
 from mountain_goat.syntax import tree
 
 
@@ -159,4 +157,7 @@ class Context:
             )
 
     def constant(self, number: float | bool) -> Value:
-        return self.builder.constant(np.array(number, self.real if type(number) is float else None))
+        element = (
+            BOOL if isinstance(number, bool) else INT if isinstance(number, int) else self.real
+        )
+        return self.builder.full(number, element)

@@ -78,6 +78,12 @@ class Blocks:
             home.keys.append(key)
         return value
 
+    def _remember(self, key: Hashable, value: Value) -> Value:
+        """Until the innermost block ends."""
+        self._known[key] = value
+        self._open[-1].keys.append(key)
+        return value
+
     def vary(self, length: Value, bound: Size, name: Size | None = None) -> Size:
         """`length` as a size. It is called `name` if that has never been bound here: with each
         symbol bound in just one place, no loop can change one that something outside relies on."""
@@ -87,8 +93,7 @@ class Blocks:
             size = name if name is not None and is_new else sizes.varying(next(_numbers), bound)
             self._names.add(size)
             for key in ((BindSize, polynomial), (BindSize, size)):
-                self._known[key] = self.pure(BindSize, [length], {"value": size})
-                self._open[-1].keys.append(key)
+                self._remember(key, self.pure(BindSize, [length], {"value": size}))
         return size
 
     def varied(self, polynomial: Size) -> Size | None:
@@ -119,8 +124,7 @@ class Blocks:
             key = (kind, id(inputs[0]))
             if key in self._known:
                 return []
-            self._known[key] = inputs[0]
-            self._open[-1].keys.append(key)
+            self._remember(key, inputs[0])
         op = self._append(self._open[-1].block, kind, inputs, outputs, {"details": details})
         op.__dict__["request"] = request
         return op.results

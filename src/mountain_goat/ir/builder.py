@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,8 @@ class Builder(Blocks):
         return self.pure(ops.Constant, (), {"value": array})
 
     def full(self, number: float, element: Element, shape: Shape = ()) -> Value:
-        value = self.constant(_scalar(number, math.copysign(1, number), element))
+        key = (number, math.copysign(1, number), element)  # The two zeros are different constants.
+        value = self._known.get(key) or self._remember(key, self.constant(_scalar(number, element)))
         return self.broadcast(value, shape) if shape else value
 
     def like(self, number: float, model: Value) -> Value:
@@ -122,8 +122,6 @@ class Builder(Blocks):
         return self.build(ops.Argsort, value)
 
 
-@lru_cache(maxsize=1024)
-def _scalar(number: float, sign: float, element: Element) -> Array:
-    """The sign is an argument only so that the cache tells the zeros apart."""
+def _scalar(number: float, element: Element) -> Array:
     with np.errstate(over="ignore"):
         return np.array(number, element)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from mountain_goat.formats import Format
@@ -174,7 +175,8 @@ class Kernel(NamedTuple):
         return [store.access for store in self.stores] + ([] if result is None else [result])
 
 
-def generalised(kernel: Kernel) -> tuple[Kernel, list[Size]]:
+@lru_cache(maxsize=1024)
+def generalised(kernel: Kernel) -> tuple[Kernel, Shape]:
     """The kernel with its sizes that vary numbered from 0, and what each stood for. So kernels that
     differ only in which sizes those are share their code."""
     names: dict[str, Size] = {}
@@ -193,4 +195,4 @@ def generalised(kernel: Kernel) -> tuple[Kernel, list[Size]]:
             return tuple.__new__(type(part), map(renamed, part))
         return part
 
-    return renamed(kernel), given
+    return renamed(kernel), tuple(given)

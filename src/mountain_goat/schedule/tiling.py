@@ -50,8 +50,9 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
         for body in (body for step in steps for body in bodies(step)):
             body[:] = within(body)
         done: list[Step] = []
+        ahead: list[_Run] = []
         while len(done) < len(steps):
-            runs = _runs(steps, len(done), cache)
+            runs, ahead = ahead or _runs(steps, len(done), cache), []
             best = max(runs, key=lambda run: run.gain, default=None)
             if best is None or best.gain <= 0:
                 done += steps[
@@ -59,8 +60,10 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
                 ]
                 continue
             # A first kernel that splits in few ways must not keep the rest from a better way.
-            if any(run.gain > best.gain for run in _runs(steps, len(done) + 1, cache)):
+            following = _runs(steps, len(done) + 1, cache)
+            if any(run.gain > best.gain for run in following):
                 done.append(steps[len(done)])
+                ahead = following
                 continue
             end = len(done) + best.length
             before, tiled, after = best.finished(uses)
