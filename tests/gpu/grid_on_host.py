@@ -8,13 +8,12 @@ without, they take turns, last first.
 import ctypes
 import re
 
-from llvmlite import binding as llvm
-
 from mountain_goat.codegen import machine
 from mountain_goat.codegen.abi import BLOCK_THREADS
 from mountain_goat.codegen.builder import Module
 from mountain_goat.codegen.llvm_types import I32, I64, PTR
 from mountain_goat.codegen.target import host
+from mountain_goat.runtime.native import _load
 
 _REPLACEMENTS = {
     r"declare .*@llvm\.nvvm\..*": "",
@@ -69,13 +68,8 @@ class HostGrid:
         self._with_barriers = {name for name, body in bodies if "nvvm.barrier" in body}
         for pattern, replacement in _REPLACEMENTS.items():
             text = re.sub(pattern, replacement, text)
-        text += "declare i32 @pthread_barrier_wait(ptr)\n"
-        empty = llvm.parse_assembly("")
-        self._engine = llvm.create_mcjit_compiler(empty, machine.target_machine(host()))
-        for each in (text, _launchers()):
-            code = machine.object_code(each, host(), hasty=True)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        text += "declare i32 @pthread_barrier_wait(ptr) nonlazybind\n"
+        self._engine = _load([machine.object_code(x, host(), True) for x in (text, _launchers())])
 
     def launch(self, name: str, blocks: int, parameters: tuple[int, int]) -> None:
         address = self._engine.get_function_address

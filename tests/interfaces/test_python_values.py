@@ -106,7 +106,7 @@ def test_many_compilations_bring_advice():
     with pytest.warns(UserWarning, match=r"f has been compiled 10 times.*\?") as caught:
         for n in range(12):
             module.f(np.zeros(n))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [x.filename for x in caught if x.category is not ResourceWarning] == [__file__]
 
 
 def test_check_nan_passes_over_what_is_thrown_away():

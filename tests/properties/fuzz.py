@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from tests.engines import NARROW_ENGINES
+from tests.gpu.grid_on_host import HostGrid
 from tests.properties.agreement import (
     check,
     check_against_interpreter,
@@ -26,6 +27,7 @@ from tests.properties.agreement import (
 from tests.properties.generator import Line, program, transformed
 
 _SECONDS_A_PROGRAM = 60
+_BLOCKS_A_SECOND = 200
 
 
 def failure(lines: list[Line], narrow: str) -> str:
@@ -38,8 +40,20 @@ def failure(lines: list[Line], narrow: str) -> str:
     return receiver.recv() if receiver.poll() else f"crash: exit status {child.exitcode}"
 
 
+def _timed_apart(launch):
+    """A simulated block's threads meet at real barriers, so a launch's limit goes by its size."""
+
+    def timed(grid, name, blocks, parameters):
+        left = signal.alarm(_SECONDS_A_PROGRAM + blocks // _BLOCKS_A_SECOND)
+        launch(grid, name, blocks, parameters)
+        signal.alarm(left)
+
+    return timed
+
+
 def _attempt(source: str, narrow: str, sender: Connection) -> None:
     signal.alarm(_SECONDS_A_PROGRAM)
+    HostGrid.launch = _timed_apart(HostGrid.launch)
     try:
         if "print (" in source and "seed(1)" in source:
             for engine in ("interpreter", "O0", "threaded", "simulated"):

@@ -32,7 +32,8 @@ class Module:
         return self.text(self.functions)
 
     def text(self, functions: Sequence[Function]) -> str:
-        """A module that defines these functions, and only declares the others."""
+        """A module that defines these functions, and only declares the others. Those may be loaded
+        at any distance, so calls to them, and to what LLVM itself calls, go through a table."""
         ours = {function.name for function in self.functions}
         declared = [text for name, text in self.declarations.items() if name not in ours]
         declared += [f"declare {f.signature}" for f in self.functions if f not in functions]
@@ -42,7 +43,9 @@ class Module:
             f'attributes #0 = {{ nounwind noinline "min-legal-vector-width"="{width}" '
             f'"prefer-vector-width"="{width}" }}'
         )
-        return "\n".join([*tables, *declared, *map(str, functions), attributes, ""])
+        declared = [f"{text} nonlazybind" for text in declared]
+        flags = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
+        return "\n".join([*tables, *declared, *map(str, functions), attributes, flags, ""])
 
 
 class Variable:

@@ -37,8 +37,9 @@ os.register_at_fork(
 
 
 def _load(code: list[bytes]) -> Any:
+    """Code reaches its constants with 32 bits, and only llvmlite's manager keeps them together."""
     engine = llvm.create_mcjit_compiler(
-        llvm.parse_assembly(""), machine.target_machine(target.host())
+        llvm.parse_assembly(""), machine.target_machine(target.host()), use_lmm=True
     )
     for each in code:
         engine.add_object_file(llvm.ObjectFileRef.from_data(each))
