@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from tests.engines import NARROW_ENGINES
+from tests.engines import NARROW_ENGINES, TILED_ENGINE
 from tests.gpu.grid_on_host import HostGrid
 from tests.properties.agreement import (
     check,
@@ -56,7 +56,7 @@ def _attempt(source: str, narrow: str, sender: Connection) -> None:
     HostGrid.launch = _timed_apart(HostGrid.launch)
     try:
         if "print (" in source and "seed(1)" in source:
-            for engine in ("interpreter", "O0", "threaded", "simulated"):
+            for engine in ("interpreter", "O0", "threaded", TILED_ENGINE, "simulated"):
                 check_pairs(source, engine)
         else:
             check(source, narrow)

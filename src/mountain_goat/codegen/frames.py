@@ -48,11 +48,12 @@ class Frame:
         return self.address.at(slot).load(PTR)
 
     def number(self, word: Value) -> Value:
-        return self[word & (1 << SLOT_BITS) - 1] + (word >> SLOT_BITS)
+        slot, offset = _parts(word)
+        return self[slot] + offset
 
     def place(self, word: Value) -> Value:
-        offset = word.binary("ashr", "", word, SLOT_BITS)
-        return self.pointer(word & (1 << SLOT_BITS) - 1).at(offset, I8)
+        slot, offset = _parts(word)
+        return self.pointer(slot).at(offset, I8)
 
     def size(self, size: Size) -> Index:
         total: Index = 0
@@ -79,6 +80,11 @@ class Frame:
         if atom.function == "floordiv":
             return divide(*map(self.address.code.index, arguments))[0]
         return (least if atom.function == "minimum" else most)(*arguments)
+
+
+def _parts(word: Value) -> tuple[Value, Value]:
+    """Its slot and its offset, which has a sign: a reversed row starts at `n - 1`."""
+    return word & (1 << SLOT_BITS) - 1, word.binary("ashr", "", word, SLOT_BITS)
 
 
 KERNEL_PARAMETERS = (PTR, PTR, I64, I64, PTR)
