@@ -47,8 +47,9 @@ def test_the_forward_pass_is_small_and_needs_only_the_c_library():
     assert libraries <= {b"c", b"m", b"pthread"}
 
 
-def test_threads_give_the_same_bits():
-    build("let x = normal(300, 300)\nprint sum(tanh(x @ x))")
+@pytest.mark.parametrize("precision", ["f64", "mixed"])
+def test_threads_give_the_same_bits(precision):
+    build(f"precision {precision}\nlet x = normal(300, 300)\nprint sum(tanh(x @ x))")
     assert len({same_as_run("--format=json", f"--threads={n}") for n in (1, 3)}) == 1
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,8 @@ from llvmlite import binding as llvm
 
 _LEVELS = {"x86-64-v3": "+avx2,+avx,+fma,+f16c"}
 _LEVELS["x86-64-v4"] = _LEVELS["x86-64-v3"] + ",+avx512f,+avx512bw"
+_ASK_FOR_AMX = 158, 0x1023, 18
+"""arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)"""
 
 
 class Target(NamedTuple):
@@ -23,8 +26,9 @@ class Target(NamedTuple):
     first_cache: int = 32 << 10
     second_cache: int = 512 << 10
     """Bytes for each core, at least."""
-    fast_bf16: bool = False
-    """Whether products of pairs of bf16 beat f32. Some CPUs have the instruction, but slower."""
+    bf16: Literal["", "vectors", "squares"] = ""
+    """Where products in bf16 beat f32, if anywhere: in vectors, or on a matrix unit. Some CPUs have
+    the instruction for vectors, but slower."""
     dots: Literal["pairs", "unsigned", "signed"] = "pairs"
     """Its best way to multiply bytes: two at a time into 16 bits, or else four at a time into 32,
     with one factor unsigned or both signed."""
@@ -36,12 +40,12 @@ class Target(NamedTuple):
             bare = bare._replace(dots="unsigned")
         elif bare.has("dotprod"):
             bare = bare._replace(dots="signed")
+        if bare.has("amx-bf16"):
+            bare = bare._replace(bf16="squares")
+        elif bare.has("avx512bf16") and cpu.startswith("znver"):
+            bare = bare._replace(bf16="vectors")
         if bare.has("avx512f"):
-            return bare._replace(
-                vector_bytes=64,
-                second_cache=1 << 20,
-                fast_bf16=bare.has("avx512bf16") and cpu.startswith("znver"),
-            )
+            return bare._replace(vector_bytes=64, second_cache=1 << 20)
         if bare.is_x86:
             return bare._replace(vector_bytes=32 if bare.has("avx") else 16, registers=16)
         return bare
@@ -77,6 +81,8 @@ GPU = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 
 @cache
 def host() -> Target:
-    return Target.of(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    )
+    """Linux lets a process use the matrix unit only once it has asked."""
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if features.get("amx-bf16"):
+        features["amx-bf16"] = "linux" in triple and ctypes.CDLL(None).syscall(*_ASK_FOR_AMX) == 0
+    return Target.of(triple, llvm.get_host_cpu_name(), features.flatten())

@@ -9,6 +9,7 @@ from typing import assert_never
 
 from mountain_goat import requests
 from mountain_goat.codegen.artifact import Artifact, HostCall, Operand
+from mountain_goat.codegen.cpu import matrix_unit
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
 from mountain_goat.interface import Interface
@@ -17,7 +18,7 @@ from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
-from mountain_goat.shipping.targets import required_features
+from mountain_goat.shipping.targets import MATRIX_UNIT, required_features
 from mountain_goat.shipping.templates import (
     Piece,
     book_pieces,
@@ -74,6 +75,8 @@ class Description:
         self._declare("int64_t", "run")
         self._declare("void", "stop_pool")
         params, features = self._interface.params(), required_features(self._target)
+        if any(matrix_unit.MULTIPLY in module.declarations for module in modules):
+            features = [*features, MATRIX_UNIT]
         program = braces(
             "run",
             "stop_pool",

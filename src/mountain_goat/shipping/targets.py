@@ -20,7 +20,7 @@ _EBX, _ECX, _EDX = 1, 2, 3
 _YMM, _ZMM = 0x06, 0xE6
 _SUBLEAF = 4
 """Added to a word, for that of the leaf's next part."""
-_APX = 1 << 19
+_TILES, _APX = 3 << 17, 1 << 19
 _HWCAP, _HWCAP2 = 0, 1
 _EXTENDED = 0x80000001
 
@@ -67,6 +67,8 @@ _NATIVE = {
     ],
 }
 """Those that LLVM might use in a kernel. Others, such as cryptography, do not matter."""
+MATRIX_UNIT = Feature("amx-bf16", 7, _EDX, 22, _TILES)
+"""Asking for it enlarges a process's signal frames, so only code that uses it does."""
 
 
 def architecture(triple: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
+from mountain_goat.codegen.cpu.matrix_unit import SQUARES
 from mountain_goat.codegen.cpu.tiles import Tile
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.target import Target
@@ -123,10 +124,17 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     )
     panel, right_bytes = tile.columns, depth * columns * item
 
-    if shapes.may_round and target.fast_bf16 and item == 4 and min(rows, columns, depth) >= _PAIRED:
-        deep = _even_share(depth, 2 * _DEPTH, 2) if shapes.stored else rounded(depth, 2)
+    large = -(-_FETCHED_BYTES // (number(shapes.matrices, 1) * item))
+    counts = rows * depth, depth * columns, rows * columns
+    fetches = Fetches(*(n >= large and not own for n, own in zip(counts, shapes.local)))
+
+    if shapes.may_round and target.bf16 and item == 4 and min(rows, columns, depth) >= _PAIRED:
+        tile = SQUARES if target.bf16 == "squares" else tile._replace(pairs=True)
+        panel = tile.columns
+        deepest = max(_DEPTH, far // (rounded(columns, panel) * 2))
+        deep = _even_share(depth, deepest if shapes.stored else depth, _PAIRED)
         width = _even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
-        return Blocking(tile._replace(pairs=True), deep, width, True, True, False, False)
+        return Blocking(tile, deep, width, True, True, False, False, fetches)
 
     along_depth = shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes
     if rows <= _FEW_ROWS and along_depth:
@@ -156,11 +164,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near
-    large = -(-_FETCHED_BYTES // (number(shapes.matrices, 1) * item))
-    counts = rows * depth, depth * columns, rows * columns
-    fetches = Fetches(
-        *(n >= large and not (streams or own) for n, own in zip(counts, shapes.local))
-    )
+    fetches = Fetches() if streams else fetches
     few = min(_MOST_UNPACKED_ROWS, deep // 8) * (along_depth and deep >= 8 * lanes)
     if isinstance(bound_of(shapes.rows), int) and rows > few:
         few = 0

@@ -9,12 +9,13 @@ blocks that depend on the shape alone, so how the units fall among threads canno
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.cpu import pairs
+from mountain_goat.codegen.cpu import matrix_unit, pairs
 from mountain_goat.codegen.cpu.block_products import emit_block_product
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
@@ -63,13 +64,15 @@ class _Product:
         self.panel = tile.columns
         self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
         lanes = tile.lanes
-        words = blocking.depth // 2 if tile.pairs else blocking.depth
+        self.on_unit = tile == matrix_unit.SQUARES
+        self.strip_tiles = _STRIP_TILES
+        if self.on_unit:  # A tile's rows of a plain left factor just fit the first-level cache.
+            self.strip_tiles = 1 if factors.left_step == 1 else _STRIP_TILES // 2
+        self.words = words = blocking.depth // 2 if tile.pairs else blocking.depth
         packed_right = rounded(words, lanes) * blocking.width * blocking.packs_right
-        strip = (words + tile.rows + lanes) * rounded(_STRIP_TILES * tile.rows, lanes)
+        strip = (words + tile.rows + lanes) * rounded(self.strip_tiles * tile.rows, lanes)
         self.left_at = rounded(packed_right, 16)
-        # Rounded factors wait where the left one is packed: the right is done with it by then.
-        packed_left = max(strip * blocking.packs_left, packed_right * tile.pairs)
-        self.forecast_at = self.left_at + rounded(packed_left, 16)
+        self.forecast_at = self.left_at + rounded(strip * blocking.packs_left, 16)
         self.sums_at = self.forecast_at + FORECAST_BYTES // self.item * any(blocking.fetches)
         self.sums_width: Size = (
             ceildiv(kernel.shape[-1], lanes) * lanes
@@ -82,16 +85,17 @@ class _Product:
         across: Size = ceildiv(
             shape[-1], self.panel if self.blocking.streams else self.blocking.width
         )
-        for block in self._blocks(body.frame.size(across)):
-            indices = unravel(block.batch, body.shape[:-2])
-            bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
-            # One pass is made even at a depth of 0, to write the zeros.
-            for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
-                self._pass(block, bases, done)
+        with matrix_unit.configured(code) if self.on_unit else nullcontext():
+            for block in self._blocks(body.frame.size(across)):
+                indices = unravel(block.batch, body.shape[:-2])
+                bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
+                # One pass is made even at a depth of 0, to write the zeros.
+                for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
+                    self._pass(block, bases, done)
         batches = product(shape[:-2])
         work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
         scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
-        work = work * 4 if self.blocking.streams else ceildiv(work, 2)
+        work = work * 4 if self.blocking.streams else ceildiv(work, 8 if self.on_unit else 2)
         return Demands(batches * across * self.tiles, work + body.work(), scratch * self.item)
 
     def _blocks(self, across: Index) -> Iterator[_Block]:
@@ -122,13 +126,10 @@ class _Product:
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
         (left, right), depth = self._factors(bases, done), self._deep(done)
         steps = self._steps(depth)
-        if tile.pairs:
-            room = body.scratch.at(self.left_at, type)
-            paired = pairs.room_for(right, depth, block.columns, room, tile.lanes)
-            pairs.pair_up(right, depth, block.columns, paired, tile.lanes)
-            right = paired
         for is_few in self._by_rows():
-            if self.blocking.packs_right and not is_few:
+            if tile.pairs:
+                pairs.pack(right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0))
+            elif self.blocking.packs_right and not is_few:
                 pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
@@ -153,6 +154,10 @@ class _Product:
             for is_few in self._by_rows():
                 fetches = any(self.blocking.fetches) and not is_few
                 errand = self._errand(block, bases, done, index) if fetches else None
+                if self.on_unit:
+                    extents = height, steps, block.columns
+                    matrix_unit.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
+                    continue
                 for offset, rows in self._heights(height):
                     operands = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
                     if is_few:
@@ -181,13 +186,9 @@ class _Product:
         adds: Value | bool,
         errand: Errand | None,
     ) -> None:
-        (left, right, sums), scratch = operands, self.body.scratch
+        left, right, sums = operands
         for column, vectors, last in self._widths(columns):
-            panel = (
-                packed(scratch, self.type, steps, self.panel, self.tile.lanes, column)
-                if self.blocking.packs_right
-                else right.at(0, column)
-            )
+            panel = self._panel(steps, column) if self.blocking.packs_right else right.at(0, column)
             if self.blocking.fetches_ahead:
                 self._fetch_share(right.at(self.blocking.depth, 0), columns, column)
             tile = self.tile._replace(rows=rows, vectors=vectors)
@@ -195,6 +196,10 @@ class _Product:
                 errand.after(column // self.panel * steps) if errand and tile == self.tile else None
             )
             tile.multiply(left, panel, sums.at(0, column), steps, last, adds, own)
+
+    def _panel(self, steps: Index, column: Index) -> Matrix:
+        width = pairs.SIDE if self.on_unit else self.panel
+        return packed(self.body.scratch, self.type, steps, width, self.tile.lanes, column)
 
     def _dots(
         self, rows: int, operands: _Operands, columns: Index, steps: Index, adds: Value | bool
@@ -214,7 +219,7 @@ class _Product:
         count, row = index - block.first_tile, index * height
         is_last = self.code.index(done + depth) >= self.depth
         if blocking.fetches.left:
-            tiles = _STRIP_TILES if blocking.packs_left else 1
+            tiles = self.strip_tiles if blocking.packs_left else 1
             following = left.at(row + (tiles - count % tiles) * height, 0)
             forecast.add(following, tiles * height, depth, count % tiles, tiles)
         for number, access in enumerate(kernel.accesses if blocking.fetches.result else ()):
@@ -263,13 +268,14 @@ class _Product:
 
     def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""
-        place, within = self.body.scratch.at(self.left_at, self.type), count % _STRIP_TILES
+        place, within = self.body.scratch.at(self.left_at, self.type), count % self.strip_tiles
         height, source = self.tile.rows, left.at(row, 0).transposed
-        paired = pairs.room_for(source, depth, _STRIP_TILES * height, place, self.tile.lanes)
+        # Rows that are an odd number of cache lines apart never compete for a set.
+        paired = Matrix(place, self.type, 1, self.words | pairs.SIDE)
         with self.code.when(self.code.index(within).equals(0)):
-            rows = least(self.rows - row, _STRIP_TILES * height)
+            rows = least(self.rows - row, self.strip_tiles * height)
             if self.tile.pairs:
-                pairs.pair_up(source, depth, rows, paired, self.tile.lanes)
+                pairs.pack(source, depth, rows, paired.at)
             else:
                 pack(source, depth, rows, place, height, height)
         if self.tile.pairs:

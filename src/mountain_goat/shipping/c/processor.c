@@ -3,6 +3,15 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
+/* Linux lets a process use the matrix unit only once it has asked. */
+static bool is_granted(const Feature *feature) {
+    enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+#ifdef __linux__
+    if (feature->state >> TILE_DATA & 1) return !syscall(ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA);
+#endif
+    return feature;
+}
+
 static bool has_feature(const Feature *feature) {
     enum { XSAVE_ENABLED = 1 << 27 };
     unsigned words[4], saved = 0;
@@ -15,7 +24,8 @@ static bool has_feature(const Feature *feature) {
     if ((saved & 6) == 6) saved |= feature->state; /* It saves AVX-512's once they are used. */
 #endif
     return __get_cpuid_count(feature->leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) &&
-           (words[word] >> feature->bit & 1) && (saved & feature->state) == feature->state;
+           (words[word] >> feature->bit & 1) && (saved & feature->state) == feature->state &&
+           is_granted(feature);
 }
 #elif defined(__APPLE__)
 static bool has_feature(const Feature *feature) { return feature; /* All that LLVM would use. */ }
