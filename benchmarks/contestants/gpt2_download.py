@@ -5,13 +5,13 @@ import math
 import sys
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
 
 def main() -> None:
-    folder = snapshot_download(sys.argv[1], allow_patterns=["model.safetensors", "config.json"])
-    path = str(Path(folder, "model.safetensors"))
+    folder = str(Path(hf_hub_download(sys.argv[1], "config.json")).parent)
+    path = hf_hub_download(sys.argv[1], "model.safetensors")
     with safe_open(path, "numpy") as file:
         names = file.keys()
         # The file also holds each layer's causal mask, which is no weight.

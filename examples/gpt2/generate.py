@@ -19,9 +19,10 @@ def find_model(name: str) -> Path:
     """A folder as it is, or else the download of the model with this name."""
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    return Path(snapshot_download(name, allow_patterns=FILES))
+    paths = [Path(hf_hub_download(name, file)) for file in FILES]
+    return paths[0].parent
 
 
 def command_for(folder: Path, **settings: object) -> list[str | Path]:
