@@ -22,12 +22,14 @@ from mountain_goat.codegen.indices import least, most, unravel
 from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
 from mountain_goat.codegen.target import Target
 from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
-from mountain_goat.ir.sizes import bound_of, ceildiv, floordiv, product
+from mountain_goat.ir.sizes import Size, bound_of, ceildiv, floordiv, product
 from mountain_goat.schedule.kernels import Kernel
 
 _STEP = ROUNDED_FACTOR.block
 _ROWS = 6
 _FEW_ROWS = 2
+_STREAMS = 4
+"""A core gets half as much again from memory with four streams as with one."""
 _BYTES_AHEAD = 2048
 _USUAL_DEPTH = 2048
 
@@ -169,68 +171,119 @@ def _add_group(
 
 
 def _define_tile(tile: BlockTile, code: Function) -> None:
-    """`right` is a decoded panel, or else a band."""
-    left, steps, right, sums, width = code.arguments
-    zero, format = code.constant(FLOAT.times(tile.lanes), 0), tile.format
+    left, steps, panel, sums, width = code.arguments
+    zero, halves = code.constant(FLOAT.times(tile.lanes), 0), _STEP // tile.coding.group
     totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
     starts = [left.at(steps * (row * ROUNDED_FACTOR.bytes), I8) for row in range(tile.rows)]
-    together, halves = 1 if tile.decodes else format.block // _STEP, _STEP // tile.coding.group
-    for block in code.loop(0, steps // together):
-        fields = Fields.of(right, format, 0, 0, block)._replace(lanes=tile.lanes)
-        if not tile.decodes:
-            _fetch_ahead(tile, fields)
-        for group in range(together * halves):
-            columns = [
-                _from_panel(tile, right, block * halves + group, vector)
-                if tile.decodes
-                else _from_blocks(tile, fields._replace(row=vector * tile.lanes), group)
-                for vector in range(tile.vectors)
-            ]
-            at = (block * together + group // halves) * ROUNDED_FACTOR.bytes
-            _add_group(tile, columns, [x.at(at, I8) for x in starts], group % halves, totals)
+    for step in code.loop(0, steps):
+        for half in range(halves):
+            group = step * halves + half
+            columns = [_from_panel(tile, panel, group, vector) for vector in range(tile.vectors)]
+            rows = [start.at(step * ROUNDED_FACTOR.bytes, I8) for start in starts]
+            _add_group(tile, columns, rows, half, totals)
     for row, vectors in enumerate(totals):
         for vector, total in enumerate(vectors):
             sums.at(width * row + vector * tile.lanes, FLOAT).store(total.value)
 
 
-def emit_block_product(body: CpuBody) -> Demands:
-    code, kernel, factors = body.code, body.kernel, body.kernel.factors
-    assert factors
-    tile, size = choose_tile(kernel, code.module.target), body.frame.size
-    name, all_rows = f"{tile.format.name}.{tile.rows}x{tile.columns}", product(kernel.shape[:-1])
-    left, matrix = (code.index(body.origins[side]) for side in (factors.left, factors.right))
-    steps, blocks = (size(floordiv(factors.depth, n)) for n in (_STEP, tile.format.block))
-    column_words = floordiv(factors.depth, tile.coding.group) * tile.group_words * tile.decodes
-    sums, decoded = body.scratch, body.scratch.at(tile.rows * tile.width, FLOAT)
-    tiles, across = ceildiv(all_rows, tile.rows), ceildiv(kernel.shape[-1], tile.width)
+def _define_streams(tile: BlockTile, code: Function) -> None:
+    """One row times some bands that lie `apart` rows apart, a block of each in turn."""
+    left, blocks, matrix, bands, apart, sums = code.arguments
+    format, halves = tile.format, _STEP // tile.coding.group
+    type, together = FLOAT.times(tile.lanes), format.block // _STEP
+    sums.store(code.constant(FLOAT.times(_STREAMS * format.band), 0))
+    for block in code.loop(0, blocks):
+        for band in code.loop(0, bands):
+            start = matrix.at((band * apart * blocks + block * format.band) * format.bytes, I8)
+            fields = [
+                Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
+            ]
+            _fetch_ahead(tile, fields[0])
+            places = [sums.at(band * format.band + each.row, FLOAT) for each in fields]
+            totals = [code.variable(place.load(type)) for place in places]
+            for group in range(together * halves):
+                columns = [_from_blocks(tile, each, group) for each in fields]
+                row = left.at((block * together + group // halves) * ROUNDED_FACTOR.bytes, I8)
+                _add_group(tile, columns, [row], group % halves, [totals])
+            for place, total in zip(places, totals):
+                place.store(total.value)
 
-    run = size(tiles)
-    for group in code.loop(body.begin // run, (body.end - 1) // run + 1):
-        start = group * tile.width
-        columns = (
-            tile.width
-            if across * tile.width == kernel.shape[-1]
-            else least(body.shape[-1] - start, tile.width)
+
+def emit_block_product(body: CpuBody) -> Demands:
+    emitter = _Product(body)
+    return emitter.decoded() if emitter.tile.decodes else emitter.streamed()
+
+
+class _Product:
+    def __init__(self, body: CpuBody) -> None:
+        code, kernel, factors = body.code, body.kernel, body.kernel.factors
+        assert factors
+        self.body, self.depth, self.rows = body, factors.depth, product(kernel.shape[:-1])
+        self.tile = tile = choose_tile(kernel, code.module.target)
+        self.name = f"{tile.format.name}.{tile.rows}x{tile.columns}"
+        self.left, self.matrix = (
+            code.index(body.origins[x]) for x in (factors.left, factors.right)
         )
-        for column in code.loop(0, columns, tile.columns) if tile.decodes else ():
-            panel = decoded.at(column * size(column_words), I32)
-            arguments = matrix, blocks, start + column, body.shape[-1] - 1, panel
-            code.share(f"decode.{name}", partial(_define_decoder, tile), *arguments)
-        for index in code.loop(
-            most(body.begin - group * run, 0), least(body.end - group * run, run)
-        ):
-            row = index * tile.rows
-            rows = left.at(row * steps * ROUNDED_FACTOR.bytes, I8)
+        self.steps, self.blocks = (
+            body.frame.size(floordiv(factors.depth, n)) for n in (_STEP, tile.format.block)
+        )
+        self.across = ceildiv(kernel.shape[-1], tile.width)
+
+    def streamed(self) -> Demands:
+        """A unit is a band. A thread cuts its own into a few runs, and reads those side by side."""
+        body, code, tile = self.body, self.body.code, self.tile
+        each = (body.end - body.begin + (_STREAMS - 1)) // _STREAMS
+        for first in code.loop(body.begin, body.begin + each):
+            bands, start = (body.end - first + each - 1) // each, first * tile.width
+            matrix = Fields.of(self.matrix, tile.format, self.blocks, start, 0).start
+            for row in code.loop(0, body.frame.size(self.rows)):
+                place = self._row(row), self.blocks, matrix, bands, each * tile.width, body.scratch
+                code.share(f"streams.{self.name}", partial(_define_streams, tile), *place)
+                for band in code.loop(0, bands):
+                    self._finish(row, start + band * each * tile.width, band)
+        return Demands(self.across, self._work(4), _STREAMS * tile.width * 4)
+
+    def decoded(self) -> Demands:
+        """A unit is a tile of rows by the columns that are decoded together."""
+        body, code, tile, size = self.body, self.body.code, self.tile, self.body.frame.size
+        column_words = floordiv(self.depth, tile.coding.group) * tile.group_words
+        decoded, tiles = (
+            body.scratch.at(tile.rows * tile.width, FLOAT),
+            ceildiv(self.rows, tile.rows),
+        )
+        run = size(tiles)
+        for group in code.loop(body.begin // run, (body.end - 1) // run + 1):
+            start = group * tile.width
+            columns = self._columns(start)
             for column in code.loop(0, columns, tile.columns):
-                right = (
-                    decoded.at(column * size(column_words), I32)
-                    if tile.decodes
-                    else Fields.of(matrix, tile.format, blocks, start, 0).start
-                )
-                place = rows, steps, right, sums.at(column, FLOAT), tile.width
-                code.share(f"tile.{name}", partial(_define_tile, tile), *place)
-            for offset in code.loop(0, least(size(all_rows) - row, tile.rows)):
-                bases = body.bases([*unravel(row + offset, body.shape[:-1]), start])
-                Row(body).emit(bases, columns, sums.at(offset * tile.width, FLOAT))
-    work = ceildiv(all_rows * kernel.shape[-1] * factors.depth, 24 if tile.decodes else 4)
-    return Demands(across * tiles, work + body.work(), (column_words + tile.rows) * tile.width * 4)
+                panel = decoded.at(column * size(column_words), I32)
+                arguments = self.matrix, self.blocks, start + column, body.shape[-1] - 1, panel
+                code.share(f"decode.{self.name}", partial(_define_decoder, tile), *arguments)
+            first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
+            for row in code.loop(first * tile.rows, end * tile.rows, tile.rows):
+                for column in code.loop(0, columns, tile.columns):
+                    panel = decoded.at(column * size(column_words), I32)
+                    sums = body.scratch.at(column, FLOAT)
+                    place = self._row(row), self.steps, panel, sums, tile.width
+                    code.share(f"tile.{self.name}", partial(_define_tile, tile), *place)
+                for offset in code.loop(0, least(size(self.rows) - row, tile.rows)):
+                    self._finish(row + offset, start, offset)
+        scratch = (column_words + tile.rows) * tile.width * 4
+        return Demands(self.across * tiles, self._work(24), scratch)
+
+    def _row(self, row: Index) -> Value:
+        return self.left.at(row * self.steps * ROUNDED_FACTOR.bytes, I8)
+
+    def _columns(self, start: Index) -> Index:
+        is_even = self.across * self.tile.width == self.body.kernel.shape[-1]
+        return self.tile.width if is_even else least(self.body.shape[-1] - start, self.tile.width)
+
+    def _finish(self, row: Index, start: Index, line: Index) -> None:
+        """Run the epilogue on one line of the sums."""
+        body, sums = self.body, self.body.scratch.at(line * self.tile.width, FLOAT)
+        bases = body.bases([*unravel(row, body.shape[:-1]), start])
+        Row(body).emit(bases, self._columns(start), sums)
+
+    def _work(self, each_cycle: int) -> Size:
+        terms = self.rows * self.body.kernel.shape[-1] * self.depth
+        return ceildiv(terms, each_cycle) + self.body.work()
