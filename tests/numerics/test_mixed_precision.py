@@ -26,7 +26,7 @@ def slope(a, b) = grad(total)(a, b)
 """
 WIDE = host()._replace(vector_bytes=64, registers=32)
 ZEN_4 = Target.of("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx2,+fma,+avx512f,+avx512bf16")
-SAPPHIRE = Target.of(ZEN_4.triple, "sapphirerapids", ZEN_4.features + ",+amx-tile,+amx-bf16")
+SAPPHIRE = Target.of(ZEN_4.triple, "sapphirerapids", ZEN_4.features + ",+amx-bf16,+amx-int8")
 
 
 @pytest.fixture(params=["vectors", "squares"])

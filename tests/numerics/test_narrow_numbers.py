@@ -15,6 +15,8 @@ from tests.codegen.test_vector_instructions import assembly_of
 BLOCK_FORMATS = [name for name, format in FORMATS.items() if format.coding]
 WIDE = host()._replace(vector_bytes=64, registers=32)
 WAYS = [WIDE._replace(dots="unsigned"), host()._replace(vector_bytes=16, dots="signed")]
+WAYS += [host()._replace(vector_bytes=32, dots="pairs"), WIDE._replace(dots="squares")]
+WAYS += [WAYS[-1]._replace(features=host().features.replace("+amx", "-amx"))]
 BASELINE = Target.of(host().triple, "x86-64") if host().is_x86 else host()
 USES = """
 def whole() = w
@@ -83,7 +85,7 @@ def test_other_ways_to_multiply_bytes(tmp_path, name, target):
     source, w = stored(tmp_path, name, rows=40)
     module, x = module_of(source, target), normal(7, 512)
     assert_close(module.times(x), in_bytes(x) @ w.T)
-    assert_close(module.times(x[0]), in_bytes(x[0]) @ w.T)
+    assert np.array_equal(module.times(x[0]), module.times(x)[0])
 
 
 def test_every_use_of_blocks(tmp_path):
@@ -99,6 +101,17 @@ def test_every_use_of_blocks(tmp_path):
     assert_close(module.exactly(x), x.astype("f8") @ w.T)
     assert_close(module_of(source, optimise=False).times(x), x.astype("f8") @ w.T)
     assert_close(module.slope(x)[3], w.astype("f8").sum(0))
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 5), (17, 64, 100), (33, 96, 290)])
+@pytest.mark.parametrize("target", [host(), WAYS[-1]], ids=["here", "squares"])
+def test_blocks_at_the_edges_of_tiles_and_streams(shape, target):
+    (rows, depth, columns), kind = shape, gguf.GGMLQuantizationType.Q4_0
+    x, w = normal(rows, depth), normal(depth, columns).T
+    module = module_of('def f(x, w) = x @ transpose(narrow(w, "q4_0"))', target)
+    many = module.f(x, w)
+    assert_close(many, in_bytes(x) @ gguf.dequantize(gguf.quantize(w, kind), kind).T)
+    assert np.array_equal(module.f(x[1:3], w), many[1:3])
 
 
 def test_awkward_rows_stay_apart(tmp_path):
@@ -149,6 +162,7 @@ def test_products_on_halves(rows):
         ("x86_64", "+avx,+avx2,+fma,+f16c,+avxvnni", "vpdpbusd"),
         ("x86_64", "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw", "vpmaddubsw\t%zmm"),
         ("x86_64", "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vnni", "vpdpbusd"),
+        ("x86_64", "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw,+amx-bf16,+amx-int8", "tdpbssd"),
         ("aarch64", "+neon,+dotprod", "sdot"),
     ],
 )
@@ -158,4 +172,4 @@ def test_the_instruction_appears(triple, features, instruction):
     print x @ transpose(narrow(x, "q8_0"))"""
     cpu = "generic" if triple == "aarch64" else "x86-64"
     text = assembly_of(program, Target.of(f"{triple}-unknown-linux-gnu", cpu, features))
-    assert text.count(instruction) >= 90
+    assert text.count(instruction) >= (1 if "amx" in features else 90)

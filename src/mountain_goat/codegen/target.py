@@ -29,9 +29,9 @@ class Target(NamedTuple):
     bf16: Literal["", "vectors", "squares"] = ""
     """Where products in bf16 beat f32, if anywhere: in vectors, or on a matrix unit. Some CPUs have
     the instruction for vectors, but slower."""
-    dots: Literal["pairs", "unsigned", "signed"] = "pairs"
-    """Its best way to multiply bytes: two at a time into 16 bits, or else four at a time into 32,
-    with one factor unsigned or both signed."""
+    dots: Literal["pairs", "unsigned", "signed", "squares"] = "pairs"
+    """Its best way to multiply bytes: two at a time into 16 bits; four at a time into 32, with one
+    factor unsigned or both signed; or on a matrix unit."""
 
     @staticmethod
     def of(triple: str, cpu: str, features: str = "") -> Target:
@@ -40,8 +40,8 @@ class Target(NamedTuple):
             bare = bare._replace(dots="unsigned")
         elif bare.has("dotprod"):
             bare = bare._replace(dots="signed")
-        if bare.has("amx-bf16"):
-            bare = bare._replace(bf16="squares")
+        if bare.has("amx-bf16") and bare.has("amx-int8"):
+            bare = bare._replace(bf16="squares", dots="squares")
         elif bare.has("avx512bf16") and cpu.startswith("znver"):
             bare = bare._replace(bf16="vectors")
         if bare.has("avx512f"):

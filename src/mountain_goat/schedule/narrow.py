@@ -16,7 +16,7 @@ from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
-_SPARE_ROWS = 8
+_SPARE_ROWS = 16
 """A tile may read past the last row of a rounded factor."""
 
 

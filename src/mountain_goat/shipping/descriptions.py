@@ -75,7 +75,7 @@ class Description:
         self._declare("int64_t", "run")
         self._declare("void", "stop_pool")
         params, features = self._interface.params(), required_features(self._target)
-        if any(matrix_unit.MULTIPLY in module.declarations for module in modules):
+        if any(matrix_unit.CONFIGURE in module.declarations for module in modules):
             features = [*features, MATRIX_UNIT]
         program = braces(
             "run",

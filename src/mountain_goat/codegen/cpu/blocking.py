@@ -132,16 +132,16 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
         tile = SQUARES if target.bf16 == "squares" else tile._replace(pairs=True)
         panel = tile.columns
         deepest = max(_DEPTH, far // (rounded(columns, panel) * 2))
-        deep = _even_share(depth, deepest if shapes.stored else depth, _PAIRED)
-        width = _even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
+        deep = even_share(depth, deepest if shapes.stored else depth, _PAIRED)
+        width = even_share(columns, max(1, far // (deep * 2 * panel)) * panel, panel)
         return Blocking(tile, deep, width, True, True, False, False, fetches)
 
     along_depth = shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes
     if rows <= _FEW_ROWS and along_depth:
-        deep = _even_share(depth, _DEPTH * lanes, lanes) if shapes.stored else depth
+        deep = even_share(depth, _DEPTH * lanes, lanes) if shapes.stored else depth
         dots = Tile(rows, 1, lanes, along_depth=True)
         return Blocking(
-            dots, deep, _even_share(columns, 16 * lanes, lanes), False, False, False, False
+            dots, deep, even_share(columns, 16 * lanes, lanes), False, False, False, False
         )
 
     dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
@@ -160,8 +160,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     deepest = max(
         _TRANSPOSED_DEPTH if transposed else _DEPTH, far // (rounded(columns, panel) * item)
     )
-    deep = streamed if streams else _even_share(depth, deepest) if shapes.stored else depth
-    width = _even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
+    deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
+    width = even_share(columns, max(1, far // (deep * item * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and number(shapes.left[1], rows) * deep * item > 4 * near
     fetches = Fetches() if streams else fetches
@@ -173,6 +173,6 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     )
 
 
-def _even_share(total: int, most_each: int, multiple: int = 1) -> int:
+def even_share(total: int, most_each: int, multiple: int = 1) -> int:
     parts = max(1, -(-total // most_each))
     return max(1, -(-total // (parts * multiple))) * multiple

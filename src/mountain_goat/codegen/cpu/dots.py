@@ -52,7 +52,7 @@ class Dots(NamedTuple):
             return code.call(f"llvm.aarch64.neon.sdot.v4i32.{a.type.suffix}", type, partial, a, b)
         if self.way == "unsigned" and target.has("avx512vnni" if width == 512 else "avxvnni"):
             return code.call(f"llvm.x86.avx512.vpdpbusd.{width}", type, partial, a, b)
-        return partial + _portable(a, b, "sext" if self.way == "signed" else "zext", 4)
+        return partial + summed_products(a, b, "sext" if self.way == "signed" else "zext", 4)
 
     def total(self, planes: list[Value]) -> Value:
         """From the partial sum of each plane, to one int for each lane."""
@@ -76,10 +76,10 @@ def _in_pairs(avx2: str, avx512: str, a: Value, b: Value) -> Value:
         return code.call(f"llvm.x86.avx2.pmadd.{avx2}", result, a, b)
     if width == 512 and code.module.target.has("avx512bw"):
         return code.call(f"llvm.x86.avx512.pmadd{avx512}.512", result, a, b)
-    return _portable(a, b, "zext" if a.type.bits == 8 else "sext", 2)
+    return summed_products(a, b, "zext" if a.type.bits == 8 else "sext", 2)
 
 
-def _portable(a: Value, b: Value, extension: str, count: int) -> Value:
+def summed_products(a: Value, b: Value, extension: str, count: int) -> Value:
     """The sums of the products of `count` neighbours."""
     wide, lanes = f"i{count * a.type.bits}", a.type.lanes // count
     products = a.cast(extension, wide) * b.cast("sext", wide)

@@ -1,4 +1,5 @@
-"""Tiles on a matrix unit (Intel's AMX), which multiplies whole squares of paired bf16 at once.
+"""A matrix unit (Intel's AMX), which multiplies whole squares of words at once, and its tiles for
+paired bf16.
 
 Of its eight registers, four hold two by two squares of sums, and two each the factors' squares.
 """
@@ -10,85 +11,113 @@ from contextlib import contextmanager
 from functools import partial
 
 from mountain_goat.codegen.builder import Function, Index, Value
+from mountain_goat.codegen.cpu.dots import summed_products
 from mountain_goat.codegen.cpu.forecasts import STEPS_PER_LINE, Errand
 from mountain_goat.codegen.cpu.pairs import SIDE, flushed, parted
 from mountain_goat.codegen.cpu.tiles import Tile, packed
 from mountain_goat.codegen.indices import least
-from mountain_goat.codegen.llvm_types import FLOAT, I1, I8
+from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, I32
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
 SQUARES = Tile(2 * SIDE, 2, SIDE, pairs=True)
-MULTIPLY = "llvm.x86.tdpbf16ps"
-_CONFIGURATION = [1, *[0] * 15, *[4 * SIDE, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8]
-"""The first palette; each register's bytes in a row; and its rows."""
-_LEFT, _RIGHT = 4, 6
+CONFIGURE = "llvm.x86.ldtilecfg"
+SUMS, LEFT, RIGHT = 0, 4, 6
+"""The first register for each."""
 _CORNERS = [(row, column) for row in (0, SIDE) for column in (0, SIDE)]
 _ROW = FLOAT.times(SIDE)
 
 
-class _Registers:
+def _shapes(depth: int) -> list[tuple[int, int]]:
+    """Each register's rows and words."""
+    return [(SIDE, SIDE)] * 4 + [(SIDE, depth)] * 2 + [(depth, SIDE)] * 2
+
+
+@contextmanager
+def configured(code: Function, depth: int = SIDE) -> Iterator[None]:
+    """For factors so many words deep. Other libraries shape the registers otherwise, so each
+    kernel does this for itself."""
+    is_real = code.module.target.has("amx-bf16")
+    if is_real:
+        palette, room, (rows, words) = [1, *[0] * 15], code.stack(I8, 64), zip(*_shapes(depth))
+        widths = [byte for count in words for byte in (4 * count, 0)]
+        room.store(code.vector(I8.scalar, [*palette, *widths, *[0] * 16, *rows, *[0] * 8]))
+        code.invoke(CONFIGURE, room)
+    yield
+    if is_real:
+        code.invoke("llvm.x86.tilerelease")
+
+
+def registers(code: Function, depth: int = SIDE) -> Registers:
+    return Registers(code) if code.module.target.has("amx-bf16") else _StandIns(code, depth)
+
+
+class Registers:
     def __init__(self, code: Function) -> None:
         self._code = code
 
-    def _do(self, name: str, registers: list[int], *place: Index) -> None:
-        self._code.invoke(name, *(self._code.constant(I8, each) for each in registers), *place)
+    def _do(self, name: str, numbers: list[int], *place: Index) -> None:
+        constants = (self._code.constant(I8, number) for number in numbers)
+        self._code.invoke(f"llvm.x86.{name}", *constants, *place)
 
     def clear(self, register: int) -> None:
-        self._do("llvm.x86.tilezero", [register])
+        self._do("tilezero", [register])
 
-    def load(self, register: int, square: Matrix, once: bool = False) -> None:
-        """What is read `once` should not push the rest out of the first-level cache."""
-        name = f"llvm.x86.tileloadd{'t1' * once}64"
+    def load(self, register: int, square: Matrix) -> None:
+        """The right factor only passes by, and must not push the left out of the nearest cache."""
+        name = "tileloaddt164" if register >= RIGHT else "tileloadd64"
         self._do(name, [register], square.start, square.down * 4)
 
     def store(self, register: int, square: Matrix) -> None:
-        self._do("llvm.x86.tilestored64", [register], square.start, square.down * 4)
+        self._do("tilestored64", [register], square.start, square.down * 4)
 
-    def add_product(self, sums: int, left: int, right: int) -> None:
-        self._do(MULTIPLY, [sums, left, right])
+    def add_pairs(self, sums: int, left: int, right: int) -> None:
+        self._do("tdpbf16ps", [sums, left, right])
+
+    def add_bytes(self, sums: int, left: int, right: int) -> None:
+        """Both factors are signed, and the sums are ints."""
+        self._do("tdpbssd", [sums, left, right])
 
 
-class _StandIns(_Registers):
+class _StandIns(Registers):
     """The same results from memory and vectors, so that any machine can test these plans."""
 
-    def __init__(self, code: Function) -> None:
+    def __init__(self, code: Function, depth: int) -> None:
         super().__init__(code)
-        self._squares = [Matrix(code.stack(_ROW, SIDE), FLOAT, SIDE, 1) for _ in range(8)]
+        self._depth, self._shapes = depth, _shapes(depth)
+        self._squares = [Matrix(code.stack(_ROW, SIDE), FLOAT, SIDE, 1) for _ in self._shapes]
 
     def clear(self, register: int) -> None:
         for row in self._code.loop(0, SIDE):
             self._squares[register].at(row, 0).start.store(self._code.constant(_ROW, 0))
 
-    def load(self, register: int, square: Matrix, once: bool = False) -> None:
-        _copy(square, self._squares[register], SIDE, SIDE)
+    def load(self, register: int, square: Matrix) -> None:
+        _copy(square, self._squares[register], *self._shapes[register])
 
     def store(self, register: int, square: Matrix) -> None:
-        _copy(self._squares[register], square, SIDE, SIDE)
+        _copy(self._squares[register], square, *self._shapes[register])
 
-    def add_product(self, sums: int, left: int, right: int) -> None:
-        code, (c, a, b) = self._code, (self._squares[each] for each in (sums, left, right))
+    def add_pairs(self, sums: int, left: int, right: int) -> None:
+        code = self._code
         for row in code.loop(0, SIDE):
             even, odd = totals = [code.variable(code.constant(_ROW, 0)) for _ in range(2)]
-            for word in code.loop(0, SIDE):
-                words = a.at(row, word).start.load(FLOAT), b.at(word, 0).start.load(_ROW)
+            for words in self._terms(row, left, right):
                 for x, y, total in zip(*map(parted, words), totals):
                     total.value = flushed(x.fma(y, total.value))
-            place = c.at(row, 0).start
+            place = self._squares[sums].at(row, 0).start
             place.store(flushed(flushed(place.load(_ROW)) + flushed(even.value + odd.value)))
 
+    def add_bytes(self, sums: int, left: int, right: int) -> None:
+        for row in self._code.loop(0, SIDE):
+            place = self._squares[sums].at(row, 0).start
+            for x, y in self._terms(row, left, right):
+                products = summed_products(x.seen_as("i8"), y.seen_as("i8"), "sext", 4)
+                place.store(place.load(I32.times(SIDE)) + products)
 
-@contextmanager
-def configured(code: Function) -> Iterator[None]:
-    """Other libraries shape the registers otherwise, so a kernel leaves them as it found them."""
-    is_real = code.module.target.has("amx-bf16")
-    if is_real:
-        room = code.stack(I8, len(_CONFIGURATION))
-        room.store(code.vector(I8.scalar, _CONFIGURATION))
-        code.invoke("llvm.x86.ldtilecfg", room)
-    yield
-    if is_real:
-        code.invoke("llvm.x86.tilerelease")
+    def _terms(self, row: Index, left: int, right: int) -> Iterator[tuple[Value, Value]]:
+        for word in self._code.loop(0, self._depth):
+            a, b = self._squares[left].at(row, word), self._squares[right].at(word, 0)
+            yield a.start.load(FLOAT).splat(SIDE), b.start.load(_ROW)
 
 
 def multiply(
@@ -109,7 +138,7 @@ def multiply(
 
 def _define_row(fetches: bool, code: Function) -> None:
     a, a_down, panels, c, c_down, rows, words, columns, adds, *given = code.arguments
-    unit = _Registers(code) if code.module.target.has("amx-bf16") else _StandIns(code)
+    unit = registers(code)
     left, side = Matrix(a, FLOAT, a_down, 1), SQUARES.columns
     aside = Matrix(code.stack(_ROW, side * side // SIDE), FLOAT, side, 1)
     for column in code.loop(0, columns, side):
@@ -127,10 +156,10 @@ def _define_row(fetches: bool, code: Function) -> None:
         for word in code.loop(0, words, SIDE):
             for register, (row, within) in enumerate(_CORNERS):
                 if not within:
-                    unit.load(_LEFT + bool(row), left.at(row, word))
+                    unit.load(LEFT + bool(row), left.at(row, word))
                 if not row:
-                    unit.load(_RIGHT + bool(within), right[bool(within)].at(word, 0), once=True)
-                unit.add_product(register, _LEFT + bool(row), _RIGHT + bool(within))
+                    unit.load(RIGHT + bool(within), right[bool(within)].at(word, 0))
+                unit.add_pairs(register, LEFT + bool(row), RIGHT + bool(within))
             for step in range(0, SIDE, STEPS_PER_LINE) if fetches else ():
                 Errand(*given).run(column // side * words + word + step)
         for register, square in enumerate(sums):

@@ -1,0 +1,259 @@
+"""The inner pieces of a product on blocks: decoding a panel, a tile, and streaming bands.
+
+Each lane works on a column of the result, so nothing is summed across lanes. A tile and a stream
+both sum a result group by group, to the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mountain_goat.codegen import memory
+from mountain_goat.codegen.blocks import SCALE_AT, SUMS_AT, Fields
+from mountain_goat.codegen.builder import Function, Index, Value, Variable
+from mountain_goat.codegen.cpu import matrix_unit
+from mountain_goat.codegen.cpu.dots import Dots
+from mountain_goat.codegen.cpu.matrix_unit import LEFT, RIGHT, SUMS
+from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
+from mountain_goat.codegen.matrices import Matrix
+from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
+
+STEP, _STEP_WORDS = ROUNDED_FACTOR.block, ROUNDED_FACTOR.bytes // 4
+STREAMS = 4
+"""A core gets half as much again from memory with four streams as with one."""
+_BYTES_AHEAD = 2048
+
+
+class BlockTile(NamedTuple):
+    format: Format
+    dots: Dots
+    rows: int
+    vectors: int
+    lanes: int
+    width: int
+    """Columns that are decoded together."""
+    centred: bool = False
+    """Whether the codes' zero is taken off before they are summed. A matrix unit then does the
+    sums of many rows."""
+
+    def __str__(self) -> str:
+        how = f"blocks of {self.width} columns" if self.decodes else "streamed"
+        return f"8-bit by {self.format.name} tiles of {self.rows}x{self.columns}, {how}"
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def decodes(self) -> bool:
+        return self.rows > 1
+
+    @property
+    def coding(self) -> Coding:
+        assert self.format.coding
+        return self.format.coding
+
+    @property
+    def group_words(self) -> int:
+        """For each decoded column: its codes and its factors."""
+        return self.coding.group // 4 * self.dots.planes + self.factors
+
+    @property
+    def factors(self) -> int:
+        """A scale, and an offset if one is left."""
+        return 1 if self.centred and not self.coding.minimum else 2
+
+
+class _Group(NamedTuple):
+    """One group of depth, in one vector of columns. An element is `code * scale + offset`."""
+
+    planes: Callable[[int], list[Value]]
+    factors: Callable[[], Sequence[Value]]
+
+
+def _from_blocks(tile: BlockTile, fields: Fields, group: int) -> _Group:
+    coding = tile.coding
+
+    def factors() -> Sequence[Value]:
+        scale = coding.scale(fields, group)
+        if tile.centred:
+            return [scale, coding.minimum(fields, group)] if coding.minimum else [scale]
+        offset = scale * (tile.dots.shift - coding.zero)
+        return scale, offset + coding.minimum(fields, group) if coding.minimum else offset
+
+    first = group * coding.group // 4
+    return _Group(lambda four: tile.dots.split(coding.codes(fields, first + four)), factors)
+
+
+def _word_at(tile: BlockTile, panel: Value, group: Index, vector: int, word: int) -> Value:
+    start = panel.at(group * (tile.group_words * tile.columns), I32)
+    return start.at(word * tile.columns + vector * tile.lanes, I32)
+
+
+def _from_panel(tile: BlockTile, panel: Value, group: Index, vector: int) -> _Group:
+    start, planes = _word_at(tile, panel, group, vector, 0), tile.dots.planes
+
+    def word(index: int) -> Value:
+        return start.at(index * tile.columns, I32).load(I32.times(tile.lanes))
+
+    return _Group(
+        lambda four: [word(four * planes + plane) for plane in range(planes)],
+        lambda: [
+            word(tile.group_words - back).seen_as("float") for back in range(tile.factors, 0, -1)
+        ],
+    )
+
+
+def _fetch_ahead(tile: BlockTile, fields: Fields) -> None:
+    for line in range(0, tile.format.bytes * tile.format.band, memory.LINE):
+        memory.prefetch(fields.start.at(_BYTES_AHEAD + line, I8))
+
+
+def define_decoder(tile: BlockTile, code: Function) -> None:
+    matrix, blocks, column, last, panel = code.arguments
+    coding, groups = tile.coding, tile.format.block // tile.coding.group
+    for block in code.loop(0, blocks):
+        for vector in range(tile.vectors):
+            # A tile may be wider than a band, and so overhang the last one.
+            first = column + vector * tile.lanes
+            fields = Fields.of(matrix, tile.format, blocks, (first <= last).select(first, 0), block)
+            if not vector:
+                _fetch_ahead(tile, fields)
+            for group in range(groups):
+                source = _from_blocks(tile, fields._replace(lanes=tile.lanes), group)
+                codes = [plane for i in range(coding.group // 4) for plane in source.planes(i)]
+                if tile.centred:
+                    codes = [each.seen_as("i8") - coding.zero for each in codes]
+                start = _word_at(tile, panel, block * groups + group, vector, 0)
+                for word, value in enumerate((*codes, *source.factors())):
+                    start.at(word * tile.columns, I32).store(value)
+
+
+_Wholes = dict[tuple[int, int], Value]
+"""The sums of a group's codes times a row's, for each row and each vector of columns."""
+
+
+def _multiplied(tile: BlockTile, columns: list[_Group], rows: list[Value], half: int) -> _Wholes:
+    """`rows` are blocks of the rounded factor, of which a group takes all, or just this half."""
+    dots, fours = tile.dots, tile.coding.group // 4
+    wholes: _Wholes = {}
+    for first in range(0, fours, dots.chain):
+        partials: dict[tuple[int, int, int], Value] = {}
+        for four in range(first, min(first + dots.chain, fours)):
+            vectors = [column.planes(four) for column in columns]
+            for i, row in enumerate(rows):
+                other = row.at(half * fours + four, I32).load(I32).splat(tile.lanes)
+                for j, planes in enumerate(vectors):
+                    for k, plane in enumerate(planes):
+                        partials[i, j, k] = dots.add(partials.get((i, j, k)), plane, other)
+        for i, j in ((i, j) for i, j, k in partials if not k):
+            whole = dots.total([partials[i, j, k] for k in range(dots.planes)])
+            wholes[i, j] = wholes[i, j] + whole if first else whole
+    return wholes
+
+
+def _add_scaled(
+    whole: Value, factors: Sequence[Value], row: Value, sum_at: int, total: Variable
+) -> None:
+    scale, *offset = factors
+    dot = whole.cast("sitofp", FLOAT.scalar) * row.at(SCALE_AT, I8).load(FLOAT)
+    rest = offset[0].fma(row.at(sum_at, I8).load(FLOAT), total.value) if offset else total.value
+    total.value = dot.fma(scale, rest)
+
+
+def _add_group(
+    tile: BlockTile,
+    columns: list[_Group],
+    rows: list[Value],
+    half: int,
+    totals: list[list[Variable]],
+    excess: Index = 0,
+) -> None:
+    wholes = _multiplied(tile, columns, rows, half)
+    factors = [column.factors() for column in columns]
+    sum_at = SUMS_AT + (4 + 4 * half) * (tile.coding.group < STEP)
+    for (i, j), whole in wholes.items():
+        _add_scaled(whole - excess, factors[j], rows[i], sum_at, totals[i][j])
+
+
+def define_tile(tile: BlockTile, built_in: int | None, code: Function) -> None:
+    left, given, panel, sums, width = code.arguments
+    steps = built_in or given
+    zero, halves = code.constant(FLOAT.times(tile.lanes), 0), STEP // tile.coding.group
+    totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+    rows = Matrix(left, FLOAT, steps * _STEP_WORDS, _STEP_WORDS)
+    if tile.centred:
+        _add_on_unit(tile, rows, panel, steps, [total for [total] in totals])
+    else:
+        starts = [rows.at(row, 0) for row in range(tile.rows)]
+        for step in code.loop(0, steps):
+            for half in range(halves):
+                group = step * halves + half
+                columns = [_from_panel(tile, panel, group, each) for each in range(tile.vectors)]
+                _add_group(tile, columns, [row.at(0, step).start for row in starts], half, totals)
+    for row, vectors in enumerate(totals):
+        for vector, total in enumerate(vectors):
+            sums.at(width * row + vector * tile.lanes, FLOAT).store(total.value)
+
+
+def _add_on_unit(
+    tile: BlockTile, rows: Matrix, panel: Value, steps: Index, totals: list[Variable]
+) -> None:
+    """While one group's sums are scaled, the next's are stored and those after that are begun."""
+    code, type = panel.code, I32.times(tile.lanes)
+    unit, room = matrix_unit.registers(code, STEP // 4), code.stack(type, 2 * tile.rows)
+
+    def waiting(step: Index) -> Matrix:
+        return Matrix(room, I32, tile.lanes, 1).at(step % 2 * tile.rows, 0)
+
+    def begin(step: Index) -> None:
+        with code.when(code.index(step) < steps):
+            unit.clear(SUMS)
+            unit.load(LEFT, rows.at(0, step)._replace(across=1))
+            unit.load(RIGHT, Matrix(_word_at(tile, panel, step, 0, 0), FLOAT, tile.lanes, 1))
+            unit.add_bytes(SUMS, LEFT, RIGHT)
+
+    begin(0)
+    unit.store(SUMS, waiting(0))
+    begin(1)
+    for step in code.loop(0, steps):
+        unit.store(SUMS, waiting(step + 1))
+        begin(step + 2)
+        factors, wholes = _from_panel(tile, panel, step, 0).factors(), waiting(step)
+        blocks = rows.at(0, step)
+        for row, total in enumerate(totals):
+            whole = wholes.at(row, 0).start.load(type, volatile=True)
+            _add_scaled(whole, factors, blocks.at(row, 0).start, SUMS_AT, total)
+
+
+def define_streams(tile: BlockTile, code: Function) -> None:
+    """One row times some bands that lie `apart` rows apart, a block of each in turn."""
+    left, blocks, matrix, bands, apart, sums = code.arguments
+    format, halves = tile.format, STEP // tile.coding.group
+    type, together = FLOAT.times(tile.lanes), format.block // STEP
+    sums.store(code.constant(FLOAT.times(STREAMS * format.band), 0))
+    for block in code.loop(0, blocks):
+        rows = [left.at((block * together + i) * _STEP_WORDS, I32) for i in range(together)]
+        excesses = [_excess(tile, row) for row in rows]
+        for band in code.loop(0, bands):
+            start = matrix.at((band * apart * blocks + block * format.band) * format.bytes, I8)
+            fields = [
+                Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
+            ]
+            _fetch_ahead(tile, fields[0])
+            places = [sums.at(band * format.band + each.row, FLOAT) for each in fields]
+            totals = [code.variable(place.load(type)) for place in places]
+            for group in range(together * halves):
+                columns = [_from_blocks(tile, each, group) for each in fields]
+                step, half = divmod(group, halves)
+                _add_group(tile, columns, [rows[step]], half, [totals], excesses[step])
+            for place, total in zip(places, totals):
+                place.store(total.value)
+
+
+def _excess(tile: BlockTile, row: Value) -> Index:
+    """What a sum with this block of a row gains if the codes have not been centred first."""
+    if not (tile.centred and tile.coding.zero):
+        return 0
+    return row.load(I8.times(STEP)).cast("sext", "i32").reduce("add") * tile.coding.zero
