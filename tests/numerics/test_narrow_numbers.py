@@ -23,6 +23,7 @@ def whole() = w
 def rows(ids) = w[ids]
 def times(x) = x @ transpose(w)
 def any_rows(x: tensor[?, 512]) = relu(x @ transpose(w))
+def any_size(x: tensor[?, ?]) = x @ transpose(w)
 def from_the_left(x) = w @ transpose(x)
 def exactly(x) = x @ transpose(narrow(w, "f32"))
 def energy(x) = sum(x @ transpose(w))
@@ -95,6 +96,7 @@ def test_every_use_of_blocks(tmp_path):
     assert np.array_equal(many, module_of(source, threads=1).times(x))
     for count in (0, 1, 29):
         assert np.array_equal(module.any_rows(x[:count]), np.maximum(many[:count], 0))
+    assert np.array_equal(module.any_size(x), many)
     assert np.array_equal(module.from_the_left(x), many.T)
     assert np.array_equal(module.times(x[:28].reshape(4, 7, 512)).reshape(28, -1), many[:28])
     assert np.array_equal(module.rows(np.array(33)), w[33])

@@ -39,10 +39,11 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
         if a[axis] != b[axis] and 1 not in (a[axis], b[axis]):
             _match(context, left, axis, right, axis, "leading dimensions differ")
     coerce.bounded(context, (*batch, a[-2], b[-1]))
-    if a[:-2] != batch:
-        left = fit(context, left, (*batch, *a[-2:]))
-    if b[:-2] not in ((), batch) or b[-2] != a[-1]:
-        right = fit(context, right, (*(batch if len(b) > 2 else ()), a[-1], b[-1]))
+    depth = b[-2] if isinstance(b[-2], int) else a[-1]  # A known one lets blocks stay blocks.
+    if a[:-2] != batch or a[-1] != depth:
+        left = fit(context, left, (*batch, a[-2], depth))
+    if b[:-2] not in ((), batch) or b[-2] != depth:
+        right = fit(context, right, (*(batch if len(b) > 2 else ()), depth, b[-1]))
     return context.builder.matmul(left, right, context.is_mixed)
 
 
