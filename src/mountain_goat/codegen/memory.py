@@ -133,10 +133,10 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
         base.code.invoke(name, value, address, *_masking(base.code, stored, lanes))
 
 
-def prefetch(address: Value) -> None:
-    """Any address is harmless."""
-    reading, second_level, data = (address.code.constant(I32, flag) for flag in (0, 2, 1))
-    address.code.invoke("llvm.prefetch.p0", address, reading, second_level, data)
+def prefetch(address: Value, level: int = 2) -> None:
+    """Into that level of cache. Any address is harmless."""
+    reading, locality, data = (address.code.constant(I32, flag) for flag in (0, 4 - level, 1))
+    address.code.invoke("llvm.prefetch.p0", address, reading, locality, data)
 
 
 def _address(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:

@@ -20,9 +20,10 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
 
 STEP, _STEP_WORDS = ROUNDED_FACTOR.block, ROUNDED_FACTOR.bytes // 4
-STREAMS = 4
-"""A core gets half as much again from memory with four streams as with one."""
-_BYTES_AHEAD = 2048
+STREAMS = 8
+"""A core gets half as much again from memory with several streams as with one."""
+_BYTES_AHEAD = 1024
+"""For each level of cache that is fetched into."""
 
 
 class BlockTile(NamedTuple):
@@ -105,9 +106,9 @@ def _from_panel(tile: BlockTile, panel: Value, group: Index, vector: int) -> _Gr
     )
 
 
-def _fetch_ahead(tile: BlockTile, fields: Fields) -> None:
+def _fetch_ahead(tile: BlockTile, fields: Fields, level: int) -> None:
     for line in range(0, tile.format.bytes * tile.format.band, memory.LINE):
-        memory.prefetch(fields.start.at(_BYTES_AHEAD + line, I8))
+        memory.prefetch(fields.start.at(level * _BYTES_AHEAD + line, I8), level)
 
 
 def define_decoder(tile: BlockTile, code: Function) -> None:
@@ -119,7 +120,7 @@ def define_decoder(tile: BlockTile, code: Function) -> None:
             first = column + vector * tile.lanes
             fields = Fields.of(matrix, tile.format, blocks, (first <= last).select(first, 0), block)
             if not vector:
-                _fetch_ahead(tile, fields)
+                _fetch_ahead(tile, fields, level=2)
             for group in range(groups):
                 source = _from_blocks(tile, fields._replace(lanes=tile.lanes), group)
                 codes = [plane for i in range(coding.group // 4) for plane in source.planes(i)]
@@ -241,7 +242,7 @@ def define_streams(tile: BlockTile, code: Function) -> None:
             fields = [
                 Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
             ]
-            _fetch_ahead(tile, fields[0])
+            _fetch_ahead(tile, fields[0], level=1)
             places = [sums.at(band * format.band + each.row, FLOAT) for each in fields]
             totals = [code.variable(place.load(type)) for place in places]
             for group in range(together * halves):
