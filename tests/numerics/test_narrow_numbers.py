@@ -86,6 +86,7 @@ def test_other_ways_to_multiply_bytes(tmp_path, name, target):
     source, w = stored(tmp_path, name, rows=40)
     module, x = module_of(source, target), normal(7, 512)
     assert_close(module.times(x), in_bytes(x) @ w.T)
+    assert_close(module.times(x[0]), in_bytes(x[0]) @ w.T)
     assert np.array_equal(module.times(x[0]), module.times(x)[0])
 
 
