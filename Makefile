@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# An editable install has no bytecode at first, and the tests start mgc hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo chat test test-all fuzz lint bench study check-gpt2 check-models
 
 demo: .venv/installed
