@@ -66,8 +66,8 @@ def is_built_by_the_elaborator(op):
 @pytest.mark.parametrize("op", STRUCTURAL, ids=lambda op: op.name)
 def test_structural_operation_is_complete(op):
     parts = {
-        "a result_type in ir/tensor_ops.py": op.result_type is not ops.TensorOp.result_type,
-        "a meaning in ir/tensor_ops.py": op.meaning is not ops.TensorOp.meaning,
+        "a result_type in ir/tensor_ops/": op.result_type is not ops.TensorOp.result_type,
+        "a meaning in ir/tensor_ops/": op.meaning is not ops.TensorOp.meaning,
         "a derivative in transforms/pullbacks.py": op in PULLBACKS,
         "a lowering in schedule/lowering.py": op in LOWERINGS,
         "a name in elaborate/builtins/": is_built_by_the_elaborator(op),

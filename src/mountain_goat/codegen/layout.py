@@ -95,7 +95,7 @@ class Layout:
         self._prepare = module.function("mg.prepare", I64, (PTR,))
         self._define_prepare(self._prepare)
 
-    def idle_kernels(self) -> set[Function]:
+    def idle_functions(self) -> set[Function]:
         """Those that hardly run, if the plan runs once."""
         emitted = self.kernels.values()
         idle = {each.code for each in emitted if (each.cycles + 20) * each.launches < _IDLE_CYCLES}

@@ -45,7 +45,7 @@ def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     module = layout.module
     parts = [Part(str(runner_module(module.target)), module.target, hasty=False)]
     if whole_program:
-        parts = [*split(module, layout.idle_kernels(), threads.available()), *parts]
+        parts = [*split(module, layout.idle_functions(), threads.available()), *parts]
     else:
         parts = [*split(module, (), 1), *parts]
     # Object code is cached by itself too: many edits to a program leave its kernels as they were.

@@ -16,7 +16,7 @@ from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
-_SPARE_ROWS = 16
+SPARE_ROWS = 16
 """A tile may read past the last row of a rounded factor."""
 
 
@@ -35,7 +35,7 @@ class Narrowing:
             return self._nodes.fresh(element, shape, format).buffer
         format = format._replace(band=self._band) if banded else format
         rows = ceildiv(product(shape[:-1]), format.band) * format.band
-        grid = rows + _SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(shape[-1], format.block)
+        grid = rows + SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(shape[-1], format.block)
         return Buffer(element, grid, self._nodes.site, format=format)
 
     def view_of(self, value: Value, buffer: Buffer, lenient: bool = False) -> View:

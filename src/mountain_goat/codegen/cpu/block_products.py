@@ -31,6 +31,7 @@ from mountain_goat.codegen.target import Target
 from mountain_goat.formats import ROUNDED_FACTOR
 from mountain_goat.ir.sizes import Size, bound_of, ceildiv, floordiv, product
 from mountain_goat.schedule.kernels import Kernel
+from mountain_goat.schedule.narrow import SPARE_ROWS
 
 _ROWS = 6
 _FEW_ROWS = 2
@@ -48,6 +49,7 @@ def choose_tile(kernel: Kernel, target: Target) -> BlockTile:
         return BlockTile(format, dots, 1, format.band // lanes, lanes, format.band, centred)
     shape = (lanes, 1) if centred else (_ROWS, 2 // dots.planes)
     tile = BlockTile(format, dots, *shape, lanes, 0, centred)
+    assert tile.rows <= SPARE_ROWS
     depth = kernel.factors.depth if isinstance(kernel.factors.depth, int) else _USUAL_DEPTH
     column_bytes = max(depth // tile.coding.group, 1) * tile.group_words * 4
     unit = max(format.band, tile.columns)

@@ -211,7 +211,7 @@ def _add_on_unit(
     def begin(step: Index) -> None:
         with code.when(code.index(step) < steps):
             unit.clear(SUMS)
-            unit.load(LEFT, rows.at(0, step)._replace(across=1))
+            unit.load(LEFT, rows.at(0, step))
             unit.load(RIGHT, Matrix(_word_at(tile, panel, step, 0, 0), FLOAT, tile.lanes, 1))
             unit.add_bytes(SUMS, LEFT, RIGHT)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.cpu.matrix_unit import SQUARES
+from mountain_goat.codegen.cpu.squares import SQUARES
 from mountain_goat.codegen.cpu.tiles import Tile
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.target import Target

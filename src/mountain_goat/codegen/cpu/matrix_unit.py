@@ -1,30 +1,23 @@
-"""A matrix unit (Intel's AMX), which multiplies whole squares of words at once, and its tiles for
-paired bf16.
+"""A matrix unit (Intel's AMX), which multiplies whole squares of words at once.
 
-Of its eight registers, four hold two by two squares of sums, and two each the factors' squares.
+Of its eight registers, four hold squares of sums, and two each the factors' squares.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.cpu.dots import summed_products
-from mountain_goat.codegen.cpu.forecasts import STEPS_PER_LINE, Errand
 from mountain_goat.codegen.cpu.pairs import SIDE, flushed, parted
-from mountain_goat.codegen.cpu.tiles import Tile, packed
-from mountain_goat.codegen.indices import least
-from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, I32
+from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
-SQUARES = Tile(2 * SIDE, 2, SIDE, pairs=True)
 CONFIGURE = "llvm.x86.ldtilecfg"
 SUMS, LEFT, RIGHT = 0, 4, 6
 """The first register for each."""
-_CORNERS = [(row, column) for row in (0, SIDE) for column in (0, SIDE)]
 _ROW = FLOAT.times(SIDE)
 
 
@@ -92,10 +85,10 @@ class _StandIns(Registers):
             self._squares[register].at(row, 0).start.store(self._code.constant(_ROW, 0))
 
     def load(self, register: int, square: Matrix) -> None:
-        _copy(square, self._squares[register], *self._shapes[register])
+        copy(square, self._squares[register], *self._shapes[register])
 
     def store(self, register: int, square: Matrix) -> None:
-        _copy(self._squares[register], square, *self._shapes[register])
+        copy(self._squares[register], square, *self._shapes[register])
 
     def add_pairs(self, sums: int, left: int, right: int) -> None:
         code = self._code
@@ -120,55 +113,7 @@ class _StandIns(Registers):
             yield a.start.load(FLOAT).splat(SIDE), b.start.load(_ROW)
 
 
-def multiply(
-    left: Matrix,
-    panels: Value,
-    sums: Matrix,
-    extents: tuple[Index, Index, Index],
-    adds: Value | bool,
-    errand: Errand | None,
-) -> None:
-    """A row of tiles, from packed factors. The extents are its rows, words and columns."""
-    code = panels.code
-    adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
-    arguments = left.start, left.down, panels, sums.start, sums.down, *extents, adding
-    name = "squares" + ".fetching" * bool(errand)
-    code.share(name, partial(_define_row, bool(errand)), *arguments, *(errand or ()))
-
-
-def _define_row(fetches: bool, code: Function) -> None:
-    a, a_down, panels, c, c_down, rows, words, columns, adds, *given = code.arguments
-    unit = registers(code)
-    left, side = Matrix(a, FLOAT, a_down, 1), SQUARES.columns
-    aside = Matrix(code.stack(_ROW, side * side // SIDE), FLOAT, side, 1)
-    for column in code.loop(0, columns, side):
-        right = [packed(panels, FLOAT, words, SIDE, SIDE, column + at) for at in (0, SIDE)]
-        result, width = Matrix(c, FLOAT, c_down, 1).at(0, column), least(columns - column, side)
-        # A register moves whole or not at all, so a tile at an edge works aside.
-        is_ragged = code.index(least(rows, width)) < side
-        start, down = is_ragged.select(aside.start, result.start), is_ragged.select(side, c_down)
-        sums = [Matrix(start, FLOAT, down, 1).at(*corner) for corner in _CORNERS]
-        with code.when(is_ragged & adds):
-            _copy(result, aside, rows, width)
-        for is_adding in code.either(adds):
-            for register, square in enumerate(sums):
-                unit.load(register, square) if is_adding else unit.clear(register)
-        for word in code.loop(0, words, SIDE):
-            for register, (row, within) in enumerate(_CORNERS):
-                if not within:
-                    unit.load(LEFT + bool(row), left.at(row, word))
-                if not row:
-                    unit.load(RIGHT + bool(within), right[bool(within)].at(word, 0))
-                unit.add_pairs(register, LEFT + bool(row), RIGHT + bool(within))
-            for step in range(0, SIDE, STEPS_PER_LINE) if fetches else ():
-                Errand(*given).run(column // side * words + word + step)
-        for register, square in enumerate(sums):
-            unit.store(register, square)
-        with code.when(is_ragged):
-            _copy(aside, result, rows, width)
-
-
-def _copy(source: Matrix, target: Matrix, rows: Index, columns: Index) -> None:
+def copy(source: Matrix, target: Matrix, rows: Index, columns: Index) -> None:
     code = source.start.code
     for column in code.loop(0, columns, SIDE):
         lanes = Lanes.up_to(code, SIDE, columns - column)

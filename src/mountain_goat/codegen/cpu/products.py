@@ -15,7 +15,7 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.cpu import matrix_unit, pairs
+from mountain_goat.codegen.cpu import matrix_unit, pairs, squares
 from mountain_goat.codegen.cpu.block_products import emit_block_product
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
@@ -64,7 +64,7 @@ class _Product:
         self.panel = tile.columns
         self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
         lanes = tile.lanes
-        self.on_unit = tile == matrix_unit.SQUARES
+        self.on_unit = tile == squares.SQUARES
         self.strip_tiles = _STRIP_TILES
         if self.on_unit:  # A tile's rows of a plain left factor just fit the first-level cache.
             self.strip_tiles = 1 if factors.left_step == 1 else _STRIP_TILES // 2
@@ -156,7 +156,7 @@ class _Product:
                 errand = self._errand(block, bases, done, index) if fetches else None
                 if self.on_unit:
                     extents = height, steps, block.columns
-                    matrix_unit.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
+                    squares.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
                     continue
                 for offset, rows in self._heights(height):
                     operands = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
