@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mountain_goat import files, launch
-from mountain_goat.diagnostics import UsageError, did_you_mean
+from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, did_you_mean
 from mountain_goat.requests import Template
 from mountain_goat.settings import Option, Scalar
 from mountain_goat.text.tokenizing import Tokenizer
@@ -35,6 +35,8 @@ class Interface:
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
     paths: dict[Template, bool] = field(default_factory=dict)
     """Each file that it uses while running, and whether it writes it."""
+    destinations: list[tuple[Template, bool, Diagnostic]] = field(default_factory=list)
+    """Each file that it is sure to save, whether that holds a tree, and where to report failure."""
     processes: int | None = field(default_factory=launch.count)
     """None if that will be known only at start-up."""
     keeps_widths: bool = True
@@ -75,6 +77,14 @@ class Interface:
         paths = [path for path, _ in self.layouts]
         paths += [path for what, path in self.lengths.values() if what != "text"]
         return [files.expanded(path.filled(self.params())) for path in paths]
+
+    def check_destinations(self) -> None:
+        """A mistyped suffix should not be found only when the work is done."""
+        for path, is_tree, failure in self.destinations:
+            try:
+                files.check_format(path.filled(self.params()), is_tree, "write")
+            except files.FileError as error:
+                raise RunError(failure.saying(str(error))) from None
 
     def const_names(self) -> set[str]:
         return {name for o in self.options if o.is_const for name in (o.name, o.short_name)}

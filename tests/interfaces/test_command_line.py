@@ -22,6 +22,16 @@ def test_the_books_print_format(mgc):
     )
 
 
+def test_a_bad_suffix_is_found_before_the_work(mgc):
+    source = 'param out = "w.npy"\nprint "working"\nsave(out, ones(2))'
+    assert mgc("run f.mg", source).out == "working\n"
+    refused = mgc("run f.mg out=w.doc", source)
+    assert refused.out == ""
+    assert refused.err.startswith("f.mg:3: error: cannot write 'w.doc': the suffix '.doc' is")
+    unreached = 'param out = ""\nif out != "" { save(out, ones(2)) }\nprint "done"'
+    assert mgc("run f.mg", unreached).out == "done\n"
+
+
 def test_plain_lines(mgc):
     source = 'write "a"\nprint "b"\nprint int(123456789012)\nprint 1 < 2\nprint pi'
     assert mgc("run f.mg", source).out == "ab\n123456789012\ntrue\n3.14159\n"

@@ -47,6 +47,7 @@ class Compiled:
     def workspace(
         self, console: Console, thread_count: int | None = None
     ) -> CpuWorkspace | GpuWorkspace:
+        self.interface.check_destinations()
         return new_workspace(Native(self.artifact), Host(self.interface, console), thread_count)
 
 

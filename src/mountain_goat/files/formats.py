@@ -80,7 +80,7 @@ def can_hold(path: str, format_name: str) -> bool:
     return any(each.name == format_name for each in held)
 
 
-def check_format(path: str, named: bool) -> None:
+def check_format(path: str, named: bool, action: str = "use") -> None:
     """Raise unless the suffix is known and, if `named`, its format can hold a tree."""
-    with reporting("use", path):
+    with reporting(action, path):
         format_of(path, named)

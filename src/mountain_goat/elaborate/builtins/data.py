@@ -160,12 +160,16 @@ def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
     text, solid = path_of(context, path), coerce.solid(context, value)
     tensors = _named_tensors(context, text, solid)
-    name = checks.encode(context, text, []).filled(context.interface.params())
+    template = checks.encode(context, text, [])
+    name = template.filled(context.interface.params())
     formats = (narrowing.format_of(context, tensor) for tensor in tensors.values())
     kept = tuple(format if files.can_hold(name, format) else "" for format in formats)
     ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
     if context.builder.depth == 0:
         context.notebook.saved[text] = solid
+        if template.is_fixed:
+            failure = checks.failure(context)
+            context.interface.destinations.append((template, is_tree(solid), failure))
 
 
 def exists(context: Context, path: Meaning) -> Value:
