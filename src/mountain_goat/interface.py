@@ -28,6 +28,8 @@ class Interface:
     """Each module's name, the folder it was imported from, and the file that was found."""
     layouts: list[tuple[Template, str]] = field(default_factory=list)
     """Each data file whose shapes were read while compiling, and what they were."""
+    families: dict[Template, str] = field(default_factory=dict)
+    """Each file that it loads or saves, and its `files.family_of`."""
     consulted: dict[Template, object] = field(default_factory=dict)
     """Each file that constants were read from, or that was looked for, and its `files.stamp`."""
     dates: dict[str, str] = field(default_factory=dict)

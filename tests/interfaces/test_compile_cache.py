@@ -1,5 +1,6 @@
 """The cache never gives a stale program, and nothing that goes wrong with it stops a run."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,14 @@ def test_a_data_file_recompiles_only_when_its_shape_changes(mgc, compilations):
         assert len(compilations) == count
     np.save("y.npy", np.ones((3, 3)))
     assert mgc("run f.mg path=y.npy").out == "9\n"
+
+
+def test_a_file_is_saved_as_its_own_suffix_asks_and_not_as_an_earlier_one_did(mgc):
+    source = 'param out = "a.npz"\nsave(out, (w = narrow(ones(64, 64), "q8_0")))'
+    for name in ("a.npz", "a.gguf", "a.json", "a.npz"):
+        assert mgc(f"run f.mg out={name} --precision f32", source) == (0, "", "")
+    assert Path("a.gguf").stat().st_size < 2 * 64 * 64
+    assert json.loads(Path("a.json").read_text()) == {"w": np.load("a.npz")["w"].tolist()}
 
 
 def test_files_are_looked_for_at_each_run(mgc):

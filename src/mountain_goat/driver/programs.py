@@ -104,6 +104,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
             )
             and all(time.strftime(format) == was for format, was in interface.dates.items())
             and all(files.stamp(p.filled(params)) == was for p, was in interface.consulted.items())
+            and all(files.family_of(p.filled(params)) == x for p, x in interface.families.items())
             and all(files.layout(path.filled(params)) == was for path, was in interface.layouts)
         )
     except (UsageError, files.FileError):

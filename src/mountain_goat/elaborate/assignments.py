@@ -66,7 +66,7 @@ def _path_loaded(context: Context, node: tree.Expression, scope: Scope) -> Text 
                 path = expressions.evaluate(context, argument, scope)
                 context.at(node.span)
                 text = data.path_of(context, path)
-                return None if data.suffix_of(context, text) == ".json" else text
+                return None if data.family_of(context, text) == ".json" else text
     return None
 
 

@@ -6,7 +6,7 @@ Whatever a file holds and however the system fails, the only exception raised is
 
 from .atomic import replacing
 from .errors import FileError, visible
-from .formats import PICTURES, can_hold, check_format, suffix_of
+from .formats import PICTURES, can_hold, check_format, family_of, suffix_of
 from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
@@ -24,6 +24,7 @@ __all__ = [
     "check_format",
     "describe",
     "expanded",
+    "family_of",
     "fetched",
     "gguf_metadata",
     "layout",

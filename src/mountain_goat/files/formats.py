@@ -62,6 +62,12 @@ def suffix_of(path: str) -> str:
     return shards_format.SUFFIX if is_index else os.path.splitext(name)[1]
 
 
+def family_of(path: str) -> str:
+    """The suffix, if loading or saving compiles to something else for it than for most."""
+    suffix = suffix_of(path)
+    return suffix if suffix in (".json", ".gguf", ".safetensors", shards_format.SUFFIX) else ""
+
+
 def format_of(path: str, named: bool) -> Format:
     suffix = suffix_of(path)
     if suffix in PICKLE_SUFFIXES:

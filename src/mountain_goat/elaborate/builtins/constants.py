@@ -54,7 +54,7 @@ def _string(context: Context, meaning: Meaning, purpose: str) -> str:
 
 
 def load(context: Context, path: Meaning) -> Meaning:
-    if not isinstance(path, Text) or data.suffix_of(context, path) != ".json":
+    if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.load(context, path)
     if path in context.notebook.saved:
         return context.notebook.saved[path]
@@ -66,7 +66,7 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     context.notebook.has_saved = True
     if isinstance(path, Text) and (path.constant or "").startswith("hf://"):
         raise context.error(f"cannot write {path.constant!r}: files on the hub are only read")
-    if not isinstance(path, Text) or data.suffix_of(context, path) != ".json":
+    if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.save(context, path, value)
     tensors: list[Value] = []
     # No string of a program's holds this, which is neither a character nor an escaped byte.

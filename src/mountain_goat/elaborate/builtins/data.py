@@ -46,8 +46,10 @@ def path_of(context: Context, meaning: Meaning) -> Text:
     return meaning
 
 
-def suffix_of(context: Context, path: Text) -> str:
-    return files.suffix_of(checks.encode(context, path, []).filled(context.interface.params()))
+def family_of(context: Context, path: Text) -> str:
+    template, interface = checks.encode(context, path, []), context.interface
+    interface.families[template] = files.family_of(template.filled(interface.params()))
+    return interface.families[template]
 
 
 def ask(
