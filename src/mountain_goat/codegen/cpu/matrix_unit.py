@@ -85,7 +85,8 @@ class _StandIns(Registers):
             self._squares[register].at(row, 0).start.store(self._code.constant(_ROW, 0))
 
     def load(self, register: int, square: Matrix) -> None:
-        copy(square, self._squares[register], *self._shapes[register])
+        """Like the unit, it reads a row's words from consecutive places, whatever the stride."""
+        copy(square._replace(across=1), self._squares[register], *self._shapes[register])
 
     def store(self, register: int, square: Matrix) -> None:
         copy(self._squares[register], square, *self._shapes[register])
