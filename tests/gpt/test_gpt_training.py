@@ -142,6 +142,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(data, checkpoint, paused):
 
 
 def test_a_kill_in_mid_save_leaves_the_last_checkpoint(data, checkpoint, paused):
+    output(train(data, checkpoint))  # Or the compile cache might be the first file to grow.
+    shutil.copy(paused, checkpoint)
     killed = train(data, checkpoint, with_room_for(paused.stat().st_size // 2, "SIG_DFL"))
     assert killed.returncode == -signal.SIGXFSZ
     assert len(list(checkpoint.parent.iterdir())) > 1, "it was killed before it began to save"
