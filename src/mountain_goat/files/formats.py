@@ -54,6 +54,7 @@ FORMATS = {
 }
 
 PICKLE_SUFFIXES = {".pt", ".pth", ".pkl", ".pickle", ".ckpt"}
+_NARROW_HELD = {".gguf": WRITABLE, ".safetensors": (BF16, F16)}
 
 
 def suffix_of(path: str) -> str:
@@ -65,7 +66,7 @@ def suffix_of(path: str) -> str:
 def family_of(path: str) -> str:
     """The suffix, if loading or saving compiles to something else for it than for most."""
     suffix = suffix_of(path)
-    return suffix if suffix in (".json", ".gguf", ".safetensors", shards_format.SUFFIX) else ""
+    return suffix if suffix in (".json", shards_format.SUFFIX, *_NARROW_HELD) else ""
 
 
 def format_of(path: str, named: bool) -> Format:
@@ -82,8 +83,7 @@ def format_of(path: str, named: bool) -> Format:
 
 def can_hold(path: str, format_name: str) -> bool:
     """Whether saving to `path` keeps this narrow format."""
-    held = {".gguf": WRITABLE, ".safetensors": (BF16, F16)}.get(suffix_of(path), ())
-    return any(each.name == format_name for each in held)
+    return any(each.name == format_name for each in _NARROW_HELD.get(suffix_of(path), ()))
 
 
 def check_format(path: str, named: bool, action: str = "use") -> None:
