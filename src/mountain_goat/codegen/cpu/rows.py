@@ -50,7 +50,8 @@ def emit_rows(body: CpuBody) -> Demands:
             flats = [first, *((x < body.frame.size(count)).select(x, first) for x in others)]
             row.emit_abreast([body.bases(unravel(flat, outer)) for flat in flats], length)
         return Demands(ceildiv(count, abreast), body.work(), row.scratch)
-    if kernel.reduces or (known(length) or _BLOCK + 1) <= _BLOCK:
+    # What is stored once for the row needs exactly one unit, and an empty row would make none.
+    if kernel.reduces or row.sweeps.row_stores or (known(length) or _BLOCK + 1) <= _BLOCK:
         row.emit(body.origins, length)
         return Demands(1, body.work(), row.scratch)
     start = body.begin * _BLOCK
