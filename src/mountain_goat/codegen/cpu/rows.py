@@ -7,7 +7,7 @@ dear to compute waits in scratch memory, and the rest is computed again, to the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from mountain_goat.codegen import memory
@@ -20,7 +20,7 @@ from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.codegen.sweeps import Sweeps
 from mountain_goat.ir.sizes import Size, ceildiv, product
-from mountain_goat.schedule.kernels import Form, cost_of
+from mountain_goat.schedule.kernels import Form, Read, Reduction, cost_of
 
 _BLOCK = 4096
 """Elements of one long row that make a unit."""
@@ -112,13 +112,42 @@ class Row:
         self._emit([_State(bases) for bases in rows], length)
 
     def _emit(self, rows: list[_State], length: Index) -> None:
+        for is_empty in self._by_emptiness(length):
+            fresh = [_State(row.bases, dict(row.waiting)) for row in rows]
+            if is_empty:
+                self._without_elements(fresh)
+            else:
+                self._with_elements(fresh, length)
+            for row in fresh:
+                self.sweeps.store_per_row(row.scalars, row.bases)
+
+    def _by_emptiness(self, length: Index) -> Iterable[bool]:
+        """Whether the row must be treated as empty, or else both sides of a branch on that.
+
+        An index that is the same all along a row is followed once, before the sweep. But it is
+        checked at each element, so in an empty row it could lead anywhere."""
+        follows_index = any(
+            isinstance(each, Read) and each.arguments and not varies
+            for each, varies in zip(self.instructions, self.body.varies)
+        )
+        if isinstance(length, int) or not follows_index:
+            return [known(length) == 0]
+        return self.body.code.either(length.equals(0))
+
+    def _without_elements(self, rows: list[_State]) -> None:
+        stored = [store.value for store in self.sweeps.row_stores]
+        for row in rows:
+            for i, each in enumerate(self.instructions):
+                if isinstance(each, Reduction):
+                    row.scalars[i] = Accumulator(self.body, each, 1, 0).overall()
+            self.body.evaluate(stored, row.scalars, row.bases)
+
+    def _with_elements(self, rows: list[_State], length: Index) -> None:
         for sweep in range(self.sweeps.count + 1):
             for row in rows:
                 self.sweeps.per_row(sweep, row.scalars, row.bases)
             if sweep < self.sweeps.count:
                 self._sweep(sweep, rows, length)
-        for row in rows:
-            self.sweeps.store_per_row(row.scalars, row.bases)
 
     def _sweep(self, sweep: int, rows: list[_State], length: Index) -> None:
         body, instructions = self.body, self.instructions
