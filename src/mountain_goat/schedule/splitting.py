@@ -36,7 +36,9 @@ def splits(kernel: Kernel, blocks: int) -> list[Split]:
         if kept or (adds and last.element.is_real):
             ways.append(_along(kernel, blocks, kept or kernel.reduced, None if kept else result))
     elif kernel.form is not Form.SCATTER:
-        is_flat = kernel.form is Form.ROWS and len(shape) == 1 and not kernel.reduces
+        # Every block would store a value of the whole row, and so repeat an update in place.
+        by_row = kernel.reduces or any(kernel.strides[each][-1] == 0 for each in kernel.written)
+        is_flat = kernel.form is Form.ROWS and len(shape) == 1 and not by_row
         ways.append(_along(kernel, blocks, len(shape) - 1 + is_flat, None))
     if kernel.factors and len(shape) == 2 and not kernel.stores:
         ways.append(_across_depth(kernel, blocks, result))
