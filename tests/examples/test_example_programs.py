@@ -97,7 +97,7 @@ def test_all_36_gradients_agree_with_the_reference(gradients, way, seed):
 
 
 @pytest.mark.thinned(3)
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["optimised", "O0", "interpreter"])
 def test_ten_unrolled_steps(engine):
     command = [sys.executable, BOOK / "unrolled.py", "--steps", "10"]
     found = output(subprocess.check_output(command, text=True), engine)

@@ -24,7 +24,7 @@ def textbook(q, k, v, weights, seen):
     return ((p @ v) * weights).sum(), {"q": ds @ k, "k": ds.mT @ q, "v": p.mT @ weights}
 
 
-@pytest.mark.parametrize("optimise", [True, False])
+@pytest.mark.parametrize("optimise", [True, pytest.param(False, marks=pytest.mark.thinned(2))])
 @pytest.mark.parametrize(
     ("queries", "keys", "causal", "start", "mask"),
     [
@@ -39,7 +39,6 @@ def textbook(q, k, v, weights, seen):
         (70, 5, False, 0, RANDOM.random((70, 5)) < 0.3),
     ],
 )
-@pytest.mark.thinned(2)
 def test_values_and_gradients(queries, keys, causal, start, mask, optimise):
     q, k, v, weights = (RANDOM.normal(size=(2, 2, n, 5)) for n in (queries, keys, keys, queries))
     seen = np.arange(keys) - np.arange(queries)[:, None] <= (start if causal else keys)

@@ -148,10 +148,13 @@ def differences(name):
 
 
 @pytest.mark.parametrize(
-    ("engine", "keyword"), [*((engine, "const") for engine in ENGINES), ("optimised", "param")]
+    ("engine", "keyword"),
+    [  # Every body runs optimised, with one keyword or the other.
+        *(pytest.param("optimised", x, marks=pytest.mark.thinned(2)) for x in ("const", "param")),
+        *(pytest.param(x, "const", marks=pytest.mark.thinned(4)) for x in ("interpreter", "O0")),
+    ],
 )
 @pytest.mark.parametrize("name", BODIES)
-@pytest.mark.thinned(4)
 def test_first_and_second_derivatives(name, engine, keyword):
     source = PROGRAM.format(keyword=keyword, body=BODIES[name])
     found = printed(source + "print grad(f)(x)\nprint grad(slope)(x)", engine)

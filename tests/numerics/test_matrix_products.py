@@ -50,7 +50,8 @@ def check(form, keyword, sizes, real, engine):
 def test_constant_sizes(form, sizes):
     """Each size is compiled afresh, so the engines and precisions take turns."""
     row, column = list(FORMS).index(form), SIZES.index(sizes)
-    engine = COMPILED[(row + column) % len(COMPILED)]
+    # Thinning keeps whole diagonals, so the engine must change along each, and between them.
+    engine = COMPILED[((row + column) // 5 + column) % len(COMPILED)]
     check(form, "const", sizes, REALS[(row + column) % 2], engine)
 
 
@@ -67,11 +68,15 @@ def test_products_that_are_computed_transposed(form, sizes):
     check(form, "const", sizes, np.float32, "threaded")
 
 
-@pytest.mark.thinned(9)
-@pytest.mark.parametrize("engine", COMPILED)
-@pytest.mark.parametrize("real", REALS)
+@pytest.mark.thinned(8)
+@pytest.mark.parametrize(
+    ("engine", "real"),
+    [(engine, real) for engine in (*COMPILED[1:], "O0") for real in REALS],
+    ids=lambda x: getattr(x, "__name__", x),
+)
 @pytest.mark.parametrize("form", FORMS)
 def test_run_time_sizes(form, real, engine):
+    """There are eight optimised ways to run, so thinning leaves each form one of them."""
     for sizes in SIZES:
         check(form, "param", sizes, real, engine)
 

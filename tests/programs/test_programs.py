@@ -24,7 +24,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from mountain_goat import CompileError, RunError
-from tests.engines import ENGINES, run
+from tests.engines import run
 from tests.programs.plans import launches, plan_of
 
 FOLDER = Path(__file__).parent
@@ -103,10 +103,7 @@ def check_report(path, report):
     assert "^" in report.splitlines()[2], report
 
 
-@pytest.mark.thinned(2)
-@pytest.mark.parametrize("engine", [*ENGINES, "simulated"])
-@pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
-def test_runs(path, engine):
+def check_run(path, engine):
     if directives(path, "stops:"):
         with pytest.raises(RunError) as caught:
             run(path, engine, settings(path))
@@ -114,6 +111,20 @@ def test_runs(path, engine):
         check_output(path, caught.value.output)
     else:
         check_output(path, run(path, engine, settings(path)))
+
+
+@pytest.mark.parametrize(
+    "engine", ["interpreter", "optimised", pytest.param("O0", marks=pytest.mark.thinned(2))]
+)
+@pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
+def test_runs(path, engine):
+    check_run(path, engine)
+
+
+@pytest.mark.thinned(2)
+@pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
+def test_runs_on_a_gpu(path):
+    check_run(path, "simulated")
 
 
 @pytest.mark.parametrize("path", having("error:"))
