@@ -10,7 +10,7 @@ import numpy as np
 from mountain_goat.cli.main import execute
 from tests import engines
 from tests.properties import model
-from tests.properties.generator import Line
+from tests.properties.drafts import Line
 
 _TOLERANCES = {"f32": 2e-4, "f64": 1e-11}
 """Relative to the largest element of what is printed, since a sum's terms may cancel."""
