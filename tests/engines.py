@@ -28,7 +28,7 @@ from mountain_goat.schedule import tiling
 from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
 from mountain_goat.transforms.passes import optimise
-from tests.gpu import simulator
+from tests.gpu import stand_in
 
 ENGINES = ("interpreter", "O0", "optimised")
 NARROW_ENGINES = ("avx2", "sse")
@@ -41,7 +41,8 @@ WIDE_ENGINE = "wide"
 TILED_ENGINE = "tiled"
 """`threaded`, with kernels run block by block wherever that is sound, whether or not it pays."""
 
-GPU_ENGINES = ("simulated", "cuda")
+GPU_ENGINES = ("cuda", "cuda-O0")
+"""On hardware if there is any, and else in Triton's interpreter."""
 
 Settings = Mapping[str, Scalar]
 _NO_SETTINGS: Settings = MappingProxyType({})
@@ -106,11 +107,10 @@ def _execute(
     host_for: Callable[[Interface], Host],
 ) -> None:
     if engine in GPU_ENGINES:
-        with simulator.installed() if engine == "simulated" else nullcontext():
-            compiled = compile_program(_source(program), Options(settings, device="cuda"))
-            return new_workspace(
-                Native(compiled.artifact), host_for(compiled.interface), None
-            ).run()
+        stand_in.installed()
+        options = Options(settings, optimise=engine == "cuda", device="cuda")
+        compiled = compile_program(_source(program), options)
+        return new_workspace(Native(compiled.artifact), host_for(compiled.interface), None).run()
     if engine not in (*ALL_ENGINES, WIDE_ENGINE, TILED_ENGINE):
         raise ValueError(f"no engine is called {engine!r}")
     if not is_available(engine):

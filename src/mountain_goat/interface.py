@@ -43,6 +43,7 @@ class Interface:
     """None if that will be known only at start-up."""
     keeps_widths: bool = True
     """Whether the files that were seen while compiling are those that the program will read."""
+    device: str = "cpu"
 
     def consult(self, path: Template) -> str:
         """The name of a file that the program must be compiled again for, should it change."""

@@ -80,7 +80,7 @@ def test_a_byte_takes_a_byte():
     data = np.arange(1000).astype(np.uint8)
     data.tofile("data.bin")
     text = 'let d = read_bytes("data.bin")\nprint (sum(d), d[arange(3) * 255], d[d[3]], d[254:257])'
-    for engine in ("O0", "optimised", "simulated"):
+    for engine in ("O0", "optimised", "cuda"):
         assert json.loads(run(text, engine)) == [data.sum(), [0, 255, 254], 3, [254, 255, 0]]
     assert [cell.stored.bytes for cell in plan_of(text).arena.cells] == [1]
 

@@ -124,7 +124,7 @@ def test_runs(path, engine):
 @pytest.mark.thinned(2)
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
 def test_runs_on_a_gpu(path):
-    check_run(path, "simulated")
+    check_run(path, "cuda")
 
 
 @pytest.mark.parametrize("path", having("error:"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -19,36 +18,32 @@ from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Te
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.formats import BF16
 from mountain_goat.ir.types import Array, Value, shape_of
-from mountain_goat.runtime import formatting
+from mountain_goat.runtime import dlpack, formatting
+from mountain_goat.runtime.dlpack import CudaArray
 
 WHOLE = "whole"
 """Marks a single int, which a def may need to know while compiling."""
 STRING = "string", (None,)
 """Marks the bytes of a string, of which the same is true."""
-_TYPE_CODE_AT, _UNSIGNED, _BFLOAT = 20, 1, 4
-"""From dlpack.h."""
-_opened = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Loose:
     """An array with axes, counted from the end, that are `?` to the def, so that compiled code
     does not depend on them. It is no dataclass, since those become records."""
 
-    def __init__(self, array: Array, axes: tuple[int, ...]) -> None:
+    def __init__(self, array: Array | CudaArray, axes: tuple[int, ...]) -> None:
         self.array, self.axes = array, axes
 
 
 def flatten(value: Any, arrays: list[Any]) -> Hashable:
     """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | CudaArray):
         arrays.append(value)
         kind = _kind(value)
         if type(value) is not np.ndarray and np.ma.is_masked(value):
             raise UsageError("a def cannot see an array's mask", "pass x.filled(value)")
-        if kind == "u" and value.itemsize == 8 and value.max(initial=0) >= 2**63:
-            raise UsageError(f"{value.max()} is too large for a 64-bit int")
+        if kind == "u" and value.dtype.itemsize == 8 and np.max(value, initial=0) >= 2**63:
+            raise UsageError(f"{np.max(value)} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
     if isinstance(value, Loose):
         flatten(value.array, arrays)
@@ -67,6 +62,8 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         return (None, value)
     if isinstance(value := undressed(value), Mapping):
         return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
+    if dlpack.is_on_gpu(value):
+        return flatten(shared(value), arrays)
     with suppress(TypeError):
         if (array := np.asarray(shared(value))).dtype.kind in "biufV":
             return flatten(array, arrays)
@@ -82,16 +79,19 @@ def undressed(value: Any) -> Any:
     return tuple_like(value, map(undressed, value)) if isinstance(value, tuple) else value
 
 
-def _kind(array: Array) -> str:
+def _kind(array: Array | CudaArray) -> str:
     kind = array.dtype.kind
     return BF16.name if kind == "V" and array.dtype.name == "bfloat16" else kind
 
 
 def shared(value: Any) -> Any:
-    """Another library's array as NumPy's, in the same memory. Anything else stays as it is."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    """Another library's array as NumPy's or as a `CudaArray`, in the same memory. Anything else
+    stays as it is."""
+    if isinstance(value, np.ndarray | CudaArray) or not hasattr(value, "__dlpack__"):
         return value
     lender = _Lender(value.detach() if hasattr(value, "detach") else value)
+    if dlpack.is_on_gpu(value):
+        return CudaArray.borrowed(lender.array)
     try:
         array = np.from_dlpack(lender)
     except (BufferError, RuntimeError, TypeError, ValueError):
@@ -110,9 +110,8 @@ class _Lender:
 
     def __dlpack__(self, **_: object) -> Any:
         capsule = self.array.__dlpack__()
-        code = ctypes.c_uint8.from_address(_opened(capsule, b"dltensor") + _TYPE_CODE_AT)
-        if code.value == _BFLOAT:
-            self.is_bf16, code.value = True, _UNSIGNED
+        if (given := dlpack.description(capsule)).code == dlpack.BFLOAT:
+            self.is_bf16, given.code = True, dlpack.UNSIGNED
         return capsule
 
 
@@ -144,7 +143,7 @@ def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]]
     if isinstance(model, Flexible):
         model = model.real
     if isinstance(model, Tensor):
-        return next if shape_of(model) else lambda outputs: next(outputs)[()]
+        return next if shape_of(model) else lambda outputs: _scalar(next(outputs))
     if isinstance(model, tuple):
         items = [result_maker(context, item) for item in model]
         return lambda outputs: tuple_like(model, [item(outputs) for item in items])
@@ -157,5 +156,11 @@ def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]]
         figures: list[Value] = []
         template = checks.encode(context, model, figures)
         sources: formatting.Sources = {}, context.interface.tokenizers
-        return lambda outputs: formatting.text(template, [next(outputs) for _ in figures], sources)
+        return lambda outputs: formatting.text(
+            template, [np.asarray(next(outputs)) for _ in figures], sources
+        )
     raise UsageError(f"a def cannot give {describe(model)} to Python")
+
+
+def _scalar(array: Array | CudaArray) -> Any:
+    return array if isinstance(array, CudaArray) else array[()]

@@ -38,6 +38,7 @@ from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import symbol
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
 from mountain_goat.requests import Encode
+from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.syntax.sources import comment_above
 
 _MOST_VERSIONS = 256
@@ -58,11 +59,14 @@ class _Specialised:
         self._compiled = loaded.compile(export.function)
 
     def __call__(self, arrays: list[Any]) -> Any:
+        loaded, on_gpu = self._loaded, CudaArray in map(type, arrays)
+        if on_gpu and not loaded.has_gpu:
+            help = 'load the program with device="cuda", or copy the array to the CPU'
+            raise UsageError("this array is on a GPU, but the def runs on the CPU", help)
         if not self._draws:
-            return self._result(iter(self._compiled(arrays + self._bindings)))
-        loaded = self._loaded
+            return self._result(iter(self._compiled(arrays + self._bindings, on_gpu)))
         with loaded.drawing:
-            *outputs, key, drawn = self._compiled(arrays + self._bindings + loaded.stream)
+            *outputs, key, drawn = self._compiled(arrays + self._bindings + loaded.stream, on_gpu)
             loaded.stream = [key, drawn]
         return self._result(iter(outputs))
 
@@ -137,7 +141,8 @@ class Def:
 
     def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
         value = self._listed(pattern, shared(value))
-        axes = self._loose.get(pattern) if isinstance(value, np.ndarray) and value.ndim else None
+        is_array = isinstance(value, np.ndarray | CudaArray)
+        axes = self._loose.get(pattern) if is_array and value.ndim else None
         return Loose(value, axes) if axes else value
 
     def _listed(self, pattern: TensorPattern, value: Any) -> Any:
@@ -206,9 +211,8 @@ class Def:
     def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
         program = self._loaded.exports.program
         forms = _leaf_forms(form)
-        types = [
-            self._type(np.asarray(x), each, i) for i, (x, each) in enumerate(zip(arrays, forms))
-        ]
+        given = (x if isinstance(x, CudaArray) else np.asarray(x) for x in arrays)
+        types = [self._type(x, each, i) for i, (x, each) in enumerate(zip(given, forms))]
 
         def argument(index: int, value: Value) -> Meaning:
             if index not in fixed:
@@ -228,7 +232,7 @@ class Def:
         formats = [BF16.name * (each[0] == BF16.name) for each in forms]
         return self._loaded.exports.export(self.__name__, types, arguments, True, formats)
 
-    def _type(self, array: Array, form: Any, index: int) -> Type:
+    def _type(self, array: Array | CudaArray, form: Any, index: int) -> Type:
         real = self._loaded.exports.program.context.real
         element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
         if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:

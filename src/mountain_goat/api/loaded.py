@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
@@ -20,7 +20,6 @@ from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
-from mountain_goat.ir.types import Array
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas
 from mountain_goat.syntax import tree
@@ -51,13 +50,13 @@ class Loaded:
         unpickled: Callable[[bytes], object],
     ) -> None:
         self._source, self._options, self._threads = source, options, threads
-        self._unpickled = unpickled
+        self._unpickled, self.has_gpu = unpickled, options.chip is not None
         with compiler, pipeline.compiling():
             self.exports = self._exports(reroll=not options.check_nan)
             self.host = Host(self.exports.program.interface, Console())
             is_needed = self.exports.shared or options.performs
             bindings = self.compile(self.exports.bindings(options.performs)) if is_needed else None
-        self.bindings = bindings([]) if bindings else []
+        self.bindings = bindings([], self.has_gpu) if bindings else []
         self.stream: list[Any] = list(self.exports.stream or ())
         self.drawing = threading.Lock()
         _everything_loaded.add(self)
@@ -70,17 +69,17 @@ class Loaded:
         self._origin = os.urandom(16)
 
     def _exports(self, reroll: bool) -> Exports:
-        interface = Interface(self._options.settings)
+        interface = Interface(self._options.settings, device=self._options.device)
         return Exports(Program(self._source, interface, self._options.precision, True, reroll))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a whole `Module`, compiled for the processor that it arrives at."""
-        portable = {name: x for name, x in vars(self._options).items() if name != "target"}
+        portable = {name: x for name, x in vars(self._options).items() if name not in ("target", "chip")}
         portable["performs"] = False
         recipe = self._origin, self._source, portable, self._threads
         return self._unpickled, (pickle.dumps(recipe),)
 
-    def compile(self, function: Function) -> Callable[[Sequence[Any]], list[Array]]:
+    def compile(self, function: Function) -> Callable[..., list[Any]]:
         if self._options.check_nan:
             return checking_nans(function, self.host)
         return NativeFunction(function, self.host, self._options, self._threads)

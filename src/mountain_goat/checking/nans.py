@@ -30,12 +30,12 @@ def run_checking_nans(source: Source, options: Options, console: Console) -> Non
     _Hunter(host.symbols(), host.serve).call(function)
 
 
-def checking_nans(function: control.Function, host: Host) -> Callable[[Sequence[Any]], list[Array]]:
+def checking_nans(function: control.Function, host: Host) -> Callable[..., list[Array]]:
     """As a `NativeFunction`."""
     plain = optimise(function)
     parameters = plain.body.block.args
 
-    def call(given: Sequence[Any]) -> list[Array]:
+    def call(given: Sequence[Any], on_gpu: bool = False) -> list[Array]:
         arrays = [np.asarray(x, element_of(value)) for x, value in zip(given, parameters)]
         axes = (
             pair for x, value in zip(arrays, parameters) for pair in zip(shape_of(value), x.shape)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
+from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.cli.inspecting import elaborated
+from mountain_goat.cli import explaining_gpu
+from mountain_goat.cli.inspecting import chip_named, elaborated, laid_out
 from mountain_goat.codegen.abi import Slot
 from mountain_goat.codegen.cpu.block_products import choose_tile
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
+from mountain_goat.codegen.gpu.layout import GpuLayout
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import host
-from mountain_goat.diagnostics import Span, counted
+from mountain_goat.diagnostics import Site, UsageError, counted
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Compiled
 from mountain_goat.interface import Interface
@@ -22,39 +26,29 @@ from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.host import Silence
 from mountain_goat.schedule import listing
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.steps import Launch
+from mountain_goat.schedule.steps import Launch, Parallel, Repeat, outline
 
 
-@dataclass
-class _Entry:
-    """The launches of one kernel for one line."""
-
-    span: Span
-    derivative: bool
-    launches: list[Launch] = field(default_factory=list)
+class _Entry(NamedTuple):
+    site: Site
+    heading: str
+    details: str = ""
+    seconds: float = 0
 
 
 def explain(arguments: Namespace) -> None:
+    if (chip := chip_named(arguments)) and arguments.time:
+        raise UsageError("--time is for the CPU", "to time a GPU's kernels, run under nsys")
     with pipeline.compiling():
         program = elaborated(arguments)
-        layout = pipeline.generate(program.builder.function("main"), host(), arguments.level > 0)
+        layout = laid_out(program, arguments)
+    if isinstance(layout, GpuLayout):
+        _show([*starmap(_Entry, explaining_gpu.kernels(layout)), *_tables(layout)])
+        print(f"\n{explaining_gpu.totals(layout, chip or '')}")
+        return
     seconds = _measure(layout, program.interface, arguments.threads) if arguments.time else {}
     total = sum(seconds.values())
-    lines: dict[str, list[_Entry]] = {}
-    for entry in _entries(layout):
-        lines.setdefault(str(entry.span), []).append(entry)
-
-    def cost(entries: list[_Entry]) -> float:
-        return sum(seconds.get(launch, 0) for entry in entries for launch in entry.launches)
-
-    for place, entries in sorted(lines.items(), key=lambda item: -cost(item[1])):
-        source = entries[0].span.source.text.split("\n")[entries[0].span.line - 1].strip()
-        print(f"{place}  {source[:90]}{'...' * (len(source) > 90)}")
-        for entry in sorted(entries, key=lambda entry: -cost([entry])):
-            timing = (
-                f"{cost([entry]) * 1e3:9.3f} ms {cost([entry]) / total:5.1%}  " if total else ""
-            )
-            print(f"  {timing}{_describe(entry, layout)}")
+    _show([*_tables(layout), *_launches(layout, seconds)])
     arena = layout.plan.arena
     print(
         f"\n{counted(len(layout.positions), 'launch', 'launches')} of "
@@ -66,16 +60,42 @@ def explain(arguments: Namespace) -> None:
     )
 
 
-def _entries(layout: Layout) -> list[_Entry]:
-    """Each launch belongs to the line of its product if it has one, and else of its last node."""
-    entries: dict[object, _Entry] = {}
+def _show(entries: list[_Entry]) -> None:
+    """By line, and the dearest first. Like entries are shown once, and counted."""
+    lines: dict[str, dict[tuple[int, str, str], list[_Entry]]] = {}
+    for entry in sorted(entries, key=lambda x: (x.site.user_span.source.path, x.site.user_span.start)):
+        span, heading = entry.site.user_span, "derivative: " * entry.site.derivative + entry.heading
+        lines.setdefault(str(span), {}).setdefault((span.start, heading, entry.details), []).append(entry)
+    total = _seconds(entries)
+    for place, groups in sorted(lines.items(), key=lambda item: -_seconds(chain(*item[1].values()))):
+        span = next(iter(groups.values()))[0].site.user_span
+        source = span.source.text.split("\n")[span.line - 1].strip()
+        print(f"{place}  {source[:90]}{'...' * (len(source) > 90)}")
+        for (_, heading, details), alike in sorted(groups.items(), key=lambda item: -_seconds(item[1])):
+            timing = f"{_seconds(alike) * 1e3:9.3f} ms {_seconds(alike) / total:5.1%}  " if total else ""
+            print(f"  {timing}{heading}{f', {len(alike)} times' * (len(alike) > 1)}{details}")
+
+
+def _seconds(entries: Iterable[_Entry]) -> float:
+    return sum(entry.seconds for entry in entries)
+
+
+def _tables(layout: Layout) -> Iterator[_Entry]:
+    for step in outline(layout.plan.steps):
+        if isinstance(step, Parallel) and step.site:
+            yield _Entry(step.site, listing.table_summary(step))
+        elif isinstance(step, Repeat) and step.site and step.apart:
+            yield _Entry(step.site, "tabulate, as a loop", f": {step.apart}")
+
+
+def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
+    tables = (step for step in outline(layout.plan.steps) if isinstance(step, Parallel))
+    inside = {step for table in tables for step in outline(table.body)}
     for launch in layout.positions:
-        site = launch.nodes[0 if launch.kernel.factors else -1].site
-        if site:
-            span = site.user_span
-            key = (span.source, span.start, site.derivative, launch.kernel)
-            entries.setdefault(key, _Entry(span, site.derivative)).launches.append(launch)
-    return sorted(entries.values(), key=lambda entry: (entry.span.source.path, entry.span.start))
+        if site := listing.site_of(launch):
+            heading = "in each entry, " * (launch in inside) + _describe(launch, layout)
+            ending = f"  (ends here: {launch.apart})" if launch.apart else ""
+            yield _Entry(site, heading, f": {listing.operations(launch)}{ending}", seconds.get(launch, 0))
 
 
 def _cut(kernel: Kernel) -> object:
@@ -84,15 +104,11 @@ def _cut(kernel: Kernel) -> object:
     return choose_blocking(Shapes.of(kernel), host())
 
 
-def _describe(entry: _Entry, layout: Layout) -> str:
-    launch, count = entry.launches[0], len(entry.launches)
+def _describe(launch: Launch, layout: Layout) -> str:
     return (
-        f"{'derivative: ' * entry.derivative}{listing.summary(launch.kernel)}"
+        listing.summary(launch.kernel)
         + (f" ({_cut(launch.kernel)})" if launch.kernel.factors else "")
         + (f", in each of {layout.blocks[launch]} blocks" if launch in layout.blocks else "")
-        + (f", {count} times" if count > 1 else "")
-        + f": {listing.operations(launch)}"
-        + (f"  (ends here: {launch.apart})" if launch.apart else "")
     )
 
 

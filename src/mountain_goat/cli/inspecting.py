@@ -6,6 +6,9 @@ from argparse import Namespace
 
 from mountain_goat.checking.errors import Examination
 from mountain_goat.codegen import machine
+from mountain_goat.codegen.gpu.compiling import PRELUDE
+from mountain_goat.codegen.gpu.layout import GpuLayout
+from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.context import Inquiry
@@ -15,14 +18,26 @@ from mountain_goat.elaborate.values import Closure
 from mountain_goat.interface import Interface
 from mountain_goat.ir.dialect import module_text
 from mountain_goat.schedule.listing import listing
+from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax.sources import read_source
 from mountain_goat.transforms.passes import optimise
 
 
+def chip_named(arguments: Namespace) -> str | None:
+    """The GPU that a command which needs none is to compile for, if any."""
+    given = vars(arguments)
+    is_meant = given.get("device") == "cuda" or given.get("stage") in ("triton", "ptx")
+    return given.get("chip") or ("h100" if is_meant else None)
+
+
 def elaborated(arguments: Namespace) -> Program:
-    return Program(
-        read_source(arguments.file), Interface(dict(arguments.settings)), arguments.precision
-    )
+    interface = Interface(dict(arguments.settings), device="cuda" if chip_named(arguments) else "cpu")
+    return Program(read_source(arguments.file), interface, arguments.precision)
+
+
+def laid_out(program: Program, arguments: Namespace) -> Layout:
+    chip = CHIPS.get(chip_named(arguments) or "")
+    return pipeline.generate(program.builder.function("main"), host(), arguments.level > 0, chip)
 
 
 def check(arguments: Namespace) -> int:
@@ -46,15 +61,22 @@ def check(arguments: Namespace) -> int:
 def emit(arguments: Namespace) -> None:
     stage = arguments.stage
     with pipeline.compiling():
-        function = elaborated(arguments).builder.function("main")
+        program = elaborated(arguments)
         if stage in ("mlir", "optimised"):
-            text = module_text(
-                [function if stage == "mlir" else optimise(function)], arguments.generic
-            )
+            function = program.builder.function("main")
+            shown = function if stage == "mlir" else optimise(function)
+            text = module_text([shown], arguments.generic)
         else:
-            device = "cuda" if stage == "ptx" else "cpu"
-            layout = pipeline.generate(function, host(), arguments.level > 0, device)
-            text = listing(layout.plan) if stage == "schedule" else str(layout.module)
-            text = machine.assembly(text, host()) if stage == "asm" else text
-            text = pipeline.ptx(layout.device) if layout.device else text
+            text = _code(laid_out(program, arguments), stage)
     print(text, end="")
+
+
+def _code(layout: Layout, stage: str) -> str:
+    if stage == "schedule":
+        return listing(layout.plan)
+    if stage in ("llvm", "asm"):
+        return str(layout.module) if stage == "llvm" else machine.assembly(str(layout.module), host())
+    assert isinstance(layout, GpuLayout)
+    if stage == "triton":
+        return "\n\n".join([PRELUDE, *(job.text for job in layout.jobs)])
+    return "\n".join(binary.ptx for binary in pipeline.binaries(layout.jobs, layout.chip).values())

@@ -12,9 +12,10 @@ from typing import NoReturn
 
 from mountain_goat import __version__, launch, limits
 from mountain_goat.cli.statuses import status_of
+from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax import sources
 
-STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "ptx")
+STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "triton", "ptx")
 _BOOK_OPTIONS = ("--passes", "--matmul-order")
 _BOOK_SWITCHES = (
     "--outline",
@@ -98,7 +99,6 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--format", choices=("book", "json"), default="book", help="how values print")
     run.add_argument("--metrics", metavar="FILE", help="keep every report, as .csv or .jsonl")
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
-    run.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run")
     run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
     check = command("check", "inspecting:check", "list a program's errors, or else its defs")
     check.add_argument(
@@ -112,9 +112,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     mlir = command("mlir", "inspecting:emit", "print a program in the mg dialect of MLIR")
     mlir.set_defaults(stage="mlir")
     emit = command("emit", "inspecting:emit", "print a stage of compilation", ("stage", STAGES))
-    command("ptx", "inspecting:emit", "print its kernels for an NVIDIA GPU").set_defaults(
-        stage="ptx"
-    )
+    ptx = command("ptx", "inspecting:emit", "print its kernels for an NVIDIA GPU")
+    ptx.set_defaults(stage="ptx")
     for sub in (mlir, emit):
         sub.add_argument(
             "--generic", action="store_true", help="use MLIR's generic syntax throughout"
@@ -131,6 +130,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
+    for sub in (run, sweep, explain, emit):
+        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run")
+    for sub in (explain, emit, ptx):
+        sub.add_argument("--chip", choices=CHIPS, help="the GPU to compile for (default: h100)")
     for sub in (run, sweep):
         sub.add_argument("--log", choices=("x", "y", "xy"), help="make these axes logarithmic")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")

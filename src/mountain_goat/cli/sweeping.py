@@ -135,8 +135,10 @@ def _run(
     if arguments.scheduler:
         paths = {Path(path): text for path, text in interface.sources.items()}
         imports = tuple((p.name, text) for p, text in paths.items() if LIBRARY not in p.parents)
-    job = Job(source.location, source.text, imports, arguments.precision, arguments.level > 0, each)
-    processes = max(1, min(threads.available() // each, len(cells)))
+    ways = arguments.precision, arguments.level > 0, each, arguments.device
+    job = Job(source.location, source.text, imports, *ways)
+    # Processes would only take turns at a GPU, and each would need its own memory there.
+    processes = max(1, min(threads.available() // each, len(cells))) if job.device == "cpu" else 1
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
         executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))

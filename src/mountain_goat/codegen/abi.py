@@ -13,7 +13,6 @@ address in the arena, a constant, an argument, a plain number and a run-time siz
 """
 
 import enum
-from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 SLOT_BITS = 18
@@ -21,8 +20,16 @@ DONE = 1
 POLL = -1
 """The request made every so often, so that the host can show progress or stop the run."""
 
-BLOCK_THREADS = 128
-"""In each block of a GPU's grid."""
+GPU_FAULT = -2
+"""The request made when a check has failed on the GPU, or the driver has refused a call."""
+
+STAGED_AT_ONCE = 32
+"""The numbers that one launch of `put(status, mailbox, count, numbers...)` takes to a GPU."""
+STATUS_WORDS = 64
+"""A GPU's status is zero until a check fails. Then the low half of its first word is that request
+plus one. The low halves of the others hold the figures, if the check was inside a table."""
+DRIVER_CALLS = ("cuLaunchKernel", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize")
+"""Those that the runner makes itself."""
 
 POOL_WORDS = 8192
 POOL_THREADS = 0
@@ -49,6 +56,8 @@ class Slot(enum.IntEnum):
     """Its own address, so that a word can point at a slot."""
     KERNELS = enum.auto()
     TABLE_WORDS = enum.auto()
+    SLOTS = enum.auto()
+    """How many there are."""
     SCRATCH = enum.auto()
     SCRATCH_BYTES = enum.auto()
     """For each thread."""
@@ -61,6 +70,32 @@ class Slot(enum.IntEnum):
     """The label of the outermost counted loop that is running, or 0."""
     LOOP_DONE = enum.auto()
     LOOP_TRIPS = enum.auto()
+    OWNER = enum.auto()
+    """While a table is filled, each thread has a copy of the frame. This is the original."""
+    ANSWER = enum.auto()
+    """The host's last, meanwhile."""
+    FAILED_INDEX = enum.auto()
+    """The least index at which a check has failed."""
+
+
+class GpuSlot(enum.IntEnum):
+    """What follows those in the frame of a program for a GPU, where `ARENA` is on the device."""
+
+    HOST_ARENA = len(Slot)
+    CONSTANTS = enum.auto()
+    """The device's copy."""
+    STATUS = enum.auto()
+    STREAM = enum.auto()
+    PUT = enum.auto()
+    DRIVER = enum.auto()
+    """The addresses of `DRIVER_CALLS`."""
+    GRAPHS = enum.auto()
+    FAILURE = enum.auto()
+    """The host's copy of the status's first word."""
+    REFUSAL = enum.auto()
+    """The driver's last answer."""
+    STAGED = enum.auto()
+    """The first of as many as any mailbox needs."""
 
 
 _Word = TypeVar("_Word")
@@ -81,6 +116,32 @@ class Tiled(NamedTuple, Generic[_Word]):
     blocks: _Word
     work: _Word
     launches: _Word
+
+
+class Parallel(NamedTuple, Generic[_Word]):
+    """Its body follows. The slots from `first_local` up to `end_local` point into the memory of
+    the first thread, and each other thread moves them to its own."""
+
+    count: _Word
+    counter: _Word
+    work: _Word
+    first_local: _Word
+    end_local: _Word
+
+
+class Replay(NamedTuple, Generic[_Word]):
+    """A GPU's graph."""
+
+    graph: _Word
+    mailbox: _Word
+    staged: _Word
+    work: _Word
+
+
+class Download(NamedTuple, Generic[_Word]):
+    target: _Word
+    source: _Word
+    bytes: _Word
 
 
 class Call(NamedTuple, Generic[_Word]):
@@ -124,6 +185,9 @@ Record: TypeAlias = (
     | Check[_Word]
     | Bind[_Word]
     | Tiled[_Word]
+    | Parallel[_Word]
+    | Replay[_Word]
+    | Download[_Word]
     | For[_Word]
     | While[_Word]
     | If[_Word]
@@ -136,19 +200,15 @@ TAGS: dict[type[Record[Any]], int] = {
     If: -5,
     Bind: -6,
     Tiled: -7,
+    Parallel: -8,
+    Replay: -9,
+    Download: -10,
 }
 
 
 def position(kind: type[Record[Any]], field: str | None = None) -> int:
     """Where in a record a field is, or else what follows the fields."""
     return HEADER_WORDS + (kind._fields.index(field) if field else len(kind._fields))
-
-
-def decode(table: Sequence[int], at: int) -> tuple[Record[int], int, int]:
-    """The record at `at`, where what follows its fields starts, and where it ends."""
-    kind = next((kind for kind, tag in TAGS.items() if tag == table[at]), Launch)
-    rest = at + position(kind)
-    return kind._make(table[at + HEADER_WORDS : rest]), rest, at + table[at + 1]
 
 
 def word(slot: int, offset: int = 0) -> int:

@@ -14,6 +14,7 @@ class Operand(NamedTuple):
     element: str
     """Or a narrow format. The last axis then counts its blocks."""
     shape: tuple[int, ...]
+    on_device: bool = False
 
 
 class HostCall(NamedTuple):
@@ -21,6 +22,8 @@ class HostCall(NamedTuple):
     operands: list[Operand]
     inputs: int
     """How many of the operands the host reads. It fills the rest."""
+    in_table: bool = False
+    """Whether it is a check inside a GPU's kernel, which leaves its operands in the status."""
 
 
 class Hog(NamedTuple):
@@ -29,6 +32,36 @@ class Hog(NamedTuple):
     place: Place
     element: str
     shape: tuple[int, ...]
+
+
+class Binary(NamedTuple):
+    """A kernel for a GPU."""
+
+    name: str
+    cubin: bytes
+    warps: int
+    shared_bytes: int
+    ptx: str = ""
+
+
+class GpuLaunch(NamedTuple):
+    kernel: int
+    programs: int
+    """A word."""
+    members: int
+    start: int
+    """Of its part of the table of operands."""
+
+
+class GpuPart(NamedTuple):
+    kernels: list[Binary]
+    """The first is `put`."""
+    graphs: list[list[GpuLaunch]]
+    operands: list[int]
+    """Words. The device has a table of what they stand for."""
+    constants_at: int
+    """In the image."""
+    host_bytes: int
 
 
 @dataclass
@@ -45,5 +78,4 @@ class Artifact:
     loops: list[str]
     """Where each labelled loop is. Labels count from 1."""
     hogs: list[Hog]
-    ptx: bytes = b""
-    """The kernels, if they are for a GPU."""
+    gpu: GpuPart | None = None

@@ -54,12 +54,10 @@ class Body:
         self.code = code
         self.kernel = kernel
         self.optimise = optimise
-        address, words = code.arguments[:2]
+        address, words, *_, scratch = code.arguments
         operands = sum(access.operand is not None for access in kernel.accesses)
         self.frame = frame = Frame(address, slots, words.at(operands))
-        # Only a CPU's kernels have scratch, and only they run block by block.
-        for scratch in code.arguments[4:]:
-            frame.block = scratch.at(abi.SCRATCH_BLOCK).load()
+        frame.block = scratch.at(abi.SCRATCH_BLOCK).load()
         self.shape = [frame.size(size) for size in kernel.shape]
         self.strides = [[frame.size(stride) for stride in each] for each in kernel.strides]
         spacings = [
@@ -80,27 +78,16 @@ class Body:
                     start = frame.place(word)
                 offset = start.at(offset, stored_type(access))
             self.origins.append(offset)
-        self.varies: list[bool] = []
-        for each in kernel.body:
-            moves = isinstance(each, Read) and kernel.strides[each.access][-1] != 0
-            follows = not isinstance(each, Reduction) and any(
-                self.varies[i] for i in each.arguments
-            )
-            self.varies.append(moves or follows or isinstance(each, Product))
+        self.varies = kernel.varies
 
     @property
     def collides(self) -> bool:
         """Whether two elements of one row may be stored in the same place."""
         return any(
             any(self.varies[index] for index in store.indices)
-            or (self.is_along_row(store) and self.kernel.strides[store.access][-1] == 0)
+            or (self.kernel.is_along_row(store) and self.kernel.strides[store.access][-1] == 0)
             for store in self.kernel.stores
         )
-
-    def is_along_row(self, store: Store) -> bool:
-        """Whether it happens at each element, as opposed to once for the row."""
-        moves = self.kernel.strides[store.access][-1] != 0
-        return moves or bool(store.indices) or self.varies[store.value]
 
     def bases(self, indices: list[Index]) -> list[Index]:
         """Where each access stands at these positions along the leading axes."""

@@ -73,8 +73,7 @@ class Function:
         self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
         self.signature = f"{result or 'void'} @{name}({', '.join(map(str, self.arguments))})"
         self.globals: list[str] = []
-        convention = "ptx_kernel " if module.target.is_gpu else ""
-        self._head = [f"define dso_local {convention}{self.signature} #0 {{", "entry:"]
+        self._head = [f"define dso_local {self.signature} #0 {{", "entry:"]
         self._lines: list[str] = []
         self._count = 0
 

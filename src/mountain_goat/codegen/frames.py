@@ -14,8 +14,8 @@ from mountain_goat.schedule.kernels import BLOCK
 class Slots:
     """Hands out the slots of a frame."""
 
-    def __init__(self) -> None:
-        self.count = len(Slot)
+    def __init__(self, reserved: int = len(Slot)) -> None:
+        self.count = reserved
         self.symbols: dict[str, int] = {}
 
     def new(self) -> int:

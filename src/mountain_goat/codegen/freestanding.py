@@ -1,7 +1,6 @@
-"""sin, cos, pow and fmod without the C library. All work in f64, and need a fused multiply-add.
+"""sin, cos and pow without the C library. All work in f64, and need a fused multiply-add.
 
-sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond. fmod is exact while the
-quotient is below 2^53.
+sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond.
 """
 
 import math
@@ -49,16 +48,7 @@ def power(x: Value, y: Value, exact: bool = True) -> Value:
     return y.equals(0).select(1, result)
 
 
-def _remainder(a: Value, b: Value) -> Value:
-    top, bottom = abs(a), abs(b)
-    quotient = (top / bottom).intrinsic("floor")
-    rest = quotient.fma(-bottom, top)
-    rest = (rest < 0).select((quotient - 1).fma(-bottom, top), rest)
-    return (top < bottom).select(top, rest).intrinsic("copysign", a)
-
-
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sin": lambda x: _turned(x, 0),
     "cos": lambda x: _turned(x, 1),
-    "fmod": _remainder,
 }

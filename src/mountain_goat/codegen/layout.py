@@ -1,4 +1,4 @@
-"""A plan as a step table, a frame and an arena. Only the kernels differ between back ends."""
+"""A plan as a step table, a frame and an arena."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import Slot, word
 from mountain_goat.codegen.artifact import Artifact, Hog, HostCall, Operand
 from mountain_goat.codegen.bodies import Demands
-from mountain_goat.codegen.builder import Function, Index, Module
+from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import most, rounded
 from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR
@@ -24,10 +24,13 @@ from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.schedule.kernels import Kernel, generalised
 from mountain_goat.schedule.steps import (
     Address,
+    Arena,
+    Argument,
     Bind,
     Call,
     Choose,
     Launch,
+    Parallel,
     Plan,
     Repeat,
     Step,
@@ -41,6 +44,7 @@ _HOGS = 3
 
 _IDLE_CYCLES = 1_000_000
 """A kernel that does less in all is not worth the time that optimising it takes."""
+_LAUNCH_CYCLES, _FEW_TRIPS = 20, 16
 _UNKNOWN = 1 << 40
 """A number of trips or of cycles that only the run will tell."""
 
@@ -63,21 +67,21 @@ Emit = Callable[[int, Kernel, Slots], tuple[Function, Demands]]
 
 
 class Layout:
-    def __init__(
-        self, plan: Plan, module: Module, emit: Emit, device: Module | None = None
-    ) -> None:
+    def __init__(self, plan: Plan, module: Module, emit: Emit, slots: Slots | None = None) -> None:
         self.plan = plan
         self.module = module
-        """What the CPU runs: `prepare`, and the kernels unless they are in `device`."""
-        self.device = device
         self._emit = emit
-        self.slots = Slots()
+        self.slots = slots or Slots()
         self.table: list[int] = []
         self.positions: dict[Launch, int] = {}
         """Where each launch is in the table."""
         self.blocks: dict[Launch, int] = {}
         """Those that run block by block, with the number of blocks."""
         self.local_bytes = 0
+        self._tables: list[tuple[int, Arena]] = []
+        """The first slot of each table's local memory, and what that holds."""
+        self._work: Size = 0
+        """Of the launches so far, were each loop to make a few trips."""
         self.kernels: dict[Kernel, _Emitted] = {}
         self._calls: list[HostCall] = []
         self._loops: list[str] = []
@@ -120,43 +124,64 @@ class Layout:
         return rounded(len(self.table) * 8, ALIGNMENT)
 
     def _steps(self, steps: Iterable[Step], times: int) -> None:
-        table = self.table
         for step in steps:
-            start = len(table)
-            match step:
-                case Launch():
-                    kernel, given = generalised(step.kernel) if self._varies else (step.kernel, ())
-                    emitted = self.kernels.get(kernel) or self._kernel(kernel)
-                    emitted.launches += times
-                    table += [*emitted.header, *map(self._address, step.operands)]
-                    table += map(self._number, given)
-                    self.positions[step] = start
-                case Call():
-                    self._record(self._call(step))
-                case Tiled():
-                    self._tiled(step, times)
-                case Bind():
-                    slot = self._varies.setdefault(step.size, self.slots.new())
-                    self._record(abi.Bind(self._address(step.source), slot))
-                case Repeat(counter=Buffer() as counter):
-                    self._loops.append(str(step.site.user_span) if step.site else "")
-                    trips, counting = self._address(step.limit), self._address(Address(counter))
-                    self._record(abi.For(trips, counting, len(self._loops)))
-                    limit = step.limit.buffer
-                    known = limit.storage is Storage.CONSTANT and not limit.shape
-                    self._steps(
-                        step.body, times * (array("q", limit.data)[0] if known else _UNKNOWN)
-                    )
-                case Repeat():
-                    self._record(abi.While(self._address(step.limit)))
-                    self._steps(step.body, _UNKNOWN)
-                case Choose():
-                    self._record(abi.If(self._address(step.condition), 0))
-                    first = len(table)
-                    self._steps(step.then, times)
-                    table[start + abi.position(abi.If, "first_length")] = len(table) - first
-                    self._steps(step.otherwise, times)
-            table[start + 1] = len(table) - start
+            start = len(self.table)
+            self._step(step, times)
+            self.table[start + 1] = len(self.table) - start
+
+    def _step(self, step: Step, times: int) -> None:
+        table, start, before = self.table, len(self.table), self._work
+        match step:
+            case Launch():
+                kernel, given = generalised(step.kernel) if self._varies else (step.kernel, ())
+                emitted = self.kernels.get(kernel) or self._kernel(kernel)
+                emitted.launches += times
+                table += [*emitted.header, *map(self._address, step.operands)]
+                table += map(self._number, given)
+                self.positions[step] = start
+                self._work += emitted.work + _LAUNCH_CYCLES
+            case Call():
+                self._record(self._call(step))
+            case Tiled():
+                self._tiled(step, times)
+            case Parallel():
+                self._parallel(step, times)
+            case Bind():
+                slot = self._varies.setdefault(step.size, self.slots.new())
+                self._record(abi.Bind(self._address(step.source), slot))
+            case Repeat(counter=Buffer() as counter):
+                self._loops.append(str(step.site.user_span) if step.site else "")
+                trips, counting = self._address(step.limit), self._address(Address(counter))
+                self._record(abi.For(trips, counting, len(self._loops)))
+                limit = step.limit.buffer
+                known = limit.storage is Storage.CONSTANT and not limit.shape
+                count = array("q", limit.data)[0] if known else _UNKNOWN
+                self._steps(step.body, times * count)
+                self._work = before + (self._work - before) * (max(count, 0) if known else _FEW_TRIPS)
+            case Repeat():
+                self._record(abi.While(self._address(step.limit)))
+                self._steps(step.body, _UNKNOWN)
+                self._work = before + (self._work - before) * _FEW_TRIPS
+            case Choose():
+                self._record(abi.If(self._address(step.condition), 0))
+                first = len(table)
+                self._steps(step.then, times)
+                table[start + abi.position(abi.If, "first_length")] = len(table) - first
+                self._steps(step.otherwise, times)
+
+    def _parallel(self, step: Parallel, times: int) -> None:
+        assert step.arena
+        arena, start, count = step.arena, len(self.table), bound_of(step.count)
+        first, *cells = (self.slots.new() for _ in range(1 + len(arena.cells)))
+        self._tables.append((first, arena))
+        self.local_bytes = max(self.local_bytes, arena.static_bytes)
+        self._homes.update((x, word(first, at % _LARGEST_WORD)) for x, at in arena.offsets.items())
+        self._homes.update((x, word(cells[cell])) for x, cell in arena.cell_of.items())
+        limit, counter = map(self._address, (step.limit, Address(step.counter)))
+        self._record(abi.Parallel(limit, counter, 0, first, first + 1 + len(cells)))
+        self._work = 0
+        self._steps(step.body, times * (count if isinstance(count, int) else _UNKNOWN))
+        self.table[start + abi.position(abi.Parallel, "work")] = self._number(self._work * count)
 
     def _tiled(self, step: Tiled, times: int) -> None:
         start = len(self.table)
@@ -176,14 +201,15 @@ class Layout:
 
     def _call(self, step: Call) -> abi.Record[int]:
         number = len(self._calls)
-        operands = [
-            Operand(self._address(address), _type_name(address.buffer), self._shape(shape))
-            for address, shape in (*step.inputs, *step.outputs)
-        ]
+        operands = list(map(self._operand, (*step.inputs, *step.outputs)))
         self._calls.append(HostCall(step.request, operands, len(step.inputs)))
         if isinstance(step.request, requests.Check):
             return abi.Check(number, operands[0].address)
         return abi.Call(number)
+
+    def _operand(self, argument: Argument) -> Operand:
+        address, shape = argument
+        return Operand(self._address(address), _type_name(address.buffer), self._shape(shape))
 
     def _kernel(self, kernel: Kernel) -> _Emitted:
         number = len(self.kernels)
@@ -217,7 +243,8 @@ class Layout:
                 home = word(self._constants_slot, len(self._constants))
                 self._constants += buffer.data.ljust(rounded(len(buffer.data), ALIGNMENT), b"\0")
             elif buffer.storage is Storage.SIZE:
-                home = word(Slot.FRAME, self._derived_slot(buffer.data) * 8)
+                slot = self._varies.get(buffer.data) or self._derived_slot(buffer.data)
+                home = word(Slot.FRAME, slot * 8)
             elif buffer in arena.offsets:
                 # An arena too large to address is refused by `prepare`, before any step runs.
                 home = word(Slot.ARENA, arena.offsets[buffer] % _LARGEST_WORD)
@@ -243,34 +270,48 @@ class Layout:
     def _define_prepare(self, code: Function) -> None:
         frame = Frame(code.arguments[0], self.slots)
         arena, kernels = frame.pointer(Slot.ARENA), (each.code for each in self.kernels.values())
-        frame[Slot.KERNELS] = code.address_table([k for k in kernels if k.module is self.module])
+        frame[Slot.KERNELS] = code.address_table(list(kernels))
         frame[Slot.FRAME], frame[Slot.TABLE_WORDS] = frame.address, len(self.table)
         frame[self._constants_slot] = frame.pointer(Slot.IMAGE).at(self._table_bytes, I8)
         for size, slot in self._derived.items():
             frame[slot] = frame.size(size)
 
-        # The total is kept as a real too, where it cannot wrap around.
-        total: Index = min(self.plan.arena.static_bytes, _LARGEST_WORD)
-        estimate = code.constant(DOUBLE, self.plan.arena.static_bytes)
-        for slot, buffer in zip(self._cells, self.plan.arena.cells):
-            frame[slot] = arena.at(total, I8)
-            exact, rough = code.index(buffer.stored.bytes), estimate.like(buffer.stored.bytes)
-            for size in map(bound_of, buffer.shape):
-                # A negative size is refused where the program uses it.
-                extent = code.index(most(frame.size(size), 0))
-                exact, rough = exact * extent, rough * extent.cast("sitofp", DOUBLE.scalar)
-            total, estimate = total + rounded(exact, ALIGNMENT), estimate + rough
+        total, estimate = _pack(frame, arena, self.plan.arena, self._cells)
         scratch: Index = 0
         for size in self._scratch:
             scratch = most(scratch, frame.size(size))
+        frame[Slot.SLOTS] = self.slots.count
         frame[Slot.LOCALS] = scratch = rounded(scratch, ALIGNMENT) + abi.SCRATCH_HEADER_WORDS * 8
-        scratch = scratch + self.local_bytes
-        frame[Slot.SCRATCH], frame[Slot.SCRATCH_BYTES] = (
-            arena.at(total, I8),
-            rounded(scratch, ALIGNMENT),
-        )
-        total = total + frame[Slot.THREADS] * rounded(scratch, ALIGNMENT)
+        frame[Slot.SCRATCH] = first = self._scratch_at(frame, total)
+        # A thread that fills a table has its copy of the frame before its local buffers.
+        copy = rounded(self.slots.count * 8, ALIGNMENT)
+        local: Index = min(self.local_bytes, _LARGEST_WORD)
+        for slot, own in self._tables:
+            frame[slot] = start = first.at(scratch + copy, I8)
+            exact, rough = _pack(frame, start, own, range(slot + 1, slot + 1 + len(own.cells)))
+            local, estimate = most(local, exact + copy), estimate + rough
+        frame[Slot.SCRATCH_BYTES] = scratch = rounded(scratch + local, ALIGNMENT)
+        total = total + frame[Slot.THREADS] * scratch
         code.leave((estimate < _LARGEST_WORD).select(code.index(total), -1))
+
+    def _scratch_at(self, frame: Frame, used: Index) -> Value:
+        return frame.pointer(Slot.ARENA).at(used, I8)
+
+
+def _pack(frame: Frame, start: Value, arena: Arena, cells: Iterable[int]) -> tuple[Index, Value]:
+    """Point these slots at the arena's cells. Gives its size, also as a real, which cannot wrap."""
+    code = start.code
+    total: Index = min(arena.static_bytes, _LARGEST_WORD)
+    estimate = code.constant(DOUBLE, arena.static_bytes)
+    for slot, buffer in zip(cells, arena.cells):
+        frame[slot] = start.at(total, I8)
+        exact, rough = code.index(buffer.stored.bytes), estimate.like(buffer.stored.bytes)
+        for size in map(bound_of, buffer.shape):
+            # A negative size is refused where the program uses it.
+            extent = code.index(most(frame.size(size), 0))
+            exact, rough = exact * extent, rough * extent.cast("sitofp", DOUBLE.scalar)
+        total, estimate = total + rounded(exact, ALIGNMENT), estimate + rough
+    return total, estimate
 
 
 def _type_name(buffer: Buffer) -> str:

@@ -14,7 +14,7 @@ Rule = Callable[..., Value]
 def lower(primitive: str, result: LlvmType, operands: Sequence[Value], optimise: bool) -> Value:
     if primitive == "convert":
         return _convert(operands[0], result)
-    if not optimise and primitive in BASELINE and not operands[0].code.module.target.is_gpu:
+    if not optimise and primitive in BASELINE:
         return BASELINE[primitive](*operands)
     return RULES[primitive](*operands)
 
@@ -39,8 +39,6 @@ def _library(name: str) -> Rule:
         code, scalar = operands[0].code, operands[0].type.scalar
         lanes = max(x.type.lanes for x in operands)
         wide = [x.cast("fpext", DOUBLE.scalar) for x in operands]
-        if code.module.target.is_gpu:
-            return freestanding.FUNCTIONS[name](*wide).cast("fptrunc", scalar)
         if lanes == 1:
             return code.call(name, DOUBLE, *wide).cast("fptrunc", scalar)
         result = code.variable(code.constant(DOUBLE.times(lanes), 0))
@@ -57,7 +55,7 @@ def _circular(name: str) -> Rule:
 
     def rule(x: Value) -> Value:
         code, target = x.code, x.code.module.target
-        if target.is_gpu or not target.has_fma:
+        if not target.has_fma:
             return _library(name)(x)
         if x.type.scalar == DOUBLE.scalar:
             inline, huge = freestanding.FUNCTIONS[name](x), abs(x) > 2.0**20

@@ -11,12 +11,8 @@ from mountain_goat.schedule.kernels import Reduction, Store
 class Sweeps:
     def __init__(self, body: Body) -> None:
         self._body, kernel = body, body.kernel
-        self._round: list[int] = []
-        """How many sweeps must end before each instruction can be computed."""
-        for each in kernel.body:
-            ready = max((self._round[i] for i in each.arguments), default=0)
-            self._round.append(ready + isinstance(each, Reduction))
-        along = [store for store in kernel.stores if body.is_along_row(store)]
+        self._round = kernel.rounds
+        along = list(filter(kernel.is_along_row, kernel.stores))
         self._element_stores = along
         self.row_stores = [store for store in kernel.stores if store not in along]
         self.count = max([*self._round, *(self._round[s.value] + 1 for s in along)], default=0)

@@ -62,10 +62,6 @@ class Target(NamedTuple):
         return "-apple-" in self.triple
 
     @property
-    def is_gpu(self) -> bool:
-        return self.triple.startswith("nvptx")
-
-    @property
     def streams_want_prefetching(self) -> bool:
         """Whether long rows arrive sooner if asked for. Ice Lake loses a quarter by it."""
         return self.cpu.startswith("znver") and self.has("avx512f")
@@ -73,10 +69,6 @@ class Target(NamedTuple):
     @property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
-
-
-GPU = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
-"""The driver compiles this PTX for whichever later GPU it finds."""
 
 
 @cache

@@ -1,13 +1,15 @@
 """A function of the IR, compiled, as a Python callable from arrays to arrays."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mountain_goat.diagnostics import RunError
 from mountain_goat.driver import pipeline
+from mountain_goat.driver.cuda_arrays import conformed
 from mountain_goat.driver.programs import Options, new_workspace
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
@@ -15,6 +17,7 @@ from mountain_goat.ir.copying import binders, varying_sizes
 from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import Array, element_of, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
+from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
 
@@ -48,18 +51,21 @@ class NativeFunction:
         self._room = [] if self._axes else self._sized(self._symbols)
         with pipeline.compiling():
             artifact = pipeline.assemble(
-                pipeline.generate(function, options.target, options.optimise, options.device)
+                pipeline.generate(function, options.target, options.optimise, options.chip)
             )
         self._native = Native(artifact)
         self._idle: list[CpuWorkspace | GpuWorkspace] = []
 
-    def __call__(self, given: Sequence[Any]) -> list[Array]:
-        inputs = list(map(np.ascontiguousarray, given, self._input_types))
+    def __call__(self, given: Sequence[Any], on_gpu: bool = False) -> list[Any]:
+        """With `on_gpu`, the results stay there."""
+        dense: Callable[..., Any] = _dense if self._native.artifact.gpu else np.ascontiguousarray
+        empty: Callable[..., Any] = CudaArray.empty if on_gpu else np.empty
+        inputs = list(map(dense, given, self._input_types))
         symbols = self._symbols
         if self._axes:
             symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
         try:
-            outputs = [np.empty(*type) for type in self._room or self._sized(symbols)]
+            outputs = [empty(*type) for type in self._room or self._sized(symbols)]
         except (MemoryError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
@@ -78,13 +84,23 @@ class NativeFunction:
             for element, shape in self._types
         ]
 
-    def _trimmed(self, outputs: list[Array], symbols: Mapping[str, int]) -> list[Array]:
+    def _trimmed(self, outputs: list[Any], symbols: Mapping[str, int]) -> list[Any]:
         count = len(outputs) - len(self._varying)
         symbols = {**symbols, **dict(zip(map(str, self._varying), map(int, outputs[count:])))}
         shapes = [_evaluated(shape, symbols) for _, shape in self._types[:count]]
-        return [
-            x.ravel()[: math.prod(shape)].reshape(shape).copy() for x, shape in zip(outputs, shapes)
-        ]
+        return list(map(_first, outputs, shapes))
+
+
+def _dense(array: Any, dtype: np.dtype[Any] | None) -> Array | CudaArray:
+    if isinstance(array, CudaArray):
+        return conformed(array, array.dtype if dtype is None else dtype)
+    return np.ascontiguousarray(array, dtype)
+
+
+def _first(array: Array | CudaArray, shape: tuple[int, ...]) -> Array | CudaArray:
+    if isinstance(array, CudaArray):
+        return replace(array, shape=shape)
+    return array.ravel()[: math.prod(shape)].reshape(shape).copy()
 
 
 def _evaluated(shape: Iterable[Size], symbols: Mapping[str, int]) -> tuple[int, ...]:

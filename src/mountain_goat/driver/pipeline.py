@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from mountain_goat.codegen.artifact import Artifact
+from mountain_goat.codegen.artifact import Artifact, Binary
 from mountain_goat.codegen.builder import Module
-from mountain_goat.codegen.cpu import generate as cpu
-from mountain_goat.codegen.cpu.runner import runner_module
-from mountain_goat.codegen.gpu import generate as gpu
+from mountain_goat.codegen.cpu.generate import emitter
+from mountain_goat.codegen.cpu.replaying import GpuRunner
+from mountain_goat.codegen.cpu.runner import Runner, runner_module
+from mountain_goat.codegen.gpu import compiling as triton
+from mountain_goat.codegen.gpu.compiling import Job
+from mountain_goat.codegen.gpu.layout import GpuLayout
 from mountain_goat.codegen.layout import Layout
-from mountain_goat.codegen.machine import assembly, object_code
+from mountain_goat.codegen.machine import object_code
 from mountain_goat.codegen.objects import Part, compile_parts, split
 from mountain_goat.codegen.target import Target
 from mountain_goat.diagnostics import Source
@@ -21,7 +24,10 @@ from mountain_goat.elaborate.program import Program
 from mountain_goat.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime import cache, threads
+from mountain_goat.schedule.machines import Cpu, Gpu
 from mountain_goat.schedule.planning import plan
+from mountain_goat.transforms.dead_code import remove_dead_code
+from mountain_goat.transforms.precision import is_mixed, round_factors
 from mountain_goat.transforms.passes import optimise
 
 _DEEPEST_RECURSION = 100_000
@@ -34,16 +40,21 @@ def elaborate(
     return Program(source, interface, precision, reroll=reroll).builder.function("main")
 
 
-def generate(function: Function, target: Target, optimised: bool, device: str = "cpu") -> Layout:
-    if device == "cuda":
-        return gpu.generate(plan(optimise(function), optimised), target, optimised)
-    return cpu.generate(plan(optimise(function), optimised, target.second_cache), target, optimised)
+def generate(function: Function, target: Target, optimised: bool, chip: Gpu | None = None) -> Layout:
+    function, module = optimise(function), Module(target)
+    emit = emitter(module, optimised)
+    if chip is None:
+        return Layout(plan(function, Cpu(target.second_cache), optimised), module, emit)
+    mixed = optimised and is_mixed(function)
+    function = remove_dead_code(round_factors(function)) if mixed else function
+    return GpuLayout(plan(function, chip, optimised), module, emit, chip, mixed)
 
 
 def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     """A whole program runs once and has the process to itself, so it can compile more quickly."""
     module = layout.module
-    parts = [Part(str(runner_module(module.target)), module.target, hasty=False)]
+    runner = runner_module(module.target, GpuRunner if isinstance(layout, GpuLayout) else Runner)
+    parts = [Part(str(runner), module.target, hasty=False)]
     if whole_program:
         parts = [*split(module, layout.idle_functions(), threads.available()), *parts]
     else:
@@ -57,13 +68,21 @@ def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
         objects[part] = code
         cache.keep(keys[part], code)
     artifact = layout.artifact(list(objects.values()))
-    if layout.device:
-        artifact.ptx = ptx(layout.device).encode()
+    if isinstance(layout, GpuLayout):
+        return layout.linked(artifact, binaries(layout.jobs, layout.chip))
     return artifact
 
 
-def ptx(device: Module) -> str:
-    return assembly(str(device), device.target)
+def binaries(jobs: Iterable[Job], chip: Gpu) -> dict[Job, Binary]:
+    """A GPU's kernels. Each is cached by itself, and Triton is imported only if some are not."""
+    keys = {job: cache.key(*job, chip) for job in jobs}
+    found: dict[Job, Binary] = {job: cache.fetch(key) for job, key in keys.items()}
+    if missing := [job for job, binary in found.items() if binary is None]:
+        missing.sort(key=lambda job: -len(job.text) * job.stages)
+        for job, binary in zip(missing, triton.compile_all(missing, chip, threads.available())):
+            found[job] = binary
+            cache.keep(keys[job], binary)
+    return found
 
 
 @contextmanager

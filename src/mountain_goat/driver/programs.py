@@ -15,6 +15,7 @@ from mountain_goat.runtime import cache, cuda, threads
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
+from mountain_goat.schedule.machines import Gpu
 from mountain_goat.settings import Scalar
 from mountain_goat.syntax import sources
 
@@ -30,13 +31,16 @@ class Options:
     performs: bool = False
     """Whether loading a module runs its whole top level, with its prints and saves."""
 
+    chip: Gpu | None = field(default=None, init=False)
+    """The GPU that is here. Finding it says at once, rather than after compiling, if there is none."""
+
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
             raise UsageError(f"device must be 'cpu' or 'cuda', not {self.device!r}")
         if self.device == "cuda" and self.check_nan:
             raise UsageError("--check-nan runs on the CPU, so it cannot go with --device")
         if self.device == "cuda":
-            cuda.gpu()  # Say now, rather than after compiling, if there is none.
+            object.__setattr__(self, "chip", cuda.device().chip)
 
 
 @dataclass
@@ -55,7 +59,7 @@ def new_workspace(
     native: Native, host: Host, thread_count: int | None, symbols: Mapping[str, int] | None = None
 ) -> CpuWorkspace | GpuWorkspace:
     symbols = host.symbols() if symbols is None else symbols
-    if native.artifact.ptx:
+    if native.artifact.gpu:
         return GpuWorkspace(native, host, symbols)
     return CpuWorkspace(native, host, symbols, thread_count or threads.available())
 
@@ -81,10 +85,10 @@ def compile_program(source: Source, options: Options) -> Compiled:
 
     from mountain_goat.driver import pipeline
 
-    interface = Interface(options.settings)
+    interface = Interface(options.settings, device=options.device)
     with pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        layout = pipeline.generate(function, options.target, options.optimise, options.device)
+        layout = pipeline.generate(function, options.target, options.optimise, options.chip)
         artifact = pipeline.assemble(layout, whole_program=True)
     consts = interface.const_names()
     cache.keep(program, consts)

@@ -9,7 +9,7 @@ from mountain_goat import requests
 from mountain_goat.diagnostics import Diagnostic, Note, diagnose
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Figure, Tensor, Text
-from mountain_goat.ir import control_ops, sizes
+from mountain_goat.ir import control_ops, intervals, sizes
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, site_of
 from mountain_goat.ir.sizes import Provenance, Size
@@ -69,7 +69,9 @@ def differ(context: Context, a: Size, b: Size) -> bool:
 def compare(context: Context, comparison: str, a: Size | Value, b: Size | Value) -> Value:
     if isinstance(a, int) and isinstance(b, int):
         return context.constant(getattr(operator, comparison)(a, b))
-    values = (x if isinstance(x, Tensor) else context.builder.size(x) for x in (a, b))
+    values = [x if isinstance(x, Tensor) else context.builder.size(x) for x in (a, b)]
+    if intervals.always(comparison, *map(intervals.of_value, values)):
+        return context.constant(True)
     return context.builder.apply(comparison, *values)
 
 

@@ -25,7 +25,7 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
-from mountain_goat.ir import sizes
+from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import uniform_of
@@ -180,7 +180,10 @@ def count(
         extent = builder.apply("neg", backward)
 
     def at(trip: Value) -> None:
-        body(builder.apply("add", over.start, builder.apply("mul", trip, over.step)))
+        value = builder.apply("add", over.start, builder.apply("mul", trip, over.step))
+        if intervals.of_value(over.step).low > 0:
+            intervals.counts(value, *map(intervals.of_value, (over.start, over.stop)))
+        body(value)
 
     if not breaks:
         state = [*variables, context.stream]

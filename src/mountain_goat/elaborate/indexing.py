@@ -169,6 +169,8 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
 
 def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
     rank = len(shape_of(value))
+    # As in NumPy, a tuple stands for its items. A cut is a tuple only to Python.
+    items = [part for item in items for part in (item if type(item) is tuple else [item])]
     used = sum(item is not None and item is not ... for item in items)
     if used > rank:
         given = counted(used, "index", "indices")

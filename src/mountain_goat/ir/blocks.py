@@ -203,7 +203,7 @@ class Blocks:
     def block(
         self, arguments: Sequence[Type], body: Callable[[Sequence[Value]], Sequence[Value]]
     ) -> Block:
-        """A finished block, for `transform`."""
+        """A finished block, for `transform` or `tabulate`."""
         with self.region(Role.BRANCH, arguments) as block:
             gives = body(block.args)
         self.finish(block, gives)
@@ -214,6 +214,11 @@ class Blocks:
     ) -> Sequence[Value]:
         types = kind.output_types(*map(control.types_of, (inputs, control.yielded(blocks[0]))))
         return self._append(self._open[-1].block, kind, inputs, types, {}, blocks).results
+
+    def tabulate(self, counts: Sequence[Value], block: Block) -> Sequence[Value]:
+        types = control.Tabulate.output_types(counts, control.types_of(control.yielded(block)))
+        op = self._append(self._open[-1].block, control.Tabulate, counts, types, {}, [block])
+        return op.results
 
     def branch(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> list[Value]:
         blocks, gives = [], []

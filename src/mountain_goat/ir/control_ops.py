@@ -20,6 +20,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 
 from mountain_goat import requests
+from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
@@ -128,6 +129,29 @@ class If(RegionOp):
             self.verify_block(region.block, [], types_of(self.outputs))
 
 
+@irdl_op_definition
+class Tabulate(RegionOp):
+    """Run `body(indices...)` for every index below the `counts`, which are sizes, in any order,
+    and stack what it gives. Its only effects are checks."""
+
+    name = "mg.tabulate"
+    counts = var_operand_def()
+    body = region_def("single_block")
+
+    @staticmethod
+    def output_types(counts: Sequence[Value], gives: list[Type]) -> list[Type]:
+        leading = tuple(size_of(count) or 0 for count in counts)
+        return [Type(element, leading + shape) for element, shape in gives]
+
+    def verify_(self) -> None:
+        block = self.body.block
+        self.require(all(size_of(x) is not None for x in self.counts), "the counts must be sizes")
+        self.require(isinstance(block.last_op, Yield), "a region must end in mg.yield")
+        self.require_types(block.args, types_of(self.counts), "the indices and the counts")
+        stacked = self.output_types(self.counts, types_of(yielded(block)))
+        self.require_types(self.outputs, stacked, "the results")
+
+
 class Transform(RegionOp):
     """A region that `transforms` replaces with ordinary operations."""
 
@@ -219,16 +243,28 @@ class Checkpoint(Transform):
         self.require(not inputs, "takes no inputs")
 
 
-@irdl_op_definition
-class CustomGrad(Transform):
+class Custom(Transform):
     """Run the body. The inputs' gradient is `backward(upstreams..., results..., inputs...)`."""
 
-    name = "mg.custom_grad"
     body = region_def("single_block")
     backward = region_def("single_block")
 
     def check(self, inputs: list[Type], gives: list[Type]) -> None:
         self.verify_block(self.backward.block, gives * 2 + inputs, inputs)
+
+
+@irdl_op_definition
+class CustomGrad(Custom):
+    """No other derivative may pass."""
+
+    name = "mg.custom_grad"
+
+
+@irdl_op_definition
+class ExactGrad(Custom):
+    """The rule is the body's true derivative, so any other can go through the body."""
+
+    name = "mg.exact_grad"
 
 
 class Host(Op):
@@ -299,4 +335,4 @@ def details_of(request: requests.Request) -> builtin.StringAttr:
 
 
 CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Print, Save, Read, Check]
-CONTROL_OPS += [Grad, Jvp, Vmap, Checkpoint, CustomGrad]
+CONTROL_OPS += [Grad, Jvp, Vmap, Checkpoint, CustomGrad, ExactGrad, Tabulate]

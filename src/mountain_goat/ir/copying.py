@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -90,6 +90,8 @@ class Copier:
                 return builder.branch(
                     operands[0], *(partial(self.block, r.block) for r in op.regions)
                 )
+            case control.Tabulate():
+                return self.tabulated(operands, partial(self.block, op.body.block))
             case control.Transform():
                 blocks = [
                     builder.block(
@@ -99,6 +101,11 @@ class Copier:
                 ]
                 return builder.transform(type(op), operands, *blocks)
         raise AssertionError(f"{op.name} cannot be copied")
+
+    def tabulated(
+        self, counts: Sequence[Value], body: Callable[[Sequence[Value]], Sequence[Value]]
+    ) -> Sequence[Value]:
+        return self.builder.tabulate(counts, self.builder.block(control.types_of(counts), body))
 
     def bring(self, values: Iterable[Value]) -> None:
         """Copy the operations that define these values, where they have no copy yet."""

@@ -60,6 +60,13 @@ class Interpreter:
                 for counter in range(trips):
                     state = self.block(op.body.block, [np.array(counter), *state])
                 return state
+            case control.Tabulate():
+                stacks = [np.empty(self.shape(out), element_of(out)) for out in op.outputs]
+                for index in np.ndindex(*map(int, operands)):
+                    items = self.block(op.body.block, list(map(np.array, index)))
+                    for stack, item in zip(stacks, items):
+                        stack[index] = item
+                return stacks
             case control.While():
                 again, state = np.array(True), operands
                 while again:

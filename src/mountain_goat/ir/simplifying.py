@@ -12,12 +12,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from mountain_goat.ir import sizes
+from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.sizes import Shape, Size, stretched
-from mountain_goat.ir.types import INT, Element, Type, Value, shape_of
+from mountain_goat.ir.types import INT, Element, Type, Value, shape_of, type_of
 
 Build = Callable[..., Value]
 
@@ -27,6 +27,7 @@ _LONGEST_SIZE = 400
 """Characters. Int arithmetic that grows past this stops being tracked as a size."""
 _FOLDABLE = (ops.Constant, ops.Broadcast, ops.SizeOf)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_EXTREMES: dict[object, str] = {ops.ELEMENTWISE["minimum"]: "le", ops.ELEMENTWISE["maximum"]: "ge"}
 
 
 def simplified(
@@ -34,6 +35,10 @@ def simplified(
 ) -> Value | None:
     if rule := _RULES.get(kind):
         return rule(build, *operands, **settings)
+    if kind in _EXTREMES and type_of(operands[0]) == Type(INT):
+        for kept, other in (operands, operands[::-1]):
+            if intervals.always(_EXTREMES[kind], *map(intervals.of_value, (kept, other))):
+                return kept
     if any(type(x.owner) in _FOLDABLE for x in operands) and issubclass(kind, ops.Elementwise):
         return _fold(build, kind, operands, **settings)
     return None

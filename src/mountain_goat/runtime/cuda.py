@@ -3,28 +3,70 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import weakref
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from mountain_goat.codegen.abi import BLOCK_THREADS
+import numpy as np
+
+from mountain_goat import launch
+from mountain_goat.codegen.abi import DRIVER_CALLS
+from mountain_goat.codegen.artifact import Binary
 from mountain_goat.diagnostics import RunError
 from mountain_goat.runtime.formatting import Array
+from mountain_goat.schedule.machines import OLDEST_CAPABILITY, chip_of
 
-_PARAMETERS = (ctypes.c_uint64, ctypes.c_uint64)
-_MOST_BLOCKS = 2**31 - 1
+_WARP = 32
+_MOST_PROGRAMS = 2**31 - 1
+_FREE_SHARED_BYTES = 48 << 10
+"""A kernel must ask for more."""
+_API_VERSION = 12000
+"""That whose signatures the runner calls with."""
+
+
+class Owned:
+    """Something of the driver's, which is given back when this is dropped."""
+
+    def __init__(self, device: Device, handle: Any, release: str) -> None:
+        self.handle = handle
+        weakref.finalize(self, device.release, release, handle).atexit = False
+
+    @property
+    def address(self) -> int:
+        return int(self.handle)
+
+
+class Kernel(NamedTuple):
+    function: Any
+    binary: Binary
+    module: Owned
 
 
 class Launch(NamedTuple):
-    function: Any
-    blocks: int
-    parameters: tuple[int, int]
+    kernel: Kernel
+    programs: int
+    members: int
+    status: int
+    table: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid, the block, and the bytes of shared memory."""
+        if self.programs > _MOST_PROGRAMS:
+            message = f"a kernel needs {self.programs:,} programs, and a GPU's grid has"
+            raise RunError(f"{message} {_MOST_PROGRAMS:,}", "work on the tensor in parts")
+        binary = self.kernel.binary
+        return self.programs, self.members, 1, binary.warps * _WARP, 1, 1, binary.shared_bytes
+
+    @property
+    def parameters(self) -> tuple[tuple[int, ...], tuple[type, ...]]:
+        """Triton gives each kernel two more, for scratch memory that ours never use."""
+        return (self.status, self.table, 0, 0), (ctypes.c_uint64,) * 4
 
 
-class Gpu:
-    """The first device that the driver shows. Each `Queue` on it is a stream of its own."""
+class Device:
+    """This process's GPU, with the one stream that all its work goes into."""
 
     def __init__(self) -> None:
         try:
@@ -36,121 +78,116 @@ class Gpu:
         try:
             [status] = driver.cuInit(0)
         except (RuntimeError, OSError):  # The bindings could not load the driver's library.
-            raise RunError(
-                "no NVIDIA driver is installed", "nvidia-smi should list a GPU"
-            ) from None
+            raise RunError("no NVIDIA driver is installed", "nvidia-smi should list a GPU") from None
         if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
             raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
-        self._checked("cuInit", [status])
-        self._context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", 0))
-        self.capturing: set[int] = set()
-        """The threads that are capturing a graph, which freeing anything would spoil."""
-        self._unwanted: list[tuple[str, Any]] = []
+        self.check("cuInit", status)
+        self.number: int = launch.rank_on_this_host() % self.call("cuDeviceGetCount")
+        handle = self.call("cuDeviceGet", self.number)
+
+        def attribute(name: str) -> int:
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(self.call("cuDeviceGetAttribute", which, handle))
+
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        if major * 10 + minor < OLDEST_CAPABILITY:
+            raise RunError(
+                f"this GPU has compute capability {major}.{minor}, which is too old",
+                f"kernels need {OLDEST_CAPABILITY / 10} or later: an A100, an RTX 30, or newer",
+            )
+        self.chip = chip_of(major * 10 + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        try:
+            self._context = self.call("cuDevicePrimaryCtxRetain", handle)
+            self.enter()
+            self.stream = self.call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        except MemoryError:
+            raise RunError("out of GPU memory, before anything has run", "see nvidia-smi") from None
+        found = (self.call("cuGetProcAddress", x.encode(), _API_VERSION, 0) for x in DRIVER_CALLS)
+        self.runners_calls = np.array(list(map(int, found)), np.int64)
 
     def call(self, name: str, *arguments: Any) -> Any:
-        return self._checked(name, getattr(self.driver, name)(*arguments))
-
-    def _checked(self, name: str, answer: Sequence[Any]) -> Any:
-        status, *values = answer
-        if status == self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError
-        if status != self.driver.CUresult.CUDA_SUCCESS:
-            raise RunError(f"the NVIDIA driver refused {name}: {status.name}")
+        status, *values = getattr(self.driver, name)(*arguments)
+        self.check(name, status)
         return values[0] if values else None
+
+    def check(self, name: str, answer: int) -> None:
+        results = self.driver.CUresult
+        if (status := results(answer)) == results.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError
+        if status != results.CUDA_SUCCESS:
+            is_old = status in (results.CUDA_ERROR_INVALID_IMAGE, results.CUDA_ERROR_NO_BINARY_FOR_GPU)
+            help = "the driver may be older than Triton's kernels need" * is_old
+            raise RunError(f"the NVIDIA driver refused {name}: {status.name}", help)
 
     def enter(self) -> None:
         """Make the device current in this thread."""
         self.call("cuCtxSetCurrent", self._context)
 
-    def release(self, releases: Sequence[tuple[str, Any]] = ()) -> None:
-        """The collector may call this in any thread, whatever that is doing."""
-        self._unwanted += releases
-        if threading.get_ident() in self.capturing or not self._unwanted:
-            return
+    def release(self, name: str, handle: Any) -> None:
+        """The collector may call this in any thread, whatever that has current."""
         if self.driver.cuCtxPushCurrent(self._context)[0] == self.driver.CUresult.CUDA_SUCCESS:
-            with suppress(IndexError):
-                while True:
-                    name, handle = self._unwanted.pop()
-                    getattr(self.driver, name)(handle)
+            getattr(self.driver, name)(handle)
             self.driver.cuCtxPopCurrent()
+
+    # Memory
+
+    def allocate(self, size: int) -> Owned:
+        return Owned(self, self.call("cuMemAlloc", max(size, 1)), "cuMemFree")
+
+    def pinned(self, size: int) -> Owned:
+        """The host's memory, but such that a copy into it does not wait."""
+        return Owned(self, self.call("cuMemAllocHost", size), "cuMemFreeHost")
+
+    def upload(self, address: int, array: Array) -> None:
+        """The array must stay as it is until `wait`."""
+        if array.nbytes:
+            self.call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self.stream)
+
+    def download(self, address: int, array: Array) -> None:
+        """The array is ready after `wait`."""
+        if array.nbytes:
+            self.call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self.stream)
+
+    def holding(self, array: Array) -> Owned:
+        memory = self.allocate(array.nbytes)
+        self.upload(memory.address, array)
+        self.wait()
+        return memory
+
+    def wait(self) -> None:
+        self.call("cuStreamSynchronize", self.stream)
+
+    # Kernels
+
+    def load(self, binary: Binary) -> Kernel:
+        module = Owned(self, self.call("cuModuleLoadData", binary.cubin), "cuModuleUnload")
+        function = self.call("cuModuleGetFunction", module.handle, binary.name.encode())
+        if binary.shared_bytes > _FREE_SHARED_BYTES:
+            limit = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self.call("cuFuncSetAttribute", function, limit, binary.shared_bytes)
+        return Kernel(function, binary, module)
+
+    def launch(self, launch: Launch) -> None:
+        function, parameters = launch.kernel.function, launch.parameters
+        self.call("cuLaunchKernel", function, *launch.shape, self.stream, parameters, 0)
+
+    def graph(self, launches: Sequence[Launch]) -> Owned:
+        """One that makes these launches, each after the one before."""
+        graph, earlier = Owned(self, self.call("cuGraphCreate", 0), "cuGraphDestroy"), []
+        for each in launches:
+            node = self.driver.CUDA_KERNEL_NODE_PARAMS()
+            node.func, node.kernelParams = each.kernel.function, each.parameters
+            fields = [f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"]
+            for field, value in zip([*fields, "sharedMemBytes"], each.shape):
+                setattr(node, field, value)
+            earlier = [self.call("cuGraphAddKernelNode", graph.handle, earlier, len(earlier), node)]
+        return Owned(self, self.call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
+
+    def event(self) -> Owned:
+        flags = self.driver.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
+        return Owned(self, self.call("cuEventCreate", flags), "cuEventDestroy")
 
 
 @cache
-def gpu() -> Gpu:
-    return Gpu()
-
-
-class Queue:
-    """A loaded module, the memory that it works on, and the stream that it runs in."""
-
-    def __init__(self, ptx: bytes) -> None:
-        self._releases: list[tuple[str, Any]] = []
-        self._gpu = device = gpu()
-        device.enter()
-        self._module = self._own("cuModuleUnload", device.call("cuModuleLoadData", ptx + b"\0"))
-        flags = device.driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        self._stream = self._own("cuStreamDestroy", device.call("cuStreamCreate", flags))
-
-    def _own(self, release: str, handle: Any) -> Any:
-        self._releases.append((release, handle))
-        return handle
-
-    def __del__(self) -> None:
-        if self._releases:
-            self._gpu.release(self._releases)
-
-    def enter(self) -> None:
-        self._gpu.enter()
-
-    def function(self, name: str) -> Any:
-        return self._gpu.call("cuModuleGetFunction", self._module, name.encode())
-
-    def allocate(self, size: int) -> int:
-        return int(self._own("cuMemFree", self._gpu.call("cuMemAlloc", max(size, 1))))
-
-    def upload(self, address: int, array: Array) -> None:
-        if array.nbytes:
-            self._gpu.call(
-                "cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream
-            )
-            self.wait()
-
-    def download(self, address: int, array: Array) -> None:
-        if array.nbytes:
-            self._gpu.call(
-                "cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream
-            )
-            self.wait()
-
-    def wait(self) -> None:
-        self._gpu.call("cuStreamSynchronize", self._stream)
-
-    def launch(self, launch: Launch) -> None:
-        if launch.blocks > _MOST_BLOCKS:
-            raise RunError(
-                f"a kernel needs {launch.blocks:,} blocks, and a GPU's grid has {_MOST_BLOCKS:,}",
-                "work on the tensor in parts",
-            )
-        grid, block = (launch.blocks, 1, 1), (BLOCK_THREADS, 1, 1)
-        parameters = (launch.parameters, _PARAMETERS)
-        self._gpu.call(
-            "cuLaunchKernel", launch.function, *grid, *block, 0, self._stream, parameters, 0
-        )
-
-    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        """Capture the launches as a graph, without running them, and give what replays it."""
-        call, modes = self._gpu.call, self._gpu.driver.CUstreamCaptureMode
-        self._gpu.capturing.add(threading.get_ident())
-        try:
-            call("cuStreamBeginCapture", self._stream, modes.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-            try:
-                for launch in launches:
-                    self.launch(launch)
-            finally:
-                graph = self._own("cuGraphDestroy", call("cuStreamEndCapture", self._stream))
-        finally:
-            self._gpu.capturing.discard(threading.get_ident())
-            self._gpu.release()
-        ready = self._own("cuGraphExecDestroy", call("cuGraphInstantiate", graph, 0))
-        stream = self._stream
-        return lambda: call("cuGraphLaunch", ready, stream)
+def device() -> Device:
+    return Device()

@@ -1,180 +1,192 @@
-"""Running a step table on a GPU.
+"""Running a program on a GPU: its memory and graphs, and the requests that cross to the host.
 
-The arena stays on the device. The host follows the loops and branches, and each unbroken run of
-launches and checks in a loop becomes one graph. It waits for the device only to read a condition, a
-trip count, or what a request needs; and only then does it learn of a failed check.
+The native runner walks the step table and queues graphs, and waits only where the plan says so. A
+check that fails on the device stops all later kernels, and is reported when the host next looks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import ctypes
+from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import Slot, resolve
+from mountain_goat.codegen.abi import SLOT_BITS, GpuSlot, Slot, resolve
+from mountain_goat.codegen.artifact import Artifact, HostCall
 from mountain_goat.diagnostics import RunError
 from mountain_goat.formats import dtype_of
-from mountain_goat.runtime.cuda import Launch, Queue
+from mountain_goat.runtime import cuda
+from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import Native, out_of_memory, start_slots
+from mountain_goat.runtime.native import Native, Server, Workspace, out_of_memory
 
-Action = Callable[[], object]
-
-_TRIPS_IN_FLIGHT = 64
-"""How far the host may run ahead, which bounds how long Ctrl-C and a failure go unnoticed."""
+_loaded: WeakKeyDictionary[Native, tuple[list[cuda.Kernel], cuda.Owned]] = WeakKeyDictionary()
+"""The kernels and the constants, which all of a function's workspaces share."""
 
 
-class GpuWorkspace:
+class _Link(Server):
+    """Serves requests whose operands may be on the device."""
+
+    def __init__(self, slots: memoryview[int], artifact: Artifact, host: Host) -> None:
+        super().__init__(slots, artifact, host)
+        self._device = device = cuda.device()
+        self.status = device.holding(np.zeros(abi.STATUS_WORDS, np.int64))
+        self._event, self._news = device.event(), device.pinned(8)
+        self._failed = np.frombuffer(ctypes.c_int64.from_address(self._news.address), np.int64)
+        self._failed[...] = 0
+
+    def serve(self, number: int) -> None:
+        if number == abi.POLL:
+            self._keep_pace()
+            return super().serve(number)
+        if number == abi.GPU_FAULT:
+            self._device.check("a launch or a copy", self.slots[GpuSlot.REFUSAL])
+        self.catch_up()
+        self._exchange(self.artifact.calls[number])
+
+    def _keep_pace(self) -> None:
+        """Wait for what was queued before the last poll. So the device always has work in hand, and
+        yet Ctrl-C and failures are soon noticed."""
+        device = self._device
+        device.call("cuEventSynchronize", self._event.handle)
+        if self._failed.item():
+            self.catch_up()
+        device.download(self.status.address, self._failed)
+        device.call("cuEventRecord", self._event.handle, device.stream)
+
+    def catch_up(self) -> None:
+        """Wait for the device, and raise the error of any check that failed there."""
+        status = np.empty(abi.STATUS_WORDS, np.int64)
+        self._device.download(self.status.address, status)
+        self._device.wait()
+        halves = status.astype(np.uint32)
+        if halves[0]:
+            call = self.artifact.calls[halves[0] - 1]
+            if not call.in_table:
+                return self._exchange(call)
+            words = [bytes(8), *map(bytes, halves[1:-1].reshape(-1, 2))]
+            figures = [np.frombuffer(word, x.element, 1) for word, x in zip(words, call.operands)]
+            self.host.serve(call.request, [figure.reshape(()) for figure in figures])
+
+    def _exchange(self, call: HostCall) -> None:
+        arrays = [
+            np.empty(self.shape(x), dtype_of(x.element)) if x.on_device else self.array(x)
+            for x in call.operands
+        ]
+        places = [(resolve(self.slots, x.address), array) for x, array in zip(call.operands, arrays)]
+        crossing = [index for index, operand in enumerate(call.operands) if operand.on_device]
+        for index in crossing:
+            if index < call.inputs:
+                self._device.download(*places[index])
+        self._device.wait()
+        self.host.serve(call.request, arrays)
+        for index in crossing:
+            if index >= call.inputs:
+                self._device.upload(*places[index])
+        self._device.wait()
+
+
+class GpuWorkspace(Workspace):
     def __init__(self, native: Native, host: Host, symbols: Mapping[str, int]) -> None:
-        self._artifact = artifact = native.artifact
-        self._native, self.host, self._symbols = native, host, symbols
-        self._varies = False
-        self._queue = queue = Queue(artifact.ptx)
-        self._slots = start_slots(artifact, symbols)
-        self.slots = slots = self._slots.data
-        size = native.prepare(self._slots.ctypes.data)
+        self._device = device = cuda.device()
+        artifact, part = native.artifact, native.artifact.gpu
+        assert part
+        self._part = part
+        device.enter()
+        try:
+            if native not in _loaded:
+                constants = np.frombuffer(artifact.image, np.uint8, offset=part.constants_at)
+                _loaded[native] = list(map(device.load, part.kernels)), device.holding(constants)
+            super().__init__(native, host, symbols, _Link)
+            self._table = device.allocate(8 * len(part.operands))
+        except MemoryError:
+            raise RunError("out of GPU memory, before anything has run", "see nvidia-smi") from None
+        assert isinstance(self.server, _Link)
+        self._link, (self._kernels, constants_memory) = self.server, _loaded[native]
+        self._words = np.array(part.operands, np.int64)
+        self._resolved = np.empty(0, np.int64)
+        self._host_arena = np.zeros(part.host_bytes, np.uint8)
+        self._arena: cuda.Owned | None = None
+        self._arena_bytes, self._symbols = -1, dict(symbols)
+        self._rooms: dict[int, tuple[cuda.Owned, int]] = {}
+        """Where the tensors that are the host's are put, by slot."""
+        slots = self.slots
+        slots[Slot.THREADS], slots[GpuSlot.HOST_ARENA] = 1, self._host_arena.ctypes.data
+        slots[GpuSlot.CONSTANTS] = constants_memory.address
+        slots[GpuSlot.STATUS], slots[GpuSlot.STREAM] = self._link.status.address, int(device.stream)
+        slots[GpuSlot.PUT] = int(self._kernels[0].function)
+        slots[GpuSlot.DRIVER] = device.runners_calls.ctypes.data
+        self._grids: list[list[int]] | None = None
+        self._prepare()
+
+    def resize(self, symbols: Mapping[str, int]) -> GpuWorkspace:
+        if symbols != self._symbols:
+            self._symbols = dict(symbols)
+            self.bind(symbols)
+            self._device.enter()
+            self._prepare()
+        return self
+
+    def _prepare(self) -> None:
+        device, slots, graphs = self._device, self.slots, self._part.graphs
+        size = self.native.prepare(self.address)
         try:
             if size < 0:
                 raise MemoryError
-            slots[Slot.ARENA], slots[Slot.IMAGE] = map(queue.allocate, (size, len(artifact.image)))
-            self._frame = queue.allocate(self._slots.nbytes)
+            if size > self._arena_bytes:
+                self._arena = None
+                self._arena, self._arena_bytes = device.allocate(size), size
+                slots[Slot.ARENA] = self._arena.address
+                self.native.prepare(self.address)
+            grids = [[resolve(slots, launch.programs) for launch in graph] for graph in graphs]
+            if grids != self._grids:
+                self._grids, self._graphs = grids, list(map(self._graph, range(len(graphs)), grids))
         except MemoryError:
-            raise out_of_memory(artifact, slots, size, "GPU memory") from None
-        native.prepare(self._slots.ctypes.data)
-        slots[Slot.FRAME] = self._frame
-        queue.upload(slots[Slot.IMAGE], np.frombuffer(artifact.image, np.uint8))
-        self._table: list[int] = np.frombuffer(
-            artifact.image, np.int64, slots[Slot.TABLE_WORDS]
-        ).tolist()
-        self._steps = self._translate(0, len(self._table), depth=0)
+            raise out_of_memory(self.native.artifact, slots, size, "GPU memory") from None
+        self._handles = np.array([graph.address for graph in self._graphs], np.int64)
+        slots[GpuSlot.GRAPHS] = self._handles.ctypes.data
 
-    def resize(self, symbols: Mapping[str, int]) -> GpuWorkspace:
-        """Its graphs hold their grids' sizes, so other sizes take a new workspace."""
-        return self if symbols == self._symbols else GpuWorkspace(self._native, self.host, symbols)
+    def _graph(self, number: int, grids: list[int]) -> cuda.Owned:
+        status, table = self._link.status.address, self._table.address
+        return self._device.graph(
+            [
+                cuda.Launch(self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start)
+                for x, programs in zip(self._part.graphs[number], grids)
+                if programs > 0
+            ]
+        )
 
-    def run(self, tensors: Sequence[Array] = ()) -> None:
-        """Takes the inputs and then the outputs, all dense."""
-        queue, slots, artifact = self._queue, self.slots, self._artifact
-        inputs, outputs = tensors[: len(artifact.inputs)], tensors[len(artifact.inputs) :]
-        queue.enter()
-        for slot, array in zip([*artifact.inputs, *artifact.outputs], tensors):
+    def run(self, tensors: Sequence[Array | CudaArray] = ()) -> None:
+        """Takes the inputs and then the outputs, all dense. Those on the device are used in place."""
+        device, slots, artifact = self._device, self.slots, self.native.artifact
+        device.enter()
+        for slot, tensor in zip([*artifact.inputs, *artifact.outputs], tensors):
+            slots[slot] = tensor.address if isinstance(tensor, CudaArray) else self._room(slot, tensor)
+        for slot, tensor in zip(artifact.inputs, tensors):
+            if isinstance(tensor, np.ndarray):
+                device.upload(slots[slot], tensor)
+        resolved = np.asarray(slots)[self._words & (1 << SLOT_BITS) - 1] + (self._words >> SLOT_BITS)
+        if not np.array_equal(resolved, self._resolved):
+            self._resolved = resolved
+            device.upload(self._table.address, resolved)
+        try:
+            self.walk()
+            for slot, tensor in zip(artifact.outputs, tensors[len(artifact.inputs) :]):
+                if isinstance(tensor, np.ndarray):
+                    device.download(slots[slot], tensor)
+            self._link.catch_up()
+        finally:
+            # What is queued may still use the caller's memory.
+            device.driver.cuStreamSynchronize(device.stream)
+
+    def _room(self, slot: int, array: Array) -> int:
+        if self._rooms.get(slot, (None, -1))[1] < array.nbytes:
+            self._rooms.pop(slot, None)
             try:
-                slots[slot] = slots[slot] or queue.allocate(array.nbytes)
+                self._rooms[slot] = self._device.allocate(array.nbytes), array.nbytes
             except MemoryError:
-                raise RunError(
-                    f"out of GPU memory for a tensor of {amount(array.nbytes)}"
-                ) from None
-        for slot, array in zip(artifact.inputs, inputs):
-            queue.upload(slots[slot], array)
-        queue.upload(self._frame, self._slots)
-        _perform(self._steps)
-        self._catch_up()
-        for slot, array in zip(artifact.outputs, outputs):
-            queue.download(slots[slot], array)
-
-    def _translate(
-        self, at: int, end: int, depth: int, first: Sequence[Launch] = ()
-    ) -> list[Action]:
-        """The records from `at` up to `end`, which are inside `depth` loops, as things to do."""
-        table, queue = self._table, self._queue
-        actions: list[Action] = []
-        pending = list(first)
-
-        def flush() -> None:
-            replays = depth and len(pending) > 1
-            actions.extend(
-                [queue.record(pending)] if replays else [partial(queue.launch, x) for x in pending]
-            )
-            pending.clear()
-
-        while at < end:
-            record, rest, following = abi.decode(table, at)
-            if isinstance(record, abi.Launch):
-                if (blocks := resolve(self.slots, record.units)) > 0:
-                    pending.append(self._launch(f"kernel{table[at]}", rest, blocks))
-            elif isinstance(record, abi.Check | abi.Bind):
-                self._varies |= isinstance(record, abi.Bind)
-                pending.append(self._launch(type(record).__name__.lower(), at))
-            else:
-                flush()
-                actions.append(self._control(at, depth))
-            at = following
-        flush()
-        return actions
-
-    def _launch(self, name: str, words: int, blocks: int = 1) -> Launch:
-        parameters = self._frame, self.slots[Slot.IMAGE] + words * 8
-        return Launch(self._queue.function(name), blocks, parameters)
-
-    def _control(self, at: int, depth: int) -> Action:
-        record, rest, end = abi.decode(self._table, at)
-        match record:
-            case abi.If(condition, length):
-                then = self._translate(rest, rest + length, depth)
-                otherwise = self._translate(rest + length, end, depth)
-                return lambda: _perform(then if self._read(condition, "bool") else otherwise)
-            case abi.While(flag):
-                return partial(self._repeat, flag, self._translate(rest, end, depth + 1))
-            case abi.For(trips, _, label):
-                place = None if depth else self._artifact.loops[label - 1]
-                body = self._translate(rest, end, depth + 1, [self._launch("count", at)])
-                return partial(self._count, trips, self._launch("restart", at), place, body)
-        assert isinstance(record, abi.Call)
-        return partial(self._call, record.request)
-
-    def _call(self, request: int) -> None:
-        self._catch_up()
-        self._serve(request)
-
-    def _count(self, limit: int, restart: Launch, place: str | None, body: list[Action]) -> None:
-        trips = self._read(limit, "int64")
-        self._queue.launch(restart)
-        for trip in range(trips):
-            _perform(body)
-            if (trip + 1) % _TRIPS_IN_FLIGHT == 0:
-                self._catch_up()
-            if place:
-                self.host.console.progress(place, trip, trips)
-
-    def _repeat(self, flag: int, body: list[Action]) -> None:
-        _perform(body)
-        while self._read(flag, "bool"):
-            _perform(body)
-
-    def _fetch(self, address: int, element: str) -> int:
-        value = np.empty((), element)
-        self._queue.download(address, value)
-        return int(value)
-
-    def _read(self, word: int, element: str) -> int:
-        self._catch_up()
-        return self._fetch(resolve(self.slots, word), element)
-
-    def _catch_up(self) -> None:
-        """Wait for the device, and raise the error of any check that failed there."""
-        if failed := self._fetch(self._frame + Slot.REQUEST * 8, "int64"):
-            self._serve(failed - 1)
-
-    def _serve(self, number: int) -> None:
-        request, operands, given = self._artifact.calls[number]
-        frame = self._slots.copy()
-        if self._varies:
-            self._queue.download(self._frame, frame)
-        shapes = [[resolve(frame.data, word) for word in operand.shape] for operand in operands]
-        arrays = [
-            np.empty(shape, dtype_of(operand.element)) for shape, operand in zip(shapes, operands)
-        ]
-        places = [(resolve(self.slots, x.address), array) for x, array in zip(operands, arrays)]
-        for place in places[:given]:
-            self._queue.download(*place)
-        self.host.serve(request, arrays)
-        for place in places[given:]:
-            self._queue.upload(*place)
-
-
-def _perform(actions: list[Action]) -> None:
-    for action in actions:
-        action()
+                raise RunError(f"out of GPU memory for a tensor of {amount(array.nbytes)}") from None
+        return self._rooms[slot][0].address

@@ -69,35 +69,85 @@ class Native:
         self.image[: len(artifact.image)] = np.frombuffer(artifact.image, np.uint8)
 
 
-class CpuWorkspace:
-    """The frame for one call at a time, which borrows an arena while it runs."""
+class Server:
+    """Answers the requests that running code makes through its frame."""
+
+    def __init__(self, slots: memoryview[int], artifact: Artifact, host: Host) -> None:
+        self.slots, self.artifact, self.host = slots, artifact, host
+
+    def serve(self, number: int) -> None:
+        slots = self.slots
+        if number == POLL:
+            loop = self.artifact.loops[slots[Slot.LOOP] - 1] if slots[Slot.LOOP] else None
+            self.host.console.progress(loop, slots[Slot.LOOP_DONE], slots[Slot.LOOP_TRIPS])
+        else:
+            call = self.artifact.calls[number]
+            self.host.serve(call.request, list(map(self.array, call.operands)))
+
+    def shape(self, operand: Operand) -> list[int]:
+        return [resolve(self.slots, word) for word in operand.shape]
+
+    def array(self, operand: Operand) -> Array:
+        shape, dtype = self.shape(operand), dtype_of(operand.element)
+        size = math.prod(shape) * dtype.itemsize
+        memory = (ctypes.c_char * size).from_address(resolve(self.slots, operand.address))
+        return np.ndarray(shape, dtype, memoryview(memory))
+
+
+class Workspace:
+    """The frame for one call at a time."""
+
+    def __init__(
+        self, native: Native, host: Host, symbols: Mapping[str, int], server: type[Server] = Server
+    ) -> None:
+        self.native, self.host = native, host
+        frame = np.zeros(native.artifact.slots, np.int64)
+        self.slots, self.address = frame.data, frame.ctypes.data
+        self.slots[Slot.IMAGE] = native.image.ctypes.data
+        self.bind(symbols)
+        self.server = server(self.slots, native.artifact, host)
+        self._failure: list[BaseException] = []
+        self._listen()
+
+    def bind(self, symbols: Mapping[str, int]) -> None:
+        for name, slot in self.native.artifact.symbols.items():
+            self.slots[slot] = symbols[name]
+
+    def walk(self) -> None:
+        """Run the steps. Python's lock is released meanwhile."""
+        if self.native.run(self.address) != DONE:
+            self._listen()
+            raise self._failure.pop()
+
+    def _listen(self) -> None:
+        # The callback is a generator that is parked inside its `try`. A plain function could be
+        # hit by Ctrl-C before entering one, and ctypes would swallow the exception.
+        listener = _serve(self.server, self._failure)
+        next(listener)
+        self._callback = _Entry(listener.send)
+        self.slots[Slot.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+
+class CpuWorkspace(Workspace):
+    """It borrows an arena while it runs."""
 
     def __init__(
         self, native: Native, host: Host, symbols: Mapping[str, int], threads: int
     ) -> None:
-        self.native = native
-        self.host = host
-        artifact = native.artifact
-        self._slots = start_slots(artifact, symbols)
-        self.slots = slots = self._slots.data
-        self._address = self._slots.ctypes.data
-        slots[Slot.IMAGE] = native.image.ctypes.data
-        slots[Slot.THREADS], slots[Slot.POOL] = threads, thread_pools.pool(threads)
-        self._tensor_slots = [*artifact.inputs, *artifact.outputs]
-        self._size: int = native.prepare(self._address)
+        super().__init__(native, host, symbols)
+        self.slots[Slot.THREADS], self.slots[Slot.POOL] = threads, thread_pools.pool(threads)
+        self._tensor_slots = [*native.artifact.inputs, *native.artifact.outputs]
+        self._size: int = native.prepare(self.address)
         self._arenas = idle_arenas.setdefault(host, [])
         self._arena_address = 0
-        self._failure: list[BaseException] = []
-        self._listen()
 
     def resize(self, symbols: Mapping[str, int]) -> CpuWorkspace:
-        for name, slot in self.native.artifact.symbols.items():
-            self.slots[slot] = symbols[name]
-        self._size = self.native.prepare(self._address)
+        self.bind(symbols)
+        self._size = self.native.prepare(self.address)
         return self
 
     def run(self, tensors: Sequence[Array] = ()) -> None:
-        """Takes the inputs and then the outputs, all dense. Python's lock is released meanwhile."""
+        """Takes the inputs and then the outputs, all dense."""
         for slot, array in zip(self._tensor_slots, tensors):
             try:
                 self.slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array.data))
@@ -113,21 +163,12 @@ class CpuWorkspace:
         if arena[0] != self._arena_address:
             self._arena_address = 0  # Ctrl-C may come before `prepare` has run.
             self.slots[Slot.ARENA] = arena[0]
-            self.native.prepare(self._address)
+            self.native.prepare(self.address)
             self._arena_address = arena[0]
-        status = self.native.run(self._address)
-        self._arenas.append(arena)
-        if status != DONE:
-            self._listen()
-            raise self._failure.pop()
-
-    def _listen(self) -> None:
-        # The callback is a generator that is parked inside its `try`. A plain function could be
-        # hit by Ctrl-C before entering one, and ctypes would swallow the exception.
-        server = _serve(self.slots, self.native.artifact, self.host, self._failure)
-        next(server)
-        self._callback = _Entry(server.send)
-        self.slots[Slot.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        try:
+            self.walk()
+        finally:
+            self._arenas.append(arena)
 
     def _allocate(self, size: int) -> tuple[int, Array]:
         installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -136,13 +177,6 @@ class CpuWorkspace:
                 memory = _pages(size)
                 return memory.ctypes.data, memory
         raise out_of_memory(self.native.artifact, self.slots, size, "memory")
-
-
-def start_slots(artifact: Artifact, symbols: Mapping[str, int]) -> Array:
-    slots = np.zeros(artifact.slots, np.int64)
-    for name, slot in artifact.symbols.items():
-        slots[slot] = symbols[name]
-    return slots
 
 
 def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: str) -> RunError:
@@ -173,28 +207,13 @@ def _pages(size: int) -> Array:
     return whole[-whole.ctypes.data % _HUGE_PAGE :]
 
 
-def _serve(
-    slots: memoryview[int], artifact: Artifact, host: Host, failure: list[BaseException]
-) -> Generator[int, object, None]:
+def _serve(server: Server, failure: list[BaseException]) -> Generator[int, object, None]:
     try:
         while True:
             yield DONE
-            if slots[Slot.REQUEST] == POLL:
-                loop = artifact.loops[slots[Slot.LOOP] - 1] if slots[Slot.LOOP] else None
-                host.console.progress(loop, slots[Slot.LOOP_DONE], slots[Slot.LOOP_TRIPS])
-            else:
-                request, operands, _ = artifact.calls[slots[Slot.REQUEST]]
-                host.serve(request, [_array(slots, operand) for operand in operands])
+            server.serve(server.slots[Slot.REQUEST])
     except GeneratorExit:
         return
     except BaseException as error:
         failure.append(error)
     yield 0
-
-
-def _array(slots: memoryview[int], operand: Operand) -> Array:
-    shape = [resolve(slots, word) for word in operand.shape]
-    dtype = dtype_of(operand.element)
-    size = math.prod(shape) * dtype.itemsize
-    memory = (ctypes.c_char * size).from_address(resolve(slots, operand.address))
-    return np.ndarray(shape, dtype, memoryview(memory))

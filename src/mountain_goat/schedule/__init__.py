@@ -1,5 +1,5 @@
 """From the `mg` dialect to a plan: which kernels run, in what order, on what memory.
 
-Nothing here knows the machine, but for the size of its cache.
+All that it knows of the machine is in `machines.py`.
 `planning.py` gives the order of the stages.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.steps import Arena, Repeat, Step, bodies, touched
@@ -13,8 +14,13 @@ _ABSURD = 1 << 60
 """Bytes. Planning goes on past any real memory, and the program is refused when it starts."""
 
 
-def place_buffers(steps: list[Step], storage: Storage = Storage.TEMPORARY) -> Arena:
+def place_buffers(
+    steps: list[Step], storage: Storage = Storage.TEMPORARY, given: Sequence[Buffer] = ()
+) -> Arena:
+    """Those that are `given` hold something from the start."""
     lifetimes = _Lifetimes(storage)
+    for buffer in given:
+        lifetimes.start[buffer.home] = lifetimes.end[buffer.home] = 0
     lifetimes.scan(steps)
     events = [(start, False, buffer) for buffer, start in lifetimes.start.items()]
     events += [(end, True, buffer) for buffer, end in lifetimes.end.items()]

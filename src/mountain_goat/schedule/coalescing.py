@@ -7,20 +7,27 @@ loop state, `x[i] = row` and a function's results all come to be written in plac
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form, Read
 from mountain_goat.schedule.nodes import Move, Node
-from mountain_goat.schedule.steps import Bind, Call, Choose, Copy, Launch, Repeat, Step, bodies
+from mountain_goat.schedule.steps import Bind, Call, Choose, Copy, Launch, Parallel, Repeat, Step, bodies
 from mountain_goat.schedule.views import Buffer, Storage
 
-_WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT)
+_WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT, Storage.HOST)
 
 
-def remove_copies(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
+def remove_copies(
+    steps: list[Step], outputs: list[Buffer], writable: Container[Storage] = _WRITABLE
+) -> list[Step]:
     copies = [copy for _, copy in sorted(_copies(steps, 0), key=lambda pair: -pair[0])]
-    candidates = [copy for copy in copies if copy.source.storage in _WRITABLE]
+    candidates = [
+        copy
+        for copy in copies
+        if copy.source.storage in writable
+        and (copy.source.storage is Storage.HOST) == (copy.target.storage is Storage.HOST)
+    ]
     if candidates:
         clashes = _Clashes(buffer for copy in candidates for buffer in (copy.target, copy.source))
         clashes.scan(steps, clashes.mask(outputs))
@@ -88,6 +95,8 @@ def _effects(step: Step) -> tuple[list[Buffer], list[Buffer]]:
         return [a.address.buffer for a in step.inputs], [a.address.buffer for a in step.outputs]
     if isinstance(step, Bind):
         return [step.source.buffer], []
+    if isinstance(step, Parallel):
+        return step.reads, step.writes
     assert isinstance(step, Launch)
     written = [step.kernel.accesses[index].operand for index in step.kernel.written]
     reads = [buffer for i, (buffer, _) in enumerate(step.operands) if i not in written]

@@ -11,7 +11,7 @@ from mountain_goat.ir.types import Element
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Round, Work, reduced_by
 from mountain_goat.schedule.steps import Step
-from mountain_goat.schedule.views import Buffer, Storage, View, squeezed
+from mountain_goat.schedule.views import Buffer, Storage, View, squeezed, zeros
 
 _SHORT_ROW = 16
 UNCACHED_BYTES = 1 << 20
@@ -26,27 +26,37 @@ class Nodes:
         self.optimise = optimise
         self.items: list[Step] = []
         self.site: Site | None = None
+        self.storage = Storage.TEMPORARY
+        """Of new buffers."""
         self.copies: dict[tuple[View, Size | None], View] = {}
         """Those that the current block can see: for reshapes, or rounded in rows of some length."""
 
+    @property
+    def is_local(self) -> bool:
+        return self.storage is Storage.LOCAL
+
     def fresh(self, element: Element, shape: Shape, format: Format | None = None) -> View:
-        return Buffer(element, squeezed(shape), self.site, format=format).view()
+        return Buffer(element, squeezed(shape), self.site, self.storage, format=format).view()
 
     def compute(self, work: Work, element: Element, inputs: Sequence[View]) -> View:
         shape, reduced = inputs[0].shape, reduced_by(work)
         kept = tuple(n for axis, n in enumerate(shape) if axis not in reduced) if reduced else shape
-        target = Buffer(element, kept, self.site).view()
+        target = Buffer(element, kept, self.site, self.storage).view()
         self.items.append(Node(work, shape, inputs, target, self.site))
         return target
 
-    def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
-        """Work on transposed operands follows their memory, and gives a transposed result."""
+    def elementwise(
+        self, primitive: str, element: Element, inputs: Sequence[View], insists: bool = False
+    ) -> View:
+        """Work on transposed operands follows their memory, and gives a transposed result. If it
+        `insists`, then even beside operands that are not transposed."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
-        if order and len({view.strides for view in inputs if 0 not in view.strides}) == 1:
+        layouts = {view.strides for view in inputs if 0 not in view.strides}
+        if order and (insists or len(layouts) == 1):
             result = self.compute(
                 Map(primitive), element, [view.permuted(order) for view in inputs]
             )
-            return result.permuted(_inverse(order))
+            return result.permuted(inverse(order))
         return self.compute(Map(primitive), element, inputs)
 
     def write(
@@ -92,7 +102,7 @@ class Nodes:
         if order := view.memory_order():
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, view.permuted(order), inner)
-            return result.permuted(_inverse([axis for axis in order if axis not in axes]))
+            return result.permuted(inverse([axis for axis in order if axis not in axes]))
         if last not in axes or len(axes) == 1:
             return self.compute(Reduce(kind, axes), element, [view])
         length = view.shape[-1]
@@ -110,8 +120,8 @@ class Nodes:
         dots = right.strides[last] == 1 and 0 not in right.strides
         tiled = self.optimise and element.is_real and has_columns and not dots
         if tiled:
-            left = left if left.buffer.is_plain else self._spelled_out(left)
-            right = right if right.buffer.in_memory else self._spelled_out(right)
+            left = left if left.buffer.is_plain else self.spelled_out(left)
+            right = right if right.buffer.in_memory else self.spelled_out(right)
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
@@ -134,20 +144,17 @@ class Nodes:
                     return self.turned_product(left, right, may_round)
                 is_long = isinstance(depth, int) and depth >= _LONG_DEPTH and left.strides[2] == 1
                 if is_long and columns * left.buffer.element.bytes <= _NARROWEST_VECTOR:
-                    along = right if right.strides[2] == 1 else self._spelled_out(right)
+                    along = right if right.strides[2] == 1 else self.spelled_out(right)
                     return self.turned_product(left, along, may_round)
         return None
 
     def outer_product(self, left: View, right: View) -> View:
         element = left.buffer.element
-        zero = Buffer(element, (), storage=Storage.LITERAL, data=bytes(element.bytes))
         terms = self.compute(Map("mul"), element, [left, right])
         # As in any other sum, starting from zero makes -0 into 0.
-        return self.compute(
-            Map("add"), element, [terms, View(zero, terms.shape, (0,) * len(terms.shape))]
-        )
+        return self.compute(Map("add"), element, [terms, zeros(element, terms.shape)])
 
-    def _spelled_out(self, spread: View) -> View:
+    def spelled_out(self, spread: View) -> View:
         """The same, but of plain elements in memory."""
         own = tuple(1 if stride == 0 else n for n, stride in zip(spread.shape, spread.strides))
         plain = self.copy(spread.laid_out(own, spread.strides))
@@ -172,5 +179,5 @@ def _in_bands(factor: View, bands: int) -> View:
     return factor.laid_out((bands, columns, height), [along * height, across, along])
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
+def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)

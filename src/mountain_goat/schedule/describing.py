@@ -38,7 +38,7 @@ from mountain_goat.schedule.views import Buffer, Storage, View, merge_axes
 
 def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer]) -> Launch:
     """`nodes` are in order. Of what they compute, the buffers in `stored` are written."""
-    draft = _Draft(len(shape))
+    draft = _Draft(len(shape), max(node.parts for node in nodes))
     if form is Form.PRODUCT:
         nodes.sort(key=lambda node: not isinstance(node.work, Multiply))
         product, last = nodes[0], nodes[-1]
@@ -57,8 +57,8 @@ def _has_blocks(product: Node) -> bool:
 
 
 class _Draft:
-    def __init__(self, rank: int) -> None:
-        self.rank = rank
+    def __init__(self, rank: int, parts: int) -> None:
+        self.rank, self.parts = rank, parts
         self.operands: list[Address] = []
         self.accesses: list[Access] = []
         self.strides: list[Shape] = []
@@ -76,10 +76,10 @@ class _Draft:
             case Multiply() if _has_blocks(node):
                 self.multiply(node, None)
                 value = self.emit(Product(element))
-            case Multiply():
+            case Multiply(one_pass=one_pass):
                 depth = bound_of(node.shape[-1])
                 deep = not isinstance(depth, int) or depth > DEEPEST_UNSTORED_PRODUCT
-                self.multiply(node, target if store or deep else None)
+                self.multiply(node, target if store or (deep and not one_pass) else None)
                 self.computed[target.buffer] = self.emit(Product(element))
                 return
             case Scatter(spacing, adds):
@@ -169,7 +169,7 @@ class _Draft:
             rowwise = self.by_row or form is not Form.ROWS
             shape, strides = merge_axes(shape, strides, (rank - 1,) if rowwise else ())
         accesses, body, stores = tuple(self.accesses), tuple(self.body), tuple(self.stores)
-        return Kernel(form, shape, accesses, strides, body, stores, count, self.factors)
+        return Kernel(form, shape, accesses, strides, body, stores, count, self.factors, self.parts)
 
 
 _Axes = tuple[Shape, tuple[Shape, ...]]

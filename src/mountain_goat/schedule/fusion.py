@@ -7,6 +7,7 @@ later, so it cannot pass a check that guards it, and no cycle can form.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mountain_goat.ir.elementwise import PRIMITIVES
@@ -24,8 +25,8 @@ from mountain_goat.schedule.nodes import (
     Scan,
     Scatter,
 )
-from mountain_goat.schedule.steps import Copy, Step, bodies, touched, walk
-from mountain_goat.schedule.views import Buffer, View
+from mountain_goat.schedule.steps import Copy, Step, bodies, outline, touched
+from mountain_goat.schedule.views import Buffer, Storage, View
 
 _LARGEST_GROUP = 120
 _LONGEST_LONE_ROW = 4096
@@ -49,14 +50,17 @@ class _Group:
     apart: str = ""
 
 
-def fuse(items: list[Step], optimise: bool) -> list[Step]:
-    return _Fusion(items, optimise).block(items)
+def fuse(items: list[Step], optimise: bool, results: Sequence[Buffer] = ()) -> list[Step]:
+    """`results` are read afterwards."""
+    fusion = _Fusion(items, optimise)
+    fusion.readers.update({buffer: {_Group(0, None): False} for buffer in results})
+    return fusion.block(items)
 
 
 class _Fusion:
     def __init__(self, items: list[Step], optimise: bool) -> None:
         self.optimise = optimise
-        self.producers = {n.target.buffer: n for n in walk(items) if isinstance(n, Node)}
+        self.producers = {n.target.buffer: n for n in outline(items) if isinstance(n, Node)}
         self.order = {buffer: index for index, buffer in enumerate(self.producers)}
         self.position = 0
         """Counts down."""
@@ -121,9 +125,8 @@ class _Fusion:
             case Map() | Round() | Move() | Fetch():
                 return Form.ROWS
             case Reduce(axes=axes):
-                return (
-                    Form.ROWS if self.optimise and axes == (len(node.shape) - 1,) else Form.COLUMNS
-                )
+                is_row = axes == (len(node.shape) - 1,) and node.parts == 1
+                return Form.ROWS if self.optimise and is_row else Form.COLUMNS
             case Multiply():
                 return Form.PRODUCT
             case Scatter():
@@ -137,6 +140,8 @@ class _Fusion:
             return "fusion is off"
         if group.form is None or group.block is not block:
             return "it is output, or state of a loop or a branch"
+        if _is_the_hosts(node) != _is_the_hosts(group.nodes[0]):
+            return "the host works it out"
         form, result = self._form(node), node.target.shape
         if node.pinned or form not in (Form.ROWS, Form.PRODUCT):
             return "it is complete only when its kernel ends"
@@ -212,6 +217,10 @@ class _Fusion:
             if len(frontier) <= 1:
                 return cost <= _RECOMPUTED_COST
         return False
+
+
+def _is_the_hosts(node: Node) -> bool:
+    return node.target.buffer.storage is Storage.HOST
 
 
 def _is_in_step(view: View) -> bool:

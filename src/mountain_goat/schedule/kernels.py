@@ -43,6 +43,11 @@ class Form(enum.StrEnum):
     """Like rows, but in order, since stores may collide."""
     CUMSUM = enum.auto()
     ARGSORT = enum.auto()
+    MERGE = enum.auto()
+    """From keys, their order within runs, and the width of a run, to the order in wider runs."""
+    SEGMENT_SUM = enum.auto()
+    """A scatter, from rows of updates, their places, and the order that sorts those."""
+    SEGMENT_LAST = enum.auto()
     NARROW = enum.auto()
     """From rows of reals to rows of blocks. This and the next two loop over rows and blocks."""
     WIDEN = enum.auto()
@@ -159,10 +164,35 @@ class Kernel(NamedTuple):
     stores: tuple[Store, ...]
     reduced: int = 0
     factors: Factors | None = None
+    parts: int = 1
+    """What it sums is cut into so many, whose results follow one another in memory."""
 
     @property
     def reduces(self) -> bool:
         return any(isinstance(instruction, Reduction) for instruction in self.body)
+
+    @property
+    def varies(self) -> list[bool]:
+        """For each instruction, whether it can differ along the last axis."""
+        found: list[bool] = []
+        for each in self.body:
+            moves = isinstance(each, Read) and self.strides[each.access][-1] != 0
+            follows = not isinstance(each, Reduction) and any(found[i] for i in each.arguments)
+            found.append(moves or follows or isinstance(each, Product))
+        return found
+
+    @property
+    def rounds(self) -> list[int]:
+        """For each instruction, how many rounds of reductions must end before it is known."""
+        found: list[int] = []
+        for each in self.body:
+            ready = max((found[i] for i in each.arguments), default=0)
+            found.append(ready + isinstance(each, Reduction))
+        return found
+
+    def is_along_row(self, store: Store) -> bool:
+        """Whether it happens at each element, as opposed to once for the row."""
+        return self.strides[store.access][-1] != 0 or bool(store.indices) or self.varies[store.value]
 
     @property
     def has_blocks(self) -> bool:

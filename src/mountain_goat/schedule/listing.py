@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator
 
+from mountain_goat.diagnostics import Site
 from mountain_goat.schedule.kernels import Kernel
+from mountain_goat.schedule.nodes import Node
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
     Call,
     Choose,
+    Copy,
+    Dispatch,
+    Download,
+    Graph,
     Launch,
+    Parallel,
     Plan,
     Repeat,
+    Stage,
     Step,
     Tiled,
+    walk,
 )
 from mountain_goat.schedule.views import Buffer, Storage
 
@@ -24,8 +33,18 @@ def summary(kernel: Kernel) -> str:
     return f"{kernel.form} {'x'.join(sizes)}{depth}"
 
 
-def operations(launch: Launch) -> str:
-    return " ".join(node.name for node in launch.nodes)
+def table_summary(table: Parallel) -> str:
+    return f"tabulate over {table.count}, as one kernel"
+
+
+def operations(step: Launch | Parallel) -> str:
+    nodes = step.nodes if isinstance(step, Launch) else walk(step.body)
+    return " ".join(node.name for node in nodes if isinstance(node, Node) and (node.shape or isinstance(step, Launch)))
+
+
+def site_of(launch: Launch) -> Site | None:
+    """That of its product if it has one, and else of its last node."""
+    return launch.nodes[0 if launch.kernel.factors else -1].site
 
 
 def listing(plan: Plan) -> str:
@@ -59,6 +78,25 @@ def listing(plan: Plan) -> str:
                 case Tiled():
                     yield f"{indent}in {step.blocks} blocks"
                     yield from lines(step.body, indent + "  ")
+                case Parallel():
+                    yield f"{indent}in parallel for {name(Address(step.counter))} below {step.count}"
+                    yield from lines(step.body, indent + "  ")
+                case Graph():
+                    yield f"{indent}graph"
+                    yield from lines(step.body, indent + "  ")
+                case Dispatch(members, _, predicate):
+                    headings = [f"if {name(predicate)}"] if predicate else []
+                    headings += ["in one launch"] * (len(members) > 1)
+                    yield from [indent + ", ".join(headings)] if headings else []
+                    yield from lines([*members], indent + "  " * bool(headings))
+                case Stage():
+                    yield f"{indent}send {name(step.source)}"
+                case Download():
+                    yield f"{indent}{name(step.target)} = wait for {name(step.source)}"
+                case Node():
+                    yield f"{indent}{name(Address(step.target.buffer))} = {step.name}({', '.join(name(Address(x.buffer)) for x in step.inputs)})"
+                case Copy():
+                    yield f"{indent}{name(Address(step.target))} = {name(Address(step.source))}"
                 case Bind():
                     yield f"{indent}{step.size} = {name(step.source)}"
                 case Repeat():

@@ -21,11 +21,15 @@ from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.requests import Load, ReadBytes, ReadInput, Save
 from mountain_goat.schedule.computing import Nodes
+from mountain_goat.schedule.destinations import Destinations
+from mountain_goat.schedule.gpu.algorithms import Algorithms
+from mountain_goat.schedule.gpu.fitting import obstacle
 from mountain_goat.schedule.kernels import Fold, Form
+from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Narrowing
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
-from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Repeat, Step
-from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
+from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Parallel, Repeat, Step, inputs_of
+from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed, zeros
 from mountain_goat.schedule.widths import HALVES, find_widths
 
 _SHALLOW = 64
@@ -34,10 +38,11 @@ _SMALL_TABLE = 1 << 16
 
 
 class Lowering(Nodes):
-    def __init__(self, function: control.Function, optimise: bool, bands: bool) -> None:
+    def __init__(self, function: control.Function, machine: Machine, optimise: bool) -> None:
         super().__init__(optimise)
         self._body = function.body.block
-        self._narrow = Narrowing(self, bands)
+        self._narrow = Narrowing(self, machine)
+        self._gpu = Algorithms(self, machine) if isinstance(machine, Gpu) else None
         self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
         """For a reshape that took a copy, its operand, which a writer may prefer."""
@@ -47,6 +52,7 @@ class Lowering(Nodes):
         self._widths = find_widths(
             self._body, {x: HALVES[name] for x, name in zip(arguments, formats) if name in HALVES}
         )
+        self._destinations = Destinations(self, self._widths)
         self._bind(arguments, self.inputs)
         self._block(self._body)
         self._assign(self.outputs, results)
@@ -69,6 +75,8 @@ class Lowering(Nodes):
                 self._host(op)
             elif isinstance(op, control.If):
                 self._branch(op)
+            elif isinstance(op, control.Tabulate):
+                self._tabulate(op)
             else:
                 assert isinstance(op, control.For | control.While), f"{op.name} has no lowering"
                 self._loop(op)
@@ -78,7 +86,8 @@ class Lowering(Nodes):
     def _elementwise(self, op: ops.Elementwise, *views: View) -> View:
         if op.primitive == "stop_grad":
             return views[0]
-        return self.elementwise(op.primitive, element_of(op.result), views)
+        in_registers = self.is_local and self._gpu is not None
+        return self.elementwise(op.primitive, element_of(op.result), views, in_registers)
 
     def _constant(self, op: ops.Constant) -> View:
         element, shape = type_of(op.result)
@@ -108,7 +117,7 @@ class Lowering(Nodes):
         if reshaped is None:
             self._unreshaped[op.result] = view
             if (view, None) not in self.copies:
-                self.copies[view, None] = self.copy(view)
+                self.copies[view, None] = self.copy(view, view.buffer.format if self._gpu else None)
             reshaped = self.copies[view, None].reshaped(shape_of(op.result))
         assert reshaped
         return reshaped
@@ -116,6 +125,8 @@ class Lowering(Nodes):
     def _reduce(self, op: ops.Reduce, view: View) -> View:
         present = [axis for axis, size in enumerate(shape_of(op.input)) if size != 1]
         axes = tuple(index for index, axis in enumerate(present) if axis in op.axes)
+        if axes and self._gpu:
+            return self._gpu.reduce(Fold(op.kind.data), [view], axes)
         return self.reduce(Fold(op.kind.data), view, axes) if axes else view
 
     def _slice(self, op: ops.Slice, view: View, *_: View) -> View:
@@ -146,6 +157,8 @@ class Lowering(Nodes):
         (element, shape), sums = type_of(op.result), isinstance(op, ops.Cumsum)
         if shape[-1] == 1:
             return view if sums else counting().laid_out(shape, [0] * len(shape))
+        if self._gpu:
+            return self._gpu.cumsum(view) if sums else self._gpu.argsort(view)
         return self.compute(
             Scan(Form.CUMSUM if sums else Form.ARGSORT), element, [self.dense(view)]
         )
@@ -172,6 +185,8 @@ class Lowering(Nodes):
         may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
             (a.buffer, b.buffer)
         )
+        if self._gpu:
+            return self._gpu.product(first, second, (rows, columns, depth), may_round)
         is_matrix = not batch and 1 not in (rows, columns)
         if is_matrix and _is_cheaper_transposed(op):
             return self.turned_product(first, second, may_round)
@@ -210,27 +225,26 @@ class Lowering(Nodes):
             tuple(strides[: len(indices)]),
         )
 
-    def _scatter(self, op: ops.Scatter, table: View, updates: View, *_: View) -> View:
+    def _scatter(self, op: ops.Scatter, table: View, updates: View, *indices: View) -> View:
         adds, convert = op.kind.data == "add", Map("convert")
+        if self._gpu and not self.is_local:
+            changed, shape, picked = self._changeable(table, op), shape_of(op.result), len(indices)
+            self._gpu.scatter(changed, updates, indices, shape[:picked], product(shape[picked:]), adds)
+            return changed
         widens = adds and element_of(op.result) is F32 and _adds_many(op)
         if widens:
             table, updates = (self.compute(convert, F64, [view]) for view in (table, updates))
         changed = self._changeable(table, op)
-        rows, indices, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
-        work, inputs = Scatter(spacing, adds), [updates, *indices]
+        rows, spread, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
+        work, inputs = Scatter(spacing, adds), [updates, *spread]
         self.items.append(Node(work, rows.shape, inputs, rows, self.site, True, True))
         return self.compute(convert, F32, [changed]) if widens else changed
 
-    def _concat(self, op: ops.Concat, *_: View) -> View:
-        element, shape = type_of(op.result)
-        joined = self.fresh(element, shape)
-        strides = joined.strides_in(shape)
-        start: Size = 0
-        for part in op.parts:
-            box = joined._replace(offset=start * strides[op.axis]).laid_out(shape_of(part), strides)
-            self._write(box, part, partial=start != 0)
-            start = start + shape_of(part)[op.axis]
-        return joined
+    def _concat(self, op: ops.Concat, *views: View) -> View:
+        for part, view, box in zip(op.parts, views, self._destinations.boxes(op)):
+            if view != box and 0 not in box.shape:
+                self._write(box, part, partial=not self._destinations.begin(box.buffer))
+        return self._destinations.of(op.result)
 
     def _write(self, box: View, value: Value, partial: bool, adds: bool = False) -> None:
         source = self._views[value]
@@ -317,16 +331,63 @@ class Lowering(Nodes):
     def _loop(self, op: control.For | control.While) -> None:
         state, block = self._buffers_like(op.outputs), op.body.block
         if isinstance(op, control.For):
-            limit, counter = self._address(self._views[op.trips]), Buffer(INT, ())
+            limit, counter = self._address(self._views[op.trips]), self.fresh(INT, ()).buffer
             arguments, results = [counter, *state], state
         else:
-            limit, counter = Address(Buffer(BOOL, ())), None
+            limit, counter = Address(self.fresh(BOOL, ()).buffer), None
             arguments, results = state, [limit.buffer, *state]
         self._assign(state, op.initial)
         self._bind(block.args, arguments)
         body = self._nested(block, results, overlapping=True)
         self.items.append(Repeat(limit, counter, body, site_of(op)))
         self._bind(op.outputs, state)
+
+    def _tabulate(self, op: control.Tabulate) -> None:
+        """One kernel if it can be, and else a loop."""
+        site, count = self.site, product(size_of(x) or 0 for x in op.counts)
+        stacks = list(map(self._destinations.of, op.outputs))
+        self._views.update(zip(op.outputs, stacks))
+        written = list(dict.fromkeys(stack.buffer for stack in stacks))
+        new = list(filter(self._destinations.begin, written))
+        limit = self._address(counting(offset=count))
+        apart = "fusion is off" if not self.optimise else "it is inside another" * self.is_local
+        if not apart:
+            counter, body = self._entry(op, stacks, Storage.LOCAL)
+            apart = obstacle(body) if self._gpu else ""
+        if apart:
+            self.site = site
+            for buffer in new:  # A loop's writes keep only what was alive before it.
+                self.write(buffer.view(), zeros(buffer.element, buffer.shape), pinned=True)
+            counter, body = self._entry(op, stacks, self.storage)
+            self.items.append(Repeat(limit, counter, body, site, apart))
+            return
+        kept = [x for x in written if x not in new] + [limit.buffer] * (not self._gpu)
+        reads, sizes = inputs_of(body, count, written)
+        step = Parallel(count, limit, counter, body, [*reads, *kept], written, sizes, site)
+        self.items.append(step)
+
+    def _entry(
+        self, op: control.Tabulate, stacks: list[View], storage: Storage
+    ) -> tuple[Buffer, list[Step]]:
+        """A counter, and the steps that fill in the entry that it counts."""
+        outer = self.items, self.copies, self.storage, self._destinations
+        self.items, self.copies, self.storage = [], dict(self.copies), storage
+        self._destinations = Destinations(self, self._widths)
+        block, counts = op.body.block, [self._views[x] for x in op.counts]
+        rest = counter = self.fresh(INT, ())
+        indices: list[View] = []
+        for count in reversed(counts[1:]):
+            indices.insert(0, self.compute(Map("mod"), INT, [rest, count]))
+            rest = self.compute(Map("floordiv"), INT, [rest, count])
+        self._views.update(zip(block.args, indices := [rest, *indices]))
+        self._block(block)
+        for output, stack, value in zip(op.outputs, stacks, control.yielded(block)):
+            strides = stack.strides_in(shape_of(output))
+            shifts = tuple((index, n) for index, n in zip(indices, strides) if n != 0)
+            box = stack._replace(shifts=shifts).laid_out(shape_of(value), strides[len(indices) :])
+            self._write(box, value, partial=True)
+        steps, (self.items, self.copies, self.storage, self._destinations) = self.items, outer
+        return counter.buffer, steps
 
     def _nested(self, block: Block, results: list[Buffer], overlapping: bool = False) -> list[Step]:
         """The steps of `block`, ending with its yield. With `overlapping`, what it yields may be

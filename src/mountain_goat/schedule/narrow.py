@@ -11,8 +11,9 @@ from mountain_goat.formats import BAND, BF16, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product
 from mountain_goat.ir.types import F32, Type, Value, element_of, shape_of
-from mountain_goat.schedule.computing import Nodes
+from mountain_goat.schedule.computing import Nodes, inverse
 from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.machines import Cpu, Gpu, Machine
 from mountain_goat.schedule.nodes import Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
@@ -21,10 +22,12 @@ SPARE_ROWS = 16
 
 
 class Narrowing:
-    def __init__(self, nodes: Nodes, bands: bool) -> None:
-        """`bands` says whether there are products on blocks, which want their rows interleaved."""
+    def __init__(self, nodes: Nodes, machine: Machine) -> None:
         self._nodes = nodes
-        self._band = BAND if bands else 1
+        self._band = BAND if nodes.optimise and isinstance(machine, Cpu) else 1
+        """A CPU's products on blocks want their rows interleaved."""
+        self._follows_memory = isinstance(machine, Gpu)
+        """A GPU reads a factor either way round, so rounding need not turn it."""
         self.blocks: dict[Value, Buffer] = {}
         self.lenient: set[Buffer] = set()
         """Those in bf16, beside which a product may round its other factor."""
@@ -36,7 +39,7 @@ class Narrowing:
         format = format._replace(band=self._band) if banded else format
         rows = ceildiv(product(shape[:-1]), format.band) * format.band
         grid = rows + SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(shape[-1], format.block)
-        return Buffer(element, grid, self._nodes.site, format=format)
+        return Buffer(element, grid, self._nodes.site, self._nodes.storage, format=format)
 
     def view_of(self, value: Value, buffer: Buffer, lenient: bool = False) -> View:
         """Of a value that is kept in this buffer, whatever its format."""
@@ -56,9 +59,17 @@ class Narrowing:
                 and not any(view.buffer.data)
             ):
                 return view  # Each var that starts from it then clears its own memory.
+            if format is BF16 and self._follows_memory:
+                return view if view.buffer.format is BF16 else self._halved(view)
             buffer = self.rounded(view, shape_of(op.result), format, banded=True)
             return self.view_of(op.result, buffer, lenient=True)
         return self._nodes.copy(view) if view.buffer.format else view
+
+    def _halved(self, view: View) -> View:
+        order = view.memory_order() or range(len(view.shape))
+        rounded = self._nodes.rounded(view.permuted(order), BF16)
+        self.lenient.add(rounded.buffer)
+        return rounded.permuted(inverse(order))
 
     def rounded(self, view: View, shape: Shape, format: Format, banded: bool = False) -> Buffer:
         if format.block == 1:

@@ -41,6 +41,8 @@ class Multiply:
     axis: int
     """The one that is summed."""
     may_round: bool = False
+    one_pass: bool = False
+    """Whether each result stays in a register, however deep the sum."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,8 @@ class Node:
     """Whether its target is not simply a buffer of its own, so that no reader can fuse with it."""
     partial: bool = False
     """Whether its target already holds something that matters."""
+    parts: int = 1
+    """As a kernel's."""
 
     @property
     def reduced(self) -> tuple[int, ...]:

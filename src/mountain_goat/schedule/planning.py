@@ -4,17 +4,26 @@ from mountain_goat.ir.control_ops import Function
 from mountain_goat.schedule.arena import place_buffers
 from mountain_goat.schedule.coalescing import remove_copies
 from mountain_goat.schedule.fusion import fuse
+from mountain_goat.schedule.gpu.graphs import make_graphs
+from mountain_goat.schedule.gpu.placement import place_scalars
 from mountain_goat.schedule.lowering import Lowering
-from mountain_goat.schedule.steps import Plan
+from mountain_goat.schedule.machines import Gpu, Machine
+from mountain_goat.schedule.steps import Parallel, Plan, walk
 from mountain_goat.schedule.tiling import tile
+from mountain_goat.schedule.views import Storage
 
 
-def plan(function: Function, optimise: bool, cache: int = 0) -> Plan:
-    """Without `optimise`, each operation is a kernel of its own and sums run in index order.
-    Given the bytes of a core's `cache`, kernels may run block by block."""
-    lowered = Lowering(function, optimise, bands=optimise and cache > 0)
-    steps = fuse(lowered.items, optimise)
-    steps = remove_copies(steps, lowered.outputs)
-    if optimise and cache:
-        steps = tile(steps, cache)
+def plan(function: Function, machine: Machine, optimise: bool) -> Plan:
+    """Without `optimise`, each operation is a kernel of its own, and a CPU sums in index order."""
+    lowered = Lowering(function, machine, optimise)
+    if isinstance(machine, Gpu):
+        sizes_on_device = place_scalars(lowered.items)
+        steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)
+        steps = make_graphs(steps, sizes_on_device, optimise)
+    else:
+        for step in [step for step in walk(lowered.items) if isinstance(step, Parallel)]:
+            step.body = remove_copies(fuse(step.body, optimise, step.writes), [], [Storage.LOCAL])
+            step.arena = place_buffers(step.body, Storage.LOCAL, [step.counter])
+        steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)
+        steps = tile(steps, machine.cache) if optimise else steps
     return Plan(steps, lowered.inputs, lowered.outputs, place_buffers(steps))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from mountain_goat.diagnostics import Site
-from mountain_goat.ir.sizes import Shape, Size
+from mountain_goat.ir.sizes import Shape, Size, of_atom, varying_in
 from mountain_goat.requests import Request
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.nodes import Node
-from mountain_goat.schedule.views import Buffer
+from mountain_goat.schedule.nodes import Fetch, Node, Scatter
+from mountain_goat.schedule.views import Buffer, Storage
 
 
 class Address(NamedTuple):
@@ -67,6 +68,8 @@ class Repeat:
     counter: Buffer | None
     body: list[Step]
     site: Site | None
+    apart: str = ""
+    """If it stands for a table, why that is not one kernel."""
 
 
 @dataclass(slots=True, eq=False)
@@ -86,12 +89,68 @@ class Tiled:
     """Where its local buffers are."""
 
 
-Step: TypeAlias = Node | Launch | Copy | Call | Bind | Repeat | Choose | Tiled
+@dataclass(slots=True, eq=False)
+class Parallel:
+    """A table: run the body for each value of `counter`, in any order, on local buffers. To the
+    steps around it, it is one kernel. A GPU's keeps its nodes, since it is compiled whole."""
+
+    count: Size
+    limit: Address
+    """The same."""
+    counter: Buffer
+    body: list[Step]
+    reads: list[Buffer]
+    writes: list[Buffer]
+    sizes: list[Size]
+    """Those that vary, and are bound outside."""
+    site: Site | None
+    arena: Arena | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Dispatch:
+    """One launch on a GPU, for several members that have the same kernel."""
+
+    members: list[Launch | Parallel | Call]
+    operands: list[list[Address]]
+    """For each member. Last come its sizes that vary."""
+    predicate: Address | None
+    """Nothing is done if this is false."""
+
+
+@dataclass(slots=True, eq=False)
+class Stage:
+    """Put a number of the host's at this position in the next graph's mailbox."""
+
+    source: Address
+    position: int
+
+
+@dataclass(slots=True, eq=False)
+class Graph:
+    """Send the mailbox to the GPU, and queue the dispatches. The host does not wait."""
+
+    body: list[Step]
+    mailbox: Buffer
+
+
+@dataclass(slots=True, eq=False)
+class Download:
+    """Wait for a number from the GPU."""
+
+    target: Address
+    source: Address
+
+
+Step: TypeAlias = (
+    Node | Launch | Copy | Call | Bind | Repeat | Choose | Tiled | Parallel
+    | Dispatch | Stage | Graph | Download
+)  # fmt: skip
 """Nodes last until fusion, and copies until coalescing."""
 
 
 def bodies(step: Step) -> tuple[list[Step], ...]:
-    if isinstance(step, Repeat):
+    if isinstance(step, Repeat | Graph):
         return (step.body,)
     return (step.then, step.otherwise) if isinstance(step, Choose) else ()
 
@@ -99,8 +158,16 @@ def bodies(step: Step) -> tuple[list[Step], ...]:
 def walk(steps: list[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        for body in (step.body,) if isinstance(step, Tiled) else bodies(step):
+        for body in (step.body,) if isinstance(step, Tiled | Parallel) else bodies(step):
             yield from walk(body)
+
+
+def outline(steps: list[Step]) -> Iterator[Step]:
+    """As `walk`, but not inside what runs as one kernel."""
+    for step in steps:
+        yield step
+        for body in bodies(step):
+            yield from outline(body)
 
 
 def touched(step: Step) -> list[Buffer]:
@@ -114,13 +181,40 @@ def touched(step: Step) -> list[Buffer]:
             return [argument.address.buffer for argument in (*step.inputs, *step.outputs)]
         case Tiled():  # Blocks are at different stages at once, so all are in use throughout.
             return [buffer for launch in step.body for buffer in touched(launch)]
-        case Bind():
+        case Parallel():
+            return [*step.reads, *step.writes]
+        case Dispatch():
+            addresses = (*chain(*step.operands), *filter(None, [step.predicate]))
+            return [address.buffer for address in addresses]
+        case Graph():
+            return [step.mailbox]
+        case Download():
+            return [step.source.buffer, step.target.buffer]
+        case Bind() | Stage():
             return [step.source.buffer]
         case Repeat():
             return [step.limit.buffer, *filter(None, [step.counter])]
         case Choose():
             return [step.condition.buffer]
-    raise AssertionError("a node has not been fused")
+        case Node():
+            return [buffer for view in (step.target, *step.inputs) for buffer in view.buffers()]
+
+
+def inputs_of(
+    body: list[Step], count: Size, written: list[Buffer]
+) -> tuple[list[Buffer], list[Size]]:
+    """The buffers and the sizes that vary that a table's nodes take from outside."""
+    steps, sizes = list(walk(body)), [count]
+    for step in steps:
+        if isinstance(step, Node):
+            sizes += (size for view in (step.target, *step.inputs) for size in view.sizes())
+            sizes += step.work.spacing if isinstance(step.work, Fetch | Scatter) else ()
+    used = dict.fromkeys(buffer for step in steps for buffer in touched(step))
+    sizes += (size for buffer in used if buffer.storage is Storage.LOCAL for size in buffer.shape)
+    outer = (x for x in used if x.in_memory and x.storage is not Storage.LOCAL)
+    bound = {step.size for step in steps if isinstance(step, Bind)}
+    varying = (size for size in map(of_atom, varying_in(sizes)) if size not in bound)
+    return [buffer for buffer in outer if buffer not in written], list(varying)
 
 
 @dataclass

@@ -20,7 +20,10 @@ from mountain_goat.ir.types import INT, Element
 class Storage(enum.Enum):
     TEMPORARY = enum.auto()
     LOCAL = enum.auto()
-    """One block's part of a temporary, in the memory of the thread that runs the block."""
+    """In the memory of the thread that runs a block, or an index of a table; or in a GPU's
+    registers."""
+    HOST = enum.auto()
+    """In a plan for a GPU, a single number that the CPU works out."""
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     CONSTANT = enum.auto()
@@ -143,12 +146,21 @@ class View(NamedTuple):
             return None
         return [self.strides.index(stride) for stride in natural]
 
+    def sizes(self) -> list[Size]:
+        shifted = (size for index, stride in self.shifts for size in (stride, *index.sizes()))
+        return [*self.shape, *self.strides, self.offset, *shifted]
+
     def buffers(self) -> list[Buffer]:
         return [self.buffer, *(buffer for index, _ in self.shifts for buffer in index.buffers())]
 
 
 def counting(shape: Shape = (), offset: Size = 0) -> View:
     return Buffer(INT, squeezed(shape), storage=Storage.COUNTING).view()._replace(offset=offset)
+
+
+def zeros(element: Element, shape: Shape) -> View:
+    zero = Buffer(element, (), storage=Storage.LITERAL, data=bytes(element.bytes))
+    return View(zero, shape, (0,) * len(shape))
 
 
 @cache

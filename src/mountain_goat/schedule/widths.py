@@ -37,7 +37,7 @@ def find_widths(block: Block, widths: Widths) -> Widths:
                 is_unsettled = any([widths.pop(x, None) for x in spoilt])  # noqa: C419
             for pair in zip(op.outputs, state):
                 settle(*pair)
-        elif isinstance(op, control.If):
+        elif isinstance(op, control.If | control.Tabulate):
             for region in op.regions:
                 find_widths(region.block, widths)
             for group in zip(op.outputs, *(control.yielded(r.block) for r in op.regions)):
@@ -46,6 +46,8 @@ def find_widths(block: Block, widths: Widths) -> Widths:
             continue
         elif isinstance(op, ops.Update) or (isinstance(op, ops.Scatter) and op.kind.data == "set"):
             settle(op.result, *op.operands[:2])
+        elif isinstance(op, ops.Concat):
+            settle(op.result, *op.parts)
         elif isinstance(op, ops.TensorOp) and op.VIEW:
             settle(op.result, op.operands[0])
     return widths

@@ -143,7 +143,7 @@ class Description:
         )
 
     def _request(self, call: HostCall) -> str:
-        request, operands, _ = call
+        request, operands = call.request, call.operands
         fields: dict[str, object] = {"operands": listed("Operand", map(_operand, operands))}
         texts: Sequence[Iterable[Piece]] = []
         action = re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).upper()

@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from mountain_goat.codegen.builder import Module
-from mountain_goat.codegen.cpu.runner import runner_module
+from mountain_goat.codegen.cpu.runner import Runner, runner_module
 from mountain_goat.codegen.machine import object_code
 from mountain_goat.codegen.target import Target
 from mountain_goat.runtime import cache
@@ -19,7 +19,7 @@ def entry_point(owner: str, name: str) -> str:
 
 def link(owner: str, modules: Sequence[Module], target: Target) -> bytes:
     """The entry points are `run`, `stop_pool`, and `prepare0` onwards. All else is internal."""
-    texts = [str(module) for module in (runner_module(target), *modules)]
+    texts = [str(module) for module in (runner_module(target, Runner), *modules)]
     key = cache.key("linked", owner, texts, target)
     code: bytes | None = cache.fetch(key)
     if code is None:

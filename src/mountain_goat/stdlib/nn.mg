@@ -1,4 +1,5 @@
 # The parts that neural networks are made of. Each works along the last axis.
+import flash
 
 # Shifting by the maximum cannot change a softmax, so no gradient needs to pass through it.
 def _shifted(x) = x - stop_grad(max(x, axis = -1, keep = true))
@@ -84,57 +85,79 @@ def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
   return reshape(transpose(turned) if interleaved else turned, _shape(x))
 }
 
-# Attention. The scores that are not seen count for nothing, and a row with none gives zeros.
-def _weighted(q, k, v, seen, scale) {
-  let scores = where(seen, q @ transpose(k) * scale, -inf)
-  let top = stop_grad(_top(scores, axis = -1, keep = true))
-  let weights = exp(scores - where(top == -inf, 0, top))
-  let total = sum(weights, axis = -1, keep = true)
-  return weights * (1 / where(total == 0, 1, total)) @ v
-}
-
 def _at_rank(x, n) = reshape(x, (1 if i < 0 else size(x, i) for i in range(rank(x) - n, rank(x))))
+def _is_one(x, axis) = true if x == none else true if rank(x) < -axis else _surely(size(x, axis) == 1)
+def _within(x, low, high) = minimum(maximum(x, low), high)
 
-# What some queries gather, from only the keys that they can see.
-def _gathered(q, k, v, causal, start, mask, scale, first, count) {
-  let block, keys = q[..., first : first + count, :], size(k, -2)
-  let place = first + arange(size(block, -2))[:, none]
-  if mask == none and rank(start) == 0 and not _is_real(start) {
-    let ahead = where(causal, minimum(start, keys), keys)
-    let reach = minimum(keys, maximum(0, ahead + first + count))
-    let near = k[..., :reach, :]
-    let seen = not causal or arange(size(near, -2))[none, :] <= place + ahead
-    return _weighted(block, near, v[..., :reach, :], seen, scale)
-  }
-  let allowed = true if mask == none else mask
-  let n = maximum(maximum(rank(k), rank(v)), maximum(rank(allowed), rank(start)))
-  def rows(given) {
-    let x = _at_rank(given, n)
-    return x if _surely(size(x, -2) == 1) else x[..., first : first + count, :]
-  }
-  let before = _at_rank(arange(keys), n) <= _at_rank(place, n) + rows(start)
-  let seen = rows(allowed) and (before or not causal)
-  let used = transpose(any(seen, axis = -2, keep = true))  # The other rows may hold even NaN.
-  return _weighted(block, where(used, _at_rank(k, n), 0), where(used, _at_rank(v, n), 0), seen, scale)
+# Attention for a few queries, whose scores are small enough to be had all at once.
+def _attend_at_once(x, sight, rule, first, end) {
+  let n = rank(sight.high)
+  def cut(y) = y if _is_one(y, -1) else y[..., first:end]
+  let near = x.k[..., first:end, :]
+  let raw = _at_rank(x.q @ transpose(near), n)
+  let seen = flash.sees(sight.low, sight.high, cut(sight.mask), first, size(near, -2))
+  let scores = where(seen, flash.score(raw, cut(x.bias), rule), -inf)
+  let top = stop_grad(_top(scores, axis = -1, keep = true))
+  let shift = where(top == -inf, 0, top)
+  let weights = exp(scores - shift)
+  let total = sum(weights, axis = -1, keep = true)
+  let divisor = where(total == 0, 1, total)
+  return weights * (1 / divisor) @ x.v[..., first:end, :], shift + log(divisor)
 }
 
-# Query i sees the keys up to start + i. The leading axes broadcast. Only one block of queries has
-# scores at a time, also in the gradient, since that of a loop works each trip out again.
-def attention(q, k, v, causal = true, start = 0, mask = none, scale = none) {
-  let factor = size(q, -1) ** -0.5 if scale == none else scale
-  let shape = _shape(where(true if mask == none else mask, q @ transpose(k), 0) @ v)
-  let all_q = q if rank(q) > 1 else q[none]
-  let all_v = v if rank(v) > 1 else v[:, none]
-  def part(first, count) = _gathered(all_q, k, all_v, causal, start, mask, factor, first, count)
-
-  let queries, block = size(all_q, -2), 64
-  if _surely(queries <= block) { return reshape(part(0, queries), shape) }
-  var out = zeros(shape if rank(v) > 1 else _shape(zeros(shape)[..., none]))
-  for first in range(0, queries, block) {
-    let count = block if _surely(queries % block == 0) else minimum(block, queries - first)
-    out[..., first : first + count, :] = part(first, count)
+# Query i sees the keys up to start + i. The leading axes broadcast, and so do the other tensors, to
+# the scores. This works out which keys each query sees, and `flash` does the rest.
+def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
+              lengths = none, bias = none, cap = none, sinks = none) {
+  def shape_for(a, b) = _shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
+  let shape = shape_for(q, v)
+  let all_q, all_v = q if rank(q) > 1 else q[none], v if rank(v) > 1 else v[:, none]
+  let queries, keys = size(all_q, -2), size(k, -2)
+  let whole = shape_for(all_q, all_v)
+  let n = len(whole)
+  def to_scores(y) {
+    if y == none { return none }
+    let _ = broadcast_to(y, (whole[i] if i < n - 1 else keys for i in range(n)))
+    return _at_rank(y, n)
   }
-  return reshape(out, shape)
+  if window != none { assert window >= 1, "a window must be at least 1, not {window}" }
+  if cap != none { assert cap > 0, "a cap must be above 0, not {cap}" }
+  if not (_is_one(lengths, -1) and _is_one(sinks, -1)) {
+    _mistake("lengths and sinks cannot differ from key to key: write x[:, none, none]")
+  }
+  if lengths != none {
+    assert all(lengths >= 0 and lengths <= keys), "lengths must be from 0 to the {keys} keys"
+  }
+
+  # A query sees from `low` up to `high`. Clamping keeps the ints from wrapping around.
+  let far = 2 ** 61
+  let origin = _within(int(floor(start)) if _is_real(start) else start, -far, far)
+  def low(place) = none if window == none else _within(place + 1 - minimum(window, far), 0, keys)
+  def high(place) = _within(where(causal, place + 1, keys), 0, keys)
+  let places = _at_rank(arange(queries)[:, none], n) + to_scores(origin)
+  let ends = high(places) if lengths == none else minimum(high(places), to_scores(int(lengths)))
+  let is_ranged = _is_one(start, -1)
+  let seen = flash.sees(low(places), ends, to_scores(mask), 0, keys)
+  let sight = (
+    (low = low(places), high = ends, mask = to_scores(mask)) if is_ranged
+    else (low = none, high = _at_rank(keys, n), mask = seen))
+
+  # Keys that no query sees may hold even NaN. Those outside every range are never read.
+  let has_gaps = sight.mask != none or not (_is_one(start, -2) and _is_one(lengths, -2))
+  def used(y) = where(transpose(any(seen, axis = -2, keep = true)), _at_rank(y, n), 0)
+  let x = (q = all_q, k = used(k) if has_gaps else k, v = used(all_v) if has_gaps else all_v,
+           bias = to_scores(bias))
+  let rule = (scale = size(q, -1) ** -0.5 if scale == none else scale, cap = cap)
+  let is_even = rank(start) == 0 and lengths == none
+  let end = high(origin + queries - 1) if is_even else keys
+  let first = minimum(low(origin), end) if is_even and window != none else 0
+  let reads_all = has_gaps or (is_even and window == none and _surely(end == keys))
+  let is_short = _surely(queries <= 16)
+  let out, log_total = (
+    _attend_at_once(x, sight, rule, first, end)
+    if is_even and (is_short or (_surely(queries <= 64) and not on_gpu()))
+    else flash.attend(x, sight, rule, whole[:-2], reads_all, 1 if _surely(queries == 1) else 16 if is_short else 64))
+  return reshape(out if sinks == none else out * sigmoid(log_total - to_scores(sinks)), shape)
 }
 
 # The largest score such that it and those above it have `wanted` of the amounts, for each row.

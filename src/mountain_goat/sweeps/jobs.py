@@ -46,6 +46,7 @@ class Job:
     precision: str | None
     optimise: bool
     threads: int
+    device: str = "cpu"
 
 
 class _Collector(Silence):
@@ -108,7 +109,7 @@ def run_cell(job: Job, cell: Cell, parcel: Parcel | None = None) -> Outcome:
             files.stand_ins.set(parcel.stand_ins if parcel else {})
             if job.imports is not None:
                 path = str(Path(_unpacked(job.imports).name, Path(path).name))
-            options = Options(dict(cell), job.precision, job.optimise)
+            options = Options(dict(cell), job.precision, job.optimise, device=job.device)
             workspace = compile_program(Source(path, job.text), options).workspace(
                 collector, job.threads
             )

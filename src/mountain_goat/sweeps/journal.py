@@ -39,8 +39,9 @@ class Swept:
         """It takes in that version's compiler and standard library, so both are kept for it."""
         library = json.loads((resources.files(files) / "version1_stdlib.json").read_bytes())
         imports = {
-            path: library.get(Path(path).name) if Path(path).parent == LIBRARY else text
+            path: library[Path(path).name] if Path(path).parent == LIBRARY else text
             for path, text in self.imports.items()
+            if Path(path).parent != LIBRARY or Path(path).name in library
         }
         return _digest(_VERSION_1_COMPILER, self.text, imports, self.precision, self.optimised)
 

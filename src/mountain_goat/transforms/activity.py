@@ -32,8 +32,10 @@ def dependent_values(block: Block) -> set[Value]:
         yield from _data(op)
         if op.regions:
             yield from product(steering(op), op.results)
-        if isinstance(op, control.CustomGrad):
-            blocks = [region.block for region in op.regions]
+        blocks = [region.block for region in op.regions]
+        if isinstance(op, control.Tabulate):
+            yield from product(captured(blocks), op.outputs)
+        if isinstance(op, control.Custom):
             inside = [*op.outputs, *(argument for each in blocks for argument in each.args)]
             yield from product([*op.inputs, *captured(blocks)], inside)
 
@@ -55,11 +57,13 @@ def sizes_bound(block: Block) -> list[Value]:
 def _data(op: Op) -> Iterator[tuple[Value, Value]]:
     if isinstance(op, ops.TensorOp | control.CustomGrad):
         yield from product(op.operands, op.results)
+    if isinstance(op, control.ExactGrad):
+        yield from zip(op.inputs, op.body.block.args)
     if isinstance(op, control.For | control.While):
         state, following = control.carried(op)
         yield from (*zip(op.initial, state), *zip(following, state), *zip(state, op.outputs))
     else:
-        for region in op.regions[:1] if isinstance(op, control.CustomGrad) else op.regions:
+        for region in op.regions[:1] if isinstance(op, control.Custom) else op.regions:
             yield from zip(control.yielded(region.block), op.results)
 
 

@@ -71,6 +71,8 @@ class _Batch(Copier):
             return [self._tensor(op)]
         if isinstance(op, control.Check):
             return self._check(op)
+        if isinstance(op, control.Tabulate):
+            return self._tabulate(op, used)
         if self.differing.isdisjoint(steering(op)):
             return self._regions(op)
         if isinstance(op, control.If) and all(
@@ -98,6 +100,18 @@ class _Batch(Copier):
         filled = builder.counted_loop(builder.size(self.count), blanks, body)
         self.mapping.update(whole)
         return filled
+
+    def _tabulate(self, op: control.Tabulate, used: list[Value]) -> Sequence[Value]:
+        """The items are one more axis of the table."""
+        builder, whole = self.builder, {value: self[value] for value in used}
+
+        def body(indices: Sequence[Value]) -> list[Value]:
+            self.mapping.update({x: builder.item(stack, indices[0]) for x, stack in whole.items()})
+            return Copier(builder).following(self).block(op.body.block, indices[1:])
+
+        stacks = self.tabulated([builder.size(self.count), *self.all(op.counts)], body)
+        self.mapping.update(whole)
+        return stacks
 
     def _check(self, op: control.Check) -> Sequence[Value]:
         """The message is that of the first item to fail."""
@@ -142,13 +156,14 @@ class _Batch(Copier):
                 return builder.open_loop(as_results(op.initial), repeat)
             case control.Checkpoint():
                 return builder.transform(type(op), [], builder.block([], partial(run, body)))
+        assert isinstance(op, control.Custom)
         blocks = [
             builder.block(
                 list(map(self.stacked_type, r.block.args)), partial(self.stacked_block, r.block)
             )
             for r in op.regions
         ]
-        return builder.transform(control.CustomGrad, list(map(self.stacked, op.operands)), *blocks)
+        return builder.transform(type(op), list(map(self.stacked, op.operands)), *blocks)
 
     def _tensor(self, op: ops.TensorOp) -> Value:
         builder, shape = self.builder, self.stacked_type(op.result).shape

@@ -48,7 +48,7 @@ class Liveness:
             if isinstance(op, control.For | control.While):
                 index = value.index
                 self._waiting += [op.initial[index], control.carried(op)[1][index]]
-            elif isinstance(op, control.If):
+            elif isinstance(op, control.If | control.Tabulate):
                 self._waiting += [control.yielded(r.block)[value.index] for r in op.regions]
             return
         assert isinstance(value, BlockArgument)
@@ -61,7 +61,7 @@ class Liveness:
     def _keep(self, op: Operation | None) -> None:
         while op is not None and op not in self.operations:
             self.operations.add(op)
-            if not op.regions:
+            if not op.regions or isinstance(op, control.Tabulate):
                 self._waiting += op.operands
             elif isinstance(op, control.While):
                 self._waiting.append(control.yielded(op.body.block)[0])
@@ -89,6 +89,8 @@ def _narrow(op: Op, live: Liveness) -> None:
             _sweep(region.block, live)
         return
 
+    carries = isinstance(op, control.For | control.While)
+
     def narrowed(values: list[Value]) -> list[Value]:
         fixed = len(values) - len(op.results)
         return [*values[:fixed], *(values[fixed + index] for index in kept)]
@@ -98,13 +100,13 @@ def _narrow(op: Op, live: Liveness) -> None:
         assert block.last_op is not None
         block.last_op.operands = narrowed(control.yielded(block))
         _sweep(block, live)
-        if block.args:
+        if carries:
             staying = narrowed(list(block.args))
             for argument in reversed(block.args):
                 if argument not in staying:
                     block.erase_arg(argument)
     replacement = type(op).create(
-        operands=op.operands if isinstance(op, control.If) else narrowed(list(op.operands)),
+        operands=narrowed(list(op.operands)) if carries else op.operands,
         result_types=[op.results[index].type for index in kept],
         regions=[op.detach_region(region) for region in op.regions],
     )

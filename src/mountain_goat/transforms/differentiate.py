@@ -8,7 +8,7 @@ leaves out prints and checks.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from xdsl.ir import Block
 
@@ -77,8 +77,12 @@ class _Pass(Recorder):
                             adjoints.add(operand, gradient)
                 case control.If() | control.Checkpoint():
                     self._backward_regions(op, adjoints)
-                case control.CustomGrad():
+                case control.ExactGrad() if self._used_by(op.body.block):
+                    self._backward_regions(op, adjoints)
+                case control.Custom():
                     self._backward_custom(op, adjoints)
+                case control.Tabulate():
+                    self._backward_tabulate(op, adjoints)
                 case control.For():
                     self._backward_loop(op, adjoints)
                 case _:
@@ -88,27 +92,51 @@ class _Pass(Recorder):
                     help = "use `for i in range(n)`, with an if to skip the steps not needed"
                     raise refused(op, message, help)
 
-    def _backward_regions(self, op: control.If | control.Checkpoint, adjoints: Adjoints) -> None:
-        blocks = [region.block for region in op.regions]
-        outer = [value for value in captured(blocks) if value in self.active]
+    def _used_by(self, *blocks: Block) -> list[Value]:
+        """The active values from outside."""
+        return [value for value in captured(blocks) if value in self.active]
+
+    def _backward_regions(self, op: control.If | control.Transform, adjoints: Adjoints) -> None:
+        is_branch = isinstance(op, control.If)
+        blocks = [region.block for region in op.regions[: 1 + is_branch]]
+        outer, inputs = self._used_by(*blocks), [] if is_branch else list(op.operands)
         totals = [adjoints.take(value) for value in outer]
         upstream = {out.index: adjoints.take(out) for out in op.outputs if out in adjoints}
 
         def side(block: Block) -> list[Value]:
-            inner = self._region_backward(block, [], upstream, dict(zip(outer, totals)))
-            return [inner.take(value) for value in outer]
+            given = self.all(inputs)
+            inner = self._region_backward(block, given, upstream, dict(zip(outer, totals)))
+            return [inner.take(value) for value in (*outer, *block.args)]
 
         if isinstance(op, control.If):
             totals = self.builder.branch(self[op.condition], *(partial(side, x) for x in blocks))
         else:
             with self.builder.forgetting():
                 totals = side(*blocks)
-        for value, total in zip(outer, totals):
+        for value, total in zip(outer + inputs, totals):
             adjoints.add(value, total)
 
-    def _backward_custom(self, op: control.CustomGrad, adjoints: Adjoints) -> None:
-        gives = control.yielded(op.body.block)
-        if any(x in self.active and out in adjoints for x, out in zip(gives, op.outputs)):
+    def _backward_tabulate(self, op: control.Tabulate, adjoints: Adjoints) -> None:
+        """Indices may share what they read, so they take turns to add to its gradient."""
+        builder, block, outer = self.builder, op.body.block, self._used_by(op.body.block)
+        stacks = {out.index: adjoints.take(out) for out in op.outputs if out in adjoints}
+
+        def over(indices: list[Value], totals: Sequence[Value]) -> list[Value]:
+            if len(indices) < len(op.counts):
+                count = self[op.counts[len(indices)]]
+                return builder.counted_loop(count, totals, lambda i, x: over([*indices, i], x))
+            upstream = {n: reduce(builder.item, indices, stack) for n, stack in stacks.items()}
+            inner = self._region_backward(block, indices, upstream, dict(zip(outer, totals)))
+            return list(map(inner.take, outer))
+
+        for value, total in zip(outer, over([], list(map(adjoints.take, outer)))):
+            adjoints.add(value, total)
+
+    def _backward_custom(self, op: control.Custom, adjoints: Adjoints) -> None:
+        pairs = zip(control.yielded(op.body.block), op.outputs)
+        if isinstance(op, control.CustomGrad) and any(
+            x in self.active and out in adjoints for x, out in pairs
+        ):
             raise refused(
                 op,
                 "this gradient needs more than the first argument of a function with a custom_grad",
@@ -121,7 +149,7 @@ class _Pass(Recorder):
 
     def _backward_loop(self, op: control.For, adjoints: Adjoints) -> None:
         builder, block, trips = self.builder, op.body.block, self[op.trips]
-        outer = [value for value in captured([block]) if value in self.active]
+        outer = self._used_by(block)
         moving = [out.index for out in op.outputs if out in self.active]
         history, count = self.histories.get(op), len(moving) + len(outer)
 

@@ -27,7 +27,7 @@ def expand(function: control.Function) -> control.Function:
     kinds = {type(op) for op in walk(function.body.block)}
     if kinds & _EXPANSIONS.keys():
         function = copy_function(function, _Expander)
-    if kinds & {control.Checkpoint, control.CustomGrad}:
+    if kinds & {control.Checkpoint, control.CustomGrad, control.ExactGrad}:
         function = copy_function(function, _Unwrapper)
     return function
 

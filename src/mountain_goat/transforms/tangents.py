@@ -58,9 +58,17 @@ class _Forward(Copier):
             )
         if isinstance(op, control.Checkpoint):
             return builder.transform(type(op), [], builder.block([], partial(self.both, block)))
+        if isinstance(op, control.Tabulate):
+            return self.tabulated(self.all(op.counts), partial(self.both, block))
+        if isinstance(op, control.ExactGrad):
+            return self.both(block, [*self.all(op.inputs), *map(self.tangent, op.inputs)])
         if not isinstance(op, control.For | control.While):
             message = "jvp cannot pass through a custom_grad, which states only the backward rule"
-            raise refused(op, message, "use grad, vjp or jacobian. All of linalg has such rules")
+            help = (
+                "use grad, vjp or jacobian; or, if the rule is the true derivative, say "
+                "exact = true. All of linalg has backward rules"
+            )
+            raise refused(op, message, help)
         initial = [*self.all(op.initial), *map(self.tangent, op.initial)]
         if isinstance(op, control.For):
             return builder.counted_loop(

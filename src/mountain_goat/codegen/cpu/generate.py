@@ -1,4 +1,4 @@
-"""From a plan to code for the CPU."""
+"""From kernels to code for the CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +15,9 @@ from mountain_goat.codegen.cpu.rows import emit_rows
 from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
 from mountain_goat.codegen.cpu.transposing import emit_transposing, turning_axis
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
-from mountain_goat.codegen.layout import Layout
-from mountain_goat.codegen.target import Target
+from mountain_goat.codegen.layout import Emit
 from mountain_goat.ir.sizes import varying_in
 from mountain_goat.schedule.kernels import Form, Kernel
-from mountain_goat.schedule.steps import Plan
 
 EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
     Form.ROWS: emit_rows,
@@ -34,9 +32,7 @@ EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
 }
 
 
-def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
-    module = Module(target)
-
+def emitter(module: Module, optimise: bool) -> Emit:
     def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
         code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
         body = CpuBody(code, kernel, slots, optimise)
@@ -48,4 +44,4 @@ def generate(plan: Plan, target: Target, optimise: bool) -> Layout:
             body.rescale(demands.units)
         return code, demands
 
-    return Layout(plan, module, emit)
+    return emit

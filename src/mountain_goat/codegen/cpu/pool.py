@@ -27,6 +27,7 @@ _SHARES = _HANDLES + THREADS
 
 _SPINS = 4096
 _SPINS_PER_YIELD = 256
+_SPINS_PER_POLL = 1 << 18
 _CYCLES_PER_CHUNK = 1_500_000
 """A product packs its factor again for each chunk, so chunks must not be short."""
 _MOST_CHUNKS_EACH = 4
@@ -158,6 +159,9 @@ def _define_share(code: Function) -> None:
         leave_if(_read(pool.at(_FINISHED)).equals(chunks))
         _pause(code, spins.value)
         spins.value += 1
+        # An entry of a table may take for ever, and only this thread can hear Ctrl-C.
+        with code.when((spins.value % _SPINS_PER_POLL).equals(0) & frame[Slot.OWNER].differs(0)):
+            code.invoke("table.poll", address)
     _write(pool.at(_BUSY), 0)
     code.leave()
 

@@ -1,11 +1,14 @@
 """The native code that walks a step table. It is the same for every program."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from mountain_goat.codegen import abi
 from mountain_goat.codegen.abi import DONE, POLL, Slot
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.cpu.pool import define_pool
+from mountain_goat.codegen.cpu.tables import define_tables
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame
 from mountain_goat.codegen.indices import least
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
@@ -21,11 +24,12 @@ _CYCLES_PER_SLICE = 300_000_000
 """For each thread. A longer kernel runs in slices, so that Ctrl-C is heard between them."""
 
 
-def runner_module(target: Target) -> Module:
+def runner_module(target: Target, kind: type[Runner]) -> Module:
     module = Module(target)
+    define_tables(module)
     define_pool(module)
     _define_blocks(module.function("blocks", None, KERNEL_PARAMETERS))
-    _Runner(module.function("steps", I64, (PTR, PTR, PTR))).define()
+    kind(module.function("steps", I64, (PTR, PTR, PTR))).define()
     code = module.function("mg.run", I64, (PTR,))
     frame = Frame(code.arguments[0])
     frame[Slot.FUEL], frame[Slot.LOOP] = _FUEL, 0
@@ -77,16 +81,15 @@ def _define_blocks(code: Function) -> None:
     code.leave()
 
 
-class _Runner:
+class Runner:
     """steps(frame, first, end) runs the records between two addresses."""
 
     def __init__(self, code: Function) -> None:
         self.code = code
         self.frame = Frame(code.arguments[0])
 
-    def define(self) -> None:
-        code, (_, first, end) = self.code, self.code.arguments
-        handlers: dict[type[abi.Record[Value]], Callable[..., None]] = {
+    def handlers(self) -> dict[type[abi.Record[Value]], Callable[..., None]]:
+        return {
             abi.Check: self._check,
             abi.If: self._choose,
             abi.For: self._count,
@@ -94,7 +97,11 @@ class _Runner:
             abi.Call: self._call,
             abi.Bind: self._bind,
             abi.Tiled: self._tiled,
+            abi.Parallel: self._parallel,
         }
+
+    def define(self) -> None:
+        code, (_, first, end) = self.code, self.code.arguments
         cursor = code.variable(first)
         with code.forever() as leave_if:
             record = cursor.value
@@ -105,7 +112,7 @@ class _Runner:
                 if launches:
                     self._launch(record, kind)
                     continue
-                for each, handler in handlers.items():
+                for each, handler in self.handlers().items():
                     with code.when(kind.equals(abi.TAGS[each])):
                         handler(*_fields(each, record), following)
         code.leave(DONE)
@@ -158,6 +165,24 @@ class _Runner:
                     frame, scratch.at(thread * frame[Slot.SCRATCH_BYTES], I8), block, scratch
                 )
             self._run(first, end)
+
+    def _parallel(self, record: abi.Parallel[Value], first: Value, end: Value) -> None:
+        code, frame = self.code, self.frame
+        count, work = frame.place(record.count).load(), frame.number(record.work)
+        threads, words = frame[Slot.THREADS], first.at(-abi.position(abi.Parallel))
+        frame[Slot.FAILED_INDEX] = 0
+        with code.when((work >= _WORTH_SHARING) & (count >= threads) & (threads > 1)):
+            frame[Slot.OWNER], frame[Slot.ANSWER] = frame.address, DONE
+            frame[Slot.FAILED_INDEX] = count
+            code.invoke("pool.share", code.address_of("table"), frame.address, words, 0, count, work)
+            frame[Slot.OWNER] = 0
+            self._go_on_if_done(frame[Slot.ANSWER])
+            self._burn(work)
+        # This thread does the rest in order: all of a small table, or the entry that failed.
+        for index in code.loop(frame[Slot.FAILED_INDEX], count):
+            frame.place(record.counter).store(index)
+            self._run(first, end)
+            self._burn(_CYCLES_PER_LAUNCH)
 
     def _share(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
         code, frame = self.code, self.frame

@@ -1,6 +1,8 @@
-"""The second kernel emitter: the same plan and the same scalar rules, for NVIDIA GPUs.
+"""Kernels for NVIDIA GPUs, written in Triton through a typed builder.
 
-A kernel is `void kernel(frame, words)`, run on a one-dimensional grid whose blocks are its units.
-The frame and the step table are copies in device memory, so a launch's parameters never change and
-it can be replayed in a graph. No kernel uses atomics, so results repeat from run to run.
+A kernel is `kernel(status, table)`. The grid's first axis shares out its work, and the second has a
+row for each member of a batch. The table in device memory holds all that differs between launches:
+addresses, and sizes that are fixed at start-up. So a graph never holds an address that may change.
+
+Only `compiling.py` imports Triton.
 """

@@ -1,94 +1,76 @@
-"""From a plan to PTX. Checks and loop counters are kernels too, so that they can be in a graph."""
+"""From one launch to the source of its kernel, and the few kernels that the runtime itself needs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 
 from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import Slot
-from mountain_goat.codegen.blocks import narrow_block, widen_block
-from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.builder import Function, Module, Value
-from mountain_goat.codegen.frames import Frame, Slots
-from mountain_goat.codegen.gpu import grid, kernels, products
-from mountain_goat.codegen.layout import Layout
-from mountain_goat.codegen.llvm_types import I8, PTR
-from mountain_goat.codegen.target import GPU, Target
-from mountain_goat.ir.sizes import varying_in
-from mountain_goat.schedule.kernels import Form, Kernel
-from mountain_goat.schedule.steps import Plan
+from mountain_goat.codegen.gpu import blocks, products, reductions, scans
+from mountain_goat.codegen.gpu.bodies import Body
+from mountain_goat.codegen.gpu.builder import Function, Pointer, Type, Value
+from mountain_goat.codegen.gpu.programs import Program, Setting, Source, unravel
+from mountain_goat.codegen.gpu.tables import Table
+from mountain_goat.ir.sizes import Shape, bound_of
+from mountain_goat.schedule.kernels import Form, Kernel, generalised
+from mountain_goat.schedule.steps import Call, Launch, Parallel
 
-EMITTERS: dict[Form, Callable[[Body], Demands]] = {
-    Form.ROWS: kernels.emit_rows,
-    Form.COLUMNS: kernels.emit_columns,
-    Form.SCATTER: kernels.emit_scatter,
-    Form.CUMSUM: kernels.emit_cumsum,
-    Form.ARGSORT: kernels.emit_argsort,
-    Form.NARROW: partial(kernels.emit_blocks, narrow_block),
-    Form.WIDEN: partial(kernels.emit_blocks, widen_block),
+EMITTERS: dict[Form, Callable[[Body], None]] = {
+    Form.ROWS: reductions.emit_rows,
+    Form.COLUMNS: reductions.emit_columns,
     Form.PRODUCT: products.emit_product,
+    Form.CUMSUM: scans.emit_cumsum,
+    Form.MERGE: scans.emit_merge,
+    Form.SEGMENT_SUM: scans.emit_segments,
+    Form.SEGMENT_LAST: scans.emit_segments,
+    Form.NARROW: blocks.emit_narrow,
+    Form.WIDEN: blocks.emit_widen,
 }
+COPIED_AT_ONCE = 1024
 
 
-def generate(plan: Plan, host: Target, optimise: bool) -> Layout:
-    device = Module(GPU)
-
-    def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
-        code = _entry(device, f"kernel{number}")
-        body, start = Body(code, kernel, slots, optimise), len(code)
-        demands = EMITTERS[kernel.form](body)
-        if varying_in([demands.units]):  # The grid is for the bound, so that it can be in a graph.
-            with (
-                code.inserting(start),
-                code.when(grid.block(code) >= body.frame.size(demands.units)),
-            ):
-                code.leave()
-        return code, demands
-
-    layout = Layout(plan, Module(host), emit, device)
-    for name, action in (
-        ("check", _check),
-        ("bind", _bind),
-        ("restart", _restart),
-        ("count", _count),
-    ):
-        code = _entry(device, name)
-        for _ in grid.one_each(code, 1):
-            action(Frame(code.arguments[0]), code.arguments[1])
-        code.leave()
-    return layout
+def source_of(step: Launch | Parallel | Call, setting: Setting) -> Source:
+    if isinstance(step, Launch):
+        kernel, given = generalised(step.kernel)
+        return _kernel(kernel, tuple(map(bound_of, given)), setting)
+    return Table(step, setting).source if isinstance(step, Parallel) else _check(setting)
 
 
-def _entry(device: Module, name: str) -> Function:
-    """Once a check has failed nothing more runs, so the host need not look until it must."""
-    code = device.function(name, None, (PTR, PTR))
-    with code.when(Frame(code.arguments[0])[Slot.REQUEST].differs(0)):
-        code.leave()
-    return code
+@lru_cache(maxsize=1024)
+def _kernel(kernel: Kernel, bounds: Shape, setting: Setting) -> Source:
+    body = Body(kernel, bounds, setting)
+    EMITTERS[kernel.form](body)
+    return body.source
 
 
-def _check(frame: Frame, record: Value) -> None:
-    """Failing leaves the request + 1 in the frame."""
-    condition = frame.place(record.at(abi.position(abi.Check, "condition")).load())
-    with record.code.when(condition.load(I8).equals(0)):
-        frame[Slot.REQUEST] = record.at(abi.position(abi.Check, "request")).load() + 1
+def _check(setting: Setting) -> Source:
+    """Its operand is the condition, and the number of its request follows."""
+    program = Program("check", setting, extras=1)
+    program.status.store(program.extras[0] + 1, program.operand(0, Type.U8).load().equals(0))
+    return program.source
 
 
-def _bind(frame: Frame, record: Value) -> None:
-    source, slot = (record.at(abi.position(abi.Bind, name)).load() for name in abi.Bind._fields)
-    frame[slot] = frame.place(source).load()
+def put() -> Source:
+    """Numbers ride in a launch's own parameters, which the driver copies at once."""
+    names = [f"number{index}" for index in range(abi.STAGED_AT_ONCE)]
+    code = Function("put", ["status", "table", "count", *names])
+    # After a failure, the mailbox may hold the figures of its message.
+    code.leave_if(Pointer(code, "status", Type.I64).load().differs(0))
+    for index, name in enumerate(names):
+        is_given = Value(code, "count", Type.I64) > index
+        Pointer(code, "table", Type.I64).at(index).store(Value(code, name, Type.I64), is_given)
+    return Source(code)
 
 
-# A loop counts on the device, so that each trip is the same graph. The device's copy of the table
-# keeps the count in place of the loop's label.
-
-
-def _restart(_: Frame, record: Value) -> None:
-    record.at(abi.position(abi.For, "label")).store(0)
-
-
-def _count(frame: Frame, record: Value) -> None:
-    count = record.at(abi.position(abi.For, "label"))
-    frame.place(record.at(abi.position(abi.For, "counter")).load()).store(count.load())
-    count.store(count.load() + 1)
+def conforming(given: Type, wanted: Type, rank: int) -> Source:
+    """Makes another library's array dense, aligned and of the wanted type. The table has the two
+    addresses, the count of elements, the sizes, and the strides."""
+    code = Function("conform", ["status", "table"])
+    table = Pointer(code, "table", Type.I64)
+    source, target, count, *rest = (table.at(index).load() for index in range(3 + 2 * rank))
+    flat = code.program(0) * COPIED_AT_ONCE + code.lanes(COPIED_AT_ONCE, 0, 1)
+    offsets = (index * stride for index, stride in zip(unravel(flat, rest[:rank]), rest[rank:]))
+    values = Pointer.at_address(source, given).at(*offsets).load(flat < count)
+    values = values.to(Type.F32) if given in (Type.F16, Type.BF16) else values
+    Pointer.at_address(target, wanted).at(flat).store(values, flat < count)
+    return Source(code, warps=4)

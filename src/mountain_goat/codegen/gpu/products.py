@@ -1,133 +1,83 @@
-"""Matrix products on the grid: tiles staged in shared memory, and the epilogue from registers."""
+"""Matrix products: a tile for each program, its factors loaded through a pipeline that Triton lays
+out in shared memory, and the epilogue straight from the registers that hold the sums."""
 
 from __future__ import annotations
 
-from mountain_goat.codegen.abi import BLOCK_THREADS
-from mountain_goat.codegen.accumulators import Accumulator
-from mountain_goat.codegen.bodies import Body, Demands
-from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.gpu import grid
-from mountain_goat.codegen.gpu.kernels import emit_element, threads_for
-from mountain_goat.codegen.indices import known, least, unravel
-from mountain_goat.codegen.matrices import Matrix
-from mountain_goat.codegen.memory import LLVM_TYPES, ONE
-from mountain_goat.ir.sizes import ceildiv, product
-from mountain_goat.schedule.kernels import Fold, Reduction
+from mountain_goat.codegen.gpu import scalars
+from mountain_goat.codegen.gpu.bodies import Body, Evaluation, Position
+from mountain_goat.codegen.gpu.builder import Type, Value, below, both
+from mountain_goat.ir.sizes import Size, ceildiv, product, terms
+from mountain_goat.schedule.gpu.tiles import ProductShapes, planned, product_tile, span_of
+from mountain_goat.schedule.kernels import Kernel, Read, cost_of
 
-_THREADS_DOWN, _THREADS_ACROSS = 8, 16
-_DEPTH = 16
-_DEPTH_PER_SUM = 1024
-"""A deeper product is added up in blocks of this much, which keeps f32 accurate."""
-_BLOCKS_TO_FILL_A_GPU = 256
+_BAND = 8
+"""So many rows of tiles run together, and share their factors in the second-level cache."""
+_COST_OF_A_TILE = 12
 
 
-def emit_product(body: Body) -> Demands:
-    kernel = body.kernel
-    assert kernel.factors
-    *batch, rows, columns, depth = (
-        n if isinstance(n, int) else 1 << 10 for n in (*kernel.shape, kernel.factors.depth)
-    )
-    if min(rows, columns, depth) <= _DEPTH:
-        return _one_thread_each(body)
-    large = product([*batch, ceildiv(rows, 64), ceildiv(columns, 64)])
-    return _tiled(body, 64 if isinstance(large, int) and large >= _BLOCKS_TO_FILL_A_GPU else 32)
-
-
-def _factors(body: Body, batch: list[Index]) -> tuple[Matrix, Matrix]:
-    """Both with the summed axis across."""
-    factors, bases = body.kernel.factors, body.bases(batch)
+def shapes_of(kernel: Kernel) -> ProductShapes:
+    factors, (*batch, rows, columns) = kernel.factors, kernel.shape
     assert factors
-    type = LLVM_TYPES[body.kernel.accesses[factors.left].element]
-    left, right = (
-        Matrix(
-            body.code.index(bases[access]),
-            type,
-            body.strides[access][axis],
-            body.frame.size(step),
-            body.kernel.accesses[access].format,
-        )
-        for access, axis, step in (
-            (factors.left, -2, factors.left_step),
-            (factors.right, -1, factors.right_step),
-        )
+    reads = (x for x in kernel.body if isinstance(x, Read) and 0 not in kernel.strides[x.access][-2:])
+    epilogue = 2 * len(list(reads)) + len(kernel.written) + cost_of(*kernel.body) // _COST_OF_A_TILE
+    element = kernel.accesses[factors.left].element
+    return ProductShapes(
+        element, product(batch), rows, columns, factors.depth, factors.may_round, epilogue
     )
-    return left, right
 
 
-def _finish(body: Body, indices: list[Index], total: Value) -> None:
+def _divides(count: int, size: Size) -> bool:
+    return all(coefficient % count == 0 for _, coefficient in terms(size))
+
+
+def emit_product(body: Body) -> None:
+    kernel, code, factors, source = body.kernel, body.code, body.kernel.factors, body.source
+    assert factors
+    shapes = shapes_of(kernel)
+    tile = product_tile(shapes, body.chip, kernel.parts)
+    span = span_of(factors.depth, kernel.parts)
+    source.warps, source.stages = tile.warps, tile.stages
+    source.tiling = f"{tile}" + f", its depth in {kernel.parts} parts" * (kernel.parts > 1)
+    source.operations[tile.on_tensor_cores] = 2 * tile.rows * tile.columns * planned(span)
+
+    down, across = ceildiv(shapes.rows, tile.rows), ceildiv(shapes.columns, tile.columns)
+    part, matrix, number = body.place([kernel.parts, shapes.matrices, down * across])
+    row, column = _banded(number, body.size(down), body.size(across))
+    at = [
+        *(x._replace(mask=None) for x in body.along(slice(None, -2), matrix)),
+        *body.along(slice(-2, -1), row * tile.rows + code.lanes(tile.rows, 0, 2)),
+        *body.along(slice(-1, None), column * tile.columns + code.lanes(tile.columns, 1, 2)),
+    ]
+    type = scalars.TYPES[shapes.element]
+    start = part * body.size(span)
+    end = (start + body.size(span)).least(body.size(factors.depth))
+
+    def factor(access: int, step: Size, places: Value, shape: tuple[int, int]) -> Value:
+        is_whole = _divides(tile.depth, factors.depth)
+        mask = both(body.mask(access, at), None if is_whole else below(places, end))
+        value = body.load(access, [*body.offsets(access, at), places * body.size(step)], mask)
+        return value.to(Type.BF16 if tile.on_tensor_cores else type).broadcast(shape)
+
+    total = code.variable(code.constant(0, type), (tile.rows, tile.columns))
+    for first in code.loop(start, end, tile.depth):
+        steps = [first + code.lanes(tile.depth, axis, 2) for axis in (1, 0)]
+        left = factor(factors.left, factors.left_step, steps[0], (tile.rows, tile.depth))
+        right = factor(factors.right, factors.right_step, steps[1], (tile.depth, tile.columns))
+        total.set(left.dot(right, total.get()))
+    _finish(body, at, total.get(), part * body.size(product(kernel.shape)))
+
+
+def _banded(number: Value, down: Value, across: Value) -> tuple[Value, Value]:
+    """The row and the column of a tile, going down a band of rows before going across."""
+    band, within = number // (across * _BAND).most(1), number % (across * _BAND).most(1)
+    height = (down - band * _BAND).least(_BAND).most(1)
+    row, column = band * _BAND + within % height, within // height
+    return row.within(0, down.span.high - 1), column.within(0, across.span.high - 1)
+
+
+def _finish(body: Body, at: list[Position], total: Value, apart: Value) -> None:
     factors = body.kernel.factors
     assert factors
-    if factors.result is not None:
-        body.code.index(body.bases(indices)[factors.result]).store(total)
-    emit_element(body, indices, {0: total})
-
-
-def _one_thread_each(body: Body) -> Demands:
-    code, kernel = body.code, body.kernel
-    assert kernel.factors
-    depth = body.frame.size(kernel.factors.depth)
-    for flat in grid.one_each(code, body.frame.size(product(kernel.shape))):
-        *batch, row, column = indices = unravel(flat, body.shape)
-        left, right = _factors(body, batch)
-        total = Accumulator(
-            body,
-            Reduction(kernel.accesses[kernel.factors.left].element, Fold.DOT),
-            1,
-            kernel.factors.depth,
-        )
-        for step in code.loop(0, depth):
-            total.add([left.at(row, step).load(0, ONE), right.at(column, step).load(0, ONE)], ONE)
-        _finish(body, indices, total.by_lane())
-    return threads_for(product(kernel.shape))
-
-
-def _tiled(body: Body, side: int) -> Demands:
-    code, kernel = body.code, body.kernel
-    assert kernel.factors
-    *_, rows, columns = body.shape
-    depth = body.frame.size(kernel.factors.depth)
-    tiles = (*kernel.shape[:-2], ceildiv(kernel.shape[-2], side), ceildiv(kernel.shape[-1], side))
-    *batch, down, across = unravel(grid.block(code), [body.frame.size(size) for size in tiles])
-    top, first = down * side, across * side
-    left, right = _factors(body, batch)
-    type, zero = left.type, code.constant(left.type, 0)
-    # One element of padding spreads a column of the stage over the banks of shared memory.
-    stages = [Matrix(grid.shared(code, type, _DEPTH * (side + 1)), type, 1, side + 1) for _ in "ab"]
-    y, x = unravel(grid.thread(code), [_THREADS_DOWN, _THREADS_ACROSS])
-    my_rows = [y + i for i in range(0, side, _THREADS_DOWN)]
-    my_columns = [x + j for j in range(0, side, _THREADS_ACROSS)]
-    results = [(row, column) for row in my_rows for column in my_columns]
-
-    totals = [code.variable(zero) for _ in results]
-    for start in code.loop(0, depth, _DEPTH_PER_SUM):
-        sums = [code.variable(zero) for _ in results]
-        for done in code.loop(start, least(start + _DEPTH_PER_SUM, depth), _DEPTH):
-            _stage(left.at(top, done), rows - top, depth - done, stages[0], side)
-            _stage(right.at(first, done), columns - first, depth - done, stages[1], side)
-            grid.barrier(code)
-            for step in range(_DEPTH):
-                a = [stages[0].at(row, step).load(0, ONE) for row in my_rows]
-                b = [stages[1].at(column, step).load(0, ONE) for column in my_columns]
-                for (p, q), each in zip(((p, q) for p in a for q in b), sums):
-                    each.value = p.fma(q, each.value)
-            grid.barrier(code)
-        for total, each in zip(totals, sums):
-            total.value += each.value
-
-    for (row, column), total in zip(results, totals):
-        with code.when((code.index(top + row) < rows) & (code.index(first + column) < columns)):
-            _finish(body, [*batch, top + row, first + column], total.value)
-    return Demands(product(tiles), 0)
-
-
-def _stage(source: Matrix, lines: Index, depth: Index, stage: Matrix, side: int) -> None:
-    """Copy a tile, with zeros past its edges. Neighbouring threads read neighbouring elements."""
-    code = stage.start.code
-    for base in range(0, side * _DEPTH, BLOCK_THREADS):
-        if known(source.across) == 1:
-            line, step = unravel(grid.thread(code) + base, [side, _DEPTH])
-        else:
-            step, line = unravel(grid.thread(code) + base, [_DEPTH, side])
-        inside = (code.index(line) < lines) & (code.index(step) < depth)
-        element = source.at(inside.select(line, 0), inside.select(step, 0)).load(0, ONE)
-        stage.at(line, step).start.store(inside.select(element, 0))
+    Evaluation(body, at, {0: total}).store(body.kernel.stores)
+    if (result := factors.result) is not None:
+        body.write(result, [*body.offsets(result, at), apart], total, body.mask(result, at))

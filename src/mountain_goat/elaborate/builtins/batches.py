@@ -1,8 +1,9 @@
-"""`vmap`."""
+"""`vmap` and `tabulate`: many independent calls of one function."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins.structure import function_of
@@ -14,15 +15,42 @@ from mountain_goat.elaborate.values import (
     Flexible,
     Meaning,
     Number,
+    leaves,
+    map_leaves,
     parameters_of,
     refilled,
     tensors_in,
 )
 from mountain_goat.elaborate.wording import describe
-from mountain_goat.ir.control_ops import Vmap, types_of
+from mountain_goat.ir import intervals, sizes
+from mountain_goat.ir.control_ops import Check, Host, Vmap, types_of
+from mountain_goat.ir.operation import refused, walk
+from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import INT, Value, shape_of
 
 _FIRST = Number.of(0)
+
+
+class _Streams:
+    """Each item draws from a random stream of its own, which one draw of the outer one starts."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._draws = context, False
+        self._key, self._drawn = tensors_in(context.stream.value)
+
+    @contextmanager
+    def of_item(self, number: Value) -> Iterator[None]:
+        builder, stream = self._context.builder, self._context.stream
+        outer, place = stream.value, builder.apply("add", self._drawn, number)
+        stream.value = own = builder.apply("mix", self._key, place), builder.size(0)
+        yield
+        self._draws, stream.value = stream.value is not own, outer
+
+    def move_past(self, count: Size) -> None:
+        if self._draws:
+            builder = self._context.builder
+            drawn = builder.apply("add", self._drawn, builder.size(count))
+            self._context.stream.value = self._key, drawn
 
 
 def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
@@ -42,29 +70,23 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
             if axis is not None
         }
         stacks = _stacks(context, [(x, each[i]) for i in mapped for x in tensors_in(mapped[i])])
-        count, (key, drawn) = shape_of(stacks[0])[0], tensors_in(context.stream.value)
-        draws = False
+        count, streams = shape_of(stacks[0])[0], _Streams(context)
 
         def item(values: Sequence[Value]) -> Meaning:
-            nonlocal draws
-            remaining, place = iter(values), builder.apply("add", drawn, values[-1])
+            remaining = iter(values)
             given = [
                 refilled(mapped[i], remaining) if i in mapped else x
                 for i, x in enumerate(arguments)
             ]
-            outer = context.stream.value
-            context.stream.value = own = builder.apply("mix", key, place), builder.size(0)
-            result = context.call(f, given, named)
-            draws, context.stream.value = context.stream.value is not own, outer
-            return result
+            with streams.of_item(values[-1]):
+                return context.call(f, given, named)
 
         inputs = [*stacks, builder.iota(count)]
         traced = trace(context, "vmap", Vmap.argument_types(types_of(inputs)), item)
         outputs = builder.transform(Vmap, inputs, traced.block)
         for output in outputs:
             coerce.bounded(context, shape_of(output))
-        if draws:
-            context.stream.value = key, builder.apply("add", drawn, builder.size(count))
+        streams.move_past(count)
         return traced.outcome(context, outputs)
 
     return Derived(function_of(context, "vmap", f), call, axes, keeps_types=False)
@@ -88,4 +110,31 @@ def _stacks(context: Context, tensors: list[tuple[Value, Meaning]]) -> list[Valu
     return stacks
 
 
-FUNCTIONS: dict[str, Callable[..., Meaning]] = {"vmap": vmap}
+def tabulate(context: Context, f: Meaning, size: Meaning, *more: Meaning) -> Meaning:
+    """A tuple of sizes gives `f` a tuple of indices."""
+    builder, function, given = context.builder, function_of(context, "tabulate", f), (size, *more)
+    shape, streams = coerce.shape(context, list(leaves(given))), _Streams(context)
+    counts = list(map(builder.size, shape or (1,)))
+
+    def entry(indices: Sequence[Value]) -> Meaning:
+        number, remaining = builder.size(0), iter(indices)
+        for index, count in zip(indices, counts):
+            intervals.counts(index, intervals.of_size(0), intervals.of_value(count))
+            number = builder.apply("add", builder.apply("mul", number, count), index)
+        with streams.of_item(number):
+            return context.call(function, map_leaves(lambda _: next(remaining), given), {})
+
+    traced = trace(context, "tabulate", types_of(counts), entry)
+    for op in walk(traced.block):
+        if isinstance(op, Host) and not isinstance(op, Check):
+            message = "a function under tabulate cannot print, or use files, text or the clock"
+            raise refused(op, message, "its calls run in no order: use a for loop, or vmap")
+    outputs = builder.tabulate(counts, traced.block)
+    for output in outputs:
+        coerce.bounded(context, shape_of(output))
+    streams.move_past(sizes.product(shape))
+    stacks = [builder.reshape(x, shape + shape_of(x)[len(counts) :]) for x in outputs]
+    return traced.outcome(context, stacks)
+
+
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {"vmap": vmap, "tabulate": tabulate}

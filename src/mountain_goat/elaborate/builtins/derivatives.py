@@ -140,7 +140,10 @@ def checkpoint(context: Context, f: Meaning) -> Derived:
     return Derived(function_of(context, "checkpoint", f), call)
 
 
-def custom_grad(context: Context, f: Meaning, backward: Meaning) -> Derived:
+def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning = None) -> Derived:
+    is_exact = exact is not None and coerce.constant_bool(context, exact, "exact")
+    kind = control.ExactGrad if is_exact else control.CustomGrad
+
     def call(arguments: Arguments, named: Named) -> Meaning:
         point, rest, site = _first(context, f, arguments), arguments[1:], context.site
         reals = _reals(point)
@@ -148,6 +151,8 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning) -> Derived:
         def forward(at: Sequence[Value]) -> Meaning:
             return context.call(f, [_with_reals(point, at), *rest], named)
 
+        if is_exact and not context.gradients:  # Inference need not wait for the rule to compile.
+            return forward(reals)
         traced = trace(context, "custom_grad", types_of(reals), forward)
         gives = types_of(control.yielded(traced.block))
 
@@ -161,9 +166,7 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning) -> Derived:
             )
 
         blocks = traced.block, context.builder.block(gives * 2 + types_of(reals), pull)
-        return traced.outcome(
-            context, context.builder.transform(control.CustomGrad, reals, *blocks)
-        )
+        return traced.outcome(context, context.builder.transform(kind, reals, *blocks))
 
     f, backward = (function_of(context, "custom_grad", each) for each in (f, backward))
     return Derived(f, call, backward)
@@ -214,7 +217,8 @@ def _obstacles(context: Context, f: Meaning, x: Meaning) -> Meaning:
                 moving.update(op.results)
                 yield type(op)
                 if not isinstance(op, control.CustomGrad):
-                    yield from (kind for inner in blocks for kind in kinds(inner))
+                    bodies = blocks[:1] if isinstance(op, control.ExactGrad) else blocks
+                    yield from (kind for inner in bodies for kind in kinds(inner))
 
     moving: set[Value] = set()
     with context.builder.scratch(types_of(_reals(x))) as block:

@@ -9,6 +9,7 @@ from mountain_goat.elaborate.builtins.text import line_count
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import add_at, check_range
 from mountain_goat.elaborate.products import contract
+from mountain_goat.elaborate.stretching import fit
 from mountain_goat.elaborate.values import Lines, Meaning, Number, Range, is_tree
 from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
@@ -152,6 +153,20 @@ def full(context: Context, value: Meaning, *shape: Meaning) -> Value:
     return context.builder.broadcast(filling, coerce.shape(context, spread(shape)))
 
 
+def broadcast_to(context: Context, x: Meaning, *shape: Meaning) -> Value:
+    value, target = coerce.tensor(context, x), coerce.shape(context, spread(shape))
+    own = shape_of(value)
+    opening = f"cannot broadcast shape {show_shape(own)} to {show_shape(target)}: "
+    if len(own) > len(target):
+        raise context.error(opening + "it has more axes")
+    for axis in range(-len(own), 0):
+        if own[axis] not in (1, target[axis]):
+            message = [opening, "sizes ", own[axis], " and ", target[axis], " differ"]
+            notes = checks.origin(context, value, axis)
+            checks.require_equal(context, own[axis], target[axis], message, notes=notes)
+    return fit(context, value, target)
+
+
 def arange(context: Context, start: Meaning, stop: Meaning = None) -> Meaning:
     if stop is None:
         return context.builder.iota(coerce.shape(context, [start])[0])
@@ -186,7 +201,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         function.__name__: function
         for function in (
             transpose, permute, reshape, contract, size, rank, concat, full, arange, one_hot,
-            add_at, windows,
+            add_at, windows, broadcast_to,
         )
     },
     "stack": stack_trees,

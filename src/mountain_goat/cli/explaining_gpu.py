@@ -1,0 +1,62 @@
+"""`mgc explain --device cuda`: each line's kernels, and all that can be counted without a GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from mountain_goat.codegen.gpu import compiling
+from mountain_goat.codegen.gpu.layout import GpuLayout, Launched
+from mountain_goat.diagnostics import Site, counted
+from mountain_goat.driver import pipeline
+from mountain_goat.runtime.formatting import amount
+from mountain_goat.schedule import listing
+from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
+
+
+def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
+    """For each launch: the place that it belongs to, a heading, and the details."""
+    binaries = pipeline.binaries(layout.jobs, layout.chip)
+    usages = {job: compiling.usage(binary) for job, binary in binaries.items()}
+    for each in _launches(layout):
+        step, members = each.dispatch.members[0], len(each.dispatch.members)
+        if isinstance(step, Launch) and (site := listing.site_of(step)):
+            what = f"{listing.summary(step.kernel)}{f' ({each.source.tiling})' * bool(each.source.tiling)}"
+            what += f", for {members} tensors at once" * (members > 1)
+        elif isinstance(step, Parallel) and (site := step.site):
+            what = listing.table_summary(step)
+        else:
+            continue
+        (registers, spilled), shared = usages[each.job], binaries[each.job].shared_bytes
+        figures = [
+            counted(each.job.warps, "warp"),
+            f"{registers} registers",
+            f"{spilled} bytes spilled" if spilled else "no spills",
+            *[f"{amount(shared)} shared"] * bool(shared),
+            f"moves {amount(each.cost.bytes)}",
+            f"at best {each.cost.seconds(layout.chip) * 1e6:.1f} us",
+        ]
+        yield site, what, f": {listing.operations(step)}\n    {', '.join(figures)}"
+
+
+def totals(layout: GpuLayout, chip: str) -> str:
+    launches, plan = _launches(layout), layout.plan
+    sums: Counter[str] = Counter()
+    for each in launches:
+        sums.update(each.cost._asdict())
+    products = sums["operations"] + sums["tensor_operations"]
+    waits = sum(isinstance(step, Download) for step in outline(plan.steps))
+    seconds = sum(each.cost.seconds(layout.chip) for each in launches)
+    share = f"; {sums['tensor_operations'] / (products or 1):.1%} of them on tensor cores"
+    return (
+        f"{counted(len(launches), 'launch', 'launches')} of "
+        f"{counted(len(layout.jobs) - 1, 'distinct kernel')}, in {counted(len(layout.graphs), 'graph')}; "
+        f"{counted(waits, 'wait')} for a condition or a size; {amount(plan.arena.static_bytes)} of memory\n"
+        f"each once, they move {amount(sums['bytes'])}, and do {products:.3g} operations in products"
+        f"{share * bool(products)}\n"
+        f"an estimate from the peaks of {chip}, not a measurement: {seconds * 1e3:.3f} ms"
+    )
+
+
+def _launches(layout: GpuLayout) -> list[Launched]:
+    return [each for graph in layout.graphs for each in graph]

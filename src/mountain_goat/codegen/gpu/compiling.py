@@ -1,0 +1,103 @@
+"""Triton itself: from a kernel's source to a binary, for a named chip, with no GPU."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from mountain_goat.codegen.artifact import Binary
+from mountain_goat.diagnostics import RunError
+from mountain_goat.schedule.machines import Gpu
+
+PRELUDE = """import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def largest(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def least(a, b):
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+"""
+
+
+class Job(NamedTuple):
+    name: str
+    text: str
+    warps: int
+    stages: int
+
+
+class Usage(NamedTuple):
+    registers: int
+    spilled_bytes: int
+
+
+def _triton() -> Any:
+    try:
+        import triton
+    except ImportError:
+        help = "install the cuda extra, or pip install triton"
+        raise RunError("making kernels for a GPU needs Triton", help) from None
+    return triton
+
+
+def function_of(job: Job) -> Any:
+    """Triton reads a function's source back, so the text must seem to be a file's."""
+    module, path = ModuleType(job.name), f"<{job.name} {hash(job.text):x}>"
+    text = PRELUDE + job.text
+    linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
+    exec(compile(text, path, "exec"), vars(module))
+    return vars(module)[job.name]
+
+
+def compile_all(jobs: list[Job], chip: Gpu, threads: int) -> list[Binary]:
+    """Triton's own cache is passed over, since ours is bounded and `mgc cache clear` empties it."""
+    knobs = _triton().knobs.cache
+    with tempfile.TemporaryDirectory() as folder, knobs.scope(), ThreadPoolExecutor(threads) as pool:
+        knobs.dir = folder
+        try:
+            return list(pool.map(partial(_compiled, chip), jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _compiled(chip: Gpu, job: Job) -> Binary:
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, compile
+
+    function = function_of(job)
+    signature = {name: "i64" if i > 1 else "*i64" for i, name in enumerate(function.arg_names)}
+    for stages in range(job.stages, 0, -1):
+        # Contracting `a * b + c` could give one value two ways, in two kernels that compute it.
+        options = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+        options |= {"num_warps": job.warps, "num_stages": stages}
+        kernel = compile(ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32), options)
+        assert not kernel.metadata.global_scratch_size
+        if (shared := kernel.metadata.shared) <= chip.shared_bytes:
+            return Binary(job.name, kernel.asm["cubin"], kernel.metadata.num_warps, shared, kernel.asm["ptx"])
+    raise RunError(
+        f"a kernel needs {shared:,} bytes of shared memory, and this GPU has {chip.shared_bytes:,}",
+        "work on smaller blocks in tabulate, or use mixed precision",
+    )
+
+
+def usage(binary: Binary) -> Usage:
+    """Of each thread, as the assembler has recorded it."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "kernel.cubin")).write_bytes(binary.cubin)
+        command = [_triton().knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    figures = {name: int(count) for name, count in re.findall(r"(\w+):(\d+)", report)}
+    return Usage(figures["REG"], figures["STACK"] + figures["LOCAL"])

@@ -1,0 +1,139 @@
+"""What every kernel starts with: its operands and sizes, and its place in the grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from mountain_goat.codegen.gpu import scalars
+from mountain_goat.codegen.gpu.builder import Function, Mask, Pointer, Type, Value, masked
+from mountain_goat.ir import intervals
+from mountain_goat.ir.sizes import Atom, Size, of_atom, terms, varying_in
+from mountain_goat.ir.tensor_ops import identity
+from mountain_goat.ir.types import BOOL, Element
+from mountain_goat.schedule.gpu.tiles import ceiling
+from mountain_goat.schedule.kernels import Fold
+from mountain_goat.schedule.machines import Gpu
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a kernel's code depends on, apart from what it computes."""
+
+    chip: Gpu
+    mixed: bool
+    aligned: tuple[bool, ...]
+    """For each operand, whether its address is a multiple of 16."""
+    is_predicated: bool
+    """If so, the predicate's address follows the operands."""
+
+
+@dataclass
+class Source:
+    """A kernel, and how to launch it."""
+
+    code: Function
+    programs: Size = 1
+    warps: int = 1
+    stages: int = 1
+    sizes: list[Size] = field(default_factory=list)
+    """Those fixed at start-up, which end its part of the table."""
+    tiling: str = ""
+    operations: dict[bool, int] = field(default_factory=lambda: {False: 0, True: 0})
+    """At most so many in one program's products, off tensor cores and on them."""
+
+
+class Program:
+    """One program of the grid. It leaves at once if a check has failed or its predicate is false."""
+
+    def __init__(self, name: str, setting: Setting, extras: int = 0, may_fail: bool = False) -> None:
+        """`extras` is how many plain numbers follow the addresses in the table."""
+        self.setting, self.chip = setting, setting.chip
+        self.code = code = Function(name, ("status", "table"))
+        self.source = Source(code)
+        self.status = Pointer(code, "status", Type.I64)
+        self.varying: dict[str, Value] = {}
+        self._table = Pointer(code, "table", Type.I64).at(code.program(1, 65535))
+        self._fixed = len(setting.aligned) + setting.is_predicated + extras
+        self._entries = [self._entry(index) for index in range(self._fixed)]
+        self.extras = self._entries[self._fixed - extras :]
+        if may_fail:  # Another program may be failing now, and all warps must agree to leave.
+            lanes = code.lanes(8 * WARP, 0, 1)
+            code.leave_if(self.status.at(lanes >> 8).load().reduced("max", 0).differs(0))
+        else:
+            code.leave_if(self.status.load().differs(0))
+        if setting.is_predicated:
+            predicate = Pointer.at_address(self._entries[len(setting.aligned)], Type.U8)
+            code.leave_if(predicate.load().equals(0))
+
+    def _entry(self, index: int) -> Value:
+        return self._table.at(self.code.programs(1) * index).load()
+
+    def operand(self, index: int, type: Type) -> Pointer:
+        return Pointer.at_address(self._entries[index], type, self.setting.aligned[index])
+
+    def bind(self, size: Size, value: Value) -> None:
+        self.varying[str(size)] = value.most(0).least(intervals.of_size(size).high)
+
+    def size(self, size: Size) -> Value:
+        total = self.code.constant(0)
+        for monomial, coefficient in terms(size):
+            first = self.code.constant((coefficient + 2**63) % 2**64 - 2**63)
+            total += reduce(Value.__mul__, map(self._atom, monomial), first)
+        return total
+
+    def _atom(self, atom: Atom) -> Value:
+        if atom.function == "varying":
+            return self.varying[atom.text]
+        if not varying_in([size := of_atom(atom)]):
+            if size not in self.source.sizes:
+                self.source.sizes.append(size)
+            entry = self._entry(self._fixed + self.source.sizes.index(size))
+            return entry.within(*intervals.of_size(size))
+        arguments = list(map(self.size, atom.arguments))
+        return arguments[0] if atom.function == "dynamic" else scalars.RULES[atom.function](*arguments)
+
+    def place(self, counts: Sequence[Size]) -> list[Value]:
+        """Its position in a grid of these extents. The launch is for the bounds of any that vary."""
+        self.source.programs = total = reduce(lambda a, b: a * b, counts, 1)
+        number = self.code.program(0, ceiling(total))
+        if varying_in([total]):
+            self.code.leave_if(number >= self.size(total))
+        return unravel(number, list(map(self.size, counts)))
+
+    def spread(self, elements: int, each: int = 8) -> None:
+        """Choose the warps for a tile of so many elements, so that each thread has about `each`."""
+        self.source.warps = max(1, min(16, elements // (WARP * each)))
+
+    def settle(self) -> None:
+        """Before stores. They may overwrite what another warp has yet to read a copy of."""
+        if self.source.warps > 1:
+            self.code.barrier()
+
+
+def unravel(flat: Value, extents: Sequence[Value]) -> list[Value]:
+    """The position along each axis of the `flat`-th element in row-major order."""
+    indices: list[Value] = []
+    for extent in reversed(extents[1:]):
+        indices.insert(0, flat % extent.most(1))
+        flat //= extent.most(1)
+    return [flat, *indices] if extents else []
+
+
+def neutral(code: Function, kind: Fold, element: Element) -> Value:
+    return code.constant(identity(kind, element), scalars.TYPES[element])
+
+
+def folded(terms: Value, kind: Fold, element: Element, axis: int, count: int, mask: Mask) -> Value:
+    """The reduction along an axis of `count` lanes, which stays, with one."""
+    terms = masked(terms, mask, neutral(terms.code, kind, element))
+    rank, is_sum = max(len(terms.tile), axis + 1), kind in (Fold.SUM, Fold.DOT)
+    tile = terms.tile or (1,) * rank
+    whole = terms.broadcast((*tile[:axis], count, *tile[axis + 1 :]))
+    total = whole.reduced("sum" if is_sum else kind, axis)
+    total = total + 0 if is_sum and element is not BOOL else total  # A sum is never -0.
+    return total.expanded([i for i in range(rank) if i != axis], rank)

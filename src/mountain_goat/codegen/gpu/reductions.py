@@ -1,0 +1,121 @@
+"""Elementwise kernels, and reductions along rows and down columns."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen.gpu import scalars
+from mountain_goat.codegen.gpu.bodies import Body, Evaluation, Position
+from mountain_goat.codegen.gpu.builder import Mask, Tile, Type, Value, masked
+from mountain_goat.codegen.gpu.programs import folded, neutral
+from mountain_goat.ir.sizes import Size, ceildiv
+from mountain_goat.ir.types import F32
+from mountain_goat.schedule.gpu.tiles import COLUMNS_ABREAST, ceiling, padded, planned, span_of
+from mountain_goat.schedule.kernels import Fold, Kernel, Reduction
+
+_TILE = 1024
+_TURNING_SIDE = 32
+_LONGEST_HELD_ROW = 4096
+"""A longer one is read again for each round of reductions."""
+_LONGEST_F32_SUM = 1024
+"""A lane that sums more terms than this does so in f64."""
+_ROWS, _LAST = slice(None, -1), slice(-1, None)
+
+
+class Accumulator:
+    """A running reduction, lane by lane."""
+
+    def __init__(self, body: Body, reduction: Reduction, tile: Tile, terms: Size) -> None:
+        self._kind, self._element = kind, element = reduction.kind, reduction.element
+        self._start = neutral(body.code, kind, element)
+        self._is_sum = kind in (Fold.SUM, Fold.DOT)
+        is_long = (ceiling(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
+        start = self._start.to(Type.F64) if self._is_sum and element is F32 and is_long else self._start
+        self._total = body.code.variable(start, tile)
+
+    def add(self, terms: Value, mask: Mask) -> None:
+        terms, total = masked(terms, mask, self._start), self._total.get()
+        name = "add" if self._is_sum else "maximum" if self._kind is Fold.MAX else "minimum"
+        self._total.set(scalars.RULES[name](total, terms.to(total.type)))
+
+    def along(self, axis: int) -> Value:
+        total = self._total.get()
+        return folded(total, self._kind, self._element, axis, total.tile[axis], None).to(self._start.type)
+
+
+def _turns(kernel: Kernel) -> bool:
+    """Whether some operand lies the other way round, so that a square tile serves both ways."""
+    return any(each[-2:-1] == (1,) and each[-1] not in (0, 1) for each in kernel.strides)
+
+
+def emit_rows(body: Body) -> None:
+    kernel, code = body.kernel, body.code
+    rows, length = body.extent(_ROWS), kernel.shape[-1]
+    row_stores = [store for store in kernel.stores if not kernel.is_along_row(store)]
+    element_stores = [store for store in kernel.stores if kernel.is_along_row(store)]
+    takes_rows = kernel.reduces or bool(row_stores)
+    widest = _LONGEST_HELD_ROW if takes_rows else _TURNING_SIDE if _turns(kernel) else _TILE
+    width = min(padded(planned(length, _TILE)), widest)
+    height = min(max(1, _TILE // width), padded(planned(rows)))
+    body.spread(height * width)
+    down, across = body.place([ceildiv(rows, height), 1 if takes_rows else ceildiv(length, width)])
+    outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
+
+    def at(first: Value | int) -> list[Position]:
+        return [*outer, *body.along(_LAST, code.lanes(width, 1, 2) + first)]
+
+    reductions = {i: x for i, x in enumerate(kernel.body) if isinstance(x, Reduction)}
+    if not takes_rows or (ceiling(length) or 0) <= width and ceiling(length) is not None:
+        here = at(across * width)
+        values = Evaluation(body, here)
+        for index, each in reductions.items():
+            terms = values.terms(each)
+            terms = terms if terms.tile else terms.broadcast((1, 1))
+            values.values[index] = folded(terms, each.kind, each.element, 1, width, here[-1].mask)
+        values.store(kernel.stores)
+        return
+    found: dict[int, Value] = {}
+    for round in range(1, max(kernel.rounds, default=0) + 1):
+        now = {i: each for i, each in reductions.items() if kernel.rounds[i] == round}
+        terms_each = ceildiv(length, width)
+        totals = {i: Accumulator(body, x, (height, width), terms_each) for i, x in now.items()}
+        for first in code.loop(0, body.shape[-1], width):
+            values = Evaluation(body, here := at(first), found)
+            for index, each in now.items():
+                totals[index].add(values.terms(each), here[-1].mask)
+        found.update((index, total.along(1)) for index, total in totals.items())
+    for first in code.loop(0, body.shape[-1], width) if element_stores else ():
+        Evaluation(body, at(first), found).store(element_stores)
+    Evaluation(body, at(0), found).store(row_stores)
+
+
+def emit_columns(body: Body) -> None:
+    """A program takes some neighbouring results, and one part of what they are reduced over."""
+    kernel, code = body.kernel, body.code
+    kept = len(kernel.shape) - kernel.reduced - 1
+    reduced = slice(kept, -1)
+    results, depth = body.extent(slice(kept)) * kernel.shape[-1], body.extent(reduced)
+    span = span_of(depth, kernel.parts)
+    abreast = COLUMNS_ABREAST if kernel.shape[-1] != 1 else 2 * _TILE // padded(planned(span))
+    width = max(1, min(padded(planned(results)), abreast))
+    height = min(padded(planned(span)), 2 * _TILE // width)
+    body.spread(height * width)
+    part, strip = body.place([kernel.parts, ceildiv(results, width)])
+    flat = strip * width + code.lanes(width, 1, 2)
+    count, inner = body.size(results), body.shape[-1].most(1)
+    [last] = body.along(_LAST, flat, count)
+    outer = [x._replace(mask=last.mask) for x in body.along(slice(kept), flat // inner)]
+    last = last._replace(index=flat % inner)
+
+    *_, reduction = kernel.body
+    assert isinstance(reduction, Reduction)
+    *stores, result = kernel.stores
+    total = Accumulator(body, reduction, (height, width), ceildiv(span, height))
+    start = part * body.size(span)
+    end = (start + body.size(span)).least(body.size(depth))
+    for first in code.loop(start, end, height):
+        middle = body.along(reduced, first + code.lanes(height, 0, 2), end)
+        values = Evaluation(body, [*outer, *middle, last])
+        total.add(values.terms(reduction), middle[0].mask)
+        values.store(stores)
+    at = [*outer, *[Position(code.constant(0))] * kernel.reduced, last]
+    offsets = [*body.offsets(result.access, at), part * count]
+    body.write(result.access, offsets, total.along(0), last.mask)

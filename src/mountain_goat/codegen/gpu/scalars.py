@@ -1,0 +1,160 @@
+"""Each elementwise primitive in Triton, with the reference's rules for NaN, -0 and division."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from mountain_goat.codegen.gpu.builder import Type, Value, common_tile
+from mountain_goat.formats import BF16, BYTE, F16, Format
+from mountain_goat.ir import types
+from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
+
+Rule = Callable[..., Value]
+TYPES = {types.BOOL: Type.BOOL, types.INT: Type.I64, types.F32: Type.F32, types.F64: Type.F64}
+_FORMATS = {BF16.name: Type.BF16, F16.name: Type.F16, BYTE.name: Type.U8}
+
+
+def stored_type(element: types.Element, format: Format | None) -> Type:
+    if format:
+        return _FORMATS.get(format.name, Type.U8)
+    return Type.U8 if element is types.BOOL else TYPES[element]
+
+
+def widened(stored: Value, element: types.Element) -> Value:
+    if element is types.BOOL:
+        return stored.differs(0)
+    if element is types.INT:
+        return stored.to(Type.I64)
+    return stored if stored.type is TYPES[element] else stored.to(Type.F32).to(TYPES[element])
+
+
+def narrowed(value: Value, type: Type) -> Value:
+    """A narrow real is rounded by way of f32, as on the CPU."""
+    return value.to(Type.F32).to(type) if type in (Type.BF16, Type.F16) else value.to(type)
+
+
+def rounded(value: Value, format: Format) -> Value:
+    return narrowed(value, _FORMATS[format.name]).to(Type.F32).to(value.type)
+
+
+def lower(primitive: str, result: types.Element, operands: Sequence[Value], mixed: bool) -> Value:
+    if primitive == "convert":
+        return _convert(operands[0], TYPES[result])
+    if mixed and result is types.F32 and primitive in APPROXIMATE:
+        return APPROXIMATE[primitive](*operands)
+    return RULES[primitive](*operands)
+
+
+def _convert(x: Value, to: Type) -> Value:
+    if to is Type.BOOL:
+        return x.differs(0)
+    if x.type is Type.BOOL:
+        return x.select(x.code.constant(1, to), 0)
+    if to.is_real or not x.type.is_real:
+        return x.to(to)
+    inside = (abs(x) < 2.0**63).select(x, 0).to(to)
+    return (x >= 2.0**63).select(2**63 - 1, (x <= -(2.0**63)).select(-(2**63), inside))
+
+
+def _library(name: str) -> Rule:
+    return lambda x, *others: x.call(f"libdevice.{name}", *others)
+
+
+_copysign = _library("copysign")
+
+
+def divide(a: Value, b: Value) -> tuple[Value, Value]:
+    """The floored quotient and remainder, as NumPy gives them."""
+    if a.type.is_real:
+        rest = _library("fmod")(a, b)
+        wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
+        near = (a - rest) / b - wrong_side.select(a.like(1), 0)
+        below = near.call("tl.floor")
+        quotient = (near - below > 0.5).select(below + 1, below)
+        quotient = quotient.equals(0).select(_copysign(a.like(0), a / b), quotient)
+        rest = wrong_side.select(rest + b, _copysign(rest, b))
+        return b.equals(0).select(a / b, quotient), rest
+    if a.span.low >= 0 and b.span.low > 0:
+        return a // b, a % b
+    awkward = b.equals(0) | b.equals(-1)  # Both would be undefined.
+    divisor = b if b.span.low > 0 else awkward.select(1, b)
+    quotient = a.truncated(divisor)
+    rest = a - quotient * divisor
+    wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
+    quotient, rest = wrong_side.select(quotient - 1, quotient), wrong_side.select(rest + b, rest)
+    if b.span.low > 0:
+        return quotient, rest.within(0, b.span.high - 1)
+    return awkward.select(a * b, quotient), rest
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.type.is_real:
+        return _library("pow")(base, exponent)
+    result = base.code.variable(base.like(1), common_tile(base.tile, exponent.tile))
+    for done in base.code.loop(0, 63):
+        squared = (so_far := result.get()) * so_far
+        result.set((exponent >> 62 - done & 1).equals(1).select(squared * base, squared))
+    return result.get()
+
+
+def _mix(key: Value, counter: Value) -> Value:
+    key, counter = (x.to(Type.I64).seen_as(Type.U64) for x in (key, counter))
+    bits = key + (counter + 1) * MIX_INCREMENT
+    for shift, multiplier in MIX_ROUNDS:
+        bits = (bits ^ bits >> shift) * multiplier
+    return ((bits ^ bits >> MIX_LAST_SHIFT) >> 1).seen_as(Type.I64).within(0, 2**63 - 1)
+
+
+def _extreme(wins: Rule, on_ints: Rule, on_bools: Rule) -> Rule:
+    def rule(a: Value, b: Value) -> Value:
+        if a.type.is_real:
+            return (wins(a, b) | a.is_nan()).select(a, b)
+        return on_ints(a, b) if a.type.is_index else on_bools(a, b)
+
+    return rule
+
+
+def _sigmoid(x: Value) -> Value:
+    small = _library("exp")(-abs(x))
+    return (x >= 0).select(1, small) / (small + 1)
+
+
+RULES: dict[str, Rule] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floordiv": lambda a, b: divide(a, b)[0],
+    "mod": lambda a, b: divide(a, b)[1],
+    "pow": _power,
+    "neg": operator.neg,
+    "abs": abs,
+    "maximum": _extreme(operator.gt, Value.most, operator.or_),
+    "minimum": _extreme(operator.lt, Value.least, operator.and_),
+    "relu": lambda x: (x <= 0).select(0, x),
+    "floor": lambda x: x.call("tl.floor"),
+    "round": _library("rint"),
+    "sqrt": lambda x: x.call("tl.sqrt_rn" if x.type is Type.F32 else "tl.sqrt"),
+    **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    "sigmoid": _sigmoid,
+    "eq": Value.equals,
+    "ne": Value.differs,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "select": Value.select,
+    "stop_grad": lambda x: x,
+    "chain": lambda up, slope: up.differs(0).select(up * slope, 0),
+    "mix": _mix,
+}
+
+APPROXIMATE: dict[str, Rule] = {
+    "exp": lambda x: x.call("tl.exp"),
+    "sigmoid": lambda x: x.like(1).roughly_over((-x).call("tl.exp") + 1),
+}
+"""What mixed precision uses instead: the chip's own instructions, which beside bf16 are exact enough."""

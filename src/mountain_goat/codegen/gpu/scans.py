@@ -1,0 +1,123 @@
+"""Running sums, the passes of a merge sort, and scatters whose updates have been sorted."""
+
+from __future__ import annotations
+
+from mountain_goat.codegen.gpu import scalars
+from mountain_goat.codegen.gpu.bodies import Body
+from mountain_goat.codegen.gpu.builder import Mask, Type, Value, below, both, masked
+from mountain_goat.codegen.gpu.reductions import Accumulator
+from mountain_goat.ir.sizes import ceildiv
+from mountain_goat.schedule.gpu.tiles import MERGED_RUNS, padded, planned, span_of
+from mountain_goat.schedule.kernels import Fold, Form, Reduction
+
+_TILE = 1024
+_MERGED_AT_ONCE = 64
+_WIDEST_SEGMENT = 128
+_ROWS, _LAST = slice(None, -1), slice(-1, None)
+
+
+def emit_cumsum(body: Body) -> None:
+    """Its accesses are the terms, the total of each part if there are several, and the result."""
+    kernel, code = body.kernel, body.code
+    rows, span, result = body.extent(_ROWS), span_of(kernel.shape[-1], kernel.parts), kernel.written[0]
+    width = min(padded(planned(span)), _TILE)
+    height = min(_TILE // width, padded(planned(rows)))
+    body.spread(height * width, each=4)
+    part, down = body.place([kernel.parts, ceildiv(rows, height)])
+    outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
+    element = kernel.accesses[0].element
+    carry = code.variable(code.constant(0, Type.F64 if element.is_real else Type.I64), (height, 1))
+    if kernel.parts > 1:
+        earlier = code.lanes(padded(kernel.parts), 1, 2)
+        offsets = [*body.offsets(1, outer), earlier * body.size(rows)]
+        totals = body.load(1, offsets, both(body.mask(1, outer), earlier < part))
+        carry.set(totals.reduced("sum", 1).expanded([0], 2))
+    start = part * body.size(span)
+    end = (start + body.size(span)).least(body.shape[-1])
+    for first in code.loop(start, end, width):
+        at = [*outer, *body.along(_LAST, first + code.lanes(width, 1, 2), end)]
+        terms = body.load(0, body.offsets(0, at), body.mask(0, at)).broadcast((height, width))
+        terms = masked(terms, at[-1].mask, 0).to(carry.held.type)
+        body.write(result, body.offsets(result, at), carry.get() + terms.running_sum(1), body.mask(result, at))
+        carry.set(carry.get() + terms.reduced("sum", 1).expanded([0], 2))
+
+
+def precedes(a: Value, b: Value, is_earlier: Value) -> Value:
+    """In a stable sort, with NaNs last."""
+
+    def less(x: Value, y: Value) -> Value:
+        return (x < y) | (y.is_nan() & ~x.is_nan()) if x.type.is_real else x < y
+
+    return is_earlier.select(~less(b, a), less(a, b))
+
+
+def emit_merge(body: Body) -> None:
+    """Each element searches every run of its group for how many go before it. Its accesses are the
+    keys, the order so far, the width of a run, and the new order."""
+    kernel, code, length = body.kernel, body.code, body.shape[-1]
+    runs = min(MERGED_RUNS, padded(planned(kernel.shape[-1])))
+    count = min(_MERGED_AT_ONCE, padded(planned(body.extent(slice(None)))))
+    body.spread(count * runs, each=4)
+    [block] = body.place([ceildiv(body.extent(slice(None)), count)])
+    *outer, (column, inside) = body.along(slice(None), block * count + code.lanes(count, 0, 2))
+
+    def entry(access: int, place: Value, mask: Mask) -> Value:
+        return body.load(access, [*body.offsets(access, outer), place], mask)
+
+    width = body.load(2, [], None).most(1)
+    mine = entry(1, column, inside)
+    key, group = entry(0, mine, inside), column // (width * runs) * (width * runs)
+    starts = group + code.lanes(runs, 1, 2) * width
+    lengths = (length - starts).most(0).least(width)
+    before, step = code.variable(code.constant(0), (count, runs)), code.variable(width)
+    searches = code.variable(code.constant(True, Type.BOOL))
+    with code.repeating(searches):
+        more = before.get() + step.get()
+        exists = both(inside, more <= lengths)
+        theirs = entry(1, starts + more - 1, exists)
+        goes_first = masked(precedes(entry(0, theirs, exists), key, theirs < mine), exists, False)
+        before.set(goes_first.select(more, before.get()))
+        step.set(step.get() >> 1)
+        searches.set(step.get() > 0)
+    place = group + before.get().reduced("sum", 1).expanded([0], 2)
+    body.write(3, [*body.offsets(3, outer), place], mine, inside)
+
+
+def emit_segments(body: Body) -> None:
+    """A program for each update, in sorted order, and each strip of columns. Only the first update
+    of an entry, or the last, does anything. The accesses are the updates, their places, the order,
+    and the table."""
+    kernel, code, (count, length) = body.kernel, body.code, body.shape
+    width = min(padded(planned(kernel.shape[1])), _WIDEST_SEGMENT)
+    height = min(_TILE // width * 2, padded(planned(kernel.shape[0])))
+    adds = kernel.form is Form.SEGMENT_SUM
+    body.spread(width * (height if adds else 1))
+    position, strip = body.place([kernel.shape[0], ceildiv(kernel.shape[1], width)])
+    columns = strip * width + code.lanes(width, 1, 2)
+    inside = below(columns, length)
+
+    def update_at(sorted_place: Value) -> tuple[Value, Value]:
+        """Which update it is, and its entry, or -1 past either end."""
+        exists = (sorted_place >= 0) & (sorted_place < count)
+        update = body.load(2, [sorted_place], exists)
+        return update, exists.select(body.load(1, [update], exists), -1)
+
+    update, entry = update_at(position)
+    code.leave_if(update_at(position + (-1 if adds else 1))[1].equals(entry))
+    target = [entry * length, columns]
+    if not adds:
+        body.write(3, target, body.load(0, [update * length, columns], inside), inside)
+        return
+    element = kernel.accesses[3].element
+    terms = ceildiv(kernel.shape[0], height)
+    total = Accumulator(body, Reduction(element, Fold.SUM), (height, width), terms)
+    first, goes_on = code.variable(position), code.variable(code.constant(True, Type.BOOL))
+    with code.repeating(goes_on):
+        updates, entries = update_at(first.get() + code.lanes(height, 0, 2))
+        mask = both(entries.equals(entry), inside)
+        total.add(body.load(0, [updates * length, columns], mask), mask)
+        first.set(first.get() + height)
+        goes_on.set(update_at(first.get())[1].equals(entry))
+    whole = scalars.RULES["add"](body.load(3, target, inside), total.along(0))
+    body.settle()
+    body.write(3, target, whole, inside)

@@ -1,0 +1,44 @@
+"""Another library's CUDA array, made into what compiled code can read."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mountain_goat.codegen.gpu import generate
+from mountain_goat.codegen.gpu.builder import Type
+from mountain_goat.codegen.gpu.layout import job_of
+from mountain_goat.driver import pipeline
+from mountain_goat.runtime import cuda
+from mountain_goat.runtime.dlpack import CudaArray
+from mountain_goat.schedule.views import dense_strides
+
+_ALIGNMENT = 16
+
+
+def conformed(array: CudaArray, dtype: np.dtype[Any]) -> CudaArray:
+    """The array itself, if it is dense, aligned and of this type. Else a copy, on the device."""
+    if array.dtype == dtype and array.strides is None and array.address % _ALIGNMENT == 0:
+        return array
+    device, copy, count = cuda.device(), CudaArray.empty(array.shape, dtype), math.prod(array.shape)
+    if count:
+        shape = array.shape or (1,)
+        numbers = [array.address, copy.address, count, *shape, *(array.strides or dense_strides(shape))]
+        table, programs = device.holding(np.array(numbers, np.int64)), -(-count // generate.COPIED_AT_ONCE)
+        kernel = _kernel(device, _type(array.dtype), _type(dtype), len(shape))
+        device.launch(cuda.Launch(kernel, programs, 1, 0, table.address))
+        device.wait()
+    return copy
+
+
+def _type(dtype: np.dtype[Any]) -> Type:
+    return Type.U8 if dtype.kind == "b" else Type(f"tl.{dtype.name}")
+
+
+@cache
+def _kernel(device: cuda.Device, given: Type, wanted: Type, rank: int) -> cuda.Kernel:
+    job = job_of(generate.conforming(given, wanted, rank))
+    return device.load(pipeline.binaries([job], device.chip)[job])

@@ -1,0 +1,67 @@
+"""Destination passing: a table or a `concat` is written straight to where its readers want it.
+
+Both are filled through strides anyway. So if the result is to be permuted and reshaped, or made
+part of a larger `concat`, its buffer can be laid out for that, and the copy never exists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.sizes import Size, varying_in
+from mountain_goat.ir.types import Value, shape_of, type_of
+from mountain_goat.schedule.computing import Nodes
+from mountain_goat.schedule.views import Buffer, View
+from mountain_goat.schedule.widths import Widths
+
+
+class Destinations:
+    def __init__(self, nodes: Nodes, widths: Widths) -> None:
+        self._nodes, self._widths = nodes, widths
+        self._chosen: dict[Value, View] = {}
+        self._begun: set[Buffer] = set()
+
+    def of(self, value: Value) -> View:
+        if value not in self._chosen:
+            self._chosen[value] = self._wanted(value) or self._fresh(value)
+        return self._chosen[value]
+
+    def begin(self, buffer: Buffer) -> bool:
+        """Note a write, and give whether it is the first."""
+        is_first = buffer not in self._begun
+        self._begun.add(buffer)
+        return is_first
+
+    def boxes(self, op: ops.Concat) -> Iterator[View]:
+        joined = self.of(op.result)
+        strides = joined.strides_in(shape_of(op.result))
+        start: Size = 0
+        for part in op.parts:
+            moved = joined._replace(offset=joined.offset + start * strides[op.axis])
+            yield moved.laid_out(shape_of(part), strides)
+            start = start + shape_of(part)[op.axis]
+
+    def _fresh(self, value: Value) -> View:
+        return self._nodes.fresh(*type_of(value), self._widths.get(value))
+
+    def _wanted(self, value: Value) -> View | None:
+        shape = shape_of(value)
+        for use in value.uses if self._nodes.optimise else ():
+            op, view = use.operation, None
+            if not isinstance(op, ops.TensorOp) or op.parent is not value.owner.parent:
+                continue
+            if varying_in(shape_of(op.result)) or 0 in shape_of(op.result):
+                continue
+            if isinstance(op, ops.Concat) and self._widths.get(value) == self._widths.get(op.result):
+                view = list(self.boxes(op))[use.index]
+            elif isinstance(op, ops.Reshape) and (later := self._wanted(op.result)):
+                view = later.reshaped(shape)
+            elif isinstance(op, ops.Transpose) and op.order[-1] == len(shape) - 1:
+                if any(isinstance(x.operation, ops.Reshape) for x in op.result.uses):
+                    strides = self.of(op.result).strides_in(shape_of(op.result))
+                    restored = [strides[op.order.index(axis)] for axis in range(len(shape))]
+                    view = self.of(op.result).laid_out(shape, restored)
+            if view:
+                return view
+        return None

@@ -1,0 +1,1 @@
+"""What scheduling does only for a GPU."""

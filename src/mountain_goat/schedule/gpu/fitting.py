@@ -1,0 +1,50 @@
+"""Whether a tabulated function can be one GPU kernel, with all its own tensors in registers."""
+
+from __future__ import annotations
+
+import math
+
+from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.sizes import Shape
+from mountain_goat.schedule.gpu import tiles
+from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.nodes import Multiply, Node, Scan
+from mountain_goat.schedule.steps import Call, Copy, Step, walk
+from mountain_goat.schedule.views import Storage, View
+
+MOST_FIGURES = 16
+"""In the message of a check."""
+
+
+def obstacle(body: list[Step]) -> str:
+    """What prevents it, if anything."""
+    for step in walk(body):
+        if isinstance(step, Call):
+            if len(step.inputs) > MOST_FIGURES or any(each.shape for each in step.inputs):
+                return "the message of a check in it shows more than a few numbers"
+        elif isinstance(step, Node) and any(map(_is_in_blocks, (step.target, *step.inputs))):
+            return "it works on quantised blocks"
+        for shape in _tiles_of(step):
+            most = list(map(tiles.ceiling, shape))
+            if None in most:
+                return f"it makes a tensor of {show_shape(shape)}, which has no constant bound"
+            if math.prod(tiles.padded(n or 0) for n in most) > tiles.LARGEST_TILE:
+                limit = f"{tiles.LARGEST_TILE:,} elements, with each axis padded to a power of two"
+                return f"it works on a tensor of {'x'.join(map(str, most))}, and the limit is {limit}"
+    return ""
+
+
+def _is_in_blocks(view: View) -> bool:
+    return bool(view.buffer.format and view.buffer.format.block > 1)
+
+
+def _tiles_of(step: Step) -> list[Shape]:
+    if not isinstance(step, Node):
+        return [step.target.shape] if isinstance(step, Copy) else []
+    if isinstance(step.work, Multiply):
+        *batch, rows, columns, depth = step.shape
+        return [(*batch, *pair) for pair in ((rows, columns), (rows, depth), (depth, columns))]
+    if step.work == Scan(Form.ARGSORT):
+        return [(*step.shape, step.shape[-1])]
+    own = [step.target.buffer.shape] if step.target.buffer.storage is Storage.LOCAL else []
+    return [step.shape, *own]

@@ -1,0 +1,189 @@
+"""Parting a plan into the host's steps and the graphs of kernels that it replays.
+
+The host's steps never need what a kernel gives, except through a `Download`, so in each straight
+stretch they all come first. What a kernel needs of theirs is staged at the kernel's own place in the
+order, and reaches the device in the graph's mailbox. So one graph serves every trip of a loop.
+"""
+
+from __future__ import annotations
+
+from mountain_goat import requests
+from mountain_goat.ir.sizes import Size
+from mountain_goat.ir.types import BOOL, INT
+from mountain_goat.schedule.describing import launch
+from mountain_goat.schedule.gpu.batching import batched
+from mountain_goat.schedule.gpu.placement import can_be_predicated, is_plain_check
+from mountain_goat.schedule.kernels import Form, generalised
+from mountain_goat.schedule.nodes import Map, Move, Node, Work
+from mountain_goat.schedule.steps import (
+    Address,
+    Bind,
+    Call,
+    Choose,
+    Dispatch,
+    Download,
+    Graph,
+    Launch,
+    Parallel,
+    Repeat,
+    Stage,
+    Step,
+    outline,
+    touched,
+)
+from mountain_goat.schedule.views import Buffer, Storage, View
+
+_MOST_SKIPPED = 64
+"""Launches. Skipping more takes longer than asking the device which way it went."""
+
+
+def make_graphs(steps: list[Step], sizes_on_device: set[Size], optimise: bool) -> list[Step]:
+    cells = {size: Address(Buffer(INT, ())) for size in sizes_on_device}
+    return _Block(cells, optimise).of(steps)
+
+
+def is_on_host(address: Address) -> bool:
+    return address.buffer.storage in (Storage.HOST, Storage.SIZE, Storage.CONSTANT)
+
+
+class _Block:
+    def __init__(self, cells: dict[Size, Address], optimise: bool) -> None:
+        """`cells` holds each size that only the device knows."""
+        self._cells, self._optimise = cells, optimise
+        self._done: list[Step] = []
+        self._waiting: list[Dispatch] = []
+        self._mailbox = Buffer(INT, (0,))
+        self._staged: dict[object, Address] = {}
+        self._count = 0
+
+    def of(self, steps: list[Step]) -> list[Step]:
+        for step in steps:
+            self._add(step)
+        self._flush()
+        return self._done
+
+    def _inner(self, steps: list[Step]) -> list[Step]:
+        return _Block(self._cells, self._optimise).of(steps)
+
+    def _add(self, step: Step) -> None:
+        if self._is_the_hosts(step):
+            # Of two checks that fail, the earlier must be the one that is reported.
+            if any(isinstance(x, Call) for x in outline([step])) and self._has_checks():
+                self._flush()
+            self._done.append(step)
+            self._forget(step)
+        elif isinstance(step, Choose) and not self._is_worth_predicating(step):
+            self._flush()
+            condition = self._downloaded(step.condition)
+            self._done.append(Choose(condition, self._inner(step.then), self._inner(step.otherwise)))
+        elif isinstance(step, Repeat):
+            self._flush()
+            inner = _Block(self._cells, self._optimise)
+            inner.of(step.body)
+            step.limit = (self if step.counter else inner)._downloaded(step.limit)
+            step.body = inner._done
+            self._done.append(step)
+        elif isinstance(step, Call) and (is_on_host_check(step) or not is_plain_check(step)):
+            self._flush()
+            sizes = (size for each in (*step.inputs, *step.outputs) for size in each.shape)
+            for size in filter(self._cells.__contains__, dict.fromkeys(sizes)):
+                self._done.append(Bind(size, self._downloaded(self._cells[size])))
+            if isinstance(step.request, requests.Check):
+                condition = self._downloaded(step.inputs[0].address)
+                step.inputs[0] = step.inputs[0]._replace(address=condition)
+            self._done.append(step)
+        else:
+            self._dispatch(step, None)
+
+    def _is_the_hosts(self, step: Step) -> bool:
+        """Whether it neither uses the device, nor does anything that can be seen but fail."""
+        return all(
+            not (isinstance(x, Bind) and x.size in self._cells)
+            and not (isinstance(x, Call) and not isinstance(x.request, requests.Check))
+            and not isinstance(x, Parallel)
+            and all(is_on_host(Address(buffer)) for buffer in touched(x))
+            for x in outline([step])
+        )
+
+    def _has_checks(self) -> bool:
+        return any(not isinstance(each.members[0], Launch) for each in self._waiting)
+
+    def _is_worth_predicating(self, step: Choose) -> bool:
+        if is_on_host(step.condition) or not can_be_predicated(step):
+            return False
+        trial = _Block(self._cells, self._optimise)
+        trial._dispatch(step, None)
+        return len(batched(trial._waiting)) <= _MOST_SKIPPED
+
+    def _dispatch(self, step: Step, predicate: Address | None) -> None:
+        if isinstance(step, Choose):
+            chosen, other = self._predicates(step.condition, predicate)
+            for body, own in ((step.then, chosen), (step.otherwise, other)):
+                for inner in body:
+                    self._dispatch(inner, own)
+            return
+        if isinstance(step, Bind):
+            step = _scalar_kernel(Move(), self._cells[step.size].buffer, step.source)
+        if isinstance(step, Launch):
+            operands = [*step.operands, *map(self._size, generalised(step.kernel)[1])]
+        elif isinstance(step, Parallel):
+            operands = [*map(Address, touched(step)), *map(self._size, step.sizes)]
+        else:
+            assert isinstance(step, Call)
+            operands = [each.address for each in step.inputs]
+        self._waiting.append(Dispatch([step], [list(map(self._sent, operands))], predicate))
+
+    def _predicates(self, condition: Address, outer: Address | None) -> list[Address]:
+        """Whether each side runs. They are copies, since a side may overwrite the condition."""
+        sides = []
+        for work in (Move(), Map("not")):
+            side = Address(Buffer(BOOL, ()))
+            self._dispatch(_scalar_kernel(work, side.buffer, condition), None)
+            if outer:
+                self._dispatch(_scalar_kernel(Map("and"), side.buffer, side, outer), None)
+            sides.append(side)
+        return sides
+
+    def _size(self, size: Size) -> Address:
+        return self._cells.get(size) or Address(Buffer(INT, (), None, Storage.SIZE, size))
+
+    def _sent(self, address: Address) -> Address:
+        buffer = address.buffer.home
+        if buffer.storage not in (Storage.HOST, Storage.SIZE):
+            return address
+        key = buffer.data if buffer.storage is Storage.SIZE else buffer
+        if key not in self._staged:
+            self._done.append(Stage(address, self._count))
+            self._staged[key] = Address(self._mailbox, self._count)
+            self._count += 1
+        return self._staged[key]
+
+    def _forget(self, step: Step) -> None:
+        """What it may have changed must be staged anew."""
+        for inner in outline([step]):
+            changed = [inner.size] if isinstance(inner, Bind) else [x.home for x in touched(inner)]
+            for key in changed:
+                self._staged.pop(key, None)
+
+    def _downloaded(self, address: Address) -> Address:
+        if is_on_host(address):
+            return address
+        target = Address(Buffer(address.buffer.element, (), storage=Storage.HOST))
+        self._done.append(Download(target, address))
+        return target
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._mailbox.shape = (self._count,)
+            body = batched(self._waiting) if self._optimise else self._waiting
+            self._done.append(Graph(list(body), self._mailbox))
+        self._waiting, self._mailbox, self._staged, self._count = [], Buffer(INT, (0,)), {}, 0
+
+
+def is_on_host_check(call: Call) -> bool:
+    return bool(call.inputs) and is_on_host(call.inputs[0].address)
+
+
+def _scalar_kernel(work: Work, target: Buffer, *sources: Address) -> Launch:
+    inputs = [View(buffer, (), (), offset) for buffer, offset in sources]
+    return launch(Form.ROWS, (), [Node(work, (), inputs, target.view(), None)], [target])

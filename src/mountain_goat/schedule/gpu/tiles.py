@@ -1,0 +1,118 @@
+"""Tile shapes. Each is a pure function of shapes and chip, so results repeat from run to run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mountain_goat.ir import intervals
+from mountain_goat.ir.sizes import Size, ceildiv
+from mountain_goat.ir.types import F32, Element
+from mountain_goat.schedule.machines import Gpu
+
+SMALLEST_DOT = 16
+"""Along each axis of a product on tensor cores."""
+COLUMNS_ABREAST = 64
+"""So many neighbouring columns are reduced by one program."""
+MERGED_RUNS = 16
+"""By each pass of a sort."""
+LARGEST_TILE = 1 << 15
+"""Elements. A tabulated function's tensors must fit a program's registers."""
+
+_UNKNOWN = 1 << 12
+_PART_MULTIPLE = 64
+_SHALLOWEST_PART = 512
+_MOST_PRODUCT_PARTS = 16
+_SMALLEST_PART = 1 << 14
+_HEAVY_EPILOGUE = 4
+
+
+def ceiling(size: Size) -> int | None:
+    """The most that it can be, if that is known now."""
+    high = intervals.of_size(size).high
+    return None if high >= 1 << 56 else max(high, 0)
+
+
+def planned(size: Size, otherwise: int = _UNKNOWN) -> int:
+    most = ceiling(size)
+    return otherwise if most is None else max(most, 1)
+
+
+def padded(count: int) -> int:
+    """Triton's tiles have a power of two along each axis."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def span_of(depth: Size, parts: int) -> Size:
+    """How much of a depth each of its parts takes. The last ones may have less, or nothing."""
+    return depth if parts == 1 else ceildiv(depth, parts * _PART_MULTIPLE) * _PART_MULTIPLE
+
+
+def reduction_parts(programs: int, elements: int, chip: Gpu) -> int:
+    """Into how many parts to cut the work of each of some programs, so as to fill the chip."""
+    return max(1, min(2 * chip.processors // programs, elements // _SMALLEST_PART))
+
+
+class ProductTile(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    """Of the pipeline that loads the factors into shared memory."""
+    on_tensor_cores: bool
+
+    def __str__(self) -> str:
+        narrow = "bf16 " * self.on_tensor_cores
+        return f"{narrow}tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
+
+
+class ProductShapes(NamedTuple):
+    element: Element
+    matrices: Size
+    rows: Size
+    columns: Size
+    depth: Size
+    may_round: bool
+    epilogue: int = 0
+    """How many tiles of operands it reads, or of values it keeps."""
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        smallest = min(map(planned, (self.rows, self.columns, self.depth)))
+        return self.may_round and self.element is F32 and smallest >= SMALLEST_DOT
+
+    def tiles(self, rows: int, columns: int) -> int:
+        down, across = -(-planned(self.rows) // rows), -(-planned(self.columns) // columns)
+        return planned(self.matrices, 16) * down * across
+
+    def deepest_split(self) -> int:
+        return max(1, min(planned(self.depth) // _SHALLOWEST_PART, _MOST_PRODUCT_PARTS))
+
+
+def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTile:
+    """The largest of which there are enough to go round the chip's processors."""
+    narrow = shapes.on_tensor_cores
+    choices = [(64, 64, 4), (32, 64, 4), (32, 32, 4)]
+    if narrow:
+        choices = [(128, 128, 8), (64, 128, 4), *choices]
+        if shapes.epilogue < _HEAVY_EPILOGUE and chip.capability == 90:
+            is_many = shapes.tiles(128, 256) >= 4 * chip.processors
+            choices = [(128, 256, 8)] * is_many + choices
+    elif shapes.element is F32:
+        choices = [(128, 64, 8), *choices]
+    for rows, columns, warps in choices:
+        rows = min(rows, max(SMALLEST_DOT, padded(planned(shapes.rows))))
+        columns = min(columns, max(SMALLEST_DOT, padded(planned(shapes.columns))))
+        if shapes.tiles(rows, columns) * parts * 4 >= chip.processors * 3:
+            break
+    depth = min(64 if narrow else 16, max(SMALLEST_DOT, padded(planned(shapes.depth))))
+    stage = (rows + columns) * depth * (2 if narrow else shapes.element.bytes)
+    stages = max(1, min(3 if rows > 64 else 4, chip.shared_bytes // stage))
+    return ProductTile(rows, columns, depth, warps, stages, narrow)
+
+
+def product_parts(shapes: ProductShapes, chip: Gpu) -> int:
+    """Where tiles are few, large ones over parts of the depth beat small ones over all of it."""
+    most = shapes.deepest_split()
+    tile = product_tile(shapes, chip, most)
+    return max(1, min(most, chip.processors // shapes.tiles(tile.rows, tile.columns)))

@@ -1,0 +1,213 @@
+# Attention in blocks, with its gradient, as fused kernels: FlashAttention (Dao and others, 2022).
+# No scores exist but those of one block. `nn.attention` calls `attend`, at the end of this file.
+# For a variant of your own, copy the file and change `score`: the gradient follows from it.
+#
+#   x       q, k, v, and a bias or none: all that has a gradient here.
+#   sight   For each query, the keys from `low` (or none) up to `high`; and a mask or none.
+#   rule    Whatever else `score` needs.
+#   head    A tuple: one index for each leading axis.
+#   rows    The start and the end of a block of queries. `keys` is the same for keys.
+
+def score(product, bias, rule) {
+  let scaled = product * rule.scale
+  let capped = scaled if rule.cap == none else rule.cap * tanh(scaled / rule.cap)
+  return capped if bias == none else capped + bias
+}
+
+# Which of `count` keys, from `first` on, each query sees.
+def sees(low, high, mask, first, count) {
+  let keys = reshape(arange(count), (1 if i > 0 else count for i in range(rank(high) - 1, -1, -1)))
+  let ranged = keys < high - first and (true if low == none else keys >= low - first)
+  return ranged if mask == none else ranged and mask
+}
+
+# The keys in a block: what fits a GPU's registers, or a core's cache.
+let _width = 64 if on_gpu() else 512
+
+def _blocks(count, each) = (count + each - 1) // each
+def _span(i, each, count) = (i * each, i * each + minimum(each, count - i * each))
+def _inside(i, count) = minimum(maximum(i, 0), count)
+
+def _rows(x, head, rows) = none if x == none else x[head, rows[0] : rows[1]]
+def _block(x, head, rows, keys) = none if x == none else _rows(x, head, rows)[:, keys[0] : keys[1]]
+def _spread(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
+
+# The last block may be short. It is padded so that all stack, and cut again when they are joined.
+def _padded(x, rows) {
+  var whole = zeros(rows, size(x, 1))
+  whole[: size(x, 0)] = x
+  return whole
+}
+
+def _joined(blocks, heads, count) {
+  let rows = size(blocks, len(heads)) * size(blocks, len(heads) + 1)
+  return reshape(blocks, leaves((heads, rows, size(blocks, -1))))[..., :count, :]
+}
+
+# The scores of a block, from its products and its bias.
+def _scores(given, task, head, rows, keys) {
+  let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
+  let mask = _block(task.sight.mask, head, rows, keys)
+  let seen = sees(low, high, mask, keys[0], size(given.product, 1))
+  return where(seen, score(given.product, given.bias, task.rule), -inf)
+}
+
+# Fold `step(state, keys)` over the blocks of keys that some queries see. They stop just where the
+# sight does, but a GPU is quicker with whole blocks, if it may read them.
+def _over_keys(step, initial, task, head, rows) {
+  let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
+  let first = 0 if low == none else _inside(min(low), task.keys)
+  let end = _inside(max(high), task.keys)
+  var state = initial
+  if on_gpu() and task.reads_all {
+    for j in range(first // _width, _blocks(end, _width)) {
+      state = step(state, _span(j, _width, task.keys))
+    }
+  } else {
+    for key in range(first, end, _width) { state = step(state, (key, minimum(key + _width, end))) }
+  }
+  return state
+}
+
+# Gives what each query gathers, and the log of its softmax's total.
+def _forward(x, task) {
+  def block(head, i) {
+    let rows = _span(i, task.height, task.queries)
+    let q = _rows(x.q, head, rows)
+
+    # The sums are relative to the largest score so far, and shrink when a larger one comes.
+    def step(sums, keys) {
+      let product = q @ transpose(_rows(x.k, head, keys))
+      let given = (product = product, bias = _block(x.bias, head, rows, keys))
+      let scores = _scores(given, task, head, rows, keys)
+      let top = stop_grad(maximum(sums.top, max(scores, axis = -1, keep = true)))
+      let shift = where(top == -inf, 0, top)
+      let weights, kept = exp(scores - shift), exp(sums.top - shift)
+      return (top = top, total = sums.total * kept + sum(weights, axis = -1, keep = true),
+              out = sums.out * kept + weights @ _rows(x.v, head, keys))
+    }
+
+    let n = size(q, 0)
+    let empty = (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1)))
+    let sums = _over_keys(step, empty, task, head, rows)
+    let total = where(sums.total == 0, 1, sums.total)  # A query that sees no key gets zeros.
+    let log_total = where(sums.top == -inf, 0, sums.top) + log(total)
+    return _padded(sums.out * (1 / total), task.height), _padded(log_total, task.height)
+  }
+  let blocks = tabulate(block, task.heads, _blocks(task.queries, task.height))
+  return map(y => _joined(y, task.heads, task.queries), blocks)
+}
+
+# What one block adds to each gradient. Its scores are worked out again. If `turned`, they are made
+# with a row for each key, which is how the products for the keys' gradients take them.
+def _slopes(x, back, task, head, rows, keys, turned = false) {
+  def times(a, b) = transpose(b @ transpose(a)) if turned else a @ transpose(b)
+  def scores(given) = _scores(given, task, head, rows, keys)
+  let q, up = _rows(x.q, head, rows), _rows(back.upstream, head, rows)
+  let k, v = _rows(x.k, head, keys), _rows(x.v, head, keys)
+  let given = (product = times(q, k), bias = _block(x.bias, head, rows, keys))
+  let weights = exp(scores(given) - _rows(back.log_total, head, rows))
+  let change = weights * (times(up, v) - _rows(back.offset, head, rows))
+  let slope = grad(y => sum(scores(y) * change))(given)
+  return (q = slope.product @ k, k = transpose(slope.product) @ q, v = transpose(weights) @ up,
+          bias = slope.bias)
+}
+
+# A core takes a whole head, and so finds all three gradients in one pass.
+def _one_pass(x, back, task) {
+  def whole(head) {
+    var totals = map(y => zeros(size(y, -2), size(y, -1)), (q = x.q, k = x.k, v = x.v))
+    for i in range(_blocks(task.queries, task.height)) {
+      let rows = _span(i, task.height, task.queries)
+      def step(before, keys) {
+        let part = _slopes(x, back, task, head, rows, keys)
+        var after = before
+        after.q[rows[0] : rows[1]] += part.q
+        after.k[keys[0] : keys[1]] += part.k
+        after.v[keys[0] : keys[1]] += part.v
+        return after
+      }
+      totals = _over_keys(step, totals, task, head, rows)
+    }
+    return totals
+  }
+  return tabulate(whole, task.heads)
+}
+
+# For each block of keys, the first block of queries that sees any of it, and the end of those.
+def _watchers(task) {
+  let n, blocks = len(task.heads), _blocks(task.queries, task.height)
+  let rows = arange(blocks)[:, none] * task.height + arange(task.height)[none, :]
+  def extreme(reduce, ends) {
+    let all_rows = _spread(ends, (size(ends, axis) for axis in range(n)), (task.queries, 1))
+    return reduce(all_rows[..., minimum(rows, task.queries - 1), 0], axis = -1)[..., none, :]
+  }
+  let starts = arange(_blocks(task.keys, _width))[:, none] * _width
+  let firsts = _spread(starts, (1 for axis in range(n)), (len(starts), 1))
+  let reached = true if task.own.low == none else extreme(min, task.own.low) < firsts + _width
+  let watches = reached and extreme(max, task.own.high) > firsts
+  def blind(order) = _spread(sum(cumsum(int(order)) == 0, axis = -1), task.heads, len(starts))
+  return blind(watches), blind(watches[..., ::-1])
+}
+
+# A GPU makes one pass by queries and one by keys, so that no two programs add to the same place.
+def _two_passes(x, back, task) {
+  let blocks, (before, after) = _blocks(task.queries, task.height), _watchers(task)
+  def empty(y, head, rows) = zeros(len(_rows(y, head, rows)), size(y, -1))
+
+  def by_queries(head, i) {
+    let rows = _span(i, task.height, task.queries)
+    def step(total, keys) = total + _slopes(x, back, task, head, rows, keys).q
+    return _padded(_over_keys(step, empty(x.q, head, rows), task, head, rows), task.height)
+  }
+
+  def by_keys(head, j) {
+    let keys = _span(j, _width, task.keys)
+    var k, v = empty(x.k, head, keys), empty(x.v, head, keys)
+    for i in range(_inside(before[head, j], blocks), _inside(blocks - after[head, j], blocks)) {
+      let part = _slopes(x, back, task, head, _span(i, task.height, task.queries), keys, true)
+      k, v = k + part.k, v + part.v
+    }
+    return _padded(k, _width), _padded(v, _width)
+  }
+
+  let q = _joined(tabulate(by_queries, task.heads, blocks), task.heads, task.queries)
+  let k, v = tabulate(by_keys, task.heads, _blocks(task.keys, _width))
+  return (q = q, k = _joined(k, task.heads, task.keys), v = _joined(v, task.heads, task.keys))
+}
+
+def _bias_slope(x, back, task) {
+  def block(head, i, j) {
+    let rows, keys = _span(i, task.height, task.queries), _span(j, _width, task.keys)
+    let part = _padded(_slopes(x, back, task, head, rows, keys).bias, task.height)
+    return transpose(_padded(transpose(part), _width))
+  }
+  let down, across = _blocks(task.queries, task.height), _blocks(task.keys, _width)
+  let n, blocks = len(task.heads), tabulate(block, task.heads, down, across)
+  let ordered = permute(blocks, leaves(((axis for axis in range(n)), n, n + 2, n + 1, n + 3)))
+  let rows = reshape(ordered, leaves((task.heads, down * task.height, across * _width)))
+  return rows[..., : task.queries, : task.keys]
+}
+
+def _backward(upstream, result, x, task) {
+  let offset = sum(upstream[0] * result[0], axis = -1, keep = true) - upstream[1]
+  let back = (upstream = upstream[0], log_total = result[1], offset = offset)
+  let found = _two_passes(x, back, task) if on_gpu() else _one_pass(x, back, task)
+  let bias = none if x.bias == none else _bias_slope(x, back, task)
+  return (q = found.q, k = found.k, v = found.v, bias = bias)
+}
+
+# `heads` holds the leading sizes, to which all broadcasts, and the tensors of `sight` have the
+# scores' rank. `reads_all` promises that a key which no query sees holds no NaN. A block has
+# `height` queries.
+def attend(x, sight, rule, heads, reads_all = false, height = 64) {
+  let queries, keys = size(x.q, -2), size(x.k, -2)
+  def each_head(y) = _spread(y, heads, (size(y, -2), size(y, -1)))
+  def each_row(y) = _spread(y, heads, (queries, 1))
+  def each_score(y) = _spread(y, heads, (queries, keys))
+  let whole = (low = each_row(sight.low), high = each_row(sight.high), mask = each_score(sight.mask))
+  let task = (sight = whole, own = sight, rule = rule, heads = heads, queries = queries, keys = keys,
+              reads_all = reads_all, height = height)
+  let spread = (q = each_head(x.q), k = each_head(x.k), v = each_head(x.v), bias = each_score(x.bias))
+  return custom_grad(_forward, _backward, exact = true)(spread, task)
+}

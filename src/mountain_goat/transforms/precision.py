@@ -1,0 +1,117 @@
+"""Mixed precision on a GPU: the factors of products are rounded to bf16 where they are made.
+
+Tensor cores want bf16 in memory. So each factor gets a rounded twin, followed back through views,
+`concat` and `tabulate` to whatever computes it, with which the rounding then fuses. If only products
+read a value, the f32 original is dead code. A large product of the forward pass is itself kept in
+bf16, as under PyTorch's autocast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, OpResult
+
+from mountain_goat.ir import control_ops as control
+from mountain_goat.ir import intervals
+from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.operation import Op, site_of, walk
+from mountain_goat.ir.sizes import product
+from mountain_goat.ir.types import F32, Value, element_of, shape_of
+
+_SMALLEST_SIDE = 16
+_LARGE_RESULT = 1 << 18
+_SMALLEST_SLICE = 4
+"""As a fraction. Of a tensor that is read less than this, only the slice is rounded."""
+
+
+def is_mixed(function: control.Function) -> bool:
+    return any(map(_rounds, walk(function.body.block)))
+
+
+def round_factors(function: control.Function) -> control.Function:
+    block = function.body.block
+    products = filter(_rounds, walk(block))
+    builder = Builder(control.types_of(block.args))
+    rounder = _Rounder(builder, [factor for op in products for factor in op.operands])
+    results = rounder.block(block, builder.root.args)
+    return builder.function(function.sym_name.data, results, function.formats)
+
+
+def _most(value: Value) -> int:
+    return intervals.of_size(product(shape_of(value))).high
+
+
+def _rounds(op: Op) -> bool:
+    if not isinstance(op, ops.Matmul) or op.rounding is None or element_of(op.result) is not F32:
+        return False
+    sides = shape_of(op.left)[-2], *shape_of(op.right)[-2:]
+    return all(intervals.of_size(side).high >= _SMALLEST_SIDE for side in sides)
+
+
+def _is_tabulated(op: Op) -> bool:
+    parent = op.parent_op()
+    return isinstance(parent, control.Tabulate) or (isinstance(parent, Op) and _is_tabulated(parent))
+
+
+def _sources(value: Value) -> Sequence[Value]:
+    """Those whose elements it only moves, and whose twins therefore make its own."""
+    op = value.owner
+    if isinstance(op, ops.Slice) and not _is_tabulated(op):
+        return [op.input] if _most(value) * _SMALLEST_SLICE >= _most(op.input) else []
+    if isinstance(op, ops.TensorOp) and op.VIEW:
+        return op.operands[:1]
+    if isinstance(op, control.Tabulate) and isinstance(value, OpResult):
+        return [control.yielded(op.body.block)[value.index]]
+    return op.parts if isinstance(op, ops.Concat) else []
+
+
+class _Rounder(Copier):
+    def __init__(self, builder: Builder, factors: list[Value]) -> None:
+        super().__init__(builder)
+        self._wanted: set[Value] = set()
+        self._twins: dict[Value, Value] = {}
+        while factors:
+            if (value := factors.pop()) not in self._wanted:
+                self._wanted.add(value)
+                factors += _sources(value)
+
+    def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        for old, new in zip(block.args, arguments):
+            if old in self._wanted:
+                self._twins[old] = self._rounded(new)
+        return super().block(block, arguments)
+
+    def operation(self, op: Op) -> Sequence[Value]:
+        wanted = [result for result in op.results if result in self._wanted]
+        if isinstance(op, control.Tabulate):
+
+            def body(indices: Sequence[Value]) -> list[Value]:
+                gives = self.block(op.body.block, indices)
+                return gives + [self._twins[x] for result in wanted for x in _sources(result)]
+
+            stacks = self.tabulated(self.all(op.counts), body)
+            self._twins.update(zip(wanted, stacks[len(op.results) :]))
+            return stacks[: len(op.results)]
+        results = [self._product(op)] if _rounds(op) else super().operation(op)
+        for old in wanted:
+            sources = _sources(old)
+            self._twins[old] = self._on(op, sources) if sources else self._rounded(results[old.index])
+        return results
+
+    def _product(self, op: Op) -> Value:
+        result, site = self._on(op, op.operands), site_of(op)
+        is_kept_wide = _is_tabulated(op) or not site or site.derivative
+        return result if is_kept_wide or _most(result) < _LARGE_RESULT else self._rounded(result)
+
+    def _on(self, op: Op, sources: Sequence[Value]) -> Value:
+        """A copy of `op` that takes the twins of these operands."""
+        assert isinstance(op, ops.TensorOp)
+        operands = (self._twins[x] if x in sources else self[x] for x in op.operands)
+        settings = {name: self.resized(each) for name, each in op.settings.items()}
+        return self.builder.build(type(op), *operands, **settings)
+
+    def _rounded(self, value: Value) -> Value:
+        return self.builder.build(ops.Narrow, value, format="bf16")
