@@ -209,10 +209,16 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     known = constant_of(index)
     if known is not None and known.size:
         low, high = builder.size(int(known.min())), builder.size(int(known.max()))
+    elif shape_of(index):
+        # Moved by half the range, ints compare as unsigned: one maximum finds a stray of either sign.
+        half = builder.size(-(2**63))
+        moved = builder.apply("add", index, builder.broadcast(half, shape_of(index)))
+        low = high = builder.apply("sub", builder.reduce_all("max", moved), half)
     else:
-        low, high = builder.reduce_all("min", index), builder.reduce_all("max", index)
+        low = high = index
     not_negative = checks.compare(context, "ge", low, 0)
     inside = builder.apply("and", not_negative, checks.compare(context, "lt", high, limit))
+    inside = builder.apply("or", inside, checks.compare(context, "eq", sizes.product(shape_of(index)), 0))
     worst = high if low is high else builder.apply("select", not_negative, high, low)
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 

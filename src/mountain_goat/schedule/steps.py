@@ -116,6 +116,10 @@ class Dispatch:
     """For each member. Last come its sizes that vary."""
     predicate: Address | None
     """Nothing is done if this is false."""
+    kernel: Kernel | None = None
+    """If the members are launches, that which serves them all."""
+    bounds: Shape = ()
+    """Of its sizes that vary, which are numbered."""
 
 
 @dataclass(slots=True, eq=False)

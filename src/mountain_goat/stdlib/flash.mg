@@ -136,23 +136,22 @@ def _one_pass(x, back, task) {
 
 # For each block of keys, the first block of queries that sees any of it, and the end of those.
 def _watchers(task) {
-  let n, blocks = len(task.heads), _blocks(task.queries, task.height)
-  let rows = arange(blocks)[:, none] * task.height + arange(task.height)[none, :]
-  def extreme(reduce, ends) {
-    let all_rows = _spread(ends, (size(ends, axis) for axis in range(n)), (task.queries, 1))
-    return reduce(all_rows[..., minimum(rows, task.queries - 1), 0], axis = -1)[..., none, :]
+  let n, blocks = len(task.heads), _blocks(task.keys, _width)
+  def in_a_row(ends) {
+    return transpose(_spread(ends, (size(ends, axis) for axis in range(n)), (task.queries, 1)))
   }
-  let starts = arange(_blocks(task.keys, _width))[:, none] * _width
-  let firsts = _spread(starts, (1 for axis in range(n)), (len(starts), 1))
-  let reached = true if task.own.low == none else extreme(min, task.own.low) < firsts + _width
-  let watches = reached and extreme(max, task.own.high) > firsts
-  def blind(order) = _spread(sum(cumsum(int(order)) == 0, axis = -1), task.heads, len(starts))
-  return blind(watches), blind(watches[..., ::-1])
+  let firsts = _spread(arange(blocks)[:, none] * _width, (1 for axis in range(n)), (blocks, 1))
+  let reached = true if task.own.low == none else in_a_row(task.own.low) < firsts + _width
+  let watches, places = reached and in_a_row(task.own.high) > firsts, arange(task.queries)
+  def extreme(reduce, x) = reduce(x, axis = -1) if task.queries > 0 else sum(x, axis = -1)
+  let first = extreme(min, where(watches, places, task.queries)) // task.height
+  let end = _blocks(extreme(max, where(watches, places + 1, 0)), task.height)
+  return _spread(first, task.heads, blocks), _spread(end, task.heads, blocks)
 }
 
 # A GPU makes one pass by queries and one by keys, so that no two programs add to the same place.
 def _two_passes(x, back, task) {
-  let blocks, (before, after) = _blocks(task.queries, task.height), _watchers(task)
+  let blocks, (first, end) = _blocks(task.queries, task.height), _watchers(task)
   def empty(y, head, rows) = zeros(len(_rows(y, head, rows)), size(y, -1))
 
   def by_queries(head, i) {
@@ -164,7 +163,7 @@ def _two_passes(x, back, task) {
   def by_keys(head, j) {
     let keys = _span(j, _width, task.keys)
     var k, v = empty(x.k, head, keys), empty(x.v, head, keys)
-    for i in range(_inside(before[head, j], blocks), _inside(blocks - after[head, j], blocks)) {
+    for i in range(_inside(first[head, j], blocks), _inside(end[head, j], blocks)) {
       let part = _slopes(x, back, task, head, _span(i, task.height, task.queries), keys, true)
       k, v = k + part.k, v + part.v
     }

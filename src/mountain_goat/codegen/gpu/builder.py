@@ -138,10 +138,11 @@ class Function:
         with self._block("else:"):
             yield False
 
-    @contextmanager
-    def repeating(self, flag: Variable) -> Iterator[None]:
+    def repeating(self, starts: Value | None = None) -> Iterator[Variable]:
+        """Iterate over this to write a loop, which goes on until what it gives is set to false."""
+        flag = self.variable(self.constant(True, Type.BOOL) if starts is None else starts)
         with self._block(f"while {flag.held}:"):
-            yield
+            yield flag
 
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
         """Iterate over this to write a loop's body. One of a single trip is just that trip."""

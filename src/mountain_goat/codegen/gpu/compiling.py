@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import linecache
+import multiprocessing
 import re
+import signal
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -62,13 +65,20 @@ def function_of(job: Job) -> Any:
     return vars(module)[job.name]
 
 
-def compile_all(jobs: list[Job], chip: Gpu, threads: int) -> list[Binary]:
-    """Triton's own cache is passed over, since ours is bounded and `mgc cache clear` empties it."""
-    knobs = _triton().knobs.cache
-    with tempfile.TemporaryDirectory() as folder, knobs.scope(), ThreadPoolExecutor(threads) as pool:
+def compile_all(jobs: list[Job], chip: Gpu, processes: int) -> list[Binary]:
+    """Triton holds Python's lock for much of its work, so the jobs go to forked processes."""
+    knobs, one = _triton().knobs.cache, partial(_compiled, chip)
+    # Triton's own cache is passed over, since ours is bounded and `mgc cache clear` empties it.
+    with tempfile.TemporaryDirectory() as folder, knobs.scope():
         knobs.dir = folder
+        last = one(jobs[-1])  # What Triton does only once is then done for all.
+        # Another thread might hold a lock that a child needs.
+        if min(processes, len(jobs) - 1) < 2 or threading.active_count() > 1:
+            return [*map(one, jobs[:-1]), last]
+        count, forking = min(processes, len(jobs) - 1), multiprocessing.get_context("fork")
+        pool = ProcessPoolExecutor(count, forking, signal.signal, (signal.SIGINT, signal.SIG_IGN))
         try:
-            return list(pool.map(partial(_compiled, chip), jobs))
+            return [*pool.map(one, jobs[:-1]), last]
         finally:
             pool.shutdown(cancel_futures=True)
 

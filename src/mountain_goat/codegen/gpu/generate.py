@@ -11,9 +11,9 @@ from mountain_goat.codegen.gpu.bodies import Body
 from mountain_goat.codegen.gpu.builder import Function, Pointer, Type, Value
 from mountain_goat.codegen.gpu.programs import Program, Setting, Source, unravel
 from mountain_goat.codegen.gpu.tables import Table
-from mountain_goat.ir.sizes import Shape, bound_of
-from mountain_goat.schedule.kernels import Form, Kernel, generalised
-from mountain_goat.schedule.steps import Call, Launch, Parallel
+from mountain_goat.ir.sizes import Shape
+from mountain_goat.schedule.kernels import Form, Kernel
+from mountain_goat.schedule.steps import Dispatch, Parallel
 
 EMITTERS: dict[Form, Callable[[Body], None]] = {
     Form.ROWS: reductions.emit_rows,
@@ -29,10 +29,10 @@ EMITTERS: dict[Form, Callable[[Body], None]] = {
 COPIED_AT_ONCE = 1024
 
 
-def source_of(step: Launch | Parallel | Call, setting: Setting) -> Source:
-    if isinstance(step, Launch):
-        kernel, given = generalised(step.kernel)
-        return _kernel(kernel, tuple(map(bound_of, given)), setting)
+def source_of(dispatch: Dispatch, setting: Setting) -> Source:
+    if dispatch.kernel:
+        return _kernel(dispatch.kernel, dispatch.bounds, setting)
+    step = dispatch.members[0]
     return Table(step, setting).source if isinstance(step, Parallel) else _check(setting)
 
 

@@ -18,7 +18,7 @@ from mountain_goat.codegen.gpu.tables import checks_in
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.layout import Emit, Layout
 from mountain_goat.codegen.llvm_types import I8
-from mountain_goat.ir.sizes import bound_of, product
+from mountain_goat.ir.sizes import bound_of, evaluate, product
 from mountain_goat.schedule.arena import place_buffers
 from mountain_goat.schedule.gpu.graphs import is_on_host
 from mountain_goat.schedule.gpu.tiles import planned
@@ -121,7 +121,7 @@ class GpuLayout(Layout):
                 self._launches.append([self._launch(x) for x in body if isinstance(x, Dispatch)])
                 seconds = sum(each.cost.seconds(self.chip) for each in self.graphs[-1])
                 work = self._number(int(seconds * _CYCLES_A_SECOND))
-                place, staged = self._address(Address(mailbox)), planned(product(mailbox.shape)) * (0 not in mailbox.shape)
+                place, staged = self._address(Address(mailbox)), evaluate(product(mailbox.shape), {})
                 self._record(abi.Replay(len(self.graphs) - 1, place, staged, work))
             case _:
                 super()._step(step, times)
@@ -133,7 +133,7 @@ class GpuLayout(Layout):
             all(offset * buffer.stored.bytes % 16 == 0 for buffer, offset in column)
             for column in zip(*rows)
         )
-        source = generate.source_of(first, Setting(self.chip, self._mixed, aligned, bool(predicate)))
+        source = generate.source_of(dispatch, Setting(self.chip, self._mixed, aligned, bool(predicate)))
         job, start = job_of(source), len(self._operands)
         self._operands += (self._device_address(x) for column in zip(*rows) for x in column)
         shared = [self._device_address(predicate)] if predicate else []
@@ -142,7 +142,7 @@ class GpuLayout(Layout):
         self._operands += (each for each in shared for _ in rows)
         programs = bound_of(source.programs)
         work = (planned(programs) * len(rows) * source.operations[x] for x in (False, True))
-        cost = Cost(_bytes_moved(first) * len(rows), *work)
+        cost = Cost(sum(map(_bytes_moved, dispatch.members)), *work)
         self.graphs[-1].append(Launched(dispatch, source, job, cost))
         number = self.jobs.setdefault(job, len(self.jobs))
         return GpuLaunch(number, self._number(programs), len(rows), start)

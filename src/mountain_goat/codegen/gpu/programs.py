@@ -17,7 +17,7 @@ from mountain_goat.schedule.gpu.tiles import ceiling
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.machines import Gpu
 
-WARP = 32
+WARP, MOST_WARPS = 32, 16
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Program:
         self._entries = [self._entry(index) for index in range(self._fixed)]
         self.extras = self._entries[self._fixed - extras :]
         if may_fail:  # Another program may be failing now, and all warps must agree to leave.
-            lanes = code.lanes(8 * WARP, 0, 1)
-            code.leave_if(self.status.at(lanes >> 8).load().reduced("max", 0).differs(0))
+            lanes = code.lanes(MOST_WARPS * WARP, 0, 1)
+            code.leave_if(self.status.at(lanes >> 16).load().reduced("max", 0).differs(0))
         else:
             code.leave_if(self.status.load().differs(0))
         if setting.is_predicated:
@@ -107,7 +107,7 @@ class Program:
 
     def spread(self, elements: int, each: int = 8) -> None:
         """Choose the warps for a tile of so many elements, so that each thread has about `each`."""
-        self.source.warps = max(1, min(16, elements // (WARP * each)))
+        self.source.warps = max(1, min(MOST_WARPS, elements // (WARP * each)))
 
     def settle(self) -> None:
         """Before stores. They may overwrite what another warp has yet to read a copy of."""

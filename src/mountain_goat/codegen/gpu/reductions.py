@@ -8,11 +8,13 @@ from mountain_goat.codegen.gpu.builder import Mask, Tile, Type, Value, masked
 from mountain_goat.codegen.gpu.programs import folded, neutral
 from mountain_goat.ir.sizes import Size, ceildiv
 from mountain_goat.ir.types import F32
-from mountain_goat.schedule.gpu.tiles import COLUMNS_ABREAST, ceiling, padded, planned, span_of
+from mountain_goat.schedule.gpu.tiles import COLUMNS_ABREAST, padded, planned, span_of
 from mountain_goat.schedule.kernels import Fold, Kernel, Reduction
 
 _TILE = 1024
 _TURNING_SIDE = 32
+_PROGRAMS_EACH = 16
+"""So many of those tiles fill a processor."""
 _LONGEST_HELD_ROW = 4096
 """A longer one is read again for each round of reductions."""
 _LONGEST_F32_SUM = 1024
@@ -27,7 +29,7 @@ class Accumulator:
         self._kind, self._element = kind, element = reduction.kind, reduction.element
         self._start = neutral(body.code, kind, element)
         self._is_sum = kind in (Fold.SUM, Fold.DOT)
-        is_long = (ceiling(terms) or _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
+        is_long = planned(terms, _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
         start = self._start.to(Type.F64) if self._is_sum and element is F32 and is_long else self._start
         self._total = body.code.variable(start, tile)
 
@@ -56,14 +58,22 @@ def emit_rows(body: Body) -> None:
     width = min(padded(planned(length, _TILE)), widest)
     height = min(max(1, _TILE // width), padded(planned(rows)))
     body.spread(height * width)
-    down, across = body.place([ceildiv(rows, height), 1 if takes_rows else ceildiv(length, width)])
+    strips = 1 if takes_rows else ceildiv(length, width)
+    # One long row may be a batch's, whose other members are far shorter: its programs take turns.
+    turns = body.chip.processors * _PROGRAMS_EACH
+    takes_turns = rows == 1 and planned(strips, turns + 1) > turns
+    down, across = body.place([ceildiv(rows, height), turns if takes_turns else strips])
     outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
 
     def at(first: Value | int) -> list[Position]:
         return [*outer, *body.along(_LAST, code.lanes(width, 1, 2) + first)]
 
     reductions = {i: x for i, x in enumerate(kernel.body) if isinstance(x, Reduction)}
-    if not takes_rows or (ceiling(length) or 0) <= width and ceiling(length) is not None:
+    if takes_turns:
+        for first in code.loop(across * width, body.shape[-1], turns * width):
+            Evaluation(body, at(first)).store(kernel.stores)
+        return
+    if not takes_rows or planned(length, width + 1) <= width:
         here = at(across * width)
         values = Evaluation(body, here)
         for index, each in reductions.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.bodies import Body
 from mountain_goat.codegen.gpu.builder import Mask, Type, Value, below, both, masked
 from mountain_goat.codegen.gpu.reductions import Accumulator
@@ -12,7 +11,7 @@ from mountain_goat.schedule.kernels import Fold, Form, Reduction
 
 _TILE = 1024
 _MERGED_AT_ONCE = 64
-_WIDEST_SEGMENT = 128
+_WIDEST_SEGMENT, _SHORT_SEGMENT = 64, 4
 _ROWS, _LAST = slice(None, -1), slice(-1, None)
 
 
@@ -70,8 +69,7 @@ def emit_merge(body: Body) -> None:
     starts = group + code.lanes(runs, 1, 2) * width
     lengths = (length - starts).most(0).least(width)
     before, step = code.variable(code.constant(0), (count, runs)), code.variable(width)
-    searches = code.variable(code.constant(True, Type.BOOL))
-    with code.repeating(searches):
+    for searches in code.repeating():
         more = before.get() + step.get()
         exists = both(inside, more <= lengths)
         theirs = entry(1, starts + more - 1, exists)
@@ -84,40 +82,56 @@ def emit_merge(body: Body) -> None:
 
 
 def emit_segments(body: Body) -> None:
-    """A program for each update, in sorted order, and each strip of columns. Only the first update
-    of an entry, or the last, does anything. The accesses are the updates, their places, the order,
-    and the table."""
+    """A program takes some updates, in sorted order, and a strip of columns. It is in charge of each
+    entry whose first update it has, or for a plain write, the last. The accesses are the updates,
+    their places, the order, and the table."""
     kernel, code, (count, length) = body.kernel, body.code, body.shape
     width = min(padded(planned(kernel.shape[1])), _WIDEST_SEGMENT)
-    height = min(_TILE // width * 2, padded(planned(kernel.shape[0])))
-    adds = kernel.form is Form.SEGMENT_SUM
-    body.spread(width * (height if adds else 1))
-    position, strip = body.place([kernel.shape[0], ceildiv(kernel.shape[1], width)])
-    columns = strip * width + code.lanes(width, 1, 2)
-    inside = below(columns, length)
+    height = min(_TILE // width, padded(planned(kernel.shape[0])))
+    body.spread(width * height)
+    block, strip = body.place([ceildiv(kernel.shape[0], height), ceildiv(kernel.shape[1], width)])
+    lanes, columns = code.lanes(height, 0, 2), strip * width + code.lanes(width, 1, 2)
+    inside, places = below(columns, length), block * height + lanes
 
-    def update_at(sorted_place: Value) -> tuple[Value, Value]:
+    def update_at(place: Value) -> tuple[Value, Value]:
         """Which update it is, and its entry, or -1 past either end."""
-        exists = (sorted_place >= 0) & (sorted_place < count)
-        update = body.load(2, [sorted_place], exists)
+        exists = (place >= 0) & (place < count)
+        update = body.load(2, [place], exists)
         return update, exists.select(body.load(1, [update], exists), -1)
 
-    update, entry = update_at(position)
-    code.leave_if(update_at(position + (-1 if adds else 1))[1].equals(entry))
-    target = [entry * length, columns]
-    if not adds:
-        body.write(3, target, body.load(0, [update * length, columns], inside), inside)
+    def terms(place: Value, entry: Value, is_wanted: Mask) -> Value:
+        update, its_entry = update_at(place)
+        mask = both(is_wanted, its_entry.equals(entry), inside)
+        return body.load(0, [update * length, columns], mask)
+
+    def add(entry: Value, total: Value, mask: Mask) -> None:
+        whole = body.load(3, [entry * length, columns], mask) + total
+        body.settle()
+        body.write(3, [entry * length, columns], whole, mask)
+
+    entries, step = update_at(places)[1], -1 if kernel.form is Form.SEGMENT_SUM else 1
+    is_mine = (entries >= 0) & update_at(places + step)[1].differs(entries)
+    if kernel.form is Form.SEGMENT_LAST:
+        body.write(3, [entries * length, columns], terms(places, entries, is_mine), both(is_mine, inside))
         return
-    element = kernel.accesses[3].element
-    terms = ceildiv(kernel.shape[0], height)
-    total = Accumulator(body, Reduction(element, Fold.SUM), (height, width), terms)
-    first, goes_on = code.variable(position), code.variable(code.constant(True, Type.BOOL))
-    with code.repeating(goes_on):
-        updates, entries = update_at(first.get() + code.lanes(height, 0, 2))
-        mask = both(entries.equals(entry), inside)
-        total.add(body.load(0, [updates * length, columns], mask), mask)
-        first.set(first.get() + height)
-        goes_on.set(update_at(first.get())[1].equals(entry))
-    whole = scalars.RULES["add"](body.load(3, target, inside), total.along(0))
-    body.settle()
-    body.write(3, target, whole, inside)
+
+    # Each lane adds up a short segment by itself. All lanes then join in on each long one.
+    is_long = is_mine & update_at(places + _SHORT_SEGMENT)[1].equals(entries)
+    few = [terms(places + n, entries, is_mine & ~is_long) for n in range(_SHORT_SEGMENT)]
+    add(entries, sum(few[1:], few[0]), both(is_mine & ~is_long, inside))
+
+    def long_after(place: Value) -> Value:
+        return (is_long & (places > place)).select(places, count).reshaped((height,)).reduced("min", 0)
+
+    reduction = Reduction(kernel.accesses[3].element, Fold.SUM)
+    start = code.variable(long_after(code.constant(-1)))
+    for is_left in code.repeating(start.get() < count):
+        entry, first = update_at(start.get())[1], code.variable(start.get())
+        total = Accumulator(body, reduction, (height, width), ceildiv(kernel.shape[0], height))
+        for goes_on in code.repeating():
+            total.add(terms(first.get() + lanes, entry, None), None)
+            first.set(first.get() + height)
+            goes_on.set(update_at(first.get())[1].equals(entry))
+        add(entry, total.along(0), inside)
+        start.set(long_after(start.get()))
+        is_left.set(start.get() < count)

@@ -138,10 +138,10 @@ class Table(Program):
                 with self._carrying(variables):
                     self._steps(step.body)
         else:
-            again = code.variable(code.constant(True, Type.BOOL))
             self._trips *= _UNKNOWN_TRIPS
-            with code.repeating(again), self._carrying(variables):
-                self._steps(step.body)
+            for again in code.repeating():
+                with self._carrying(variables):
+                    self._steps(step.body)
                 again.set(masked(self._number(step.limit), self._is_sound(), False))
         self._trips = trips
         self._resume(variables)

@@ -48,7 +48,7 @@ class Algorithms:
         abreast = 1 if len(shape) - 1 in axes else min(results, tiles.COLUMNS_ABREAST)
         if self._nodes.is_local:
             return 1
-        return tiles.reduction_parts(-(-results // abreast), depth * abreast, self._chip)
+        return tiles.reduction_parts(-(-results // abreast), depth * abreast, self._chip, results == 1)
 
     def _in_parts(self, work: Work, element: Element, inputs: Sequence[View], parts: int) -> View:
         """The result of each part, along a new first axis."""
@@ -88,6 +88,7 @@ class Algorithms:
     def cumsum(self, view: View) -> View:
         """Each part of a long row starts from the total of the parts before it."""
         nodes, element, last = self._nodes, view.buffer.element, len(view.shape) - 1
+        view = view if nodes.is_local else nodes.dense(view)
         inputs, parts = [view], self._parts(view.shape, (last,))
         if parts > 1:
             wide = nodes.compute(Map("convert"), F64 if element.is_real else INT, [view])

@@ -12,12 +12,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from mountain_goat.schedule.gpu.tiles import planned
-from mountain_goat.schedule.kernels import Form, generalised
+from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.steps import Call, Dispatch, Launch, Parallel, walk
 from mountain_goat.schedule.views import Buffer
 
-_LITTLE = 1 << 20
-"""Bytes."""
+_LITTLE, _MODEST = 1 << 20, 16 << 20
+"""The bytes that may be written early, and that may be read late."""
 _MOST_MEMBERS = 4096
 
 _Place = tuple[Buffer, int | None]
@@ -48,14 +48,17 @@ def batched(dispatches: list[Dispatch]) -> list[Dispatch]:
         }
         for each in needed:
             each.can_sink = False
-        key = (generalised(step.kernel)[0], dispatch.predicate) if isinstance(step, Launch) else step
-        batch, is_light = latest.get(key), _bytes(reads) <= _LITTLE
+        key = dispatch.kernel or step, dispatch.predicate
+        batch, is_light = latest.get(key), _bytes(reads) <= _MODEST
         if batch and len(batch.dispatch.members) < _MOST_MEMBERS:
             assert isinstance(step, Launch)
             room = _LITTLE if step.kernel.factors else max(_LITTLE, _bytes(reads))
             earliest = max([last_check, *(each.position for each in needed)])
-            if earliest >= batch.position or _bytes(writes) > room:
-                batch.position, batch = (position, batch) if batch.can_sink else (batch.position, None)
+            can_rise = earliest < batch.position and _bytes(writes) <= room
+            if not can_rise and batch.can_sink:
+                batch.position = position
+            elif not can_rise:
+                batch = None
         else:
             batch = None
         if batch:
@@ -96,4 +99,4 @@ def _effects(dispatch: Dispatch) -> tuple[list[_Place], list[_Place]]:
 
 
 def _bytes(places: Iterable[_Place]) -> int:
-    return sum(planned(buffer.bytes, 2 * _LITTLE) for buffer in {buffer for buffer, _ in places})
+    return sum(planned(buffer.bytes, 2 * _MODEST) for buffer in {buffer for buffer, _ in places})

@@ -8,12 +8,13 @@ order, and reaches the device in the graph's mailbox. So one graph serves every 
 from __future__ import annotations
 
 from mountain_goat import requests
-from mountain_goat.ir.sizes import Size
+from mountain_goat.ir.sizes import Shape, Size, bound_of
 from mountain_goat.ir.types import BOOL, INT
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.gpu.batching import batched
 from mountain_goat.schedule.gpu.placement import can_be_predicated, is_plain_check
-from mountain_goat.schedule.kernels import Form, generalised
+from mountain_goat.schedule.gpu.sharing import shareable
+from mountain_goat.schedule.kernels import Form, Kernel, generalised
 from mountain_goat.schedule.nodes import Map, Move, Node, Work
 from mountain_goat.schedule.steps import (
     Address,
@@ -124,14 +125,19 @@ class _Block:
             return
         if isinstance(step, Bind):
             step = _scalar_kernel(Move(), self._cells[step.size].buffer, step.source)
+        kernel: Kernel | None = None
+        given: Shape = ()
         if isinstance(step, Launch):
-            operands = [*step.operands, *map(self._size, generalised(step.kernel)[1])]
+            kernel, operands, lengths = shareable(step)
+            kernel, given = generalised(kernel)
+            operands += (lengths.get(size) or self._size(size) for size in given)
         elif isinstance(step, Parallel):
             operands = [*map(Address, touched(step)), *map(self._size, step.sizes)]
         else:
             assert isinstance(step, Call)
             operands = [each.address for each in step.inputs]
-        self._waiting.append(Dispatch([step], [list(map(self._sent, operands))], predicate))
+        sent, bounds = list(map(self._sent, operands)), tuple(map(bound_of, given))
+        self._waiting.append(Dispatch([step], [sent], predicate, kernel, bounds))
 
     def _predicates(self, condition: Address, outer: Address | None) -> list[Address]:
         """Whether each side runs. They are copies, since a side may overwrite the condition."""

@@ -23,6 +23,7 @@ _PART_MULTIPLE = 64
 _SHALLOWEST_PART = 512
 _MOST_PRODUCT_PARTS = 16
 _SMALLEST_PART = 1 << 14
+_PARTS_OF_A_TOTAL = 256
 _HEAVY_EPILOGUE = 4
 
 
@@ -47,8 +48,10 @@ def span_of(depth: Size, parts: int) -> Size:
     return depth if parts == 1 else ceildiv(depth, parts * _PART_MULTIPLE) * _PART_MULTIPLE
 
 
-def reduction_parts(programs: int, elements: int, chip: Gpu) -> int:
+def reduction_parts(programs: int, elements: int, chip: Gpu, is_total: bool) -> int:
     """Into how many parts to cut the work of each of some programs, so as to fill the chip."""
+    if is_total:  # With few choices, the sums over a tree's leaves share their kernels.
+        return 1 if elements < 2 * _SMALLEST_PART else _PARTS_OF_A_TOTAL
     return max(1, min(2 * chip.processors // programs, elements // _SMALLEST_PART))
 
 
