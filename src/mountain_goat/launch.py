@@ -14,4 +14,6 @@ def count(on_this_host: bool = False) -> int:
 
 
 def rank_on_this_host() -> int:
-    return next((int(text) for text in map(os.environ.get, _LOCAL_RANKS) if text and text.isdecimal()), 0)
+    return next(
+        (int(text) for text in map(os.environ.get, _LOCAL_RANKS) if text and text.isdecimal()), 0
+    )

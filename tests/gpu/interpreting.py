@@ -5,6 +5,7 @@ Programs run last first, since on a GPU nothing may count on their order.
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 from unittest import mock
@@ -18,6 +19,7 @@ from triton.runtime.interpreter import TensorHandle, interpreter_builder
 from mountain_goat.codegen.gpu.compiling import function_of
 
 _BUILDER = type(interpreter_builder)
+_OPTIONS = replace(interpreter_builder.options, sanitize_overflow=False)
 _cast, _dot = _BUILDER.cast_impl, _BUILDER.create_dot
 _load, _store = _BUILDER.create_masked_load, _BUILDER.create_masked_store
 
@@ -26,7 +28,9 @@ def _lifted(function):
     def call(*operands):
         result = function(*(x.handle.data.astype(np.float64) for x in operands))
         model = operands[0].handle
-        return tl.tensor(TensorHandle(result.astype(model.data.dtype), model.dtype), operands[0].type)
+        return tl.tensor(
+            TensorHandle(result.astype(model.data.dtype), model.dtype), operands[0].type
+        )
 
     return call
 
@@ -57,7 +61,9 @@ def _widening_dot(builder, a, b, total, precision, limit):
 def _reduce(x, axis, combine):
     data = combine(x.handle.data, axis=axis, keepdims=len(x.shape) == 1)
     shape = [*x.shape[:axis], *x.shape[axis + 1 :]]
-    return tl.tensor(TensorHandle(data, x.dtype), tl.block_type(x.dtype, shape) if shape else x.dtype)
+    return tl.tensor(
+        TensorHandle(data, x.dtype), tl.block_type(x.dtype, shape) if shape else x.dtype
+    )
 
 
 def _checked(access, which, extents):
@@ -105,9 +111,14 @@ def run(job, grid, arguments, extents):
             (_BUILDER, "create_dot", _widening_dot),
             (_BUILDER, "create_masked_load", _checked(_load, 0, extents)),
             (_BUILDER, "create_masked_store", _checked(_store, 1, extents)),
+            (interpreter_builder, "options", _OPTIONS),
             (tl, "multiple_of", _multiple_of),
             (tl, "reduce", _reduce),
-            (tl, "sum", lambda x, axis: _reduce(x, axis, partial(np.sum, dtype=x.handle.data.dtype))),
+            (
+                tl,
+                "sum",
+                lambda x, axis: _reduce(x, axis, partial(np.sum, dtype=x.handle.data.dtype)),
+            ),
             (tl, "max", lambda x, axis: _reduce(x, axis, np.nanmax)),
             (tl, "min", lambda x, axis: _reduce(x, axis, np.nanmin)),
             (tl, "cumsum", _cumsum),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tests.gpu.simulator import Driver, installed
 
 import mountain_goat
 from mountain_goat.cli.main import execute
 from mountain_goat.runtime import cuda
-from tests.gpu.simulator import Driver, installed
 
 real = pytest.importorskip("cuda.bindings.driver")
 

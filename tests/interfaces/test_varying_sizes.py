@@ -9,7 +9,7 @@ import pytest
 import mountain_goat
 from mountain_goat.cli.main import execute
 from mountain_goat.driver import pipeline
-from tests.gpu import simulator
+from tests.gpu import stand_in
 from tests.interfaces.test_top_level import folder, library  # noqa: F401
 from tests.properties.agreement import check_built
 
@@ -35,13 +35,13 @@ def test_a_def_compiles_once_for_all_lengths(monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_result_is_cut_to_its_size(device):
-    with simulator.installed():
-        module = mountain_goat.compile(
-            "def f(x: tensor[2, ?], n) = x[:, :n + 0 * argmax(x)]", device=device
-        )
-        for width, n in ((5, 2), (5, 0), (7, 7)):
-            x = np.arange(2.0 * width).reshape(2, width)
-            assert np.array_equal(module.f(x, n), x[:, :n])
+    stand_in.installed()
+    module = mountain_goat.compile(
+        "def f(x: tensor[2, ?], n) = x[:, :n + 0 * argmax(x)]", device=device
+    )
+    for width, n in ((5, 2), (5, 0), (7, 7)):
+        x = np.arange(2.0 * width).reshape(2, width)
+        assert np.array_equal(module.f(x, n), x[:, :n])
 
 
 def test_a_top_level_value_may_vary(capsys):

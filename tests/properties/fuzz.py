@@ -15,8 +15,9 @@ import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from tests.engines import NARROW_ENGINES, TILED_ENGINE
 from tests.gpu.grid_on_host import HostGrid
+
+from tests.engines import NARROW_ENGINES, TILED_ENGINE
 from tests.properties.agreement import (
     check,
     check_against_interpreter,

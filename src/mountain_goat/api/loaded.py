@@ -74,7 +74,9 @@ class Loaded:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a whole `Module`, compiled for the processor that it arrives at."""
-        portable = {name: x for name, x in vars(self._options).items() if name not in ("target", "chip")}
+        portable = {
+            name: x for name, x in vars(self._options).items() if name not in ("target", "chip")
+        }
         portable["performs"] = False
         recipe = self._origin, self._source, portable, self._threads
         return self._unpickled, (pickle.dumps(recipe),)

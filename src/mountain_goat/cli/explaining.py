@@ -63,16 +63,26 @@ def explain(arguments: Namespace) -> None:
 def _show(entries: list[_Entry]) -> None:
     """By line, and the dearest first. Like entries are shown once, and counted."""
     lines: dict[str, dict[tuple[int, str, str], list[_Entry]]] = {}
-    for entry in sorted(entries, key=lambda x: (x.site.user_span.source.path, x.site.user_span.start)):
+    for entry in sorted(
+        entries, key=lambda x: (x.site.user_span.source.path, x.site.user_span.start)
+    ):
         span, heading = entry.site.user_span, "derivative: " * entry.site.derivative + entry.heading
-        lines.setdefault(str(span), {}).setdefault((span.start, heading, entry.details), []).append(entry)
+        lines.setdefault(str(span), {}).setdefault((span.start, heading, entry.details), []).append(
+            entry
+        )
     total = _seconds(entries)
-    for place, groups in sorted(lines.items(), key=lambda item: -_seconds(chain(*item[1].values()))):
+    for place, groups in sorted(
+        lines.items(), key=lambda item: -_seconds(chain(*item[1].values()))
+    ):
         span = next(iter(groups.values()))[0].site.user_span
         source = span.source.text.split("\n")[span.line - 1].strip()
         print(f"{place}  {source[:90]}{'...' * (len(source) > 90)}")
-        for (_, heading, details), alike in sorted(groups.items(), key=lambda item: -_seconds(item[1])):
-            timing = f"{_seconds(alike) * 1e3:9.3f} ms {_seconds(alike) / total:5.1%}  " if total else ""
+        for (_, heading, details), alike in sorted(
+            groups.items(), key=lambda item: -_seconds(item[1])
+        ):
+            timing = (
+                f"{_seconds(alike) * 1e3:9.3f} ms {_seconds(alike) / total:5.1%}  " if total else ""
+            )
             print(f"  {timing}{heading}{f', {len(alike)} times' * (len(alike) > 1)}{details}")
 
 
@@ -95,7 +105,9 @@ def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
         if site := listing.site_of(launch):
             heading = "in each entry, " * (launch in inside) + _describe(launch, layout)
             ending = f"  (ends here: {launch.apart})" if launch.apart else ""
-            yield _Entry(site, heading, f": {listing.operations(launch)}{ending}", seconds.get(launch, 0))
+            yield _Entry(
+                site, heading, f": {listing.operations(launch)}{ending}", seconds.get(launch, 0)
+            )
 
 
 def _cut(kernel: Kernel) -> object:

@@ -31,7 +31,9 @@ def chip_named(arguments: Namespace) -> str | None:
 
 
 def elaborated(arguments: Namespace) -> Program:
-    interface = Interface(dict(arguments.settings), device="cuda" if chip_named(arguments) else "cpu")
+    interface = Interface(
+        dict(arguments.settings), device="cuda" if chip_named(arguments) else "cpu"
+    )
     return Program(read_source(arguments.file), interface, arguments.precision)
 
 
@@ -75,7 +77,9 @@ def _code(layout: Layout, stage: str) -> str:
     if stage == "schedule":
         return listing(layout.plan)
     if stage in ("llvm", "asm"):
-        return str(layout.module) if stage == "llvm" else machine.assembly(str(layout.module), host())
+        return (
+            str(layout.module) if stage == "llvm" else machine.assembly(str(layout.module), host())
+        )
     assert isinstance(layout, GpuLayout)
     if stage == "triton":
         return "\n\n".join([PRELUDE, *(job.text for job in layout.jobs)])

@@ -131,7 +131,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
     for sub in (run, sweep, explain, emit):
-        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run")
+        sub.add_argument(
+            "--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run"
+        )
     for sub in (explain, emit, ptx):
         sub.add_argument("--chip", choices=CHIPS, help="the GPU to compile for (default: h100)")
     for sub in (run, sweep):

@@ -157,7 +157,9 @@ class Layout:
                 known = limit.storage is Storage.CONSTANT and not limit.shape
                 count = array("q", limit.data)[0] if known else _UNKNOWN
                 self._steps(step.body, times * count)
-                self._work = before + (self._work - before) * (max(count, 0) if known else _FEW_TRIPS)
+                self._work = before + (self._work - before) * (
+                    max(count, 0) if known else _FEW_TRIPS
+                )
             case Repeat():
                 self._record(abi.While(self._address(step.limit)))
                 self._steps(step.body, _UNKNOWN)

@@ -26,8 +26,17 @@ def conformed(array: CudaArray, dtype: np.dtype[Any]) -> CudaArray:
     device, copy, count = cuda.device(), CudaArray.empty(array.shape, dtype), math.prod(array.shape)
     if count:
         shape = array.shape or (1,)
-        numbers = [array.address, copy.address, count, *shape, *(array.strides or dense_strides(shape))]
-        table, programs = device.holding(np.array(numbers, np.int64)), -(-count // generate.COPIED_AT_ONCE)
+        numbers = [
+            array.address,
+            copy.address,
+            count,
+            *shape,
+            *(array.strides or dense_strides(shape)),
+        ]
+        table, programs = (
+            device.holding(np.array(numbers, np.int64)),
+            -(-count // generate.COPIED_AT_ONCE),
+        )
         kernel = _kernel(device, _type(array.dtype), _type(dtype), len(shape))
         device.launch(cuda.Launch(kernel, programs, 1, 0, table.address))
         device.wait()

@@ -27,8 +27,8 @@ from mountain_goat.runtime import cache, threads
 from mountain_goat.schedule.machines import Cpu, Gpu
 from mountain_goat.schedule.planning import plan
 from mountain_goat.transforms.dead_code import remove_dead_code
-from mountain_goat.transforms.precision import is_mixed, round_factors
 from mountain_goat.transforms.passes import optimise
+from mountain_goat.transforms.precision import is_mixed, round_factors
 
 _DEEPEST_RECURSION = 100_000
 """Python frames. The limits on nesting and calls keep the compiler far below this."""
@@ -40,7 +40,9 @@ def elaborate(
     return Program(source, interface, precision, reroll=reroll).builder.function("main")
 
 
-def generate(function: Function, target: Target, optimised: bool, chip: Gpu | None = None) -> Layout:
+def generate(
+    function: Function, target: Target, optimised: bool, chip: Gpu | None = None
+) -> Layout:
     function, module = optimise(function), Module(target)
     emit = emitter(module, optimised)
     if chip is None:

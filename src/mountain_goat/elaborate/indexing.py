@@ -218,7 +218,9 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
         low = high = index
     not_negative = checks.compare(context, "ge", low, 0)
     inside = builder.apply("and", not_negative, checks.compare(context, "lt", high, limit))
-    inside = builder.apply("or", inside, checks.compare(context, "eq", sizes.product(shape_of(index)), 0))
+    inside = builder.apply(
+        "or", inside, checks.compare(context, "eq", sizes.product(shape_of(index)), 0)
+    )
     worst = high if low is high else builder.apply("select", not_negative, high, low)
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 

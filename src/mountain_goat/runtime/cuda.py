@@ -78,7 +78,9 @@ class Device:
         try:
             [status] = driver.cuInit(0)
         except (RuntimeError, OSError):  # The bindings could not load the driver's library.
-            raise RunError("no NVIDIA driver is installed", "nvidia-smi should list a GPU") from None
+            raise RunError(
+                "no NVIDIA driver is installed", "nvidia-smi should list a GPU"
+            ) from None
         if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
             raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
         self.check("cuInit", status)
@@ -99,7 +101,9 @@ class Device:
         try:
             self._context = self.call("cuDevicePrimaryCtxRetain", handle)
             self.enter()
-            self.stream = self.call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+            self.stream = self.call(
+                "cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+            )
         except MemoryError:
             raise RunError("out of GPU memory, before anything has run", "see nvidia-smi") from None
         found = (self.call("cuGetProcAddress", x.encode(), _API_VERSION, 0) for x in DRIVER_CALLS)
@@ -115,7 +119,10 @@ class Device:
         if (status := results(answer)) == results.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError
         if status != results.CUDA_SUCCESS:
-            is_old = status in (results.CUDA_ERROR_INVALID_IMAGE, results.CUDA_ERROR_NO_BINARY_FOR_GPU)
+            is_old = status in (
+                results.CUDA_ERROR_INVALID_IMAGE,
+                results.CUDA_ERROR_NO_BINARY_FOR_GPU,
+            )
             help = "the driver may be older than Triton's kernels need" * is_old
             raise RunError(f"the NVIDIA driver refused {name}: {status.name}", help)
 

@@ -76,7 +76,9 @@ class _Link(Server):
             np.empty(self.shape(x), dtype_of(x.element)) if x.on_device else self.array(x)
             for x in call.operands
         ]
-        places = [(resolve(self.slots, x.address), array) for x, array in zip(call.operands, arrays)]
+        places = [
+            (resolve(self.slots, x.address), array) for x, array in zip(call.operands, arrays)
+        ]
         crossing = [index for index, operand in enumerate(call.operands) if operand.on_device]
         for index in crossing:
             if index < call.inputs:
@@ -153,7 +155,9 @@ class GpuWorkspace(Workspace):
         status, table = self._link.status.address, self._table.address
         return self._device.graph(
             [
-                cuda.Launch(self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start)
+                cuda.Launch(
+                    self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start
+                )
                 for x, programs in zip(self._part.graphs[number], grids)
                 if programs > 0
             ]
@@ -164,11 +168,15 @@ class GpuWorkspace(Workspace):
         device, slots, artifact = self._device, self.slots, self.native.artifact
         device.enter()
         for slot, tensor in zip([*artifact.inputs, *artifact.outputs], tensors):
-            slots[slot] = tensor.address if isinstance(tensor, CudaArray) else self._room(slot, tensor)
+            slots[slot] = (
+                tensor.address if isinstance(tensor, CudaArray) else self._room(slot, tensor)
+            )
         for slot, tensor in zip(artifact.inputs, tensors):
             if isinstance(tensor, np.ndarray):
                 device.upload(slots[slot], tensor)
-        resolved = np.asarray(slots)[self._words & (1 << SLOT_BITS) - 1] + (self._words >> SLOT_BITS)
+        resolved = np.asarray(slots)[self._words & (1 << SLOT_BITS) - 1] + (
+            self._words >> SLOT_BITS
+        )
         if not np.array_equal(resolved, self._resolved):
             self._resolved = resolved
             device.upload(self._table.address, resolved)
@@ -188,5 +196,7 @@ class GpuWorkspace(Workspace):
             try:
                 self._rooms[slot] = self._device.allocate(array.nbytes), array.nbytes
             except MemoryError:
-                raise RunError(f"out of GPU memory for a tensor of {amount(array.nbytes)}") from None
+                raise RunError(
+                    f"out of GPU memory for a tensor of {amount(array.nbytes)}"
+                ) from None
         return self._rooms[slot][0].address

@@ -12,7 +12,17 @@ from collections.abc import Container, Iterable, Iterator
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form, Read
 from mountain_goat.schedule.nodes import Move, Node
-from mountain_goat.schedule.steps import Bind, Call, Choose, Copy, Launch, Parallel, Repeat, Step, bodies
+from mountain_goat.schedule.steps import (
+    Bind,
+    Call,
+    Choose,
+    Copy,
+    Launch,
+    Parallel,
+    Repeat,
+    Step,
+    bodies,
+)
 from mountain_goat.schedule.views import Buffer, Storage
 
 _WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT, Storage.HOST)

@@ -45,14 +45,12 @@ class Nodes:
         self.items.append(Node(work, shape, inputs, target, self.site))
         return target
 
-    def elementwise(
-        self, primitive: str, element: Element, inputs: Sequence[View], insists: bool = False
-    ) -> View:
-        """Work on transposed operands follows their memory, and gives a transposed result. If it
-        `insists`, then even beside operands that are not transposed."""
+    def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
+        """Work on transposed operands follows their memory, and gives a transposed result. In a table it
+        does so even beside operands that are not, so that the source can choose a block's layout."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         layouts = {view.strides for view in inputs if 0 not in view.strides}
-        if order and (insists or len(layouts) == 1):
+        if order and (self.is_local or len(layouts) == 1):
             result = self.compute(
                 Map(primitive), element, [view.permuted(order) for view in inputs]
             )

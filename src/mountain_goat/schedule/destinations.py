@@ -53,7 +53,9 @@ class Destinations:
                 continue
             if varying_in(shape_of(op.result)) or 0 in shape_of(op.result):
                 continue
-            if isinstance(op, ops.Concat) and self._widths.get(value) == self._widths.get(op.result):
+            if isinstance(op, ops.Concat) and self._widths.get(value) == self._widths.get(
+                op.result
+            ):
                 view = list(self.boxes(op))[use.index]
             elif isinstance(op, ops.Reshape) and (later := self._wanted(op.result)):
                 view = later.reshaped(shape)

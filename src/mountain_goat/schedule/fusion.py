@@ -154,7 +154,12 @@ class _Fusion:
                 return "what it reads is updated in place before its reader runs"
         plain = group.form is Form.ROWS and not group.by_row
         source = self.producers.get(node.inputs[0].buffer)
-        if isinstance(node.work, Round) and source and isinstance(source.work, Multiply) and not plain:
+        if (
+            isinstance(node.work, Round)
+            and source
+            and isinstance(source.work, Multiply)
+            and not plain
+        ):
             return "it is its product's epilogue"
         if form is Form.PRODUCT:
             # Delaying a product keeps its factors alive, so it must be near or save a whole copy.

@@ -192,7 +192,9 @@ class Kernel(NamedTuple):
 
     def is_along_row(self, store: Store) -> bool:
         """Whether it happens at each element, as opposed to once for the row."""
-        return self.strides[store.access][-1] != 0 or bool(store.indices) or self.varies[store.value]
+        return (
+            self.strides[store.access][-1] != 0 or bool(store.indices) or self.varies[store.value]
+        )
 
     @property
     def has_blocks(self) -> bool:

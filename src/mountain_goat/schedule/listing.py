@@ -39,7 +39,11 @@ def table_summary(table: Parallel) -> str:
 
 def operations(step: Launch | Parallel) -> str:
     nodes = step.nodes if isinstance(step, Launch) else walk(step.body)
-    return " ".join(node.name for node in nodes if isinstance(node, Node) and (node.shape or isinstance(step, Launch)))
+    return " ".join(
+        node.name
+        for node in nodes
+        if isinstance(node, Node) and (node.shape or isinstance(step, Launch))
+    )
 
 
 def site_of(launch: Launch) -> Site | None:

@@ -28,7 +28,18 @@ from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Narrowing
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
-from mountain_goat.schedule.steps import Address, Argument, Bind, Call, Choose, Copy, Parallel, Repeat, Step, inputs_of
+from mountain_goat.schedule.steps import (
+    Address,
+    Argument,
+    Bind,
+    Call,
+    Choose,
+    Copy,
+    Parallel,
+    Repeat,
+    Step,
+    inputs_of,
+)
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed, zeros
 from mountain_goat.schedule.widths import HALVES, find_widths
 
@@ -86,8 +97,7 @@ class Lowering(Nodes):
     def _elementwise(self, op: ops.Elementwise, *views: View) -> View:
         if op.primitive == "stop_grad":
             return views[0]
-        in_registers = self.is_local and self._gpu is not None
-        return self.elementwise(op.primitive, element_of(op.result), views, in_registers)
+        return self.elementwise(op.primitive, element_of(op.result), views)
 
     def _constant(self, op: ops.Constant) -> View:
         element, shape = type_of(op.result)
@@ -229,7 +239,9 @@ class Lowering(Nodes):
         adds, convert = op.kind.data == "add", Map("convert")
         if self._gpu and not self.is_local:
             changed, shape, picked = self._changeable(table, op), shape_of(op.result), len(indices)
-            self._gpu.scatter(changed, updates, indices, shape[:picked], product(shape[picked:]), adds)
+            self._gpu.scatter(
+                changed, updates, indices, shape[:picked], product(shape[picked:]), adds
+            )
             return changed
         widens = adds and element_of(op.result) is F32 and _adds_many(op)
         if widens:

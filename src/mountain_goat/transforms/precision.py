@@ -53,7 +53,9 @@ def _rounds(op: Op) -> bool:
 
 def _is_tabulated(op: Op) -> bool:
     parent = op.parent_op()
-    return isinstance(parent, control.Tabulate) or (isinstance(parent, Op) and _is_tabulated(parent))
+    return isinstance(parent, control.Tabulate) or (
+        isinstance(parent, Op) and _is_tabulated(parent)
+    )
 
 
 def _sources(value: Value) -> Sequence[Value]:
@@ -98,7 +100,9 @@ class _Rounder(Copier):
         results = [self._product(op)] if _rounds(op) else super().operation(op)
         for old in wanted:
             sources = _sources(old)
-            self._twins[old] = self._on(op, sources) if sources else self._rounded(results[old.index])
+            self._twins[old] = (
+                self._on(op, sources) if sources else self._rounded(results[old.index])
+            )
         return results
 
     def _product(self, op: Op) -> Value:

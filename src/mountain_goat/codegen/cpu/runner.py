@@ -174,7 +174,9 @@ class Runner:
         with code.when((work >= _WORTH_SHARING) & (count >= threads) & (threads > 1)):
             frame[Slot.OWNER], frame[Slot.ANSWER] = frame.address, DONE
             frame[Slot.FAILED_INDEX] = count
-            code.invoke("pool.share", code.address_of("table"), frame.address, words, 0, count, work)
+            code.invoke(
+                "pool.share", code.address_of("table"), frame.address, words, 0, count, work
+            )
             frame[Slot.OWNER] = 0
             self._go_on_if_done(frame[Slot.ANSWER])
             self._burn(work)

@@ -45,7 +45,9 @@ def _blocks(body: Body) -> tuple[Position, Position]:
 def _start(body: Body, access: int, row: Value, block: Value) -> Pointer:
     format = body.kernel.accesses[access].format
     assert format
-    return body.pointer(access).cast(Type.U16).at((row * body.shape[1] + block) * (format.bytes // 2))
+    return (
+        body.pointer(access).cast(Type.U16).at((row * body.shape[1] + block) * (format.bytes // 2))
+    )
 
 
 def emit_widen(body: Body) -> None:
@@ -56,11 +58,19 @@ def emit_widen(body: Body) -> None:
     fields, byte = _Fields(_start(body, 0, wanted, block.index), row.mask), body.code.lanes(4, 1, 2)
     first = [*body.offsets(2, [row]), block.index * format.block]
     for group in range(format.block // coding.group):
-        scale, minimum = coding.scale(fields, group), coding.minimum and coding.minimum(fields, group)
+        scale, minimum = (
+            coding.scale(fields, group),
+            coding.minimum and coding.minimum(fields, group),
+        )
         for four in range(group * coding.group // 4, (group + 1) * coding.group // 4):
             codes = coding.codes(fields, four) >> (byte * 8).to(Type.U32) & 0xFF
             reals = (fields.real(codes) - coding.zero) * scale
-            body.write(2, [*first, byte + four * 4], reals if minimum is None else reals + minimum, row.mask)
+            body.write(
+                2,
+                [*first, byte + four * 4],
+                reals if minimum is None else reals + minimum,
+                row.mask,
+            )
 
 
 def emit_narrow(body: Body) -> None:

@@ -49,7 +49,9 @@ class Body(Program):
                 offset += self.pointer(shift).load().to(Type.I64) * self.size(stride)
             type = scalars.stored_type(access.element, access.format)
             is_counted = access.operand is None
-            self._origins.append(offset if is_counted else self.operand(access.operand or 0, type).at(offset))
+            self._origins.append(
+                offset if is_counted else self.operand(access.operand or 0, type).at(offset)
+            )
 
     def pointer(self, access: int) -> Pointer:
         origin = self._origins[access]
@@ -100,7 +102,9 @@ class Evaluation:
         arguments = [self[i] for i in each.arguments]
         match each:
             case Immediate(element, bits):
-                return body.code.constant(np.frombuffer(bits, element).item(), scalars.TYPES[element])
+                return body.code.constant(
+                    np.frombuffer(bits, element).item(), scalars.TYPES[element]
+                )
             case Read(access=access, spacing=spacing):
                 picks = [i * body.size(stride) for i, stride in zip(arguments, spacing)]
                 # An index is known to be in range only where the kernel has an element.

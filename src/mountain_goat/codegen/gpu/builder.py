@@ -83,7 +83,9 @@ class Function:
             type = type or _holding(span)
             return Value(self, f"tl.full([], {int(number)}, {type})", type, (), span, int(number))
         text = f"tl.full([], {number if type.is_real else int(number)!r}, {type})"
-        if type.is_real and not (math.isfinite(number) and (number or math.copysign(1, number) > 0)):
+        if type.is_real and not (
+            math.isfinite(number) and (number or math.copysign(1, number) > 0)
+        ):
             # Python cannot spell these, or Triton would drop the sign.
             forms, whole = (("d", "q"), Type.I64) if type is Type.F64 else (("f", "i"), Type.I32)
             [bits] = struct.unpack(forms[1], struct.pack(forms[0], number))
@@ -147,14 +149,20 @@ class Function:
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
         """Iterate over this to write a loop's body. One of a single trip is just that trip."""
         start, stop = (self.constant(x) if isinstance(x, int) else x for x in (start, stop))
-        if start.number is not None and stop.number is not None and stop.number <= start.number + step:
+        if (
+            start.number is not None
+            and stop.number is not None
+            and stop.number <= start.number + step
+        ):
             yield from [start] * (start.number < stop.number)
             return
         span = Interval(start.span.low, max(start.span.low, stop.span.high - 1))
         type = _holding(start.span, stop.span, Interval(0, stop.span.high + step))
         self._count += 1
         counter = f"i{self._count}"
-        ends = ", ".join(x.to(type).literal if type is Type.I32 else x.to(type).name for x in (start, stop))
+        ends = ", ".join(
+            x.to(type).literal if type is Type.I32 else x.to(type).name for x in (start, stop)
+        )
         with self._block(f"for {counter} in range({ends}, {step}):"):
             yield self.emit(type, (), f"tl.cast({counter}, {type})", span)
 
@@ -245,7 +253,9 @@ class Value:
 
     def broadcast(self, tile: Tile) -> Value:
         assert common_tile(self.tile, tile) == tile
-        return self if tile == self.tile else self._moved(tile, f"tl.broadcast_to({{}}, {list(tile)})")
+        return (
+            self if tile == self.tile else self._moved(tile, f"tl.broadcast_to({{}}, {list(tile)})")
+        )
 
     def reshaped(self, tile: Tile) -> Value:
         assert math.prod(tile) == math.prod(self.tile)
@@ -266,7 +276,9 @@ class Value:
         count, wanted = math.prod(self.tile), math.prod(places.tile)
         inside = places.most(0).least(count - 1).to(Type.I32)
         flat = self.reshaped((count,)), inside.reshaped((wanted,))
-        picked = self.code.emit(self.type, (wanted,), "tl.gather({}, {}, 0)".format(*flat), self.span)
+        picked = self.code.emit(
+            self.type, (wanted,), "tl.gather({}, {}, 0)".format(*flat), self.span
+        )
         return picked.reshaped(places.tile) if places.tile else picked.only()
 
     def only(self) -> Value:
@@ -434,7 +446,9 @@ class Value:
         return self.differs(self)
 
     def select(self, chosen: Operand, otherwise: Operand) -> Value:
-        model = next((x for x in (chosen, otherwise) if isinstance(x, Value)), self.code.constant(0))
+        model = next(
+            (x for x in (chosen, otherwise) if isinstance(x, Value)), self.code.constant(0)
+        )
         a, b = model.like(chosen), model.like(otherwise)
         span = intervals.RULES["select"](None, a.span, b.span)
         if a.narrow is not None and b.number == 0:
@@ -475,7 +489,11 @@ class Pointer(NamedTuple):
     def at_address(address: Value, type: Type, is_aligned: bool = False) -> Pointer:
         """Unless Triton is told of an alignment of 16 bytes, it loads no vectors."""
         text = f"{address}.to(tl.pointer_type({type}))"
-        return Pointer(address.code, address.code.named(f"tl.multiple_of({text}, 16)" if is_aligned else text), type)
+        return Pointer(
+            address.code,
+            address.code.named(f"tl.multiple_of({text}, 16)" if is_aligned else text),
+            type,
+        )
 
     def at(self, *offsets: Value | int) -> Pointer:
         """The small ones are added first, so that 64-bit arithmetic stays off the large tiles."""
@@ -484,15 +502,22 @@ class Pointer(NamedTuple):
         for offset in sorted(values, key=lambda x: (len(x.tile), math.prod(x.tile))):
             if offset.number != 0:
                 name = self.code.named(f"{pointer.name} + {offset.literal}")
-                pointer = Pointer(self.code, name, self.type, common_tile(pointer.tile, offset.tile))
+                pointer = Pointer(
+                    self.code, name, self.type, common_tile(pointer.tile, offset.tile)
+                )
         return pointer
 
     def cast(self, type: Type) -> Pointer:
-        return self._replace(name=self.code.named(f"{self.name}.to(tl.pointer_type({type}))"), type=type)
+        return self._replace(
+            name=self.code.named(f"{self.name}.to(tl.pointer_type({type}))"), type=type
+        )
 
     def _spread(self, mask: Mask, tile: Tile = ()) -> tuple[str, Tile]:
         tile = common_tile(self.tile, tile, () if mask is None else mask.tile)
-        return self.name if tile == self.tile else f"tl.broadcast_to({self.name}, {list(tile)})", tile
+        return (
+            self.name if tile == self.tile else f"tl.broadcast_to({self.name}, {list(tile)})",
+            tile,
+        )
 
     def load(self, mask: Mask = None) -> Value:
         """Lanes that are masked give zeros."""

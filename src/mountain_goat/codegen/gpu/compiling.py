@@ -91,12 +91,20 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
     signature = {name: "i64" if i > 1 else "*i64" for i, name in enumerate(function.arg_names)}
     for stages in range(job.stages, 0, -1):
         # Contracting `a * b + c` could give one value two ways, in two kernels that compute it.
-        options = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+        options = {
+            "enable_fp_fusion": False,
+            "enable_reflect_ftz": False,
+            "sanitize_overflow": False,
+        }
         options |= {"num_warps": job.warps, "num_stages": stages}
-        kernel = compile(ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32), options)
+        kernel = compile(
+            ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32), options
+        )
         assert not kernel.metadata.global_scratch_size
         if (shared := kernel.metadata.shared) <= chip.shared_bytes:
-            return Binary(job.name, kernel.asm["cubin"], kernel.metadata.num_warps, shared, kernel.asm["ptx"])
+            return Binary(
+                job.name, kernel.asm["cubin"], kernel.metadata.num_warps, shared, kernel.asm["ptx"]
+            )
     raise RunError(
         f"a kernel needs {shared:,} bytes of shared memory, and this GPU has {chip.shared_bytes:,}",
         "work on smaller blocks in tabulate, or use mixed precision",

@@ -18,7 +18,9 @@ _COST_OF_A_TILE = 12
 def shapes_of(kernel: Kernel) -> ProductShapes:
     factors, (*batch, rows, columns) = kernel.factors, kernel.shape
     assert factors
-    reads = (x for x in kernel.body if isinstance(x, Read) and 0 not in kernel.strides[x.access][-2:])
+    reads = (
+        x for x in kernel.body if isinstance(x, Read) and 0 not in kernel.strides[x.access][-2:]
+    )
     epilogue = 2 * len(list(reads)) + len(kernel.written) + cost_of(*kernel.body) // _COST_OF_A_TILE
     element = kernel.accesses[factors.left].element
     return ProductShapes(

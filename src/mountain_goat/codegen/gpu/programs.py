@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -50,7 +49,9 @@ class Source:
 class Program:
     """One program of the grid. It leaves at once if a check has failed or its predicate is false."""
 
-    def __init__(self, name: str, setting: Setting, extras: int = 0, may_fail: bool = False) -> None:
+    def __init__(
+        self, name: str, setting: Setting, extras: int = 0, may_fail: bool = False
+    ) -> None:
         """`extras` is how many plain numbers follow the addresses in the table."""
         self.setting, self.chip = setting, setting.chip
         self.code = code = Function(name, ("status", "table"))
@@ -95,7 +96,9 @@ class Program:
             entry = self._entry(self._fixed + self.source.sizes.index(size))
             return entry.within(*intervals.of_size(size))
         arguments = list(map(self.size, atom.arguments))
-        return arguments[0] if atom.function == "dynamic" else scalars.RULES[atom.function](*arguments)
+        return (
+            arguments[0] if atom.function == "dynamic" else scalars.RULES[atom.function](*arguments)
+        )
 
     def place(self, counts: Sequence[Size]) -> list[Value]:
         """Its position in a grid of these extents. The launch is for the bounds of any that vary."""

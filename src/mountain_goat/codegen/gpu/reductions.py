@@ -30,7 +30,9 @@ class Accumulator:
         self._start = neutral(body.code, kind, element)
         self._is_sum = kind in (Fold.SUM, Fold.DOT)
         is_long = planned(terms, _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
-        start = self._start.to(Type.F64) if self._is_sum and element is F32 and is_long else self._start
+        start = (
+            self._start.to(Type.F64) if self._is_sum and element is F32 and is_long else self._start
+        )
         self._total = body.code.variable(start, tile)
 
     def add(self, terms: Value, mask: Mask) -> None:
@@ -40,7 +42,9 @@ class Accumulator:
 
     def along(self, axis: int) -> Value:
         total = self._total.get()
-        return folded(total, self._kind, self._element, axis, total.tile[axis], None).to(self._start.type)
+        return folded(total, self._kind, self._element, axis, total.tile[axis], None).to(
+            self._start.type
+        )
 
 
 def _turns(kernel: Kernel) -> bool:

@@ -46,7 +46,9 @@ def _matching_axes(view: View) -> dict[int, int] | None:
 
 def rearranged(held: Value, view: View) -> Value | None:
     axes = _matching_axes(view) if held.tile else {}
-    return None if axes is None else held.permuted([*axes.values()]).expanded([*axes], len(view.shape))
+    return (
+        None if axes is None else held.permuted([*axes.values()]).expanded([*axes], len(view.shape))
+    )
 
 
 def picked(held: Value, indices: Sequence[Value]) -> Value:

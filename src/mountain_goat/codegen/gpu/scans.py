@@ -18,7 +18,11 @@ _ROWS, _LAST = slice(None, -1), slice(-1, None)
 def emit_cumsum(body: Body) -> None:
     """Its accesses are the terms, the total of each part if there are several, and the result."""
     kernel, code = body.kernel, body.code
-    rows, span, result = body.extent(_ROWS), span_of(kernel.shape[-1], kernel.parts), kernel.written[0]
+    rows, span, result = (
+        body.extent(_ROWS),
+        span_of(kernel.shape[-1], kernel.parts),
+        kernel.written[0],
+    )
     width = min(padded(planned(span)), _TILE)
     height = min(_TILE // width, padded(planned(rows)))
     body.spread(height * width, each=4)
@@ -37,7 +41,12 @@ def emit_cumsum(body: Body) -> None:
         at = [*outer, *body.along(_LAST, first + code.lanes(width, 1, 2), end)]
         terms = body.load(0, body.offsets(0, at), body.mask(0, at)).broadcast((height, width))
         terms = masked(terms, at[-1].mask, 0).to(carry.held.type)
-        body.write(result, body.offsets(result, at), carry.get() + terms.running_sum(1), body.mask(result, at))
+        body.write(
+            result,
+            body.offsets(result, at),
+            carry.get() + terms.running_sum(1),
+            body.mask(result, at),
+        )
         carry.set(carry.get() + terms.reduced("sum", 1).expanded([0], 2))
 
 
@@ -112,7 +121,9 @@ def emit_segments(body: Body) -> None:
     entries, step = update_at(places)[1], -1 if kernel.form is Form.SEGMENT_SUM else 1
     is_mine = (entries >= 0) & update_at(places + step)[1].differs(entries)
     if kernel.form is Form.SEGMENT_LAST:
-        body.write(3, [entries * length, columns], terms(places, entries, is_mine), both(is_mine, inside))
+        body.write(
+            3, [entries * length, columns], terms(places, entries, is_mine), both(is_mine, inside)
+        )
         return
 
     # Each lane adds up a short segment by itself. All lanes then join in on each long one.
@@ -121,7 +132,9 @@ def emit_segments(body: Body) -> None:
     add(entries, sum(few[1:], few[0]), both(is_mine & ~is_long, inside))
 
     def long_after(place: Value) -> Value:
-        return (is_long & (places > place)).select(places, count).reshaped((height,)).reduced("min", 0)
+        return (
+            (is_long & (places > place)).select(places, count).reshaped((height,)).reduced("min", 0)
+        )
 
     reduction = Reduction(kernel.accesses[3].element, Fold.SUM)
     start = code.variable(long_after(code.constant(-1)))

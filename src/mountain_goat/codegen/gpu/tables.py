@@ -104,14 +104,18 @@ class Table(Program):
                 case Repeat():
                     self._repeat(step)
                 case Choose():
-                    variables = self._variables(step, [x.target for x in step.then if isinstance(x, Copy)])
+                    variables = self._variables(
+                        step, [x.target for x in step.then if isinstance(x, Copy)]
+                    )
                     for is_taken in self.code.either(self._number(step.condition)):
                         with self._carrying(variables):
                             self._steps(step.then if is_taken else step.otherwise)
                     self._resume(variables)
         self._guard = guard
 
-    def _variables(self, step: Repeat | Choose, results: Sequence[Buffer] = ()) -> dict[Buffer, Variable]:
+    def _variables(
+        self, step: Repeat | Choose, results: Sequence[Buffer] = ()
+    ) -> dict[Buffer, Variable]:
         """For what it changes that lives on after it."""
         changed = {x.target: None for x in bodies(step)[-1] if isinstance(x, Copy)}
         kept = [buffer for buffer in changed if buffer in self._held or buffer in results]
@@ -180,25 +184,36 @@ class Table(Program):
         return sum(shifts, self.size(view.offset))
 
     def _pointer(self, buffer: Buffer) -> Pointer:
-        return self.operand(self._operands[buffer], scalars.stored_type(buffer.element, buffer.format))
+        return self.operand(
+            self._operands[buffer], scalars.stored_type(buffer.element, buffer.format)
+        )
 
     def _read(self, view: View, picks: Sequence[Value] = ()) -> Value:
         """`picks` are further offsets, as in a gather."""
         buffer = view.buffer
         if buffer.storage is Storage.SIZE:
             return self.size(buffer.data)
-        if buffer.storage in (Storage.LITERAL, Storage.CONSTANT) and len(buffer.data) == buffer.element.bytes:
+        if (
+            buffer.storage in (Storage.LITERAL, Storage.CONSTANT)
+            and len(buffer.data) == buffer.element.bytes
+        ):
             number = np.frombuffer(buffer.data, buffer.element).item()
             return self.code.constant(number, scalars.TYPES[buffer.element])
         is_local = buffer.storage is Storage.LOCAL
-        if is_local and not picks and (same := registers.rearranged(self._whole(buffer), view)) is not None:
+        if (
+            is_local
+            and not picks
+            and (same := registers.rearranged(self._whole(buffer), view)) is not None
+        ):
             return same
         at = positions(self, view.shape)
         moves = [self._start(view), *offsets(self, at, view.strides), *picks]
         if buffer.storage is Storage.COUNTING:
             return sum(moves[1:], moves[0])
         if is_local:
-            return registers.gathered(self, self._whole(buffer), buffer.shape, sum(moves[1:], moves[0]))
+            return registers.gathered(
+                self, self._whole(buffer), buffer.shape, sum(moves[1:], moves[0])
+            )
         mask = inside([place for place, stride in zip(at, view.strides) if picks or stride != 0])
         stored = self._pointer(buffer).at(*moves).load(both(mask, self._guard))
         value = scalars.widened(stored, buffer.element)
@@ -298,7 +313,9 @@ class Table(Program):
         view, shape, at = node.target, node.target.buffer.shape, positions(self, node.shape)
         own, theirs = tile_of(shape) or (1,), tile_of(node.shape) or (1,)
         places = sum([*offsets(self, at, view.strides), *picks], self._start(view))
-        mine = sum(offsets(self, positions(self, shape), dense_strides(shape)), self.code.constant(0))
+        mine = sum(
+            offsets(self, positions(self, shape), dense_strides(shape)), self.code.constant(0)
+        )
         places = registers.flattened(masked(places, inside(at), -1), theirs, 1)
         hits = registers.flattened(mine, own, 0).equals(places)
         terms, old = registers.flattened(updates, theirs, 1), self._whole(view.buffer)

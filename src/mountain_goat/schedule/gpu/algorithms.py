@@ -40,7 +40,9 @@ class Algorithms:
         if parts == 1:
             return nodes.compute(Reduce(kind, axes), element, views)
         partials = self._in_parts(Reduce(kind, axes), element, views, parts)
-        return nodes.compute(Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,)), element, [partials])
+        return nodes.compute(
+            Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,)), element, [partials]
+        )
 
     def _parts(self, shape: Shape, axes: tuple[int, ...]) -> int:
         results = tiles.planned(product(n for axis, n in enumerate(shape) if axis not in axes))
@@ -48,7 +50,9 @@ class Algorithms:
         abreast = 1 if len(shape) - 1 in axes else min(results, tiles.COLUMNS_ABREAST)
         if self._nodes.is_local:
             return 1
-        return tiles.reduction_parts(-(-results // abreast), depth * abreast, self._chip, results == 1)
+        return tiles.reduction_parts(
+            -(-results // abreast), depth * abreast, self._chip, results == 1
+        )
 
     def _in_parts(self, work: Work, element: Element, inputs: Sequence[View], parts: int) -> View:
         """The result of each part, along a new first axis."""
@@ -71,7 +75,9 @@ class Algorithms:
             matrix = left if extents[1] == 1 else right
             if last and matrix.strides[last - 1] == 1:
                 order = [*range(last - 1), last, last - 1]
-                return self.reduce(Fold.DOT, [x.permuted(order) for x in (left, right)], (last - 1,))
+                return self.reduce(
+                    Fold.DOT, [x.permuted(order) for x in (left, right)], (last - 1,)
+                )
             return self.reduce(Fold.DOT, [left, right], (last,))
         work = Multiply(last, may_round, one_pass=True)
         if nodes.is_local:
@@ -95,7 +101,9 @@ class Algorithms:
             totals = self._in_parts(Reduce(Fold.SUM, (last,)), wide.buffer.element, [wide], parts)
             inputs.append(View(totals.buffer, view.shape, (*totals.strides[1:], 0)))
         target = nodes.fresh(element, view.shape)
-        nodes.items.append(Node(Scan(Form.CUMSUM), view.shape, inputs, target, nodes.site, parts=parts))
+        nodes.items.append(
+            Node(Scan(Form.CUMSUM), view.shape, inputs, target, nodes.site, parts=parts)
+        )
         return target
 
     def argsort(self, keys: View) -> View:
@@ -106,14 +114,22 @@ class Algorithms:
         keys = nodes.dense(keys)
         order = View(counting().buffer, shape, (0,) * (len(shape) - 1) + (1,))
         longest = tiles.planned(shape[-1], limits.ELEMENTS >> 4)
-        for done in range(max(1, math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS)))):
+        for done in range(
+            max(1, math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS)))
+        ):
             data = np.int64(tiles.MERGED_RUNS**done).tobytes()
             width = View(Buffer(INT, (), None, Storage.CONSTANT, data), shape, (0,) * len(shape))
             order = nodes.compute(Scan(Form.MERGE), INT, [keys, order, width])
         return order
 
     def scatter(
-        self, table: View, updates: View, indices: Sequence[View], shape: Shape, row: Size, adds: bool
+        self,
+        table: View,
+        updates: View,
+        indices: Sequence[View],
+        shape: Shape,
+        row: Size,
+        adds: bool,
     ) -> None:
         """Sorted by destination, the updates of one entry are neighbours, and one program's work.
         The indices pick among entries of `row` elements, which lie in `shape`."""
@@ -129,7 +145,12 @@ class Algorithms:
         grid = count, row
         *inputs, target = (
             View(x.buffer, grid, strides, x.offset)
-            for x, strides in ((updates, (row, 1)), (places, (1, 0)), (order, (1, 0)), (table, (0, 1)))
+            for x, strides in (
+                (updates, (row, 1)),
+                (places, (1, 0)),
+                (order, (1, 0)),
+                (table, (0, 1)),
+            )
         )
         form = Form.SEGMENT_SUM if adds else Form.SEGMENT_LAST
         nodes.items.append(Node(Scan(form), grid, inputs, target, nodes.site, True, True))

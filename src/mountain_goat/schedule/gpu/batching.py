@@ -94,7 +94,11 @@ def _effects(dispatch: Dispatch) -> tuple[list[_Place], list[_Place]]:
     read = [x for i, x in enumerate(operands) if i not in written]
     return (
         [(buffer.home, None) for buffer, _ in (*read, *filter(None, [dispatch.predicate]))],
-        [(x.buffer.home, x.offset if written[i] else None) for i, x in enumerate(operands) if i in written],
+        [
+            (x.buffer.home, x.offset if written[i] else None)
+            for i, x in enumerate(operands)
+            if i in written
+        ],
     )
 
 

@@ -30,7 +30,9 @@ def obstacle(body: list[Step]) -> str:
                 return f"it makes a tensor of {show_shape(shape)}, which has no constant bound"
             if math.prod(tiles.padded(n or 0) for n in most) > tiles.LARGEST_TILE:
                 limit = f"{tiles.LARGEST_TILE:,} elements, with each axis padded to a power of two"
-                return f"it works on a tensor of {'x'.join(map(str, most))}, and the limit is {limit}"
+                return (
+                    f"it works on a tensor of {'x'.join(map(str, most))}, and the limit is {limit}"
+                )
     return ""
 
 

@@ -76,7 +76,9 @@ class _Block:
         elif isinstance(step, Choose) and not self._is_worth_predicating(step):
             self._flush()
             condition = self._downloaded(step.condition)
-            self._done.append(Choose(condition, self._inner(step.then), self._inner(step.otherwise)))
+            self._done.append(
+                Choose(condition, self._inner(step.then), self._inner(step.otherwise))
+            )
         elif isinstance(step, Repeat):
             self._flush()
             inner = _Block(self._cells, self._optimise)
