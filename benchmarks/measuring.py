@@ -31,6 +31,8 @@ PATIENCE = 6.0
 """A whole process is not run again once its runs have taken this many seconds."""
 
 Command = list[str | Path]
+MGC: Command = [sys.executable, "-m", "mountain_goat"]
+"""For a Python that can import the package, but may not have installed its script."""
 
 
 class BenchmarkError(Exception):
@@ -75,7 +77,7 @@ class Bench:
     def mgc(self, program: str | Path, **settings: object) -> Command:
         mgc = Path(sys.executable).with_name("mgc")
         flags = ["--format", "json", "--threads", str(self.threads)]
-        return [mgc, "run", program, *flags, *(f"{n}={value}" for n, value in settings.items())]
+        return [mgc, "run", program, *flags, *settings_of(settings)]
 
     def run(self, command: Command, cold: bool = False) -> Run:
         """A cold run empties every compiler's cache first."""
@@ -108,7 +110,7 @@ class Bench:
         with tempfile.TemporaryFile() as errors:
             start = time.perf_counter()
             with subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=errors, cwd=self.folder, env=self._variables
+                command, stdout=subprocess.PIPE, stderr=errors, cwd=self.folder, env=self.variables
             ) as process:
                 for line in process.stdout:
                     stamps.append(time.perf_counter() - start)
@@ -142,7 +144,7 @@ class Bench:
         return [OURS, *(peer for peer in peers if not (self.quick and "torch.compile" in peer))]
 
     @property
-    def _variables(self) -> dict[str, str]:
+    def variables(self) -> dict[str, str]:
         # These would hold OpenBLAS to the kernels of another processor, and leave an editable
         # install without the bytecode that pip gives any other.
         unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
@@ -159,6 +161,10 @@ def _suspended(process: int) -> Iterator[None]:
         yield
     finally:
         os.kill(process, signal.SIGCONT)
+
+
+def settings_of(settings: dict[str, object]) -> list[str]:
+    return [f"{name}={value}" for name, value in settings.items()]
 
 
 def script(name: str, *arguments: object) -> Command:

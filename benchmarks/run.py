@@ -10,7 +10,6 @@ from measuring import Bench, BenchmarkError
 from parts import (
     chat,
     decoding,
-    gpu,
     kernels,
     long_training,
     models,
@@ -28,6 +27,7 @@ PARTS = {
     "gpt-long": steps.gpt_long,
     "mixed": steps.mixed,
     "attention": steps.attention,
+    "window": steps.window,
     "gpt-odd": steps.gpt_odd,
     "products": kernels.products,
     "rows": kernels.rows,
@@ -37,6 +37,7 @@ PARTS = {
     "unrolled": starting.unrolled,
     "one-line": starting.one_line,
     "depth": starting.depth,
+    "gpu-compile": steps.gpu_compile,
     "editor": starting.editor,
     "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
@@ -50,7 +51,6 @@ PARTS = {
     "train": long_training.train,
     "recipes": long_training.recipes,
     "processes": processes.processes,
-    "gpu": gpu.steps,
 }
 _NEEDS = {
     **dict.fromkeys(("train", "recipes", "embed", "finetune", "processes"), ("--text",)),

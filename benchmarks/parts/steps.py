@@ -1,9 +1,25 @@
 """Training steps: how soon the first is done, how long each takes, and in how much memory."""
 
+import os
+import shutil
+import subprocess
+import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from statistics import median
 
-from measuring import EXAMPLES, HERE, OURS, Bench, Command, Run, require_equal, script
+from measuring import (
+    EXAMPLES,
+    HERE,
+    MGC,
+    OURS,
+    Bench,
+    BenchmarkError,
+    Command,
+    Run,
+    require_equal,
+    script,
+)
 from tables import Result, duration, megabytes
 
 JAX, JAX_BY_STEP, EAGER, COMPILED = "JAX", "JAX, a call per step", "PyTorch", "torch.compile"
@@ -19,6 +35,7 @@ AUTOCAST = {
 }
 SMALL = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12}
 LARGE = {"layers": 6, "heads": 6, "width": 384, "context": 256, "batch": 8}
+GPT2 = {"layers": 12, "heads": 12, "width": 768, "context": 1024, "batch": 8, "vocabulary": 50304}
 _ROUNDS_COMPARED = 6
 """After that, training has made much of the contestants' different rounding."""
 
@@ -80,7 +97,7 @@ def gpt_large(bench: Bench) -> Result:
 
 def gpt_long(bench: Bench) -> Result:
     result, figures = _gpt(bench, 1, layers=2, heads=4, width=256, context=2048, batch=2)
-    _against_fastest(result, figures, 1.5)
+    _against_fastest(result, figures, 1.3)
     if EAGER in figures:
         ratio = figures[OURS].peak / figures[EAGER].peak
         result.at_most("Peak memory, against PyTorch", ratio, 0.7)
@@ -108,6 +125,41 @@ def attention(bench: Bench) -> Result:
     rows = [[duration(min(run.gaps)), megabytes(run.peak)]]
     result = Result("attention at 8x4096x64 with its gradient, f32", ["Time", "Peak memory"], rows)
     result.at_most("Peak memory of the process", run.peak / 1e6, 250, unit=" MB")
+    return result
+
+
+def window(bench: Bench) -> Result:
+    run = bench.run(bench.mgc(HERE / "programs" / "window.mg", rounds=bench.rounds))
+    # Each round reports three times: after drawing its queries, and after each attention.
+    plain, windowed = min(run.gaps[0::3]), min(run.gaps[1::3])
+    rows = [[duration(plain), duration(windowed)]]
+    result = Result("attention at 8x4096x64, f32", ["Causal", "With a window of 128"], rows)
+    result.at_most("Time with a window, against without", windowed / plain, 0.15)
+    return result
+
+
+def gpu_compile(bench: Bench) -> Result:
+    """It needs Triton, but no GPU."""
+    if not find_spec("triton"):
+        return Result("skipped, since Triton is not installed", ["Time"])
+    stage_gpt(bench, **GPT2)
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    shutil.rmtree(bench.folder / "caches", ignore_errors=True)
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*MGC, "ptx", "--precision", "mixed", "gpt_steps.mg"],
+        capture_output=True,
+        text=True,
+        cwd=bench.folder,
+        env=bench.variables,
+        preexec_fn=lambda: os.sched_setaffinity(0, cpus),
+    )
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        raise BenchmarkError(f"mgc ptx ended with status {done.returncode}:\n{done.stderr[-2000:]}")
+    rows = [[duration(seconds), str(len(cpus)), str(done.stdout.count(".entry "))]]
+    result = Result("compiling GPT-2 124M's step for an H100", ["Cold", "CPUs", "Kernels"], rows)
+    result.at_most("Time, on two CPUs", seconds, 30, unit=" s")
     return result
 
 
