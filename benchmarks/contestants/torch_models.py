@@ -5,9 +5,9 @@ from inputs import load_inputs
 from torch.nn import functional
 
 
-def load_tensors():
+def load_tensors(device="cpu"):
     """The saved inputs, and a flat list of the weights among them."""
-    inputs = load_inputs(lambda array: torch.from_numpy(array).to(torch.get_default_device()))
+    inputs = load_inputs(lambda array: torch.from_numpy(array).to(device))
     return inputs, [leaf.requires_grad_() for leaf in _leaves(inputs["weights"])]
 
 
@@ -55,9 +55,9 @@ def gpt_loss(w, tokens):
     return functional.cross_entropy(logits, tokens[:, 1:].flatten())
 
 
-def gpt_optimiser(leaves):
+def gpt_optimiser(leaves, **options):
     groups = [
         {"params": [x for x in leaves if x.ndim > 1], "weight_decay": 0.1},
         {"params": [x for x in leaves if x.ndim == 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.99), fused=True)
+    return torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.99), fused=True, **options)

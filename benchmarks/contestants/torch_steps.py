@@ -1,6 +1,6 @@
 """Training steps in PyTorch, as programs/*_steps.mg take them.
 
-Arguments: eager[-bf16]|compiled[-bf16]|cuda book|gpt FIRST ROUNDS STEPS
+Arguments: eager[-bf16]|compiled[-bf16] book|gpt FIRST ROUNDS STEPS
 """
 
 import itertools
@@ -37,8 +37,6 @@ def gpt_steps(prepare):
 def main() -> None:
     style, model = sys.argv[1:3]
     first, rounds, steps = map(int, sys.argv[3:])
-    if style == "cuda":
-        torch.set_default_device("cuda")
 
     def prepare(loss_of):
         if style.endswith("bf16"):
