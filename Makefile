@@ -4,7 +4,7 @@ BIN := .venv/bin
 # An editable install has no bytecode at first, and the tests start mgc hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat test test-all fuzz lint bench study check-gpt2 check-models
+.PHONY: demo chat test test-all fuzz lint bench gpu study check-gpt2 check-models
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -30,6 +30,11 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(if $(TEXT),--text $(TEXT)) \
 		$(if $(MODELS),--models $(MODELS)) $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP))
+
+# Given BIN, it installs nothing and uses that folder's Python as it is.
+gpu: $(if $(filter file,$(origin BIN)),.venv/installed-dev .venv/installed-bench)
+	$(BIN)/python benchmarks/run_gpu.py $(if $(REHEARSE),--rehearse) \
+		$(if $(TEXT),--text $(TEXT)) $(if $(SECONDS),--seconds $(SECONDS)) $(PARTS)
 
 study: .venv/installed-plot
 	$(BIN)/python examples/book/study.py
