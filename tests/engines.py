@@ -107,6 +107,7 @@ def _execute(
     host_for: Callable[[Interface], Host],
 ) -> None:
     if engine in GPU_ENGINES:
+        pytest.importorskip("triton")
         stand_in.installed()
         options = Options(settings, optimise=engine == "cuda", device="cuda")
         compiled = compile_program(_source(program), options)

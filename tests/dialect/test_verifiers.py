@@ -52,6 +52,8 @@ REFUSED = [
     ("vmap", "vector real", f"({EMPTY})", "", "one first axis"),
     ("checkpoint", "real", f"({EMPTY})", "", "takes no inputs"),
     ("custom_grad", "real", f"({EMPTY}, {EMPTY})", "", "region's arguments"),
+    ("exact_grad", "real", f"({EMPTY}, {EMPTY})", "", "region's arguments"),
+    ("tabulate", "int", f"({EMPTY})", "", "must be sizes"),
     ("function", "", f'<{{sym_name = "g"}}> ({EMPTY})', "real", "no results"),
     ("yield", "", "", "", "must be the last"),
     ("check", "int", '<{details = "{}"}>', "", "rank-0 bool"),

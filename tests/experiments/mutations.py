@@ -42,7 +42,7 @@ FORWARD = {
     ),
     "attention's softmax keeps its maximum": (
         checks.large_scores,
-        nn("exp(scores - where(top == -inf, 0, top))", "exp(scores)"),
+        nn("exp(scores - shift)", "exp(scores)"),
     ),
     "the last softmax keeps its maximum": (
         checks.large_scores,
@@ -123,7 +123,7 @@ TRAINING = {
     "no mask going forwards": (checks.attention_rows, UNMASKED),
     "softmax keeps its maximum": (
         checks.large_training_scores,
-        nn("exp(scores - where(top == -inf, 0, top))", "exp(scores)"),
+        nn("exp(scores - shift)", "exp(scores)"),
     ),
     "the embedding's first step is halved": (
         checks.training,

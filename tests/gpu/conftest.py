@@ -1,16 +1,24 @@
 import pytest
 
-from mountain_goat.diagnostics import RunError
 from mountain_goat.runtime import cuda
-from tests.engines import GPU_ENGINES
+from tests.gpu import stand_in
 
 
-@pytest.fixture(params=GPU_ENGINES)
-def gpu(request):
-    """The simulated grid, and real hardware where there is any."""
-    if request.param == "cuda":
-        try:
-            cuda.gpu()
-        except RunError:
-            pytest.skip("there is no GPU")
-    return request.param
+@pytest.fixture(autouse=True)
+def gpu():
+    """Real hardware where there is any, and else the stand-in."""
+    pytest.importorskip("triton")
+    return stand_in.installed()
+
+
+@pytest.fixture
+def driver(gpu, monkeypatch):
+    """The stand-in, freshly met, for tests that count its calls or make it fail."""
+    if gpu is None:
+        pytest.skip("this needs the stand-in for the driver")
+    for name in ("status", "devices", "capability", "memory"):
+        monkeypatch.setattr(gpu, name, getattr(gpu, name))
+    cuda.device.cache_clear()
+    gpu.counts.clear()
+    yield gpu
+    cuda.device.cache_clear()

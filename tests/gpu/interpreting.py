@@ -4,7 +4,7 @@ Programs run last first, since on a GPU nothing may count on their order.
 """
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
@@ -20,7 +20,7 @@ from mountain_goat.codegen.gpu.compiling import function_of
 
 _BUILDER = type(interpreter_builder)
 _OPTIONS = replace(interpreter_builder.options, sanitize_overflow=False)
-_cast, _dot = _BUILDER.cast_impl, _BUILDER.create_dot
+_cast, _dot, _binary = _BUILDER.cast_impl, _BUILDER.create_dot, _BUILDER.binary_op
 _load, _store = _BUILDER.create_masked_load, _BUILDER.create_masked_store
 
 
@@ -53,6 +53,12 @@ def _rounding_cast(builder, source, type):
     return _cast(builder, _widened(source), type)
 
 
+def _typed_binary(builder, left, right, operation):
+    """It would give a comparison the type of its operands."""
+    result = _binary(builder, left, right, operation)
+    return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
 def _widening_dot(builder, a, b, total, precision, limit):
     assert a.dtype.scalar == tl.bfloat16 or precision.name == "IEEE", "it would be TF32"
     return _dot(builder, _widened(a), _widened(b), total, precision, limit)
@@ -67,7 +73,7 @@ def _reduce(x, axis, combine):
 
 
 def _checked(access, which, extents):
-    lows, highs = np.array(sorted(extents), np.uint64).T
+    lows, highs = np.array(sorted(extents) or [(0, 0)], np.uint64).T
 
     def call(builder, pointers, *rest):
         places = pointers.data[np.broadcast_to(rest[which].data, pointers.data.shape)]
@@ -97,17 +103,14 @@ def parameter_count(job):
     return _function(job).__code__.co_argcount
 
 
-def run(job, grid, arguments, extents):
-    function = _function(job)
-    types = [tl.pointer_type(tl.int64)] * 2 + [tl.int64] * (len(arguments) - 2)
-    given = [
-        tl.tensor(TensorHandle(np.array([x], np.uint64 if type.is_ptr() else np.int64), type), type)
-        for x, type in zip(arguments, types)
-    ]
+@contextmanager
+def session(extents):
+    """Kernels may run in here, on the memory between these pairs of addresses."""
     with ExitStack() as patches, np.errstate(all="ignore"):
-        patches.callback(interpreter._patch_lang(function).restore)
+        patches.callback(interpreter._patch_lang(run).restore)
         for owner, name, replacement in (
             (_BUILDER, "cast_impl", _rounding_cast),
+            (_BUILDER, "binary_op", _typed_binary),
             (_BUILDER, "create_dot", _widening_dot),
             (_BUILDER, "create_masked_load", _checked(_load, 0, extents)),
             (_BUILDER, "create_masked_store", _checked(_store, 1, extents)),
@@ -125,10 +128,19 @@ def run(job, grid, arguments, extents):
             (tl.tensor, "__index__", lambda x: int(x.handle.data.item())),
         ):
             patches.enter_context(mock.patch.object(owner, name, replacement))
-        interpreter_builder.set_grid_dim(*grid, 1)
-        for program, member in reversed(list(np.ndindex(*grid))):
-            interpreter_builder.set_grid_idx(program, member, 0)
-            function(*given)
+        yield
+
+
+def run(job, grid, arguments):
+    types = [tl.pointer_type(tl.int64)] * 2 + [tl.int64] * (len(arguments) - 2)
+    given = [
+        tl.tensor(TensorHandle(np.array([x], np.uint64 if type.is_ptr() else np.int64), type), type)
+        for x, type in zip(arguments, types)
+    ]
+    interpreter_builder.set_grid_dim(*grid, 1)
+    for program, member in reversed(list(np.ndindex(*grid))):
+        interpreter_builder.set_grid_idx(program, member, 0)
+        _function(job)(*given)
 
 
 def _cumsum(x, axis):

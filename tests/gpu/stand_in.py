@@ -1,8 +1,8 @@
 """A stand-in for NVIDIA's driver, so that all of the GPU back end runs on a machine with none.
 
-It is a real `libcuda.so.1`, whose functions are those of `Driver`. So the real bindings and the native
-runner call it as they would the real one. Device memory is the host's, and a kernel's "binary" is its
-source, which Triton's interpreter runs.
+It is a real `libcuda.so.1`, whose functions are those of `Driver`. So the real bindings and the
+native runner call it as they would the real one. Device memory is the host's, and a kernel's
+"binary" is its source, which Triton's interpreter runs.
 
 Queued work waits until someone waits for it, so a missing wait shows as a wrong result.
 
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import traceback
 from collections import Counter
+from contextlib import nullcontext
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_uint, c_uint64, c_void_p
 from functools import cache, partial
 from pathlib import Path
@@ -45,7 +46,7 @@ real_binaries = pipeline.binaries
 class _KernelNode(ctypes.Structure):
     _fields_ = (
         ("function", c_uint64), ("shape", c_uint * 7), ("parameters", c_uint64), ("extra", c_uint64),
-    )  # fmt: skip
+    )
 
 
 def _give(place, value, kind=c_uint64):
@@ -92,10 +93,14 @@ class Driver:
     def _of(self, handle):
         return self._handles[handle][0]
 
-    def _drain(self):
-        queue, self._queue = self._queue, []
-        for action in queue:
-            action()
+    def _drain(self, count=None):
+        from tests.gpu import interpreting
+
+        queue, self._queue = self._queue[:count], self._queue[len(self._queue[:count]) :]
+        has_kernels = any(action.func is not ctypes.memmove for action in queue)
+        with interpreting.session(self.extents()) if has_kernels else nullcontext():
+            for action in queue:
+                action()
 
     # Devices and streams
 
@@ -139,8 +144,8 @@ class Driver:
         self._of(event)[:] = self._queue[-1:]
 
     def cuEventSynchronize(self, event):
-        while any(action is last for action in self._queue for last in self._of(event)):
-            self._queue.pop(0)()
+        for last in self._of(event):
+            self._drain(self._queue.index(last) + 1 if last in self._queue else 0)
 
     def cuEventDestroy(self, event):
         del self._handles[event]
@@ -208,7 +213,7 @@ class Driver:
         places = (c_uint64 * (interpreting.parameter_count(job) + 2)).from_address(parameters)
         *arguments, first, second = (ctypes.c_int64.from_address(each).value for each in places)
         assert first == second == 0
-        return lambda: interpreting.run(job, (programs, members), arguments, self.extents())
+        return partial(interpreting.run, job, (programs, members), arguments)
 
     def cuLaunchKernel(self, function, x, y, z, tx, ty, tz, shared, stream, parameters, extra):
         assert stream == 77 and not extra

@@ -1,142 +1,149 @@
-"""What is asked of the driver, what goes wrong without one, and what ptxas makes of the PTX."""
+"""What is asked of the driver, and what goes wrong without one."""
 
-import shutil
+import os
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.gpu.simulator import Driver, installed
 
 import mountain_goat
 from mountain_goat.cli.main import execute
+from mountain_goat.codegen.artifact import Binary
 from mountain_goat.runtime import cuda
 
-real = pytest.importorskip("cuda.bindings.driver")
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-LOOP = (
-    "param n = 50\nvar x = uniform(8, 8)\nfor i in range(n) { x = tanh(x @ x) @ x[::-1] }\nprint x"
-)
+ROOT = Path(__file__).parents[2]
+TRAINING = """
+import optim
+param steps = 1
+var w = (a = normal(8, 8), b = normal(8))
+var state = optim.adamw_state(w)
+for step in range(1, steps + 1) {
+  seed(step)
+  let x = normal(4, 8)
+  let slope = optim.clip(grad(w => sum(tanh(x @ w.a + w.b)))(w), 1.0)
+  w, state = optim.adamw(w, slope, state, optim.cosine(step, steps, 0.1))
+  if step % 1000 == 0 or step == steps { print w.b }
+}
+"""
 
 
 @pytest.fixture
 def run(tmp_path, capsys):
-    def run(source):
-        (tmp_path / "case.mg").write_text(source)
-        return execute(["run", "--device", "cuda", str(tmp_path / "case.mg")]), capsys.readouterr()
+    def run(source, *words):
+        (path := tmp_path / "case.mg").write_text(source)
+        return execute(["run", "--device", "cuda", str(path), *words]), capsys.readouterr()
 
     return run
 
 
-def test_a_loop_replays_one_graph_and_its_state_stays_on_the_device(run):
-    with installed() as driver:
-        assert run(LOOP)[0] == 0
-    assert driver.counts["cuGraphInstantiate"] == 1
-    assert driver.counts["cuGraphLaunch"] == 50
-    assert driver.counts["cuMemcpyDtoHAsync"] + driver.counts["cuMemcpyHtoDAsync"] < 10
+def mgc(*words, before="", **variables):
+    """In a process of its own, where no driver has been loaded."""
+    code = f"import sys\n{before}\nfrom mountain_goat.cli.main import main\nmain()"
+    command, environment = [sys.executable, "-c", code, *map(str, words)], os.environ | variables
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=environment)
 
 
-def test_the_real_bindings_accept_every_call(run):
-    """They convert a call's arguments before they look for the driver, which is not there."""
-    with suppress(RuntimeError):
-        real.cuInit(0)
-        pytest.skip("these made-up handles must not reach a real driver")
-    with installed() as driver:
-        run(LOOP)
-    assert len(driver.last_arguments) > 15
-    for name, arguments in driver.last_arguments.items():
-        with pytest.raises(RuntimeError):
-            getattr(real, name)(*arguments)
+def test_a_training_step_is_one_graph_and_never_waits(run, driver):
+    counts = []
+    for steps in (1, 6):
+        driver.counts.clear()
+        assert run(TRAINING, f"steps={steps}")[0] == 0
+        counts.append(driver.counts.copy())
+    more = counts[1] - counts[0]
+    assert more["cuGraphLaunch"] == more["cuLaunchKernel"] == 5
+    assert not more.keys() & {"cuStreamSynchronize", "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"}
+    assert not more["cuGraphInstantiateWithFlags"]
 
 
-def test_defs_from_python():
-    source = "let w = normal(3, 2)\ndef f(x) = (y = x @ w, total = sum(x))"
-    x = np.arange(12.0).reshape(4, 3)
-    with installed():
-        module = mountain_goat.compile(source, device="cuda")
-        results = [module.f(x), module.f(2 * x)]
-    np.testing.assert_allclose(results[0]["y"], mountain_goat.compile(source).f(x)["y"], rtol=1e-14)
-    assert [result["total"] for result in results] == [66, 132]
+def test_weights_stay_on_the_device(driver, monkeypatch):
+    source = "let w = normal(300, 20)\ndef f(x: tensor[?, 300]) = (y = x @ w, total = sum(x))"
+    module, x = mountain_goat.compile(source, device="cuda"), np.arange(1200.0).reshape(4, 300)
+    copied, upload = [], cuda.Device.upload
+    monkeypatch.setattr(cuda.Device, "upload", lambda *given: copied.append(given[2].nbytes) or upload(*given))
+    results = [module.f(x), module.f(2 * x), module.f(x[:1])]
+    assert max(copied) == x.nbytes
+    np.testing.assert_allclose(results[0]["y"], mountain_goat.compile(source).f(x)["y"], rtol=1e-11)
+    assert [result["total"] for result in results] == [x.sum(), 2 * x.sum(), x[0].sum()]
 
 
-def test_no_device(run):
-    with installed(Driver(status=real.CUresult.CUDA_ERROR_NO_DEVICE)):
-        status, said = run("print 1")
-    assert (status, said.out) == (3, "") and "finds no GPU" in said.err
+def test_each_copy_takes_the_gpu_of_its_rank(driver, monkeypatch):
+    driver.devices = 4
+    for name in ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, "2")
+            assert cuda.Device().number == driver.chosen == 2
 
 
-def test_no_driver(run, monkeypatch):
-    def missing(self, flags):
-        raise RuntimeError("libcuda.so.1 was not found")
+def test_copies_combine_what_is_on_their_gpus(tmp_path, gpu):
+    (path := tmp_path / "f.mg").write_text("print all_sum(arange(3) * (process() + 1))")
+    mpiexec, launcher = Path(sys.executable).with_name("mpiexec"), ("-m", "tests.gpu.stand_in")
+    if not mpiexec.exists():
+        pytest.skip("there is no mpiexec")
+    command = [mpiexec, "-n", "2", sys.executable, *launcher, "run", "--device", "cuda", path]
+    done = subprocess.run([*command, "--format", "json"], capture_output=True, text=True, cwd=ROOT)
+    assert (done.returncode, done.stdout) == (0, "[0, 3, 6]\n"), done.stderr
 
-    monkeypatch.setattr(Driver, "_cuInit", missing)
-    with installed():
-        status, said = run("print 1")
-    assert (status, said.out) == (3, "") and "no NVIDIA driver" in said.err
+
+def test_a_sweep(tmp_path, gpu):
+    (path := tmp_path / "f.mg").write_text("param n = 1\nreport(total = sum(arange(4) * n), gpu = on_gpu())")
+    before = "from tests.gpu import stand_in; stand_in.installed()" if gpu else ""
+    done = mgc("sweep", "--device", "cuda", path, "n=1,2", before=before)
+    assert done.stdout.split() == ["n", "total", "gpu", "1", "6", "true", "2", "12", "true"]
 
 
-def test_no_bindings(run, monkeypatch):
-    cuda.gpu.cache_clear()
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+def test_a_cached_run_imports_neither_triton_nor_the_compiler(tmp_path, gpu):
+    (path := tmp_path / "f.mg").write_text("print sum(normal(3))")
+    cached = f"""
+import mountain_goat.runtime.cuda as cuda, mountain_goat.schedule.machines as machines, types
+cuda.device = lambda: types.SimpleNamespace(chip=machines.CHIPS["h100"])
+from mountain_goat.driver import programs
+source = programs.sources.read_source({str(path)!r})
+assert programs.compile_program(source, programs.Options(device="cuda")).artifact.gpu
+sys.exit(len({{"triton", "xdsl"}} & set(sys.modules)))"""
+    runs = [mgc(before=cached, MGC_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert [(done.returncode, done.stderr) for done in runs] == [(2, ""), (0, "")]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"status": 100}, "finds no GPU"),
+        ({"capability": (7, 5)}, "compute capability 7.5, which is too old"),
+        ({"memory": 0}, "out of GPU memory"),
+    ],
+)
+def test_a_gpu_that_will_not_do(run, driver, change, cause):
+    vars(driver).update(change)
     status, said = run("print 1")
-    assert (status, said.out) == (3, "") and "cuda-bindings" in said.err
+    assert (status, said.out) == (3, "") and cause in said.err
 
 
-def test_too_little_memory(run):
-    with installed(Driver(memory=1 << 20)):
-        status, said = run("print 1\nprint uniform(1000, 1000)")
+def test_no_driver(tmp_path, driver):
+    (path := tmp_path / "f.mg").write_text("print 1")
+    done = mgc("run", "--device", "cuda", path)
+    assert (done.returncode, done.stdout) == (3, "") and "no NVIDIA driver" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "command"), [("cuda.bindings", ["run", "--device", "cuda"]), ("triton", ["ptx"])]
+)
+def test_a_missing_extra(tmp_path, package, command):
+    (path := tmp_path / "f.mg").write_text("print normal(2)")
+    before = f"sys.modules[{package!r}] = None"
+    done = mgc(*command, path, before=before, MGC_CACHE_DIR=str(tmp_path))
+    assert (done.returncode, done.stdout) == (3, "") and "the cuda extra" in done.stderr
+
+
+def test_too_little_memory(run, driver):
+    driver.memory = sum(high - low for low, high in driver.extents()) + (1 << 20)
+    status, said = run("print 1\nprint uniform(1000, 1000)")
     assert (status, said.out) == (3, "")
     assert "case.mg:2: error: out of GPU memory" in said.err and "8 MB" in said.err
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
-@pytest.mark.parametrize(
-    "name",
-    ["book/forward.mg", "book/forward_core.mg", "book/train.mg", "book/by_hand.mg", "gpt/train.mg",
-     "orbits.mg", "projectile.mg", "regression.mg"],
-)  # fmt: skip
-@pytest.mark.thinned(3)
-def test_ptxas_assembles_the_examples(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(EXAMPLES.parent)
-    assert execute(["ptx", str(EXAMPLES / name)]) == 0
-    text = capsys.readouterr().out
-    assert ".extern" not in text, "a kernel calls a library that is not there"
-    (tmp_path / "kernels.ptx").write_text(text)
-    command = ["ptxas", "-O0", "-arch=sm_90", "kernels.ptx", "-o", "kernels.cubin"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-
-
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
-def test_many_reductions_fit_in_shared_memory(tmp_path, capsys):
-    sums = " + ".join(f"row_max(x[{i}])" for i in range(50))
-    (tmp_path / "f.mg").write_text(f"let x = normal(50, 4, 100)\nprint {sums}")
-    assert execute(["ptx", str(tmp_path / "f.mg")]) == 0
-    text = capsys.readouterr().out
-    assert max(kernel.count("st.shared") for kernel in text.split(".entry")) >= 50
-    (tmp_path / "f.ptx").write_text(text)
-    subprocess.run(["ptxas", "-O0", "-arch=sm_90", "f.ptx"], cwd=tmp_path, check=True)
-
-
-def test_a_queue_dropped_during_a_capture_is_freed_afterwards_in_its_context(monkeypatch):
-    monkeypatch.setattr(Driver, "_cuModuleLoadData", lambda self, _: self._handle("module"))
-    with installed() as driver:
-        queue, others = cuda.Queue(b""), [cuda.Queue(b"")]
-
-        def launches():
-            others.clear()
-            assert driver.counts["cuModuleUnload"] == 0
-            yield from ()
-
-        queue.record(launches())
-        for name in ("cuCtxPushCurrent", "cuModuleUnload", "cuCtxPopCurrent"):
-            assert driver.counts[name] == 1
-
-
-def test_too_large_a_grid(monkeypatch):
-    monkeypatch.setattr(Driver, "_cuModuleLoadData", lambda self, _: self._handle("module"))
-    with installed() as driver, pytest.raises(mountain_goat.RunError, match="2,147,483,648 blocks"):
-        cuda.Queue(b"").record([cuda.Launch(None, 2**31, (0, 0))])
-    assert driver.counts["cuStreamEndCapture"] == 1
+def test_too_large_a_grid():
+    kernel = cuda.Kernel(None, Binary("", b"", 1, 0), None)
+    with pytest.raises(mountain_goat.RunError, match="2,147,483,648 programs"):
+        cuda.device().graph([cuda.Launch(kernel, 2**31, 1, 0, 0)])

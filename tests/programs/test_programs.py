@@ -8,6 +8,7 @@
     # says: WORDS    The report also holds these words.
     # kernels: N     The optimised plan has this many launches.
     # with: a=1 b=2  Settings, as on the command line.
+    # large: WHY     `make test` does not give it to Triton's interpreter.
     # module         Not a test: a neighbour imports it.
 
 A program that runs does so on every engine, in a fresh folder that holds the files of `data`.
@@ -25,10 +26,11 @@ from safetensors.numpy import save_file
 
 from mountain_goat import CompileError, RunError
 from tests.engines import run
+from tests.gpu import stand_in
 from tests.programs.plans import launches, plan_of
 
 FOLDER = Path(__file__).parent
-DIRECTIVE = re.compile(r"# (=>|~>|error:|stops:|note:|says:|kernels:|with:) ?(.*)")
+DIRECTIVE = re.compile(r"# (=>|~>|error:|stops:|note:|says:|kernels:|with:|large:) ?(.*)")
 TOLERANCES = {"=>": 1e-9, "~>": 2e-5}
 
 
@@ -121,9 +123,10 @@ def test_runs(path, engine):
     check_run(path, engine)
 
 
-@pytest.mark.thinned(2)
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
-def test_runs_on_a_gpu(path):
+def test_runs_on_a_gpu(path, request):
+    if directives(path, "large:") and stand_in.installed() and not request.config.getoption("all"):
+        pytest.skip("it is too large for Triton's interpreter to be quick")
     check_run(path, "cuda")
 
 

@@ -1,21 +1,22 @@
 """Tries fresh random programs, and shrinks any that fails.
 
-python -m tests.properties.fuzz SECONDS [FIRST_SEED]
+python -m tests.properties.fuzz SECONDS [FIRST_SEED] [--sides SIDE...]
 """
 
 import argparse
 import multiprocessing
 import os
-import random
 import signal
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from random import Random
 
-from tests.gpu.grid_on_host import HostGrid
+from mountain_goat.schedule.machines import CHIPS
+from tests.gpu.plans import compiled_for, is_quick_to_interpret
 
 from tests.engines import NARROW_ENGINES, TILED_ENGINE
 from tests.properties.agreement import (
@@ -27,42 +28,37 @@ from tests.properties.agreement import (
 )
 from tests.properties.generator import Line, program, transformed
 
-_SECONDS_A_PROGRAM = 60
-_BLOCKS_A_SECOND = 200
+_SECONDS_A_PROGRAM = 300
+_SIDES = (*NARROW_ENGINES * 3, *["gpu"] * 5, "a100", "h100", "rtx5090")
+"""Every engine of the CPU, with that narrow one; running on a GPU; or compiling for a chip."""
 
 
-def failure(lines: list[Line], narrow: str) -> str:
+def failure(lines: list[Line], side: str) -> str:
     """`KIND: details`, or nothing. It runs in a child, since bad machine code may crash."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_attempt, args=(source_of(lines), narrow, sender))
+    child = context.Process(target=_attempt, args=(source_of(lines), side, sender))
     child.start()
     child.join()
     return receiver.recv() if receiver.poll() else f"crash: exit status {child.exitcode}"
 
 
-def _timed_apart(launch):
-    """A simulated block's threads meet at real barriers, so a launch's limit goes by its size."""
-
-    def timed(grid, name, blocks, parameters):
-        left = signal.alarm(_SECONDS_A_PROGRAM + blocks // _BLOCKS_A_SECOND)
-        launch(grid, name, blocks, parameters)
-        signal.alarm(left)
-
-    return timed
-
-
-def _attempt(source: str, narrow: str, sender: Connection) -> None:
+def _attempt(source: str, side: str, sender: Connection) -> None:
     signal.alarm(_SECONDS_A_PROGRAM)
-    HostGrid.launch = _timed_apart(HostGrid.launch)
     try:
-        if "print (" in source and "seed(1)" in source:
-            for engine in ("interpreter", "O0", "threaded", TILED_ENGINE, "simulated"):
-                check_pairs(source, engine)
+        is_paired = "print (" in source and "seed(1)" in source
+        if side == "gpu":
+            if is_quick_to_interpret(source):
+                (check_pairs if is_paired else check_against_interpreter)(source, "cuda")
+        elif side in CHIPS:
+            compiled_for(source, side)
         else:
-            check(source, narrow)
-            check_against_interpreter(source, "simulated")
-        check_built(source)
+            if is_paired:
+                for engine in ("interpreter", "O0", "threaded", TILED_ENGINE):
+                    check_pairs(source, engine)
+            else:
+                check(source, side)
+            check_built(source)
         sender.send("")
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -73,14 +69,14 @@ def _attempt(source: str, narrow: str, sender: Connection) -> None:
         )
 
 
-def shrink(lines: list[Line], narrow: str, found: str) -> tuple[list[Line], str]:
+def shrink(lines: list[Line], side: str, found: str) -> tuple[list[Line], str]:
     """The least program found that fails in the same way, and its failure."""
     kind, before = found.partition(":")[0], None
     while lines != before:
         before = lines
         for position in reversed(range(len(lines))):
             for smaller in _edits(lines, position):
-                if (result := failure(smaller, narrow)).partition(":")[0] == kind:
+                if (result := failure(smaller, side)).partition(":")[0] == kind:
                     lines, found = smaller, result
                     break
     return lines, found
@@ -97,13 +93,13 @@ def _edits(lines: list[Line], position: int) -> Iterator[list[Line]]:
         yield [*before, Line(line.simpler), *after]
 
 
-def fuzz(seconds: float, first_seed: int) -> int:
+def fuzz(seconds: float, first_seed: int, sides: Sequence[str]) -> int:
     deadline, seed = time.monotonic() + seconds, first_seed
     while time.monotonic() < deadline:
-        lines, narrow = (program if seed % 3 else transformed)(seed), NARROW_ENGINES[seed % 2]
-        if found := failure(lines, narrow):
-            print(f"seed {seed} fails: {found}\nshrinking...", flush=True)
-            lines, found = shrink(lines, narrow, found)
+        lines, side = (program if seed % 3 else transformed)(seed), Random(seed).choice(sides)
+        if found := failure(lines, side):
+            print(f"seed {seed} fails on {side}: {found}\nshrinking...", flush=True)
+            lines, found = shrink(lines, side, found)
             print(source_of(lines) + found)
             return 1
         seed += 1
@@ -114,11 +110,12 @@ def fuzz(seconds: float, first_seed: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seconds", type=float)
-    parser.add_argument("first_seed", type=int, nargs="?", default=random.randrange(10**9))
+    parser.add_argument("first_seed", type=int, nargs="?", default=Random().randrange(10**9))
+    parser.add_argument("--sides", nargs="+", default=_SIDES)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["MGC_CACHE_DIR"] = cache
-        return fuzz(arguments.seconds, arguments.first_seed)
+        return fuzz(arguments.seconds, arguments.first_seed, arguments.sides)
 
 
 if __name__ == "__main__":

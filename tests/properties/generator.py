@@ -94,7 +94,15 @@ class _Generator(Expressions):
             (f"vjp({f}, {b})[1](2.0)", f"2 * {slope}({b})"),
             (f"jvp({slope}, {a}, {b})[1]", f"grad(x => sum({slope}(x) * {b}))({a})"),
         ]
-        for pair in self.random.sample(pairs, 3):
+        values, each = pairs[0][1], f"i => {f}({items}[i])"
+        tables = [
+            (f"tabulate({each}, 3)", values),
+            (f"tabulate(i => {slope}({items}[i]), 3)", slopes),
+            (f"grad(x => sum(tabulate(i => {f}(x[i]), 3)))({items})", slopes),
+            (f"vmap(x => tabulate(i => {f}(x), 2))({items})[:, 1]", values),
+            (f"jvp(x => tabulate(i => {f}(x), 2), {a}, {b})[1][0]", f"jvp({f}, {a}, {b})[1]"),
+        ]
+        for pair in self.random.sample(pairs, 2) + self.random.sample(tables, 2):
             self.emit("print ({}, {})".format(*pair))
 
     def gradient(self) -> None:

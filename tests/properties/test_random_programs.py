@@ -20,4 +20,4 @@ def test_engines_agree(seed):
 def test_transformations_agree_with_loops_and_with_each_other(seed):
     source = source_of(transformed(seed))
     print(source)
-    check_pairs(source, "interpreter" if seed % 4 else "optimised")
+    check_pairs(source, "interpreter" if seed % 2 else "threaded")

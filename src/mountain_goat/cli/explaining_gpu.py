@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.codegen.gpu.layout import GpuLayout, Launched
 from mountain_goat.diagnostics import Site, counted
 from mountain_goat.driver import pipeline
+from mountain_goat.runtime import threads
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.schedule import listing
 from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
@@ -17,13 +20,15 @@ from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
 def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
     """For each launch: the place that it belongs to, a heading, and the details."""
     binaries = pipeline.binaries(layout.jobs, layout.chip)
-    usages = {job: compiling.usage(binary) for job, binary in binaries.items()}
+    with ThreadPoolExecutor(threads.available()) as pool:
+        measure = partial(compiling.usage, chip=layout.chip)
+        usages = dict(zip(binaries, pool.map(measure, binaries.values())))
     for each in _launches(layout):
         step, members = each.dispatch.members[0], len(each.dispatch.members)
         if isinstance(step, Launch) and (site := listing.site_of(step)):
             what = f"{listing.summary(step.kernel)}{f' ({each.source.tiling})' * bool(each.source.tiling)}"
             what += f", for {members} tensors at once" * (members > 1)
-        elif isinstance(step, Parallel) and (site := step.site):
+        elif isinstance(step, Parallel) and each.job.name == "table" and (site := step.site):
             what = listing.table_summary(step)
         else:
             continue

@@ -27,7 +27,8 @@ STAGED_AT_ONCE = 32
 """The numbers that one launch of `put(status, mailbox, count, numbers...)` takes to a GPU."""
 STATUS_WORDS = 64
 """A GPU's status is zero until a check fails. Then the low half of its first word is that request
-plus one. The low halves of the others hold the figures, if the check was inside a table."""
+plus one. A table's kernel leaves that in the second word, and its figures in the low halves of the
+rest."""
 DRIVER_CALLS = ("cuLaunchKernel", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize")
 """Those that the runner makes itself."""
 
@@ -122,7 +123,7 @@ class Parallel(NamedTuple, Generic[_Word]):
     """Its body follows. The slots from `first_local` up to `end_local` point into the memory of
     the first thread, and each other thread moves them to its own."""
 
-    count: _Word
+    entries: _Word
     counter: _Word
     work: _Word
     first_local: _Word

@@ -180,7 +180,8 @@ class Device:
 
     def graph(self, launches: Sequence[Launch]) -> Owned:
         """One that makes these launches, each after the one before."""
-        graph, earlier = Owned(self, self.call("cuGraphCreate", 0), "cuGraphDestroy"), []
+        graph = Owned(self, self.call("cuGraphCreate", 0), "cuGraphDestroy")
+        earlier: list[Any] = []
         for each in launches:
             node = self.driver.CUDA_KERNEL_NODE_PARAMS()
             node.func, node.kernelParams = each.kernel.function, each.parameters

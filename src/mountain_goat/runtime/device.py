@@ -35,7 +35,7 @@ class _Link(Server):
         self._device = device = cuda.device()
         self.status = device.holding(np.zeros(abi.STATUS_WORDS, np.int64))
         self._event, self._news = device.event(), device.pinned(8)
-        self._failed = np.frombuffer(ctypes.c_int64.from_address(self._news.address), np.int64)
+        self._failed = np.ctypeslib.as_array((ctypes.c_int64 * 1).from_address(self._news.address))
         self._failed[...] = 0
 
     def serve(self, number: int) -> None:
@@ -67,7 +67,7 @@ class _Link(Server):
             call = self.artifact.calls[halves[0] - 1]
             if not call.in_table:
                 return self._exchange(call)
-            words = [bytes(8), *map(bytes, halves[1:-1].reshape(-1, 2))]
+            words = [bytes(8), *map(bytes, halves[2:].reshape(-1, 2))]
             figures = [np.frombuffer(word, x.element, 1) for word, x in zip(words, call.operands)]
             self.host.serve(call.request, [figure.reshape(()) for figure in figures])
 

@@ -48,7 +48,8 @@ class Destinations:
     def _wanted(self, value: Value) -> View | None:
         shape = shape_of(value)
         for use in value.uses if self._nodes.optimise else ():
-            op, view = use.operation, None
+            op = use.operation
+            view: View | None = None
             if not isinstance(op, ops.TensorOp) or op.parent is not value.owner.parent:
                 continue
             if varying_in(shape_of(op.result)) or 0 in shape_of(op.result):

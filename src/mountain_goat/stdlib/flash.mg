@@ -35,7 +35,7 @@ def _spread(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((he
 # The last block may be short. It is padded so that all stack, and cut again when they are joined.
 def _padded(x, rows) {
   var whole = zeros(rows, size(x, 1))
-  whole[: size(x, 0)] = x
+  whole[:size(x, 0)] = x
   return whole
 }
 
@@ -185,7 +185,7 @@ def _bias_slope(x, back, task) {
   let n, blocks = len(task.heads), tabulate(block, task.heads, down, across)
   let ordered = permute(blocks, leaves(((axis for axis in range(n)), n, n + 2, n + 1, n + 3)))
   let rows = reshape(ordered, leaves((task.heads, down * task.height, across * _width)))
-  return rows[..., : task.queries, : task.keys]
+  return rows[..., :task.queries, :task.keys]
 }
 
 def _backward(upstream, result, x, task) {

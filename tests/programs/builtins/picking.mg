@@ -12,3 +12,4 @@ print all(top_k(long, k)[1] == argsort(-long)[:, :k])  # => true
 
 print add_at(zeros(3), int([0, 2, 0]), [1.0, 2.0, 4.0])  # => [5.0, 0.0, 2.0]
 print add_at(int(zeros(2, 2)), [1, 1], 1)                # => [[0, 0], [2, 2]]
+# large: it sorts long rows

@@ -19,3 +19,4 @@ print max(abs(shares(logits, 0, 0.6) - [0, 0.625, 0, 0.375])) < 0.015  # => true
 print shares(logits, 0, 0.0)                                           # => [0.0, 1.0, 0.0, 0.0]
 print shares(logits, 2, 0.6)                                           # => [0.0, 1.0, 0.0, 0.0]
 print shares([0, -inf, 0, -1], 9, 0.999) > 0                           # => [true, false, true, true]
+# large: it samples 20,000 rows

@@ -168,7 +168,7 @@ class Runner:
 
     def _parallel(self, record: abi.Parallel[Value], first: Value, end: Value) -> None:
         code, frame = self.code, self.frame
-        count, work = frame.place(record.count).load(), frame.number(record.work)
+        count, work = frame.place(record.entries).load(), frame.number(record.work)
         threads, words = frame[Slot.THREADS], first.at(-abi.position(abi.Parallel))
         frame[Slot.FAILED_INDEX] = 0
         with code.when((work >= _WORTH_SHARING) & (count >= threads) & (threads > 1)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from mountain_goat.schedule.kernels import (
 )
 
 
-class Position(NamedTuple):
+@dataclass(frozen=True)
+class Position:
     """Where the lanes are along one axis, and which of them are inside it."""
 
     index: Value

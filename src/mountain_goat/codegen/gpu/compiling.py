@@ -91,7 +91,7 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
     signature = {name: "i64" if i > 1 else "*i64" for i, name in enumerate(function.arg_names)}
     for stages in range(job.stages, 0, -1):
         # Contracting `a * b + c` could give one value two ways, in two kernels that compute it.
-        options = {
+        options: dict[str, int] = {
             "enable_fp_fusion": False,
             "enable_reflect_ftz": False,
             "sanitize_overflow": False,
@@ -111,11 +111,17 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
     )
 
 
-def usage(binary: Binary) -> Usage:
-    """Of each thread, as the assembler has recorded it."""
+def usage(binary: Binary, chip: Gpu) -> Usage:
+    """Of each thread, from assembling it again, since Triton keeps no report."""
+    from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
+
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "kernel.cubin")).write_bytes(binary.cubin)
-        command = [_triton().knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    figures = {name: int(count) for name, count in re.findall(r"(\w+):(\d+)", report)}
-    return Usage(figures["REG"], figures["STACK"] + figures["LOCAL"])
+        Path(folder, "kernel.ptx").write_text(binary.ptx)
+        flags = "-v", "--fmad=false", f"--gpu-name={sm_arch_from_capability(chip.capability)}"
+        command = [get_ptxas(chip.capability).path, *flags, "kernel.ptx"]
+        report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    registers, spilled = (
+        sum(map(int, re.findall(pattern, report.stderr)))
+        for pattern in (r"Used (\d+) registers", r"(\d+) bytes spill stores")
+    )
+    return Usage(registers, spilled)

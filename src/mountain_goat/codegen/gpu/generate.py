@@ -50,6 +50,14 @@ def _check(setting: Setting) -> Source:
     return program.source
 
 
+def publish() -> Source:
+    """It follows a table that has checks, and stops all later kernels if one failed."""
+    code = Function("publish", ["status", "table"])
+    status = Pointer(code, "status", Type.I64)
+    status.store(status.at(1).load(), status.load().equals(0))
+    return Source(code)
+
+
 def put() -> Source:
     """Numbers ride in a launch's own parameters, which the driver copies at once."""
     names = [f"number{index}" for index in range(abi.STAGED_AT_ONCE)]

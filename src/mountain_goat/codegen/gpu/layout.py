@@ -118,7 +118,10 @@ class GpuLayout(Layout):
                 self._record(abi.Download(self._address(target), self._address(source), size))
             case Graph(body, mailbox):
                 self.graphs.append([])
-                self._launches.append([self._launch(x) for x in body if isinstance(x, Dispatch)])
+                self._launches.append([])
+                for dispatch in body:
+                    assert isinstance(dispatch, Dispatch)
+                    self._launch(dispatch)
                 seconds = sum(each.cost.seconds(self.chip) for each in self.graphs[-1])
                 work = self._number(int(seconds * _CYCLES_A_SECOND))
                 place, staged = (
@@ -129,7 +132,7 @@ class GpuLayout(Layout):
             case _:
                 super()._step(step, times)
 
-    def _launch(self, dispatch: Dispatch) -> GpuLaunch:
+    def _launch(self, dispatch: Dispatch) -> None:
         first, predicate = dispatch.members[0], dispatch.predicate
         rows = (
             [each[:1] for each in dispatch.operands]
@@ -152,9 +155,16 @@ class GpuLayout(Layout):
         programs = bound_of(source.programs)
         work = (planned(programs) * len(rows) * source.operations[x] for x in (False, True))
         cost = Cost(sum(map(_bytes_moved, dispatch.members)), *work)
-        self.graphs[-1].append(Launched(dispatch, source, job, cost))
-        number = self.jobs.setdefault(job, len(self.jobs))
-        return GpuLaunch(number, self._number(programs), len(rows), start)
+        self._append(Launched(dispatch, source, job, cost), start)
+        if isinstance(first, Parallel) and checks_in(first):
+            source = generate.publish()
+            self._append(Launched(dispatch, source, job_of(source), Cost(0, 0, 0)), start)
+
+    def _append(self, launched: Launched, start: int) -> None:
+        number = self.jobs.setdefault(launched.job, len(self.jobs))
+        programs, members = bound_of(launched.source.programs), len(launched.dispatch.members)
+        self.graphs[-1].append(launched)
+        self._launches[-1].append(GpuLaunch(number, self._number(programs), members, start))
 
     def _requests(self, dispatch: Dispatch) -> list[int]:
         """The number of its first check's request, if it makes any."""

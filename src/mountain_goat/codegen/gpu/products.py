@@ -46,7 +46,7 @@ def emit_product(body: Body) -> None:
     part, matrix, number = body.place([kernel.parts, shapes.matrices, down * across])
     row, column = _banded(number, body.size(down), body.size(across))
     at = [
-        *(x._replace(mask=None) for x in body.along(slice(None, -2), matrix)),
+        *(Position(x.index) for x in body.along(slice(None, -2), matrix)),
         *body.along(slice(-2, -1), row * tile.rows + code.lanes(tile.rows, 0, 2)),
         *body.along(slice(-1, None), column * tile.columns + code.lanes(tile.columns, 1, 2)),
     ]

@@ -9,7 +9,7 @@ from functools import reduce
 from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.builder import Function, Mask, Pointer, Type, Value, masked
 from mountain_goat.ir import intervals
-from mountain_goat.ir.sizes import Atom, Size, of_atom, terms, varying_in
+from mountain_goat.ir.sizes import Atom, Size, of_atom, product, terms, varying_in
 from mountain_goat.ir.tensor_ops import identity
 from mountain_goat.ir.types import BOOL, Element
 from mountain_goat.schedule.gpu.tiles import ceiling
@@ -49,9 +49,7 @@ class Source:
 class Program:
     """One program of the grid. It leaves at once if a check has failed or its predicate is false."""
 
-    def __init__(
-        self, name: str, setting: Setting, extras: int = 0, may_fail: bool = False
-    ) -> None:
+    def __init__(self, name: str, setting: Setting, extras: int = 0) -> None:
         """`extras` is how many plain numbers follow the addresses in the table."""
         self.setting, self.chip = setting, setting.chip
         self.code = code = Function(name, ("status", "table"))
@@ -62,11 +60,7 @@ class Program:
         self._fixed = len(setting.aligned) + setting.is_predicated + extras
         self._entries = [self._entry(index) for index in range(self._fixed)]
         self.extras = self._entries[self._fixed - extras :]
-        if may_fail:  # Another program may be failing now, and all warps must agree to leave.
-            lanes = code.lanes(MOST_WARPS * WARP, 0, 1)
-            code.leave_if(self.status.at(lanes >> 16).load().reduced("max", 0).differs(0))
-        else:
-            code.leave_if(self.status.load().differs(0))
+        code.leave_if(self.status.load().differs(0))
         if setting.is_predicated:
             predicate = Pointer.at_address(self._entries[len(setting.aligned)], Type.U8)
             code.leave_if(predicate.load().equals(0))
@@ -102,7 +96,7 @@ class Program:
 
     def place(self, counts: Sequence[Size]) -> list[Value]:
         """Its position in a grid of these extents. The launch is for the bounds of any that vary."""
-        self.source.programs = total = reduce(lambda a, b: a * b, counts, 1)
+        self.source.programs = total = product(counts)
         number = self.code.program(0, ceiling(total))
         if varying_in([total]):
             self.code.leave_if(number >= self.size(total))

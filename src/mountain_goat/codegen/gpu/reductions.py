@@ -116,8 +116,8 @@ def emit_columns(body: Body) -> None:
     flat = strip * width + code.lanes(width, 1, 2)
     count, inner = body.size(results), body.shape[-1].most(1)
     [last] = body.along(_LAST, flat, count)
-    outer = [x._replace(mask=last.mask) for x in body.along(slice(kept), flat // inner)]
-    last = last._replace(index=flat % inner)
+    outer = [Position(x.index, last.mask) for x in body.along(slice(kept), flat // inner)]
+    last = Position(flat % inner, last.mask)
 
     *_, reduction = kernel.body
     assert isinstance(reduction, Reduction)

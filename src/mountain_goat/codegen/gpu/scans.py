@@ -67,7 +67,8 @@ def emit_merge(body: Body) -> None:
     count = min(_MERGED_AT_ONCE, padded(planned(body.extent(slice(None)))))
     body.spread(count * runs, each=4)
     [block] = body.place([ceildiv(body.extent(slice(None)), count)])
-    *outer, (column, inside) = body.along(slice(None), block * count + code.lanes(count, 0, 2))
+    *outer, last = body.along(slice(None), block * count + code.lanes(count, 0, 2))
+    column, inside = last.index, last.mask
 
     def entry(access: int, place: Value, mask: Mask) -> Value:
         return body.load(access, [*body.offsets(access, outer), place], mask)

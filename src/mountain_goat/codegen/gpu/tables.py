@@ -2,6 +2,7 @@
 
 A check cannot stop a program, since a branch would keep Triton from pipelining the loop round it.
 Instead the first failure is noted, and the loads that a check guards are masked by its condition.
+All programs run whatever the others do, and the next launch makes the first failure known.
 """
 
 from __future__ import annotations
@@ -42,7 +43,6 @@ from mountain_goat.schedule.steps import (
     Parallel,
     Repeat,
     Step,
-    bodies,
     touched,
     walk,
 )
@@ -62,11 +62,11 @@ class Table(Program):
     def __init__(self, table: Parallel, setting: Setting) -> None:
         """If it has checks, the number of the first one's request follows the operands."""
         self._checks = checks_in(table)
-        super().__init__("table", setting, bool(self._checks), may_fail=bool(self._checks))
+        super().__init__("table", setting, bool(self._checks))
         code, buffers = self.code, touched(table)
         self._operands = {buffer: index for index, buffer in enumerate(buffers)}
-        for index, size in enumerate(table.sizes, len(buffers)):
-            self.bind(size, self.operand(index, Type.I64).load())
+        for number, size in enumerate(table.sizes, len(buffers)):
+            self.bind(size, self.operand(number, Type.I64).load())
         [index] = self.place([table.count])
         self._held: dict[Buffer, Value] = {table.counter: index}
         self._guard: Mask = None
@@ -117,7 +117,8 @@ class Table(Program):
         self, step: Repeat | Choose, results: Sequence[Buffer] = ()
     ) -> dict[Buffer, Variable]:
         """For what it changes that lives on after it."""
-        changed = {x.target: None for x in bodies(step)[-1] if isinstance(x, Copy)}
+        writers = (x for x in walk([step]) if isinstance(x, Copy | Node))
+        changed = {x.target if isinstance(x, Copy) else x.target.buffer: None for x in writers}
         kept = [buffer for buffer in changed if buffer in self._held or buffer in results]
         return {x: self.code.variable(self._whole(x), tile_of(x.shape)) for x in kept}
 
@@ -168,7 +169,7 @@ class Table(Program):
         if (is_sound := self._is_sound()) is not None:
             with self.code.when(~is_sound):
                 halves = [x.get() >> shift & 0xFFFFFFFF for x in self._figures for shift in (0, 32)]
-                for word, half in enumerate([self.extras[0] + self._failed.get(), *halves]):
+                for word, half in enumerate([self.extras[0] + self._failed.get(), *halves], 1):
                     self.status.at(word).raise_to((_LAST_INDEX - index) << 32 | half)
 
     # Tensors

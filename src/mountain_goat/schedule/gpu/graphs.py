@@ -8,7 +8,7 @@ order, and reaches the device in the graph's mailbox. So one graph serves every 
 from __future__ import annotations
 
 from mountain_goat import requests
-from mountain_goat.ir.sizes import Shape, Size, bound_of
+from mountain_goat.ir.sizes import Shape, Size, varying_in
 from mountain_goat.ir.types import BOOL, INT
 from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.gpu.batching import batched
@@ -138,7 +138,7 @@ class _Block:
         else:
             assert isinstance(step, Call)
             operands = [each.address for each in step.inputs]
-        sent, bounds = list(map(self._sent, operands)), tuple(map(bound_of, given))
+        sent, bounds = list(map(self._sent, operands)), tuple(x.arguments[1] for x in varying_in(given))
         self._waiting.append(Dispatch([step], [sent], predicate, kernel, bounds))
 
     def _predicates(self, condition: Address, outer: Address | None) -> list[Address]:

@@ -1,0 +1,128 @@
+"""What Triton makes of the kernels, and what can be counted without a GPU."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mountain_goat.cli.main import execute
+from mountain_goat.codegen.gpu import compiling
+from mountain_goat.driver import pipeline
+from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
+from tests.gpu import stand_in
+from tests.gpu.plans import compiled_for, launches, layout_of
+from tests.gpu.test_gpu_results import KERNELS
+from tests.numerics.test_tables import TABLES
+from tests.programs.test_programs import data, having, settings  # noqa: F401
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CHIPS = ("a100", "h100", "rtx5090")
+STEP = """
+precision mixed
+import model
+import optim
+const layers = 1
+const width = 384
+const context = 256
+const batch = 64
+const vocabulary = 256
+param steps = 1
+var w = model.new_weights(vocabulary, context, width, width // 64, layers)
+var state = optim.adamw_state(w)
+for step in range(steps) {
+  let slope = grad(model.loss)(w, random_int(vocabulary, batch, context + 1))
+  w, state = optim.adamw(w, slope, state, 1e-3, decay = map(x => 0.1 * (rank(x) - 1), w))
+}
+print sum(w.final_norm)
+"""
+WIDE = {"width": 768, "context": 1024, "batch": 8, "vocabulary": 50304}
+GPTS = [pytest.param({"layers": 6}, id="384"), pytest.param({"layers": 12, **WIDE}, id="768")]
+
+
+@pytest.fixture
+def step(tmp_path):
+    (tmp_path / "model.mg").write_text((EXAMPLES / "gpt" / "model.mg").read_text())
+    (tmp_path / "step.mg").write_text(STEP)
+    return tmp_path / "step.mg"
+
+
+@pytest.fixture
+def slow(request):
+    if not request.config.getoption("all"):
+        pytest.skip("Triton takes long to compile this much")
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("name", [*KERNELS, *TABLES])
+@pytest.mark.thinned(9)
+def test_each_kind_of_kernel_compiles(name, chip):
+    binaries = compiled_for("precision f32\n" + (KERNELS | TABLES)[name], chip)
+    assert all(binary.cubin.startswith(b"\x7fELF") for binary in binaries.values())
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
+def test_every_test_program_compiles(path, chip, slow):
+    assert compiled_for(path, chip, settings(path))
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    "name", ["book/forward.mg", "book/forward_core.mg", "book/train.mg", "gpt/train.mg"]
+)
+def test_the_examples_compile(name, chip, slow):
+    assert compiled_for(EXAMPLES / name, chip)
+
+
+@pytest.mark.parametrize("sizes", GPTS)
+def test_what_a_mixed_gpt_step_launches(step, sizes):
+    layout = layout_of(step, settings=sizes)
+    launched = max(layout.graphs, key=len)
+    on_cores, off = (sum(x.cost[field] for x in launched) for field in (2, 1))
+    assert on_cores >= 0.95 * (on_cores + off)
+    assert len(launched) <= 30 * sizes["layers"]
+    assert not any(isinstance(each, Download) for each in outline(layout.plan.steps))
+    members = [x.dispatch.members[0] for x in launched]
+    assert sum(isinstance(each, Parallel) for each in members) == 3 * sizes["layers"]
+    context = sizes.get("context", 256)
+    shapes = [node.target.shape for x in members if isinstance(x, Launch) for node in x.nodes]
+    shapes += [buffer.shape for x in members if isinstance(x, Parallel) for buffer in x.writes]
+    assert not [shape for shape in shapes if len(shape) > 3 and shape[-2:] == (context, context)]
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("sizes", GPTS)
+def test_a_mixed_gpt_step_spills_nothing(step, sizes, chip, slow):
+    layout = layout_of(step, chip, sizes | {"layers": 2})
+    binaries = stand_in.real_binaries(layout.jobs, layout.chip)
+    spills = {job.name: compiling.usage(x, layout.chip).spilled_bytes for job, x in binaries.items()}
+    assert not {name: count for name, count in spills.items() if count}
+
+
+def test_products_and_attention_use_tensor_cores_and_pipelines():
+    source = """
+        precision mixed
+        import nn
+        let x = narrow(tensor(random_int(3, 2, 1024, 64)), "bf16")
+        print nn.attention(x, x, x) @ narrow(tensor(random_int(3, 64, 64)), "bf16")[:, :]"""
+    layout = layout_of(source)
+    jobs = [each.job for each in launches(layout) if each.cost.tensor_operations]
+    table, product = stand_in.real_binaries(jobs, layout.chip).values()
+    assert "wgmma" in table.ptx and "cp.async" in table.ptx and "mma" in product.ptx
+    assert compiling.usage(table, layout.chip).spilled_bytes == 0
+
+
+def test_ptx_and_explain_need_no_gpu(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pipeline, "binaries", stand_in.real_binaries)
+    monkeypatch.setattr("mountain_goat.runtime.cuda.device", None)
+    (path := tmp_path / "f.mg").write_text(
+        "let x = arange(99_000) * 0.5\nprint tabulate(i => sum(x[i : i + 8]), 5)\n"
+        "print tabulate(i => sum(x * i), 5)"
+    )
+    assert execute(["ptx", str(path), "--chip", "a100"]) == 0
+    assert ".target sm_80" in capsys.readouterr().out
+    assert execute(["explain", "--device", "cuda", str(path), "--chip", "a100"]) == 0
+    said = capsys.readouterr().out
+    assert re.search(r"f.mg:2.*\n  tabulate over 5, as one kernel: sum\b", said)
+    assert re.search(r"tabulate, as a loop: it works on a tensor of 99000, and the limit", said)
+    assert re.search(r"\d+ registers, no spills", said) and "not a measurement" in said
