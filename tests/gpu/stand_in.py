@@ -45,7 +45,10 @@ real_binaries = pipeline.binaries
 
 class _KernelNode(ctypes.Structure):
     _fields_ = (
-        ("function", c_uint64), ("shape", c_uint * 7), ("parameters", c_uint64), ("extra", c_uint64),
+        ("function", c_uint64),
+        ("shape", c_uint * 7),
+        ("parameters", c_uint64),
+        ("extra", c_uint64),
     )
 
 

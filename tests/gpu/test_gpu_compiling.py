@@ -95,7 +95,9 @@ def test_what_a_mixed_gpt_step_launches(step, sizes):
 def test_a_mixed_gpt_step_spills_nothing(step, sizes, chip, slow):
     layout = layout_of(step, chip, sizes | {"layers": 2})
     binaries = stand_in.real_binaries(layout.jobs, layout.chip)
-    spills = {job.name: compiling.usage(x, layout.chip).spilled_bytes for job, x in binaries.items()}
+    spills = {
+        job.name: compiling.usage(x, layout.chip).spilled_bytes for job, x in binaries.items()
+    }
     assert not {name: count for name, count in spills.items() if count}
 
 

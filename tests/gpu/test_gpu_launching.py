@@ -61,7 +61,9 @@ def test_weights_stay_on_the_device(driver, monkeypatch):
     source = "let w = normal(300, 20)\ndef f(x: tensor[?, 300]) = (y = x @ w, total = sum(x))"
     module, x = mountain_goat.compile(source, device="cuda"), np.arange(1200.0).reshape(4, 300)
     copied, upload = [], cuda.Device.upload
-    monkeypatch.setattr(cuda.Device, "upload", lambda *given: copied.append(given[2].nbytes) or upload(*given))
+    monkeypatch.setattr(
+        cuda.Device, "upload", lambda *given: copied.append(given[2].nbytes) or upload(*given)
+    )
     results = [module.f(x), module.f(2 * x), module.f(x[:1])]
     assert max(copied) == x.nbytes
     np.testing.assert_allclose(results[0]["y"], mountain_goat.compile(source).f(x)["y"], rtol=1e-11)
@@ -87,7 +89,9 @@ def test_copies_combine_what_is_on_their_gpus(tmp_path, gpu):
 
 
 def test_a_sweep(tmp_path, gpu):
-    (path := tmp_path / "f.mg").write_text("param n = 1\nreport(total = sum(arange(4) * n), gpu = on_gpu())")
+    (path := tmp_path / "f.mg").write_text(
+        "param n = 1\nreport(total = sum(arange(4) * n), gpu = on_gpu())"
+    )
     before = "from tests.gpu import stand_in; stand_in.installed()" if gpu else ""
     done = mgc("sweep", "--device", "cuda", path, "n=1,2", before=before)
     assert done.stdout.split() == ["n", "total", "gpu", "1", "6", "true", "2", "12", "true"]

@@ -189,7 +189,9 @@ def test_a_failure_ends_a_loop_that_never_waits(monkeypatch):
     if stand_in.installed():  # The host paces itself by how long it expects a launch to take.
         monkeypatch.setattr("mountain_goat.codegen.gpu.layout.LAUNCH_SECONDS", 0.01)
     with pytest.raises(RunError, match="too large"):
-        engines.run('var x = ones(2000)\nwhile true { x += 1\n assert x[0] < 3, "too large" }', "cuda")
+        engines.run(
+            'var x = ones(2000)\nwhile true { x += 1\n assert x[0] < 3, "too large" }', "cuda"
+        )
 
 
 def test_results_repeat():

@@ -51,7 +51,9 @@ def seen_by(queries, keys, fixed):
     seen = (key <= place) | (not fixed["causal"])
     seen = seen & (key > place - (fixed["window"] or 10**6))
     seen = seen & (key < (keys if fixed["lengths"] is None else fixed["lengths"]))
-    return np.broadcast_to(seen & (True if fixed["mask"] is None else fixed["mask"]), (2, 2, queries, keys))
+    return np.broadcast_to(
+        seen & (True if fixed["mask"] is None else fixed["mask"]), (2, 2, queries, keys)
+    )
 
 
 def textbook(x, fixed, weights):
@@ -144,7 +146,9 @@ def test_scores_far_below_zero_and_no_queries(engine):
 )
 def test_bad_arguments(argument, cause):
     with pytest.raises(mountain_goat.MountainGoatError, match=f"(?s)test.mg:3: error: .*{cause}"):
-        engines.run(f"import nn\nlet x = ones(2, 4, 1)\nprint nn.attention(x, x, x, {argument})", "O0")
+        engines.run(
+            f"import nn\nlet x = ones(2, 4, 1)\nprint nn.attention(x, x, x, {argument})", "O0"
+        )
 
 
 def test_a_users_changed_copy_fuses_too(tmp_path):

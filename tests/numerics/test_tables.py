@@ -39,11 +39,16 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("engine", ["threaded", "cuda", pytest.param("O0", marks=pytest.mark.thinned(2))])
+@pytest.mark.parametrize(
+    "engine", ["threaded", "cuda", pytest.param("O0", marks=pytest.mark.thinned(2))]
+)
 @pytest.mark.parametrize("name", TABLES)
 def test_it_means_what_the_calls_do(name, engine):
     written_out = TABLES[name].replace("tabulate(f, 4)", "stack((f(i) for i in range(4)))")
-    [found], [expected] = engines.printed(TABLES[name], engine), engines.printed(written_out, "interpreter")
+    [found], [expected] = (
+        engines.printed(TABLES[name], engine),
+        engines.printed(written_out, "interpreter"),
+    )
     for pair in zip(*(x if isinstance(x, list) else [x] for x in (found, expected)), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-11, atol=1e-12)
 

@@ -16,9 +16,8 @@ from multiprocessing.connection import Connection
 from random import Random
 
 from mountain_goat.schedule.machines import CHIPS
-from tests.gpu.plans import compiled_for, is_quick_to_interpret
-
 from tests.engines import NARROW_ENGINES, TILED_ENGINE
+from tests.gpu.plans import compiled_for, is_quick_to_interpret
 from tests.properties.agreement import (
     check,
     check_against_interpreter,

@@ -49,7 +49,7 @@ def trace(
                 raise context.error(
                     f"{name} needs a function that gives tensors, not {describe(leaf)}"
                 )
-        return tensors_in((result, () if context.stream.value is before else context.stream.value))
+        return tensors_in((result, () if context.stream.value == before else context.stream.value))
 
     is_derivative = name in ("grad", "jvp")
     context.gradients += is_derivative
@@ -59,7 +59,7 @@ def trace(
                 f"gradients are nested deeper than the limit of {limits.GRADIENT_ORDER}"
             )
         block = context.builder.block(types, body)
-        draws = context.stream.value is not before
+        draws = context.stream.value != before
     finally:
         context.gradients -= is_derivative
         context.stream.value = before

@@ -29,3 +29,14 @@ print (all(reshape(first[0], 4, 2) == second[0]), first[1] == second[1])  # => [
 let a, b = tabulate((i, j) => (full(i * 2 + j, 2), arange(2) - j), 2, 2)
 print reshape(permute(stack((b, a)), 1, 0, 2, 3), 2, 8)  # => [[0, 1, -1, 0, 0, 0, 1, 1], [0, 1, -1, 0, 2, 2, 3, 3]]
 print concat((a, a))[:, 1, 0]  # => [1, 3, 1, 3]
+
+# Calls that draw nothing leave the stream alone, even if they hold loops.
+def counted(n) {
+  var total = 0
+  for i in range(n) { total += i }
+  return total
+}
+seed(4)
+let next = (tabulate(counted, 3), vmap(counted)(arange(3)), uniform())[2]
+seed(4)
+print next == uniform()  # => true

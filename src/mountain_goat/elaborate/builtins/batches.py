@@ -44,7 +44,7 @@ class _Streams:
         outer, place = stream.value, builder.apply("add", self._drawn, number)
         stream.value = own = builder.apply("mix", self._key, place), builder.size(0)
         yield
-        self._draws, stream.value = stream.value is not own, outer
+        self._draws, stream.value = stream.value != own, outer
 
     def move_past(self, count: Size) -> None:
         if self._draws:
