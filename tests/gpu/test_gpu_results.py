@@ -80,7 +80,10 @@ def test_where_triton_has_rules_of_its_own():
 
 def test_offsets_past_32_bits():
     """Hardware fills the tensor. Without it, the kernel's arithmetic is all that can be checked."""
-    source = "let x = arange(2 ** 31 + 8) % 3 == 0\nprint x[argmax(normal(1)) + 2 ** 31 + 4]\nprint all(x)"
+    source = """
+        let x = arange(2 ** 31 + 8) % 3 == 0
+        print x[argmax(normal(1)) + 2 ** 31 + 4]
+        print all(x)"""
     fill = launches(layout_of(source))
     assert any("tl.int64" in each.job.text and "2147483656" in each.job.text for each in fill)
     if stand_in.installed() is None:

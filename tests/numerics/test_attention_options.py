@@ -159,13 +159,14 @@ def test_a_users_changed_copy_fuses_too(tmp_path):
     (path := tmp_path / "main.mg").write_text("""
         import mine
         let sight = (low = none, high = arange(128)[:, none] + 1, mask = none)
-        def fused(x) = mine.attend((q = x, k = x, v = x, bias = none), sight, (cap = none), (n for n in range(0)))[0]
+        def fused(x) = mine.attend((q = x, k = x, v = x, bias = none), sight, (cap = none))[0]
         def plain(x) {
           let weights = where(arange(128)[none, :] < sight.high, exp(sin(x @ transpose(x)) * 3), 0)
           return weights / sum(weights, axis = 1, keep = true) @ x
         }
         let x = normal(128, 16)
-        print max(abs(grad(y => sum(fused(y) ** 2))(x) - grad(y => sum(plain(y) ** 2))(x))) < 1e-9""")
+        def slope(f) = grad(y => sum(f(y) ** 2))(x)
+        print max(abs(slope(fused) - slope(plain))) < 1e-9""")
     assert engines.run(path, "optimised") == engines.run(path, "cuda") == "true\n"
     layout = layout_of(path)
     assert sum(each.job.name == "table" for each in launches(layout)) == 3

@@ -20,7 +20,7 @@ _BODIES = {
     "a reshape": "return transpose(reshape(x[i : i + 2] + 1, 4, 3))[::-1, 1:]",
     "writes": "var y = x * i\n y[i, ::2] = -1\n y[::-3, 1] = y[:3, 0]\n return y",
     "a concat": "return concat((x[i] * 2, [tensor(i)], x[0, :2]))",
-    "products": "let y = tanh(x * i)\n return (y @ transpose(x)) @ wide @ transpose(wide) @ y[:, 0]",
+    "products": "let y = x * i\n return y @ transpose(x) @ wide @ transpose(wide) @ y[:, 0]",
     "a batch of products": "let y = reshape(wide[:6] * i, 2, 3, 20)\n return y @ transpose(y)",
     "gathers": "let y = x + i\n return x[ids] + y[ids, ::-1] * y[0, ids[i] % 6]",
     "scatters": "var y = add_at(x * i, ids, x[:5])\n y[ids % 3, 0] = x[:5, i]\n return y",

@@ -26,7 +26,8 @@ def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
     for each in _launches(layout):
         step, members = each.dispatch.members[0], len(each.dispatch.members)
         if isinstance(step, Launch) and (site := listing.site_of(step)):
-            what = f"{listing.summary(step.kernel)}{f' ({each.source.tiling})' * bool(each.source.tiling)}"
+            what = listing.summary(step.kernel)
+            what += f" ({each.source.tiling})" * bool(each.source.tiling)
             what += f", for {members} tensors at once" * (members > 1)
         elif isinstance(step, Parallel) and each.job.name == "table" and (site := step.site):
             what = listing.table_summary(step)
@@ -52,15 +53,17 @@ def totals(layout: GpuLayout, chip: str) -> str:
     products = sums["operations"] + sums["tensor_operations"]
     waits = sum(isinstance(step, Download) for step in outline(plan.steps))
     seconds = sum(each.cost.seconds(layout.chip) for each in launches)
-    share = f"; {sums['tensor_operations'] / (products or 1):.1%} of them on tensor cores"
-    return (
+    share = f", {sums['tensor_operations'] / (products or 1):.1%} of them on tensor cores"
+    lines = [
         f"{counted(len(launches), 'launch', 'launches')} of "
-        f"{counted(len(layout.jobs) - 1, 'distinct kernel')}, in {counted(len(layout.graphs), 'graph')}; "
-        f"{counted(waits, 'wait')} for a condition or a size; {amount(plan.arena.static_bytes)} of memory\n"
-        f"each once, they move {amount(sums['bytes'])}, and do {products:.3g} operations in products"
-        f"{share * bool(products)}\n"
-        f"an estimate from the peaks of {chip}, not a measurement: {seconds * 1e3:.3f} ms"
-    )
+        f"{counted(len(layout.jobs) - 1, 'distinct kernel')}, "
+        f"in {counted(len(layout.graphs), 'graph')}; {amount(plan.arena.static_bytes)} of memory; "
+        f"{counted(waits, 'wait')} for a condition or a size",
+        f"each once, they move {amount(sums['bytes'])}, and their products do at most "
+        f"{products:.3g} operations{share * bool(products)}",
+        f"an estimate from the peaks of {chip}, not a measurement: {seconds * 1e3:.3f} ms",
+    ]
+    return "\n".join(lines)
 
 
 def _launches(layout: GpuLayout) -> list[Launched]:

@@ -35,6 +35,7 @@ from mountain_goat.schedule.steps import (
     Repeat,
     Step,
     Tiled,
+    bodies,
 )
 from mountain_goat.schedule.views import Buffer, Storage
 
@@ -44,7 +45,7 @@ _HOGS = 3
 
 _IDLE_CYCLES = 1_000_000
 """A kernel that does less in all is not worth the time that optimising it takes."""
-_LAUNCH_CYCLES, _FEW_TRIPS = 20, 16
+_LAUNCH_CYCLES, _FEW_TRIPS = 20, 64
 _UNKNOWN = 1 << 40
 """A number of trips or of cycles that only the run will tell."""
 
@@ -80,8 +81,6 @@ class Layout:
         self.local_bytes = 0
         self._tables: list[tuple[int, Arena]] = []
         """The first slot of each table's local memory, and what that holds."""
-        self._work: Size = 0
-        """Of the launches so far, were each loop to make a few trips."""
         self.kernels: dict[Kernel, _Emitted] = {}
         self._calls: list[HostCall] = []
         self._loops: list[str] = []
@@ -130,7 +129,7 @@ class Layout:
             self.table[start + 1] = len(self.table) - start
 
     def _step(self, step: Step, times: int) -> None:
-        table, start, before = self.table, len(self.table), self._work
+        table, start = self.table, len(self.table)
         match step:
             case Launch():
                 kernel, given = generalised(step.kernel) if self._varies else (step.kernel, ())
@@ -139,7 +138,6 @@ class Layout:
                 table += [*emitted.header, *map(self._address, step.operands)]
                 table += map(self._number, given)
                 self.positions[step] = start
-                self._work += emitted.work + _LAUNCH_CYCLES
             case Call():
                 self._record(self._call(step))
             case Tiled():
@@ -155,15 +153,10 @@ class Layout:
                 self._record(abi.For(trips, counting, len(self._loops)))
                 limit = step.limit.buffer
                 known = limit.storage is Storage.CONSTANT and not limit.shape
-                count = array("q", limit.data)[0] if known else _UNKNOWN
-                self._steps(step.body, times * count)
-                self._work = before + (self._work - before) * (
-                    max(count, 0) if known else _FEW_TRIPS
-                )
+                self._steps(step.body, times * (array("q", limit.data)[0] if known else _UNKNOWN))
             case Repeat():
                 self._record(abi.While(self._address(step.limit)))
                 self._steps(step.body, _UNKNOWN)
-                self._work = before + (self._work - before) * _FEW_TRIPS
             case Choose():
                 self._record(abi.If(self._address(step.condition), 0))
                 first = len(table)
@@ -181,9 +174,19 @@ class Layout:
         self._homes.update((x, word(cells[cell])) for x, cell in arena.cell_of.items())
         limit, counter = map(self._address, (step.limit, Address(step.counter)))
         self._record(abi.Parallel(limit, counter, 0, first, first + 1 + len(cells)))
-        self._work = 0
         self._steps(step.body, times * (count if isinstance(count, int) else _UNKNOWN))
-        self.table[start + abi.position(abi.Parallel, "work")] = self._number(self._work * count)
+        work = self._cycles(step.body) * count
+        self.table[start + abi.position(abi.Parallel, "work")] = self._number(work)
+
+    def _cycles(self, steps: Iterable[Step]) -> Size:
+        """Roughly, were each loop to make a few trips."""
+        total: Size = 0
+        for step in steps:
+            if isinstance(step, Launch):
+                total += self.kernels[generalised(step.kernel)[0]].work + _LAUNCH_CYCLES
+            for body in bodies(step):
+                total += self._cycles(body) * (_FEW_TRIPS if isinstance(step, Repeat) else 1)
+        return total
 
     def _tiled(self, step: Tiled, times: int) -> None:
         start = len(self.table)

@@ -32,7 +32,7 @@ class Options:
     """Whether loading a module runs its whole top level, with its prints and saves."""
 
     chip: Gpu | None = field(default=None, init=False)
-    """The GPU that is here. Finding it says at once, rather than after compiling, if there is none."""
+    """The GPU that is here. If there is none, that is said before any compiling."""
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):

@@ -210,7 +210,7 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     if known is not None and known.size:
         low, high = builder.size(int(known.min())), builder.size(int(known.max()))
     elif shape_of(index):
-        # Moved by half the range, ints compare as unsigned: one maximum finds a stray of either sign.
+        # Moved by half the range, ints compare as unsigned: one maximum finds any stray.
         half = builder.size(-(2**63))
         moved = builder.apply("add", index, builder.broadcast(half, shape_of(index)))
         low = high = builder.apply("sub", builder.reduce_all("max", moved), half)

@@ -164,7 +164,7 @@ class GpuWorkspace(Workspace):
         )
 
     def run(self, tensors: Sequence[Array | CudaArray] = ()) -> None:
-        """Takes the inputs and then the outputs, all dense. Those on the device are used in place."""
+        """Takes the inputs and then the outputs, all dense. A `CudaArray` is used in place."""
         device, slots, artifact = self._device, self.slots, self.native.artifact
         device.enter()
         for slot, tensor in zip([*artifact.inputs, *artifact.outputs], tensors):

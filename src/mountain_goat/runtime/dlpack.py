@@ -120,7 +120,8 @@ class CudaArray:
         return bool(np.asarray(self))
 
     def __repr__(self) -> str:
-        return f"CudaArray({np.array2string(np.asarray(self), prefix='CudaArray(')}, dtype={self.dtype})"
+        elements = np.array2string(np.asarray(self), separator=", ", prefix="CudaArray(")
+        return f"CudaArray({elements}, dtype={self.dtype})"
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, cuda.device().number

@@ -46,8 +46,8 @@ class Nodes:
         return target
 
     def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
-        """Work on transposed operands follows their memory, and gives a transposed result. In a table it
-        does so even beside operands that are not, so that the source can choose a block's layout."""
+        """Work on transposed operands follows their memory, and gives a transposed result. In a
+        table it does so even beside others, so that the source can choose a block's layout."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         layouts = {view.strides for view in inputs if 0 not in view.strides}
         if order and (self.is_local or len(layouts) == 1):

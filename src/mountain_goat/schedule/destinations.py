@@ -60,11 +60,16 @@ class Destinations:
                 view = list(self.boxes(op))[use.index]
             elif isinstance(op, ops.Reshape) and (later := self._wanted(op.result)):
                 view = later.reshaped(shape)
-            elif isinstance(op, ops.Transpose) and op.order[-1] == len(shape) - 1:
-                if any(isinstance(x.operation, ops.Reshape) for x in op.result.uses):
-                    strides = self.of(op.result).strides_in(shape_of(op.result))
-                    restored = [strides[op.order.index(axis)] for axis in range(len(shape))]
-                    view = self.of(op.result).laid_out(shape, restored)
+            elif isinstance(op, ops.Transpose) and _is_worth_following(op):
+                strides = self.of(op.result).strides_in(shape_of(op.result))
+                restored = [strides[op.order.index(axis)] for axis in range(len(shape))]
+                view = self.of(op.result).laid_out(shape, restored)
             if view:
                 return view
         return None
+
+
+def _is_worth_following(op: ops.Transpose) -> bool:
+    """Whether a reshape would copy its result, and rows would still be written whole."""
+    is_reshaped = any(isinstance(use.operation, ops.Reshape) for use in op.result.uses)
+    return is_reshaped and op.order[-1] == len(op.order) - 1

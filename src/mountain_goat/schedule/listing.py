@@ -83,7 +83,8 @@ def listing(plan: Plan) -> str:
                     yield f"{indent}in {step.blocks} blocks"
                     yield from lines(step.body, indent + "  ")
                 case Parallel():
-                    yield f"{indent}in parallel for {name(Address(step.counter))} below {step.count}"
+                    counter = name(Address(step.counter))
+                    yield f"{indent}in parallel for {counter} below {step.count}"
                     yield from lines(step.body, indent + "  ")
                 case Graph():
                     yield f"{indent}graph"
@@ -98,7 +99,8 @@ def listing(plan: Plan) -> str:
                 case Download():
                     yield f"{indent}{name(step.target)} = wait for {name(step.source)}"
                 case Node():
-                    yield f"{indent}{name(Address(step.target.buffer))} = {step.name}({', '.join(name(Address(x.buffer)) for x in step.inputs)})"
+                    target, *inputs = (name(Address(x.buffer)) for x in (step.target, *step.inputs))
+                    yield f"{indent}{target} = {step.name}({', '.join(inputs)})"
                 case Copy():
                     yield f"{indent}{name(Address(step.target))} = {name(Address(step.source))}"
                 case Bind():

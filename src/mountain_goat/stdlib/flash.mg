@@ -5,6 +5,7 @@
 #   x       q, k, v, and a bias or none: all that has a gradient here.
 #   sight   For each query, the keys from `low` (or none) up to `high`; and a mask or none.
 #   rule    Whatever else `score` needs.
+#   task    Those two, with the sizes. `own` is the sight before it is spread over the heads.
 #   head    A tuple: one index for each leading axis.
 #   rows    The start and the end of a block of queries. `keys` is the same for keys.
 
@@ -30,6 +31,7 @@ def _inside(i, count) = minimum(maximum(i, 0), count)
 
 def _rows(x, head, rows) = none if x == none else x[head, rows[0] : rows[1]]
 def _block(x, head, rows, keys) = none if x == none else _rows(x, head, rows)[:, keys[0] : keys[1]]
+def _leading(x) = (size(x, axis) for axis in range(rank(x) - 2))
 def _spread(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
 
 # The last block may be short. It is padded so that all stack, and cut again when they are joined.
@@ -136,11 +138,10 @@ def _one_pass(x, back, task) {
 
 # For each block of keys, the first block of queries that sees any of it, and the end of those.
 def _watchers(task) {
-  let n, blocks = len(task.heads), _blocks(task.keys, _width)
-  def in_a_row(ends) {
-    return transpose(_spread(ends, (size(ends, axis) for axis in range(n)), (task.queries, 1)))
-  }
-  let firsts = _spread(arange(blocks)[:, none] * _width, (1 for axis in range(n)), (blocks, 1))
+  let blocks = _blocks(task.keys, _width)
+  def in_a_row(ends) = transpose(_spread(ends, _leading(ends), (task.queries, 1)))
+  let starts = arange(blocks)[:, none] * _width
+  let firsts = _spread(starts, (1 for axis in _leading(task.own.high)), (blocks, 1))
   let reached = true if task.own.low == none else in_a_row(task.own.low) < firsts + _width
   let watches, places = reached and in_a_row(task.own.high) > firsts, arange(task.queries)
   def extreme(reduce, x) = reduce(x, axis = -1) if task.queries > 0 else sum(x, axis = -1)
@@ -196,17 +197,17 @@ def _backward(upstream, result, x, task) {
   return (q = found.q, k = found.k, v = found.v, bias = bias)
 }
 
-# `heads` holds the leading sizes, to which all broadcasts, and the tensors of `sight` have the
-# scores' rank. `reads_all` promises that a key which no query sees holds no NaN. A block has
-# `height` queries.
-def attend(x, sight, rule, heads, reads_all = false, height = 64) {
+# Gives what each query gathers, and the log of its softmax's total. Everything broadcasts to the
+# leading sizes in `heads`. `reads_all` promises that a key which no query sees holds no NaN. A
+# block has `height` queries.
+def attend(x, sight, rule, heads = _leading(x.q), reads_all = false, height = 64) {
   let queries, keys = size(x.q, -2), size(x.k, -2)
-  def each_head(y) = _spread(y, heads, (size(y, -2), size(y, -1)))
-  def each_row(y) = _spread(y, heads, (queries, 1))
-  def each_score(y) = _spread(y, heads, (queries, keys))
-  let whole = (low = each_row(sight.low), high = each_row(sight.high), mask = each_score(sight.mask))
-  let task = (sight = whole, own = sight, rule = rule, heads = heads, queries = queries, keys = keys,
-              reads_all = reads_all, height = height)
-  let spread = (q = each_head(x.q), k = each_head(x.k), v = each_head(x.v), bias = each_score(x.bias))
+  def by_head(y) = _spread(y, heads, (size(y, -2), size(y, -1)))
+  def by_row(y) = _spread(y, heads, (queries, 1))
+  def by_score(y) = _spread(y, heads, (queries, keys))
+  let whole = (low = by_row(sight.low), high = by_row(sight.high), mask = by_score(sight.mask))
+  let task = (sight = whole, own = sight, rule = rule, heads = heads, queries = queries,
+              keys = keys, reads_all = reads_all, height = height)
+  let spread = (q = by_head(x.q), k = by_head(x.k), v = by_head(x.v), bias = by_score(x.bias))
   return custom_grad(_forward, _backward, exact = true)(spread, task)
 }

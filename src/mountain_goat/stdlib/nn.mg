@@ -86,7 +86,10 @@ def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
 }
 
 def _at_rank(x, n) = reshape(x, (1 if i < 0 else size(x, i) for i in range(rank(x) - n, rank(x))))
-def _is_one(x, axis) = true if x == none else true if rank(x) < -axis else _surely(size(x, axis) == 1)
+def _is_one(x, axis) {
+  if x == none { return true }
+  return true if rank(x) < -axis else _surely(size(x, axis) == 1)
+}
 def _within(x, low, high) = minimum(maximum(x, low), high)
 
 # Attention for a few queries, whose scores are small enough to be had all at once.
@@ -105,19 +108,24 @@ def _attend_at_once(x, sight, rule, first, end) {
   return weights * (1 / divisor) @ x.v[..., first:end, :], shift + log(divisor)
 }
 
-# Query i sees the keys up to start + i. The leading axes broadcast, and so do the other tensors, to
-# the scores. This works out which keys each query sees, and `flash` does the rest.
+# A query at this position sees the keys from the first of these up to the second.
+def _range_from(place, keys, causal, window) {
+  let low = none if window == none else _within(place + 1 - minimum(window, 2 ** 61), 0, keys)
+  return low, _within(where(causal, place + 1, keys), 0, keys)
+}
+
+# Query i is at position start + i. The leading axes broadcast, and so do the other tensors, to the
+# scores. This works out which keys each query sees, and `flash` does the rest.
 def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
               lengths = none, bias = none, cap = none, sinks = none) {
   def shape_for(a, b) = _shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
   let shape = shape_for(q, v)
   let all_q, all_v = q if rank(q) > 1 else q[none], v if rank(v) > 1 else v[:, none]
-  let queries, keys = size(all_q, -2), size(k, -2)
-  let whole = shape_for(all_q, all_v)
-  let n = len(whole)
-  def to_scores(y) {
+  let heads, queries, keys = shape_for(all_q, all_v)[:-2], size(all_q, -2), size(k, -2)
+  let n = len(heads) + 2
+  def fitted(y) {
     if y == none { return none }
-    let _ = broadcast_to(y, (whole[i] if i < n - 1 else keys for i in range(n)))
+    let _ = broadcast_to(y, leaves((heads, queries, keys)))
     return _at_rank(y, n)
   }
   if window != none { assert window >= 1, "a window must be at least 1, not {window}" }
@@ -129,35 +137,36 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
     assert all(lengths >= 0 and lengths <= keys), "lengths must be from 0 to the {keys} keys"
   }
 
-  # A query sees from `low` up to `high`. Clamping keeps the ints from wrapping around.
-  let far = 2 ** 61
-  let origin = _within(int(floor(start)) if _is_real(start) else start, -far, far)
-  def low(place) = none if window == none else _within(place + 1 - minimum(window, far), 0, keys)
-  def high(place) = _within(where(causal, place + 1, keys), 0, keys)
-  let places = _at_rank(arange(queries)[:, none], n) + to_scores(origin)
-  let ends = high(places) if lengths == none else minimum(high(places), to_scores(int(lengths)))
-  let is_ranged = _is_one(start, -1)
-  let seen = flash.sees(low(places), ends, to_scores(mask), 0, keys)
-  let sight = (
-    (low = low(places), high = ends, mask = to_scores(mask)) if is_ranged
-    else (low = none, high = _at_rank(keys, n), mask = seen))
+  # Clamping keeps the ints from wrapping around.
+  let origin = _within(int(floor(start)) if _is_real(start) else start, -(2 ** 61), 2 ** 61)
+  let places = _at_rank(arange(queries)[:, none], n) + fitted(origin)
+  let low, reach = _range_from(places, keys, causal, window)
+  let high = reach if lengths == none else minimum(reach, fitted(int(lengths)))
+  let seen = flash.sees(low, high, fitted(mask), 0, keys)
+  let sight = ((low = low, high = high, mask = fitted(mask)) if _is_one(start, -1)
+               else (low = none, high = _at_rank(keys, n), mask = seen))
 
   # Keys that no query sees may hold even NaN. Those outside every range are never read.
   let has_gaps = sight.mask != none or not (_is_one(start, -2) and _is_one(lengths, -2))
   def used(y) = where(transpose(any(seen, axis = -2, keep = true)), _at_rank(y, n), 0)
   let x = (q = all_q, k = used(k) if has_gaps else k, v = used(all_v) if has_gaps else all_v,
-           bias = to_scores(bias))
+           bias = fitted(bias))
   let rule = (scale = size(q, -1) ** -0.5 if scale == none else scale, cap = cap)
-  let is_even = rank(start) == 0 and lengths == none
-  let end = high(origin + queries - 1) if is_even else keys
-  let first = minimum(low(origin), end) if is_even and window != none else 0
-  let reads_all = has_gaps or (is_even and window == none and _surely(end == keys))
-  let is_short = _surely(queries <= 16)
-  let out, log_total = (
-    _attend_at_once(x, sight, rule, first, end)
-    if is_even and (is_short or (_surely(queries <= 64) and not on_gpu()))
-    else flash.attend(x, sight, rule, whole[:-2], reads_all, 1 if _surely(queries == 1) else 16 if is_short else 64))
-  return reshape(out if sinks == none else out * sigmoid(log_total - to_scores(sinks)), shape)
+  def finished(out, log_total) {
+    return reshape(out if sinks == none else out * sigmoid(log_total - fitted(sinks)), shape)
+  }
+
+  let is_alike = rank(start) == 0 and lengths == none  # For every sequence.
+  let end = _range_from(origin + queries - 1, keys, causal, none)[1] if is_alike else keys
+  if is_alike and _surely(queries <= (16 if on_gpu() else 64)) {
+    let first = 0 if window == none else minimum(_range_from(origin, keys, causal, window)[0], end)
+    let out, log_total = _attend_at_once(x, sight, rule, first, end)
+    return finished(out, log_total)
+  }
+  let reads_all = has_gaps or (is_alike and window == none and _surely(end == keys))
+  let height = 1 if _surely(queries == 1) else 16 if _surely(queries <= 16) else 64
+  let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height)
+  return finished(out, log_total)
 }
 
 # The largest score such that it and those above it have `wanted` of the amounts, for each row.

@@ -1,9 +1,9 @@
 """Mixed precision on a GPU: the factors of products are rounded to bf16 where they are made.
 
 Tensor cores want bf16 in memory. So each factor gets a rounded twin, followed back through views,
-`concat` and `tabulate` to whatever computes it, with which the rounding then fuses. If only products
-read a value, the f32 original is dead code. A large product of the forward pass is itself kept in
-bf16, as under PyTorch's autocast.
+`concat` and `tabulate` to whatever computes it, with which the rounding then fuses. If only
+products read a value, the f32 original is dead code. A large product of the forward pass is itself
+kept in bf16, as under PyTorch's autocast.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""From one launch to the source of its kernel, and the few kernels that the runtime itself needs."""
+"""From one launch to the source of its kernel, and the few kernels that the runtime needs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A GPU's plan as the host's step table, the graphs that it replays, and their table of operands."""
+"""A GPU's plan as the host's step table, the graphs that it replays, and their operands."""
 
 from __future__ import annotations
 

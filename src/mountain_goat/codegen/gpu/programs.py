@@ -47,7 +47,7 @@ class Source:
 
 
 class Program:
-    """One program of the grid. It leaves at once if a check has failed or its predicate is false."""
+    """One program of the grid. It leaves if a check has failed or its predicate is false."""
 
     def __init__(self, name: str, setting: Setting, extras: int = 0) -> None:
         """`extras` is how many plain numbers follow the addresses in the table."""
@@ -95,7 +95,7 @@ class Program:
         )
 
     def place(self, counts: Sequence[Size]) -> list[Value]:
-        """Its position in a grid of these extents. The launch is for the bounds of any that vary."""
+        """Its position in a grid of these extents. The launch is for their bounds."""
         self.source.programs = total = product(counts)
         number = self.code.program(0, ceiling(total))
         if varying_in([total]):

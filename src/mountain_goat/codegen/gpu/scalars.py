@@ -157,4 +157,4 @@ APPROXIMATE: dict[str, Rule] = {
     "exp": lambda x: x.call("tl.exp"),
     "sigmoid": lambda x: x.like(1).roughly_over((-x).call("tl.exp") + 1),
 }
-"""What mixed precision uses instead: the chip's own instructions, which beside bf16 are exact enough."""
+"""What mixed precision uses instead: the chip's own instructions."""

@@ -92,9 +92,9 @@ def emit_merge(body: Body) -> None:
 
 
 def emit_segments(body: Body) -> None:
-    """A program takes some updates, in sorted order, and a strip of columns. It is in charge of each
-    entry whose first update it has, or for a plain write, the last. The accesses are the updates,
-    their places, the order, and the table."""
+    """A program takes some updates, in sorted order, and a strip of columns. It is in charge of
+    each entry whose first update it has, or for a plain write, the last. The accesses are the
+    updates, their places, the order, and the table."""
     kernel, code, (count, length) = body.kernel, body.code, body.shape
     width = min(padded(planned(kernel.shape[1])), _WIDEST_SEGMENT)
     height = min(_TILE // width, padded(planned(kernel.shape[0])))

@@ -1,8 +1,8 @@
 """Parting a plan into the host's steps and the graphs of kernels that it replays.
 
 The host's steps never need what a kernel gives, except through a `Download`, so in each straight
-stretch they all come first. What a kernel needs of theirs is staged at the kernel's own place in the
-order, and reaches the device in the graph's mailbox. So one graph serves every trip of a loop.
+stretch they all come first. What a kernel needs of theirs is staged at the kernel's own place in
+the order, and reaches the device in the graph's mailbox. So one graph serves every trip of a loop.
 """
 
 from __future__ import annotations

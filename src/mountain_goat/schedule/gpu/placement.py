@@ -1,7 +1,7 @@
 """Which numbers the host works out for itself, so that it never waits for the device to know them.
 
-Counters, schedules, random keys and range checks follow from params and from each other. Each single
-number is taken to be the host's until something from the device flows into it.
+Counters, schedules, random keys and range checks follow from params and from each other. Each
+single number is taken to be the host's until something from the device flows into it.
 """
 
 from __future__ import annotations

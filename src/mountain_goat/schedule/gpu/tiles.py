@@ -103,11 +103,12 @@ def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTil
             choices = [(128, 256, 8)] * is_many + choices
     elif shapes.element is F32:
         choices = [(128, 64, 8), *choices]
-    for rows, columns, warps in choices:
-        rows = min(rows, max(SMALLEST_DOT, padded(planned(shapes.rows))))
-        columns = min(columns, max(SMALLEST_DOT, padded(planned(shapes.columns))))
-        if shapes.tiles(rows, columns) * parts * 4 >= chip.processors * 3:
-            break
+    most = [max(SMALLEST_DOT, padded(planned(size))) for size in (shapes.rows, shapes.columns)]
+    fitted = [
+        (min(rows, most[0]), min(columns, most[1]), warps) for rows, columns, warps in choices
+    ]
+    enough = (x for x in fitted if shapes.tiles(*x[:2]) * parts * 4 >= chip.processors * 3)
+    rows, columns, warps = next(enough, fitted[-1])
     depth = min(64 if narrow else 16, max(SMALLEST_DOT, padded(planned(shapes.depth))))
     stage = (rows + columns) * depth * (2 if narrow else shapes.element.bytes)
     stages = max(1, min(3 if rows > 64 else 4, chip.shared_bytes // stage))
