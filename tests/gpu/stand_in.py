@@ -10,11 +10,13 @@ Queued work waits until someone waits for it, so a missing wait shows as a wrong
 """
 
 import ctypes
+import gc
 import mmap
 import pickle
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from collections import Counter
 from contextlib import nullcontext
@@ -36,7 +38,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
     return find(name, function);
 }
 """
-_INVALID_VALUE, _OUT_OF_MEMORY, _LAUNCH_FAILED = 1, 2, 719
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+_OUT_OF_MEMORY, _INVALID_CONTEXT, _LAUNCH_FAILED = 2, 201, 719
 _SHARED_MEMORY, _MAJOR, _MINOR = 97, 75, 76
 _DYNAMIC_SHARED_MEMORY = 8
 """From cuda.h."""
@@ -63,7 +66,7 @@ class Driver:
         self.status, self.devices, self.capability, self.memory = 0, 1, (9, 0), 1 << 36
         self.counts = Counter()
         self.chosen = None
-        self.error = None
+        self._entered = Counter()
         self._handles, self._queue, self._callbacks = {}, [], {}
         self._allocations, self._pinned = {}, {}
 
@@ -81,12 +84,19 @@ class Driver:
 
     def _answer(self, name, *words):
         self.counts[name] += 1
+        if not (name.startswith(_NEED_NO_CONTEXT) or self._entered[threading.get_ident()]):
+            return _INVALID_CONTEXT
+        # The collector frees device memory, and would do so in the middle of another call.
+        collects = gc.isenabled()
+        gc.disable()
         try:
             return getattr(self, name)(*words) or 0
-        except BaseException as error:
+        except BaseException:
             traceback.print_exc()
-            self.error = error
             return _LAUNCH_FAILED
+        finally:
+            if collects:
+                gc.enable()
 
     def _new(self, place, thing):
         handle = id(holder := [thing])
@@ -124,14 +134,14 @@ class Driver:
     def cuDevicePrimaryCtxRetain(self, context, device):
         _give(context, 1)
 
-    def cuCtxSetCurrent(self, context):
-        pass
-
     def cuCtxPushCurrent(self, context):
-        pass
+        self._entered[threading.get_ident()] += 1
 
     def cuCtxPopCurrent(self, context):
-        pass
+        self._entered[threading.get_ident()] -= 1
+
+    def cuCtxSynchronize(self):
+        self._drain()
 
     def cuStreamCreate(self, stream, flags):
         _give(stream, 77)

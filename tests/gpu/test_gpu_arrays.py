@@ -20,7 +20,8 @@ class Foreign:
     """Another library's array: a NumPy view's layout, over memory on the device."""
 
     def __init__(self, whole, view=lambda x: x, number=None):
-        self.memory, self.streams = cuda.device().holding(whole), []
+        with cuda.device().current():
+            self.memory, self.streams = cuda.device().holding(whole), []
         self.number = cuda.device().number if number is None else number
         self.is_bf16, self.dtype = whole.dtype == ml_dtypes.bfloat16, whole.dtype
         self.view = view(whole.view(np.uint16) if self.is_bf16 else whole)
@@ -86,6 +87,9 @@ def test_a_lent_result_lives_as_long_as_its_capsule(load, driver):
     address, capsule = result.address, result.__dlpack__(stream=1)
     lent = dlpack.description(capsule)
     assert (lent.data, lent.device_type, lent.shape[:2], lent.bits) == (address, 2, [2, 3], 32)
+    driver.counts.clear()
+    load().double(result)
+    assert driver.counts["cuCtxSynchronize"] == 1, "the borrower may be writing to it"
     del result
     gc.collect()
     assert address in dict(driver.extents())

@@ -8,7 +8,7 @@ import pytest
 from mountain_goat.cli.main import execute
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.driver import pipeline
-from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
+from mountain_goat.schedule.steps import Download, Launch, Parallel, Repeat, outline
 from tests.gpu import stand_in
 from tests.gpu.plans import compiled_for, launches, layout_of
 from tests.gpu.test_gpu_results import KERNELS
@@ -128,3 +128,42 @@ def test_ptx_and_explain_need_no_gpu(tmp_path, capsys, monkeypatch):
     assert re.search(r"f.mg:2.*\n  tabulate over 5, as one kernel: sum\b", said)
     assert re.search(r"tabulate, as a loop: it works on a tensor of 99000, and the limit", said)
     assert re.search(r"\d+ registers, no spills", said) and "not a measurement" in said
+
+
+def test_two_variables_that_start_alike_are_both_carried():
+    """Only compiled Triton could lose one, and would then never read `x`."""
+    source = """
+        let x = normal(3, 4)
+        def f(i) {
+          var before, now = zeros(4), zeros(4)
+          for _ in range(5) { before, now = now, now * 2 + x[i] }
+          return before
+        }
+        print tabulate(f, 3)"""
+    layout = layout_of(source)
+    [binary] = stand_in.real_binaries([launches(layout)[-1].job], layout.chip).values()
+    assert binary.name == "table" and "add.rn.f64" in binary.ptx
+
+
+ATTENTION = """
+import nn
+const features = 64
+def energy(x) = sum(nn.attention(x[0], x[1], x[2]) ** 2)
+print grad(energy)((tensor(random_int(3, 2, 256, features)) for part in range(3)))
+"""
+HEADS = [("mixed", 128), ("mixed", 256), ("f32", 128), ("f32", 256), ("f64", 64), ("f64", 128)]
+
+
+@pytest.mark.parametrize(("precision", "features"), HEADS)
+def test_attention_fuses_on_the_chip_with_least_shared_memory(precision, features, request):
+    layout = layout_of(ATTENTION, "rtx4090", {"features": features}, precision)
+    tables = [each.job for each in launches(layout) if each.job.name == "table"]
+    assert len(tables) == 3
+    if request.config.getoption("all"):
+        assert stand_in.real_binaries(tables, layout.chip)
+
+
+def test_a_table_that_might_not_fit_shared_memory_is_a_loop():
+    layout = layout_of("let a = normal(3, 20000)\nprint tabulate(i => exp(a[i])[::-1], 3)")
+    [loop] = (step for step in layout.plan.steps if isinstance(step, Repeat))
+    assert "262,144 bytes of shared memory" in loop.apart

@@ -150,4 +150,4 @@ def test_too_little_memory(run, driver):
 def test_too_large_a_grid():
     kernel = cuda.Kernel(None, Binary("", b"", 1, 0), None)
     with pytest.raises(mountain_goat.RunError, match="2,147,483,648 programs"):
-        cuda.device().graph([cuda.Launch(kernel, 2**31, 1, 0, 0)])
+        _ = cuda.Launch(kernel, 2**31, 1, 0, 0).shape

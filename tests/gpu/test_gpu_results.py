@@ -174,6 +174,7 @@ def test_gpt_steps(tmp_path, precision, tolerance):
         'var x = 0.0\nfor i in range(9) {\n x += sum(ones(3) * i)\n assert x < 5, "{x} at {i}"\n'
         ' assert i < 2 or i > 2, "late" }',
         'let x = normal(4)\nif sum(x * x) > 0 { assert x[0] > 9, "it is {x}" }\nprint x',
+        'assert sum(normal(3)) > 99, "early"\nvar n = 1\nwhile n != 0 { n = n * 3 % 7 }\nprint n',
         "let x = arange(5)\nprint tabulate(i => x[i * 2] + x[9 - i * 5], 4)",
         'let x = arange(5) / 2\ndef f(i) { assert x[i] < 1, "{x[i]} {i > 0}"\n return i }\n'
         "print tabulate(f, 5)",

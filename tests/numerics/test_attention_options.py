@@ -135,6 +135,23 @@ def test_scores_far_below_zero_and_no_queries(engine):
 
 
 @pytest.mark.parametrize(
+    "engine", ["optimised", pytest.param("cuda", marks=pytest.mark.thinned(2))]
+)
+@pytest.mark.parametrize("queries", [5, 70])
+def test_settings_may_differ_from_head_to_head(queries, engine):
+    source = f"""
+        import nn
+        let q, k, v = normal(2, {queries}, 4), normal(2, 70, 4), normal(2, 70, 3)
+        let each = (scale = [0.1, 0.5], cap = [9.0, 0.3], span = int([3, 50]), causal = [1, 0] > 0)
+        def attend(q, k, v, by) {{
+          return nn.attention(q, k, v, by.causal, scale = by.scale, window = by.span, cap = by.cap)
+        }}
+        let apart = stack((attend(q[h], k[h], v[h], map(x => x[h], each)) for h in range(2)))
+        print max(abs(attend(q, k, v, map(x => x[:, none, none], each)) - apart)) < 1e-12"""
+    assert engines.run(source, engine) == "true\n"
+
+
+@pytest.mark.parametrize(
     ("argument", "cause"),
     [
         ("window = 0", "a window must be at least 1"),

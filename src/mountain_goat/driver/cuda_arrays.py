@@ -21,25 +21,19 @@ _ALIGNMENT = 16
 
 def conformed(array: CudaArray, dtype: np.dtype[Any]) -> CudaArray:
     """The array itself, if it is dense, aligned and of this type. Else a copy, on the device."""
-    if array.dtype == dtype and array.strides is None and array.address % _ALIGNMENT == 0:
-        return array
-    device, copy, count = cuda.device(), CudaArray.empty(array.shape, dtype), math.prod(array.shape)
-    if count:
-        shape = array.shape or (1,)
-        numbers = [
-            array.address,
-            copy.address,
-            count,
-            *shape,
-            *(array.strides or dense_strides(shape)),
-        ]
-        table, programs = (
-            device.holding(np.array(numbers, np.int64)),
-            -(-count // generate.COPIED_AT_ONCE),
-        )
-        kernel = _kernel(device, _type(array.dtype), _type(dtype), len(shape))
-        device.launch(cuda.Launch(kernel, programs, 1, 0, table.address))
-        device.wait()
+    device, count = cuda.device(), math.prod(array.shape)
+    with device.current():
+        array.settle()
+        if array.dtype == dtype and array.strides is None and array.address % _ALIGNMENT == 0:
+            return array
+        copy, shape = CudaArray.empty(array.shape, dtype), array.shape or (1,)
+        if count:
+            strides = array.strides or dense_strides(shape)
+            numbers = np.array([array.address, copy.address, count, *shape, *strides], np.int64)
+            table, programs = device.holding(numbers), -(-count // generate.COPIED_AT_ONCE)
+            kernel = _kernel(device, _type(array.dtype), _type(dtype), len(shape))
+            device.launch(cuda.Launch(kernel, programs, 1, 0, table.address))
+            device.wait()
     return copy
 
 

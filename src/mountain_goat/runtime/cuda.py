@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Owned:
     """Something of the driver's, which is given back when this is dropped."""
 
     def __init__(self, device: Device, handle: Any, release: str) -> None:
-        self.handle = handle
+        self.handle, self.is_lent = handle, False
         weakref.finalize(self, device.release, release, handle).atexit = False
 
     @property
@@ -100,10 +101,9 @@ class Device:
         self.chip = chip_of(major * 10 + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
         try:
             self._context = self.call("cuDevicePrimaryCtxRetain", handle)
-            self.enter()
-            self.stream = self.call(
-                "cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-            )
+            flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+            with self.current():
+                self.stream = self.call("cuStreamCreate", flags)
         except MemoryError:
             raise RunError("out of GPU memory, before anything has run", "see nvidia-smi") from None
         found = (self.call("cuGetProcAddress", x.encode(), _API_VERSION, 0) for x in DRIVER_CALLS)
@@ -126,15 +126,19 @@ class Device:
             help = "the driver may be older than Triton's kernels need" * is_old
             raise RunError(f"the NVIDIA driver refused {name}: {status.name}", help)
 
-    def enter(self) -> None:
-        """Make the device current in this thread."""
-        self.call("cuCtxSetCurrent", self._context)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Calls need this. A thread that had another library's device current gets it back."""
+        self.call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            self.driver.cuCtxPopCurrent()
 
     def release(self, name: str, handle: Any) -> None:
-        """The collector may call this in any thread, whatever that has current."""
-        if self.driver.cuCtxPushCurrent(self._context)[0] == self.driver.CUresult.CUDA_SUCCESS:
+        """The collector may call this in any thread, and after the device has failed."""
+        with suppress(RunError), self.current():
             getattr(self.driver, name)(handle)
-            self.driver.cuCtxPopCurrent()
 
     # Memory
 

@@ -7,7 +7,8 @@ check that fails on the device stops all later kernels, and is reported when the
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,6 +26,12 @@ from mountain_goat.runtime.native import Native, Server, Workspace, out_of_memor
 
 _loaded: WeakKeyDictionary[Native, tuple[list[cuda.Kernel], cuda.Owned]] = WeakKeyDictionary()
 """The kernels and the constants, which all of a function's workspaces share."""
+
+
+@contextmanager
+def _current() -> Iterator[None]:
+    with cuda.device().current():
+        yield
 
 
 class _Link(Server):
@@ -92,12 +99,12 @@ class _Link(Server):
 
 
 class GpuWorkspace(Workspace):
+    @_current()
     def __init__(self, native: Native, host: Host, symbols: Mapping[str, int]) -> None:
         self._device = device = cuda.device()
         artifact, part = native.artifact, native.artifact.gpu
         assert part
         self._part = part
-        device.enter()
         try:
             if native not in _loaded:
                 constants = np.frombuffer(artifact.image, np.uint8, offset=part.constants_at)
@@ -128,10 +135,10 @@ class GpuWorkspace(Workspace):
         if symbols != self._symbols:
             self._symbols = dict(symbols)
             self.bind(symbols)
-            self._device.enter()
             self._prepare()
         return self
 
+    @_current()
     def _prepare(self) -> None:
         device, slots, graphs = self._device, self.slots, self._part.graphs
         size = self.native.prepare(self.address)
@@ -163,10 +170,10 @@ class GpuWorkspace(Workspace):
             ]
         )
 
+    @_current()
     def run(self, tensors: Sequence[Array | CudaArray] = ()) -> None:
         """Takes the inputs and then the outputs, all dense. A `CudaArray` is used in place."""
         device, slots, artifact = self._device, self.slots, self.native.artifact
-        device.enter()
         for slot, tensor in zip([*artifact.inputs, *artifact.outputs], tensors):
             slots[slot] = (
                 tensor.address if isinstance(tensor, CudaArray) else self._room(slot, tensor)

@@ -70,9 +70,9 @@ class CudaArray:
     @staticmethod
     def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> CudaArray:
         device, size = cuda.device(), math.prod(shape) * dtype.itemsize
-        device.enter()
         try:
-            memory = device.allocate(size)
+            with device.current():
+                memory = device.allocate(size)
         except MemoryError:
             raise RunError(f"out of GPU memory for a tensor of {amount(size)}") from None
         return CudaArray(memory.address, shape, dtype, memory)
@@ -101,13 +101,19 @@ class CudaArray:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def settle(self) -> None:
+        """A library that has borrowed it may be writing to it, on any stream."""
+        if isinstance(self.owner, cuda.Owned) and self.owner.is_lent:
+            cuda.device().call("cuCtxSynchronize")
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on a GPU cannot be seen by NumPy without a copy")
         device, array = cuda.device(), np.empty(self.shape, self.dtype)
-        device.enter()
-        device.download(self.address, array)
-        device.wait()
+        with device.current():
+            self.settle()
+            device.download(self.address, array)
+            device.wait()
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __float__(self) -> float:
@@ -132,6 +138,8 @@ class CudaArray:
         NumPy makes the capsule, from a view that it never reads, and so also frees it safely."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a CudaArray is only lent where it lies: numpy.asarray copies it")
+        assert isinstance(self.owner, cuda.Owned)
+        self.owner.is_lent = True
         capsule = np.asarray(_Disguise(self)).__dlpack__()
         lent = description(capsule)
         lent.device_type, lent.device_id = self.__dlpack_device__()

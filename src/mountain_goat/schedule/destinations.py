@@ -35,7 +35,7 @@ class Destinations:
 
     def boxes(self, op: ops.Concat) -> Iterator[View]:
         joined = self.of(op.result)
-        strides = joined.strides_in(shape_of(op.result))
+        strides = joined.strides_to_cut(shape_of(op.result))
         start: Size = 0
         for part in op.parts:
             moved = joined._replace(offset=joined.offset + start * strides[op.axis])

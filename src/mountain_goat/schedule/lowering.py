@@ -210,15 +210,14 @@ class Lowering(Nodes):
         return self.product(first, second, columns != 1, may_round)
 
     def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
-        strides = view.strides_in(shape_of(op.operands[0]))
-        offset, shifts = view.offset, view.shifts
-        for start, stride in zip(starts, strides):
+        whole, offset, shifts = shape_of(op.operands[0]), view.offset, view.shifts
+        for start, stride in zip(starts, view.strides_in(whole)):
             if (size := size_of(start)) is not None:
                 offset = offset + size * stride
             elif stride != 0:
                 index = self._views[start]
                 shifts += ((index if index.buffer.is_plain else self.copy(index), stride),)
-        stepped = [stride * step for stride, step in zip(strides, op.steps.get_values())]
+        stepped = [x * step for x, step in zip(view.strides_to_cut(whole), op.steps.get_values())]
         return view._replace(offset=offset, shifts=shifts).laid_out(shape, stepped)
 
     def _picked(
@@ -365,7 +364,7 @@ class Lowering(Nodes):
         apart = "fusion is off" if not self.optimise else "it is inside another" * self.is_local
         if not apart:
             counter, body = self._entry(op, stacks, Storage.LOCAL)
-            apart = obstacle(body) if self._gpu else ""
+            apart = obstacle(body, self._gpu.chip) if self._gpu else ""
         if apart:
             self.site = site
             for buffer in new:  # A loop's writes keep only what was alive before it.

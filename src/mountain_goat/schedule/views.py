@@ -93,6 +93,11 @@ class View(NamedTuple):
         strides = iter(self.strides)
         return [0 if size == 1 else next(strides) for size in shape]
 
+    def strides_to_cut(self, shape: Shape) -> list[Size]:
+        """The same, for a part of it. A part of an axis of 1 may turn out empty, and with a stride
+        of 0 it would pass for a row's own value, which is stored even then."""
+        return [1 if size == 1 else each for size, each in zip(shape, self.strides_in(shape))]
+
     def laid_out(self, shape: Shape, strides: Sequence[Size]) -> View:
         kept = tuple([stride for size, stride in zip(shape, strides) if size != 1])
         return View(self.buffer, squeezed(shape), kept, self.offset, self.shifts)

@@ -4,7 +4,7 @@
 #
 #   x       q, k, v, and a bias or none: all that has a gradient here.
 #   sight   For each query, the keys from `low` (or none) up to `high`; and a mask or none.
-#   rule    Whatever else `score` needs.
+#   rule    Whatever else `score` needs: numbers, or tensors that broadcast to the scores.
 #   task    Those two, with the sizes. `own` is the sight before it is spread over the heads.
 #   head    A tuple: one index for each leading axis.
 #   rows    The start and the end of a block of queries. `keys` is the same for keys.
@@ -22,15 +22,13 @@ def sees(low, high, mask, first, count) {
   return ranged if mask == none else ranged and mask
 }
 
-# The keys in a block: what fits a GPU's registers, or a core's cache.
-let _width = 64 if on_gpu() else 512
-
 def _blocks(count, each) = (count + each - 1) // each
 def _span(i, each, count) = (i * each, i * each + minimum(each, count - i * each))
 def _inside(i, count) = minimum(maximum(i, 0), count)
 
 def _rows(x, head, rows) = none if x == none else x[head, rows[0] : rows[1]]
 def _block(x, head, rows, keys) = none if x == none else _rows(x, head, rows)[:, keys[0] : keys[1]]
+def _if_tensor(f, x) = x if x == none else x if rank(x) == 0 else f(x)
 def _leading(x) = (size(x, axis) for axis in range(rank(x) - 2))
 def _spread(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
 
@@ -51,7 +49,8 @@ def _scores(given, task, head, rows, keys) {
   let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
   let mask = _block(task.sight.mask, head, rows, keys)
   let seen = sees(low, high, mask, keys[0], size(given.product, 1))
-  return where(seen, score(given.product, given.bias, task.rule), -inf)
+  let rule = map(y => _if_tensor(z => _block(z, head, rows, keys), y), task.rule)
+  return where(seen, score(given.product, given.bias, rule), -inf)
 }
 
 # Fold `step(state, keys)` over the blocks of keys that some queries see. They stop just where the
@@ -62,11 +61,13 @@ def _over_keys(step, initial, task, head, rows) {
   let end = _inside(max(high), task.keys)
   var state = initial
   if on_gpu() and task.reads_all {
-    for j in range(first // _width, _blocks(end, _width)) {
-      state = step(state, _span(j, _width, task.keys))
+    for j in range(first // task.width, _blocks(end, task.width)) {
+      state = step(state, _span(j, task.width, task.keys))
     }
   } else {
-    for key in range(first, end, _width) { state = step(state, (key, minimum(key + _width, end))) }
+    for key in range(first, end, task.width) {
+      state = step(state, (key, minimum(key + task.width, end)))
+    }
   }
   return state
 }
@@ -138,11 +139,11 @@ def _one_pass(x, back, task) {
 
 # For each block of keys, the first block of queries that sees any of it, and the end of those.
 def _watchers(task) {
-  let blocks = _blocks(task.keys, _width)
+  let blocks = _blocks(task.keys, task.width)
   def in_a_row(ends) = transpose(_spread(ends, _leading(ends), (task.queries, 1)))
-  let starts = arange(blocks)[:, none] * _width
+  let starts = arange(blocks)[:, none] * task.width
   let firsts = _spread(starts, (1 for axis in _leading(task.own.high)), (blocks, 1))
-  let reached = true if task.own.low == none else in_a_row(task.own.low) < firsts + _width
+  let reached = true if task.own.low == none else in_a_row(task.own.low) < firsts + task.width
   let watches, places = reached and in_a_row(task.own.high) > firsts, arange(task.queries)
   def extreme(reduce, x) = reduce(x, axis = -1) if task.queries > 0 else sum(x, axis = -1)
   let first = extreme(min, where(watches, places, task.queries)) // task.height
@@ -162,30 +163,30 @@ def _two_passes(x, back, task) {
   }
 
   def by_keys(head, j) {
-    let keys = _span(j, _width, task.keys)
+    let keys = _span(j, task.width, task.keys)
     var k, v = empty(x.k, head, keys), empty(x.v, head, keys)
     for i in range(_inside(first[head, j], blocks), _inside(end[head, j], blocks)) {
       let part = _slopes(x, back, task, head, _span(i, task.height, task.queries), keys, true)
       k, v = k + part.k, v + part.v
     }
-    return _padded(k, _width), _padded(v, _width)
+    return _padded(k, task.width), _padded(v, task.width)
   }
 
   let q = _joined(tabulate(by_queries, task.heads, blocks), task.heads, task.queries)
-  let k, v = tabulate(by_keys, task.heads, _blocks(task.keys, _width))
+  let k, v = tabulate(by_keys, task.heads, _blocks(task.keys, task.width))
   return (q = q, k = _joined(k, task.heads, task.keys), v = _joined(v, task.heads, task.keys))
 }
 
 def _bias_slope(x, back, task) {
   def block(head, i, j) {
-    let rows, keys = _span(i, task.height, task.queries), _span(j, _width, task.keys)
+    let rows, keys = _span(i, task.height, task.queries), _span(j, task.width, task.keys)
     let part = _padded(_slopes(x, back, task, head, rows, keys).bias, task.height)
-    return transpose(_padded(transpose(part), _width))
+    return transpose(_padded(transpose(part), task.width))
   }
-  let down, across = _blocks(task.queries, task.height), _blocks(task.keys, _width)
+  let down, across = _blocks(task.queries, task.height), _blocks(task.keys, task.width)
   let n, blocks = len(task.heads), tabulate(block, task.heads, down, across)
   let ordered = permute(blocks, leaves(((axis for axis in range(n)), n, n + 2, n + 1, n + 3)))
-  let rows = reshape(ordered, leaves((task.heads, down * task.height, across * _width)))
+  let rows = reshape(ordered, leaves((task.heads, down * task.height, across * task.width)))
   return rows[..., :task.queries, :task.keys]
 }
 
@@ -199,15 +200,17 @@ def _backward(upstream, result, x, task) {
 
 # Gives what each query gathers, and the log of its softmax's total. Everything broadcasts to the
 # leading sizes in `heads`. `reads_all` promises that a key which no query sees holds no NaN. A
-# block has `height` queries.
-def attend(x, sight, rule, heads = _leading(x.q), reads_all = false, height = 64) {
+# block has `height` queries and `width` keys, and must fit a GPU's shared memory or a core's cache.
+def attend(x, sight, rule, heads = _leading(x.q), reads_all = false,
+           height = 32 if on_gpu() else 64, width = 32 if on_gpu() else 512) {
   let queries, keys = size(x.q, -2), size(x.k, -2)
   def by_head(y) = _spread(y, heads, (size(y, -2), size(y, -1)))
   def by_row(y) = _spread(y, heads, (queries, 1))
   def by_score(y) = _spread(y, heads, (queries, keys))
   let whole = (low = by_row(sight.low), high = by_row(sight.high), mask = by_score(sight.mask))
-  let task = (sight = whole, own = sight, rule = rule, heads = heads, queries = queries,
-              keys = keys, reads_all = reads_all, height = height)
+  let task = (sight = whole, own = sight, rule = map(y => _if_tensor(by_score, y), rule),
+              heads = heads, queries = queries, keys = keys, reads_all = reads_all,
+              height = height, width = width)
   let spread = (q = by_head(x.q), k = by_head(x.k), v = by_head(x.v), bias = by_score(x.bias))
   return custom_grad(_forward, _backward, exact = true)(spread, task)
 }

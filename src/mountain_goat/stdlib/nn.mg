@@ -90,6 +90,7 @@ def _is_one(x, axis) {
   if x == none { return true }
   return true if rank(x) < -axis else _surely(size(x, axis) == 1)
 }
+def _is_scalar(x) = true if x == none else rank(x) == 0
 def _within(x, low, high) = minimum(maximum(x, low), high)
 
 # Attention for a few queries, whose scores are small enough to be had all at once.
@@ -99,7 +100,7 @@ def _attend_at_once(x, sight, rule, first, end) {
   let near = x.k[..., first:end, :]
   let raw = _at_rank(x.q @ transpose(near), n)
   let seen = flash.sees(sight.low, sight.high, cut(sight.mask), first, size(near, -2))
-  let scores = where(seen, flash.score(raw, cut(x.bias), rule), -inf)
+  let scores = where(seen, flash.score(raw, cut(x.bias), map(cut, rule)), -inf)
   let top = stop_grad(_top(scores, axis = -1, keep = true))
   let shift = where(top == -inf, 0, top)
   let weights = exp(scores - shift)
@@ -114,6 +115,12 @@ def _range_from(place, keys, causal, window) {
   return low, _within(where(causal, place + 1, keys), 0, keys)
 }
 
+# Of a GPU's blocks: the largest whose factors all fit in 99 kB of shared memory.
+def _block_side(features) {
+  let row = features * operand_bytes()
+  return 64 if operand_bytes() == 2 and _surely(row <= 256) else 32 if _surely(row <= 512) else 16
+}
+
 # Query i is at position start + i. The leading axes broadcast, and so do the other tensors, to the
 # scores. This works out which keys each query sees, and `flash` does the rest.
 def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
@@ -125,11 +132,12 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   let n = len(heads) + 2
   def fitted(y) {
     if y == none { return none }
+    if rank(y) == 0 { return y }
     let _ = broadcast_to(y, leaves((heads, queries, keys)))
     return _at_rank(y, n)
   }
-  if window != none { assert window >= 1, "a window must be at least 1, not {window}" }
-  if cap != none { assert cap > 0, "a cap must be above 0, not {cap}" }
+  if window != none { assert all(window >= 1), "a window must be at least 1, not {window}" }
+  if cap != none { assert all(cap > 0), "a cap must be above 0, not {cap}" }
   if not (_is_one(lengths, -1) and _is_one(sinks, -1)) {
     _mistake("lengths and sinks cannot differ from key to key: write x[:, none, none]")
   }
@@ -140,23 +148,26 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   # Clamping keeps the ints from wrapping around.
   let origin = _within(int(floor(start)) if _is_real(start) else start, -(2 ** 61), 2 ** 61)
   let places = _at_rank(arange(queries)[:, none], n) + fitted(origin)
-  let low, reach = _range_from(places, keys, causal, window)
+  let low, reach = _range_from(places, keys, fitted(causal), fitted(window))
   let high = reach if lengths == none else minimum(reach, fitted(int(lengths)))
   let seen = flash.sees(low, high, fitted(mask), 0, keys)
-  let sight = ((low = low, high = high, mask = fitted(mask)) if _is_one(start, -1)
+  let is_plain = _is_one(low, -1) and _is_one(high, -1)
+  let sight = ((low = low, high = high, mask = fitted(mask)) if is_plain
                else (low = none, high = _at_rank(keys, n), mask = seen))
 
   # Keys that no query sees may hold even NaN. Those outside every range are never read.
-  let has_gaps = sight.mask != none or not (_is_one(start, -2) and _is_one(lengths, -2))
+  let by_rows = not (_is_one(start, -2) and _is_one(lengths, -2) and _is_one(window, -2))
+  let has_gaps = sight.mask != none or by_rows
   def used(y) = where(transpose(any(seen, axis = -2, keep = true)), _at_rank(y, n), 0)
   let x = (q = all_q, k = used(k) if has_gaps else k, v = used(all_v) if has_gaps else all_v,
            bias = fitted(bias))
-  let rule = (scale = size(q, -1) ** -0.5 if scale == none else scale, cap = cap)
+  let rule = (scale = size(q, -1) ** -0.5 if scale == none else fitted(scale), cap = fitted(cap))
   def finished(out, log_total) {
     return reshape(out if sinks == none else out * sigmoid(log_total - fitted(sinks)), shape)
   }
 
-  let is_alike = rank(start) == 0 and lengths == none  # For every sequence.
+  # Whether every sequence sees the same keys.
+  let is_alike = lengths == none and rank(start) + rank(causal) == 0 and _is_scalar(window)
   let end = _range_from(origin + queries - 1, keys, causal, none)[1] if is_alike else keys
   if is_alike and _surely(queries <= (16 if on_gpu() else 64)) {
     let first = 0 if window == none else minimum(_range_from(origin, keys, causal, window)[0], end)
@@ -164,8 +175,10 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
     return finished(out, log_total)
   }
   let reads_all = has_gaps or (is_alike and window == none and _surely(end == keys))
-  let height = 1 if _surely(queries == 1) else 16 if _surely(queries <= 16) else 64
-  let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height)
+  let side = _block_side(maximum(size(q, -1), size(all_v, -1))) if on_gpu() else 64
+  let height = 1 if _surely(queries == 1) else 16 if _surely(queries <= 16) else side
+  let width = side if on_gpu() else 512
+  let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height, width)
   return finished(out, log_total)
 }
 

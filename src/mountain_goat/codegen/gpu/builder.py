@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias
 from mountain_goat.ir import intervals
 from mountain_goat.ir.intervals import ANYTHING, Interval
 
-_NARROW = Interval(-(2**31), 2**31 - 1)
+_INT32 = Interval(-(2**31), 2**31 - 1)
 
 
 class Type(enum.StrEnum):
@@ -38,7 +38,7 @@ Operand: TypeAlias = "Value | float"
 
 
 def _holding(*spans: Interval) -> Type:
-    return Type.I32 if all(span.within(_NARROW) for span in spans) else Type.I64
+    return Type.I32 if all(span.within(_INT32) for span in spans) else Type.I64
 
 
 def common_tile(*tiles: Tile) -> Tile:
@@ -93,7 +93,7 @@ class Function:
         return Value(self, text, type, (), ANYTHING, number)
 
     def program(self, axis: int, count: int | None = None) -> Value:
-        span = Interval(0, min(count or _NARROW.high, _NARROW.high) - 1)
+        span = Interval(0, min(count or _INT32.high, _INT32.high) - 1)
         return self.emit(Type.I32, (), f"tl.program_id({axis})", span)
 
     def programs(self, axis: int) -> Value:
@@ -108,7 +108,10 @@ class Function:
         """An int may later be anything in `span`."""
         type = _holding(span) if initial.type.is_index else initial.type
         initial = initial.to(type).broadcast(common_tile(tile, initial.tile))
-        return Variable(Value(self, self.named(initial.name, False), type, initial.tile, span))
+        # Triton carries a name round a loop only if a trip binds it to another operation. So no two
+        # variables may start as the same one, or `before = now` would seem to change nothing.
+        own = self.named(f"tl.where({self.constant(True, Type.BOOL)}, {initial}, {initial})", False)
+        return Variable(Value(self, own, type, initial.tile, span))
 
     def barrier(self) -> None:
         self.perform("tl.debug_barrier()")
@@ -192,11 +195,11 @@ class Value:
         number: float | None = None,
     ) -> None:
         self.code, self.name, self.type, self.tile = code, name, type, tile
-        self.span = _NARROW if type is Type.I32 and not span.within(_NARROW) else span
+        self.span = _INT32 if type is Type.I32 and not span.within(_INT32) else span
         self.number = number
         """What it is, if it is a constant."""
-        self.narrow: Value | None = None
-        """What it was widened from, exactly."""
+        self.bf16: Value | None = None
+        """What it was widened from, if anything."""
 
     def __str__(self) -> str:
         return self.name
@@ -207,7 +210,7 @@ class Value:
     @property
     def literal(self) -> str:
         """An int constant as Python spells it, which takes the type of what it meets."""
-        is_plain = self.number is not None and self.type.is_index and self.span.within(_NARROW)
+        is_plain = self.number is not None and self.type.is_index and self.span.within(_INT32)
         return f"({self.number})" if is_plain else self.name
 
     def like(self, number: Operand) -> Value:
@@ -218,14 +221,14 @@ class Value:
     def to(self, type: Type) -> Value:
         if type is self.type:
             return self
-        if self.narrow is not None and self.narrow.type is type:
-            return self.narrow
+        if self.bf16 is not None and self.bf16.type is type:
+            return self.bf16
         if self.number is not None and self.type.is_index and type.is_index:
             return self.code.constant(self.number, type)
         span = self.span if self.type.is_index else ANYTHING
         span = {Type.BOOL: Interval(0, 1), Type.U8: Interval(0, 255)}.get(self.type, span)
         result = self.code.emit(type, self.tile, f"{self}.to({type})", span)
-        result.narrow = self if self.type is Type.BF16 and type.is_real else None
+        result.bf16 = self if self.type is Type.BF16 and type.is_real else None
         return result
 
     def seen_as(self, type: Type) -> Value:
@@ -239,8 +242,8 @@ class Value:
     # Shapes
 
     def _moved(self, tile: Tile, form: str) -> Value:
-        if self.narrow is not None:
-            return self.narrow._moved(tile, form).to(self.type)
+        if self.bf16 is not None:
+            return self.bf16._moved(tile, form).to(self.type)
         return self.code.emit(self.type, tile, form.format(self), self.span)
 
     def expanded(self, axes: Sequence[int], rank: int) -> Value:
@@ -421,8 +424,8 @@ class Value:
     def _beside(self, other: Value, tile: Tile) -> Value:
         """A few wide ints are clamped, so that the many comparisons with them can be narrow."""
         low, high = other.span.low - 1, other.span.high + 1
-        gains = self.tile != tile and Interval(low, high).within(_NARROW)
-        return self.most(low).least(high) if gains and not self.span.within(_NARROW) else self
+        gains = self.tile != tile and Interval(low, high).within(_INT32)
+        return self.most(low).least(high) if gains and not self.span.within(_INT32) else self
 
     def __lt__(self, other: Operand) -> Value:
         return self._compare("<", other)
@@ -451,8 +454,8 @@ class Value:
         )
         a, b = model.like(chosen), model.like(otherwise)
         span = intervals.RULES["select"](None, a.span, b.span)
-        if a.narrow is not None and b.number == 0:
-            return self.select(a.narrow, 0).to(a.type)
+        if a.bf16 is not None and b.number == 0:
+            return self.select(a.bf16, 0).to(a.type)
         a, b = (x.to(_holding(span)) if x.type.is_index else x for x in (a, b))
         assert self.type is Type.BOOL and a.type is b.type
         tile = common_tile(self.tile, a.tile, b.tile)

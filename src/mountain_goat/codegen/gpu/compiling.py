@@ -107,7 +107,7 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
             )
     raise RunError(
         f"a kernel needs {shared:,} bytes of shared memory, and this GPU has {chip.shared_bytes:,}",
-        "work on smaller blocks in tabulate, or use mixed precision",
+        "a function under tabulate must work on smaller blocks",
     )
 
 

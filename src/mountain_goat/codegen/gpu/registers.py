@@ -12,12 +12,8 @@ from mountain_goat.codegen.gpu.bodies import Position
 from mountain_goat.codegen.gpu.builder import Mask, Tile, Value, below, both, common_tile, masked
 from mountain_goat.codegen.gpu.programs import Program, unravel
 from mountain_goat.ir.sizes import Shape, Size, terms
-from mountain_goat.schedule.gpu.tiles import padded, planned
+from mountain_goat.schedule.gpu.tiles import matching_axes, planned, tile_of
 from mountain_goat.schedule.views import View, dense_strides
-
-
-def tile_of(shape: Shape) -> Tile:
-    return tuple(padded(planned(size)) for size in shape)
 
 
 def positions(program: Program, shape: Shape) -> list[Position]:
@@ -33,19 +29,8 @@ def offsets(program: Program, at: Sequence[Position], strides: Shape) -> list[Va
     return [place.index * program.size(n) for place, n in zip(at, strides) if n != 0]
 
 
-def _matching_axes(view: View) -> dict[int, int] | None:
-    """For each of the view's axes that moves, the buffer's, if that is all there is to it."""
-    own, tile = dense_strides(view.buffer.shape), tile_of(view.buffer.shape)
-    moving = {axis: stride for axis, stride in enumerate(view.strides) if stride != 0}
-    if view.offset != 0 or view.shifts or len(own) != len(moving) or set(own) != {*moving.values()}:
-        return None
-    axes = {axis: own.index(stride) for axis, stride in moving.items()}
-    fits = all(tile_of(view.shape)[mine] == tile[theirs] for mine, theirs in axes.items())
-    return axes if fits and len(set(own)) == len(own) else None
-
-
 def rearranged(held: Value, view: View) -> Value | None:
-    axes = _matching_axes(view) if held.tile else {}
+    axes = matching_axes(view) if held.tile else {}
     return (
         None if axes is None else held.permuted([*axes.values()]).expanded([*axes], len(view.shape))
     )
@@ -67,7 +52,7 @@ def gathered(program: Program, held: Value, shape: Shape, flat: Value) -> Value:
 def overwritten(program: Program, old: Value, box: View, start: Value, new: Value) -> Value:
     """Each element of the tensor finds whether it is in the box, and where."""
     shape = box.buffer.shape
-    if _matching_axes(box) == {axis: axis for axis in range(len(shape))}:
+    if matching_axes(box) == {axis: axis for axis in range(len(shape))}:
         return masked(new, inside(positions(program, box.shape)), old)
     rest = sum(offsets(program, positions(program, shape), dense_strides(shape)), -start)
     extents, strides = list(map(program.size, box.shape)), list(box.strides)

@@ -16,12 +16,12 @@ import numpy as np
 from mountain_goat.codegen.gpu import registers, scalars
 from mountain_goat.codegen.gpu.builder import Mask, Pointer, Type, Value, Variable, both, masked
 from mountain_goat.codegen.gpu.programs import Program, Setting, folded
-from mountain_goat.codegen.gpu.registers import inside, offsets, positions, tile_of
+from mountain_goat.codegen.gpu.registers import inside, offsets, positions
 from mountain_goat.codegen.gpu.scans import precedes
 from mountain_goat.ir.intervals import Interval
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import F32, Element
-from mountain_goat.schedule.gpu.tiles import SMALLEST_DOT
+from mountain_goat.schedule.gpu.tiles import SMALLEST_DOT, tile_of
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import (
     Fetch,

@@ -137,4 +137,12 @@ def tabulate(context: Context, f: Meaning, size: Meaning, *more: Meaning) -> Mea
     return traced.outcome(context, stacks)
 
 
-FUNCTIONS: dict[str, Callable[..., Meaning]] = {"vmap": vmap, "tabulate": tabulate}
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {
+    "vmap": vmap,
+    "tabulate": tabulate,
+    # What a kernel's author needs for choosing the size of a block.
+    "on_gpu": lambda context: context.constant(context.interface.device == "cuda"),
+    "operand_bytes": lambda context: context.constant(
+        2 if context.is_mixed else context.real.bytes
+    ),
+}

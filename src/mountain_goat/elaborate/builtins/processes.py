@@ -85,7 +85,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "all_sum": lambda context, tree: _combined(context, tree, "all_sum"),
     "from_first": lambda context, tree: _combined(context, tree, "from_first"),
     "all_mean": all_mean,
-    "on_gpu": lambda context: context.constant(context.interface.device == "cuda"),
     "process": process,
     "processes": processes,
 }

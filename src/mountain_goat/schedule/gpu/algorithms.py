@@ -28,7 +28,7 @@ _LONG = 1 << 20
 
 class Algorithms:
     def __init__(self, nodes: Nodes, chip: Gpu) -> None:
-        self._nodes, self._chip = nodes, chip
+        self._nodes, self.chip = nodes, chip
 
     def reduce(self, kind: Fold, views: Sequence[View], axes: tuple[int, ...]) -> View:
         nodes, shape, element = self._nodes, views[0].shape, views[0].buffer.element
@@ -51,7 +51,7 @@ class Algorithms:
         if self._nodes.is_local:
             return 1
         return tiles.reduction_parts(
-            -(-results // abreast), depth * abreast, self._chip, results == 1
+            -(-results // abreast), depth * abreast, self.chip, results == 1
         )
 
     def _in_parts(self, work: Work, element: Element, inputs: Sequence[View], parts: int) -> View:
@@ -84,7 +84,7 @@ class Algorithms:
             return nodes.compute(work, element, [left, right])
         factors = [x if x.buffer.in_memory else nodes.spelled_out(x) for x in (left, right)]
         shapes = tiles.ProductShapes(element, product(left.shape[:-3]), *extents, may_round)  # type: ignore[call-arg, arg-type]
-        if (parts := tiles.product_parts(shapes, self._chip)) == 1:
+        if (parts := tiles.product_parts(shapes, self.chip)) == 1:
             return nodes.compute(work, element, factors)
         # Added one by one, the parts fuse into whatever reads their sum.
         (buffer, (_, *shape), (apart, *strides), *_) = self._in_parts(work, element, factors, parts)

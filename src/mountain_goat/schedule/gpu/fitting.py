@@ -8,7 +8,8 @@ from mountain_goat.ir.showing import show_shape
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Form
-from mountain_goat.schedule.nodes import Multiply, Node, Scan
+from mountain_goat.schedule.machines import Gpu
+from mountain_goat.schedule.nodes import Fetch, Multiply, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Call, Copy, Step, walk
 from mountain_goat.schedule.views import Storage, View
 
@@ -16,7 +17,7 @@ MOST_FIGURES = 16
 """In the message of a check."""
 
 
-def obstacle(body: list[Step]) -> str:
+def obstacle(body: list[Step], chip: Gpu) -> str:
     """What prevents it, if anything."""
     for step in walk(body):
         if isinstance(step, Call):
@@ -33,7 +34,35 @@ def obstacle(body: list[Step]) -> str:
                 return (
                     f"it works on a tensor of {'x'.join(map(str, most))}, and the limit is {limit}"
                 )
+    needed = _shared_bytes([step for step in walk(body) if isinstance(step, Node)])
+    if needed > chip.shared_bytes:
+        return (
+            f"it may need {needed:,} bytes of shared memory, and the chip has {chip.shared_bytes:,}"
+        )
     return ""
+
+
+def _shared_bytes(nodes: list[Node]) -> int:
+    """At most: the factors of all its products at once, and the largest tensor gathered from.
+    Deeper pipelines take more, but only where there is room."""
+    factors: dict[object, int] = {}
+    gathered = 0
+    for node in nodes:
+        width = node.target.buffer.element.bytes
+        if isinstance(node.work, Multiply):
+            sides = tiles.tile_of(node.shape)[-3:]
+            width = 2 if node.work.may_round and min(sides) >= tiles.SMALLEST_DOT else width
+            for view, shape in zip(node.inputs, _tiles_of(node)[1:]):
+                count = math.prod(tiles.tile_of(shape))
+                factors[view.buffer, view.offset, view.shifts, count] = count * width
+        for view in (node.target, *node.inputs):
+            is_table = isinstance(node.work, Fetch) and view is node.inputs[0]
+            if view.buffer.storage is Storage.LOCAL and (
+                is_table or tiles.matching_axes(view) is None
+            ):
+                count = math.prod(tiles.tile_of(view.buffer.shape))
+                gathered = max(gathered, count * max(4, view.buffer.element.bytes))
+    return sum(factors.values()) + gathered
 
 
 def _is_in_blocks(view: View) -> bool:
@@ -48,5 +77,7 @@ def _tiles_of(step: Step) -> list[Shape]:
         return [(*batch, *pair) for pair in ((rows, columns), (rows, depth), (depth, columns))]
     if step.work == Scan(Form.ARGSORT):
         return [(*step.shape, step.shape[-1])]
+    if isinstance(step.work, Scatter):
+        return [(*step.target.buffer.shape, *step.shape)]
     own = [step.target.buffer.shape] if step.target.buffer.storage is Storage.LOCAL else []
     return [step.shape, *own]

@@ -68,8 +68,8 @@ class _Block:
 
     def _add(self, step: Step) -> None:
         if self._is_the_hosts(step):
-            # Of two checks that fail, the earlier must be the one that is reported.
-            if any(isinstance(x, Call) for x in outline([step])) and self._has_checks():
+            # An earlier check must be able to fail before a later one does, or a loop never ends.
+            if any(isinstance(x, Call | Repeat) for x in outline([step])) and self._has_checks():
                 self._flush()
             self._done.append(step)
             self._forget(step)

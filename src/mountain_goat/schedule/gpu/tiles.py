@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.ir import intervals
-from mountain_goat.ir.sizes import Size, ceildiv
+from mountain_goat.ir.sizes import Shape, Size, ceildiv
 from mountain_goat.ir.types import F32, Element
 from mountain_goat.schedule.machines import Gpu
+from mountain_goat.schedule.views import View, dense_strides
 
 SMALLEST_DOT = 16
 """Along each axis of a product on tensor cores."""
@@ -41,6 +42,21 @@ def planned(size: Size, otherwise: int = _UNKNOWN) -> int:
 def padded(count: int) -> int:
     """Triton's tiles have a power of two along each axis."""
     return 1 << max(count - 1, 0).bit_length()
+
+
+def tile_of(shape: Shape) -> tuple[int, ...]:
+    return tuple(padded(planned(size)) for size in shape)
+
+
+def matching_axes(view: View) -> dict[int, int] | None:
+    """For each of the view's axes that moves, the buffer's, if it only permutes and broadcasts."""
+    own, tile = dense_strides(view.buffer.shape), tile_of(view.buffer.shape)
+    moving = {axis: stride for axis, stride in enumerate(view.strides) if stride != 0}
+    if view.offset != 0 or view.shifts or len(own) != len(moving) or set(own) != {*moving.values()}:
+        return None
+    axes = {axis: own.index(stride) for axis, stride in moving.items()}
+    fits = all(tile_of(view.shape)[mine] == tile[theirs] for mine, theirs in axes.items())
+    return axes if fits and len(set(own)) == len(own) else None
 
 
 def span_of(depth: Size, parts: int) -> Size:
