@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mountain_goat import files, launch
 from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, did_you_mean
@@ -75,14 +77,37 @@ class Interface:
                 values[option.name] = value
         return values
 
-    def data_files(self) -> list[str]:
-        """The files that the program takes shapes or sizes from."""
-        paths = [path for path, _ in self.layouts]
-        paths += [path for what, path in self.lengths.values() if what != "text"]
-        return [files.expanded(path.filled(self.params())) for path in paths]
+    def of_any_size(self) -> set[Template]:
+        """The files whose sizes are found at start-up."""
+        return {path for what, path in self.lengths.values() if what != "text" and path.parts}
+
+    def inputs(self) -> list[Template]:
+        """A file that it reads and writes by one name is its state, and not among these."""
+        used = {*self.consulted, *dict(self.layouts), *self.of_any_size(), *self.paths}
+        return sorted((x for x in used if x.is_fixed and not self.paths.get(x)), key=repr)
+
+    def outputs(self) -> list[Template]:
+        return [path for path, writes in self.paths.items() if writes and path.is_fixed]
+
+    def files_at(self, paths: Iterable[Template]) -> list[str]:
+        """Those that exist, each index with its shards."""
+        found = {files.expanded(path.filled(self.params())) for path in paths}
+        for index in [path for path in found if path.endswith(".index.json")]:
+            found.update(map(str, Path(index).parent.glob("*.safetensors")))
+        return sorted(filter(os.path.isfile, found))
+
+    def reads(self, path: str | Path, or_writes: bool = False) -> bool:
+        """Whether that is one of its inputs, by any name."""
+        known = self.files_at([*self.inputs(), *self.outputs() * or_writes]) + list(self.sources)
+        exists = os.path.isfile
+        return exists(path) and any(exists(x) and os.path.samefile(path, x) for x in known)
 
     def check_destinations(self) -> None:
         """A mistyped suffix should not be found only when the work is done."""
+        for name in (path.filled(self.params()) for path in self.outputs()):
+            if self.reads(files.expanded(name)):
+                message = f"writing {name} would replace a file that the program reads"
+                raise RunError(message, "give the output another name")
         for path, is_tree, failure in self.destinations:
             try:
                 files.check_format(path.filled(self.params()), is_tree, "write")

@@ -47,6 +47,10 @@ class Template:
         """Whether it can be filled in before the program starts."""
         return not any(isinstance(part, Shown) for part in self.parts)
 
+    @property
+    def has_params(self) -> bool:
+        return any(isinstance(part, Param) for part in self.parts)
+
     def filled(self, params: Mapping[str, Scalar]) -> str:
         """Its text, with an underscore for whatever only the run will tell."""
         return "".join(

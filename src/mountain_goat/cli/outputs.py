@@ -1,9 +1,11 @@
-"""Refusing a file that a flag names, before a long run rather than after."""
+"""Refusing a file that a flag names before a long run, and saying so if a run is cut short."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import RunError, UsageError
 from mountain_goat.interface import Interface
 
 
@@ -16,5 +18,19 @@ def check_output(flag: str, path: str, suffixes: tuple[str, ...]) -> None:
 
 
 def check_unread(flag: str, path: str | None, interface: Interface) -> None:
-    if path and os.path.realpath(path) in map(os.path.realpath, interface.data_files()):
+    if path and interface.reads(path, or_writes=True):
         raise UsageError(f"{flag} would replace {path}, which the program reads")
+
+
+@contextmanager
+def finishing(saves: bool) -> Iterator[None]:
+    """A reader may lose interest in what is printed, but that is no success if files were due."""
+    try:
+        yield
+    except BrokenPipeError:
+        if not saves:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # What is still buffered has nowhere to go.
+        raise RunError(
+            "the output was closed, so the program stopped and may not have written its files"
+        ) from None

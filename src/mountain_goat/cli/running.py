@@ -3,7 +3,7 @@
 from argparse import Namespace
 from contextlib import nullcontext
 
-from mountain_goat.cli.outputs import check_unread
+from mountain_goat.cli.outputs import check_unread, finishing
 from mountain_goat.cli.watching import Watcher
 from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime import cache
@@ -25,9 +25,11 @@ def run(arguments: Namespace) -> None:
         with watcher.watching():
             return run_checking_nans(source, options, watcher)
     compiled = compile_program(source, options)
-    check_unread("--metrics", arguments.metrics, compiled.interface)
+    for flag in ("metrics", "plot"):
+        check_unread(f"--{flag}", getattr(arguments, flag), compiled.interface)
     workspace = compiled.workspace(watcher, arguments.threads)
-    with watcher.watching() if workspace.host.is_first else nullcontext():
+    saves = arguments.metrics or arguments.plot or any(compiled.interface.paths.values())
+    with watcher.watching() if workspace.host.is_first else nullcontext(), finishing(saves):
         workspace.run()
 
 

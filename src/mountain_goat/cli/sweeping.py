@@ -45,7 +45,8 @@ def sweep(arguments: Namespace) -> int:
             plots.check_plot(path, f"--{flag}")
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
-    check_unread("--out", arguments.out, interface)
+    for flag in ("out", "plot", "curves"):
+        check_unread(f"--{flag}", getattr(arguments, flag), interface)
     program = Swept(source.text, interface.sources, arguments.precision, arguments.level > 0)
     place = (
         Path(f"{arguments.out}.partial")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,13 +13,15 @@ from mountain_goat.codegen.artifact import Artifact, HostCall, Operand
 from mountain_goat.codegen.cpu import matrix_unit
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
+from mountain_goat.diagnostics import UsageError
 from mountain_goat.interface import Interface
+from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.settings import Option, Scalar
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
-from mountain_goat.shipping.targets import MATRIX_UNIT, required_features
+from mountain_goat.shipping.targets import MATRIX_UNIT, architecture, required_features
 from mountain_goat.shipping.templates import (
     Piece,
     book_pieces,
@@ -30,6 +33,7 @@ from mountain_goat.shipping.templates import (
 
 _SAVING_ORDER = ("int64", "float64", "float32", "bf16", "f16", "q8_0", "q4_0", "bool")
 """The safetensors library's, which keeps every tensor aligned."""
+_MOST_NEAR_BYTES = 2_000_000_000
 
 
 class Description:
@@ -38,17 +42,24 @@ class Description:
     def __init__(self, owner: str, interface: Interface, target: Target, folder: Path) -> None:
         self._owner, self._interface, self._target = owner, interface, target
         self._folder = folder
+        self._has_far_data = architecture(target.triple) == "x86_64" and not target.is_apple
         self._options = {option.name: index for index, option in enumerate(interface.options)}
         self._tokenizers: dict[str, str] = {}
-        self._symbols = dict(self._startup_symbols())
+        self._aliases: dict[requests.Template, requests.Template] = {}
+        self._symbols = [name for name, _ in self._startup_symbols()]
         self._layouts: list[Layout] = []
+        self._artifacts: list[Artifact] = []
         self._lines: list[str] = []
         self.requests: list[requests.Request] = []
 
     def symbol(self, name: str) -> int:
         """Its position among a session's symbols. One that is new is a def's argument."""
-        self._symbols.setdefault(name, braces(source="ARGUMENT"))
-        return list(self._symbols).index(name)
+        if name not in self._symbols:
+            self._symbols.append(name)
+        return self._symbols.index(name)
+
+    def text(self, template: requests.Template) -> str:
+        return self._template(text_pieces(template))
 
     def add_function(self, layout: Layout) -> str:
         """Gives its name in C."""
@@ -58,20 +69,30 @@ class Description:
         (self._folder / f"image{number}").write_bytes(artifact.image)
         self._include(f"image{number}")
         self._declare("int64_t", f"prepare{number}")
-        self._lines.append(
-            f"static const Function function{number} = {self._function(artifact, number)};"
-        )
+        self._artifacts.append(artifact)
         return f"function{number}"
 
     def finish(self, embedded: Mapping[str, Path]) -> str:
         """Writes kernels.o, and gives the source. `embedded` has the content for each path."""
+        size = sum(content.stat().st_size for content in embedded.values())
+        if size > _MOST_NEAR_BYTES and not self._has_far_data:
+            raise UsageError(
+                f"--embed would bake in {amount(size)}, and only Linux on x86-64 allows over 2 GB",
+                "build without it, and ship the files beside the program",
+            )
         modules = [layout.module for layout in self._layouts]
         (self._folder / "kernels.o").write_bytes(kernels.link(self._owner, modules, self._target))
         files = []
         for number, (path, content) in enumerate(embedded.items()):
             (self._folder / f"file{number}").symlink_to(content.absolute())
-            self._include(f"file{number}")
-            files.append(braces(string(path), braces(f"file{number}", content.stat().st_size)))
+            self._include(f"file{number}", is_far=True)
+            name, options = self._name_of(path, number)
+            data = braces(f"file{number}", content.stat().st_size)
+            files.append(braces(string(name), data, listed("int64_t", options)))
+        for number, artifact in enumerate(self._artifacts):
+            function = self._function(artifact, number)
+            self._lines.append(f"static const Function function{number} = {function};")
+        symbols, argument = dict(self._startup_symbols()), braces(source="ARGUMENT")
         self._declare("int64_t", "run")
         self._declare("void", "stop_pool")
         params, features = self._interface.params(), required_features(self._target)
@@ -81,23 +102,35 @@ class Description:
             "run",
             "stop_pool",
             listed("Option", (_option(o, params.get(o.name)) for o in self._interface.options)),
-            listed("Symbol", self._symbols.values()),
+            listed("Symbol", (symbols.get(name, argument) for name in self._symbols)),
             listed("Embedded", files),
             listed("Feature", (braces(string(name), *rest) for name, *rest in features)),
         )
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 
+    def _name_of(self, path: str, number: int) -> tuple[str, list[int]]:
+        """What the program calls a file that is baked in, and the params which make up that name.
+        An absolute path would tell whose machine it was built on."""
+        params = self._interface.params()
+        names = [x for x in self._interface.paths if x.is_fixed and x.filled(params) == path]
+        parts = [part for name in names for part in name.parts if isinstance(part, requests.Param)]
+        if not parts and os.path.isabs(path):
+            path = f"embedded/{number}/{os.path.basename(path)}"
+            self._aliases.update(dict.fromkeys(names, requests.Template((path,))))
+        return path, [self._options[part.name] for part in parts]
+
     def _declare(self, result: str, name: str) -> None:
         symbol = string("_" * self._target.is_apple + kernels.entry_point(self._owner, name))
         self._lines.append(f"extern {result} {name}(int64_t *) __asm__({symbol});")
 
-    def _include(self, name: str) -> None:
-        """The assembler copies a file in far more quickly than C could parse it."""
-        section, label = (
-            (".section __TEXT,__const", f"_{name}")
-            if self._target.is_apple
-            else (".section .rodata", name)
-        )
+    def _include(self, name: str, is_far: bool = False) -> None:
+        """The assembler copies a file in far more quickly than C could parse it. One that `is_far`
+        lies after all that code must reach with 32 bits."""
+        section, label = ".section .rodata", name
+        if self._target.is_apple:
+            section, label = ".section __TEXT,__const", f"_{name}"
+        elif is_far and self._has_far_data:
+            section = '.section .lrodata,"al"'
         directives = f'{section}\n.balign {ALIGNMENT}\n{label}: .incbin "{name}"\n.text'
         self._lines += [
             f"__asm__({string(directives)});",
@@ -123,7 +156,7 @@ class Description:
                 yield option.symbol, braces(source="PARAM_VALUE", option=index)
                 yield f"{option.symbol}.given", braces(source="PARAM_GIVEN", option=index)
         for name, (what, template) in self._interface.lengths.items():
-            text = self._template(text_pieces(template))
+            text = self.text(template if what == "text" else self._aliases.get(template, template))
             yield name, braces(source=f"{what.upper()}_LENGTH", text=text)
 
     def _function(self, artifact: Artifact, number: int) -> str:
@@ -154,7 +187,9 @@ class Description:
                 texts = book_pieces(style, value, operands), [*json_pieces(value), "\n"]
             case requests.WriteFile(first, text=second) | requests.SameText(first, second):
                 texts = text_pieces(first), text_pieces(second)
-            case requests.Check(text) | requests.TextBytes(text) | requests.FileRequest(text):
+            case requests.FileRequest(path):
+                texts = [text_pieces(self._aliases.get(path, path))]
+            case requests.Check(text) | requests.TextBytes(text):
                 texts = [text_pieces(text)]
             case requests.Combine(sums):
                 texts, fields["sums"] = [[DISAGREEMENT]], +sums

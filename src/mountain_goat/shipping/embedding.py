@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -12,12 +12,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mountain_goat import files
-from mountain_goat.diagnostics import CompileError
+from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.interface import Interface
 from mountain_goat.requests import (
     Exists,
     FileRequest,
     Load,
+    Param,
     ReadBytes,
     ReadJson,
     Request,
@@ -47,11 +48,14 @@ class _Use(NamedTuple):
 def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> dict[str, Path]:
     """The content for each path that is known at start-up.
 
-    A file that the program saves is its state rather than its data, and stays on the disk.
+    A file that the program saves is its state rather than its data, and stays on the disk. So does
+    an input of any size that a param's default names: that file is for whoever runs the program.
     """
+    given = {option.name for option in interface.options if interface.given(option) is not None}
     uses = list(_uses(requests, interface))
     saved = {_located(x.path) for x in uses if isinstance(x.request, Save | WriteFile) and x.path}
     tested = {use.path for use in uses if isinstance(use.request, Exists)}
+    sized = interface.of_any_size()
     contents: dict[str, Path] = {}
     for use in uses:
         if (
@@ -61,7 +65,10 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
         ):
             continue
         is_optional = use.path in tested and not os.path.exists(files.expanded(use.path))
-        if is_optional or _located(use.path) in saved:
+        params = {part.name for part in use.request.path.parts if isinstance(part, Param)}
+        has_any_size = isinstance(use.request, ReadBytes) or use.request.path in sized
+        is_users = has_any_size and bool(params) and given.isdisjoint(params)
+        if is_optional or is_users or _located(use.path) in saved:
             continue
         converts = isinstance(use.request, Load) and use.suffix in _CONVERSIONS
         try:
@@ -105,6 +112,12 @@ def refuse_unusable(
             if can_embed and use.path:
                 help = f"bake the file in with --embed, or {help}"
             raise use.refusal(f"a built program cannot read {use.suffix} files while it runs", help)
+
+
+def refuse_replacing(outputs: Iterable[Path], interface: Interface) -> None:
+    for output in outputs:
+        if interface.reads(output, or_writes=True):
+            raise UsageError(f"{output} is a file that the program uses", "name another with -o")
 
 
 class _OtherWidths(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from mountain_goat.diagnostics import Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
 from mountain_goat.interface import Interface
+from mountain_goat.requests import FileRequest
 from mountain_goat.shipping import embedding, toolchain
 from mountain_goat.shipping.descriptions import Description
-from mountain_goat.shipping.literals import braces, string
+from mountain_goat.shipping.literals import braces, listed, string
+from mountain_goat.shipping.witnesses import witnesses
 from mountain_goat.syntax.sources import opening_comment
 
 _FLAGS = {
@@ -47,10 +50,12 @@ def _build(
             pipeline.generate(function, options.target, options.optimise)
         )
         requests = description.requests
+        embedding.refuse_replacing([output], interface)
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         texts = map(string, (_help(source, interface), f"mgc {__version__}"))
-        executable = braces("&program", f"&{main}", *texts, threads or 0)
+        checks = _file_checks(description, interface, embedded)
+        executable = braces("&program", f"&{main}", *texts, threads or 0, *checks)
         (workshop.folder / "program.c").write_text(
             f'#include "program.h"\n{description.finish(embedded)}'
             f"const Executable mg_executable = {executable};\n"
@@ -60,6 +65,21 @@ def _build(
         libraries = *toolchain.libraries(options.target), *["-ldl"] * is_shared
         workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *libraries)
         workshop.deliver("program", output)
+
+
+def _file_checks(
+    description: Description, interface: Interface, embedded: Collection[str]
+) -> Iterator[object]:
+    """What `c/guards.c` goes by."""
+    yield +any(interface.paths.values())
+    # Of the others, the executable should not hold even the names.
+    read = {each.path for each in description.requests if isinstance(each, FileRequest)}
+    inputs = [x for x in interface.inputs() if x in read]
+    on_disk = [x for x in inputs if x.has_params or x.filled({}) not in embedded]
+    for paths in (on_disk, interface.outputs()):
+        yield listed("Template", map(description.text, paths))
+    found = witnesses(description.requests, interface, embedded)
+    yield listed("Witness", (braces(description.text(path), *rest) for path, *rest in found))
 
 
 def _help(source: Source, interface: Interface) -> str:

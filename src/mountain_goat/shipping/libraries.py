@@ -78,6 +78,7 @@ def _build(
         requests = description.requests
         for request in (each for each in requests if isinstance(each, Combine)):
             raise CompileError(request.failure.saying("a library cannot combine across processes"))
+        embedding.refuse_replacing([folder / f"{stem}{x}" for x in (".h", ".o")], interface)
         embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         (workshop.folder / "interface.h").write_text(_header(declarations))

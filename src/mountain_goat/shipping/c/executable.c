@@ -1,6 +1,7 @@
 /* The `main` of a built program: its arguments and its exit statuses, which are `mgc run`'s. */
 
 #include "runtime.c"
+#include "guards.c"
 
 #include <sched.h>
 
@@ -163,7 +164,7 @@ static int execute(Session *session, char **words) {
     int status = read_arguments(session, words, &threads);
     if (status != GO_ON) return status;
     if (!check_processor(session->program, failure(session, MG_WRONG_CPU)) ||
-        !join_processes(session) ||
+        !check_files(session, &mg_executable) || !join_processes(session) ||
         !use_threads(session, threads ? threads : available_threads()) || !find_symbols(session))
         return complain(session, RUN_ERROR);
 
@@ -171,7 +172,10 @@ static int execute(Session *session, char **words) {
     bool done = run_main(session);
     done = print_unfinished(session) && done;
     if (interrupted) return fputs("mgc: interrupted\n", stderr), INTERRUPTED;
-    if (done || session->output_error == EPIPE) return 0;
+    if (done || (session->output_error == EPIPE && !mg_executable.saves)) return 0;
+    if (session->output_error == EPIPE)
+        say(failure(session, MG_IO_ERROR),
+            "the output was closed, so the program stopped and may not have written its files");
     if (session->output_error || session->message.exhausted) return complain(session, RUN_ERROR);
     fwrite(session->message.start, 1, session->message.length, stderr);
     fputc('\n', stderr);

@@ -129,6 +129,7 @@ typedef struct {
 typedef struct {
     const char *path;
     Bytes content;
+    Words options; /* The params that its path is made of. */
 } Embedded;
 
 /* Where the processor says whether it has a feature. On Arm only the bit counts. */
@@ -147,12 +148,22 @@ typedef struct {
     LIST(Feature) features;
 } Program;
 
+/* See `witnesses.py`. */
+typedef struct {
+    Template path;
+    int64_t size, length;
+    uint32_t crc;
+} Witness;
+
 /* What only an executable has. */
 typedef struct {
     const Program *program;
     const Function *main;
     const char *help, *version;
     int threads; /* 0 for all that the process may use. */
+    bool saves;
+    LIST(Template) inputs, outputs; /* Those that are known at start-up. */
+    LIST(Witness) witnesses;
 } Executable;
 
 #endif

@@ -6,7 +6,9 @@ typedef struct {
 } Pages;
 
 typedef struct {
-    const Program *program;
+    const Program *program; /* Points to `own`, which forgets the files that the user overrides. */
+    Program own;
+    Embedded *files;
     Setting *settings; /* One for each option. */
     char **copies;     /* The texts that were set, which the session owns. */
     int64_t *symbols;
@@ -89,7 +91,9 @@ static double seconds(void) {
 /* It must be closed even if this fails. */
 static bool open_session(Session *session, const Program *program) {
     *session = (Session){
-        .program = program,
+        .program = &session->own,
+        .own = *program,
+        .files = calloc(program->files.count + 1, sizeof(Embedded)),
         .settings = calloc(program->options.count + 1, sizeof(Setting)),
         .copies = calloc(program->options.count + 1, sizeof(char *)),
         .symbols = calloc(program->symbols.count + 1, sizeof(int64_t)),
@@ -98,7 +102,8 @@ static bool open_session(Session *session, const Program *program) {
         .started = seconds(),
         .locale = newlocale(LC_ALL_MASK, "C", NULL),
     };
-    if (!session->settings || !session->copies || !session->symbols || !session->locale)
+    if (!session->files || !session->settings || !session->copies || !session->symbols ||
+        !session->locale)
         return out_of_memory(session);
     for (size_t i = 0; i < program->options.count; i++)
         session->settings[i] = program->options.items[i].initial;
@@ -110,6 +115,7 @@ static void close_session(Session *session) {
     for (size_t i = 0; session->copies && i < session->program->options.count; i++)
         free(session->copies[i]);
     if (session->locale) freelocale(session->locale);
+    free(session->files);
     free(session->settings);
     free(session->copies);
     free(session->symbols);

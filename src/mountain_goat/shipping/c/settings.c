@@ -101,6 +101,20 @@ static bool find_option(const Program *program, const char *name, size_t *index,
     return say(why, "\nhelp: give the name with its module");
 }
 
+/* Whoever names a file that is on the disk means that one, even if another had its name. */
+static void forget_embedded(Session *session, size_t option) {
+    size_t kept = 0;
+    for (size_t i = 0; i < session->own.files.count; i++) {
+        Embedded file = session->own.files.items[i];
+        bool is_named = false;
+        for (size_t j = 0; j < file.options.count; j++)
+            is_named |= (size_t)file.options.items[j] == option;
+        if (!is_named || access(file.path, F_OK)) session->files[kept++] = file;
+    }
+    session->own.files.count = kept;
+    session->own.files.items = session->files;
+}
+
 static bool set_param(Session *session, const char *name, const char *written) {
     Text *why = failure(session, MG_BAD_ARGUMENT);
     size_t index = 0;
@@ -120,5 +134,6 @@ static bool set_param(Session *session, const char *name, const char *written) {
     free(session->copies[index]);
     setting.text = session->copies[index] = copy;
     session->settings[index] = setting;
+    forget_embedded(session, index);
     return true;
 }

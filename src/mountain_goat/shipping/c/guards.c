@@ -1,0 +1,62 @@
+/* What an executable checks about its files before it runs, as `interface.py` does for `mgc run`. */
+
+/* Leaves the path in `text`. */
+static bool look_up(Session *session, Template path, Text *text, struct stat *facts) {
+    char room[PATH_MAX + 1];
+    return fill_in(session, text, path, NULL, NULL) &&
+           !embedded_as(session->program, string_of(text)) &&
+           !stat(expanded(string_of(text), room), facts) && S_ISREG(facts->st_mode);
+}
+
+static bool spares_inputs(Session *session, const Executable *executable) {
+    struct stat written, read;
+    for (size_t i = 0; i < executable->outputs.count; i++) {
+        if (!look_up(session, executable->outputs.items[i], &session->text, &written)) continue;
+        for (size_t j = 0; j < executable->inputs.count; j++)
+            if (look_up(session, executable->inputs.items[j], &session->other, &read) &&
+                read.st_dev == written.st_dev && read.st_ino == written.st_ino)
+                return say(failure(session, MG_BAD_ARGUMENT),
+                           "writing $s would replace a file that the program reads\n"
+                           "help: give the output another name", string_of(&session->text));
+    }
+    return true;
+}
+
+/* zlib's CRC-32, which the C library lacks. */
+static bool crc_of(const File *file, int64_t length, uint32_t *crc, Text *why) {
+    uint32_t table[256], state = ~0u;
+    for (uint32_t i = 0; i < 256; i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1) * 0xEDB88320u;
+    }
+    unsigned char block[1 << 16];
+    for (int64_t at = 0; at < length; at += (int64_t)sizeof block) {
+        int64_t size = length - at < (int64_t)sizeof block ? length - at : (int64_t)sizeof block;
+        if (!read_at(file, at, block, size, why)) return false;
+        for (int64_t i = 0; i < size; i++) state = state >> 8 ^ table[(state ^ block[i]) & 0xFF];
+    }
+    *crc = ~state;
+    return true;
+}
+
+/* A file that has gone is no cause: its contents are in the code, and it need not be shipped. */
+static bool is_as_built(Session *session, const Witness *witness) {
+    struct stat facts;
+    if (!look_up(session, witness->path, &session->text, &facts)) return true;
+    const char *path = string_of(&session->text);
+    File file;
+    uint32_t crc = 0;
+    if (!open_file(session->program, path, &file, &session->other)) return true;
+    bool same = file.size == witness->size &&
+                crc_of(&file, witness->length, &crc, &session->other) && crc == witness->crc;
+    close_file(&file);
+    return same || say(failure(session, MG_IO_ERROR),
+                       "$s is not as it was when this was built, and the code depends on it\n"
+                       "help: build it again", path);
+}
+
+static bool check_files(Session *session, const Executable *executable) {
+    for (size_t i = 0; i < executable->witnesses.count; i++)
+        if (!is_as_built(session, &executable->witnesses.items[i])) return false;
+    return spares_inputs(session, executable);
+}

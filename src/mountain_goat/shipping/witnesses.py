@@ -1,0 +1,46 @@
+"""The files that a built program's code was made from, and that its weights must still go with."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mountain_goat import files
+from mountain_goat.files import gguf_format
+from mountain_goat.interface import Interface
+from mountain_goat.requests import Load, Request, Template
+
+_DESCRIPTIONS = (".json", ".jinja", ".txt", ".gguf")
+
+
+class Witness(NamedTuple):
+    path: Template
+    size: int
+    """-1 for a file that was looked for in vain."""
+    length: int
+    """How much of it the code depends on."""
+    crc: int
+
+
+def witnesses(
+    requests: Sequence[Request], interface: Interface, embedded: Collection[str]
+) -> Iterator[Witness]:
+    """Each file that gave constants and lies beside or below one that is loaded while running."""
+    params = interface.params()
+    paths = {each.path for each in requests if isinstance(each, Load)} - interface.of_any_size()
+    loaded = {path.filled(params) for path in paths}
+    folders = {Path(files.expanded(x)).absolute().parent for x in loaded if x not in embedded}
+    for template in interface.consulted:
+        file = Path(files.expanded(template.filled(params))).absolute()
+        if file.suffix.lower() not in _DESCRIPTIONS or folders.isdisjoint(file.parents):
+            continue
+        path = template if template.has_params else Template((files.expanded(template.filled({})),))
+        if not file.is_file():
+            yield Witness(path, -1, 0, 0)
+            continue
+        with file.open("rb") as stream:
+            is_gguf = file.suffix.lower() == ".gguf"
+            content = gguf_format.header(stream).data if is_gguf else stream.read()
+        yield Witness(path, file.stat().st_size, len(content), zlib.crc32(content))
