@@ -1,11 +1,14 @@
 """Kernels really are made of each target's vector instructions."""
 
+import ctypes
 import re
+from types import SimpleNamespace
 
 import pytest
+from llvmlite import binding as llvm
 
 from mountain_goat.codegen.machine import assembly
-from mountain_goat.codegen.target import Target
+from mountain_goat.codegen.target import Target, host
 from mountain_goat.driver import pipeline
 from mountain_goat.interface import Interface
 from mountain_goat.syntax.sources import source_from_text
@@ -39,3 +42,11 @@ def assembly_of(program, target):
 def test_instruction_appears(target, expression, instruction, fewest):
     text = assembly_of(f"{INPUTS}print {expression}", TARGETS[target])
     assert len(re.findall(instruction, text)) >= fewest
+
+
+@pytest.mark.parametrize(("capabilities", "dots"), [(1 << 20, "signed"), (0xFF, "pairs")])
+def test_an_arm_machine_is_asked_for_its_dot_products(monkeypatch, capabilities, dots):
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(neon=True))
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(getauxval={16: capabilities}.get))
+    assert host.__wrapped__().dots == dots

@@ -1,5 +1,7 @@
 """`mgc lsp`, through a real client. In each text, a `|` marks the cursor."""
 
+import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -157,3 +159,20 @@ async def test_prefixes_of_a_program_get_answers(client, edit, first):
         assert not [x for x in found if "internal error" in x.message], text[:end]
         await client.text_document_completion_async(types.CompletionParams(*where))
         await client.text_document_signature_help_async(types.SignatureHelpParams(*where))
+
+
+async def test_a_path_may_have_spaces_and_accents(edit, tmp_path):
+    found, _ = await edit("print ones(2) + ones(3)", tmp_path / "my caf\u00e9 100%25.mg")
+    assert len(found) == 1
+
+
+async def test_a_proper_shutdown_is_a_success():
+    said = [
+        {"id": 1, "method": "initialize", "params": {"capabilities": {}}},
+        {"id": 2, "method": "shutdown"},
+        {"method": "exit"},
+    ]
+    texts = [json.dumps({"jsonrpc": "2.0", **each}) for each in said]
+    given = "".join(f"Content-Length: {len(text)}\r\n\r\n{text}" for text in texts)
+    done = subprocess.run(SERVER.server_command, input=given, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -60,7 +60,7 @@ def test_forms_of_one_matrix(tmp_path: Path, text: str | bytes) -> None:
         ("sep=;\nprice\n1,5\n2\n", [[1.5], [2]]),
         ("1,234;2\n", [[1.234, 2]]),
         ("1.234;2\n0.125;3\n", [[1.234, 2], [0.125, 3]]),
-        ("Prices\n\nx1\n1\n\n2\n", [[1], [2]]),
+        ("Prices\n\nx1\n1\n2\n", [[1], [2]]),
     ],
 )
 def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[list[float]]) -> None:
@@ -82,6 +82,8 @@ def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[li
         ("1 250\n3 400\n", "row 1, column 1: '1 250' is not"),
         ("1 2\n#N/A 4\n", "row 2, column 1: '#N/A' is not"),
         ("x\n\n1\n2\n", "row 2, column 1: the cell is empty"),
+        ("0,1\n1.5,2.5\n", "row 1, column 1: this row could be data, or the header"),
+        ("x\n1\n\n2\n", "row 3, column 1: the cell is empty"),
         (",a,b\n0,1,2\n1,,3\n", "row 3, column 2: the cell is empty"),
         (",a\n0,1\n1,\n", "row 3, column 2: the cell is empty"),
         ("x,y\n,0\n1,7\n", "row 2, column 1: the cell is empty"),
@@ -171,10 +173,10 @@ def test_spaces_in_a_txt_never_mark_thousands(tmp_path):
     [
         (",a\n0,7\n1,8\n", [7, 8], "taken for an index"),
         (",a\n0,7\n1,8\n", [[0, 7], [1, 8]], None),
-        ("0,1\n1.5,2.5\n", [[0, 1], [1.5, 2.5]], "may be a header"),
+        ("0.0,1\n1.5,2.5\n", [[0, 1], [1.5, 2.5]], None),
+        ("# 0,1\n1.5,2.5\n", [[1.5, 2.5]], None),
         ("x,y\n0,1\n1.5,2.5\n", [[0, 1], [1.5, 2.5]], None),
         ("0,1\n1,2\n", [[0, 1], [1, 2]], None),
-        ("x\n1\n\n2\n", [1, 2], "may be missing values"),
     ],
 )
 def test_guesses_are_noted(tmp_path, text, expected, note):

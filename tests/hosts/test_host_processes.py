@@ -85,3 +85,11 @@ def test_the_gpt_trains_alike_on_unequal_shards_and_resumes_alone(tmp_path, monk
     alone, shared = load_file("alone.safetensors"), load_file("gpt.safetensors")
     for name in alone:
         np.testing.assert_allclose(shared[name], alone[name], atol=1e-12)
+
+
+def test_a_copy_from_pmix_does_not_think_itself_alone(program):
+    copy = {**os.environ, "PMIX_RANK": "1"}
+    assert "does not say how many" in start(*program, env=copy).errors
+    # It is told of a second copy, which its MPI then does not find.
+    outcome = start(*program, env={**copy, "SLURM_STEP_NUM_TASKS": "2"})
+    assert outcome.status and not outcome.output

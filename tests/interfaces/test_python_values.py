@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import mountain_goat
 from mountain_goat import CompileError, RunError, compile, gradcheck
 
 Pair = namedtuple("Pair", "scale shift")
@@ -124,3 +125,14 @@ def test_what_python_would_confuse():
         module.add(Pair(1, 2), namedtuple("Turned", "shift scale")(2, 1))
     with pytest.raises(CompileError, match="cannot be passed"):
         module.add(Line, 1)
+
+
+def test_a_torch_tensor_keeps_its_sign_and_is_not_detached_in_silence():
+    torch = pytest.importorskip("torch")
+    double = mountain_goat.compile("def double(x) = x * 2").double
+    assert double(torch.tensor([1 + 2j]).conj().imag).tolist() == [-4]
+    weights = torch.ones(2, requires_grad=True)
+    with pytest.raises(mountain_goat.UsageError, match="requires a gradient"):
+        double(weights)
+    with torch.no_grad():
+        assert double(weights).tolist() == [2, 2]

@@ -106,3 +106,17 @@ def test_gradients(text, shape):
 def test_repeated_eigenvalues_have_a_gradient():
     text = "import linalg\nlet slope = grad(a => sum(linalg.eigh(a)[0] ** 2))"
     close(mountain_goat.compile(text, check_nan=True).slope(np.eye(3)), 2 * np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "root",
+    ["let w, v = linalg.eigh(a)\nreturn v * sqrt(w) @ transpose(v)",
+     "let u, s, right = linalg.svd(a)\nreturn u * sqrt(s) @ right"],
+)  # fmt: skip
+def test_the_vectors_of_repeated_values_have_none(root):
+    text = f"import linalg\ndef root(a) {{ {root} }}\nlet slope = grad(a => root(a)[0, 1])"
+    slope = mountain_goat.compile(text).slope
+    with pytest.raises(mountain_goat.RunError, match="repeated value"):
+        slope(np.eye(2))
+    near = slope(np.diag([1, 1 + 1e-6]))
+    assert near[0, 1] + near[1, 0] == pytest.approx(0.5, abs=1e-5)

@@ -89,7 +89,7 @@ def shared(value: Any) -> Any:
     stays as it is."""
     if isinstance(value, np.ndarray | CudaArray) or not hasattr(value, "__dlpack__"):
         return value
-    lender = _Lender(value.detach() if hasattr(value, "detach") else value)
+    lender = _Lender(_plain(value) if hasattr(value, "resolve_neg") else value)
     if dlpack.is_on_gpu(value):
         return CudaArray.borrowed(lender.array)
     try:
@@ -100,6 +100,16 @@ def shared(value: Any) -> Any:
         except (RuntimeError, TypeError) as error:
             raise UsageError(f"a def cannot take this array: {error}") from None
     return array.view(import_module("ml_dtypes").bfloat16) if lender.is_bf16 else array
+
+
+def _plain(tensor: Any) -> Any:
+    """PyTorch's tensors carry two things that DLPack would drop: a gradient, and a pending sign."""
+    if tensor.requires_grad and import_module("torch").is_grad_enabled():
+        raise UsageError(
+            "this tensor requires a gradient, and PyTorch's cannot flow through a def",
+            "pass x.detach(), or call under torch.no_grad()",
+        )
+    return tensor.detach().resolve_neg()
 
 
 class _Lender:

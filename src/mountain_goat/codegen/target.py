@@ -12,6 +12,8 @@ _LEVELS = {"x86-64-v3": "+avx2,+avx,+fma,+f16c"}
 _LEVELS["x86-64-v4"] = _LEVELS["x86-64-v3"] + ",+avx512f,+avx512bw"
 _ASK_FOR_AMX = 158, 0x1023, 18
 """arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)"""
+_HWCAP, _HAS_DOTS = 16, 1 << 20
+"""Linux's AT_HWCAP and HWCAP_ASIMDDP."""
 
 
 class Target(NamedTuple):
@@ -77,4 +79,7 @@ def host() -> Target:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if features.get("amx-bf16"):
         features["amx-bf16"] = "linux" in triple and ctypes.CDLL(None).syscall(*_ASK_FOR_AMX) == 0
+    if triple.startswith(("aarch64", "arm64")):  # LLVM does not report this one.
+        is_mac = "-apple-" in triple
+        features["dotprod"] = is_mac or bool(ctypes.CDLL(None).getauxval(_HWCAP) & _HAS_DOTS)
     return Target.of(triple, llvm.get_host_cpu_name(), features.flatten())

@@ -68,7 +68,8 @@ def new_workspace(
 def compile_program(source: Source, options: Options) -> Compiled:
     """Which settings are consts is known only from compiling, so the cache has two levels: the
     source leads to the names of its consts, and the source with their values leads to the code."""
-    program = cache.key(source.location, source.text, replace(options, settings={}), launch.count())
+    copies = launch.count(), launch.is_uncounted()
+    program = cache.key(source.location, source.text, replace(options, settings={}), copies)
 
     def variant(consts: set[str]) -> str:
         return cache.key(

@@ -7,6 +7,7 @@ import gc
 import logging
 import os
 import re
+import sys
 from bisect import bisect_right
 from contextlib import suppress
 from itertools import accumulate
@@ -42,7 +43,9 @@ def serve() -> None:
     hub.may_download = False
     logging.disable(logging.WARNING)
     gc.freeze()  # Or collecting each old analysis would walk all that was imported too.
-    server.start_io()
+    # pygls closes what it writes to when it is told to exit.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+        server.start_io(sys.stdin.buffer, output)
 
 
 class _Lines:
@@ -71,8 +74,8 @@ class _Lines:
 
 
 def _unsaved() -> dict[str, str]:
-    documents = server.workspace.text_documents.items()
-    return {path: each.source for uri, each in documents if (path := to_fs_path(uri))}
+    documents = server.workspace.text_documents.values()
+    return {path: each.source for each in documents if (path := to_fs_path(each.uri))}
 
 
 def _source(uri: str) -> Source:
@@ -170,8 +173,8 @@ def _later(uri: str, seconds: float, is_late: bool = False) -> None:
 def _changed(params: Any) -> None:
     """Any other open file that has imports may have changed its meaning too."""
     uri = params.text_document.uri
-    for other, document in server.workspace.text_documents.items():
-        if other == uri or "import" in document.source:
+    for document in server.workspace.text_documents.values():  # Its keys are unquoted.
+        if (other := document.uri) == uri or "import" in document.source:
             _analyses.pop(other, None)
             _later(other, _PAUSE if other == uri else _REST)
 

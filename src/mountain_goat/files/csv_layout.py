@@ -75,12 +75,16 @@ def find_table(rows: Iterator[Row], delimiter: str, keep_index: bool) -> Table:
     has_fractions = below and all("." in row or "," in row for row in below)
     is_named = header or any(len(row.cells) == width and not row.is_comment for row in above)
     if has_fractions and _counts_up(first.cells) and not is_named:
-        notes.append(f"row {first.number} is read as data, but may be a header of column numbers")
+        raise first.error(
+            0,
+            "this row could be data, or the header that pandas gives to columns with no names; "
+            "if it is data, write its first cell as 0.0, and if not, delete it",
+        )
     # Beside an index, a missing value does not look like an empty row.
     if width == 1 and not header:
         data = _without_gaps(above, data, sample)
         if above and above[-1].cells and below and not sample[1].cells:
-            notes.append("the empty rows are skipped, though they may be missing values")
+            raise sample[1].error(0, "the cell is empty; fill it or delete the row")
     return Table(width, _checked(data, width), index_width, tuple(notes))
 
 

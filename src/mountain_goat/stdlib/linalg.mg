@@ -253,6 +253,15 @@ def _eigen(a: tensor[n, n]) {
   return sort(middle) * _unit(a), rows[argsort(middle)]
 }
 
+# Vectors whose values are equal can turn among themselves, and how a result then changes does not
+# follow from `along`, which is their gradient in their own basis.
+def _require_apart(values, along, name) {
+  let places, tiny = arange(len(values)), 32 * _epsilon()
+  let tied = abs(values[:, none] - values[none, :]) <= tiny * _top(abs(values))
+  let matters = abs(along) > tiny * _top(abs(along)) and places[:, none] != places[none, :]
+  assert not any(tied and matters), "{name} has no gradient through the vectors of a repeated value"
+}
+
 def eigh(a) {
   def forward(x) {
     let values, rows = _eigen(x)
@@ -260,7 +269,9 @@ def eigh(a) {
   }
   def backward(upstream, result, x) {
     let values, vectors = result
-    let turning = _quotient(transpose(vectors) @ upstream[1], values[none, :] - values[:, none])
+    let along = transpose(vectors) @ upstream[1]
+    _require_apart(values, along, "eigh")
+    let turning = _quotient(along, values[none, :] - values[:, none])
     return vectors @ (turning + eye(len(x)) * upstream[0]) @ transpose(vectors)
   }
   return _each(custom_grad(forward, backward), _symmetric(_square(a)))
@@ -320,6 +331,7 @@ def _svd(a: tensor[m, n]) {
 def _svd_backward(upstream, result, a) {
   let (of_u, of_s, of_right), (u, s, right) = upstream, result
   let along_u, along_v = transpose(u) @ of_u, right @ transpose(of_right)
+  _require_apart(s, abs(along_u) + abs(along_v), "svd")
   let skew = (along_u - transpose(along_u)) * s + s[:, none] * (along_v - transpose(along_v))
   let inner = _quotient(skew, (s * s)[none, :] - (s * s)[:, none]) + eye(len(s)) * of_s
   let beyond_u, beyond_v = of_u - u @ along_u, of_right - transpose(along_v) @ right

@@ -121,10 +121,28 @@ def _block_side(features) {
   return 64 if operand_bytes() == 2 and _surely(row <= 256) else 32 if _surely(row <= 512) else 16
 }
 
+# The mistakes that the arithmetic would accept, or refuse for a reason that misleads.
+def _check_attention(q, k, mask, by_sequence) {
+  if false if mask == none else _is_real(mask) {
+    _mistake("a mask must be bools, true where a key is seen: pass one of 0 and -inf as the bias")
+  }
+  for x in by_sequence {
+    if not _is_one(x, -1) {
+      _mistake("start, window, lengths and sinks broadcast to the scores, and cannot differ from key to key: with a batch and heads, write x[:, none, none, none]")
+    }
+  }
+  if not (_is_one(q, -3) or _is_one(k, -3)) {
+    if _surely(size(q, -3) > size(k, -3) and size(q, -3) % maximum(size(k, -3), 1) == 0) {
+      _mistake("{size(q, -3)} heads cannot share {size(k, -3)} as they are: reshape q to [..., {size(k, -3)}, -1, time, features], and pass k[..., none, :, :] and the same of v")
+    }
+  }
+}
+
 # Query i is at position start + i. The leading axes broadcast, and so do the other tensors, to the
 # scores. This works out which keys each query sees, and `flash` does the rest.
 def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
               lengths = none, bias = none, cap = none, sinks = none) {
+  _check_attention(q, k, mask, (start, window, lengths, sinks))
   def shape_for(a, b) = _shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
   let shape = shape_for(q, v)
   let all_q, all_v = q if rank(q) > 1 else q[none], v if rank(v) > 1 else v[:, none]
@@ -138,9 +156,6 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   }
   if window != none { assert all(window >= 1), "a window must be at least 1, not {window}" }
   if cap != none { assert all(cap > 0), "a cap must be above 0, not {cap}" }
-  if not (_is_one(lengths, -1) and _is_one(sinks, -1)) {
-    _mistake("lengths and sinks cannot differ from key to key: write x[:, none, none]")
-  }
   if lengths != none {
     assert all(lengths >= 0 and lengths <= keys), "lengths must be from 0 to the {keys} keys"
   }

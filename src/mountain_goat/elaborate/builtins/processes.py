@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable
 
+from mountain_goat import launch
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Meaning, Tensor, named_leaves, refilled, tensors_in
@@ -14,21 +15,26 @@ from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 from mountain_goat.requests import Combine, Template
 
 
+def _count(context: Context) -> int | None:
+    if context.interface.processes is not None and launch.is_uncounted():
+        message = "this copy was started through PMIx, by a launcher that does not say how many"
+        raise context.error(f"{message} there are", "use mpiexec or srun")
+    return context.interface.processes
+
+
 def _size(context: Context, what: str) -> Value:
     return context.builder.size(sizes.symbol(context.interface.length(what, Template())))
 
 
 def processes(context: Context) -> Value:
     """A constant, unless the program is being built to be started later."""
-    if (count := context.interface.processes) != 1:
+    if (count := _count(context)) != 1:
         _size(context, "process")  # This marks the program as one in which only the first prints.
     return _size(context, "processes") if count is None else context.builder.size(count)
 
 
 def process(context: Context) -> Value:
-    return (
-        context.builder.size(0) if context.interface.processes == 1 else _size(context, "process")
-    )
+    return context.builder.size(0) if _count(context) == 1 else _size(context, "process")
 
 
 def _combined(context: Context, tree: Meaning, name: str) -> Meaning:

@@ -59,9 +59,15 @@ static bool join_processes(Session *session) {
     static const char *const names[] = {"ompi_mpi_comm_world", "ompi_mpi_op_sum", "ompi_mpi_op_max",
                                         "ompi_mpi_int64_t", "ompi_mpi_float", "ompi_mpi_double"};
     int count = (int)launched("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"), found = 0, number = 0;
-    if (count == 1) return true;
     Text *why = failure(session, MG_IO_ERROR);
-    if (!(mpi.library = open_mpi(getenv("OMPI_COMM_WORLD_SIZE"))))
+    if (getenv("PMIX_RANK") && !getenv("PMI_SIZE") && !getenv("OMPI_COMM_WORLD_SIZE")) {
+        if (!getenv("SLURM_STEP_NUM_TASKS"))
+            return say(why, "this copy was started through PMIx, by a launcher that does not say "
+                            "how many there are\nhelp: use mpiexec or srun");
+        count = (int)launched("SLURM_STEP_NUM_TASKS", "");
+    }
+    if (count == 1) return true;
+    if (!(mpi.library = open_mpi(!getenv("PMI_SIZE"))))
         return say(why, "no MPI library can be loaded\nhelp: add its folder to LD_LIBRARY_PATH");
     for (int i = 0; i < HANDLES && dlsym(mpi.library, names[i]); i++)
         mpi.handles[i] = (intptr_t)dlsym(mpi.library, names[i]);
