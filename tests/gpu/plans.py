@@ -1,11 +1,12 @@
 """A program's launches for a named chip, for tests that count work or compile it."""
 
+import re
 from pathlib import Path
 
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
 from mountain_goat.interface import Interface
-from mountain_goat.ir.sizes import bound_of
+from mountain_goat.ir.sizes import bound_of, substitute
 from mountain_goat.schedule.gpu.tiles import planned
 from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax.sources import read_source, source_from_text
@@ -33,8 +34,11 @@ def compiled_for(program, chip, settings=None, precision=None):
 
 
 def is_quick_to_interpret(program):
+    params = {name: int(x) for name, x in re.findall(r"^param (\w+) = (\d+)$", program, re.M)}
     lines = (
-        planned(bound_of(x.source.programs), 16) * len(x.dispatch.members) * x.job.text.count("\n")
+        planned(substitute(bound_of(x.source.programs), params), 16)
+        * len(x.dispatch.members)
+        * x.job.text.count("\n")
         for x in launches(layout_of(program))
     )
     return sum(lines) < _QUICK_LINES or not stand_in.installed()
