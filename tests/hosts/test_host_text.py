@@ -42,7 +42,7 @@ print decode(pairs, [100000, -1, 2])"""
     [
         (b"", b"0\n"),
         (b"\xef\xbb\xbf", b"0\n"),
-        (b"\xef\xbb\xbfa\r\n\r\n\xff\0b", b"3\n0:a|1:|2:\xff\0b|"),
+        (b"\xef\xbb\xbfa\r\n\r\n\xc3\xa9\0b", b"3\n0:a|1:|2:\xc3\xa9\0b|"),
         (b"x" * 5000 + b"\nstop\nb\n", b"3\n0:" + b"x" * 5000 + b"|"),
     ],
     ids=["empty", "mark", "windows", "break"],
@@ -52,13 +52,33 @@ def test_lines_of_a_file(host, content, output):
     assert succeed(host(LINES)) == output
 
 
+def test_lines_end_where_they_do_in_python(host):
+    """Each reader's blocks end once between a CR and its LF."""
+    text = "".join("x" * n + "\r\n" for n in (8191, 1022, 1023, 1024)) + "a\rb\r\rc\n\rd\r\r\ne\r"
+    Path("lines.txt").write_bytes(text.encode())
+    lines = text.splitlines()
+    listed = "".join(f"{i}:{line}|" for i, line in enumerate(lines))
+    assert succeed(host(LINES)).decode() == f"{len(lines)}\n{listed}"
+    assert host(ECHO, given=b"ab\rc\r\n\rd\r\re\r").output == b"ab|c|<d><><e>"
+
+
+def test_a_line_that_is_not_utf8_is_named(host):
+    content = "a\r\n\rb\ncafé\nc".encode("cp1252")
+    Path("lines.txt").write_bytes(content)
+    for outcome, output in (
+        (host(LINES), b"5\n0:a|1:|2:b|"),
+        (host(ECHO, given=content), b"a|<b>"),
+    ):
+        assert outcome[:2] == (3, output) and "line 4 is not UTF-8 text" in outcome.errors
+
+
 def test_lines_that_cannot_be_read(host):
     Path("long").write_bytes(b"x" * (LINE_BYTES + 1))
     Path("wide").write_text("a\n", encoding="utf-16")
     for path, cause in {
         "absent": "no such file or directory",
-        "long": f"a line is longer than the limit of {LINE_BYTES} bytes",
-        "wide": "it is in UTF-16; save it as UTF-8",
+        "long": f"line 1 is longer than the limit of {LINE_BYTES} bytes",
+        "wide": "line 1 is not UTF-8 text; save it as UTF-8",
     }.items():
         message = failure(LINES, "len(lines(path))", f"cannot read '{path}': {cause}")
         assert host(LINES, f"path={path}") == (3, b"", message)

@@ -1,38 +1,73 @@
-"""Lines of bytes, without their ends or a byte order mark."""
+"""Lines of UTF-8, without their ends or a byte order mark."""
 
 import codecs
+import io
+import re
 import sys
-from typing import IO
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from mountain_goat.files.errors import ContentError, reporting
 from mountain_goat.files.regular import open_regular
 from mountain_goat.limits import LINE_BYTES
 
+_THROUGH_AN_END = re.compile(rb"[^\r\n]*[\r\n]?")
+_ENDS = b"\r", b"\n"
+_input_lines: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+"""How many have been read. Each loop over standard input goes on from the last."""
+
 
 def read_line(path: str | None, offset: int) -> tuple[bytes | None, int]:
     """The line at `offset` if there is one, and where the next starts. None is standard input."""
     with reporting("read", "standard input" if path is None else path):
-        if path is None:
-            return _next_line(sys.stdin.buffer, offset) if sys.stdin else (None, offset)
-        with open_regular(path) as stream:
-            stream.seek(offset)
-            return _next_line(stream, offset)
+        if path is not None:
+            with open_regular(path) as stream:
+                stream.seek(offset)
+                return _checked(_raw_line(stream), offset, lambda: _count(stream, offset) + 1)
+        if not sys.stdin:
+            return None, offset
+        raw = _raw_line(sys.stdin.buffer)
+        number = _input_lines[sys.stdin] = _input_lines.get(sys.stdin, 0) + bool(raw)
+        return _checked(raw, offset, lambda: number)
 
 
 def count_lines(path: str) -> int:
     with reporting("read", path), open_regular(path) as stream:
-        count = offset = 0
-        while (found := _next_line(stream, offset))[0] is not None:
-            count, offset = count + 1, found[1]
-        return count
+        return _count(stream, stream.seek(0, io.SEEK_END))
 
 
-def _next_line(stream: IO[bytes], offset: int) -> tuple[bytes | None, int]:
-    raw = stream.readline(LINE_BYTES + len(codecs.BOM_UTF8 + b"\r\n"))
-    if not offset and raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ContentError("it is in UTF-16; save it as UTF-8")
+def _count(stream: Any, end: int) -> int:
+    """How many lines start before `end`, whatever they hold."""
+    stream.seek(0)
+    stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
+    count, is_new = 0, True
+    while stream.tell() < end and (raw := _raw_line(stream)):
+        count, is_new = count + is_new, raw.endswith(_ENDS)
+    return count
+
+
+def _raw_line(stream: Any) -> bytes:
+    """With its end, or else a little past the limit. It takes nothing more from the stream."""
+    raw = b""
+    while not raw.endswith(_ENDS) and len(raw) < LINE_BYTES + 5 and (ahead := _peek(stream)):
+        raw += stream.read(next(_THROUGH_AN_END.finditer(ahead)).end())
+    return raw + stream.read(1) if raw.endswith(b"\r") and _peek(stream)[:1] == b"\n" else raw
+
+
+def _peek(stream: Any) -> bytes:
+    if isinstance(stream, io.BytesIO):  # A host's stand-in for standard input.
+        return bytes(stream.getbuffer()[stream.tell() :][: io.DEFAULT_BUFFER_SIZE])
+    return bytes(stream.peek())
+
+
+def _checked(raw: bytes, offset: int, number: Callable[[], int]) -> tuple[bytes | None, int]:
     whole = raw if offset else raw.removeprefix(codecs.BOM_UTF8)
-    line = whole.removesuffix(b"\n").removesuffix(b"\r")
+    line = whole.rstrip(b"\r\n")
     if len(line) > LINE_BYTES:
-        raise ContentError(f"a line is longer than the limit of {LINE_BYTES} bytes")
+        raise ContentError(f"line {number()} is longer than the limit of {LINE_BYTES} bytes")
+    try:
+        line.decode()
+    except UnicodeDecodeError:
+        raise ContentError(f"line {number()} is not UTF-8 text; save it as UTF-8") from None
     return line if whole else None, offset + len(raw)

@@ -1,45 +1,78 @@
-/* Lines of bytes, without their ends or a byte order mark. `text/lines.py` is the original. */
+/* Lines of UTF-8, without their ends or a byte order mark. `text/lines.py` is the original. */
 
-/* As far as the next line end, or a little past the limit. A null file is standard input. */
+static bool ends_line(int byte) { return byte == '\n' || byte == '\r'; }
+
+static bool read_raw_input(Text *line, Text *why) {
+    int byte = 0;
+    while (!ends_line(byte) && !line->exhausted && line->length < LINE_BYTES + 5) {
+        if ((byte = getchar()) == EOF) return feof(stdin) || say_errno(why);
+        add_repeated(line, (char)byte, 1);
+    }
+    if (byte != '\r') return true;
+    if ((byte = getchar()) == '\n') add(line, "\n");
+    else ungetc(byte, stdin);
+    return true;
+}
+
+/* With its end, or else a little past the limit. A null file is standard input. */
 static bool read_raw_line(const File *file, int64_t offset, Text *line, Text *why) {
-    for (bool ended = false; !ended && !line->exhausted && line->length < LINE_BYTES + 5;) {
-        char block[1024];
-        int64_t size = file ? file->size - offset - (int64_t)line->length : 1;
+    clear(line);
+    if (!file && !read_raw_input(line, why)) return false;
+    for (bool ended = !file; !ended && !line->exhausted && line->length < LINE_BYTES + 5;) {
+        char block[1025] = ""; /* Its last byte is only to see what follows a CR. */
+        int64_t start = offset + (int64_t)line->length, size = file->size - start, used = 0;
         if (size > (int64_t)sizeof block) size = sizeof block;
         if (size <= 0) break;
-        if (file && !read_at(file, offset + (int64_t)line->length, block, size, why)) return false;
-        if (!file && !fread(block, 1, 1, stdin)) return feof(stdin) || say_errno(why);
-        const char *end = memchr(block, '\n', (size_t)size);
-        add_bytes(line, block, (size_t)((ended = end) ? end + 1 - block : size));
+        if (!read_at(file, start, block, size, why)) return false;
+        while (!ended && used < size && used < 1024) ended = ends_line(block[used++]);
+        add_bytes(line, block, (size_t)used + (block[used - 1] == '\r' && block[used] == '\n'));
     }
     return !line->exhausted || say_exhausted(why);
 }
 
+static size_t mark_length(const Text *line, int64_t offset) {
+    return !offset && !strncmp(string_of(line), "\xEF\xBB\xBF", 3) ? 3 : 0;
+}
+
+/* How many lines start before `end`, whatever they hold. 0 if the file cannot be read. */
+static int64_t lines_before(const File *file, int64_t end) {
+    Text line = {0}, why = {0};
+    int64_t count = 0, offset = 0;
+    for (bool is_new = true; offset < end; offset += (int64_t)line.length) {
+        if (!read_raw_line(file, offset, &line, &why) || !line.length) break;
+        count += is_new && line.length > mark_length(&line, offset);
+        is_new = ends_line(line.start[line.length - 1]);
+    }
+    free(line.start);
+    free(why.start);
+    return offset < end ? 0 : count;
+}
+
+static int64_t count_lines(const File *file) { return lines_before(file, file->size); }
+
+static bool is_utf8(const char *cursor, const char *end) {
+    while (cursor < end)
+        if (is_stray_byte(next_character(&cursor, end))) return false;
+    return true;
+}
+
 /* The line is the first `length` bytes of `line`. At the end, that is -1. */
 static bool next_line(const File *file, int64_t *offset, Text *line, int64_t *length, Text *why) {
-    clear(line);
+    static _Atomic int64_t input_lines; /* Each loop over standard input goes on from the last. */
     if (!read_raw_line(file, *offset, line, why)) return false;
     const char *raw = string_of(line);
-    if (!*offset && (!strncmp(raw, "\xFF\xFE", 2) || !strncmp(raw, "\xFE\xFF", 2)))
-        return say(why, "it is in UTF-16; save it as UTF-8");
-    size_t mark = !*offset && !strncmp(raw, "\xEF\xBB\xBF", 3) ? 3 : 0, size = line->length - mark;
+    int64_t start = *offset;
+    size_t mark = mark_length(line, start), size = line->length - mark;
     if (mark) memmove(line->start, raw + mark, size);
     *offset += (int64_t)line->length;
     *length = size ? (int64_t)size : -1;
-    *length -= *length > 0 && raw[*length - 1] == '\n';
-    *length -= *length > 0 && raw[*length - 1] == '\r';
-    return *length <= LINE_BYTES ||
-           say(why, "a line is longer than the limit of $d bytes", (int64_t)LINE_BYTES);
-}
-
-/* 0 if the file cannot be read, which is reported if and when the program reads it. */
-static int64_t count_lines(const File *file) {
-    Text line = {0}, why = {0};
-    int64_t count = 0, offset = 0, length = 0;
-    while (next_line(file, &offset, &line, &length, &why) && length >= 0) count++;
-    free(line.start);
-    free(why.start);
-    return length < 0 ? count : 0;
+    if (!size) return true;
+    input_lines += !file;
+    while (*length && ends_line(raw[*length - 1])) --*length;
+    if (*length <= LINE_BYTES && is_utf8(raw, raw + *length)) return true;
+    say(why, "line $d ", file ? lines_before(file, start) + 1 : (int64_t)input_lines);
+    if (*length <= LINE_BYTES) return say(why, "is not UTF-8 text; save it as UTF-8");
+    return say(why, "is longer than the limit of $d bytes", (int64_t)LINE_BYTES);
 }
 
 /* As Python's `strip`. */
@@ -47,10 +80,7 @@ static Bytes trimmed(Bytes text) {
     const char *first = NULL, *last = NULL, *end = text.start + text.length;
     for (const char *cursor = text.start, *start; (start = cursor) < end;) {
         unsigned code = next_character(&cursor, end);
-        if ((code >= 9 && code <= 13) || (code >= 0x1C && code <= ' ') || code == 0x85 ||
-            code == 0xA0 || code == 0x1680 || (code >= 0x2000 && code <= 0x200A) ||
-            code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000)
-            continue;
+        if (is_white(code) || (code >= 0x1C && code <= 0x1F)) continue;
         first = first ? first : start;
         last = cursor;
     }

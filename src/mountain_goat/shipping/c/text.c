@@ -62,6 +62,15 @@ static unsigned next_character(const char **cursor, const char *end) {
     return code;
 }
 
+static bool is_stray_byte(unsigned code) { return code >= 0xDC00 && code < 0xE000; }
+
+/* Unicode's White_Space. */
+static bool is_white(int64_t code) {
+    return (code >= 9 && code <= 13) || code == ' ' || code == 0x85 || code == 0xA0 ||
+           code == 0x1680 || (code >= 0x2000 && code <= 0x200A) || code == 0x2028 ||
+           code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
+}
+
 /* The inside of a JSON string, in ASCII. */
 static void add_escaped(Text *text, const char *bytes, size_t length) {
     static const char special[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
@@ -119,7 +128,7 @@ static void add_quoted(Text *text, const char *bytes, size_t length) {
             add(text, code == '\n' ? "\\n" : code == '\r' ? "\\r" : "\\t");
         else if (code < ' ' || (code > '~' && code <= 0xA0))
             add_printed(text, "\\x%02x", code);
-        else if (code >= 0xDC00 && code < 0xE000)
+        else if (is_stray_byte(code))
             add_printed(text, "\\u%04x", code);
         else
             add_bytes(text, start, (size_t)(bytes - start));
