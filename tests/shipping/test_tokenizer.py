@@ -30,6 +30,12 @@ def test_equals_the_library(driver, family):
         pair.check_encoding([b"a" * 200_000, "\u0301\u0323".encode() * 20_000], timeout=10)
 
 
+def test_refuses_an_added_token_that_must_be_a_whole_word():
+    *others, last = trained("gpt2")["added_tokens"]
+    with pytest.raises(UsageError, match="single_word"):
+        tables(trained("gpt2") | {"added_tokens": [*others, last | {"single_word": True}]})
+
+
 def after(step):
     return {"type": "Sequence", "pretokenizers": [step, BYTE_LEVEL | {"use_regex": False}]}
 

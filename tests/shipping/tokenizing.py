@@ -17,7 +17,16 @@ from array import array
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 from mountain_goat.shipping.tokenizer_tables import LLAMA_SPLIT, QWEN_SPLIT, tables
 from mountain_goat.shipping.toolchain import SOURCES
@@ -69,6 +78,23 @@ def random_bytes(chance):
 
 
 def trained(family):
+    """With added tokens of every kind, which the generated texts often hold."""
+    tokenizer = Tokenizer.from_str(json.dumps(_trained(family)))
+    tokenizer.add_tokens(
+        [
+            AddedToken("goat", normalized=True),
+            AddedToken("oatThe", normalized=False),
+            AddedToken("do", normalized=False, rstrip=True),
+            AddedToken("don't", normalized=False, lstrip=True),
+            AddedToken("climbs", normalized=True, lstrip=True, rstrip=True),
+            AddedToken("\u1ead", normalized=family != "bert-uncased"),
+            AddedToken("\u5c71", normalized=True),
+        ]
+    )
+    return json.loads(tokenizer.to_str())
+
+
+def _trained(family):
     chance = random.Random(0)
     corpus = [random_text(chance) for _ in range(1500)] + ["a" * 40] * 20
     if family.startswith("bert"):
@@ -127,7 +153,7 @@ class Pair:
         self.driver, self.tables = driver, tables(definition)
         whole = definition | {"truncation": None, "padding": None}
         self.library = Tokenizer.from_str(json.dumps(whole))
-        self.plain = Tokenizer.from_str(json.dumps(whole | {"added_tokens": []}))
+        self.library.encode_special_tokens = True
 
     def run(self, action, records, timeout):
         sent = b"".join(struct.pack("Q", len(item)) + item for item in [self.tables, *records])
@@ -142,7 +168,7 @@ class Pair:
     def check_encoding(self, texts, timeout=60):
         for text, ours in zip(texts, self.run("encode", texts, timeout), strict=True):
             text = text.decode(errors="replace")
-            theirs = self.plain.encode(text, add_special_tokens=False).ids
+            theirs = self.library.encode(text, add_special_tokens=False).ids
             assert array("q", ours).tolist() == theirs, ascii(text[:200])
 
     def check_decoding(self, lists):

@@ -52,7 +52,8 @@ def text(template: Template, operands: Sequence[Array], sources: Sources) -> str
             case Param(name):
                 pieces.append(str(params[name]))
             case Decoded(operand, tokenizer=name):
-                raw = tokenizers[name].decode(operands[operand].ravel().tolist())
+                ids = operands[operand]
+                raw = tokenizers[name].decode(ids.ravel().tolist(), continues=not ids.ndim)
                 pieces.append(raw.decode(errors="surrogateescape"))
             case Shown(operand, "bytes"):
                 raw = operands[operand].astype(np.uint8).tobytes()

@@ -11,13 +11,21 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
-from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.text.tokenizing import BYTES, LLAMA_SPLIT, QWEN_SPLIT, Json
+from mountain_goat.text.tokenizing import (
+    BYTES,
+    LLAMA_SPLIT,
+    QWEN_SPLIT,
+    Json,
+    added_spelling,
+    bytes_of,
+)
 
 FIELD_BITS = 21
 LETTER, NUMBER, SPACE, ALONE, DROPPED = 1, 2, 4, 8, 16
+ITS_TOKEN, ITS_STRIPS = 0x110000, 0x110001
 # The characters worth asking about. Each of the rest is like the last of these before it.
 _BLOCKS = range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)
 _PRIVATE_USE_EDGES = "\U000f0000\U000ffffe\U00100000\U0010fffe"
@@ -28,9 +36,14 @@ def tables(definition: Json) -> bytes:
     model = definition["model"]
     family = model.get("type", "BPE" if "merges" in model else "WordPiece")  # Early files omit it.
     _require("model", {"type": family}, type=["BPE", "WordPiece"])
+    added = definition.get("added_tokens", [])
+    empty = {"type": "BPE", "vocab": {}, "merges": []}
+    normalizing = {"model": empty, "normalizer": definition.get("normalizer")}
+    normalizer = Tokenizer.from_str(json.dumps(normalizing)).normalizer
     names = {number: name for name, number in model["vocab"].items()}
-    names |= {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
-    if max([len(model.get("merges", [])), *names]) + 1 >= 1 << FIELD_BITS:
+    names |= {token["id"]: added_spelling(token, normalizer, family == "BPE") for token in added}
+    letters = sum(len(token["content"]) for token in added)
+    if max([len(model.get("merges", [])), letters, *names]) + 1 >= 1 << FIELD_BITS:
         raise UsageError("a built program cannot run a tokenizer with so large a vocabulary")
     tokens = [names.get(number, "") for number in range(max(names, default=0) + 1)]
     try:
@@ -74,11 +87,9 @@ def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[by
         for run, _ in pre_tokenizers.Split(Regex(others), "removed").pre_tokenize_str(_CHARACTERS):
             kinds |= {character: kinds.get(character, 0) | kind for character in run}
     letters = list(BYTES)
-    is_bytes, to_byte = set(letters).issuperset, dict(zip(map(ord, letters), range(256)))
     if not vocabulary.keys() >= set(letters):
         _require("model", model, unk_token=[None])
-    raw = [t.translate(to_byte).encode("latin-1") if is_bytes(t) else t.encode() for t in tokens]
-    whole = filter(is_bytes, vocabulary if model.get("ignore_merges") else [])
+    whole = filter(set(letters).issuperset, vocabulary if model.get("ignore_merges") else [])
     pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     made = [vocabulary.get(letter, -1) for letter in letters] + [
         vocabulary[a + b] for a, b in pairs
@@ -87,7 +98,8 @@ def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[by
         *_unicode(kinds, {}, decompose=bool(forms), compose=bool(forms)),
         # Of two rows for one pair, C finds the later, which is the one that the library keeps.
         _rows((vocabulary[a], vocabulary[b], rank) for rank, (a, b) in enumerate(pairs)),
-        *_tokens(made, raw, [vocabulary[token] for token in whole]),
+        _added(definition, normalizers.Sequence([normalizers.NFC()] * bool(forms))),
+        *_tokens(made, list(map(bytes_of, tokens)), [vocabulary[token] for token in whole]),
     ]
 
 
@@ -106,11 +118,29 @@ def _word_pieces(definition: Json, tokens: list[str]) -> tuple[list[int], list[b
     # The decoder treats each token by itself: in one way if it comes first, else in another.
     decoder = decoders.WordPiece("##", definition["decoder"]["cleanup"])
     decoded = [decoder.decode([*before, token]) for before in ([], [""]) for token in tokens]
+    # A special token is in the vocabulary under an alias, which leaves it out.
+    searched = [number for name, number in model["vocab"].items() if tokens[number] == name]
     return [True, model["vocab"][model["unk_token"]], model["max_input_chars_per_word"], 0], [
         *_unicode(kinds, folded, decompose=lower if strip is None else strip, compose=False),
         _rows([]),
-        *_tokens([], [text.encode() for text in tokens + decoded], model["vocab"].values()),
+        _added(definition, normalizers.BertNormalizer(True, False, strip, lower)),
+        *_tokens([], [text.encode() for text in tokens + decoded], searched),
     ]
+
+
+def _added(definition: Json, normalizer: Any) -> bytes:
+    """Two tries of the tokens that are not special: from node 1 the normalized, from 0 the rest."""
+    edges: dict[tuple[int, int], int] = {}
+    for token in definition.get("added_tokens", []):
+        if token["special"]:
+            continue
+        _require(f"added token {token['content']!r}", token, single_word=[False])
+        node = int(token["normalized"])
+        for character in normalizer.normalize_str(token["content"]) if node else token["content"]:
+            node = edges.setdefault((node, ord(character)), len(edges) + 2)
+        edges.setdefault((node, ITS_TOKEN), token["id"])
+        edges.setdefault((node, ITS_STRIPS), token["lstrip"] + 2 * token["rstrip"])
+    return _rows((*edge, target) for edge, target in edges.items())
 
 
 def _set_apart(splitter: Any) -> dict[str, int]:

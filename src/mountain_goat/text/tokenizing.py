@@ -22,42 +22,46 @@ LLAMA_SPLIT = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_SPLIT = LLAMA_SPLIT.replace("{1,3}", "")
-_CONTROL, _USER_DEFINED, _UNUSED = 3, 4, 5
+_UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 2, 3, 4, 5
+_TURN_ENDS = "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"
+"""These are special in a `.gguf` even where it marks them as a user's, as llama.cpp has it."""
 _HIDDEN = [*range(33), *range(127, 161), 173]
 BYTES = {chr(256 + _HIDDEN.index(b) if b in _HIDDEN else b): b for b in range(256)}
 """A byte-level vocabulary writes each byte as a visible character."""
-_GAP = os.urandom(16).hex()
-"""Stands for a special token, so that the library treats the text around it as it would there."""
+_BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+_MARK, _SECRET = "\uffffspecial\uffff", f"\uffff{os.urandom(16).hex()}\uffff"
+"""The library knows each special token by an alias that no text can spell. It has `_MARK` round it
+when stored, and `_SECRET` in use."""
+_FLAGS = "special", "normalized", "single_word", "lstrip", "rstrip"
 
 
 @dataclass(eq=False)
 class Tokenizer:
     """It is kept in the compile cache, so a cached run reads no file for it."""
 
-    plain: str
-    """The JSON without its added tokens, which no text can therefore give."""
+    aliased: str
+    """The JSON, with its special tokens under their aliases."""
     added: dict[int, Json]
-    is_byte_level: bool
+    decoders: frozenset[str]
+    """The types of the decoder's steps."""
     opening: tuple[int, ...] = ()
     closing: tuple[int, ...] = ()
     """The ids that are put round a text."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.plain, self.added, self.is_byte_level, self.opening, self.closing)
+        return Tokenizer, (self.aliased, self.added, self.decoders, self.opening, self.closing)
 
     @cached_property
     def library(self) -> Any:
-        made = extra("tokenizers").Tokenizer.from_str(self.plain)
-        made.add_special_tokens([_GAP])
-        return made
+        return extra("tokenizers").Tokenizer.from_str(self.aliased.replace(_MARK, _SECRET))
 
     def definition(self) -> Json:
-        return {**json.loads(self.plain), "added_tokens": list(self.added.values())}
+        return {**json.loads(self.aliased), "added_tokens": list(self.added.values())}
 
     def split(self, constant: str) -> Iterator[str | int]:
-        """Stretches of ordinary text, and the ids of the added tokens between them."""
+        """Stretches of ordinary text, and the ids of the special tokens between them."""
         tokens = sorted(self.added.values(), key=lambda token: -len(token["content"]))
-        tokens = [token for token in tokens if token["content"] and token["content"] in constant]
+        tokens = [token for token in tokens if token["special"] and token["content"] in constant]
         start = 0
         for found in re.finditer("|".join(map(_pattern, tokens)), constant) if tokens else ():
             yield from (constant[start : found.start()], tokens[(found.lastindex or 0) - 1]["id"])
@@ -65,24 +69,62 @@ class Tokenizer:
         yield constant[start:]
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:
-        joined = "".join(part if isinstance(part, str) else _GAP for part in parts)
+        """`parts` are ordinary text and the ids of special tokens."""
+        joined = "".join(x if isinstance(x, str) else _alias(self.added[x], _SECRET) for x in parts)
         text = joined.encode(errors="surrogateescape").decode(errors="replace")
-        found = self.library.encode(text, add_special_tokens=False)
-        special = (part for part in parts if isinstance(part, int))
-        return [next(special) if token == _GAP else n for n, token in zip(found.ids, found.tokens)]
+        return list(self.library.encode(text, add_special_tokens=False).ids)
 
-    def decode(self, ids: Iterable[int]) -> bytes:
-        """An id that is not in the vocabulary gives nothing."""
-        name, known = self.library.model.id_to_token, (n for n in ids if 0 <= n < 2**32)
-        named = (self.added[n]["content"] if n in self.added else name(n) for n in known)
-        tokens = list(filter(None, named))
-        if self.is_byte_level:
-            return b"".join(
-                bytes(map(BYTES.__getitem__, token)) if BYTES.keys() >= {*token} else token.encode()
-                for token in tokens
-            )
+    def decode(self, ids: Iterable[int], continues: bool = False) -> bytes:
+        """A whole text, or if it `continues`, the bytes that these ids add in the middle of one."""
+        spellings = (self._spelling(n) for n in ids if 0 <= n < 2**32)
+        tokens = list(filter(None, spellings))
+        if self.decoders == {"ByteLevel"}:
+            return b"".join(map(bytes_of, tokens))
+        if "ByteFallback" in self.decoders:
+            # The library would turn part of a character into U+FFFD, so such bytes go past it.
+            tokens = [_smuggled(token) for token in tokens]
+        if continues:
+            ending = self._joined([_SECRET, _SECRET]).removeprefix(_SECRET)
+            text = self._joined([_SECRET, *tokens, _SECRET]).removeprefix(_SECRET)
+            text = text.removesuffix(ending)
+        else:
+            text = self._joined(tokens)
+        return re.sub(f"{_SECRET}(..)".encode(), lambda x: bytes([int(x[1], 16)]), text.encode())
+
+    def _spelling(self, number: int) -> str | None:
+        if number not in self.added:
+            return self.library.model.id_to_token(number)  # type: ignore[no-any-return]
+        is_byte_level = self.decoders == {"ByteLevel"}
+        return added_spelling(self.added[number], self.library.normalizer, is_byte_level)
+
+    def _joined(self, tokens: list[str]) -> str:
         decoder = self.library.decoder
-        return (decoder.decode(tokens) if decoder and tokens else " ".join(tokens)).encode()
+        return decoder.decode(tokens) if decoder and tokens else " ".join(tokens)
+
+
+def bytes_of(token: str) -> bytes:
+    """What a token of a byte-level vocabulary stands for."""
+    return bytes(map(BYTES.__getitem__, token)) if BYTES.keys() >= {*token} else token.encode()
+
+
+def added_spelling(token: Json, normalizer: Any, is_byte_level: bool) -> str:
+    """As the vocabulary would write the text that the token matches."""
+    content: str = token["content"]
+    if normalizer and token["normalized"] and not token["special"]:
+        content = normalizer.normalize_str(content)
+    # A token with an `é` means that letter, and not the byte that a vocabulary writes so.
+    if is_byte_level and "\ufffd" in bytes_of(content).decode(errors="replace"):
+        return "".join(map(list(BYTES).__getitem__, content.encode()))
+    return content
+
+
+def _smuggled(token: str) -> str:
+    found = _BYTE_TOKEN.fullmatch(token)
+    return _SECRET + found[1] if found and int(found[1], 16) >= 0x80 else token
+
+
+def _alias(token: Json, mark: str) -> str:
+    return f"{mark}{token['content']}{mark}" if token["special"] else str(token["content"])
 
 
 def _pattern(token: Json) -> str:
@@ -101,17 +143,62 @@ def read_tokenizer(path: str) -> Tokenizer:
     source = files.gguf_metadata(path) if path.lower().endswith(".gguf") else read_text(path)
     with reporting("read", path), parsing("the tokenizer"):
         given = json.loads(source) if isinstance(source, str) else _from_gguf(source)
-        added = {
-            int(token["id"]): token | {"id": int(token["id"]), "content": str(token["content"])}
-            for token in given.get("added_tokens", [])
-        }
-        given |= {"added_tokens": [], "truncation": None, "padding": None}
-        plain = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
-        made = Tokenizer(plain, added, (given.get("decoder") or {}).get("type") == "ByteLevel")
-        wrapped = made.library.encode(_GAP)
-        middle = wrapped.tokens.index(_GAP)
+        tokens = _added_tokens(given)
+        aliases = {token["content"]: _alias(token, _MARK) for token in tokens if token["special"]}
+        given |= {"model": _renamed(given["model"], aliases), "truncation": None, "padding": None}
+        # `split` has already found the special ones, so nothing may keep them from matching.
+        anywhere = {"normalized": False, "single_word": False}
+        given["added_tokens"] = [
+            token | anywhere | {"content": _alias(token, _MARK)} if token["special"] else token
+            for token in tokens
+        ]
+        aliased = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
+        made = Tokenizer(aliased, {}, frozenset(_types(given.get("decoder"))))
+        for token in tokens:  # The library numbers them itself, whatever the file says.
+            number = made.library.token_to_id(_alias(token, _SECRET))
+            made.added[number] = token | {"id": number}
+        text = made.library.encode("", add_special_tokens=False)
+        text.pad(1, pad_token=_SECRET)
+        wrapped = made.library.post_process(text)
+        middle = wrapped.tokens.index(_SECRET)
         made.opening, made.closing = tuple(wrapped.ids[:middle]), tuple(wrapped.ids[middle + 1 :])
         return made
+
+
+def _types(decoder: Json | None) -> Iterator[str]:
+    if decoder and decoder["type"] != "Sequence":
+        yield decoder["type"]
+    for step in (decoder or {}).get("decoders", []):
+        yield from _types(step)
+
+
+def _added_tokens(given: Json) -> list[Json]:
+    """A character or byte of the vocabulary is never special: text has no other way to spell it."""
+    vocabulary = dict(given["model"]["vocab"])
+    tokens = [dict.fromkeys(_FLAGS, False) | token for token in given.get("added_tokens", [])]
+    for token in tokens:
+        name = token["content"]
+        if name in vocabulary and (len(name) == 1 or _BYTE_TOKEN.fullmatch(name)):
+            token["special"] = False
+    return [token for token in tokens if token["content"]]
+
+
+def _renamed(model: Json, aliases: dict[str, str]) -> Json:
+    """The model, with no way left to reach these tokens from their text."""
+    if isinstance(model["vocab"], list):
+        return model | {"vocab": [[aliases.get(name, name), x] for name, x in model["vocab"]]}
+    changes: Json = {"vocab": {aliases.get(name, name): n for name, n in model["vocab"].items()}}
+    if model.get("unk_token") in aliases:
+        changes["unk_token"] = aliases[model["unk_token"]]
+    if "merges" in model:
+        skip = len(model.get("continuing_subword_prefix") or "")
+        pairs = (x.split(" ") if isinstance(x, str) else x for x in model["merges"])
+        changes["merges"] = [
+            merge
+            for merge, (a, b) in zip(model["merges"], pairs)
+            if not (a in aliases or b in aliases or a + b[skip:] in aliases)
+        ]
+    return model | changes
 
 
 def _from_gguf(metadata: Json) -> Json:
@@ -132,6 +219,9 @@ def _from_gguf(metadata: Json) -> Json:
         if given.get(key) not in known:
             found = repr(given[key]) if key in given else "missing"
             raise ContentError(f"tokenizer.ggml.{key} is {found}, and not {' or '.join(known)}")
+    for key in "add_space_prefix", "remove_extra_whitespaces", "precompiled_charsmap":
+        if given.get(key):
+            raise ContentError(f"tokenizer.ggml.{key} is set, which byte-level BPE cannot apply")
     family, tokens = given["pre"], given["tokens"]
     kinds = given.get("token_type", [1] * len(tokens))
     bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
@@ -149,11 +239,16 @@ def _from_gguf(metadata: Json) -> Json:
     wrapping = {"type": "TemplateProcessing", "single": form, "pair": form, "special_tokens": ends}
     vocabulary = {token: n for n, token in enumerate(tokens) if kinds[n] != _UNUSED}
     model = {"type": "BPE", "vocab": vocabulary, "merges": list(given["merges"])}
+    named = {given.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom")}
     return {
         "added_tokens": [
-            {"id": n, "content": token}
-            for n, token in enumerate(tokens)
-            if kinds[n] in (_CONTROL, _USER_DEFINED)
+            {
+                "id": n,
+                "content": x,
+                "special": kind != _USER_DEFINED or n in named or x in _TURN_ENDS,
+            }
+            for n, (x, kind) in enumerate(zip(tokens, kinds, strict=True))
+            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
         ],
         "normalizer": {"type": "NFC"} if family == "qwen2" else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits[family], bytewise]},

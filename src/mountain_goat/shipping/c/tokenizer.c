@@ -7,12 +7,14 @@ enum {
     COMPOSITIONS,     /* Rows: two characters, and the one that they make. */
     FOLDINGS,         /* Like DECOMPOSITIONS, to drop case and accents. */
     MERGE_RANKS,      /* Rows: two tokens, and how soon they merge. */
+    ADDED_TOKENS,     /* Rows: a node of a trie, a character, and the next node. */
     MADE_TOKENS,      /* The token for each byte (-1 if it is dropped), and then for each rank. */
     SORTED_TOKENS,    /* A count, and the tokens to search for, in order of spelling. */
     SPELLING_STARTS,  /* Of each token. WordPiece adds each as decoded first, and then later. */
     SPELLING_BYTES,
 };
 enum { IS_LETTER = 1, IS_NUMBER = 2, IS_SPACE = 4, IS_ALONE = 8, IS_DROPPED = 16 };
+enum { ITS_TOKEN = 0x110000, ITS_STRIPS, STRIPS_LEFT = 1, STRIPS_RIGHT = 2 };
 enum { FIELD_BITS = 21, FIELD_MASK = (1 << FIELD_BITS) - 1, PLACE_BITS = 40 };
 
 typedef struct {
@@ -89,17 +91,13 @@ static int compare_marks(const void *left, const void *right) {
     return *(const int64_t *)left < *(const int64_t *)right ? -1 : 1;
 }
 
-static bool normalize_text(const Lexicon *lexicon, Bytes text, Ids *codes) {
+static bool normalize_text(const Lexicon *lexicon, const int64_t *text, size_t count, Ids *codes) {
     Ids parts = {0};
     bool fits = true;
-    for (const char *cursor = text.start, *end = cursor + text.length; fits && cursor < end;) {
-        const char *start = cursor;
-        unsigned code = next_character(&cursor, end);
-        if (code >= 0xDC00 && code < 0xE000) /* One U+FFFD stands for all that began a character. */
-            for (size_t n = 2; code = 0xFFFD, cursor < end && unfinished_bytes(start, n) == n; n++)
-                cursor++;
-        if (traits_of(lexicon, code).kind != IS_DROPPED)
-            fits = add_replaced(lexicon, DECOMPOSITIONS, code, &parts);
+    for (size_t i = 0; fits && i < count; i++) {
+        int kind = traits_of(lexicon, text[i]).kind;
+        int64_t code = lexicon->is_word_piece && kind == IS_SPACE ? ' ' : text[i];
+        if (kind != IS_DROPPED) fits = add_replaced(lexicon, DECOMPOSITIONS, code, &parts);
     }
     /* Sort each run of marks by class. The place is part of the key, as qsort is not stable. */
     for (size_t start = 0, end = 0; start < parts.count; start = ++end) {
@@ -201,23 +199,20 @@ static bool add_word_pieces(const Lexicon *lexicon, Text *word, Ids *ids) {
     return true;
 }
 
-/* Append the ids of ordinary text, in which no added token is looked for. */
-static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
-    const Lexicon *lexicon = (const void *)tables;
+static bool add_words(const Lexicon *lexicon, const int64_t *codes, size_t count, Ids *ids) {
     int pieces = lexicon->is_word_piece, breaks = pieces ? IS_ALONE | IS_SPACE : IS_ALONE;
-    Ids codes = {0};
     Text word = {0};
-    bool fits = !text.length || normalize_text(lexicon, text, &codes);
-    for (size_t start = 0, end = 0, length; fits && start < codes.count; start += length) {
-        int kind = traits_of(lexicon, codes.items[start]).kind;
+    bool fits = true;
+    for (size_t start = 0, end = 0, length; fits && start < count; start += length) {
+        int kind = traits_of(lexicon, codes[start]).kind;
         if (start == end) /* No word reaches beyond the next break. */
-            for (end++; !(kind & breaks) && end < codes.count; end++)
-                if (traits_of(lexicon, codes.items[end]).kind & breaks) break;
-        length = pieces ? end - start : word_length(lexicon, codes.items + start, end - start);
+            for (end++; !(kind & breaks) && end < count; end++)
+                if (traits_of(lexicon, codes[end]).kind & breaks) break;
+        length = pieces ? end - start : word_length(lexicon, codes + start, end - start);
         if (pieces && kind == IS_SPACE) continue;
         clear(&word);
         add(&word, pieces ? "##" : "");
-        for (int64_t *code = codes.items + start; code < codes.items + start + length; code++) {
+        for (const int64_t *code = codes + start; code < codes + start + length; code++) {
             int more = (*code >= 0x80) + (*code >= 0x800) + (*code >= 0x10000); /* As UTF-8. */
             add_repeated(&word, (char)("\0\xC0\xE0\xF0"[more] | *code >> 6 * more), 1);
             while (more--) add_repeated(&word, (char)(0x80 | (*code >> 6 * more & 0x3F)), 1);
@@ -227,8 +222,72 @@ static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
         else if (length > (size_t)lexicon->longest_word) fits = add_id(ids, lexicon->unknown);
         else fits = add_word_pieces(lexicon, &word, ids);
     }
-    free(codes.items);
     free(word.start);
+    return fits;
+}
+
+typedef struct { size_t length; int64_t id, strips; } Added;
+
+/* The longest added token that the text starts with, in the trie whose root is `node`. */
+static Added added_token_at(const Lexicon *lexicon, int64_t node, const int64_t *codes,
+                            size_t count) {
+    Added found = {0};
+    for (size_t i = 0; i < count; i++) {
+        if ((node = third_field(lexicon, ADDED_TOKENS, node, codes[i])) < 0) break;
+        int64_t id = third_field(lexicon, ADDED_TOKENS, node, ITS_TOKEN);
+        if (id < 0) continue;
+        found = (Added){i + 1, id, third_field(lexicon, ADDED_TOKENS, node, ITS_STRIPS)};
+    }
+    return found;
+}
+
+static bool add_stretch(const Lexicon *, bool, const int64_t *, size_t, Ids *);
+
+/* Some added tokens are looked for in the text as it is given, and the rest once it is normal. */
+static bool add_text(const Lexicon *lexicon, bool normal, const int64_t *codes, size_t count,
+                     Ids *ids) {
+    size_t done = 0;
+    for (size_t place = 0; place < count;) {
+        Added token = added_token_at(lexicon, normal, codes + place, count - place);
+        size_t start = place;
+        place += token.length ? token.length : 1;
+        if (!token.length) continue;
+        while (token.strips & STRIPS_LEFT && start > done && is_white(codes[start - 1])) start--;
+        if (start > done && !add_stretch(lexicon, normal, codes + done, start - done, ids))
+            return false;
+        if (!add_id(ids, token.id)) return false;
+        done = place;
+        while (token.strips & STRIPS_RIGHT && done < count && is_white(codes[done])) done++;
+    }
+    return done == count || add_stretch(lexicon, normal, codes + done, count - done, ids);
+}
+
+/* What lies between added tokens. */
+static bool add_stretch(const Lexicon *lexicon, bool normal, const int64_t *codes, size_t count,
+                        Ids *ids) {
+    if (normal) return add_words(lexicon, codes, count, ids);
+    Ids made = {0};
+    bool fits = normalize_text(lexicon, codes, count, &made) &&
+                add_text(lexicon, true, made.items, made.count, ids);
+    free(made.items);
+    return fits;
+}
+
+/* Append the ids of ordinary text, in which no special token is looked for. */
+static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
+    if (!text.length) return true;
+    Ids codes = {0};
+    bool fits = true;
+    for (const char *cursor = text.start, *end = cursor + text.length; fits && cursor < end;) {
+        const char *start = cursor;
+        unsigned code = next_character(&cursor, end);
+        if (is_stray_byte(code)) /* One U+FFFD stands for all that began a character. */
+            for (size_t n = 2; code = 0xFFFD, cursor < end && unfinished_bytes(start, n) == n; n++)
+                cursor++;
+        fits = add_id(&codes, code);
+    }
+    fits = fits && add_text((const void *)tables, false, codes.items, codes.count, ids);
+    free(codes.items);
     return fits;
 }
 
