@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+from tokenizers import AddedToken, Tokenizer, pre_tokenizers, processors
 
 from mountain_goat.limits import LINE_BYTES
 from tests.hosts.expecting import failure
 from tests.hosts.tiny_text import byte_pairs, plain_ids, word_pieces
+from tests.interfaces.test_tokenizers import llama
 from tests.shipping.shipped import succeed
 
 LINES = """param path = "lines.txt"
@@ -108,6 +110,33 @@ def test_tokens(host, tokenizers, typed):
     assert cut == [*pieces[:3], 2]
     assert (words, past) == ("the goats climb", "<|end|>")
     assert "".join(written) == f"<s><|start|>user\nThe go{typed}<|end|>"
+
+
+STREAMED = """param typed = ""
+for tok in (tokenizer("sentences.json"), tokenizer("words.json")) {
+  let ids = encode(tok, "{typed}<mask>{typed}</s>{typed}")
+  for i in range(len(ids)) { write decode(tok, ids[i]) }
+  write "|{decode(tok, ids)}|{ids}|"
+}"""
+
+
+def test_sentence_pieces_and_word_pieces_stream(host):
+    sentences, words = llama(), Tokenizer.from_str(word_pieces().to_str())
+    sentences.normalizer = None
+    sentences.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    sentences.post_processor = processors.TemplateProcessing("</s> $A", None, [("</s>", 1)])
+    typed, expected = "Two goats<think> hills 草 ", ""
+    for name, made in ("sentences", sentences), ("words", words):
+        made.no_padding()
+        made.add_special_tokens(
+            [AddedToken("</s>", rstrip=True), AddedToken("<mask>", lstrip=True)]
+        )
+        made.add_tokens(["<think>"])
+        made.save(f"{name}.json")
+        ids = made.encode(f"{typed}<mask>{typed}</s>{typed}").ids
+        whole = made.decode(ids, skip_special_tokens=False)
+        expected += f"{' ' * (made is words)}{whole}|{whole}|{ids}|"
+    assert succeed(host(STREAMED, f"typed={typed}")).decode() == expected
 
 
 def test_too_many_tokens(host, tokenizers):

@@ -44,7 +44,7 @@ def after(step):
     ("family", "part", "change", "named"),
     [
         ("gpt2", "model", {"type": "Unigram"}, "Unigram"),
-        ("gpt2", "model", {"byte_fallback": True}, "byte_fallback"),
+        ("gpt2", "model", {"byte_fallback": True}, "normalizer has steps"),
         ("gpt2", "model", {"dropout": 0.1}, "dropout"),
         ("gpt2", "model", {"end_of_word_suffix": "</w>"}, "</w>"),
         ("gpt2", "model", {"merges": [["no", "such token"]]}, "does not define"),

@@ -36,10 +36,10 @@ int main(int count, char **words) {
         Ids ids = {0};
         Text text = {0};
         if (count == 2 && !strcmp(words[1], "encode")) {
-            if (!encode_plain(tables, (Bytes){record, length}, &ids)) return 1;
+            if (!encode_plain(tables, (Bytes){record, length}, -1, &ids)) return 1;
             write_record(ids.items, ids.count * sizeof *ids.items);
         } else {
-            decode_ids(tables, (const void *)record, length / sizeof *ids.items, &text);
+            decode_ids(tables, (const void *)record, length / sizeof *ids.items, false, &text);
             write_record(text.start, text.length);
         }
         free(ids.items);

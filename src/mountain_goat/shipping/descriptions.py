@@ -160,9 +160,10 @@ class Description:
                 texts, fields["sums"] = [[DISAGREEMENT]], +sums
             case requests.ReadParam(name):
                 fields["option"] = self._options[name]
-            case requests.Encode(tokenizer, closing=closing, trims=trims):
+            case requests.Encode(tokenizer, opening=opening, closing=closing, trims=trims):
                 texts = [], encoded_pieces(request)
-                fields.update(tokenizer=self._tables(tokenizer), closing=len(closing), trims=+trims)
+                fields.update(tokenizer=self._tables(tokenizer), trims=+trims)
+                fields.update(opening=len(opening), closing=len(closing))
             case requests.IsTerminal(stream):
                 fields["stream"] = stream
             case requests.ReadInput() | requests.Clock():

@@ -23,9 +23,14 @@ from mountain_goat.text.tokenizing import (
     bytes_of,
 )
 
+Made = tuple[list[int], list[bytes]]
+"""The settings of a `Lexicon`, and its tables."""
+
 FIELD_BITS = 21
 LETTER, NUMBER, SPACE, ALONE, DROPPED = 1, 2, 4, 8, 16
-ITS_TOKEN, ITS_STRIPS = 0x110000, 0x110001
+ITS_TOKEN, ITS_STRIPS, SPECIALS = 0x110000, 0x110001, (1 << FIELD_BITS) - 1
+BYTE_LEVEL, WORD_PIECE, SENTENCE_PIECE = range(3)
+MARKS_ALL, MARKS = 1, {"never": 0, "always": 2, "first": 3}
 # The characters worth asking about. Each of the rest is like the last of these before it.
 _BLOCKS = range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)
 _PRIVATE_USE_EDGES = "\U000f0000\U000ffffe\U00100000\U0010fffe"
@@ -37,17 +42,19 @@ def tables(definition: Json) -> bytes:
     family = model.get("type", "BPE" if "merges" in model else "WordPiece")  # Early files omit it.
     _require("model", {"type": family}, type=["BPE", "WordPiece"])
     added = definition.get("added_tokens", [])
+    is_byte_level = family == "BPE" and not model.get("byte_fallback")
+    make = _byte_pairs if is_byte_level else _sentence_pieces if family == "BPE" else _word_pieces
     empty = {"type": "BPE", "vocab": {}, "merges": []}
     normalizing = {"model": empty, "normalizer": definition.get("normalizer")}
     normalizer = Tokenizer.from_str(json.dumps(normalizing)).normalizer
     names = {number: name for name, number in model["vocab"].items()}
-    names |= {token["id"]: added_spelling(token, normalizer, family == "BPE") for token in added}
-    letters = sum(len(token["content"]) for token in added)
+    names |= {token["id"]: added_spelling(token, normalizer, is_byte_level) for token in added}
+    letters = sum(len(token["content"]) + 3 for token in added)
     if max([len(model.get("merges", [])), letters, *names]) + 1 >= 1 << FIELD_BITS:
         raise UsageError("a built program cannot run a tokenizer with so large a vocabulary")
     tokens = [names.get(number, "") for number in range(max(names, default=0) + 1)]
     try:
-        settings, sections = (_byte_pairs if family == "BPE" else _word_pieces)(definition, tokens)
+        settings, sections = make(definition, tokens, normalizer)
     except KeyError as missing:
         raise UsageError(f"the tokenizer needs {missing}, and does not define it") from None
     starts = accumulate(map(len, sections), initial=8 * (len(settings) + len(sections) + 2))
@@ -61,13 +68,22 @@ def _require(role: str, part: Json | None, **allowed: list[Any]) -> None:
             raise UsageError(f"a built program cannot run a tokenizer whose {fault}")
 
 
-def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[bytes]]:
-    model, vocabulary = definition["model"], definition["model"]["vocab"]
-    for key in "dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix":
+def _merges(model: Json) -> tuple[bytes, list[int]]:
+    """The rows that rank them, and the token that each makes."""
+    for key in "dropout", "continuing_subword_prefix", "end_of_word_suffix":
         _require("model", model, **{key: [None, False, ""]})
+    vocabulary = model["vocab"]
+    pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+    # Of two rows for one pair, C finds the later, which is the one that the library keeps.
+    ranks = _rows((vocabulary[a], vocabulary[b], rank) for rank, (a, b) in enumerate(pairs))
+    return ranks, [vocabulary[a + b] for a, b in pairs]
+
+
+def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Made:
+    model, vocabulary = definition["model"], definition["model"]["vocab"]
+    ranks, merged = _merges(model)
     _require("decoder", definition.get("decoder"), type=["ByteLevel"])
-    normalizer, splitter = definition.get("normalizer"), definition.get("pre_tokenizer") or {}
-    forms = normalizer.get("normalizers", [normalizer]) if normalizer else []
+    forms, splitter = _steps(definition, "normalizer"), definition.get("pre_tokenizer") or {}
     for form in forms:
         _require("normalizer", form, type=["NFC"])
     *steps, last = splitter.get("pretokenizers") or [splitter]
@@ -90,20 +106,58 @@ def _byte_pairs(definition: Json, tokens: list[str]) -> tuple[list[int], list[by
     if not vocabulary.keys() >= set(letters):
         _require("model", model, unk_token=[None])
     whole = filter(set(letters).issuperset, vocabulary if model.get("ignore_merges") else [])
-    pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
-    made = [vocabulary.get(letter, -1) for letter in letters] + [
-        vocabulary[a + b] for a, b in pairs
-    ]
-    return [False, 0, 0, digits], [
+    made = [vocabulary.get(letter, -1) for letter in letters] + merged
+    return [BYTE_LEVEL, 0, 0, 0, digits], [
         *_unicode(kinds, {}, decompose=bool(forms), compose=bool(forms)),
-        # Of two rows for one pair, C finds the later, which is the one that the library keeps.
-        _rows((vocabulary[a], vocabulary[b], rank) for rank, (a, b) in enumerate(pairs)),
-        _added(definition, normalizers.Sequence([normalizers.NFC()] * bool(forms))),
+        *(ranks, _added(definition, normalizer), _rows([])),
         *_tokens(made, list(map(bytes_of, tokens)), [vocabulary[token] for token in whole]),
     ]
 
 
-def _word_pieces(definition: Json, tokens: list[str]) -> tuple[list[int], list[bytes]]:
+def _sentence_pieces(definition: Json, tokens: list[str], normalizer: Any) -> Made:
+    """BPE over characters, with byte tokens for the rest, as Llama 2, Mistral and Gemma have it."""
+    model, vocabulary = definition["model"], definition["model"]["vocab"]
+    _require("model", model, ignore_merges=[None, False])
+    ranks, merged = _merges(model)
+    prepend = {"type": "Prepend", "prepend": "▁"}
+    replace = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    forms, splitter = _steps(definition, "normalizer"), definition.get("pre_tokenizer") or {}
+    if splitter.get("type") == "Metaspace":
+        _require("pre-tokenizer", splitter, replacement=["▁"], split=[False])
+        _require("pre-tokenizer", splitter, prepend_scheme=list(MARKS))
+        _require("normalizer", {"steps": forms}, steps=[[]])
+        marks = MARKS[splitter["prepend_scheme"]]
+    else:
+        _require("normalizer", {"steps": forms}, steps=[[replace], [prepend, replace]])
+        if splitter:  # By then, there is no space left to split at.
+            _require("pre-tokenizer", splitter, type=["Split"], pattern=[{"String": " "}])
+            _require("pre-tokenizer", splitter, invert=[False])
+        marks = MARKS_ALL * (prepend in forms)
+    restore = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    usual = [restore, {"type": "ByteFallback"}, {"type": "Fuse"}]
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    steps = _steps(definition, "decoder")
+    _require("decoder", {"steps": steps}, steps=[usual, [*usual, strip]])
+    raw = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
+    made = [
+        vocabulary[name if n > 127 or name in vocabulary else chr(n)] for n, name in enumerate(raw)
+    ]
+    later = [raw.get(token) or token.replace("▁", " ").encode() for token in tokens]
+    first = [spelling.removeprefix(b" " * (strip in steps)) for spelling in later]
+    return [SENTENCE_PIECE, marks, 0, 0, 0], [
+        *_unicode({}, {" ": "▁"} if forms else {}, decompose=False, compose=False),
+        *(ranks, _added(definition, normalizer)),
+        _rows((ord(name), 0, number) for name, number in vocabulary.items() if len(name) == 1),
+        *_tokens(made + merged, later + first + later, []),
+    ]
+
+
+def _steps(definition: Json, role: str) -> list[Json]:
+    part = definition.get(role)
+    return part.get(f"{role}s", [part]) if part else []
+
+
+def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Made:
     model, options = definition["model"], definition["normalizer"]
     _require("model", model, continuing_subword_prefix=["##"])
     _require("normalizer", options, type=["BertNormalizer"], clean_text=[True])
@@ -120,10 +174,12 @@ def _word_pieces(definition: Json, tokens: list[str]) -> tuple[list[int], list[b
     decoded = [decoder.decode([*before, token]) for before in ([], [""]) for token in tokens]
     # A special token is in the vocabulary under an alias, which leaves it out.
     searched = [number for name, number in model["vocab"].items() if tokens[number] == name]
-    return [True, model["vocab"][model["unk_token"]], model["max_input_chars_per_word"], 0], [
+    unknown, longest = model["vocab"][model["unk_token"]], model["max_input_chars_per_word"]
+    return [WORD_PIECE, 0, unknown, longest, 0], [
         *_unicode(kinds, folded, decompose=lower if strip is None else strip, compose=False),
         _rows([]),
         _added(definition, normalizers.BertNormalizer(True, False, strip, lower)),
+        _rows([]),
         *_tokens([], [text.encode() for text in tokens + decoded], searched),
     ]
 
@@ -132,14 +188,17 @@ def _added(definition: Json, normalizer: Any) -> bytes:
     """Two tries of the tokens that are not special: from node 1 the normalized, from 0 the rest."""
     edges: dict[tuple[int, int], int] = {}
     for token in definition.get("added_tokens", []):
+        strips = token["lstrip"] + 2 * token["rstrip"]
         if token["special"]:
+            edges[SPECIALS, token["id"]] = strips
             continue
         _require(f"added token {token['content']!r}", token, single_word=[False])
         node = int(token["normalized"])
-        for character in normalizer.normalize_str(token["content"]) if node else token["content"]:
+        text = token["content"]
+        for character in normalizer.normalize_str(text) if node and normalizer else text:
             node = edges.setdefault((node, ord(character)), len(edges) + 2)
         edges.setdefault((node, ITS_TOKEN), token["id"])
-        edges.setdefault((node, ITS_STRIPS), token["lstrip"] + 2 * token["rstrip"])
+        edges.setdefault((node, ITS_STRIPS), strips)
     return _rows((*edge, target) for edge, target in edges.items())
 
 

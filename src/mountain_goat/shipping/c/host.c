@@ -24,7 +24,8 @@ static bool fill_in(Session *session, Text *text, Template template, const int64
             Tensor ids = tensor_at(frame, &request->operands.items[piece->index]);
             Text raw = {0};
             size_t count = (size_t)elements_from(&ids.shape, 0);
-            if (piece->kind == DECODED) decode_ids(piece->tokenizer, ids.data, count, &raw);
+            if (piece->kind == DECODED)
+                decode_ids(piece->tokenizer, ids.data, count, !ids.shape.rank, &raw);
             for (size_t j = 0; piece->kind == RAW && j < count; j++)
                 add_repeated(&raw, (char)((const int64_t *)ids.data)[j], 1);
             put(text, string_of(&raw), raw.length);
@@ -146,12 +147,13 @@ static bool read_line(Call *call, const Request *request, const char *path, Text
 static bool encode(Session *session, const int64_t *frame, const Request *request) {
     Text *plain = &session->text, *part = &session->other;
     Template text = request->other;
-    Ids ids = {0};
+    Ids ids = {.opening = request->opening};
     bool fits = true;
     for (size_t i = 0; fits && i <= text.count; i++) {
         if (i == text.count || text.items[i].kind == TOKEN) {
-            fits = !plain->exhausted &&
-                   encode_plain(request->tokenizer, (Bytes){plain->start, plain->length}, &ids) &&
+            int64_t next = i < text.count - request->closing ? (int64_t)text.items[i].index : -1;
+            Bytes bytes = {plain->start, plain->length};
+            fits = !plain->exhausted && encode_plain(request->tokenizer, bytes, next, &ids) &&
                    (i == text.count || add_id(&ids, (int64_t)text.items[i].index));
             clear(plain);
         } else {

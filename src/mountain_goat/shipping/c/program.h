@@ -78,7 +78,7 @@ typedef struct {
     size_t option;
     Bytes before, after; /* What surrounds the message of a failure. */
     const char *tokenizer;
-    size_t closing; /* How many tokens at the end of a text outlast its truncation. */
+    size_t opening, closing; /* How many tokens are put round a text. They outlast truncation. */
     bool trims, sums;
     int stream;
 } Request;

@@ -1,4 +1,4 @@
-/* Byte-level BPE and WordPiece, as `tokenizers` does them, over what `tokenizer_tables.py` writes.
+/* BPE and WordPiece, as `tokenizers` does them, over what `tokenizer_tables.py` writes.
  * A row is three fields in an int64_t, and rows are sorted. Other numbers in tables are int32_t. */
 
 enum {
@@ -8,28 +8,36 @@ enum {
     FOLDINGS,         /* Like DECOMPOSITIONS, to drop case and accents. */
     MERGE_RANKS,      /* Rows: two tokens, and how soon they merge. */
     ADDED_TOKENS,     /* Rows: a node of a trie, a character, and the next node. */
+    LETTER_TOKENS,    /* Rows: a character, 0, and SentencePiece's token for it. */
     MADE_TOKENS,      /* The token for each byte (-1 if it is dropped), and then for each rank. */
     SORTED_TOKENS,    /* A count, and the tokens to search for, in order of spelling. */
-    SPELLING_STARTS,  /* Of each token. WordPiece adds each as decoded first, and then later. */
+    SPELLING_STARTS,  /* Of each token. All but BYTE_LEVEL add each as decoded first, then later. */
     SPELLING_BYTES,
 };
 enum { IS_LETTER = 1, IS_NUMBER = 2, IS_SPACE = 4, IS_ALONE = 8, IS_DROPPED = 16 };
 enum { ITS_TOKEN = 0x110000, ITS_STRIPS, STRIPS_LEFT = 1, STRIPS_RIGHT = 2 };
+enum { BYTE_LEVEL, WORD_PIECE, SENTENCE_PIECE };
+/* SentencePiece may put its space before any text between added tokens as it normalizes. Or it may
+ * put one where there is none yet: before each such text, or only before the first. */
+enum { SPACE_MARK = 0x2581, MARKS_ALL = 1, MARKS_EACH, MARKS_FIRST };
 enum { FIELD_BITS = 21, FIELD_MASK = (1 << FIELD_BITS) - 1, PLACE_BITS = 40 };
 
 typedef struct {
-    int64_t tokens, is_word_piece, unknown, longest_word;
+    int64_t tokens, family, marks, unknown, longest_word;
     int64_t digits; /* The most in a word, under Llama 3's split. 0 means GPT-2's split. */
     int64_t starts[SPELLING_BYTES + 2];
 } Lexicon;
 
-typedef struct { int64_t *items; size_t count, room; } Ids;
+typedef struct {
+    int64_t *items;
+    size_t count, room, opening; /* The first `opening` ids are not the text's own. */
+} Ids;
 
 static bool add_id(Ids *ids, int64_t id) {
     if (ids->count == ids->room) {
         int64_t *larger = realloc(ids->items, (2 * ids->room + 64) * sizeof id);
         if (!larger) return false;
-        *ids = (Ids){larger, ids->count, 2 * ids->room + 64};
+        ids->items = larger, ids->room = 2 * ids->room + 64;
     }
     ids->items[ids->count++] = id;
     return true;
@@ -93,10 +101,10 @@ static int compare_marks(const void *left, const void *right) {
 
 static bool normalize_text(const Lexicon *lexicon, const int64_t *text, size_t count, Ids *codes) {
     Ids parts = {0};
-    bool fits = true;
+    bool fits = lexicon->marks != MARKS_ALL || add_id(&parts, SPACE_MARK);
     for (size_t i = 0; fits && i < count; i++) {
         int kind = traits_of(lexicon, text[i]).kind;
-        int64_t code = lexicon->is_word_piece && kind == IS_SPACE ? ' ' : text[i];
+        int64_t code = lexicon->family == WORD_PIECE && kind == IS_SPACE ? ' ' : text[i];
         if (kind != IS_DROPPED) fits = add_replaced(lexicon, DECOMPOSITIONS, code, &parts);
     }
     /* Sort each run of marks by class. The place is part of the key, as qsort is not stable. */
@@ -163,8 +171,13 @@ static bool add_byte_pairs(const Lexicon *lexicon, const Text *word, Ids *ids) {
     int64_t *tokens = calloc(5 * room, sizeof *tokens);
     if (!tokens) return false;
     int64_t *before = tokens + room, *after = before + room, *tree = after + room;
-    for (const char *byte = word->start; byte < word->start + word->length; byte++)
-        if (made[(uint8_t)*byte] >= 0) tokens[++count] = made[(uint8_t)*byte];
+    for (const char *cursor = word->start, *end = cursor + word->length, *byte; cursor < end;) {
+        byte = cursor;
+        int64_t letter = third_field(lexicon, LETTER_TOKENS, next_character(&cursor, end), 0);
+        if (letter >= 0) tokens[++count] = letter;
+        for (; letter < 0 && byte < cursor; byte++)
+            if (made[(uint8_t)*byte] >= 0) tokens[++count] = made[(uint8_t)*byte];
+    }
     tokens[0] = tokens[++count] = FIELD_MASK;
     for (int64_t i = 0; i < count; i++) {
         before[i + 1] = i, after[i] = i + 1;
@@ -199,8 +212,27 @@ static bool add_word_pieces(const Lexicon *lexicon, Text *word, Ids *ids) {
     return true;
 }
 
+static void add_utf8(Text *text, int64_t code) {
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    add_repeated(text, (char)("\0\xC0\xE0\xF0"[more] | code >> 6 * more), 1);
+    while (more--) add_repeated(text, (char)(0x80 | (code >> 6 * more & 0x3F)), 1);
+}
+
+/* SentencePiece merges across spaces, so the whole text is one word. */
+static bool add_sentence(const Lexicon *lexicon, const int64_t *codes, size_t count, Ids *ids) {
+    Text word = {0};
+    bool is_first = ids->count == ids->opening;
+    bool marks = lexicon->marks == MARKS_EACH || (lexicon->marks == MARKS_FIRST && is_first);
+    if (marks && codes[0] != ' ' && codes[0] != SPACE_MARK) add_utf8(&word, SPACE_MARK);
+    for (size_t i = 0; i < count; i++) add_utf8(&word, codes[i] == ' ' ? SPACE_MARK : codes[i]);
+    bool fits = !word.exhausted && add_byte_pairs(lexicon, &word, ids);
+    free(word.start);
+    return fits;
+}
+
 static bool add_words(const Lexicon *lexicon, const int64_t *codes, size_t count, Ids *ids) {
-    int pieces = lexicon->is_word_piece, breaks = pieces ? IS_ALONE | IS_SPACE : IS_ALONE;
+    if (lexicon->family == SENTENCE_PIECE) return add_sentence(lexicon, codes, count, ids);
+    int pieces = lexicon->family == WORD_PIECE, breaks = pieces ? IS_ALONE | IS_SPACE : IS_ALONE;
     Text word = {0};
     bool fits = true;
     for (size_t start = 0, end = 0, length; fits && start < count; start += length) {
@@ -212,11 +244,7 @@ static bool add_words(const Lexicon *lexicon, const int64_t *codes, size_t count
         if (pieces && kind == IS_SPACE) continue;
         clear(&word);
         add(&word, pieces ? "##" : "");
-        for (const int64_t *code = codes + start; code < codes + start + length; code++) {
-            int more = (*code >= 0x80) + (*code >= 0x800) + (*code >= 0x10000); /* As UTF-8. */
-            add_repeated(&word, (char)("\0\xC0\xE0\xF0"[more] | *code >> 6 * more), 1);
-            while (more--) add_repeated(&word, (char)(0x80 | (*code >> 6 * more & 0x3F)), 1);
-        }
+        for (size_t i = start; i < start + length; i++) add_utf8(&word, codes[i]);
         if (word.exhausted) fits = false;
         else if (!pieces) fits = add_byte_pairs(lexicon, &word, ids);
         else if (length > (size_t)lexicon->longest_word) fits = add_id(ids, lexicon->unknown);
@@ -273,8 +301,15 @@ static bool add_stretch(const Lexicon *lexicon, bool normal, const int64_t *code
     return fits;
 }
 
-/* Append the ids of ordinary text, in which no special token is looked for. */
-static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
+/* The trie has a node of its own for the special tokens that take the white space beside them. */
+static bool special_strips(const Lexicon *lexicon, int64_t id, int side) {
+    int64_t strips = id < 0 ? -1 : third_field(lexicon, ADDED_TOKENS, FIELD_MASK, id);
+    return strips >= 0 && strips & side;
+}
+
+/* Append the ids of ordinary text. `next` is the special token after it, or -1. */
+static bool encode_plain(const char *tables, Bytes text, int64_t next, Ids *ids) {
+    const Lexicon *lexicon = (const void *)tables;
     if (!text.length) return true;
     Ids codes = {0};
     bool fits = true;
@@ -286,17 +321,26 @@ static bool encode_plain(const char *tables, Bytes text, Ids *ids) {
                 cursor++;
         fits = add_id(&codes, code);
     }
-    fits = fits && add_text((const void *)tables, false, codes.items, codes.count, ids);
+    size_t start = 0, end = codes.count;
+    int64_t last = ids->count > ids->opening ? ids->items[ids->count - 1] : -1;
+    if (special_strips(lexicon, last, STRIPS_RIGHT))
+        while (start < end && is_white(codes.items[start])) start++;
+    if (special_strips(lexicon, next, STRIPS_LEFT))
+        while (start < end && is_white(codes.items[end - 1])) end--;
+    fits = fits && add_text(lexicon, false, codes.items + start, end - start, ids);
     free(codes.items);
     return fits;
 }
 
-static void decode_ids(const char *tables, const int64_t *ids, size_t count, Text *out) {
+/* A whole text, or if it `continues`, the bytes that these ids add in the middle of one. */
+static void decode_ids(const char *tables, const int64_t *ids, size_t count, bool continues,
+                       Text *out) {
     const Lexicon *lexicon = (const void *)tables;
-    for (int64_t form = lexicon->is_word_piece; count--; ids++) {
+    int64_t later = lexicon->family == BYTE_LEVEL ? 0 : 2;
+    for (int64_t form = continues ? later : later / 2; count--; ids++) {
         if (*ids < 0 || *ids >= lexicon->tokens || !token_spelling(lexicon, *ids).length) continue;
         Bytes spelling = token_spelling(lexicon, form * lexicon->tokens + *ids);
         add_bytes(out, spelling.start, spelling.length);
-        form = 2 * lexicon->is_word_piece;
+        form = later;
     }
 }
