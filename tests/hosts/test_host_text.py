@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+from tokenizers import AddedToken, Tokenizer, pre_tokenizers, processors
 
 from mountain_goat.limits import LINE_BYTES
 from tests.hosts.expecting import failure
 from tests.hosts.tiny_text import byte_pairs, plain_ids, word_pieces
+from tests.interfaces.test_tokenizers import llama
 from tests.shipping.shipped import succeed
 
 LINES = """param path = "lines.txt"
@@ -42,7 +44,7 @@ print decode(pairs, [100000, -1, 2])"""
     [
         (b"", b"0\n"),
         (b"\xef\xbb\xbf", b"0\n"),
-        (b"\xef\xbb\xbfa\r\n\r\n\xff\0b", b"3\n0:a|1:|2:\xff\0b|"),
+        (b"\xef\xbb\xbfa\r\n\r\n\xc3\xa9\0b", b"3\n0:a|1:|2:\xc3\xa9\0b|"),
         (b"x" * 5000 + b"\nstop\nb\n", b"3\n0:" + b"x" * 5000 + b"|"),
     ],
     ids=["empty", "mark", "windows", "break"],
@@ -52,13 +54,33 @@ def test_lines_of_a_file(host, content, output):
     assert succeed(host(LINES)) == output
 
 
+def test_lines_end_where_they_do_in_python(host):
+    """Each reader's blocks end once between a CR and its LF."""
+    text = "".join("x" * n + "\r\n" for n in (8191, 1022, 1023, 1024)) + "a\rb\r\rc\n\rd\r\r\ne\r"
+    Path("lines.txt").write_bytes(text.encode())
+    lines = text.splitlines()
+    listed = "".join(f"{i}:{line}|" for i, line in enumerate(lines))
+    assert succeed(host(LINES)).decode() == f"{len(lines)}\n{listed}"
+    assert host(ECHO, given=b"ab\rc\r\n\rd\r\re\r").output == b"ab|c|<d><><e>"
+
+
+def test_a_line_that_is_not_utf8_is_named(host):
+    content = "a\r\n\rb\ncafé\nc".encode("cp1252")
+    Path("lines.txt").write_bytes(content)
+    for outcome, output in (
+        (host(LINES), b"5\n0:a|1:|2:b|"),
+        (host(ECHO, given=content), b"a|<b>"),
+    ):
+        assert outcome[:2] == (3, output) and "line 4 is not UTF-8 text" in outcome.errors
+
+
 def test_lines_that_cannot_be_read(host):
     Path("long").write_bytes(b"x" * (LINE_BYTES + 1))
     Path("wide").write_text("a\n", encoding="utf-16")
     for path, cause in {
         "absent": "no such file or directory",
-        "long": f"a line is longer than the limit of {LINE_BYTES} bytes",
-        "wide": "it is in UTF-16; save it as UTF-8",
+        "long": f"line 1 is longer than the limit of {LINE_BYTES} bytes",
+        "wide": "line 1 is not UTF-8 text; save it as UTF-8",
     }.items():
         message = failure(LINES, "len(lines(path))", f"cannot read '{path}': {cause}")
         assert host(LINES, f"path={path}") == (3, b"", message)
@@ -88,6 +110,33 @@ def test_tokens(host, tokenizers, typed):
     assert cut == [*pieces[:3], 2]
     assert (words, past) == ("the goats climb", "<|end|>")
     assert "".join(written) == f"<s><|start|>user\nThe go{typed}<|end|>"
+
+
+STREAMED = """param typed = ""
+for tok in (tokenizer("sentences.json"), tokenizer("words.json")) {
+  let ids = encode(tok, "{typed}<mask>{typed}</s>{typed}")
+  for i in range(len(ids)) { write decode(tok, ids[i]) }
+  write "|{decode(tok, ids)}|{ids}|"
+}"""
+
+
+def test_sentence_pieces_and_word_pieces_stream(host):
+    sentences, words = llama(), Tokenizer.from_str(word_pieces().to_str())
+    sentences.normalizer = None
+    sentences.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    sentences.post_processor = processors.TemplateProcessing("</s> $A", None, [("</s>", 1)])
+    typed, expected = "Two goats<think> hills 草 ", ""
+    for name, made in ("sentences", sentences), ("words", words):
+        made.no_padding()
+        made.add_special_tokens(
+            [AddedToken("</s>", rstrip=True), AddedToken("<mask>", lstrip=True)]
+        )
+        made.add_tokens(["<think>"])
+        made.save(f"{name}.json")
+        ids = made.encode(f"{typed}<mask>{typed}</s>{typed}").ids
+        whole = made.decode(ids, skip_special_tokens=False)
+        expected += f"{' ' * (made is words)}{whole}|{whole}|{ids}|"
+    assert succeed(host(STREAMED, f"typed={typed}")).decode() == expected
 
 
 def test_too_many_tokens(host, tokenizers):
