@@ -1,6 +1,7 @@
 """hf://OWNER/NAME/FILE: files on the Hugging Face hub.
 
 Its cache is read here directly, since importing `huggingface_hub` takes longer than a cached run.
+A file is absent only if the hub has said so. To get no answer is an error, which nothing records.
 """
 
 import errno
@@ -8,80 +9,122 @@ import json
 import os
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from .errors import ContentError, parsing
 
 SCHEME = "hf://"
 may_download = True
-_ADDRESS = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)/((?!\.\./)(?!.*/\.\./).+)")
+_ADDRESS = re.compile(
+    r"hf://(?:(?P<kind>model|dataset|space)s/)?+(?P<repository>(?:\w[\w.-]*/)?\w[\w.-]*)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?/(?P<name>[^/].*)"
+)
 
 
-def _snapshot(model: str) -> Path:
-    """The folder of the revision that was fetched. If none was, it does not exist."""
-    setting = os.environ.get
-    home = setting("HF_HOME", setting("XDG_CACHE_HOME", "~/.cache") + "/huggingface")
-    cache = setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", f"{home}/hub"))
-    folder = Path(
-        os.path.expandvars(os.path.expanduser(cache)), "models--" + model.replace("/", "--")
-    )
-    with suppress(OSError):
-        return folder / "snapshots" / (folder / "refs/main").read_text().strip()
-    return folder / "snapshots/main"
+@dataclass(frozen=True)
+class _File:
+    kind: str
+    repository: str
+    revision: str
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        setting = os.environ.get
+        home = setting("HF_HOME", setting("XDG_CACHE_HOME", "~/.cache") + "/huggingface")
+        cache = setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", f"{home}/hub"))
+        own = f"{self.kind}s--{self.repository.replace('/', '--')}"
+        return Path(os.path.expandvars(os.path.expanduser(cache)), own)
+
+    @property
+    def commit(self) -> str:
+        """Later files come from the commit of the first, so that they belong together."""
+        with suppress(OSError, ValueError):
+            return (self.folder / "refs" / self.revision).read_text().strip()
+        return self.revision
+
+    @property
+    def snapshot(self) -> Path:
+        return self.folder / "snapshots" / self.commit
+
+    @property
+    def absence(self) -> Path:
+        return self.folder / ".no_exist" / self.commit / self.name
+
+    def is_cached(self) -> bool:
+        return (self.snapshot / self.name).exists()
+
+    def is_known_absent(self) -> bool:
+        """The hub's library marks a file that was not there, and lists a whole download's."""
+        with suppress(OSError, ValueError, KeyError):
+            listing = json.loads((self.folder / "trees" / f"{self.commit}.json").read_bytes())
+            return self.name not in listing["files"]
+        return self.absence.exists()
+
+
+def _parsed(path: str) -> _File | None:
+    if not (address := _ADDRESS.fullmatch(path)):
+        return None
+    revision, name = unquote(address["revision"] or "main"), address["name"]
+    if revision.startswith("/") or ".." in f"{revision}/{name}".split("/"):
+        return None
+    return _File(address["kind"] or "model", address["repository"], revision, name)
 
 
 def cached(path: str) -> str:
     """Where the file is, or would be."""
-    address = _ADDRESS.fullmatch(path)
-    return f"{_snapshot(address[1])}/{address[2]}" if address else path
+    return f"{file.snapshot}/{file.name}" if (file := _parsed(path)) else path
 
 
 def fetch(path: str) -> None:
     """With its shards, if it is an index. FileNotFoundError means that the model lacks the file."""
-    if not (address := _ADDRESS.fullmatch(path)):
+    if not (file := _parsed(path)):
         raise ContentError("a file on the hub is written hf://OWNER/NAME/FILE")
-    model, name = address.groups()
-    snapshot = _snapshot(model)
-    absence = snapshot.parents[1] / ".no_exist" / snapshot.name / name
-    if not (snapshot / name).exists() and not absence.exists():
-        if not may_download and snapshot.exists():
-            raise FileNotFoundError(errno.ENOENT, "it is not downloaded yet")
-        if not may_download:
-            raise ContentError("it is not downloaded yet; `mgc check` would fetch it")
-        _download(model, name, snapshot.name)
-    if not os.path.exists(cached(path)):
-        with suppress(OSError):
-            if snapshot.exists() and may_download:
-                absence.parent.mkdir(parents=True, exist_ok=True)
-                absence.touch()
-        raise FileNotFoundError(errno.ENOENT, f"the model {model} has no such file")
-    if name.endswith(".safetensors.index.json"):
+    if not file.is_cached() and not file.is_known_absent():
+        _download(file)
+    if not file.is_cached():
+        raise FileNotFoundError(errno.ENOENT, f"the {file.kind} {file.repository} has no such file")
+    if file.name.endswith(".safetensors.index.json"):
         with parsing("the file"):
             shards = json.loads(Path(cached(path)).read_bytes())["weight_map"].values()
             names = sorted({shard for shard in shards if shard.endswith(".safetensors")})
         for shard in names:
-            fetch(f"{os.path.dirname(path)}/{shard}")
+            try:
+                fetch(f"{os.path.dirname(path)}/{shard}")
+            except FileNotFoundError:
+                raise ContentError(f"its shard {shard} is not on the hub") from None
 
 
-def _download(model: str, name: str, revision: str) -> None:
-    """Later files come from the revision of the first, so that they belong together."""
+def _download(file: _File) -> None:
+    """It returns once the file is in the cache, or the hub has said that there is none."""
+    if not may_download:
+        raise ContentError("it is not downloaded yet; `mgc check` would fetch it")
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise ContentError("fetching it needs `pip install mountain-goat[models]`") from None
     try:
-        hf_hub_download(model, name, revision=revision)
+        hf_hub_download(file.repository, file.name, repo_type=file.kind, revision=file.commit)
     except Exception as error:  # Each version passes on those of another HTTP library.
         # A mirror answers with a bare status, which comes wrapped as a failure to connect.
         response = getattr(error, "response", getattr(error.__cause__, "response", None))
-        status = getattr(response, "status_code", None)
+        status, whole = getattr(response, "status_code", None), f"{file.kind} {file.repository}"
+        if isinstance(error, errors.RevisionNotFoundError):
+            raise ContentError(f"the {whole} has no revision {file.commit}") from None
         if status in (401, 403) or isinstance(error, errors.RepositoryNotFoundError):
             advice = "if it is private or gated, get access and run `hf auth login`"
-            raise ContentError(f"the hub offers no model {model}; {advice}") from None
-        if isinstance(error, errors.LocalEntryNotFoundError) and status is None:
+            raise ContentError(f"the hub offers no {whole}; {advice}") from None
+        if isinstance(error, errors.LocalEntryNotFoundError) and status != 404:
             message = "it is not downloaded yet, and the hub cannot be reached"
-            if revision != "main":  # Offline, a model in the cache has only the files there.
-                raise FileNotFoundError(errno.ENOENT, message) from None
+            message += f" (status {status})" if status else ""
+            if file.snapshot.exists():
+                message += f"; if all that you need is in {file.snapshot}, name that folder"
             raise ContentError(message) from None
         if status != 404:
             raise ContentError(f"the download failed: {' '.join(str(error).split())}") from None
+        with suppress(OSError):
+            if file.snapshot.exists():
+                file.absence.parent.mkdir(parents=True, exist_ok=True)
+                file.absence.touch()

@@ -107,6 +107,11 @@ def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
     return context.constant(os.path.exists(files.expanded(name)))
 
 
+def starts_with(context: Context, string: Meaning, opening: Meaning) -> Value:
+    whole, start = (_string(context, x, "an argument of starts_with") for x in (string, opening))
+    return context.constant(whole.startswith(start))
+
+
 def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
     whole, end = (_string(context, each, "an argument of ends_with") for each in (string, ending))
     return context.constant(whole.endswith(end))
@@ -126,6 +131,11 @@ def _mistake(context: Context, message: Text) -> None:
     raise context.error(_string(context, message, "a message"))
 
 
+def _fields(context: Context, record: Meaning) -> Meaning:
+    """The names in a record, so that the library can refuse a setting that it does not know."""
+    return tuple(Text((name,)) for name in record) if isinstance(record, dict) else ()
+
+
 def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figure:
     if not isinstance(part, Figure) or part.spec == "bytes":
         return part
@@ -135,5 +145,5 @@ def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figu
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
-    for function in (load, save, metadata, found, ends_with, refuse, _mistake)
+    for function in (load, save, metadata, found, starts_with, ends_with, refuse, _mistake, _fields)
 }

@@ -9,8 +9,24 @@ def require(holds, source, complaint) {
   if not holds { refuse("cannot run {source}: {complaint}") }
 }
 
+def is_among(item, items) {
+  for each in items { if each == item { return true } }
+  return false
+}
+
+# Any other setting in the file might change the result, unless it is empty.
+def require_only(known, given, source, file) {
+  for name in _fields(given) {
+    let is_empty = given[name] == none or len(leaves(given[name])) == 0
+    require(is_empty or is_among(name, known), source, "its {file} sets {name}")
+  }
+}
+
 # One of the files of a folder, or else of a model on the hub.
-def path(source, name) = "{source}/{name}" if found(source) else "hf://{source}/{name}"
+def path(source, name) {
+  if starts_with(source, "hf://") { return "{source}/{name}" }
+  return "{source}/{name}" if found(source) else "hf://models/{source}/{name}"
+}
 
 def either(source, name, other) {
   if found(path(source, name)) { return path(source, name) }
@@ -23,7 +39,9 @@ def settings(source, name) = load(path(source, name)) if found(path(source, name
 
 def config(source) {
   let file = path(source, "config.json")
-  if found(source) { require(found(file), source, "it is not a folder with a config.json") }
+  if not starts_with(file, "hf://") {
+    require(found(file), source, "it is not a folder with a config.json")
+  }
   require(found(file, complaint = "cannot run {source}: there is no such folder"), source,
           "there is no such folder, and no model on the hub with that name and a config.json")
   return load(file)
