@@ -1,41 +1,9 @@
 # From the files that sentence models are published in, to the one record that bert.mg describes.
 import nn
 import _files
+import _sentence_files
 
 let _or, _require = _files.field, _files.require
-
-def _pooling(source) {
-  let modules = _files.settings(source, "modules.json")
-  if modules == none { return "mean" }
-  for module in modules[1:] {
-    _require(ends_with(module.type, "Pooling") or ends_with(module.type, "Normalize"), source,
-             "it has a step of the type {module.type}")
-  }
-  _require(len(modules) > 1, source, "its modules.json has no pooling")
-  let given = load(_files.path(source, "{modules[1].path}/config.json"))
-  if has(given, "pooling_mode") {
-    for way in ("cls", "mean", "max") {
-      if leaves(given.pooling_mode)[0] == way and len(leaves(given.pooling_mode)) == 1 { return way }
-    }
-  }
-  def is_on(name) = int(_or(given, "pooling_mode_{name}", false))
-  let means = is_on("mean_tokens") + is_on("mean_sqrt_len_tokens")  # Alike, at length 1.
-  let known = is_on("cls_token") + is_on("max_tokens") + means
-  _require(known == 1 and is_on("weightedmean_tokens") + is_on("lasttoken") == 0, source,
-           "it pools in another way than by the first token, the mean or the maximum")
-  return "mean" if means == 1 else "cls" if is_on("cls_token") == 1 else "max"
-}
-
-def _limit(source, positions) {
-  let own = _files.settings(source, "sentence_bert_config.json")
-  let words = _files.settings(source, "tokenizer_config.json")
-  _require(not _or(own, "do_lower_case", false) or _or(words, "do_lower_case", false), source,
-           "it wants its text in lower case, which its tokenizer does not give")
-  let prompts = _files.settings(source, "config_sentence_transformers.json")
-  _require(_or(prompts, "default_prompt_name", none) == none, source, "it adds a prompt to its text")
-  let stated = _or(own, "max_seq_length", _or(words, "model_max_length", positions))
-  return int(stated) if stated < positions else positions
-}
 
 def _activation(source, name) {
   if name == "gelu" { return nn.gelu_exact }
@@ -74,7 +42,7 @@ def _layer(x, family) {
                up, down, last)
 }
 
-def model(source, weights) {
+def model(source, weights, prompt) {
   let config = _files.config(source)
   let family = _or(config, "model_type", "unnamed")
   let is_roberta = family == "roberta" or family == "xlm-roberta"
@@ -86,6 +54,12 @@ def model(source, weights) {
   _require(_or(config, "relative_attention_num_buckets", 32) == 32, source,
            "it does not have 32 buckets of distances")
   _require(_or(config, "quantization_config", none) == none, source, "it is quantised")
+  _require(not _or(config, "is_causal", false), source, "its config.json sets is_causal")
+  for name in ("auto_map", "pruned_heads") {
+    _require(len(_or(config, name, ())) == 0, source, "its config.json sets {name}")
+  }
+  _require(not found(_files.path(source, "adapter_config.json")), source,
+           "it has an adapter_config.json; merge the adapter into its weights")
 
   let stored = _files.tensors(source)
   let w = _or(stored, "roberta" if is_roberta else family, stored)
@@ -96,10 +70,11 @@ def model(source, weights) {
 
   let table = w.embeddings.position_embeddings.weight
   let first = _or(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
-  let limit = _limit(source, size(table, 0) - first)
+  let sentence = _sentence_files.read(source, size(table, 0) - first, size(table, 1), prompt)
+  let limit = sentence.limit
   let kind = _or(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
   return (
-    tokenizer = _files.words(source), limit = limit,
+    tokenizer = sentence.tokenizer, limit = limit, prompt = sentence.prompt,
     embed = w.embeddings.word_embeddings.weight,
     positions = table[first : first + limit] + kind,
     norm = _norm(w.embeddings.LayerNorm),
@@ -109,5 +84,6 @@ def model(source, weights) {
     heads = _or(config, "num_attention_heads", _or(config, "n_heads", 0)),
     eps = _or(config, "layer_norm_eps", 1e-12),
     activation = _activation(source, _or(config, "hidden_act", _or(config, "activation", "gelu"))),
-    pooling = _pooling(source))
+    pooling = sentence.pooling, skipped = sentence.skipped,
+    finish = sentence.finish, dimensions = sentence.dimensions)
 }

@@ -1,11 +1,13 @@
 # BERT and its relatives, as sentence models: every token looks at every other, and their features
-# are then pooled into one vector of length 1.
+# are then pooled into one vector.
 import nn
 import _bert_files
 
-# A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. Gives:
+# A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. `prompt` names one
+# of the model's prompts, in place of its default. Gives:
 #
 #   tokenizer, limit    and the most tokens in a sentence
+#   prompt              the text that goes before each sentence
 #   embed               [vocabulary, width]
 #   positions           [limit, width]
 #   norm                as every norm here, with a weight and a bias
@@ -14,8 +16,10 @@ import _bert_files
 #     output              [width, width]
 #     up, down            [inner, width] and [width, inner]
 #   distances           MPNet's addition to the scores, [heads, limit, limit], or else none
-#   heads, eps, activation, pooling
-def open(source, weights = "stored") = _bert_files.model(source, weights)
+#   heads, eps, activation
+#   pooling, skipped    the ways to pool, whose results are joined, and the tokens that they leave out
+#   finish, dimensions  a function from those results to the vectors, and the size of each
+def open(source, weights = "stored", prompt = "") = _bert_files.model(source, weights, prompt)
 
 def _attend(x: tensor[batch, time, width], layer, heads, addition) {
   let all = reshape(nn.linear(x, layer.attend), batch, time, 3, heads, width // heads)
@@ -39,13 +43,21 @@ def features(model, ids: int[batch, time], lengths: int[batch]) {
   return x
 }
 
-# A vector of length 1 for each row of `ids`: [batch, width].
+# Of the tokens from `first` up to each row's length. Gives [batch, width].
+def _pool(way, x: tensor[batch, time, width], first, lengths) {
+  let place, end = arange(time)[none, :, none], lengths[:, none, none]
+  let counts = (place >= first) and (place < end)
+  def total(y) = sum(where(counts, y, 0.0), axis = 1)
+  if way == "cls" { return total(where(place == first, x, 0)) }
+  if way == "lasttoken" { return total(where(place == end - 1, x, 0)) }
+  if way == "max" { return max(where(counts, x, -inf), axis = 1) }
+  if way == "weightedmean" { return total(x * (place + 1)) / maximum(total(place + 1), 1) }
+  let count = maximum(total(1), 1)
+  return total(x) / (count if way == "mean" else sqrt(count))
+}
+
+# A vector for each row of `ids`, which starts with the model's prompt: [batch, dimensions].
 def embed(model, ids: int[batch, time], lengths: int[batch]) {
   let x = features(model, ids, lengths)
-  let is_token = (arange(time)[none, :] < lengths[:, none])[:, :, none]
-  let pooled = (
-    x[:, 0] if model.pooling == "cls" else
-    max(where(is_token, x, -inf), axis = 1) if model.pooling == "max" else
-    sum(where(is_token, x, 0), axis = 1))
-  return pooled / maximum(sqrt(sum(pooled * pooled, axis = -1, keep = true)), 1e-12)
+  return model.finish(concat((_pool(way, x, model.skipped, lengths) for way in model.pooling), axis = 1))
 }

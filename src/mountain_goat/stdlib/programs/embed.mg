@@ -1,13 +1,14 @@
-# Turn each line of a file into a vector of length 1, so that lines of like meaning lie close.
+# Turn each line of a file into a vector, so that lines of like meaning lie close.
 precision f32
 import bert
 
 const model = "sentence-transformers/all-MiniLM-L6-v2"  # A hub name or a folder.
 const weights = "stored"                                # Or f32, bf16, f16, q8_0 or q4_0.
+const prompt = ""                                       # The name of one of the model's prompts.
 param file = "lines.txt"
 param out = "vectors.npy"
 
-let network = bert.open(model, weights)
+let network = bert.open(model, weights, prompt)
 let limit = network.limit
 let TOKENS, ROWS = 1024, 32  # The most in a batch.
 
@@ -18,7 +19,9 @@ assert count > 0, "{file} has no lines"
 
 var ids, lengths = int(zeros(count, limit)), int(zeros(count))
 for i, line in enumerate(lines(file)) {
-  def encoded(most) = encode(network.tokenizer, line, most, truncate = true, trim = true)
+  def encoded(most) {
+    return encode(network.tokenizer, network.prompt + line, most, truncate = true, trim = true)
+  }
   let tokens = encoded(limit)
   ids[i, :len(tokens)], lengths[i] = tokens, len(tokens)
   if len(tokens) == limit {
@@ -30,7 +33,7 @@ for i, line in enumerate(lines(file)) {
 
 # Lines go longest first, so those in a batch are of nearly one length, and need little padding.
 let order = argsort(-lengths)
-var vectors, done = zeros(count, size(network.embed, 1)), 0
+var vectors, done = zeros(count, network.dimensions), 0
 while done < count {
   let longest = lengths[order[done]]
   let rows = minimum(ROWS, minimum(maximum(TOKENS // longest, 1), count - done))

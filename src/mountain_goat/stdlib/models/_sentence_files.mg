@@ -1,0 +1,154 @@
+# What sentence-transformers puts round a network: how text goes in, and how a vector comes out.
+import nn
+import _files
+
+let _or, _require, _only = _files.field, _files.require, _files.require_only
+
+# Each way to pool, and the end of its switch's name in older files.
+let _WAYS = (cls = "cls_token", max = "max_tokens", mean = "mean_tokens",
+             mean_sqrt_len_tokens = "mean_sqrt_len_tokens", weightedmean = "weightedmean_tokens",
+             lasttoken = "lasttoken")
+
+def _is(module, kind) = (
+  starts_with(module.type, "sentence_transformers.") and ends_with(module.type, ".{kind}"))
+
+def _modules(source) {
+  let modules = _files.settings(source, "modules.json")
+  if modules == none { return () }
+  _require(len(modules) > 1, source, "its modules.json has no pooling")
+  for module, kind in zip(modules[:2], ("Transformer", "Pooling")) {
+    _require(_is(module, kind), source, "it has a step of the type {module.type}, not {kind}")
+  }
+  _require(_files.is_among(modules[0].path, ("", ".")), source,
+           "its network is in the subfolder {modules[0].path}")
+  return modules
+}
+
+def _input_settings(source) {
+  for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet") {
+    let file = "sentence_{family}_config.json"
+    let given = _files.settings(source, file)
+    if given != none {
+      _only(("max_seq_length", "do_lower_case", "unpad_inputs", "transformer_task",
+             "module_output_name", "modality_config"), given, source, file)
+      let modalities = _or(given, "modality_config", none)
+      let words = _or(modalities, "text", none)
+      _only(("text",), modalities, source, "modality_config")
+      for record, name, usual in ((given, "transformer_task", "feature-extraction"),
+                                  (given, "module_output_name", "token_embeddings"),
+                                  (words, "method", "forward"),
+                                  (words, "method_output_name", "last_hidden_state")) {
+        _require(_or(record, name, usual) == usual, source, "its {name} is not {usual}")
+      }
+      return given
+    }
+  }
+  return none
+}
+
+def _prompt(source, general, chosen) {
+  let name = _or(general, "default_prompt_name", "") if chosen == "" else chosen
+  if name == "" { return "" }
+  let prompts = _or(general, "prompts", none)
+  _require(has(prompts, name), source, "it has no prompt called {name}")
+  return _or(prompts, name, "")
+}
+
+def _pooling(source, module) {
+  let file = "{module.path}/config.json"
+  let given = load(_files.path(source, file))
+  let switches = ("pooling_mode_{ending}" for ending in leaves(_WAYS))
+  _only(leaves((switches, "pooling_mode", "include_prompt", "embedding_dimension",
+                "word_embedding_dimension")), given, source, file)
+  let switched = leaves(
+    ((way,) if _or(given, name, false) else () for way, name in zip(_fields(_WAYS), switches)))
+  let ways = leaves(_or(given, "pooling_mode", switched if len(switched) > 0 else "mean"))
+  for way in ways { _require(has(_WAYS, way), source, "its pooling_mode is {way}") }
+  return (ways = ways, has_prompt = _or(given, "include_prompt", true))
+}
+
+def _same(x) = x
+def _unit(x) = x / maximum(norm(x, axis = -1, keep = true), 1e-12)
+
+def _activation(source, name) {
+  let known = (Identity = _same, Tanh = tanh, ReLU = relu, GELU = nn.gelu_exact, Sigmoid = sigmoid)
+  for kind in _fields(known) {
+    if starts_with(name, "torch.nn.") and ends_with(name, ".{kind}") { return known[kind] }
+  }
+  refuse("cannot run {source}: its activation_function is {name}")
+}
+
+def _weights(source, module) {
+  let file = "{module.path}/model.safetensors"
+  _require(found(_files.path(source, file)), source, "it has no {file}")
+  return load(_files.path(source, file))
+}
+
+def _dense(source, given, w) {
+  let activation = _activation(source, _or(given, "activation_function", "torch.nn.Tanh"))
+  def dense(x) {
+    _require(size(x, 1) == size(w.linear.weight, 1), source,
+             "a Dense step takes {size(w.linear.weight, 1)} numbers, but is given {size(x, 1)}")
+    let y = activation(nn.linear(x, w.linear))
+    if not _or(given, "use_residual", false) { return y }
+    return y + (x if size(x, 1) == size(y, 1) else nn.linear(x, w.residual))
+  }
+  return dense
+}
+
+# One of the modules that follow the pooling, as a function of [batch, width].
+def _step(source, module) {
+  if _is(module, "Dropout") { return _same }
+  if _is(module, "LayerNorm") {
+    let w = _weights(source, module).norm
+    def layer_norm(x) = nn.layer_norm(x, w.weight, w.bias)
+    return layer_norm
+  }
+  _require(_is(module, "Normalize") or _is(module, "Dense"), source,
+           "it has a step of the type {module.type}")
+  let file = "{module.path}/config.json"
+  let given = _files.settings(source, file)
+  for name in ("module_input_name", "module_output_name") {
+    _require(_or(given, name, "sentence_embedding") == "sentence_embedding", source,
+             "its {file} sets {name}")
+  }
+  if _is(module, "Normalize") { return _unit }
+  _require(given != none, source, "it has no {file}")
+  _only(("in_features", "out_features", "bias", "activation_function", "use_residual",
+         "module_input_name", "module_output_name"), given, source, file)
+  return _dense(source, given, _weights(source, module))
+}
+
+# The fields of bert.mg's record that these files decide, for a network of this size.
+def read(source, positions, width, chosen_prompt) {
+  let modules = _modules(source)
+  let is_bare = len(modules) == 0
+  let own = none if is_bare else _input_settings(source)
+  let general = none if is_bare else _files.settings(source, "config_sentence_transformers.json")
+  let kind = _or(general, "model_type", "SentenceTransformer")
+  _require(kind == "SentenceTransformer", source, "it is a {kind}")
+
+  let words = _files.settings(source, "tokenizer_config.json")
+  _require(_or(words, "truncation_side", "right") == "right", source,
+           "its tokenizer_config.json sets truncation_side")
+  _require(not _or(own, "do_lower_case", false) or _or(words, "do_lower_case", false), source,
+           "it wants its text in lower case, which its tokenizer does not give")
+  let tokenizer = _files.words(source)
+  let stated = _or(own, "max_seq_length", _or(words, "model_max_length", positions))
+  let limit = int(stated) if stated < positions else positions
+  let prompt = _prompt(source, general, chosen_prompt)
+
+  let pooling = (ways = ("mean",), has_prompt = true) if is_bare else _pooling(source, modules[1])
+  let steps = () if is_bare else (_step(source, module) for module in modules[2:])
+  _require(len(steps) <= 4, source, "it has more than four steps after its pooling")
+  def finish(pooled) {
+    def step(i, x) = steps[i](x) if i < len(steps) else x
+    let x = step(3, step(2, step(1, step(0, pooled))))
+    let kept = _or(general, "truncate_dim", size(x, 1))
+    return x[:, :kept] if kept < size(x, 1) else x
+  }
+  return (
+    tokenizer = tokenizer, limit = limit, prompt = prompt, pooling = pooling.ways,
+    skipped = 0 if pooling.has_prompt or prompt == "" else len(encode(tokenizer, prompt, limit)) - 1,
+    finish = finish, dimensions = size(finish(zeros(1, len(pooling.ways) * width)), 1))
+}
