@@ -41,7 +41,7 @@ def parsing(subject: str) -> Iterator[None]:
     """
     try:
         yield
-    except (ContentError, OSError, MemoryError):
+    except (ContentError, FileError, OSError, MemoryError):
         raise
     except Exception as error:
         detail = str(error).partition("\n")[0][:160] or type(error).__name__
