@@ -177,6 +177,8 @@ class Exists(FileRequest):
 
 @dataclass(frozen=True)
 class TextBytes:
+    """Fills the start of a vector with them, or a single int with their count."""
+
     text: Template
 
 

@@ -1,5 +1,6 @@
 """`mgc run -m chat` on tiny models, against NumPy. Most tests share one compiled program."""
 
+import json
 import os
 import re
 import shutil
@@ -32,6 +33,7 @@ def chat(capfdbinary, monkeypatch):
     def call(model, lines=(), **settings):
         Path("typed").write_text("".join(f"{line}\n" for line in lines))
         words = [f"{name}={value}" for name, value in (GREEDY | settings).items()]
+        words = [word for word in words if not word.endswith("=None")]
         with open("typed") as typed:
             monkeypatch.setattr(sys, "stdin", typed)
             status = execute(["run", "--threads", "1", "-m", "chat", f"model={model}", *words])
@@ -105,6 +107,75 @@ def test_a_conversation_equals_reading_it_afresh(chat, qwen):
     lines = [WHY, "", "perhaps"]
     assert chat(qwen, lines) == (0, expected(QWEN, lines), "")
     assert chat(qwen) == (0, b"", "")
+
+
+def test_piped_input_follows_the_prompt(chat, qwen):
+    whole = f"{WHY}\n\nsteep\n\n below"
+    assert chat(qwen, ["steep", "", " below"], prompt=WHY) == (0, expected(QWEN, [whole]), "")
+
+
+def test_old_reasoning_is_dropped_as_the_template_drops_it(chat):
+    opening, lead, lines = QWEN.opening(), QWEN.ids("hm"), LINES[:3]
+    first = QWEN.spelled(QWEN.answer(opening + QWEN.question(WHY) + lead, 8))
+    end = re.findall("[a-z]{2}", first.decode(errors="replace"))[0]
+    kept = f"m.content.split('{end}')[-1].lstrip('\\n') if m.role == 'assistant' else m.content"
+    template = CHATML.replace("m.content", kept).replace("assistant\n{%", "assistant\nhm{%")
+    folder = replace(QWEN, template=template).write_folder(Path("m"))
+    ids, out = opening, b""
+    for line in lines:
+        ids = ids + QWEN.question(line)
+        said = QWEN.spelled(QWEN.answer(ids + lead, 8))
+        ids += QWEN.ids(said.decode(errors="replace").split(end)[-1].lstrip("\n")) + QWEN.closing()
+        out += said + b"\n"
+    assert chat(folder, lines) == (0, out, "")
+
+
+def test_the_models_own_sampling_stands_unless_it_is_set(chat):
+    ids = QWEN.opening() + QWEN.question(WHY)
+    plain, varied = (QWEN.spelled(QWEN.answer(ids, 12, x)) + b"\n" for x in (1, 3))
+    given = {"do_sample": False, "temperature": 5, "repetition_penalty": 3, "max_new_tokens": 12}
+    folder = replace(QWEN, generation=given | {"suppress_tokens": []}).write_folder(Path("m"))
+    unset = {"prompt": WHY, "temperature": None, "length": None}
+    assert plain != varied
+    assert chat(folder, **unset) == (0, varied, "")
+    assert chat(folder, **unset, repeat_penalty=1.0) == (0, plain, "")
+    near = QWEN.spelled(QWEN.answer(ids, 12, 3, last_n=2)) + b"\n"
+    assert chat(folder, **unset, repeat_last_n=2) == (0, near, "")
+
+
+def test_the_sampling_in_a_gguf(capfd):
+    def amend(writer):
+        writer.add_sampling_temp(0.5)
+        writer.add_sampling_top_k(7)
+        writer.add_sampling_top_p(0.75)
+        writer.add_sampling_min_p(0.25)
+        writer.add_sampling_penalty_repeat(1.5)
+
+    QWEN.write_gguf("m.gguf", amend)
+    Path("f.mg").write_text('import _sampling\nprint leaves(_sampling.usual("m.gguf"))')
+    assert execute(["run", "f.mg", "--format", "json"]) == 0
+    assert json.loads(capfd.readouterr().out) == [0.5, 7, 0.75, 0.25, 1.5, 64, 1024]
+
+
+def test_min_p_comes_after_top_p(capfd):
+    Path("f.mg").write_text(
+        "import _sampling\nvar counts = zeros(4)\nfor _ in range(4000) {\n"
+        "counts[_sampling.draw(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.55, 0.6)] += 1\n"
+        "counts[_sampling.draw(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.8, 0.6)] += 1\n"
+        "}\nprint counts / 8000"
+    )
+    assert execute(["run", "f.mg", "--format", "json"]) == 0
+    assert json.loads(capfd.readouterr().out) == pytest.approx([4 / 7, 3 / 7, 0, 0], abs=0.02)
+
+
+def test_values_past_the_range_of_f16_have_a_cure(chat):
+    name, out = (f"model.layers.0.self_attn.{x}_proj.weight" for x in "vo")
+    huge = {name: QWEN.weights[name] * 2**20, out: QWEN.weights[out] / 2**20}
+    model = replace(QWEN, weights=QWEN.weights | huge)
+    folder = model.write_folder(Path("m"))
+    status, _, err = chat(folder, prompt=WHY, weights="stored")
+    assert status == 3 and "cache=f32" in err
+    assert chat(folder, prompt=WHY, weights="stored", cache="f32")[1] == expected(model, [WHY])
 
 
 def test_a_typed_special_token_stays_text(chat, qwen):
@@ -202,6 +273,9 @@ def test_a_model_in_the_hubs_cache_needs_no_network(capfd):
         ({"system": "7" * 600}, "the system message does not fit"),
         ({"context": 513}, "context must be from 1 to this model's 512"),
         ({"context": -1}, "context must be from 1"),
+        ({"min_p": 2}, "min_p must be between 0 and 1"),
+        ({"repeat_penalty": 0}, "repeat_penalty must be above 0"),
+        ({"cache": "q8_0"}, "cache must be f32, f16 or bf16, not q8_0"),
         ({"length": -1}, "length cannot be negative"),
         ({"prompt": WHY, "temperature": -1}, "temperature cannot be negative"),
         ({"weights": "q3"}, "weights must be stored, f32, bf16, f16, q8_0 or q4_0, not q3"),
@@ -240,6 +314,13 @@ ONLY_FOLDERS = [
     (QWEN.but(partial_rotary_factor=0.5), "a part of each head"),
     (QWEN.but(quantization_config={"bits": 4}), "quantised"),
     (QWEN.but(tie_word_embeddings=False), "no lm_head"),
+    (QWEN.but(layer_types=["full_attention", "sliding_attention"]), "include sliding_attention"),
+    (QWEN.but(final_logit_softcapping=30.0), "sets final_logit_softcapping"),
+    (LLAMA.but(sliding_window=16), "sliding window"),
+    (LLAMA.but(mlp_bias=True), "disagree with its mlp_bias"),
+    (replace(QWEN, generation={"num_beams": 4}), "sets num_beams"),
+    (replace(QWEN, generation={"stop_strings": "END"}), "sets stop_strings"),
+    (replace(QWEN, generation={"bad_words_ids": [[7]]}), "sets bad_words_ids"),
 ]
 
 
@@ -262,6 +343,8 @@ def test_ggufs_that_are_refused(chat, model, said):
         ("expert_count", 8, "mixture of experts"),
         ("sliding_window", 16, "sliding window"),
         ("causal_attention", False, "not causal"),
+        ("attention_scale", 0.5, "sets scale"),
+        ("sampling_mirostat", 2, "sets mirostat"),
     ],
 )
 def test_headers_that_are_refused(chat, key, value, said):

@@ -1,7 +1,7 @@
 """Tiny random models, the files they would be published in, and their answers by NumPy alone."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import gguf
@@ -67,6 +67,7 @@ class Model:
     weights: dict
     template: str | None
     ends: tuple
+    generation: dict = field(default_factory=dict)
 
     @property
     def family(self):
@@ -148,11 +149,13 @@ class Model:
             x += linear(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down")
         return w.get("lm_head.weight", w["model.embed_tokens.weight"]) @ norm(x[-1], "model.norm")
 
-    def answer(self, ids, length):
+    def answer(self, ids, length, penalty=1, last_n=0):
         """The likeliest tokens, past any that would end the answer."""
         made = []
         for _ in range(length):
-            made.append(int(self.scores(ids + made).argmax()))
+            scores, used = self.scores(ids + made), (ids + made)[-last_n:]
+            scores[used] *= penalty ** -np.sign(scores[used])
+            made.append(int(scores.argmax()))
         return made
 
     def write_text_files(self, folder):
@@ -163,7 +166,8 @@ class Model:
         elif self.template:
             settings["chat_template"] = self.template
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": self.ends}))
+        generation = {"eos_token_id": self.ends, **self.generation}
+        (folder / "generation_config.json").write_text(json.dumps(generation))
 
     def write_folder(self, folder, shards=1):
         folder.mkdir(parents=True)

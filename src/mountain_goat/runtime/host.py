@@ -144,7 +144,11 @@ class Host:
             case requests.Exists(path):
                 operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
-                operands[-1][...] = np.frombuffer(_encoded(text(template)), np.uint8)
+                spelled = np.frombuffer(_encoded(text(template)), np.uint8)
+                if operands[-1].ndim:
+                    operands[-1][: len(spelled)] = spelled
+                else:
+                    operands[-1][...] = len(spelled)
             case requests.SameText(first, second):
                 operands[-1][...] = _encoded(text(first)) == _encoded(text(second))
             case requests.ReadParam(name):

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from mountain_goat import files
 from mountain_goat.diagnostics import extra
@@ -16,13 +16,14 @@ from mountain_goat.text.tokenizing import Json, read_text
 
 _MARK = "\ue000Mark\ue001"
 _REFUSAL = "its chat template does not just put fixed text round each message"
+_SPACES = " \t\r\n"
+
+Form: TypeAlias = "dict[str, str | bool | Form]"
 
 
-def read_chat_template(
-    path: str, exists: Callable[[str], bool], now: Callable[[str], str]
-) -> tuple[dict[str, str], bool]:
-    """The pieces, and whether messages are trimmed. It learns of other files and of the date
-    through `exists` and `now`, so that the compile cache does too."""
+def read_chat_template(path: str, exists: Callable[[str], bool], now: Callable[[str], str]) -> Form:
+    """It learns of other files and of the date through `exists` and `now`, so that the compile
+    cache does too."""
     sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
@@ -33,8 +34,11 @@ def read_chat_template(
             source, tokens = _source(path, exists)
             # These tags only mark the answers for training.
             source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)
-            template = sandbox.from_string(re.sub(r"(\{%-?\s*end)generation\b", r"\1if", source))
-            return _pieces(partial(template.render, tools=None, documents=None, **tokens))
+            source = re.sub(r"(\{%-?\s*end)generation\b", r"\1if", source)
+            constants = sandbox.parse(source).find_all(extra("jinja2.nodes").Const)
+            strings = {x.value for x in constants if isinstance(x.value, str) and x.value.strip()}
+            render = sandbox.from_string(source).render
+            return _form(partial(render, tools=None, documents=None, **tokens), sorted(strings))
         except (ContentError, files.FileError):
             raise
         except Exception as error:  # A template is a program, and can fail in any way.
@@ -59,6 +63,9 @@ def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
         )
         settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
         config = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
+        older = os.path.join(os.path.dirname(path), "special_tokens_map.json")
+        if "added_tokens_decoder" not in config and exists(older):
+            config |= json.loads(read_text(older))
         if own == path or exists(own):
             config["chat_template"] = text = read_text(own)
             if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
@@ -75,7 +82,7 @@ def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
     }
 
 
-def _pieces(template: Callable[..., str]) -> tuple[dict[str, str], bool]:
+def _form(template: Callable[..., str], strings: list[str]) -> Form:
     def render(roles: str, contents: list[str], prompts: bool = True) -> str:
         messages = [{"role": role, "content": x} for role, x in zip(roles.split(), contents)]
         return template(messages=messages, add_generation_prompt=prompts)
@@ -86,7 +93,7 @@ def _pieces(template: Callable[..., str]) -> tuple[dict[str, str], bool]:
             raise ContentError(_REFUSAL)
         return found
 
-    opening, after_user, between, _ = around("user assistant user")
+    opening, after_user, between, prompt = around("user assistant user")
     before_system, joint, _ = around("system user")
     after_answer = around("user assistant", prompts=False)[-1]
     before_user = between.removeprefix(after_answer)
@@ -97,15 +104,44 @@ def _pieces(template: Callable[..., str]) -> tuple[dict[str, str], bool]:
     start, after_system = opening.removesuffix(before_user), joint.removesuffix(before_user)
     trims = f" {_MARK} " not in render("user", [f" {_MARK} "])
 
+    def remembered(answer: str) -> str:
+        whole = render("user assistant user", [_MARK, answer, _MARK])
+        return whole.split(_MARK)[1].removeprefix(after_user).removesuffix(between)
+
+    reasoning = _reasoning(remembered, strings)
+    # The prompt to answer may also begin the reasoning.
+    lead = prompt.removeprefix(after_user) if reasoning else ""
+
     contents = [f' Message <{n}> & "more".\n\nIt\'s {n}. \n' for n in range(8)]
     system, *said = [x.strip() if trims else x for x in contents]
+    if reasoning:
+        said[1::2] = contents[2::2] = [x.strip() for x in contents[2::2]]
     for count in 1, 7:
         frames = [(before_user, after_user), ("", after_answer)] * count
         turns = "".join(before + x + after for (before, after), x in zip(frames, said[:count]))
         roles = "user" + " assistant user" * (count // 2)
-        expected = start + turns, before_system + system + after_system + turns
+        expected = start + turns + lead, before_system + system + after_system + turns + lead
         if (render(roles, contents[1:]), render(f"system {roles}", contents)) != expected:
             raise ContentError(_REFUSAL)
     names = "start", "before_system", "after_system", "before_user", "after_user", "after_answer"
     found = start, before_system, after_system, before_user, after_user, after_answer
-    return dict(zip(names, found)), trims
+    form: Form = {**dict(zip(names, found)), "trims": trims}
+    return {**form, "reasoning": {"start": lead, **reasoning}} if reasoning else form
+
+
+def _reasoning(remembered: Callable[[str], str], strings: list[str]) -> Form:
+    """How an earlier answer loses its reasoning, if it does. What ends that must be one of the
+    template's own `strings`, and the template may look for any of the others before it."""
+
+    def thought(end: str) -> str:
+        return "".join(x for x in strings if end not in x) + f"\ue002{end}"
+
+    kept = {end: remembered(f"{thought(end)}\ue003") for end in strings}
+    if all("\ue002" in x and "\ue003" in x for x in kept.values()):
+        return {}
+    ends = [end for end in strings if kept[end] == "\ue003"]
+    if not ends or any(min(ends, key=len) not in end for end in ends):
+        raise ContentError("its chat template rewrites earlier answers in an unknown way")
+    end = min(ends, key=len)
+    skips = "".join(x for x in _SPACES if remembered(f"{thought(end)}{x}\ue003") == "\ue003")
+    return {"end": end, "skips": skips, "trims": remembered(f"{thought(end)}\ue003 ") == "\ue003"}

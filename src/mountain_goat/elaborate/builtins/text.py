@@ -16,7 +16,7 @@ from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
 from mountain_goat.requests import Template
-from mountain_goat.text.chat_templates import read_chat_template
+from mountain_goat.text.chat_templates import Form, read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
 _USUAL_LIMIT = Number.of(4096)
@@ -85,9 +85,13 @@ def chat_template(context: Context, path: Meaning) -> Meaning:
     def exists(name: str) -> bool:
         return os.path.exists(files.expanded(context.interface.consult(Template((name,)))))
 
+    def constant(part: "str | bool | Form") -> Meaning:
+        if isinstance(part, dict):
+            return {key: constant(x) for key, x in part.items()}
+        return Text((part,)) if isinstance(part, str) else context.constant(part)
+
     with _reading(context, path) as name:
-        pieces, trims = read_chat_template(name, exists, context.interface.now)
-    return {**{key: Text((x,)) for key, x in pieces.items()}, "trims": context.constant(trims)}
+        return constant(read_chat_template(name, exists, context.interface.now))
 
 
 def _name_of(context: Context, meaning: Meaning, purpose: str) -> str:
@@ -144,6 +148,17 @@ def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
     return Text((Figure(value, tokenizer=name),))
 
 
+def decode_bytes(context: Context, tok: Meaning, ids: Meaning) -> Value:
+    operands: list[Value] = []
+    request = requests.TextBytes(checks.encode(context, decode(context, tok, ids), operands))
+    [count] = context.builder.host(request, operands, [Type(INT)])
+    fits = checks.compare(context, "le", count, limits.LINE_BYTES)
+    message: checks.Message = [f"the text is longer than the limit of {limits.LINE_BYTES} bytes"]
+    checks.require(context, fits, message, "decode fewer ids at a time")
+    [room] = context.builder.host(request, operands, [Type(INT, (limits.LINE_BYTES,))])
+    return filled(context, room, count)
+
+
 def write_file(context: Context, path: Meaning, string: Meaning) -> None:
     context.notebook.has_saved = True
     content = _string(context, string, "write_file")
@@ -185,6 +200,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
         lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
-        write_file, json_count, json_string,
+        write_file, json_count, json_string, decode_bytes,
     )
 }  # fmt: skip

@@ -229,7 +229,8 @@ static bool serve(Call *call, const Request *request) {
     case CLOCK: store_real(&last, 0, seconds() - session->started); break;
     case IS_TERMINAL: store_whole(&last, 0, isatty(request->stream)); break;
     case TEXT_BYTES:
-        for (size_t i = 0; i < text->length; i++)
+        if (!last.shape.rank) store_whole(&last, 0, (int64_t)text->length);
+        for (size_t i = 0; last.shape.rank && i < text->length; i++)
             store_whole(&last, (int64_t)i, (unsigned char)string[i]);
         break;
     case READ_PARAM:

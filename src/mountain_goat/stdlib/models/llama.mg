@@ -95,5 +95,7 @@ def read_long(model, cache, tokens: int[time], start) {
       seen, last = longer, features[count - 1]
     }
   }
+  assert all(isfinite(last)),
+    "the model's numbers are no longer finite; f16 ends at 65504, so try cache=f32 or weights=f32"
   return logits(model, last), seen
 }

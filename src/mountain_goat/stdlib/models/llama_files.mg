@@ -1,8 +1,22 @@
 # From the files that Llama models are published in, to the one record that llama.mg describes.
 # Whatever would need other arithmetic is refused while compiling.
 import _files
+import _keys
 
 let _or, _require = _files.field, _files.require
+
+# Keys that other families use, each with the value at which it changes nothing.
+let _CONFIG_KEYS = (
+  ("is_causal", true), ("rope_interleaved", false), ("rope_traditional", false), ("alibi", false),
+  ("attention_chunk_size", none), ("clip_qkv", none), ("attn_logit_softcapping", none),
+  ("final_logit_softcapping", none), ("query_pre_attn_scalar", none), ("no_rope_layers", none),
+  ("attention_multiplier", none), ("embedding_multiplier", 1), ("residual_multiplier", 1),
+  ("logits_scaling", 1), ("logit_scale", 1), ("scale_emb", 1), ("scale_depth", none),
+  ("dual_chunk_attention_config", none))
+let _GGUF_KEYS = (
+  ("logit_scale", 0), ("embedding_scale", 0), ("residual_scale", 0), ("attn_logit_softcapping", 0),
+  ("final_logit_softcapping", 0), ("use_parallel_residual", false))
+let _GGUF_ATTENTION_KEYS = (("scale", 0), ("clamp_kqv", 0), ("max_alibi_bias", 0))
 
 def _is_gguf(source) = ends_with(source, ".gguf")
 
@@ -61,6 +75,15 @@ def _from_folder(source, weights) {
   let activation = _or(config, "hidden_act", "silu")
   _require(activation == "silu", source, "its activation is {activation}, not silu")
   _require(not _or(config, "use_sliding_window", false), source, "it attends in a sliding window")
+  let positions = _or(config, "max_position_embeddings", 2048)
+  _require(config.model_type == "qwen2" or _or(config, "sliding_window", positions) >= positions,
+           source, "it attends in a sliding window")
+  for kind in _or(config, "layer_types", ("full_attention",)) {
+    _require(kind == "full_attention", source, "its layer_types include {kind}")
+  }
+  _keys.refuse_set(source, config, _CONFIG_KEYS)
+  _require(not found("{source}/adapter_config.json"), source,
+           "its adapter_config.json asks for an adapter; merge that into the weights")
   _require(_or(config, "quantization_config", none) == none, source, "it is quantised; try a .gguf")
   let rope = _or(config, "rope_scaling", _or(config, "rope_parameters", config))
   let scaling = _or(rope, "rope_type", _or(rope, "type", "default"))
@@ -90,7 +113,13 @@ def _from_folder(source, weights) {
     frequencies = _stretched(plain, rope) if scaling == "llama3" else plain,
     interleaved = false,
     eps = _or(config, "rms_norm_eps", 1e-6),
-    positions = _or(config, "max_position_embeddings", 2048))
+    positions = positions)
+  let first = network.layers[0]
+  for key, linear in (("attention_bias", first.output), ("mlp_bias", first.gate)) {
+    let is_biased = has(linear, "bias")
+    _require(config.model_type == "qwen2" or _or(config, key, is_biased) == is_biased, source,
+             "its tensors disagree with its {key}")
+  }
   # Old files keep a copy of the frequencies in each layer.
   let copies = len(w.model.layers) * int(has(w.model.layers[0].self_attn, "rotary_emb"))
   let used = len(leaves(network.layers)) + 2 + int(has(w, "lm_head")) + copies
@@ -113,6 +142,8 @@ def _from_gguf(source, weights) {
   let window = _or(config.attention, "sliding_window", 0)
   _require(window == 0 or window >= config.context_length, source, "it attends in a sliding window")
   _require(_or(config.attention, "causal", true), source, "its attention is not causal")
+  _keys.refuse_set(source, config, _GGUF_KEYS)
+  _keys.refuse_set(source, config.attention, _GGUF_ATTENTION_KEYS)
 
   let w = _files.stored_as(load(source), weights)
   let depth = len(w.blk) if has(w, "blk") else 0

@@ -1,36 +1,48 @@
 # Talk with a Llama, SmolLM2 or Qwen2 model: about a prompt, or else about each line of input.
 precision f32
-import nn
 import llama
 import llama_files
+import _sampling
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder or a .gguf.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
+const cache = "f32" if weights == "f32" else "f16"   # The format of keys and values. Or bf16.
 
+if cache != "f32" and cache != "f16" and cache != "bf16" {
+  refuse("cache must be f32, f16 or bf16, not {cache}")
+}
 let language = llama_files.language(model)
 let network = llama.open(model, weights)
+let usual = _sampling.usual(model)
 
-param prompt = ""
-param system = ""        # Without one, the model's own stands.
-param temperature = 0.6  # 0 always takes the likeliest token.
-param top_k = 40
-param top_p = 0.9
-param seed = 0
-param length = 1024  # The most tokens in an answer.
-param context = minimum(network.positions, 4096)
+param prompt = ""  # The one question to answer. Piped input follows it.
+param system = ""  # Without one, the model's own stands.
+param temperature = usual.temperature  # 0 always takes the likeliest token.
+param top_k = usual.top_k  # Draw from only so many of the likeliest tokens.
+param top_p = usual.top_p  # Draw from only this share of the probability.
+param min_p = usual.min_p  # Leave out tokens with less than this share of the best one's chance.
+param repeat_penalty = usual.repeat_penalty  # Above 1, tokens already used become less likely.
+param repeat_last_n = usual.repeat_last_n  # How many tokens back that looks. -1 is all.
+param seed = 0  # The same seed gives the same answers.
+param length = usual.length  # The most tokens in an answer.
+param context = minimum(network.positions, 4096)  # The most tokens in the conversation.
 param stop = true  # Whether an answer ends where the model ends it.
 
 assert length >= 0, "length cannot be negative, but is {length}"
+assert 0 <= min_p and min_p <= 1, "min_p must be between 0 and 1, not {min_p}"
+assert 0 < repeat_penalty and repeat_penalty < inf,
+  "repeat_penalty must be above 0, but is {repeat_penalty}"
+assert repeat_last_n >= -1, "repeat_last_n must be -1 or more, but is {repeat_last_n}"
 assert 0 < context and context <= network.positions,
   "context must be from 1 to this model's {network.positions}, but is {context}"
 
 let form = language.template
+let MOST_BYTES = 1048576  # In a prompt, with its input.
 
 # The first `count` of the `ids` are the conversation, of which the cache holds the first `cached`.
-# `opens` marks where each turn starts.
-def extended(talk, text) {
-  let ids = encode(
-    language.tokenizer, text, context, wrap = false, truncate = true, trim = form.trims)
+# `opens` marks where each turn starts. The `latest` has `asking` tokens before its answer.
+def extended(talk, text, trim = form.trims) {
+  let ids = encode(language.tokenizer, text, context, wrap = false, truncate = true, trim = trim)
   var longer = talk
   longer.count += size(ids, 0)
   longer.ids[talk.count : talk.count + size(ids, 0)] = ids
@@ -40,7 +52,46 @@ def extended(talk, text) {
 def asked(talk, question) {
   var opened = talk
   opened.opens[talk.count], opened.latest = true, talk.count
-  return extended(opened, "{form.before_user}{question}{form.after_user}")
+  opened = extended(opened, "{form.before_user}{question}{form.after_user}")
+  opened.asking = opened.count - opened.latest
+  return extended(opened, form.reasoning.start) if has(form, "reasoning") else opened
+}
+
+# The prompt, and after an empty line whatever is piped in.
+def whole_prompt() {
+  var whole, filled = int(zeros(MOST_BYTES)), len(bytes(prompt))
+  whole[:filled] = bytes(prompt)
+  if not is_terminal(0) {
+    for number, line in enumerate(lines()) {
+      let start = filled + 1 + int(number == 0)
+      let end = start + len(bytes(line))
+      assert end <= MOST_BYTES, "the prompt and its input are longer than {MOST_BYTES} bytes"
+      whole[filled:start] = 10
+      whole[start:end] = bytes(line)
+      filled = end
+    }
+  }
+  return text(whole[:filled])
+}
+
+# The latest answer as the template keeps it: only what follows the end of its reasoning.
+def without_reasoning(talk, reasoning) {
+  let first = talk.latest + talk.asking
+  let lead = len(encode(language.tokenizer, reasoning.start, wrap = false))
+  let said = decode_bytes(language.tokenizer, talk.ids[first + lead : talk.count])
+  let end = bytes(reasoning.end)
+  var start = 0
+  for i in range(len(said) - len(end) + 1) {
+    if all(said[i : i + len(end)] == end) { start = i + len(end) }
+  }
+  if start == 0 and lead == 0 { return talk }
+  while start < len(said) {
+    if not any(said[start] == bytes(reasoning.skips)) { break }
+    start += 1
+  }
+  var short = talk
+  short.count, short.cached = first, minimum(talk.cached, first)
+  return extended(short, text(said[start:]), reasoning.trims)
 }
 
 # Reading what is left takes a while, so this clears half the context if it can.
@@ -57,8 +108,8 @@ def shortened(talk, head) {
   return short
 }
 
-let blank = int(zeros(3 * context + 1))
-var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0)
+let blank = int(zeros(5 * context + 1))
+var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0, asking = 0)
 if system == "" {
   talk = extended(talk, form.start)
 } else {
@@ -67,12 +118,12 @@ if system == "" {
 let head = talk.count
 assert head < context, "the system message does not fit in a context of {context} tokens"
 
-var cache = llama.new_cache(network, context, "f32" if weights == "f32" else "f16")
+var memory = llama.new_cache(network, context, cache)
 seed(seed)
 while true {
   let before = talk
   if prompt != "" {
-    talk = asked(talk, prompt)
+    talk = asked(talk, whole_prompt())
   } else {
     if is_terminal(0) { write_error("> ") }
     for line in lines() {
@@ -104,10 +155,12 @@ while true {
         talk = shortened(talk, head)
       }
       let scores, longer = llama.read_long(
-        network, cache, talk.ids[talk.cached : talk.count], talk.cached)
-      cache, talk.cached = longer, talk.count
+        network, memory, talk.ids[talk.cached : talk.count], talk.cached)
+      memory, talk.cached = longer, talk.count
 
-      let token = nn.sample(scores, temperature, top_k, top_p)
+      let oldest = 0 if repeat_last_n < 0 else maximum(talk.count - repeat_last_n, 0)
+      let fresh = _sampling.penalised(scores, talk.ids[oldest : talk.count], repeat_penalty)
+      let token = _sampling.draw(fresh, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
         write decode(language.tokenizer, token)
@@ -127,6 +180,7 @@ while true {
       write_error("]\n")
     }
     if prompt != "" { break }
+    if has(form, "reasoning") { talk = without_reasoning(talk, form.reasoning) }
     talk = extended(talk, form.after_answer)
   }
 }
