@@ -118,7 +118,8 @@ class ReadLine(ReadBytes):
 
 @dataclass(frozen=True)
 class ReadInput:
-    """As `ReadLine`, from standard input."""
+    """As `ReadLine`, from standard input. Before the offset may come the bytes of a prompt: a
+    terminal then shows that, and lets the line be edited."""
 
     failure: Diagnostic
 

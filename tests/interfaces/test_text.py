@@ -85,6 +85,25 @@ def test_a_template_with_a_default_system_message(path):
     }
 
 
+@pytest.mark.parametrize(
+    ("kept", "start", "skips", "trims"),
+    [
+        ("x.split('</think>')[-1]", "<think>\n", "", False),
+        ("x.split('</think>')[-1].lstrip('\\n') if '<think>' in x else x", "", "\n", False),
+        ("x.rpartition('</think>')[2] | trim", "", " \t\r\n", True),
+    ],
+)
+def test_a_template_that_drops_old_reasoning(kept, start, skips, trims):
+    configure(
+        "{% for m in messages %}{% set x = m.content %}[{{ m.role }}]"
+        f"{{{{ ({kept}) if m.role == 'assistant' else x }}}}."
+        f"{{% endfor %}}{{% if add_generation_prompt %}}[assistant]{start}{{% endif %}}"
+    )
+    found = json.loads(succeed(run('print chat_template("tokenizer_config.json")')))
+    assert found["after_user"] == ".[assistant]"
+    assert found["reasoning"] == {"start": start, "end": "</think>", "skips": skips, "trims": trims}
+
+
 def test_a_template_that_trims_and_tells_the_date(monkeypatch):
     configure(DATED)
     for year in "1999", "2000":
@@ -99,6 +118,10 @@ def test_a_template_that_trims_and_tells_the_date(monkeypatch):
     [
         (None, "it has no chat template"),
         ("{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}", "fixed text"),
+        (
+            "{% for m in messages %}{{ m.content.split('<cut>')[0] }}.{% endfor %}",
+            "rewrites earlier answers",
+        ),
         ("{{ messages[-1].content }}", "fixed text"),
         ("{{ raise_exception('no system role') }}", "no system role"),
         ("{{ messages.clear() }}", "SecurityError"),

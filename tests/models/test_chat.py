@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 import pytest
 from tiny_models import CHATML, LLAMA, QWEN
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from mountain_goat.cli.main import execute
 
@@ -30,13 +31,15 @@ def qwen(tmp_path_factory):
 def chat(capfdbinary, monkeypatch):
     """Gives the status, the bytes of the answers, and what went to standard error."""
 
-    def call(model, lines=(), **settings):
+    def call(model, lines=(), level=2, **settings):
         Path("typed").write_text("".join(f"{line}\n" for line in lines))
         words = [f"{name}={value}" for name, value in (GREEDY | settings).items()]
         words = [word for word in words if not word.endswith("=None")]
         with open("typed") as typed:
             monkeypatch.setattr(sys, "stdin", typed)
-            status = execute(["run", "--threads", "1", "-m", "chat", f"model={model}", *words])
+            status = execute(
+                ["run", f"-O{level}", "--threads=1", "-m", "chat", f"model={model}", *words]
+            )
         out, err = capfdbinary.readouterr()
         return status, out, err.decode()
 
@@ -127,7 +130,7 @@ def test_old_reasoning_is_dropped_as_the_template_drops_it(chat):
         said = QWEN.spelled(QWEN.answer(ids + lead, 8))
         ids += QWEN.ids(said.decode(errors="replace").split(end)[-1].lstrip("\n")) + QWEN.closing()
         out += said + b"\n"
-    assert chat(folder, lines) == (0, out, "")
+    assert chat(folder, lines, level=0) == (0, out, "")
 
 
 def test_the_models_own_sampling_stands_unless_it_is_set(chat):
@@ -135,7 +138,7 @@ def test_the_models_own_sampling_stands_unless_it_is_set(chat):
     plain, varied = (QWEN.spelled(QWEN.answer(ids, 12, x)) + b"\n" for x in (1, 3))
     given = {"do_sample": False, "temperature": 5, "repetition_penalty": 3, "max_new_tokens": 12}
     folder = replace(QWEN, generation=given | {"suppress_tokens": []}).write_folder(Path("m"))
-    unset = {"prompt": WHY, "temperature": None, "length": None}
+    unset = {"level": 0, "prompt": WHY, "temperature": None, "length": None}
     assert plain != varied
     assert chat(folder, **unset) == (0, varied, "")
     assert chat(folder, **unset, repeat_penalty=1.0) == (0, plain, "")
@@ -173,9 +176,39 @@ def test_values_past_the_range_of_f16_have_a_cure(chat):
     huge = {name: QWEN.weights[name] * 2**20, out: QWEN.weights[out] / 2**20}
     model = replace(QWEN, weights=QWEN.weights | huge)
     folder = model.write_folder(Path("m"))
-    status, _, err = chat(folder, prompt=WHY, weights="stored")
+    status, _, err = chat(folder, prompt=WHY, level=0, cache="f16")
     assert status == 3 and "cache=f32" in err
-    assert chat(folder, prompt=WHY, weights="stored", cache="f32")[1] == expected(model, [WHY])
+    assert chat(folder, prompt=WHY, level=0)[1] == expected(model, [WHY])
+
+
+def test_help_lists_the_settings_without_a_model(capfd):
+    assert execute(["run", "-m", "chat", "--help"]) == 0
+    assert re.search(r"\n  seed = 0 +The same seed gives", capfd.readouterr().out)
+    Path("part.mg").write_text('const mark = "#"  # A sign.')
+    Path("f.mg").write_text("# Climbs.\nimport part\nparam steps = 2 * 3\nlet x = 1")
+    assert execute(["build", "f.mg", "-h"]) == 0
+    listed = 'Climbs.\n\nsettings:\n  part.mark = "#"  A sign.\n  steps = 2 * 3\n'
+    assert capfd.readouterr().out.endswith(listed)
+
+
+def test_sentencepiece_gets_no_space_between_turns(chat):
+    class Spaced(type(QWEN)):
+        def write_text_files(self, folder):
+            super().write_text_files(folder)
+            words.save(str(folder / "tokenizer.json"))
+
+    letters = ["▁", "\n", *map(chr, range(33, 127)), *map(chr, range(256, 480))]
+    words = Tokenizer(models.BPE({x: n for n, x in enumerate(letters)}, []))
+    words.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    template = "Go\n{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}"
+    template += "{% if add_generation_prompt %}assistant:{% endif %}"
+    folder = Spaced(QWEN.config, QWEN.weights, template, (0,)).write_folder(Path("m"))
+    whole, out = "Go\n", ""
+    for line in "why", "how":
+        whole += f"user:{line}\nassistant:"
+        said = [letters[n] for n in QWEN.answer(words.encode(whole).ids, 1)]
+        whole, out = f"{whole}{said[0]}\n", f"{out}{said[0]}\n"
+    assert chat(folder, ["why", "how"], level=0, length=1) == (0, out.encode(), "")
 
 
 def test_a_typed_special_token_stays_text(chat, qwen):

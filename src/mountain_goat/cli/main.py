@@ -66,6 +66,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         parser.parse_args(words or ["--help"])
         parser.error("a command is needed")
     words.remove(name)
+    if {"-h", "--help"} & set(words):
+        _help(commands[name], words)
     arguments = commands[name].parse_intermixed_args(words)
     if getattr(arguments, "ready", None):
         first, arguments.file = arguments.file, arguments.ready
@@ -77,6 +79,22 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if getattr(arguments, "unneeded", None):
         print("mgc: note: tuning flags are not needed, and change nothing", file=sys.stderr)
     return arguments
+
+
+def _help(command: argparse.ArgumentParser, words: list[str]) -> NoReturn:
+    """The command's own, and then that of the program, if one is named."""
+    command.print_help()
+    program = next((word for word in words if word.endswith(".mg") and "=" not in word), None)
+    if "-m" in words[:-1]:
+        try:
+            program = _ready(words[words.index("-m") + 1])
+        except argparse.ArgumentTypeError as error:
+            command.error(str(error))
+    if program:
+        from mountain_goat.cli.describing import description
+
+        print(f"\n{description(program)}")
+    command.exit()
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:

@@ -19,7 +19,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.settings import Scalar
-from mountain_goat.text import lines
+from mountain_goat.text import lines, terminal
 
 
 class Console:
@@ -76,6 +76,7 @@ class Host:
         self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
+        self._typed: list[str] = []
         is_shared = any(what == "process" for what, _ in interface.lengths.values())
         self.is_first = not (is_shared and processes.number())
 
@@ -120,7 +121,11 @@ class Host:
                 offset, room, length, following = operands[-4:]
                 name = text(request.path) if isinstance(request, requests.ReadLine) else None
                 with _failing(failure):
-                    line, following[...] = lines.read_line(name, int(offset))
+                    if name is None and len(operands) > 4 and os.isatty(0):
+                        prompt = bytes(operands[0].tolist()).decode(errors="replace")
+                        line = terminal.read_typed(prompt, self._typed)
+                    else:
+                        line, following[...] = lines.read_line(name, int(offset))
                 room[: len(line or b"")] = np.frombuffer(line or b"", np.uint8)
                 length[...] = -1 if line is None else len(line)
             case requests.ReadBytes(path, failure):

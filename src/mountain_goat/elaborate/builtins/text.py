@@ -27,9 +27,19 @@ def lines(context: Context, path: Meaning = None) -> Lines:
     return Lines(None if path is None else data.path_of(context, path))
 
 
-def read_line(context: Context, source: Lines, offset: Value) -> tuple[Value, Value, Value]:
+def read_input(context: Context, prompt: Meaning) -> tuple[Text, Value]:
+    shown = data.to_bytes(context, _string(context, prompt, "input"))
+    room, length, _ = read_line(context, Lines(None), context.builder.size(0), shown)
+    size = context.builder.apply("maximum", length, context.builder.size(0))
+    line = Text((Figure(filled(context, room, size), "bytes"),))
+    return line, checks.compare(context, "ge", length, 0)
+
+
+def read_line(
+    context: Context, source: Lines, offset: Value, *prompt: Value
+) -> tuple[Value, Value, Value]:
     """Room that starts with the line, its length or -1 if there is none, and the next offset."""
-    operands: list[Value] = []
+    operands = list(prompt)
     request: requests.Request = requests.ReadInput(checks.failure(context))
     if source.path:
         path = checks.encode(context, source.path, operands)
@@ -203,3 +213,4 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         write_file, json_count, json_string, decode_bytes,
     )
 }  # fmt: skip
+FUNCTIONS["input"] = read_input

@@ -1,10 +1,13 @@
 /* Calling a compiled function, and serving its requests: output, files and params. */
 
+#include "terminal.c"
+
 /* The host is handed only the frame, so what else it needs lies just before that. */
 typedef struct {
     Session *session;
     const Function *function;
     Tidied tidied;
+    Text typed; /* The lines that a terminal can recall. */
     int64_t frame[];
 } Call;
 
@@ -125,6 +128,14 @@ static Tensor from_end(const int64_t *frame, const Request *request, size_t plac
     return tensor_at(frame, &request->operands.items[request->operands.count - place]);
 }
 
+static bool read_prompted(Call *call, Tensor bytes, Text *line, int64_t *length, Text *why) {
+    Text *prompt = &call->session->text;
+    for (int64_t i = 0; i < bytes.shape.sizes[0]; i++)
+        add_repeated(prompt, (char)(bytes.element == UINT8 ? ((const uint8_t *)bytes.data)[i]
+                                                           : ((const int64_t *)bytes.data)[i]), 1);
+    return read_typed(string_of(prompt), &call->typed, line, length, why);
+}
+
 /* A null path is standard input. */
 static bool read_line(Call *call, const Request *request, const char *path, Text *why) {
     int64_t offset = *(int64_t *)from_end(call->frame, request, 4).data;
@@ -132,7 +143,9 @@ static bool read_line(Call *call, const Request *request, const char *path, Text
     if (path && !open_file(call->session->program, path, &file, why)) return false;
     Text line = {0};
     int64_t length = -1;
-    bool done = next_line(path ? &file : NULL, &offset, &line, &length, why);
+    bool done = !path && request->operands.count > 4 && isatty(0)
+                    ? read_prompted(call, from_end(call->frame, request, 5), &line, &length, why)
+                    : next_line(path ? &file : NULL, &offset, &line, &length, why);
     Tensor room = from_end(call->frame, request, 3);
     for (int64_t i = 0; done && i < length; i++)
         store_whole(&room, i, (unsigned char)line.start[i]);
@@ -288,7 +301,9 @@ static int64_t begin_call(Call *call, Session *session, const Function *function
 static bool finish_call(Call *call, char *arena) {
     call->frame[SLOT_ARENA] = (intptr_t)arena;
     call->function->prepare(call->frame);
-    return call->session->program->run(call->frame) == DONE;
+    bool done = call->session->program->run(call->frame) == DONE;
+    free(call->typed.start);
+    return done;
 }
 
 /* As a real, which cannot wrap around. */

@@ -59,7 +59,7 @@ def penalised(scores, used, penalty) {
 def draw(scores, temperature, top_k, top_p, min_p) {
   var allowed, share, token = scores, top_p, int(0)
   def is_rare(score) = exp((score - max(scores)) / temperature) < min_p
-  for _ in range(2) {
+  while true {
     token = nn.sample(allowed, temperature, top_k, share)
     if min_p == 0 { break }
     if not is_rare(scores[token]) { break }

@@ -1,4 +1,5 @@
 # Talk with a Llama, SmolLM2 or Qwen2 model: about a prompt, or else about each line of input.
+# The `usual` settings are those in the model's files, where it has them.
 precision f32
 import llama
 import llama_files
@@ -15,18 +16,18 @@ let language = llama_files.language(model)
 let network = llama.open(model, weights)
 let usual = _sampling.usual(model)
 
-param prompt = ""  # The one question to answer. Piped input follows it.
-param system = ""  # Without one, the model's own stands.
-param temperature = usual.temperature  # 0 always takes the likeliest token.
-param top_k = usual.top_k  # Draw from only so many of the likeliest tokens.
-param top_p = usual.top_p  # Draw from only this share of the probability.
-param min_p = usual.min_p  # Leave out tokens with less than this share of the best one's chance.
-param repeat_penalty = usual.repeat_penalty  # Above 1, tokens already used become less likely.
-param repeat_last_n = usual.repeat_last_n  # How many tokens back that looks. -1 is all.
-param seed = 0  # The same seed gives the same answers.
-param length = usual.length  # The most tokens in an answer.
+param prompt = ""                                 # The one question to answer. Piped input follows it.
+param system = ""                                 # Without one, the model's own stands.
+param temperature = usual.temperature             # 0 always takes the likeliest token.
+param top_k = usual.top_k                         # Draw from only so many of the likeliest tokens.
+param top_p = usual.top_p                         # Draw from only this share of the probability.
+param min_p = usual.min_p                         # Leave out tokens with less than this share of the best one's chance.
+param repeat_penalty = usual.repeat_penalty       # Above 1, tokens already used become less likely.
+param repeat_last_n = usual.repeat_last_n         # How many tokens back that looks. -1 is all.
+param seed = 0                                    # The same seed gives the same answers.
+param length = usual.length                       # The most tokens in an answer.
 param context = minimum(network.positions, 4096)  # The most tokens in the conversation.
-param stop = true  # Whether an answer ends where the model ends it.
+param stop = true                                 # Whether an answer ends where the model ends it.
 
 assert length >= 0, "length cannot be negative, but is {length}"
 assert 0 <= min_p and min_p <= 1, "min_p must be between 0 and 1, not {min_p}"
@@ -40,21 +41,42 @@ let form = language.template
 let MOST_BYTES = 1048576  # In a prompt, with its input.
 
 # The first `count` of the `ids` are the conversation, of which the cache holds the first `cached`.
-# `opens` marks where each turn starts. The `latest` has `asking` tokens before its answer.
-def extended(talk, text, trim = form.trims) {
-  let ids = encode(language.tokenizer, text, context, wrap = false, truncate = true, trim = trim)
+# `opens` marks where each turn starts. The `latest` has `asking` tokens up to where an answer
+# would be remembered, and then the `lead` with which the template begins the reasoning.
+def appended(talk, ids) {
   var longer = talk
-  longer.count += size(ids, 0)
-  longer.ids[talk.count : talk.count + size(ids, 0)] = ids
+  let count = minimum(len(ids), context)
+  longer.count += count
+  longer.ids[talk.count : talk.count + count] = ids[:count]
   return longer
+}
+
+# SentencePiece puts a space before a text that stands alone, so it is shown the `previous` one.
+def extended(talk, previous, text, trim = form.trims) {
+  let most = context + len(bytes(previous)) + 1
+  def ids(x) = encode(language.tokenizer, x, most, wrap = false, truncate = true, trim = trim)
+  let known, both = ids(previous), ids(previous + text)
+  if len(both) >= len(known) {
+    if all(both[:len(known)] == known) { return appended(talk, both[len(known):]) }
+  }
+  return appended(talk, ids(text))
 }
 
 def asked(talk, question) {
   var opened = talk
   opened.opens[talk.count], opened.latest = true, talk.count
-  opened = extended(opened, "{form.before_user}{question}{form.after_user}")
+  let turn = "{form.before_user}{question}{form.after_user}"
+  if talk.asking > 0 {
+    opened = extended(opened, form.after_answer, turn)
+  } else if system == "" {
+    opened = extended(opened, form.start, turn)
+  } else {
+    opened = extended(opened, form.after_system, turn)
+  }
   opened.asking = opened.count - opened.latest
-  return extended(opened, form.reasoning.start) if has(form, "reasoning") else opened
+  if has(form, "reasoning") { opened = extended(opened, form.after_user, form.reasoning.start) }
+  opened.lead = opened.count - opened.latest - opened.asking
+  return opened
 }
 
 # The prompt, and after an empty line whatever is piped in.
@@ -77,21 +99,20 @@ def whole_prompt() {
 # The latest answer as the template keeps it: only what follows the end of its reasoning.
 def without_reasoning(talk, reasoning) {
   let first = talk.latest + talk.asking
-  let lead = len(encode(language.tokenizer, reasoning.start, wrap = false))
-  let said = decode_bytes(language.tokenizer, talk.ids[first + lead : talk.count])
+  let said = decode_bytes(language.tokenizer, talk.ids[first + talk.lead : talk.count])
   let end = bytes(reasoning.end)
   var start = 0
   for i in range(len(said) - len(end) + 1) {
     if all(said[i : i + len(end)] == end) { start = i + len(end) }
   }
-  if start == 0 and lead == 0 { return talk }
+  if start == 0 and talk.lead == 0 { return talk }
   while start < len(said) {
     if not any(said[start] == bytes(reasoning.skips)) { break }
     start += 1
   }
   var short = talk
   short.count, short.cached = first, minimum(talk.cached, first)
-  return extended(short, text(said[start:]), reasoning.trims)
+  return extended(short, form.after_user, text(said[start:]), reasoning.trims)
 }
 
 # Reading what is left takes a while, so this clears half the context if it can.
@@ -109,11 +130,11 @@ def shortened(talk, head) {
 }
 
 let blank = int(zeros(5 * context + 1))
-var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0, asking = 0)
+var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0, asking = 0, lead = 0)
 if system == "" {
-  talk = extended(talk, form.start)
+  talk = extended(talk, "", form.start)
 } else {
-  talk = extended(talk, "{form.before_system}{system}{form.after_system}")
+  talk = extended(talk, "", "{form.before_system}{system}{form.after_system}")
 }
 let head = talk.count
 assert head < context, "the system message does not fit in a context of {context} tokens"
@@ -125,15 +146,9 @@ while true {
   if prompt != "" {
     talk = asked(talk, whole_prompt())
   } else {
-    if is_terminal(0) { write_error("> ") }
-    for line in lines() {
-      talk = asked(talk, line)
-      break
-    }
-    if talk.count == before.count {
-      if is_terminal(0) { write_error("\n") }
-      break
-    }
+    let line, is_there = input("> ")
+    if not is_there { break }
+    talk = asked(talk, line)
   }
 
   if head + talk.count - before.count >= context {
@@ -181,6 +196,6 @@ while true {
     }
     if prompt != "" { break }
     if has(form, "reasoning") { talk = without_reasoning(talk, form.reasoning) }
-    talk = extended(talk, form.after_answer)
+    talk = extended(talk, "0", form.after_answer)  # The digit stands for any answer.
   }
 }
