@@ -122,8 +122,7 @@ class Host:
                 name = text(request.path) if isinstance(request, requests.ReadLine) else None
                 with _failing(failure):
                     if name is None and len(operands) > 4 and os.isatty(0):
-                        prompt = bytes(operands[0].tolist()).decode(errors="replace")
-                        line = terminal.read_typed(prompt, self._typed)
+                        line = self._ask(bytes(operands[0].tolist()).decode(errors="replace"))
                     else:
                         line, following[...] = lines.read_line(name, int(offset))
                 room[: len(line or b"")] = np.frombuffer(line or b"", np.uint8)
@@ -185,6 +184,11 @@ class Host:
             if note not in self._noted:
                 self._noted.add(note)
                 self.console.note(note)
+
+    def _ask(self, prompt: str) -> bytes | None:
+        if os.isatty(2):  # Clearing the row through the console keeps its progress bar away.
+            self.console.write_error("\x1b[K")
+        return terminal.read_typed(prompt, self._typed)
 
     def _encode(self, request: requests.Encode, operands: Sequence[Array]) -> None:
         def filled(part: requests.Param | requests.Shown) -> str:
