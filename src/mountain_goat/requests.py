@@ -122,7 +122,8 @@ class ReadLine(ReadBytes):
 
 @dataclass(frozen=True)
 class ReadInput:
-    """As `ReadLine`, from standard input."""
+    """As `ReadLine`, from standard input. Before the offset may come the bytes of a prompt: a
+    terminal then shows that, and lets the line be edited."""
 
     failure: Diagnostic
 
@@ -181,6 +182,8 @@ class Exists(FileRequest):
 
 @dataclass(frozen=True)
 class TextBytes:
+    """Fills the start of a vector with them, or a single int with their count."""
+
     text: Template
 
 

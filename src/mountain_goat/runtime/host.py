@@ -19,7 +19,7 @@ from mountain_goat.interface import Interface
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.settings import Scalar
-from mountain_goat.text import lines
+from mountain_goat.text import lines, terminal
 
 
 class Console:
@@ -76,6 +76,7 @@ class Host:
         self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
+        self._typed: list[str] = []
         is_shared = any(what == "process" for what, _ in interface.lengths.values())
         self.is_first = not (is_shared and processes.number())
 
@@ -120,7 +121,10 @@ class Host:
                 offset, room, length, following = operands[-4:]
                 name = text(request.path) if isinstance(request, requests.ReadLine) else None
                 with _failing(failure):
-                    line, following[...] = lines.read_line(name, int(offset))
+                    if name is None and len(operands) > 4 and os.isatty(0):
+                        line = self._ask(bytes(operands[0].tolist()).decode(errors="replace"))
+                    else:
+                        line, following[...] = lines.read_line(name, int(offset))
                 room[: len(line or b"")] = np.frombuffer(line or b"", np.uint8)
                 length[...] = -1 if line is None else len(line)
             case requests.ReadBytes(path, failure):
@@ -144,7 +148,11 @@ class Host:
             case requests.Exists(path):
                 operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
-                operands[-1][...] = np.frombuffer(_encoded(text(template)), np.uint8)
+                spelled = np.frombuffer(_encoded(text(template)), np.uint8)
+                if operands[-1].ndim:
+                    operands[-1][: len(spelled)] = spelled
+                else:
+                    operands[-1][...] = len(spelled)
             case requests.SameText(first, second):
                 operands[-1][...] = _encoded(text(first)) == _encoded(text(second))
             case requests.ReadParam(name):
@@ -176,6 +184,11 @@ class Host:
             if note not in self._noted:
                 self._noted.add(note)
                 self.console.note(note)
+
+    def _ask(self, prompt: str) -> bytes | None:
+        if os.isatty(2):  # Clearing the row through the console keeps its progress bar away.
+            self.console.write_error("\x1b[K")
+        return terminal.read_typed(prompt, self._typed)
 
     def _encode(self, request: requests.Encode, operands: Sequence[Array]) -> None:
         def filled(part: requests.Param | requests.Shown) -> str:
