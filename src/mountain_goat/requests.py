@@ -171,6 +171,11 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class Interrupted:
+    """Fills whether Ctrl-C has come, and keeps the next one from stopping the program."""
+
+
+@dataclass(frozen=True)
 class IsTerminal:
     stream: int
 
@@ -201,4 +206,5 @@ class ReadParam:
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
     | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson | Combine
+    | Interrupted
 )  # fmt: skip

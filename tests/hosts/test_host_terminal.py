@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import termios
@@ -11,6 +12,10 @@ from pathlib import Path
 ECHO = """while true {
   let line, is_there = input("> ")
   if not is_there { break }
+  if line == "wait" {
+    if not interrupted() { write_error("waiting") }
+    while not interrupted() {}
+  }
   write "{line}|"
 }"""
 UP, DOWN, LEFT, HOME, END, DELETE = (f"\x1b[{x}" for x in ("A", "B", "D", "H", "4~", "3~"))
@@ -60,6 +65,15 @@ def test_editing_and_pasting(host, built):
         for keys in (*(f"{x}\r" for x in TYPED), "\x04"):
             answer(b"\x1b[?2004h", keys)
         assert process.communicate(timeout=60)[0].decode() == "|".join([*TYPED.values(), ""])
+
+
+def test_ctrl_c_stops_only_a_program_that_is_not_asking_for_it(host, built):
+    with at_terminal(host, built, ECHO) as (process, answer):
+        answer(b"> ", "wait\r")
+        for awaited in b"waiting", b"> ":
+            answer(awaited)
+            process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"wait|", 130)
 
 
 def test_piped_input_gets_no_prompt(host):

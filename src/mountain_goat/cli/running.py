@@ -29,7 +29,8 @@ def run(arguments: Namespace) -> None:
         check_unread(f"--{flag}", getattr(arguments, flag), compiled.interface)
     workspace = compiled.workspace(watcher, arguments.threads)
     saves = arguments.metrics or arguments.plot or any(compiled.interface.paths.values())
-    with watcher.watching() if workspace.host.is_first else nullcontext(), finishing(saves):
+    watching = watcher.watching() if workspace.host.is_first else nullcontext()
+    with watching, finishing(saves), workspace.host.interrupts.handling():
         workspace.run()
 
 

@@ -18,6 +18,7 @@ from mountain_goat.diagnostics import Diagnostic, RunError
 from mountain_goat.interface import Interface
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
+from mountain_goat.runtime.interrupts import Interrupts
 from mountain_goat.settings import Scalar
 from mountain_goat.text import lines, terminal
 
@@ -73,6 +74,7 @@ class Host:
         self.console = console
         self.params = interface.params()
         self.sources: formatting.Sources = self.params, interface.tokenizers
+        self.interrupts = Interrupts()
         self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
@@ -118,6 +120,8 @@ class Host:
                 with _failing(failure):
                     self.load(text(path), _named(names, operands), beyond)
             case requests.ReadLine(failure=failure) | requests.ReadInput(failure):
+                if isinstance(request, requests.ReadInput):
+                    self.interrupts.poll(awaits=False)
                 offset, room, length, following = operands[-4:]
                 name = text(request.path) if isinstance(request, requests.ReadLine) else None
                 with _failing(failure):
@@ -162,6 +166,8 @@ class Host:
                 self._encode(request, operands)
             case requests.Clock():
                 operands[-1][...] = time.monotonic() - self._started
+            case requests.Interrupted():
+                operands[-1][...] = self.interrupts.poll(awaits=True)
             case requests.IsTerminal(stream):
                 operands[-1][...] = os.isatty(stream)
             case _:

@@ -201,7 +201,7 @@ class Description:
                 fields.update(opening=len(opening), closing=len(closing))
             case requests.IsTerminal(stream):
                 fields["stream"] = stream
-            case requests.ReadInput() | requests.Clock():
+            case requests.ReadInput() | requests.Clock() | requests.Interrupted():
                 pass
             case _:
                 assert_never(request)

@@ -195,6 +195,10 @@ def clock(context: Context) -> Value:
     return context.builder.host(requests.Clock(), (), [Type(context.real)])[0]
 
 
+def interrupted(context: Context) -> Value:
+    return context.builder.host(requests.Interrupted(), (), [Type(BOOL)])[0]
+
+
 def write_error(context: Context, string: Meaning) -> None:
     output.show(context, "error", _string(context, string, "write_error"))
 
@@ -210,7 +214,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
         lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
-        write_file, json_count, json_string, decode_bytes,
+        write_file, json_count, json_string, decode_bytes, interrupted,
     )
 }  # fmt: skip
 FUNCTIONS["input"] = read_input

@@ -5,14 +5,17 @@
 
 #include <sched.h>
 
-enum { USAGE_ERROR = 2, RUN_ERROR = 3, INTERRUPTED = 130, GO_ON = -1 };
+enum { USAGE_ERROR = 2, RUN_ERROR = 3, STOPPED = 130, GO_ON = -1 };
 
 extern const Executable mg_executable;
 
-static volatile sig_atomic_t interrupted;
+static volatile sig_atomic_t interrupted, ctrl_c;
 
 /* The run stops at its next request, so that no file is left half written. */
-static void interrupt(int number) { interrupted = number; }
+static void interrupt(int number) {
+    if (ctrl_c == CTRL_C_IS_AWAITED) ctrl_c = CTRL_C_HAS_COME;
+    else interrupted = number;
+}
 
 /* The count that an MPI launcher gives under one of these names. */
 static long long launched(const char *name, const char *other) {
@@ -153,7 +156,9 @@ static bool run_main(Session *session) {
     Call *call = malloc(call_bytes(mg_executable.main));
     if (!call) return out_of_memory(session);
     Pages arena = {0};
-    bool done = finish_in_pages(call, &arena, begin_call(call, session, mg_executable.main));
+    int64_t size = begin_call(call, session, mg_executable.main);
+    call->ctrl_c = &ctrl_c;
+    bool done = finish_in_pages(call, &arena, size);
     free(call);
     return done;
 }
@@ -171,7 +176,7 @@ static int execute(Session *session, char **words) {
     session->interrupted = &interrupted;
     bool done = run_main(session);
     done = print_unfinished(session) && done;
-    if (interrupted) return fputs("mgc: interrupted\n", stderr), INTERRUPTED;
+    if (interrupted) return fputs("mgc: interrupted\n", stderr), STOPPED;
     if (done || (session->output_error == EPIPE && !mg_executable.saves)) return 0;
     if (session->output_error == EPIPE)
         say(failure(session, MG_IO_ERROR),

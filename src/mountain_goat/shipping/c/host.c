@@ -8,8 +8,16 @@ typedef struct {
     const Function *function;
     Tidied tidied;
     Text typed; /* The lines that a terminal can recall. */
+    volatile sig_atomic_t *ctrl_c; /* What the next one does. Null in a library. */
     int64_t frame[];
 } Call;
+
+enum { CTRL_C_STOPS, CTRL_C_IS_AWAITED, CTRL_C_HAS_COME };
+
+static bool poll_ctrl_c(const Call *call, int next) {
+    return call->ctrl_c &&
+           __atomic_exchange_n(call->ctrl_c, next, __ATOMIC_SEQ_CST) == CTRL_C_HAS_COME;
+}
 
 /* `request` may be null for a template that has no operands. */
 static bool fill_in(Session *session, Text *text, Template template, const int64_t *frame,
@@ -232,7 +240,9 @@ static bool serve(Call *call, const Request *request) {
     case LOAD:
     case READ_LINE:
     case READ_BYTES: return use_file(call, request, &last);
+    case INTERRUPTED: store_whole(&last, 0, poll_ctrl_c(call, CTRL_C_IS_AWAITED)); break;
     case READ_INPUT:
+        poll_ctrl_c(call, CTRL_C_STOPS);
         clear(other);
         add(other, "cannot read 'standard input': ");
         return read_line(call, request, NULL, other) ||

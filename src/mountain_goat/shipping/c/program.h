@@ -68,7 +68,8 @@ typedef struct {
     /* The classes of `requests.py`. */
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
-        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE
+        PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE,
+        INTERRUPTED
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     Template text;          /* What to print, the message, or the path. */

@@ -161,6 +161,9 @@ while true {
     let unread, began = talk.count - talk.cached, clock()
     var answering, made = began, 0
     while made < length {
+      if prompt == "" and is_terminal(0) {
+        if interrupted() { break }
+      }
       if talk.count == context {
         if is_terminal(1) and is_terminal(2) { write_error("\n") }
         if talk.latest == head {
