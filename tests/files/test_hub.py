@@ -23,6 +23,8 @@ FILES = {
     "/datasets/o/n/resolve/main/a.json": b"7",
     "/o/n/resolve/v2/config.json": b'{"n": 8}',
     "/n/resolve/main/config.json": b'{"n": 9}',
+    "/o/n/resolve/main/vocab.txt": b"[UNK]\r\n[CLS]\r\n[SEP]\r\nup\r\nUp\r\n",
+    f"/o/n/resolve/{COMMIT}/tokenizer_config.json": b'{"do_lower_case": false}',
     "/o/n/resolve/main/m.safetensors.index.json": b'{"weight_map": {"w": "1.safetensors"}}',
 }
 
@@ -86,6 +88,7 @@ def run(expression):
         ('_files.config("o/n@v2").n', 8),
         ('_files.config("hf://models/o/n@v2").n', 8),
         ('_files.config("n").n', 9),
+        ('encode(tokenizer("hf://o/n/vocab.txt"), "Up")[1]', 4),
     ],
 )
 def test_addresses(expression, number):

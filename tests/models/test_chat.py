@@ -292,7 +292,10 @@ def test_what_closes_a_turn_ends_an_answer_only_if_special(capfd, closer, is_end
 
 
 def test_a_model_in_the_hubs_cache_needs_no_network(capfd):
-    QWEN.write_folder(Path("hub/models--goat--tiny/snapshots", "a" * 40))
+    folder = QWEN.write_folder(Path("hub/models--goat--tiny/snapshots", "a" * 40))
+    listing = {"files": {path.name: {} for path in folder.iterdir()}}
+    Path("hub/models--goat--tiny/trees").mkdir()
+    Path(f"hub/models--goat--tiny/trees/{folder.name}.json").write_text(json.dumps(listing))
     Path("hub/models--goat--tiny/refs").mkdir()
     Path("hub/models--goat--tiny/refs/main").write_text("a" * 40)
     assert execute(["check", "-m", "chat", "model=goat/tiny"]) == 0, capfd.readouterr().err

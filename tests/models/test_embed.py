@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from tiny_others import WIDTH, Bert, Weights
+from tokenizers import Tokenizer, normalizers
 
 from tests.shipping.shipped import mgc, needs, start, succeed
 
@@ -95,6 +96,28 @@ def test_a_default_prompt_and_the_steps_after_pooling(tmp_path):
     for step in "Dense", "LayerNorm":
         save_file(w, folder / step / "model.safetensors")
     np.testing.assert_allclose(embedded(model), unit(x)[:, :5], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("is_listed", "settings", "own", "seen"),
+    [
+        (False, {}, {}, "the cafe"),
+        (False, {"tokenizer_class": "PreTrainedTokenizerFast"}, {}, "The Café"),
+        (False, {"do_lower_case": False}, {"do_lower_case": True}, "the café"),
+        (True, {"do_lower_case": True}, {}, "the cafe"),
+        (True, {"do_lower_case": False, "strip_accents": True}, {}, "The Cafe"),
+    ],
+)
+def test_the_case_of_the_text(tmp_path, is_listed, settings, own, seen):
+    write(tmp_path / "m", tokenizer_config=settings, sentence_bert_config=own)
+    cased = Tokenizer.from_file("m/tokenizer.json")
+    cased.normalizer = normalizers.BertNormalizer(lowercase=False)
+    cased.save("m/tokenizer.json")
+    if is_listed:
+        cased.model.save("m")
+        Path("m/tokenizer.json").unlink()
+    Path("p.mg").write_text('import bert\nprint encode(bert.open("m").tokenizer, "The Café")')
+    assert json.loads(succeed(mgc("run", "p.mg", "--format=json"))) == cased.encode(seen).ids
 
 
 @needs("cc")

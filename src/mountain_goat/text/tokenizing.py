@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -138,11 +138,11 @@ def read_text(path: str) -> str:
         return stream.read().decode("utf-8-sig")
 
 
-def read_tokenizer(path: str) -> Tokenizer:
+def read_tokenizer(path: str, parse: Callable[[str], Json] = json.loads) -> Tokenizer:
     extra("tokenizers")
     source = files.gguf_metadata(path) if path.lower().endswith(".gguf") else read_text(path)
     with reporting("read", path), parsing("the tokenizer"):
-        given = json.loads(source) if isinstance(source, str) else _from_gguf(source)
+        given = parse(source) if isinstance(source, str) else _from_gguf(source)
         tokens = _added_tokens(given)
         aliases = {token["content"]: _alias(token, _MARK) for token in tokens if token["special"]}
         given |= {"model": _renamed(given["model"], aliases), "truncation": None, "padding": None}

@@ -16,6 +16,7 @@ from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
 from mountain_goat.requests import Template
+from mountain_goat.text import tokenizer_settings
 from mountain_goat.text.chat_templates import Form, read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
@@ -83,17 +84,33 @@ def _reading(context: Context, path: Meaning) -> Iterator[str]:
         raise context.error(str(error)) from None
 
 
-def tokenizer(context: Context, path: Meaning) -> Vocabulary:
+def _beside(context: Context, path: Meaning, name: str) -> str | None:
+    """The file of this name in the same folder, if there is one. On the hub, it is fetched."""
+    given = _fixed(context, _string(context, path, "a path")).filled(context.interface.params())
+    other = os.path.join(os.path.dirname(given), name)
+    files.fetched(other)
+    context.interface.consult(Template((other,)))
+    return other if os.path.exists(files.expanded(other)) else None
+
+
+def tokenizer(context: Context, path: Meaning, lowercase: Meaning = None) -> Vocabulary:
+    def settings(name: str) -> tokenizer_settings.Json:
+        return files.read_json(other) if (other := _beside(context, path, name)) else {}
+
     known = context.interface.tokenizers
+    lowers = lowercase is not None and coerce.constant_bool(context, lowercase, "lowercase")
     with _reading(context, path) as name:
-        if name not in known:
-            known[name] = read_tokenizer(name)
-    return Vocabulary(name)
+        if lowers and files.suffix_of(name) == ".gguf":
+            raise context.error("the tokenizer of a .gguf does not take lowercase")
+        if (key := f"{name} in lower case" if lowers else name) not in known:
+            parse = partial(tokenizer_settings.definition, name, settings, lowers)
+            known[key] = read_tokenizer(name, parse)
+    return Vocabulary(key)
 
 
 def chat_template(context: Context, path: Meaning) -> Meaning:
     def exists(name: str) -> bool:
-        return os.path.exists(files.expanded(context.interface.consult(Template((name,)))))
+        return _beside(context, path, os.path.basename(name)) is not None
 
     def constant(part: "str | bool | Form") -> Meaning:
         if isinstance(part, dict):

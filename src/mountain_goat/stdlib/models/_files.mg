@@ -47,10 +47,8 @@ def config(source) {
   return load(file)
 }
 
-def words(source) {
-  let file = path(source, "tokenizer.json")
-  require(found(file), source, "it has no tokenizer.json")
-  return tokenizer(file)
+def words(source, lowercase = false) {
+  return tokenizer(either(source, "tokenizer.json", "vocab.txt"), lowercase)
 }
 
 def tensors(source) = load(either(source, "model.safetensors", "model.safetensors.index.json"))

@@ -131,9 +131,7 @@ def read(source, positions, width, chosen_prompt) {
   let words = _files.settings(source, "tokenizer_config.json")
   _require(_or(words, "truncation_side", "right") == "right", source,
            "its tokenizer_config.json sets truncation_side")
-  _require(not _or(own, "do_lower_case", false) or _or(words, "do_lower_case", false), source,
-           "it wants its text in lower case, which its tokenizer does not give")
-  let tokenizer = _files.words(source)
+  let tokenizer = _files.words(source, lowercase = _or(own, "do_lower_case", false))
   let stated = _or(own, "max_seq_length", _or(words, "model_max_length", positions))
   let limit = int(stated) if stated < positions else positions
   let prompt = _prompt(source, general, chosen_prompt)

@@ -181,7 +181,12 @@ while true {
       let token = _sampling.draw(fresh, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
-        write decode(language.tokenizer, token)
+        # As a whole text, the first token loses the space that SentencePiece puts before it.
+        if made == 0 {
+          write decode(language.tokenizer, reshape(token, 1))
+        } else {
+          write decode(language.tokenizer, token)
+        }
         talk.ids[talk.count] = token
         talk.count += 1
       }
