@@ -1,24 +1,28 @@
 """`mgc run -m finetune` on a tiny Qwen2. Most tests share one compiled program."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from tiny_models import QWEN
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.shipping.shipped import mgc, succeed
 
 QUESTION, ANSWER = "Why does the goat climb?", "because nothing grows below"
 TURNS = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
 GOOD = json.dumps({"messages": TURNS})
+FOUR = [GOOD.replace("Why", word) for word in ("How", "When", "Why", "Where")]
+STORED = Path(__file__).parents[1] / "stored" / "version2" / "finetuned"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return QWEN.write_folder(tmp_path_factory.mktemp("models") / "qwen")
+    return QWEN.but(torch_dtype="bfloat16").write_folder(tmp_path_factory.mktemp("models") / "qwen")
 
 
 @pytest.fixture
@@ -29,6 +33,10 @@ def finetune(folder):
         return mgc("run", "-m", "finetune", "--format", "json", "--threads", "1", *words)
 
     return call
+
+
+def answering(**fields):
+    return json.dumps({"messages": [TURNS[0], TURNS[1] | fields]})
 
 
 def reports(outcome):
@@ -57,12 +65,14 @@ def test_it_learns_and_both_forms_of_the_result_agree(finetune, folder):
         if name.endswith("proj.weight"):
             weight = weight + config["lora_alpha"] / config["r"] * adapters[up] @ adapters[down]
         np.testing.assert_allclose(merged[name], weight, atol=1e-5)
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+    config = json.loads(Path("finetuned/merged/config.json").read_text())
+    assert config == QWEN.config | {"torch_dtype": "float32"}
+    for name in ("tokenizer.json", "tokenizer_config.json"):
         assert Path("finetuned/merged", name).read_bytes() == (folder / name).read_bytes()
 
 
 def test_a_stopped_run_resumes_to_the_same_bits(finetune, monkeypatch):
-    lines = [GOOD.replace("Why", word) for word in ("How", "When", "Why", "Where")]
+    lines = FOUR
     whole = reports(finetune(lines, "steps=6", "every=2", "out=whole"))
 
     def interrupt(_, figures):
@@ -78,13 +88,118 @@ def test_a_stopped_run_resumes_to_the_same_bits(finetune, monkeypatch):
     assert "is from other data" in finetune([GOOD], "steps=8").errors
 
 
+def test_a_checkpoint_is_only_taken_up_with_its_own_settings(finetune):
+    succeed(finetune(FOUR, "steps=2"))
+    for setting, words in {
+        "rate=0.01": "has rate=0.02, not 0.01",
+        "batch=1": "has batch=4, not 1",
+        "seed=1": "has seed=0, not 1",
+        "steps=1": "is after step 2, past steps=1",
+    }.items():
+        assert words in finetune(FOUR, "steps=2", setting).errors
+    path = "finetuned/checkpoint.safetensors"
+    saved = load_file(path)
+    for name, words in ("rank", "has rank=3, not 4"), ("context", "has context=3"):
+        save_file(saved | {f"settings.{name}": np.array(3)}, path)
+        assert words in finetune(FOUR, "steps=4").errors
+
+
+def test_another_batch_goes_on_with_the_next_examples(finetune):
+    """The rate is too low to change anything, so a loss tells which example was drawn."""
+    words = "rate=1e-30", "every=1"
+    singly = reports(finetune(FOUR, *words, "steps=12", "batch=1", "out=singly"))
+    succeed(finetune(FOUR, *words, "steps=2"))
+    later = reports(finetune(FOUR, *words, "steps=6", "batch=1"))
+    assert [x["loss"] for x in later[1:]] == [x["loss"] for x in singly[9:]]
+
+
+def test_a_model_that_differs_in_one_late_weight_is_another():
+    name = "model.layers.1.mlp.down_proj.weight"
+    weights = QWEN.weights | {name: QWEN.weights[name].copy()}
+    weights[name][-1, -1] += 1e-4
+    QWEN.write_folder(Path("a"))
+    replace(QWEN, weights=weights).write_folder(Path("b"))
+    Path("digests.mg").write_text(
+        "import llama\nimport _checkpoints\n"
+        "def digest(name) = _checkpoints.model_digest(llama.open(name))\n"
+        'print digest("a") == digest("b")'
+    )
+    assert succeed(mgc("run", "digests.mg", "-O0")) == b"false\n"
+
+
+def test_a_checkpoint_of_version_2_resumes(finetune):
+    """The figures are those that version 2 went on to. It tokenised these answers differently."""
+    lines = (shutil.copytree(STORED, Path("finetuned")) / "data.jsonl").read_text().splitlines()
+    assert "is from other data" in finetune(FOUR, "steps=4", "batch=1").errors
+    assert reports(finetune(lines, "steps=4", "batch=1"))[-1] == pytest.approx(
+        {"step": 4, "loss": 6.786986, "held_out": 6.177924}, rel=1e-5
+    )
+    assert "resuming after step 4" in finetune(lines, "steps=4", "batch=1").errors
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"conversations": [{"from": "human", "value": QUESTION}, {"from": "gpt", "value": ANSWER}]},
+        {"instruction": QUESTION, "input": "", "output": ANSWER, "text": "Left over."},
+        {"system": "Be a goat.", "prompt": QUESTION, "completion": ANSWER, "id": '"}\\'},
+        json.loads(answering(content=[{"type": "text", "text": x} for x in ANSWER], tool_calls=[])),
+    ],
+)
+def test_each_shape_of_record_in_an_array(finetune, record):
+    [first] = reports(finetune(["\ufeff" + json.dumps([record] * 2, indent=1)], "steps=0"))
+    assert first["held_out"] == pytest.approx(loss_of(QWEN), 1e-5)
+
+
+def test_a_conversation_is_tokenised_as_a_whole():
+    template = (
+        "{% for m in messages %}{% if m.role == 'assistant' %}{{ m.content }}</s>"
+        "{% else %}[{{ m.role }}] {{ m.content }}:{% endif %}{% endfor %}"
+    )
+    folder = replace(QWEN, template=template).write_folder(Path("pieces"))
+    letters = [*"▁[]:abcdefghijklmnopqrstuvwxyzT", "▁Two", "Two", "▁[", "</s>", "?"]
+    made = Tokenizer(models.Unigram([(x, -1.0) for x in letters], unk_id=len(letters) - 1))
+    made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    made.add_special_tokens(["</s>"])
+    made.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"chat_template": template, "eos_token": "</s>"})
+    )
+    turns = [{"role": "system", "content": "s"}]
+    for weight in 1, 0, 1:
+        turns += [{"role": "user", "content": "q"}]
+        turns += [{"role": "assistant", "content": "Two", "weight": weight}]
+    Path("a.JSONL").write_text(json.dumps({"messages": turns}) + '\n{"text": "Two"}')
+    Path("ids.mg").write_text(
+        'import _examples\nlet x = _examples.read("a.JSONL", "pieces", 99)\n'
+        "let n = sum(x.lengths)\nprint (x.ids[:n], x.learned[:n], x.count)"
+    )
+    ids, learned, count = json.loads(succeed(mgc("run", "ids.mg", "--format=json", "-O0")))
+    texts = "[system] s:" + "[user] q:Two</s>" * 3, "Two</s>"
+    assert (ids, count) == ([n for text in texts for n in made.encode(text).ids], 2)
+    taught = [letters[n] for n, is_learned in zip(ids, learned) if is_learned]
+    assert taught == ["Two", "</s>", "Two", "</s>", "▁Two", "</s>"]
+
+
+def test_a_table_is_refused(finetune):
+    assert "give JSON in a .jsonl" in finetune(["prompt,completion"], name="data.csv").errors
+
+
 @pytest.mark.thinned(2)
 @pytest.mark.parametrize(
     ("lines", "words"),
     [
         ([], "has no examples"),
         ([GOOD, GOOD[:-1]], "data.jsonl:2': it is not JSON"),
-        (["", '{"text": "so"}'], "data.jsonl:2': it has no 'messages'"),
+        (["", '{"words": "so"}'], "data.jsonl:2: the record has no 'messages'"),
+        (["[", GOOD], "data.jsonl:2: the file ends before its array does"),
+        ([GOOD, "a,b"], "data.jsonl:2: it is not JSON"),
+        ([answering(tool_calls=[{"id": "1"}])], "data.jsonl:1: message 2 has 'tool_calls'"),
+        ([answering(weight=0.5)], "message 2 has the weight 0.5"),
+        ([answering(content=[{"type": "image_url"}])], "a part of the type 'image_url'"),
+        ([answering(content="\ud800")], "has half of a surrogate pair"),
+        ([json.dumps({"messages": TURNS, "tools": [{}]})], "the record has 'tools'"),
+        (['{"text": "so<|im_end|>"}'], "spells out the token <|im_end|>"),
         ([GOOD.replace("assistant", "goat")], "data.jsonl:1: message 2 is from 'goat'"),
         ([json.dumps({"messages": TURNS[:1]})], "data.jsonl:1: there is no answer"),
     ],
@@ -100,3 +215,5 @@ def test_plain_text_over_narrow_weights(finetune):
     words = "steps=10", "weights=q8_0", "context=16"
     first, last = reports(finetune([ANSWER] * 20, *words, name="data.txt"))
     assert last["held_out"] < first["held_out"] * 0.7
+    for top in GOOD, "[\n {", 'id;"Prompt";Completion', 'messages\n"[{""role"": 1}]"':
+        assert "looks like JSON or a table" in finetune([top], *words, name="data.txt").errors

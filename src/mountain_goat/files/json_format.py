@@ -1,6 +1,7 @@
 """.json: a tree of constants, which is read while compiling and may be saved with tensors in it."""
 
 import json
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from .stored import Array
 # The name under which `write` gets the bytes of a text, with a HOLE for each further tensor.
 JSON_TEXT, HOLE = ".json", "\0"
 _T = TypeVar("_T")
+_MISSING = object()
 
 
 def read_json(path: str) -> Any:
@@ -25,16 +27,37 @@ def part_of_json(text: bytes, name: str, kind: type[_T], place: str) -> _T:
         try:
             found = _parsed(text)
         except (ValueError, RecursionError) as error:
-            column = f", at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise ContentError(f"it is not JSON: {getattr(error, 'msg', error)}{column}") from None
+            raise ContentError(f"it is not JSON: {_complaint(error)}") from None
         for key in filter(None, name.split(".")):
-            members = {str(i): x for i, x in enumerate(found)} if type(found) is list else found
-            if type(members) is not dict or key not in members:
-                raise ContentError(f"it has no {name!r}")
-            found = members[key]
+            found = _member(found, key)
+        if found is _MISSING:
+            raise ContentError(f"it has no {name!r}")
         if not isinstance(found, kind):
             raise ContentError(f"its {name!r} is not a {'list' if kind is list else 'string'}")
+        if isinstance(found, str) and re.search("[\ud800-\udfff]", found):
+            raise ContentError(f"its {name!r} has half of a surrogate pair")
         return found
+
+
+def _member(whole: Any, key: str) -> Any:
+    """Any value also has its own text as `@json`, and an object has the list of its `@keys`."""
+    match whole:
+        case dict() if key in whole:
+            return whole[key]
+        case dict() if key == "@keys":
+            return list(whole)
+        case list() if re.fullmatch("0|[1-9][0-9]{0,17}", key) and int(key) < len(whole):
+            return whole[int(key)]
+        case _ if key == "@json":
+            return json.dumps(None if whole is _MISSING else whole, ensure_ascii=False)
+    return _MISSING
+
+
+def _complaint(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    line = f" of its line {error.lineno}" if error.lineno > 1 else ""
+    return f"{error.msg}, at column {error.colno}{line}"
 
 
 _parsed = lru_cache(maxsize=1)(json.loads)

@@ -55,6 +55,15 @@ def save_adapters(folder, adapters, source) {
     target_modules = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")))
 }
 
+def _replaced(content, old, new) {
+  var changed = content
+  let length = len(bytes(old))
+  for i in range(len(content) - length + 1) {
+    if all(content[i : i + length] == bytes(old)) { changed[i : i + length] = bytes(new) }
+  }
+  return changed
+}
+
 # The model that `source` names, with the adapters added into its weights, in f32.
 def save_merged(folder, adapters, source) {
   var w = _files.tensors(source)
@@ -68,8 +77,14 @@ def save_merged(folder, adapters, source) {
   }
   save("{folder}/model.safetensors", w)
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-               "chat_template.jinja", "generation_config.json", "config.json") {
+               "chat_template.jinja", "generation_config.json", "tokenizer.model",
+               "added_tokens.json", "vocab.json", "merges.txt") {
     let path = _files.path(source, name)
     if found(path) { write_file("{folder}/{name}", text(read_bytes(path))) }
   }
+  # transformers rounds weights to the type that the config names, which would undo small updates.
+  var config = read_bytes(_files.path(source, "config.json"))
+  config = _replaced(config, "\"float16\"", "\"float32\"")
+  config = _replaced(config, "\"bfloat16\"", "\"float32\" ")
+  write_file("{folder}/config.json", text(config))
 }

@@ -3,11 +3,12 @@ precision f32
 import optim
 import llama
 import lora
+import _checkpoints
 import _examples
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name or a folder.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
-const data = "data.jsonl"                            # With another suffix, it is plain text.
+const data = "data.jsonl"                            # Or a .json; or plain text, in a .txt or .md.
 const rank = 8
 const context = 512  # The most tokens in an example.
 param out = "finetuned"
@@ -25,13 +26,11 @@ assert steps >= 0 and batch > 0 and every > 0 and rate > 0 and rate < inf,
 
 let network = llama.open(model, weights)
 let longest = minimum(context, network.positions)
-let is_talk = ends_with(data, ".jsonl") or ends_with(data, ".json") or ends_with(data, ".ndjson")
-let examples = (_examples.from_conversations if is_talk else _examples.from_text)(data, model, longest)
+let examples = _examples.read(data, model, longest)
 assert examples.count > 0, "{data} has no examples to learn from"
 
 # The examples are shuffled once, and a tenth of them, up to 32, is held out.
-def shuffled(count) = argsort(where(arange(len(examples.starts)) < count,
-                                    uniform(len(examples.starts)), 1))
+def shuffled(count) = argsort(uniform(len(examples.starts[:count])))
 seed(seed)
 let order = shuffled(examples.count)
 let held = minimum(minimum((examples.count + 9) // 10, examples.count - 1), 32)
@@ -45,27 +44,28 @@ def on_example(f, adapters, i) {
   return f(adapters, network, tokens, learned), sum(learned)
 }
 
-# What a checkpoint was made from, so that another run's is never taken up by mistake.
-let origin = [sum(examples.ids * arange(len(examples.ids))), seed,
-              sum(int(1e6 * network.layers[0].up.weight[0]))]
 let start = lora.new(network, rank)
-var run = (adapters = start, state = optim.adamw_state(start), origin = origin)
-let checkpoint = "{out}/checkpoint.safetensors"
+let settings = (
+  model = _checkpoints.model_digest(network), data = _checkpoints.data_digest(examples),
+  rank = rank, context = longest, seed = seed, rate = rate, batch = batch)
+var run = (adapters = start, state = optim.adamw_state(start), drawn = 0, settings = settings,
+           origin = _checkpoints.ORIGIN)
+let checkpoint = _checkpoints.path(out)
 if exists(checkpoint) {
-  run = load(checkpoint)
-  assert all(run.origin == origin),
-    "{checkpoint} is from other data, or another model or seed; remove it, or choose another out"
-  write_error("resuming after step {run.state.step}\n")
+  def old_origin() = [_examples.old_sum(examples, data, model), seed,
+                      sum(int(1e6 * network.layers[0].up.weight[0]))]
+  run = _checkpoints.resumed(out, run, steps, old_origin)
 } else {
   assert not exists("{out}/merged") and not exists("{out}/adapter_model.safetensors"),
     "{out} already holds a model; choose another out"
 }
 run = from_first(run)  # Under mpiexec, the others may be on hosts that do not have the file.
 
+let resumed = run.state.step
 var total, counted = 0.0, 0
-for step in range(run.state.step, steps + 1) {
+for step in range(resumed, steps + 1) {
   if step % every == 0 or step == steps {
-    save(checkpoint, run)
+    if step > resumed or step == 0 { save(checkpoint, run) }
     var held_total, held_counted = 0.0, 0
     for i in range(kept + process(), examples.count, processes()) {
       let loss, count = on_example(lora.loss, run.adapters, i)
@@ -84,7 +84,7 @@ for step in range(run.state.step, steps + 1) {
   }
   if step < steps {
     var sums = (slope = 0 * start, loss = 0.0, count = 0)
-    for drawn in range(step * batch + process(), (step + 1) * batch, processes()) {
+    for drawn in range(run.drawn + process(), run.drawn + batch, processes()) {
       seed(seed, drawn // kept)  # Each pass over the examples has an order of its own.
       let (loss, slope), count = on_example(
         value_and_grad(lora.loss), run.adapters, shuffled(kept)[drawn % kept])
@@ -95,6 +95,7 @@ for step in range(run.state.step, steps + 1) {
     let pace = optim.cosine(step + 1, steps, rate, rate / 10, minimum(steps // 10, 20))
     let slope = optim.clip(sums.slope / sums.count, 1.0)
     run.adapters, run.state = optim.adamw(run.adapters, slope, run.state, pace)
+    run.drawn += batch
     total, counted = total + sums.loss, counted + sums.count
   }
 }
