@@ -19,8 +19,8 @@ param batch = 4   # Examples in a step.
 param every = 10  # Steps from one report and checkpoint to the next.
 
 if ends_with(model, ".gguf") { refuse("cannot fine-tune a .gguf; give a hub name or a folder") }
-if not found(data) { refuse("there is no file {data}; name your examples with data=...") }
 if rank < 1 or context < 2 { refuse("rank must be at least 1, and context at least 2") }
+assert exists(data), "there is no file {data}; name your examples with data=..."
 assert steps >= 0 and batch > 0 and every > 0 and rate > 0 and rate < inf,
   "steps cannot be negative, and batch, every and rate must be above 0"
 
