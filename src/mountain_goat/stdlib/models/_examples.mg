@@ -119,6 +119,10 @@ def _from_records(path, source, context) {
         let lead = "{form.before_system}{said(first)}{form.after_system}"
         all = with_exchange(all, i, lead, blank[:0])
       } else {
+        if has(form, "reasoning") {
+          assert not _holds(bytes(said(i - 2)), form.reasoning.end),
+            "{origin}: only the last answer may have {form.reasoning.end} in this model's template"
+        }
         let lead = "{form.after_user}{said(i - 2)}{form.after_answer}"
         all = with_exchange(all, i, lead, tokens(lead))
       }
