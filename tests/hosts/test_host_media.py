@@ -2,6 +2,7 @@
 
 import json
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 import soundfile
 from PIL import Image
 
+from mountain_goat import files
 from tests.shipping.shipped import mgc
 
 SOUND = 'param file = "a.wav"\nlet sound = load(file)\nprint (sound.rate, sound.samples)'
 RAMP = np.arange(-64, 64, 16).reshape(4, 2) / 128
+TONE = np.sin(np.arange(50_000)[:, None] ** 1.2 * [0.02, 0.03]) / 2
 
 
 def printed(outcome):
@@ -31,14 +34,27 @@ def test_one_program_takes_any_recording(host, format, subtype):
     assert printed(host(SOUND, "--format", "json")) == [8000, RAMP[:3, :1].tolist()]
 
 
-def recording(extra=b"", claimed=4):
-    form = b"fmt " + struct.pack("<IHHIIHH", 16, 1, 1, 100, 200, 2, 16)
-    body = b"WAVE" + form + extra + b"data" + struct.pack("<Ihh", claimed, -32768, 16384)
-    Path("a.wav").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+def recording(extra=b"", claimed=None, total=None, bits=16, code="h"):
+    width = struct.calcsize(code)
+    form = b"fmt " + struct.pack("<IHHIIHH", 16, 1, 1, 100, 100 * width, width, bits)
+    data = struct.pack(f"<2{code}", -(256**width) // 2, 256**width // 4)
+    size = struct.pack("<I", len(data) if claimed is None else claimed)
+    body = b"WAVE" + form + extra + b"data" + size + data
+    total = len(body) if total is None else total
+    Path("a.wav").write_bytes(b"RIFF" + struct.pack("<I", total) + body)
 
 
-@pytest.mark.parametrize("options", [{"extra": b"note\3\0\0\0abc\0"}, {"claimed": 0x7FFFF000}])
-def test_odd_chunks_and_streamed_sizes(host, options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"extra": b"note\3\0\0\0abc\0"},
+        {"claimed": 0x7FFFF000},
+        {"claimed": 0, "total": 0},
+        {"claimed": 0, "total": 36},
+        {"bits": 24, "code": "i"},
+    ],
+)
+def test_odd_chunks_streamed_sizes_and_padded_samples(host, options):
     recording(**options)
     assert printed(host(SOUND, "--format", "json")) == [100, [[-1], [0.5]]]
 
@@ -57,6 +73,27 @@ def test_a_bad_recording_is_named(host, damage, words):
     assert outcome.status == 3
     assert "program.mg:2: error: cannot read 'a.wav': " in outcome.errors
     assert words in outcome.errors
+
+
+def test_a_recording_is_read_in_blocks(tmp_path):
+    path, samples = str(tmp_path / "a.wav"), np.empty((400_000, 3), np.float32)
+    soundfile.write(path, np.resize(TONE, samples.shape), 16000)
+    tracemalloc.start()
+    files.read_into(path, {"samples": samples})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < samples.nbytes
+    np.testing.assert_array_equal(samples, soundfile.read(path)[0])
+
+
+def test_an_mp3_is_read_whole_or_refused(tmp_path):
+    path, samples = tmp_path / "a.wav", np.empty(TONE.shape)
+    soundfile.write(path, TONE, 16000, format="MP3", bitrate_mode="CONSTANT", compression_level=0)
+    files.read_into(str(path), {"samples": samples})
+    np.testing.assert_allclose(samples, soundfile.read(path)[0], atol=1e-6)
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(files.FileError, match=r"only its first 3\.1 seconds"):
+        files.describe(str(path))
 
 
 def test_write_file_copies_any_bytes(host):

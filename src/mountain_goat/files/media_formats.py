@@ -1,7 +1,6 @@
 """Sounds and pictures, through their libraries. Their sizes are found when a program starts."""
 
 import io
-import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,24 +10,14 @@ import numpy as np
 
 from mountain_goat.diagnostics import extra
 
+from . import sound_reading
 from .errors import ContentError, parsing
 from .stored import Array, Catalogue, StoredTensor
 
-_STREAMED = 0x7FFF0000
-"""A writer that cannot go back to the header puts a size at least this large there."""
-
 
 def sound(stream: IO[bytes]) -> Catalogue:
-    library = extra("soundfile")
-    try:
-        with library.SoundFile(stream.fileno(), closefd=False) as file:
-            claimed = re.search(r"^data : (\d+) \(should be", file.extra_info, re.MULTILINE)
-            if claimed and int(claimed[1]) < _STREAMED:
-                raise ContentError("the file is cut short")
-            return _holding(rate=np.array(file.samplerate), samples=file.read(always_2d=True))
-    except library.LibsndfileError as error:
-        cause = error.error_string.rstrip(".").lower()
-        raise ContentError(f"the file is damaged or in another format ({cause})") from None
+    rate, samples = sound_reading.opened(stream)
+    return {"rate": _holding(np.array(rate)), "samples": lambda: samples}
 
 
 def picture(stream: IO[bytes]) -> Catalogue:
@@ -40,15 +29,12 @@ def picture(stream: IO[bytes]) -> Catalogue:
             raise ContentError("it is not a PNG or JPEG picture") from None
         if upright.mode.startswith("I"):  # Converting 16 bits of grey would clip them.
             upright = images.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return _holding(**{"": np.asarray(upright.convert("RGB"))})
+        return {"": _holding(np.asarray(upright.convert("RGB")))}
 
 
 def write(path: Path, tensors: dict[str, Array]) -> NoReturn:
     raise ContentError("sounds and pictures are only read")
 
 
-def _holding(**arrays: Array) -> Catalogue:
-    def entry(x: Array) -> Callable[[], StoredTensor]:
-        return lambda: StoredTensor(x.dtype, x.shape, lambda: io.BytesIO(x.tobytes()))
-
-    return {name: entry(array) for name, array in arrays.items()}
+def _holding(x: Array) -> Callable[[], StoredTensor]:
+    return lambda: StoredTensor(x.dtype, x.shape, lambda: io.BytesIO(x.tobytes()))

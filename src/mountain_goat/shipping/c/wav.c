@@ -7,6 +7,7 @@ static bool wav_samples(const File *file, Stored *samples, int64_t *rate, Text *
     if (file->size < 12 || !read_at(file, 0, head, 12, why) || memcmp(head, "RIFF", 4) ||
         memcmp(head + 8, "WAVE", 4))
         return say_damaged(why, "format not recognised");
+    bool is_finished = (int64_t)bits_at(head + 4, 4, false) + 8 == file->size;
     int64_t offset = 12, size = 0;
     do {
         offset += size + size % 2 + 8;
@@ -17,13 +18,20 @@ static bool wav_samples(const File *file, Stored *samples, int64_t *rate, Text *
     } while (memcmp(head, "data", 4));
     uint64_t kind = bits_at(form + (bits_at(form, 2, false) == WAV_EXTENSIBLE ? 24 : 0), 2, false);
     int64_t channels = (int64_t)bits_at(form + 2, 2, false);
+    int64_t block = (int64_t)bits_at(form + 12, 2, false);
     int width = (int)(bits_at(form + 14, 2, false) + 7) / 8;
     *rate = (int64_t)bits_at(form + 4, 4, false);
     if (!channels || !*rate) return say_damaged(why, "it has no channels, or no rate");
+    if ((kind == WAV_WHOLE || kind == WAV_REAL) && block > channels * width) {
+        if (block % channels)
+            return say_damaged(why, "its block alignment does not fit its channels");
+        width = (int)(block / channels); /* A sample fills the high bits of its share. */
+    }
     if (kind == WAV_REAL ? width != 4 && width != 8 : kind != WAV_WHOLE || !width || width > 4)
         return say(why, "a built program reads only plain samples, and these are compressed");
     if (size > file->size - offset && size < WAV_STREAMED) return say(why, "the file is cut short");
-    if (size > file->size - offset) size = file->size - offset;
+    /* A writer that cannot go back to the header leaves a huge size there, or 0. */
+    if (size > file->size - offset || (!size && !is_finished)) size = file->size - offset;
     *samples = (Stored){
         .name = "samples", .encoding = kind == WAV_REAL ? IEEE : SAMPLE, .width = width,
         .shape = {.rank = 2, .sizes = {size / (channels * width), channels}}, .offset = offset};
