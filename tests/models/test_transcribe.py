@@ -1,6 +1,7 @@
 """`mgc run -m transcribe` on a tiny Whisper, against NumPy; and resampling, against sines."""
 
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -24,12 +25,35 @@ def transcribe(model, samples, *words):
     return mgc("run", "-m", "transcribe", model, *words)
 
 
+@pytest.fixture(scope="module")
+def draws():
+    program = "precision f32\ndef f() {\n seed(0)\n return uniform(5000)\n}"
+    return mountain_goat.compile(program).f()
+
+
 @pytest.mark.parametrize(("words", "language"), [((), None), (("language=de",), 1)])
-def test_greedy_words(model, words, language):
-    expected = WHISPER.transcript(NOISE[:2500], language and WHISPER.languages[language])
-    stereo = NOISE[:2500, None] + [0.25, -0.25]
-    assert expected
+def test_words_with_fallback(model, draws, words, language):
+    expected = WHISPER.transcript(NOISE, draws, language and WHISPER.languages[language])
+    stereo = NOISE[:, None] + [0.25, -0.25]
+    assert language or {"silence", "loop", "context"} <= WHISPER.events
     assert succeed(transcribe(model, stereo, *words)).decode() == expected + "\n"
+
+
+@pytest.mark.parametrize("setting", [{"num_beams": 5}, {"bad_words_ids": [[3]]}, {"task": "sing"}])
+def test_other_ways_of_decoding_are_refused(tmp_path, setting):
+    outcome = transcribe(f"model={WHISPER.write(tmp_path, **setting)}", NOISE)
+    assert outcome.status
+    assert "generation_config.json sets" in outcome.errors
+    assert next(iter(setting)) in outcome.errors
+
+
+def test_compressed_sizes_are_near_those_of_zlib():
+    program = "import _deflate\ndef f(x: int[?]) = _deflate.compressed_size(x)"
+    size = mountain_goat.compile(program).f
+    prose = b"The young are born in the spring, and can walk after only a few hours. "
+    for text in b"", b"Go, " * 6, b"go " * 222, prose, prose * 3, (__doc__.encode() + prose) * 2:
+        found = size(np.array(list(text), np.int64))
+        assert found == pytest.approx(len(zlib.compress(text)), rel=0.05)
 
 
 def test_silence_has_no_words_and_a_long_recording_has_those_after_it(model):
@@ -48,13 +72,14 @@ def test_bad_input(model, samples, setting, words):
 
 
 @needs("cc")
-def test_it_builds_into_one_file(tmp_path):
-    folder = WHISPER.write(tmp_path / "whisper")
+def test_it_builds_into_one_file_with_the_language_of_the_model(tmp_path, draws):
+    folder = WHISPER.write(tmp_path / "whisper", language="german")
     succeed(mgc("build", "-m", "transcribe", f"model={folder}", "--embed"))
     shutil.rmtree(folder)
-    soundfile.write("a.wav", NOISE[:3000], 16000)
+    soundfile.write("a.wav", NOISE, 16000)
     said = succeed(start("./transcribe", "file=a.wav", env={}))
-    assert said.decode() == WHISPER.transcript(NOISE[:3000]) + "\n"
+    english, german = (WHISPER.transcript(NOISE, draws, x) for x in WHISPER.languages)
+    assert said.decode() == german + "\n" != english + "\n"
 
 
 @pytest.mark.parametrize("rate", [8000, 44100])

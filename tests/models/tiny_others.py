@@ -2,6 +2,8 @@
 
 import json
 import math
+import zlib
+from functools import cached_property
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -100,14 +102,16 @@ class Bert:
 class Whisper:
     """Its window is 20 frames, a fifth of a second."""
 
-    FRAMES, BANDS, ROOM = 20, 8, 12
+    FRAMES, BANDS, ROOM = 20, 8, 64
+    UNSURE, SILENT = -1.5, 1e-5
 
     def __init__(self):
         self.weights, self.words = Weights(), Tokenizer.from_str(byte_pairs().to_str())
         self.end = self.words.get_vocab_size()
-        names = "eot", "sot", "en", "de", "transcribe", "nospeech", "notimestamps"
+        names = "eot", "sot", "en", "de", "transcribe", "prev", "nospeech", "notimestamps"
         self.words.add_special_tokens([f"<|{name}|>" for name in names])
-        self.start, *self.languages, self.task, _, self.untimed = range(self.end + 1, self.end + 7)
+        self.start, *self.languages, self.task = range(self.end + 1, self.end + 5)
+        self.previous, self.no_speech, self.untimed = range(self.end + 5, self.end + 8)
         self.count = self.untimed + 2 + self.FRAMES // 2
         self.scores(self.heard(np.zeros((self.FRAMES, self.BANDS))), [0])
 
@@ -159,17 +163,71 @@ class Whisper:
         x = x + self._attend(x, heard, f"{layer}.encoder_attn")
         return table @ w.norm(x + self._feed(x, layer), "model.decoder.layer_norm", 1e-5)[-1]
 
-    def transcript(self, samples, language=None):
-        heard = self.heard(self.log_mel(samples))
-        likeliest = self.languages[self.scores(heard, [self.start])[self.languages].argmax()]
-        ids = [self.start, language or likeliest, self.task, self.untimed]
-        while len(ids) < self.ROOM and ids[-1] != self.end:
-            scores = self.scores(heard, ids)
-            scores[self.suppressed] = -np.inf
-            ids.append(int(scores.argmax()))
-        return self.words.decode([n for n in ids if n < self.end]).strip()
+    def _allowed(self, scores, said):
+        zero = self.untimed + 1
+        scores[self.suppressed] = scores[self.untimed] = -np.inf
+        times = [n for n in said if n >= zero]
+        if not said:
+            scores[:zero] = -np.inf
+        elif said[-1] < zero:
+            scores[zero : times[-1] + 1] = -np.inf
+        elif len(said) == 1 or said[-2] >= zero:
+            scores[zero:] = -np.inf
+        else:
+            scores[: times[-1]] = -np.inf
+        if softmax(scores)[zero:].sum() > softmax(scores)[:zero].max():
+            scores[:zero] = -np.inf
+        return scores
 
-    @property
+    def _attempt(self, heard, prompt, temperature, draws):
+        said, total = [], 0
+        while len(said) < min(self.ROOM // 2, self.ROOM + 1 - len(prompt)):
+            scores = self._allowed(self.scores(heard, prompt + said), said)
+            token = int(scores.argmax())
+            if temperature:
+                token = int((softmax(scores / temperature).cumsum() > next(draws)).argmax())
+            total += np.log(softmax(scores)[token])
+            if token == self.end:
+                break
+            said.append(token)
+        return said, total / (len(said) + 1)
+
+    def _loops(self, said):
+        data = np.array(said, "<u2").tobytes()
+        return len(data) > 1.35 * len(zlib.compress(data))
+
+    def transcript(self, samples, draws, language=None):
+        """`draws` are the uniform numbers for sampling. `events` notes what was decided."""
+        levels = self.log_mel(np.pad(samples, (0, 400)))[: len(samples) // 160]
+        draws, context, words, self.events = iter(draws), [], [], set()
+        while len(window := levels[: self.FRAMES]):
+            heard = self.heard(np.pad(window, [(0, self.FRAMES - len(window)), (0, 0)]))
+            likeliest = self.languages[self.scores(heard, [self.start])[self.languages].argmax()]
+            prompt = [self.previous] * bool(context) + context[1 - self.ROOM // 2 :] + [self.start]
+            is_silent = softmax(self.scores(heard, prompt))[self.no_speech] > self.SILENT
+            prompt += [language or likeliest, self.task]
+            for temperature in 0, 0.2, 0.4, 0.6, 0.8, 1:
+                said, chance = self._attempt(heard, prompt, temperature, draws)
+                event = "unsure" if chance < self.UNSURE else "loop" if self._loops(said) else ""
+                if event == "unsure" and is_silent:
+                    event, said = "silence", []
+                self.events.add(event)
+                if event in ("", "silence"):
+                    break
+            marks = "".join("t" if n > self.untimed else "w" for n in said)
+            covered = len(window)
+            if "tt" in marks and not marks.endswith("wt"):
+                said = said[: marks.rindex("tt") + 1]
+                covered = 2 * (said[-1] - self.untimed - 1)
+            levels = levels[covered:]
+            if said:
+                words += [n for n in said if n < self.end]
+                self.events.add("context" if context else "")
+                context = context + said if temperature < 0.5 else []
+                language = language or (None if is_silent else likeliest)
+        return self.words.decode(words).strip()
+
+    @cached_property
     def suppressed(self):
         """All but tokens of plain letters, and the times."""
         texts = (self.words.decode([n]) for n in range(self.untimed))
@@ -177,7 +235,7 @@ class Whisper:
             n for n, text in enumerate(texts) if not (text.isascii() and text.strip().isalpha())
         ]
 
-    def write(self, folder):
+    def write(self, folder, **changes):
         config = {"model_type": "whisper"} | {
             f"{x}coder_attention_heads": HEADS for x in ("en", "de")
         }
@@ -185,7 +243,8 @@ class Whisper:
             "eos_token_id": self.end, "decoder_start_token_id": self.start, "is_multilingual": True,
             "lang_to_id": dict(zip(("<|en|>", "<|de|>"), self.languages)),
             "task_to_id": {"transcribe": self.task}, "no_timestamps_token_id": self.untimed,
-            "suppress_tokens": self.suppressed,
+            "suppress_tokens": self.suppressed, "logprob_threshold": self.UNSURE,
+            "no_speech_threshold": self.SILENT, **changes,
         }  # fmt: skip
         return write_folder(
             folder, self.weights, self.words, config=config, generation_config=rules

@@ -3,12 +3,14 @@
 import nn
 import audio
 import _files
+import _whisper_rules
 
 let RATE, HOP = 16000, 160  # Samples in a second, and in a frame.
 
 # A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. Gives the `encoder`
 # and the `decoder` as the model's file names them, the `tokenizer`, the `config`, the `rules` of
-# generation_config.json, and the `frames` in a window.
+# generation_config.json, and the `frames` in a window. A multilingual model's `opening` has the
+# tokens of its `language` and `task`.
 def open(source, weights = "stored") {
   let config, require = _files.config(source), _files.require
   let family = _files.field(config, "model_type", "unnamed")
@@ -17,9 +19,7 @@ def open(source, weights = "stored") {
           "its activation is not gelu")
   require(not _files.field(config, "scale_embedding", false), source, "it scales its embeddings")
   require(_files.field(config, "quantization_config", none) == none, source, "it is quantised")
-  let rules = _files.settings(source, "generation_config.json")
-  require(has(rules, "no_timestamps_token_id"), source,
-          "it has no generation_config.json that names its special tokens")
+  let rules, opening = _whisper_rules.read(source, config)
   let stored = _files.tensors(source)
   let w = _files.field(stored, "model", stored)
   var encoder, decoder = w.encoder, w.decoder
@@ -27,7 +27,8 @@ def open(source, weights = "stored") {
   decoder.layers = _files.stored_as(decoder.layers, weights)
   let unembed = _files.stored_as(_files.field(stored, "proj_out", decoder.embed_tokens), weights)
   return (encoder = encoder, decoder = decoder, unembed = unembed, config = config, rules = rules,
-          tokenizer = _files.words(source), frames = 2 * size(encoder.embed_positions.weight, 0))
+          opening = opening, tokenizer = _files.words(source),
+          frames = 2 * size(encoder.embed_positions.weight, 0))
 }
 
 # Loudness by frame and band, from samples at RATE. A short recording is filled out with silence.
