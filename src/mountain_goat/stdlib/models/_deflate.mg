@@ -17,7 +17,7 @@ def _repeats(data: int[n]) {
 
 def _entropy(counts) = sum(where(counts > 0, counts * log2(sum(counts) / counts), 0))
 
-# The size in bytes that zlib would give, to within about 5%. A repeat is a length and a
+# The size in bytes that zlib would give, to within a few percent. A repeat is a length and a
 # distance, each a symbol and extra bits. Symbols have fixed codes, or else a table of their own.
 def compressed_size(data: int[n]) {
   let lengths, distances = _repeats(data)
@@ -32,14 +32,14 @@ def compressed_size(data: int[n]) {
       let long, far = relu(_bits(length) - 2), relu(_bits(distance) - 1)
       symbols[257 + int(4 * long + length / 2 ** long)] += 1
       ranges[int(2 * far + distance / 2 ** far)] += 1
-      extra += long + far
+      extra += far + where(length == 255, 0, long)  # The longest repeat needs none.
       at += lengths[at]
     }
   }
   let symbol = arange(288)
   let widths = 8 + int(symbol >= 144 and symbol < 256) - int(symbol >= 256 and symbol < 280)
   let fixed = sum(symbols * widths) + 5 * sum(ranges)
-  let table = 110 + 3.6 * (sum(symbols > 0) + sum(ranges > 0))
+  let table = 100 + 4.2 * (sum(symbols > 0) + sum(ranges > 0))
   let bits = 3 + extra + minimum(fixed, table + _entropy(symbols) + _entropy(ranges))
   return 6 + floor((bits + 7) / 8)
 }
