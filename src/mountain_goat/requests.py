@@ -187,7 +187,7 @@ class Exists(FileRequest):
 
 @dataclass(frozen=True)
 class TextBytes:
-    """Fills the start of a vector with them, or a single int with their count."""
+    """Fills as many bytes as fit, and how many the whole text has."""
 
     text: Template
 

@@ -29,7 +29,7 @@ SAVED = np.array([[0.1, -2.0, 3.0], [-4.0, 5e-9, 6.0]])
 NARROW = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 FORMATS = (
     "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, .safetensors.index.json, .gguf, "
-    ".wav, .png, .jpg, .jpeg"
+    ".wav, .flac, .mp3, .ogg, .png, .jpg, .jpeg"
 )
 
 

@@ -113,6 +113,15 @@ def run(tmp_path, monkeypatch):
     return call
 
 
+@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.OGG"])
+def test_compressed_sound(run, name):
+    soundfile.write(name, TONE[:4000], 16000)
+    rate, samples = printed(run(SOUND, f"file={name}", "--format", "json"))
+    assert rate == 16000
+    np.testing.assert_allclose(samples, soundfile.read(name)[0], atol=1e-6)
+    assert "cannot read compressed sound" in run(SOUND, f"file={name}", command="build").errors
+
+
 def test_pictures_come_upright_in_three_colours(run):
     pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
     turned = Image.Exif()

@@ -62,7 +62,9 @@ def transcribe():
         whole = {"truncation": False, "padding": "longest"} if is_long else {}
         inputs = processor(samples, sampling_rate=16000, return_tensors="pt", **whole)
         model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
-        ids = model.generate(**inputs, task="transcribe", return_timestamps=is_long)
+        ids = model.generate(
+            **inputs, task="transcribe", return_timestamps=True, condition_on_prev_tokens=True
+        )
         theirs = processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
         ours = run("transcribe", model=name).strip()
         yield f"{name}: {ours!r}" + f", not {theirs!r}" * (ours != theirs), ours == theirs

@@ -12,7 +12,7 @@ import mountain_goat
 from tests.shipping.shipped import mgc, needs, start, succeed
 
 WHISPER = Whisper()
-NOISE = np.random.default_rng(0).integers(-9000, 9000, 9000) / 2**15
+NOISE = np.random.default_rng(15).integers(-9000, 9000, 9000) / 2**15
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def draws():
 def test_words_with_fallback(model, draws, words, language):
     expected = WHISPER.transcript(NOISE, draws, language and WHISPER.languages[language])
     stereo = NOISE[:, None] + [0.25, -0.25]
-    assert language or {"silence", "loop", "context"} <= WHISPER.events
+    assert language or {"unsure", "silence", "loop", "context"} <= WHISPER.events
     assert succeed(transcribe(model, stereo, *words)).decode() == expected + "\n"
 
 

@@ -103,7 +103,7 @@ class Whisper:
     """Its window is 20 frames, a fifth of a second."""
 
     FRAMES, BANDS, ROOM = 20, 8, 64
-    UNSURE, SILENT = -1.5, 1e-5
+    UNSURE, SILENT = -1.35, 1e-5
 
     def __init__(self):
         self.weights, self.words = Weights(), Tokenizer.from_str(byte_pairs().to_str())
@@ -193,8 +193,8 @@ class Whisper:
         return said, total / (len(said) + 1)
 
     def _loops(self, said):
-        data = np.array(said, "<u2").tobytes()
-        return len(data) > 1.35 * len(zlib.compress(data))
+        data = self.words.decode([n for n in said if n < self.end]).strip().encode()
+        return len(data) > 2.4 * len(zlib.compress(data))
 
     def transcript(self, samples, draws, language=None):
         """`draws` are the uniform numbers for sampling. `events` notes what was decided."""

@@ -6,7 +6,15 @@ Whatever a file holds and however the system fails, the only exception raised is
 
 from .atomic import replacing
 from .errors import FileError, visible
-from .formats import PICTURES, can_hold, check_format, family_of, suffix_of
+from .formats import (
+    COMPRESSED_SOUNDS,
+    PICTURES,
+    SOUNDS,
+    can_hold,
+    check_format,
+    family_of,
+    suffix_of,
+)
 from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
@@ -14,9 +22,11 @@ from .regular import expanded, fetched, stamp, stand_ins
 from .writing import write, write_bytes
 
 __all__ = [
+    "COMPRESSED_SOUNDS",
     "HOLE",
     "JSON_TEXT",
     "PICTURES",
+    "SOUNDS",
     "Entry",
     "FileError",
     "byte_count",

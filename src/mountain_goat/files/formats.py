@@ -37,6 +37,8 @@ def _table(delimiter: str) -> Format:
     return Format(csv_format.catalogue, write, holds_trees=False, records_types=False)
 
 
+COMPRESSED_SOUNDS = ".flac", ".mp3", ".ogg"
+SOUNDS = ".wav", *COMPRESSED_SOUNDS
 PICTURES = ".png", ".jpg", ".jpeg"
 FORMATS = {
     ".npy": Format(npy_format.catalogue, npy_format.write, holds_trees=False),
@@ -49,7 +51,7 @@ FORMATS = {
     ),
     shards_format.SUFFIX: Format(shards_format.catalogue, shards_format.write, holds_trees=True),
     ".gguf": Format(gguf_format.catalogue, gguf_format.write, holds_trees=True),
-    ".wav": Format(media_formats.sound, media_formats.write, holds_trees=True),
+    **dict.fromkeys(SOUNDS, Format(media_formats.sound, media_formats.write, True)),
     **dict.fromkeys(PICTURES, Format(media_formats.picture, media_formats.write, False)),
 }
 

@@ -13,7 +13,7 @@ from mountain_goat import formats
 
 from . import gguf_format, media_formats, safetensors_format
 from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
-from .formats import PICTURES, Format, format_of, suffix_of
+from .formats import PICTURES, SOUNDS, Format, format_of, suffix_of
 from .regular import open_regular, open_unchanging
 from .stored import Array, Catalogue, NumberKind, StoredTensor, fill, kind_of, shape_in_elements
 
@@ -52,7 +52,7 @@ def describe(path: str) -> dict[str, Entry]:
 def layout(path: str) -> str:
     """All about a file that a program which loads it is compiled for."""
     suffix = suffix_of(path)
-    return suffix if suffix in (".wav", *PICTURES) else repr(describe(path))
+    return suffix if suffix in SOUNDS + PICTURES else repr(describe(path))
 
 
 def measures(path: str) -> dict[str, int]:

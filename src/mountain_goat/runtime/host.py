@@ -152,11 +152,9 @@ class Host:
             case requests.Exists(path):
                 operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
-                spelled = np.frombuffer(_encoded(text(template)), np.uint8)
-                if operands[-1].ndim:
-                    operands[-1][: len(spelled)] = spelled
-                else:
-                    operands[-1][...] = len(spelled)
+                encoded, (room, count) = _encoded(text(template)), operands[-2:]
+                room[: len(encoded)] = np.frombuffer(encoded[: len(room)], np.uint8)
+                count[...] = len(encoded)
             case requests.SameText(first, second):
                 operands[-1][...] = _encoded(text(first)) == _encoded(text(second))
             case requests.ReadParam(name):

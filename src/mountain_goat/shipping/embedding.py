@@ -103,6 +103,8 @@ def refuse_unusable(
             raise use.refusal("a built program cannot take JSON apart", "use mgc run")
         if use.suffix in files.PICTURES and isinstance(use.request, Load):
             raise use.refusal("a built program cannot read pictures", "save the pixels as .npy")
+        if use.suffix in files.COMPRESSED_SOUNDS and isinstance(use.request, Load):
+            raise use.refusal("a built program cannot read compressed sound", "convert it to .wav")
         if use.suffix not in _CONVERSIONS:
             continue
         help = f"use {_CONVERSIONS[use.suffix]}"

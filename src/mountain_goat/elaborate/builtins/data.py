@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from mountain_goat import files, requests
+from mountain_goat import files, limits, requests
 from mountain_goat.elaborate import checks, coerce, narrowing
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
@@ -82,7 +82,7 @@ def load(context: Context, path: Meaning) -> Meaning:
     help = "state the shapes, as in let w: Model = load(path), or assign to a var"
     template = fixed(context, text, "a path that shapes are read from", help)
     name = template.filled(context.interface.params())
-    if (suffix := files.suffix_of(name)) in (".wav", *files.PICTURES):
+    if (suffix := files.suffix_of(name)) in files.SOUNDS + files.PICTURES:
         return _load_media(context, text, template, suffix)
     try:
         entries = files.describe(name)
@@ -109,7 +109,7 @@ def _load_media(context: Context, path: Text, template: Template, suffix: str) -
         return sizes.symbol(context.interface.length(what, template))
 
     context.interface.layouts.append((template, suffix))
-    if suffix != ".wav":
+    if suffix in files.PICTURES:
         pixels = Type(INT, (measure("height"), measure("width"), 3))
         return ask(context, path, partial(requests.Load, names=("",)), outputs=[pixels])[0]
     sound = Type(context.real, (measure("frames"), measure("channels")))
@@ -178,16 +178,25 @@ def exists(context: Context, path: Meaning) -> Value:
     return ask(context, path_of(context, path), requests.Exists, outputs=[Type(BOOL)])[0]
 
 
-def _bytes_of(context: Context, what: str, text: Text) -> Value:
-    help = "build it from consts and string params only"
-    template = fixed(context, text, "a string whose length is a size", help)
-    name, request = context.interface.length(what, template), requests.TextBytes(template)
-    asking = requests.ReadBytes if what == "file" else lambda *_: request
-    return ask(context, text, asking, outputs=[Type(INT, (sizes.symbol(name),))])[0]
-
-
 def read_bytes(context: Context, path: Meaning) -> Value:
-    return _bytes_of(context, "file", path_of(context, path))
+    text, help = path_of(context, path), "build it from consts and string params only"
+    template = fixed(context, text, "a string whose length is a size", help)
+    size = sizes.symbol(context.interface.length("file", template))
+    return ask(context, text, requests.ReadBytes, outputs=[Type(INT, (size,))])[0]
+
+
+def _bytes_of(context: Context, text: Text) -> Value:
+    builder = context.builder
+    operands: list[Value] = []
+    template = checks.encode(context, text, operands)
+    request, most = requests.TextBytes(template), limits.LINE_BYTES
+    if template.is_fixed:
+        size = sizes.symbol(context.interface.length("text", template))
+        return builder.host(request, operands, [Type(INT, (size,)), Type(INT)])[0]
+    room, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
+    fits = checks.compare(context, "le", count, most)
+    checks.require(context, fits, ["the string is longer than a line may be"], "")
+    return builder.slice_along(room, 0, builder.size(0), builder.vary(count, most))
 
 
 def to_bytes(context: Context, string: Meaning) -> Value:
@@ -197,7 +206,7 @@ def to_bytes(context: Context, string: Meaning) -> Value:
         case [Figure(value, "bytes")] if len(type_of(value).shape) == 1:
             return value
     if string.constant is None:
-        return _bytes_of(context, "text", string)
+        return _bytes_of(context, string)
     encoded = string.constant.encode(errors="surrogateescape")
     return context.builder.constant(np.array(list(encoded), np.int64))
 

@@ -175,17 +175,6 @@ def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
     return Text((Figure(value, tokenizer=name),))
 
 
-def decode_bytes(context: Context, tok: Meaning, ids: Meaning) -> Value:
-    operands: list[Value] = []
-    request = requests.TextBytes(checks.encode(context, decode(context, tok, ids), operands))
-    [count] = context.builder.host(request, operands, [Type(INT)])
-    fits = checks.compare(context, "le", count, limits.LINE_BYTES)
-    message: checks.Message = [f"the text is longer than the limit of {limits.LINE_BYTES} bytes"]
-    checks.require(context, fits, message, "decode fewer ids at a time")
-    [room] = context.builder.host(request, operands, [Type(INT, (limits.LINE_BYTES,))])
-    return filled(context, room, count)
-
-
 def write_file(context: Context, path: Meaning, string: Meaning) -> None:
     context.notebook.has_saved = True
     content = _string(context, string, "write_file")
@@ -231,7 +220,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
         lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
-        write_file, json_count, json_string, decode_bytes, interrupted,
+        write_file, json_count, json_string, interrupted,
     )
 }  # fmt: skip
 FUNCTIONS["input"] = read_input

@@ -253,11 +253,13 @@ static bool serve(Call *call, const Request *request) {
     case PRINT_ERROR: fwrite(string, 1, text->length, stderr); break;
     case CLOCK: store_real(&last, 0, seconds() - session->started); break;
     case IS_TERMINAL: store_whole(&last, 0, isatty(request->stream)); break;
-    case TEXT_BYTES:
-        if (!last.shape.rank) store_whole(&last, 0, (int64_t)text->length);
-        for (size_t i = 0; last.shape.rank && i < text->length; i++)
-            store_whole(&last, (int64_t)i, (unsigned char)string[i]);
+    case TEXT_BYTES: {
+        Tensor room = tensor_at(frame, &request->operands.items[request->operands.count - 2]);
+        for (int64_t i = 0; i < (int64_t)text->length && i < room.shape.sizes[0]; i++)
+            store_whole(&room, i, (unsigned char)string[i]);
+        store_whole(&last, 0, (int64_t)text->length);
         break;
+    }
     case READ_PARAM:
         if (last.element == BOOL)
             store_whole(&last, 0, setting->whole);

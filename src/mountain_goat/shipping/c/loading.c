@@ -19,7 +19,7 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *suffix = strrchr(name + strspn(name, "."), '.');
     const char *known = "the formats are .npy, .csv, .tsv, .txt, .npz, .safetensors, "
-                        ".safetensors.index.json, .gguf, .wav, .png, .jpg, .jpeg";
+                        ".safetensors.index.json, .gguf, .wav, .flac, .mp3, .ogg, .png, .jpg, .jpeg";
     const char *index = strcasestr(name, SUFFIXES[SHARDS]);
     if (index && !strcasecmp(index, SUFFIXES[SHARDS])) suffix = index;
     if (!suffix) return say(why, "the name has no suffix; $s", known);
@@ -34,6 +34,8 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
                        SUFFIXES[*format]);
     if (!strcasecmp(suffix, ".png") || !strcasecmp(suffix, ".jpg") || !strcasecmp(suffix, ".jpeg"))
         return say(why, "a built program cannot read pictures");
+    if (!strcasecmp(suffix, ".flac") || !strcasecmp(suffix, ".mp3") || !strcasecmp(suffix, ".ogg"))
+        return say(why, "a built program cannot read compressed sound; convert it to .wav");
     return say(why, "the suffix $q is unknown; $s", suffix, known);
 }
 

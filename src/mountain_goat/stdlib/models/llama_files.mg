@@ -180,7 +180,7 @@ def model(source, weights) {
 def _language(tok, template, listed) {
   let closing = concat((encode(tok, template.after_answer, 64, wrap = false), int([-1])))[0]
   let typed = encode(tok, "{decode(tok, closing)}", 64, wrap = false, truncate = true)
-  let spelling = concat((int([0]), decode_bytes(tok, closing), int([0])))
+  let spelling = concat((int([0]), bytes(decode(tok, closing)), int([0])))
   let is_tag = all(stack((spelling[1], spelling[-2])) == int([60, 62]))  # In angle brackets.
   let ends = stack(leaves((listed, where(any(typed == closing) and not is_tag, -1, closing))))
   return (tokenizer = tok, template = template, ends = ends)

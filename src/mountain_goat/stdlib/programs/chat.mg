@@ -99,7 +99,7 @@ def whole_prompt() {
 # The latest answer as the template keeps it: only what follows the end of its reasoning.
 def without_reasoning(talk, reasoning) {
   let first = talk.latest + talk.asking
-  let said = decode_bytes(language.tokenizer, talk.ids[first + talk.lead : talk.count])
+  let said = bytes(decode(language.tokenizer, talk.ids[first + talk.lead : talk.count]))
   let end = bytes(reasoning.end)
   var start = 0
   for i in range(len(said) - len(end) + 1) {

@@ -81,9 +81,9 @@ def timed(scores, said, count) {
 def chosen(ids, wanted) = ids[argsort(not wanted)[:sum(wanted)]]
 
 def is_repetitive(said, count) {
-  let ids = said[:count]
-  let data = reshape(stack((ids % 256, ids // 256 % 256), axis = 1), 2 * len(ids))
-  return len(data) > 1.35 * _deflate.compressed_size(data)
+  let words = bytes(decode(network.tokenizer, chosen(said, said < end and arange(room) < count)))
+  let trimmed = words[minimum(1, len(words)):]
+  return len(trimmed) > 2.4 * _deflate.compressed_size(trimmed)
 }
 
 # The likeliest language of a window.
