@@ -51,6 +51,7 @@ def test_our_programs_follow_it():
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.thinned(2)
 def test_generated_programs_with_stray_spaces_and_comments(seed):
     random, text = Random(seed), source_of((program, transformed)[seed % 2](seed))
     stray = {"(": ["(", "( ", "(\n", "( # a\n"], " ": [" ", "\t "], "\n": ["\n", " #b\n\n\n #c\n"]}

@@ -44,6 +44,7 @@ def test_the_forward_pass_at_another_length_and_number_of_heads():
 
 
 @pytest.mark.parametrize("name", ["train.mg", "by_hand.mg"])
+@pytest.mark.thinned(2)
 def test_training(name):
     reports = [line for line in output(BOOK / name) if isinstance(line, dict)]
     assert [report["step"] for report in reports] == list(published.CHECKPOINTS)

@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models
 
 import mountain_goat
 from tests.gpt.gpt_reference import gpt2_logits
@@ -81,6 +81,7 @@ def test_cached_decoding_is_uncached_decoding_to_the_end_of_the_context(folder, 
 
 def test_text_goes_in_and_comes_out(folder):
     words = Tokenizer(models.BPE({chr(ord("A") + n): n for n in range(VOCABULARY)}, []))
+    words.decoder = decoders.Fuse()  # With none, the library puts spaces between tokens.
     words.save(str(folder / "tokenizer.json"))
     settings = [f"vocabulary={folder}/tokenizer.json", f"weights={folder}/model.safetensors"]
     program = EXAMPLES / "gpt2" / "generate.mg"

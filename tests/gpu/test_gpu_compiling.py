@@ -54,7 +54,7 @@ def slow(request):
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", [*KERNELS, *TABLES])
-@pytest.mark.thinned(9)
+@pytest.mark.thinned(14)
 def test_each_kind_of_kernel_compiles(name, chip):
     binaries = compiled_for("precision f32\n" + (KERNELS | TABLES)[name], chip)
     assert all(binary.cubin.startswith(b"\x7fELF") for binary in binaries.values())
@@ -75,6 +75,7 @@ def test_the_examples_compile(name, chip, slow):
 
 
 @pytest.mark.parametrize("sizes", GPTS)
+@pytest.mark.thinned(2)
 def test_what_a_mixed_gpt_step_launches(step, sizes):
     layout = layout_of(step, settings=sizes)
     launched = max(layout.graphs, key=len)

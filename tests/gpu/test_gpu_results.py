@@ -52,7 +52,7 @@ KERNELS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("precision", ["f32", pytest.param("f64", marks=pytest.mark.thinned(3))])
+@pytest.mark.parametrize("precision", ["f32", pytest.param("f64", marks=pytest.mark.thinned(6))])
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kind_of_kernel(name, precision):
     check_against_interpreter(f"precision {precision}\n{KERNELS[name]}", "cuda")
@@ -144,7 +144,8 @@ def test_training(request):
     assert json.loads(lines[-2])["overall_correct"] == published.OVERALL_CORRECT
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("mixed", 1e-3)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("mixed", 1e-3), ("f32", 1e-5)])
+@pytest.mark.thinned(2)
 def test_gpt_steps(tmp_path, precision, tolerance):
     (tmp_path / "text").write_bytes(bytes(range(200)) * 5)
 

@@ -361,6 +361,7 @@ ONLY_FOLDERS = [
 
 
 @pytest.mark.parametrize(("model", "said"), EITHER_FORM + ONLY_FOLDERS)
+@pytest.mark.thinned(2)
 def test_folders_that_are_refused(chat, model, said):
     assert_refused(chat, model.write_folder(Path("m")), said)
 

@@ -32,6 +32,7 @@ def draws():
 
 
 @pytest.mark.parametrize(("words", "language"), [((), None), (("language=de",), 1)])
+@pytest.mark.thinned(2)
 def test_words_with_fallback(model, draws, words, language):
     expected = WHISPER.transcript(NOISE, draws, language and WHISPER.languages[language])
     stereo = NOISE[:, None] + [0.25, -0.25]

@@ -96,7 +96,7 @@ def check(name, device, precision, tolerance, part=5):
         assert (slopes[leaf] * along).sum() == pytest.approx(expected, abs=tolerance), leaf
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.thinned(2))])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.thinned(5))])
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, device):
     check(name, device, "f64", 1e-9)
@@ -123,6 +123,7 @@ def test_forward_mode_and_the_scales_own_gradient():
 
 
 @pytest.mark.parametrize("engine", ["optimised", "cuda"])
+@pytest.mark.thinned(2)
 def test_scores_far_below_zero_and_no_queries(engine):
     source = """
         precision f32

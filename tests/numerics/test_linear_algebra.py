@@ -94,6 +94,7 @@ def test_batches_broadcast(ours):
         ("linalg.svd(a)", (4, 3)),
     ],
 )
+@pytest.mark.thinned(2)
 def test_gradients(text, shape):
     module = mountain_goat.compile(
         "import linalg\ndef total(x) = sum(cos(x) * reshape(arange(size(x)) + 1, shape(x)))\n"

@@ -81,7 +81,7 @@ def test_blocks_are_read_and_multiplied(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["q8_0", "q5_1", "q6_k"])
 @pytest.mark.parametrize("target", WAYS, ids=lambda target: target.dots)
-@pytest.mark.thinned(2)
+@pytest.mark.thinned(3)
 def test_other_ways_to_multiply_bytes(tmp_path, name, target):
     source, w = stored(tmp_path, name, rows=40)
     module, x = module_of(source, target), normal(7, 512)

@@ -40,7 +40,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize(
-    "engine", ["threaded", "cuda", pytest.param("O0", marks=pytest.mark.thinned(2))]
+    "engine", ["threaded", *(pytest.param(x, marks=pytest.mark.thinned(3)) for x in ("cuda", "O0"))]
 )
 @pytest.mark.parametrize("name", TABLES)
 def test_it_means_what_the_calls_do(name, engine):

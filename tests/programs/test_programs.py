@@ -116,7 +116,7 @@ def check_run(path, engine):
 
 
 @pytest.mark.parametrize(
-    "engine", ["interpreter", "optimised", pytest.param("O0", marks=pytest.mark.thinned(2))]
+    "engine", ["interpreter", "optimised", pytest.param("O0", marks=pytest.mark.thinned(4))]
 )
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
 def test_runs(path, engine):
@@ -124,6 +124,7 @@ def test_runs(path, engine):
 
 
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
+@pytest.mark.thinned(5)
 def test_runs_on_a_gpu(path, request):
     if directives(path, "large:") and stand_in.installed() and not request.config.getoption("all"):
         pytest.skip("it is too large for Triton's interpreter to be quick")

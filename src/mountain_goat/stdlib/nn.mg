@@ -122,14 +122,16 @@ def _block_side(features) {
 }
 
 # The mistakes that the arithmetic would accept, or refuse for a reason that misleads.
-def _check_attention(q, k, mask, by_sequence) {
+def _check_attention(q, k, mask, start, by_sequence) {
   if false if mask == none else _is_real(mask) {
     _mistake("a mask must be bools, true where a key is seen: pass one of 0 and -inf as the bias")
   }
+  let advice = "write x[:, none, none], or with heads x[:, none, none, none]"
   for x in by_sequence {
-    if not _is_one(x, -1) {
-      _mistake("start, window, lengths and sinks broadcast to the scores, and cannot differ from key to key: with a batch and heads, write x[:, none, none, none]")
-    }
+    if not _is_one(x, -1) { _mistake("window, lengths and sinks cannot differ from key to key: {advice}") }
+  }
+  if false if _is_one(start, -1) else _surely(size(start, -1) != size(k, -2)) {
+    _mistake("start broadcasts to the scores, so for one in each sequence {advice}")
   }
   if not (_is_one(q, -3) or _is_one(k, -3)) {
     if _surely(size(q, -3) > size(k, -3) and size(q, -3) % maximum(size(k, -3), 1) == 0) {
@@ -142,7 +144,7 @@ def _check_attention(q, k, mask, by_sequence) {
 # scores. This works out which keys each query sees, and `flash` does the rest.
 def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
               lengths = none, bias = none, cap = none, sinks = none) {
-  _check_attention(q, k, mask, (start, window, lengths, sinks))
+  _check_attention(q, k, mask, start, (window, lengths, sinks))
   def shape_for(a, b) = _shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
   let shape = shape_for(q, v)
   let all_q, all_v = q if rank(q) > 1 else q[none], v if rank(v) > 1 else v[:, none]

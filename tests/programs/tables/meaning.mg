@@ -1,6 +1,6 @@
-print tabulate((i, j) => 3 * i - j, 2, 3)  # => [[0, -1, -2], [3, 2, 1]]
+print tabulate((i, j) => 3 * i - j, 2, 3)                       # => [[0, -1, -2], [3, 2, 1]]
 print tabulate(i => (half = i / 2, pair = (i, [i, 1] > 0)), 2)  # => {"half": [0.0, 0.5], "pair": [[0, 1], [[false, true], [true, true]]]}
-print tabulate(i => [1.0, 2.0] * i, 0)  # => []
+print tabulate(i => [1.0, 2.0] * i, 0)                          # => []
 
 # A tuple of sizes gives a tuple of indices, and a tuple indexes as its items do.
 let cube = reshape(arange(12), 2, 3, 2)
@@ -28,7 +28,7 @@ print (all(reshape(first[0], 4, 2) == second[0]), first[1] == second[1])  # => [
 # Results that are permuted and joined are written where they belong.
 let a, b = tabulate((i, j) => (full(i * 2 + j, 2), arange(2) - j), 2, 2)
 print reshape(permute(stack((b, a)), 1, 0, 2, 3), 2, 8)  # => [[0, 1, -1, 0, 0, 0, 1, 1], [0, 1, -1, 0, 2, 2, 3, 3]]
-print concat((a, a))[:, 1, 0]  # => [1, 3, 1, 3]
+print concat((a, a))[:, 1, 0]                            # => [1, 3, 1, 3]
 
 # Calls that draw nothing leave the stream alone, even if they hold loops.
 def counted(n) {

@@ -14,7 +14,7 @@ static volatile sig_atomic_t interrupted, ctrl_c;
 /* The run stops at its next request, so that no file is left half written. */
 static void interrupt(int number) {
     if (ctrl_c == CTRL_C_IS_AWAITED) ctrl_c = CTRL_C_HAS_COME;
-    else interrupted = number;
+    else interrupted = number, alarm(1); /* It may have come just before a wait for input. */
 }
 
 /* The count that an MPI launcher gives under one of these names. */
@@ -193,6 +193,7 @@ int main(int count, char **words) {
     sigaction(SIGINT, NULL, &before);
     if (before.sa_handler != SIG_IGN)
         sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt}, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     Session session;
