@@ -115,7 +115,7 @@ def whisper(threads, model, file):
     found = {}
     for precision in ("float32", "int8"):
         peer = WhisperModel("converted", "cpu", compute_type=precision, cpu_threads=threads)
-        greedy = {"beam_size": 1, "temperature": 0, "without_timestamps": True, "language": "en"}
+        greedy = {"beam_size": 1, "best_of": 1, "language": "en"}
         run = partial(peer.transcribe, file, **greedy)
         found[precision] = min(timeit.repeat(lambda run=run: list(run()[0]), number=1, repeat=4))
     return found

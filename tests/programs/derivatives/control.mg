@@ -25,3 +25,4 @@ def overwritten(x) {
   return sum(y)
 }
 print grad(overwritten)([2, 3, 4])  # => [15.0, 10.0, 6.0]
+# large: it has a great many kernels.

@@ -22,3 +22,4 @@ for i in range(2) {
 }
 # => 0.0
 # => 1.0
+# large: it has a great many kernels.
