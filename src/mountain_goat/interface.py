@@ -89,18 +89,20 @@ class Interface:
     def outputs(self) -> list[Template]:
         return [path for path, writes in self.paths.items() if writes and path.is_fixed]
 
-    def files_at(self, paths: Iterable[Template]) -> list[str]:
-        """Those that exist, each index with its shards."""
+    def _files_at(self, paths: Iterable[Template]) -> set[str]:
+        """Each index comes with its shards."""
         found = {files.expanded(path.filled(self.params())) for path in paths}
         for index in [path for path in found if path.endswith(".index.json")]:
             found.update(map(str, Path(index).parent.glob("*.safetensors")))
-        return sorted(filter(os.path.isfile, found))
+        return found
 
     def reads(self, path: str | Path, or_writes: bool = False) -> bool:
         """Whether that is one of its inputs, by any name."""
-        known = self.files_at([*self.inputs(), *self.outputs() * or_writes]) + list(self.sources)
-        exists = os.path.isfile
-        return exists(path) and any(exists(x) and os.path.samefile(path, x) for x in known)
+        if not os.path.isfile(path):
+            return False
+        templates = [*self.inputs(), *self.outputs()] if or_writes else self.inputs()
+        known = [*self._files_at(templates), *self.sources]
+        return any(os.path.isfile(x) and os.path.samefile(path, x) for x in known)
 
     def check_destinations(self) -> None:
         """A mistyped suffix should not be found only when the work is done."""

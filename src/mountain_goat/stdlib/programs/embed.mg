@@ -13,7 +13,6 @@ let limit = network.limit
 let TOKENS, ROWS = 1024, 32  # The most in a batch.
 
 assert exists(file), "there is no file {file}; name one with file=..."
-assert out != file, "out would replace {file}"
 let count = len(lines(file))
 assert count > 0, "{file} has no lines"
 
