@@ -14,18 +14,18 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options, compile_program, new_workspace
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.runtime import formatting
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
 from mountain_goat.schedule import tiling
-from mountain_goat.settings import Scalar
 from mountain_goat.syntax.sources import read_source, source_from_text
 from mountain_goat.transforms.passes import optimise
 from tests.gpu import stand_in

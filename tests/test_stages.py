@@ -11,9 +11,9 @@ import mountain_goat
 
 PACKAGE = Path(mountain_goat.__file__).parent
 ORDER = (
-    "limits", "launch", "formats", "diagnostics", "settings", "requests", "files", "text",
-    "interface", "syntax", "ir", "elaborate", "transforms", "schedule", "codegen", "runtime",
-    "driver", "checking", "sweeps", "shipping", "api", "editor", "cli",
+    "limits", "formats", "diagnostics", "abi", "files", "text", "environment", "syntax", "ir",
+    "elaborate", "transforms", "schedule", "codegen", "runtime", "driver", "checking", "sweeps",
+    "shipping", "api", "editor", "cli",
 )  # fmt: skip
 ENTRANCES = (PACKAGE / "__init__.py", PACKAGE / "__main__.py")
 MODULES = {

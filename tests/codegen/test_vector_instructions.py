@@ -10,7 +10,7 @@ from llvmlite import binding as llvm
 from mountain_goat.codegen.machine import assembly
 from mountain_goat.codegen.target import Target, host
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax.sources import source_from_text
 
 TARGETS = {

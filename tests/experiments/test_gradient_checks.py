@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mountain_goat
-from mountain_goat.transforms.slopes import SLOPES
+from mountain_goat.transforms.derivatives import SLOPES
 from tests.experiments.mutations import NO_ROW_SUM
 from tests.experiments.variants import BOOK, variant
 from tests.reference import book

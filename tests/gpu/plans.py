@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.sizes import bound_of, substitute
 from mountain_goat.schedule.gpu.tiles import planned
 from mountain_goat.schedule.machines import CHIPS

@@ -26,7 +26,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mountain_goat.codegen.artifact import Binary
+from mountain_goat.abi.artifact import Binary
 from mountain_goat.diagnostics import RunError
 from mountain_goat.driver import pipeline
 from mountain_goat.runtime import cuda

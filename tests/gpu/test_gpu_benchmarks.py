@@ -9,7 +9,7 @@ import pytest
 
 from mountain_goat.codegen.target import host
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax.sources import read_source
 from tests import engines

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mountain_goat
+from mountain_goat.abi.artifact import Binary
 from mountain_goat.cli.main import execute
-from mountain_goat.codegen.artifact import Binary
 from mountain_goat.runtime import cuda
 
 ROOT = Path(__file__).parents[2]

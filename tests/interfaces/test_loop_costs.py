@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from mountain_goat.schedule.listing import listing
+from mountain_goat.schedule.printing import listing
 from mountain_goat.schedule.steps import Repeat, walk
 from tests.programs.plans import launches, plan_of
 

@@ -15,7 +15,7 @@ from unittest.mock import Mock
 import pytest
 
 import mountain_goat
-from mountain_goat.cli.statuses import status_of
+from mountain_goat.cli.exit_statuses import status_of
 
 MGC = Path(sys.executable).with_name("mgc")
 PATIENCE = 60

@@ -5,7 +5,7 @@ import pytest
 
 from mountain_goat import CompileError, RunError
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import For
 from mountain_goat.ir.operation import walk
 from mountain_goat.syntax.sources import source_from_text

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.transforms.slopes import SLOPES
+from mountain_goat.transforms.derivatives import SLOPES
 from tests.engines import ENGINES, printed
 
 # x is 3x4. Its elements lie between 0.2 and 1.7, apart from each other and from every kink.

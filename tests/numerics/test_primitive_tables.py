@@ -13,8 +13,8 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.elementwise import PRIMITIVES, apply
 from mountain_goat.schedule.lowering import LOWERINGS
+from mountain_goat.transforms.derivatives import SLOPES
 from mountain_goat.transforms.pullbacks import PULLBACKS
-from mountain_goat.transforms.slopes import SLOPES
 
 LOWERED = {*RULES, "convert"}
 """`lower` handles conversion itself, since it alone needs the result's type."""
@@ -44,7 +44,7 @@ def test_primitive_is_complete(name):
     assert name in PRIMITIVES, f"{name} lacks a definition in ir/elementwise.py"
     parts = {
         "a NumPy meaning in ir/elementwise.py": has_meaning(name),
-        "a slope for each operand in transforms/slopes.py": has_slopes(name),
+        "a slope for each operand in transforms/derivatives.py": has_slopes(name),
         "a lowering in codegen/scalars.py": name in LOWERED,
     }
     missing = [part for part, present in parts.items() if not present]

@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.schedule import planning
 from mountain_goat.schedule.machines import Cpu
 from mountain_goat.schedule.steps import Launch, walk

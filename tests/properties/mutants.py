@@ -22,7 +22,7 @@ from mountain_goat.editor.formatting import formatted
 from mountain_goat.elaborate.builtins import BUILTINS
 from mountain_goat.elaborate.context import Sketch
 from mountain_goat.elaborate.prelude import prelude_names
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax.parser import KEYWORDS
 from mountain_goat.syntax.sources import source_from_text
 

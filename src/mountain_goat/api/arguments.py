@@ -13,9 +13,9 @@ import numpy as np
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.formats import BF16
 from mountain_goat.ir.types import Array, Value, shape_of
 from mountain_goat.runtime import dlpack, formatting

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from mountain_goat.api.arguments import shared, undressed
-from mountain_goat.checking.differences import GradientCheck, Point, check_gradient
+from mountain_goat.checking.finite_differences import GradientCheck, Point, check_gradient
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.ir.types import Array
 

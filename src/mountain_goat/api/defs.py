@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mountain_goat import limits
+from mountain_goat.abi.requests import Encode
 from mountain_goat.api.arguments import (
     STRING,
     WHOLE,
@@ -28,8 +29,8 @@ from mountain_goat.api.arguments import (
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.driver import pipeline
-from mountain_goat.driver.exports import Export, has_unplanned_history
 from mountain_goat.elaborate.definitions import signature
+from mountain_goat.elaborate.exports import Export, has_unplanned_history
 from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
 from mountain_goat.elaborate.values import Closure, Figure, Meaning, Plain, Text, parameters_of
 from mountain_goat.formats import BF16
@@ -37,7 +38,6 @@ from mountain_goat.ir.control_ops import Read
 from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import symbol
 from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
-from mountain_goat.requests import Encode
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.syntax.sources import comment_above
 

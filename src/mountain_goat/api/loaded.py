@@ -14,11 +14,11 @@ from mountain_goat.checking.nans import checking_nans
 from mountain_goat.diagnostics import Source, UsageError
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.callables import NativeFunction
-from mountain_goat.driver.exports import Exports
 from mountain_goat.driver.programs import Options
+from mountain_goat.elaborate.exports import Exports
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.program import Program
-from mountain_goat.elaborate.wording import describe
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas

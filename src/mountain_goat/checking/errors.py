@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mountain_goat.diagnostics import CompileError, Diagnostic, Source, UsageError
 from mountain_goat.driver import pipeline
-from mountain_goat.elaborate import doubts
+from mountain_goat.elaborate import warnings
 from mountain_goat.elaborate.context import Inquiry
 from mountain_goat.elaborate.program import Program
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.transforms.expanding import expand
 
 
@@ -25,7 +25,7 @@ class Examination:
                 raise
             except CompileError as error:
                 self._errors.append(error.diagnostic)
-            self._warnings = list(doubts.warnings(self.program.context)) if self.program else []
+            self._warnings = list(warnings.warnings(self.program.context)) if self.program else []
 
     def transform(self) -> None:
         """Find what only differentiating refuses, which takes as long again."""

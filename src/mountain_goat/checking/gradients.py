@@ -11,18 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from mountain_goat import requests
-from mountain_goat.checking.differences import GradientCheck, check_gradient
+from mountain_goat.abi import requests
+from mountain_goat.checking.finite_differences import GradientCheck, check_gradient
 from mountain_goat.diagnostics import Site, Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.callables import NativeFunction
 from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.program import Program
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, binders, captured, varying_sizes
+from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.runtime.host import Host, Silence

@@ -11,7 +11,7 @@ from xdsl.ir import Block
 from mountain_goat.diagnostics import Note, RunError, Source, diagnose
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.interpreter import Interpreter

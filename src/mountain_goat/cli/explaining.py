@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mountain_goat.abi.step_table import Slot
 from mountain_goat.cli import explaining_gpu
 from mountain_goat.cli.inspecting import chip_named, elaborated, laid_out
-from mountain_goat.codegen.abi import Slot
-from mountain_goat.codegen.cpu.block_products import choose_tile
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
+from mountain_goat.codegen.cpu.quantised_products import choose_tile
 from mountain_goat.codegen.gpu.layout import GpuLayout
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import host
 from mountain_goat.diagnostics import Site, UsageError, counted
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Compiled
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.host import Silence
-from mountain_goat.schedule import listing
+from mountain_goat.schedule import printing
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.steps import Launch, Parallel, Repeat, outline
 
@@ -93,7 +93,7 @@ def _seconds(entries: Iterable[_Entry]) -> float:
 def _tables(layout: Layout) -> Iterator[_Entry]:
     for step in outline(layout.plan.steps):
         if isinstance(step, Parallel) and step.site:
-            yield _Entry(step.site, listing.table_summary(step))
+            yield _Entry(step.site, printing.table_summary(step))
         elif isinstance(step, Repeat) and step.site and step.apart:
             yield _Entry(step.site, "tabulate, as a loop", f": {step.apart}")
 
@@ -102,11 +102,11 @@ def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
     tables = (step for step in outline(layout.plan.steps) if isinstance(step, Parallel))
     inside = {step for table in tables for step in outline(table.body)}
     for launch in layout.positions:
-        if site := listing.site_of(launch):
+        if site := printing.site_of(launch):
             heading = "in each entry, " * (launch in inside) + _describe(launch, layout)
             ending = f"  (ends here: {launch.apart})" if launch.apart else ""
             yield _Entry(
-                site, heading, f": {listing.operations(launch)}{ending}", seconds.get(launch, 0)
+                site, heading, f": {printing.operations(launch)}{ending}", seconds.get(launch, 0)
             )
 
 
@@ -118,7 +118,7 @@ def _cut(kernel: Kernel) -> object:
 
 def _describe(launch: Launch, layout: Layout) -> str:
     return (
-        listing.summary(launch.kernel)
+        printing.summary(launch.kernel)
         + (f" ({_cut(launch.kernel)})" if launch.kernel.factors else "")
         + (f", in each of {layout.blocks[launch]} blocks" if launch in layout.blocks else "")
     )

@@ -13,7 +13,7 @@ from mountain_goat.diagnostics import Site, counted
 from mountain_goat.driver import pipeline
 from mountain_goat.runtime import threads
 from mountain_goat.runtime.formatting import amount
-from mountain_goat.schedule import listing
+from mountain_goat.schedule import printing
 from mountain_goat.schedule.steps import Download, Launch, Parallel, outline
 
 
@@ -25,12 +25,12 @@ def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
         usages = dict(zip(binaries, pool.map(measure, binaries.values())))
     for each in _launches(layout):
         step, members = each.dispatch.members[0], len(each.dispatch.members)
-        if isinstance(step, Launch) and (site := listing.site_of(step)):
-            what = listing.summary(step.kernel)
+        if isinstance(step, Launch) and (site := printing.site_of(step)):
+            what = printing.summary(step.kernel)
             what += f" ({each.source.tiling})" * bool(each.source.tiling)
             what += f", for {members} tensors at once" * (members > 1)
         elif isinstance(step, Parallel) and each.job.name == "table" and (site := step.site):
-            what = listing.table_summary(step)
+            what = printing.table_summary(step)
         else:
             continue
         (registers, spilled), shared = usages[each.job], binaries[each.job].shared_bytes
@@ -42,7 +42,7 @@ def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
             f"moves {amount(each.cost.bytes)}",
             f"at best {each.cost.seconds(layout.chip) * 1e6:.1f} us",
         ]
-        yield site, what, f": {listing.operations(step)}\n    {', '.join(figures)}"
+        yield site, what, f": {printing.operations(step)}\n    {', '.join(figures)}"
 
 
 def totals(layout: GpuLayout, chip: str) -> str:

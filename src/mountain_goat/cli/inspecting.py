@@ -15,10 +15,10 @@ from mountain_goat.elaborate.context import Inquiry
 from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import Closure
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.dialect import module_text
-from mountain_goat.schedule.listing import listing
 from mountain_goat.schedule.machines import CHIPS
+from mountain_goat.schedule.printing import listing
 from mountain_goat.syntax.sources import read_source
 from mountain_goat.transforms.passes import optimise
 

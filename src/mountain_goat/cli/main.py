@@ -10,8 +10,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from mountain_goat import __version__, launch, limits
-from mountain_goat.cli.statuses import status_of
+from mountain_goat import __version__, limits
+from mountain_goat.cli.exit_statuses import status_of
+from mountain_goat.environment import mpi
 from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax import sources
 
@@ -31,7 +32,7 @@ def main() -> NoReturn:
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing.
     status = execute(sys.argv[1:])
-    if launch.count() > 1:
+    if mpi.count() > 1:
         from mountain_goat.runtime import processes
 
         processes.leave(status)
@@ -91,7 +92,7 @@ def _help(command: argparse.ArgumentParser, words: list[str]) -> NoReturn:
         except argparse.ArgumentTypeError as error:
             command.error(str(error))
     if program:
-        from mountain_goat.cli.describing import description
+        from mountain_goat.cli.program_help import description
 
         print(f"\n{description(program)}")
     command.exit()

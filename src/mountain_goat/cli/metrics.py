@@ -4,9 +4,9 @@ import json
 import sys
 
 from mountain_goat import files
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.cli import plots, tables
 from mountain_goat.cli.outputs import check_output
-from mountain_goat.settings import Scalar
 
 
 class Metrics:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
-from mountain_goat.cli.statuses import status_of
+from mountain_goat.cli.exit_statuses import status_of
 from mountain_goat.diagnostics import MountainGoatError
 from mountain_goat.driver.pipeline import compiling
 from mountain_goat.ir.control_ops import Function

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mountain_goat.diagnostics import RunError, UsageError
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 
 
 def check_output(flag: str, path: str, suffixes: tuple[str, ...]) -> None:

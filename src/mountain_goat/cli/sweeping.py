@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from mountain_goat import files
+from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.cli import plots, tables
 from mountain_goat.cli.outputs import check_output, check_unread
 from mountain_goat.cli.progress import Bar
 from mountain_goat.diagnostics import CompileError, Source, UsageError, counted, did_you_mean
 from mountain_goat.driver import pipeline
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, threads
 from mountain_goat.runtime.formatting import number
-from mountain_goat.settings import Option, Scalar
 from mountain_goat.sweeps import executors
 from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
 from mountain_goat.sweeps.jobs import Job, Outcome

@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.runtime.formatting import number
-from mountain_goat.settings import Scalar
 
 Row = Mapping[str, Scalar]
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.runtime.formatting import as_report
 from mountain_goat.runtime.host import Console
-from mountain_goat.settings import Scalar
 
 if TYPE_CHECKING:
     from mountain_goat.cli.metrics import Metrics

@@ -4,5 +4,5 @@ Each distinct kernel becomes one function, vectorised here rather than by LLVM. 
 becomes a table that a small native runner walks, so compile time follows the number of distinct
 kernels and not the length of the program.
 
-`abi`, `machine` and `artifact` import nothing heavy, since a cached run needs them.
+`machine` imports nothing heavy, since a cached run needs it.
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mountain_goat.codegen import halves, memory
+from mountain_goat.codegen import half_floats, memory
 from mountain_goat.codegen.bodies import Body, Values
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, I16, I32
@@ -42,7 +42,7 @@ class Fields(NamedTuple):
         return self.place(offset, 4).load(I16.times(2 * self.lanes)).seen_as("i32")
 
     def half(self, offset: int) -> Value:
-        return halves.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
+        return half_floats.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
 
     def real(self, whole: Value) -> Value:
         return whole.cast("sitofp", FLOAT.scalar)
@@ -93,7 +93,7 @@ def narrow_block(body: Body, row: Index, block: Index) -> None:
         ratio = _finite_or(x * _finite_or(1 / scale, 0) + 8.5, 0)
         codes = ratio.cast("fptosi", "i32").intrinsic("smin", 15)
         codes = codes.stretch(0, 16) | codes.stretch(16, 16) << 4
-    fields.place(0, 2).store(halves.narrowed(_finite_or(scale, float("nan")), F16))
+    fields.place(0, 2).store(half_floats.narrowed(_finite_or(scale, float("nan")), F16))
     words = codes.cast("trunc", "i8").seen_as("i32")
     for word in range(words.type.lanes):
         fields.place(2 + 4 * word, 4).store(words.lane(word).seen_as("i16"))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.codegen import abi, halves, memory, scalars
+from mountain_goat.abi import step_table
+from mountain_goat.codegen import half_floats, memory, scalars
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import dot
@@ -57,7 +58,7 @@ class Body:
         address, words, *_, scratch = code.arguments
         operands = sum(access.operand is not None for access in kernel.accesses)
         self.frame = frame = Frame(address, slots, words.at(operands))
-        frame.block = scratch.at(abi.SCRATCH_BLOCK).load()
+        frame.block = scratch.at(step_table.SCRATCH_BLOCK).load()
         self.shape = [frame.size(size) for size in kernel.shape]
         self.strides = [[frame.size(stride) for stride in each] for each in kernel.strides]
         spacings = [
@@ -73,7 +74,9 @@ class Body:
             if access.operand is not None:
                 word = words.at(access.operand).load()
                 if access.local:
-                    start = scratch.at(abi.SCRATCH_LOCALS).load(PTR).at(frame.number(word), I8)
+                    start = (
+                        scratch.at(step_table.SCRATCH_LOCALS).load(PTR).at(frame.number(word), I8)
+                    )
                 else:
                     start = frame.place(word)
                 offset = start.at(offset, stored_type(access))
@@ -137,7 +140,7 @@ class Body:
                         arguments = self._narrowed(each.arguments, arguments, lanes)
                     value = scalars.lower(primitive, type, arguments, self.optimise)
                 case Rounding(format=format):
-                    value = halves.widened(halves.narrowed(arguments[0], format), format)
+                    value = half_floats.widened(half_floats.narrowed(arguments[0], format), format)
                     value = value.cast("fpext", type.scalar)
                 case Reduction() | Product():
                     raise AssertionError("the kernel's form gives these their values")
@@ -179,7 +182,7 @@ class Body:
         if store.adds:
             value = self._load(store.access, bases, column, extra, lanes) + value
         if format := self.kernel.accesses[store.access].format:
-            value = halves.narrowed(value, format)
+            value = half_floats.narrowed(value, format)
         base = self.code.index(bases[store.access])
         memory.store(base, value, dot([column], [stride]) + extra, stride, lanes)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mountain_goat.codegen.abi import SLOT_BITS, Slot
+from mountain_goat.abi.step_table import SLOT_BITS, Slot
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.indices import least, most
 from mountain_goat.codegen.llvm_types import I8, I64, PTR

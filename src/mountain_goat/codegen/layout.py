@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from mountain_goat import requests
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import Slot, word
-from mountain_goat.codegen.artifact import Artifact, Hog, HostCall, Operand
+from mountain_goat.abi import requests, step_table
+from mountain_goat.abi.artifact import Artifact, Hog, HostCall, Operand
+from mountain_goat.abi.step_table import Slot, word
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
@@ -146,22 +145,24 @@ class Layout:
                 self._parallel(step, times)
             case Bind():
                 slot = self._varies.setdefault(step.size, self.slots.new())
-                self._record(abi.Bind(self._address(step.source), slot))
+                self._record(step_table.Bind(self._address(step.source), slot))
             case Repeat(counter=Buffer() as counter):
                 self._loops.append(str(step.site.user_span) if step.site else "")
                 trips, counting = self._address(step.limit), self._address(Address(counter))
-                self._record(abi.For(trips, counting, len(self._loops)))
+                self._record(step_table.For(trips, counting, len(self._loops)))
                 limit = step.limit.buffer
                 known = limit.storage is Storage.CONSTANT and not limit.shape
                 self._steps(step.body, times * (array("q", limit.data)[0] if known else _UNKNOWN))
             case Repeat():
-                self._record(abi.While(self._address(step.limit)))
+                self._record(step_table.While(self._address(step.limit)))
                 self._steps(step.body, _UNKNOWN)
             case Choose():
-                self._record(abi.If(self._address(step.condition), 0))
+                self._record(step_table.If(self._address(step.condition), 0))
                 first = len(table)
                 self._steps(step.then, times)
-                table[start + abi.position(abi.If, "first_length")] = len(table) - first
+                table[start + step_table.position(step_table.If, "first_length")] = (
+                    len(table) - first
+                )
                 self._steps(step.otherwise, times)
 
     def _parallel(self, step: Parallel, times: int) -> None:
@@ -173,10 +174,10 @@ class Layout:
         self._homes.update((x, word(first, at % _LARGEST_WORD)) for x, at in arena.offsets.items())
         self._homes.update((x, word(cells[cell])) for x, cell in arena.cell_of.items())
         limit, counter = map(self._address, (step.limit, Address(step.counter)))
-        self._record(abi.Parallel(limit, counter, 0, first, first + 1 + len(cells)))
+        self._record(step_table.Parallel(limit, counter, 0, first, first + 1 + len(cells)))
         self._steps(step.body, times * (count if isinstance(count, int) else _UNKNOWN))
         work = self._cycles(step.body) * count
-        self.table[start + abi.position(abi.Parallel, "work")] = self._number(work)
+        self.table[start + step_table.position(step_table.Parallel, "work")] = self._number(work)
 
     def _cycles(self, steps: Iterable[Step]) -> Size:
         """Roughly, were each loop to make a few trips."""
@@ -190,7 +191,7 @@ class Layout:
 
     def _tiled(self, step: Tiled, times: int) -> None:
         start = len(self.table)
-        self._record(abi.Tiled(step.blocks, 0, len(step.body)))
+        self._record(step_table.Tiled(step.blocks, 0, len(step.body)))
         self._homes.update(
             (buffer, word(Slot.ZERO, at)) for buffer, at in step.arena.offsets.items()
         )
@@ -199,18 +200,20 @@ class Layout:
         launches = [launch for launch in step.body if isinstance(launch, Launch)]
         self.blocks.update(dict.fromkeys(launches, step.blocks))
         work = sum((self.kernels[generalised(launch.kernel)[0]].work for launch in launches), 0)
-        self.table[start + abi.position(abi.Tiled, "work")] = self._number(work * step.blocks)
+        self.table[start + step_table.position(step_table.Tiled, "work")] = self._number(
+            work * step.blocks
+        )
 
-    def _record(self, record: abi.Record[int]) -> None:
-        self.table += [abi.TAGS[type(record)], 0, *record]
+    def _record(self, record: step_table.Record[int]) -> None:
+        self.table += [step_table.TAGS[type(record)], 0, *record]
 
-    def _call(self, step: Call) -> abi.Record[int]:
+    def _call(self, step: Call) -> step_table.Record[int]:
         number = len(self._calls)
         operands = list(map(self._operand, (*step.inputs, *step.outputs)))
         self._calls.append(HostCall(step.request, operands, len(step.inputs)))
         if isinstance(step.request, requests.Check):
-            return abi.Check(number, operands[0].address)
-        return abi.Call(number)
+            return step_table.Check(number, operands[0].address)
+        return step_table.Call(number)
 
     def _operand(self, argument: Argument) -> Operand:
         address, shape = argument
@@ -222,7 +225,11 @@ class Layout:
         code.leave()
         demands = Demands(*map(bound_of, demands))
         self._scratch[demands.scratch] = None
-        header = [number, 0, *abi.Launch(self._number(demands.units), self._number(demands.work))]
+        header = [
+            number,
+            0,
+            *step_table.Launch(self._number(demands.units), self._number(demands.work)),
+        ]
         self.kernels[kernel] = _Emitted(code, header, demands.work)
         return self.kernels[kernel]
 
@@ -286,7 +293,9 @@ class Layout:
         for size in self._scratch:
             scratch = most(scratch, frame.size(size))
         frame[Slot.SLOTS] = self.slots.count
-        frame[Slot.LOCALS] = scratch = rounded(scratch, ALIGNMENT) + abi.SCRATCH_HEADER_WORDS * 8
+        frame[Slot.LOCALS] = scratch = (
+            rounded(scratch, ALIGNMENT) + step_table.SCRATCH_HEADER_WORDS * 8
+        )
         frame[Slot.SCRATCH] = first = self._scratch_at(frame, total)
         # A thread that fills a table has its copy of the frame before its local buffers.
         copy = rounded(self.slots.count * 8, ALIGNMENT)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mountain_goat.codegen import halves
+from mountain_goat.codegen import half_floats
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.indices import dot, known, least
 from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, I16, I32, I64, LlvmType
@@ -89,7 +89,7 @@ def load_narrow(
         return load(base, type, offset, stride, lanes)
     bits = load(base, stored_as(type, format), offset, stride, lanes)
     if type.is_real:
-        return halves.widened(bits, format).cast("fpext", type.scalar)
+        return half_floats.widened(bits, format).cast("fpext", type.scalar)
     return bits.cast("zext", type.scalar)
 
 

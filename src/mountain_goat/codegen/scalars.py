@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from mountain_goat.codegen import freestanding, transcendental
+from mountain_goat.codegen import transcendental, trigonometry
 from mountain_goat.codegen.builder import Value
 from mountain_goat.codegen.llvm_types import DOUBLE, LlvmType
 from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
@@ -58,7 +58,7 @@ def _circular(name: str) -> Rule:
         if not target.has_fma:
             return _library(name)(x)
         if x.type.scalar == DOUBLE.scalar:
-            inline, huge = freestanding.FUNCTIONS[name](x), abs(x) > 2.0**20
+            inline, huge = trigonometry.FUNCTIONS[name](x), abs(x) > 2.0**20
         else:
             inline, huge = transcendental.float_sine(x, int(name == "cos")), abs(x) > 2.0**16
         result = code.variable(inline)
@@ -97,7 +97,7 @@ def _power(base: Value, exponent: Value) -> Value:
         if not base.code.module.target.has_fma:
             return _library("pow")(base, exponent)
         x, y = (value.cast("fpext", DOUBLE.scalar) for value in (base, exponent))
-        return freestanding.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
+        return trigonometry.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
     lanes = max(base.type.lanes, exponent.type.lanes)
     result = base.code.variable(base.like(1).splat(lanes))
     for done in base.code.loop(0, 63):

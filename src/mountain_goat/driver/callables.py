@@ -12,8 +12,8 @@ from mountain_goat.driver import pipeline
 from mountain_goat.driver.cuda_arrays import conformed
 from mountain_goat.driver.programs import Options, new_workspace
 from mountain_goat.ir import sizes
+from mountain_goat.ir.cloning import binders, varying_sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
-from mountain_goat.ir.copying import binders, varying_sizes
 from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import Array, element_of, shape_of
 from mountain_goat.runtime.device import GpuWorkspace

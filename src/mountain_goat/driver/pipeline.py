@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from mountain_goat.codegen.artifact import Artifact, Binary
+from mountain_goat.abi.artifact import Artifact, Binary
 from mountain_goat.codegen.builder import Module
 from mountain_goat.codegen.cpu.generate import emitter
-from mountain_goat.codegen.cpu.replaying import GpuRunner
+from mountain_goat.codegen.cpu.gpu_runner import GpuRunner
 from mountain_goat.codegen.cpu.runner import Runner, runner_module
 from mountain_goat.codegen.gpu import compiling as triton
 from mountain_goat.codegen.gpu.compiling import Job
@@ -21,7 +21,7 @@ from mountain_goat.codegen.objects import Part, compile_parts, split
 from mountain_goat.codegen.target import Target
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.program import Program
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime import cache, threads
 from mountain_goat.schedule.machines import Cpu, Gpu

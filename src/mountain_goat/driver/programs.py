@@ -6,17 +6,18 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from mountain_goat import files, launch
-from mountain_goat.codegen.artifact import Artifact
+from mountain_goat import files
+from mountain_goat.abi.artifact import Artifact
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import Source, UsageError
-from mountain_goat.interface import Interface
+from mountain_goat.environment import mpi
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, cuda, threads
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
 from mountain_goat.schedule.machines import Gpu
-from mountain_goat.settings import Scalar
 from mountain_goat.syntax import sources
 
 
@@ -68,7 +69,7 @@ def new_workspace(
 def compile_program(source: Source, options: Options) -> Compiled:
     """Which settings are consts is known only from compiling, so the cache has two levels: the
     source leads to the names of its consts, and the source with their values leads to the code."""
-    copies = launch.count(), launch.is_uncounted()
+    copies = mpi.count(), mpi.is_uncounted()
     program = cache.key(source.location, source.text, replace(options, settings={}), copies)
 
     def variant(consts: set[str]) -> str:

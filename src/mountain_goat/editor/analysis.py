@@ -16,6 +16,7 @@ from mountain_goat.elaborate import expressions
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS
 from mountain_goat.elaborate.context import Inquiry, Sketch
 from mountain_goat.elaborate.definitions import signature
+from mountain_goat.elaborate.messages import show_tree
 from mountain_goat.elaborate.values import (
     Builtin,
     Closure,
@@ -26,8 +27,7 @@ from mountain_goat.elaborate.values import (
     Scope,
     Variable,
 )
-from mountain_goat.elaborate.wording import show_tree
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax import sources, tree
 from mountain_goat.syntax.expressions import ExpressionParser
 from mountain_goat.syntax.parser import KEYWORDS

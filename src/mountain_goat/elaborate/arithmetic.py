@@ -9,18 +9,18 @@ from functools import partial
 
 import numpy as np
 
+from mountain_goat.abi.requests import SameText
 from mountain_goat.elaborate import checks, coerce, sketching
+from mountain_goat.elaborate.broadcasting import stretch
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.products import matmul
-from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text, is_tree
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import elementwise
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, F64, INT, Type, Value, element_of, shape_of
-from mountain_goat.requests import SameText
 
 OPERATORS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod", "**": "pow",

@@ -13,9 +13,9 @@ from mountain_goat.diagnostics import Note, Site, counted, did_you_mean
 from mountain_goat.elaborate import coerce, expressions, sketching
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import ARGUMENT, RESULT, Matcher
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import size_names
 from mountain_goat.elaborate.values import Builtin, Closure, Derived, Meaning, Scope
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import size_of, uniform_of
 
 

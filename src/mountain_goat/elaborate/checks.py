@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
+from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import Diagnostic, Note, diagnose
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Figure, Tensor, Text
@@ -14,7 +15,6 @@ from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, site_of
 from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import Value, shape_of
-from mountain_goat.requests import Param
 
 Message = Sequence[str | Size | Value]
 """Text, with sizes and ints that may be known only at run time."""

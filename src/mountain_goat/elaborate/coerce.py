@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from mountain_goat import limits
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context, Undecidable
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, map_leaves
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import polynomial_of, size_of, uniform_of
-from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Type, Value, element_of, shape_of, type_of
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from mountain_goat import files, limits
 from mountain_goat.diagnostics import CompileError, Diagnostic, Note, Site, Source, Span, refusal
 from mountain_goat.elaborate.values import Closure, Meaning, Namespace, Scope, Text, Variable
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value
 from mountain_goat.syntax import tree

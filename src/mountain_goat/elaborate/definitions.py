@@ -8,9 +8,9 @@ from mountain_goat import limits
 from mountain_goat.elaborate import calls
 from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.context import Context, Undecidable
+from mountain_goat.elaborate.messages import show_tree
 from mountain_goat.elaborate.patterns import Pattern, build, show_pattern, tensor_patterns
 from mountain_goat.elaborate.values import Closure, Flexible, Scope, Tensor, Variable
-from mountain_goat.elaborate.wording import show_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.sizes import Provenance

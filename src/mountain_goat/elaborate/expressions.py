@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from mountain_goat.abi.requests import Param
 from mountain_goat.elaborate import (
     arithmetic,
     checks,
@@ -34,7 +35,6 @@ from mountain_goat.elaborate.values import (
 )
 from mountain_goat.ir.known import constant_of
 from mountain_goat.ir.types import BOOL, INT, element_of, shape_of
-from mountain_goat.requests import Param
 from mountain_goat.syntax import tree
 
 _WIDTH = re.compile(r"[<>]?[1-9][0-9]{0,2}")

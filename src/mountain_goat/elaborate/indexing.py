@@ -16,14 +16,14 @@ import numpy as np
 
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import arithmetic, checks, coerce
+from mountain_goat.elaborate.broadcasting import fit, stretch
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.stretching import fit, stretch
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Flexible, Meaning, Tensor
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
-from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mountain_goat.diagnostics import Note, did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import (
     Pattern,
     TensorPattern,
@@ -16,9 +17,8 @@ from mountain_goat.elaborate.patterns import (
     tuple_like,
 )
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
-from mountain_goat.ir.showing import show_shape, show_size
+from mountain_goat.ir.printing import show_shape, show_size
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 

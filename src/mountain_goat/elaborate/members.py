@@ -8,11 +8,12 @@ import numpy as np
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import coerce, indexing
-from mountain_goat.elaborate.advice import FOREIGN_NAMES
 from mountain_goat.elaborate.builtins import BUILTINS
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.prelude import prelude_names
+from mountain_goat.elaborate.suggestions import FOREIGN_NAMES
 from mountain_goat.elaborate.values import (
     Flexible,
     Meaning,
@@ -22,7 +23,6 @@ from mountain_goat.elaborate.values import (
     Text,
     Variable,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.types import shape_of
 from mountain_goat.syntax import tree

@@ -6,16 +6,16 @@ import os
 from itertools import pairwise
 from pathlib import Path
 
+from mountain_goat.abi.requests import Param, ReadParam
+from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context, Execute
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Namespace, Number, Plain, Scope, Tensor, Text
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import constant_of, size_of
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Type, element_of, shape_of
-from mountain_goat.requests import Param, ReadParam
-from mountain_goat.settings import Option, Scalar
 from mountain_goat.syntax import sources, tree
 from mountain_goat.syntax.parser import parse_module
 

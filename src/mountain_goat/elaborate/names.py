@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import narrowing
-from mountain_goat.elaborate.advice import FOREIGN_NAMES
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Consequence, Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
+from mountain_goat.elaborate.suggestions import FOREIGN_NAMES
 from mountain_goat.elaborate.values import FAILED, Meaning, Scope, Variable
 from mountain_goat.syntax import tree
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import (
     Meaning,
     Tensor,
@@ -15,7 +16,6 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.formats import BF16, F16, WRITABLE
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from mountain_goat.diagnostics import Span
 from mountain_goat.ir import sizes
-from mountain_goat.ir.showing import show_shape, show_type
+from mountain_goat.ir.printing import show_shape, show_type
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import Element, Type
 

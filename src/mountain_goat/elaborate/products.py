@@ -1,12 +1,12 @@
 """`@` and `contract`, both in terms of `mg.matmul`."""
 
 from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate.broadcasting import figures, fit
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.stretching import figures, fit
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Number, Tensor
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
-from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import stretched
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 

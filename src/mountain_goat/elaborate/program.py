@@ -9,7 +9,7 @@ from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate import calls, modules, statements
 from mountain_goat.elaborate.context import Consequence, Context, Inquiry
 from mountain_goat.elaborate.rerolling import execute_rerolled
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax import tree
 from mountain_goat.syntax.parser import parse
 

@@ -19,7 +19,8 @@ from mountain_goat.elaborate import (
 )
 from mountain_goat.elaborate.builtins import output, text
 from mountain_goat.elaborate.context import Consequence, Context
-from mountain_goat.elaborate.recovering import attempt
+from mountain_goat.elaborate.messages import describe
+from mountain_goat.elaborate.recovery import attempt
 from mountain_goat.elaborate.values import (
     Figure,
     Lines,
@@ -31,7 +32,6 @@ from mountain_goat.elaborate.values import (
     Variable,
     tensors_in,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 from mountain_goat.syntax import tree

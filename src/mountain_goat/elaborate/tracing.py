@@ -10,8 +10,8 @@ from xdsl.ir import Block
 from mountain_goat import limits
 from mountain_goat.elaborate import coerce, control
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Tensor, Text, leaves, refilled, tensors_in
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import Type, Value
 
 Arguments = Sequence[Meaning]

@@ -8,9 +8,9 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Range, Tensor, is_tree
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
 
 _T = TypeVar("_T")

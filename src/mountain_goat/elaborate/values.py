@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.patterns import Pattern, tuple_like
 from mountain_goat.ir.types import Array, Value
-from mountain_goat.requests import Param
 from mountain_goat.syntax import tree
 
 

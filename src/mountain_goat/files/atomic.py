@@ -1,7 +1,7 @@
 """Replacing a file so that readers see the old contents or the new, never a part.
 
 A writer holds a lock on its temporary file, which the system drops however the writer dies. So one
-that can be locked is abandoned. `shipping/c/saving.c` keeps to the same names and locks.
+that can be locked is abandoned. `runtime/c/saving.c` keeps to the same names and locks.
 """
 
 import errno

@@ -23,7 +23,7 @@ TYPES = {
     24: "int8", 25: "int16", 26: "int32",
 }  # fmt: skip
 
-# These bound the memory that a lying header can take. `shipping/c/gguf.c` has the same.
+# These bound the memory that a lying header can take. `runtime/c/gguf.c` has the same.
 MOST_HEADER_BYTES, MOST_ENTRIES, MOST_ITEMS, MOST_DEPTH, MOST_AXES = 1 << 26, 1 << 16, 1 << 22, 8, 4
 SHORT_ARRAY = 1024
 

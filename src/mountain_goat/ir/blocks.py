@@ -16,6 +16,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
 
+from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
@@ -24,7 +25,6 @@ from mountain_goat.ir.operation import Op, property_of, word
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.tensor_ops import BindSize, SizeOf, TensorOp
 from mountain_goat.ir.types import INT, Type, Value, attribute_of, type_of
-from mountain_goat.requests import Request
 
 Properties = Mapping[str, Attribute]
 _numbers = itertools.count()

@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import product

@@ -1,6 +1,6 @@
 """The table of elementwise primitives: their types, cost and meaning.
 
-Each row also needs a slope in `transforms/slopes.py` and a lowering in `codegen/scalars.py`.
+Each row also needs a slope in `transforms/derivatives.py` and a lowering in `codegen/scalars.py`.
 """
 
 import math

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block
 
+from mountain_goat.abi.requests import Request
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.operation import Op, operations
 from mountain_goat.ir.types import Array, Value, element_of, shape_of
-from mountain_goat.requests import Request
 
 Serve = Callable[[Request, list[Array]], None]
 """Answers a host request, given its inputs followed by the outputs to fill."""

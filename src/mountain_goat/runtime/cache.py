@@ -12,8 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mountain_goat import files, launch
+from mountain_goat import files
 from mountain_goat.codegen.machine import llvm_version
+from mountain_goat.environment import mpi
 
 LIMIT_BYTES = 512 << 20
 _SUFFIX = ".mgcache"
@@ -72,7 +73,7 @@ def in_turn() -> Iterator[None]:
     """Copies that were launched together wait here, and then find what the first has made."""
     with ExitStack() as held:
         with suppress(OSError):
-            if launch.count() > 1:
+            if mpi.count() > 1:
                 folder().mkdir(mode=0o700, parents=True, exist_ok=True)
                 held.callback(os.close, descriptor := os.open(folder(), os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_EX)

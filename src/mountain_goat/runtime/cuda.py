@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mountain_goat import launch
-from mountain_goat.codegen.abi import DRIVER_CALLS
-from mountain_goat.codegen.artifact import Binary
+from mountain_goat.abi.artifact import Binary
+from mountain_goat.abi.step_table import DRIVER_CALLS
 from mountain_goat.diagnostics import RunError
+from mountain_goat.environment import mpi
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.schedule.machines import OLDEST_CAPABILITY, chip_of
 
@@ -85,7 +85,7 @@ class Device:
         if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
             raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
         self.check("cuInit", status)
-        self.number: int = launch.rank_on_this_host() % self.call("cuDeviceGetCount")
+        self.number: int = mpi.rank_on_this_host() % self.call("cuDeviceGetCount")
         handle = self.call("cuDeviceGet", self.number)
 
         def attribute(name: str) -> int:

@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import SLOT_BITS, GpuSlot, Slot, resolve
-from mountain_goat.codegen.artifact import Artifact, HostCall
+from mountain_goat.abi import step_table
+from mountain_goat.abi.artifact import Artifact, HostCall
+from mountain_goat.abi.step_table import SLOT_BITS, GpuSlot, Slot, resolve
 from mountain_goat.diagnostics import RunError
 from mountain_goat.formats import dtype_of
 from mountain_goat.runtime import cuda
@@ -40,16 +40,16 @@ class _Link(Server):
     def __init__(self, slots: memoryview[int], artifact: Artifact, host: Host) -> None:
         super().__init__(slots, artifact, host)
         self._device = device = cuda.device()
-        self.status = device.holding(np.zeros(abi.STATUS_WORDS, np.int64))
+        self.status = device.holding(np.zeros(step_table.STATUS_WORDS, np.int64))
         self._event, self._news = device.event(), device.pinned(8)
         self._failed = np.ctypeslib.as_array((ctypes.c_int64 * 1).from_address(self._news.address))
         self._failed[...] = 0
 
     def serve(self, number: int) -> None:
-        if number == abi.POLL:
+        if number == step_table.POLL:
             self._keep_pace()
             return super().serve(number)
-        if number == abi.GPU_FAULT:
+        if number == step_table.GPU_FAULT:
             self._device.check("a launch or a copy", self.slots[GpuSlot.REFUSAL])
         self.catch_up()
         self._exchange(self.artifact.calls[number])
@@ -66,7 +66,7 @@ class _Link(Server):
 
     def catch_up(self) -> None:
         """Wait for the device, and raise the error of any check that failed there."""
-        status = np.empty(abi.STATUS_WORDS, np.int64)
+        status = np.empty(step_table.STATUS_WORDS, np.int64)
         self._device.download(self.status.address, status)
         self._device.wait()
         halves = status.astype(np.uint32)

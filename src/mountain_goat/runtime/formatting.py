@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat.requests import Decoded, Param, Printed, Shown, Template
-from mountain_goat.settings import Scalar
+from mountain_goat.abi.requests import Decoded, Param, Printed, Shown, Template
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.text.tokenizing import Tokenizer
 
 Array = np.ndarray[Any, np.dtype[Any]]

@@ -13,13 +13,14 @@ from typing import Any, TextIO, assert_never
 
 import numpy as np
 
-from mountain_goat import files, requests
+from mountain_goat import files
+from mountain_goat.abi import requests
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import Diagnostic, RunError
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.runtime.interrupts import Interrupts
-from mountain_goat.settings import Scalar
 from mountain_goat.text import lines, terminal
 
 

@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from llvmlite import binding as llvm
 
+from mountain_goat.abi.artifact import Artifact, Operand
+from mountain_goat.abi.step_table import DONE, POLL, Slot, resolve
 from mountain_goat.codegen import machine, target
-from mountain_goat.codegen.abi import DONE, POLL, Slot, resolve
-from mountain_goat.codegen.artifact import Artifact, Operand
 from mountain_goat.diagnostics import Diagnostic, Remark, RunError
 from mountain_goat.formats import dtype_of
 from mountain_goat.runtime import threads as thread_pools

@@ -1,4 +1,4 @@
-"""Copies of one program, under MPI. `shipping/c/processes.c` does the same in C.
+"""Copies of one program, under MPI. `runtime/c/processes.c` does the same in C.
 
 Before each exchange all compare a number that stands for it. So copies that have come to different
 places, or with different trees, stop with a message where MPI would hang or mix them up.
@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat import launch
 from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, extra
+from mountain_goat.environment import mpi
 from mountain_goat.runtime.formatting import Array
 
 DISAGREEMENT = "another process has ended, or is not combining a tree of this shape at this point"
@@ -29,13 +29,13 @@ def _mpi() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         raise UsageError("no MPI library can be loaded", "pip install mpich brings one") from None
-    if MPI.COMM_WORLD.size != launch.count():
+    if MPI.COMM_WORLD.size != mpi.count():
         raise UsageError("this mpiexec belongs to another MPI than the one that mpi4py loads")
     return MPI
 
 
 def number() -> int:
-    return int(_mpi().COMM_WORLD.rank) if launch.count() > 1 else 0
+    return int(_mpi().COMM_WORLD.rank) if mpi.count() > 1 else 0
 
 
 def _agree(mark: int) -> bool:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mountain_goat import launch, limits
-from mountain_goat.codegen.abi import POOL_THREADS, POOL_WORDS
+from mountain_goat import limits
+from mountain_goat.abi.step_table import POOL_THREADS, POOL_WORDS
+from mountain_goat.environment import mpi
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _pools: dict[int, "ctypes.Array[ctypes.c_int64]"] = {}
@@ -28,7 +29,7 @@ def available() -> int:
                 figures = " ".join((folder / name).read_text() for name in names)
                 quota, period = map(int, figures.split())
                 count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    sharers = launch.count(on_this_host=True)
+    sharers = mpi.count(on_this_host=True)
     with suppress(AttributeError, OSError):  # The launcher may have dealt them out already.
         sharers = sharers if os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()) else 1
     return min(max(1, count // sharers), limits.THREADS)

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 
-from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form, Read
 from mountain_goat.schedule.nodes import Move, Node
+from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
     Bind,
     Call,

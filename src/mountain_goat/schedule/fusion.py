@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, bound_of
-from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import (
     Fetch,
@@ -25,6 +24,7 @@ from mountain_goat.schedule.nodes import (
     Scan,
     Scatter,
 )
+from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import Copy, Step, bodies, outline, touched
 from mountain_goat.schedule.views import Buffer, Storage, View
 

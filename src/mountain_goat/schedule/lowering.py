@@ -12,6 +12,7 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation
 
+from mountain_goat.abi.requests import Load, ReadBytes, ReadInput, Save
 from mountain_goat.formats import BYTE, FORMATS, Format
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
@@ -19,7 +20,6 @@ from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
 from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
 from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
-from mountain_goat.requests import Load, ReadBytes, ReadInput, Save
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
+from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir.sizes import Shape, Size, of_atom, varying_in
-from mountain_goat.requests import Request
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.nodes import Fetch, Node, Scatter
 from mountain_goat.schedule.views import Buffer, Storage

@@ -15,13 +15,13 @@ from collections import Counter
 from itertools import takewhile
 from typing import Literal
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
 from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.arena import place_buffers
-from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.kernels import BLOCK, Fold, Form, Kernel, cost_of
 from mountain_goat.schedule.nodes import Node, Reduce
+from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.splitting import Split, splits
 from mountain_goat.schedule.steps import Address, Call, Launch, Step, Tiled, bodies, touched, walk
 from mountain_goat.schedule.views import Buffer, Storage, View

@@ -1,4 +1,4 @@
-"""The bodies of a library's functions, which hand their arguments to `c/library.c`."""
+"""The bodies of a library's functions, which hand their arguments to `runtime/c/library.c`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ mg_status {0}set_threads({0}context *context, int count) {{
 def export_table(
     description: Description, table: str, tensors: Sequence[tuple[str, Type]], **fields: object
 ) -> str:
-    """An `Export` of `c/library.c`, with the function that finds the extents of its buffers."""
+    """An `Export` of `runtime/c/library.c`, with the function that finds its buffers' extents."""
     extents = [
         _size(description, sizes.bound_of(size)) for _, type in tensors for size in type.shape
     ]

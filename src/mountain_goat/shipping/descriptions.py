@@ -1,4 +1,4 @@
-"""A program and its compiled functions, as the tables of `c/program.h`."""
+"""A program and its compiled functions, as the tables of `runtime/c/program.h`."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import assert_never
 
-from mountain_goat import requests
-from mountain_goat.codegen.artifact import Artifact, HostCall, Operand
-from mountain_goat.codegen.cpu import matrix_unit
+from mountain_goat.abi import requests
+from mountain_goat.abi.artifact import Artifact, HostCall, Operand
+from mountain_goat.abi.settings import Option, Scalar
+from mountain_goat.codegen.cpu import amx
 from mountain_goat.codegen.layout import Layout
 from mountain_goat.codegen.target import Target
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
-from mountain_goat.settings import Option, Scalar
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import MATRIX_UNIT, architecture, required_features
@@ -96,7 +96,7 @@ class Description:
         self._declare("int64_t", "run")
         self._declare("void", "stop_pool")
         params, features = self._interface.params(), required_features(self._target)
-        if any(matrix_unit.CONFIGURE in module.declarations for module in modules):
+        if any(amx.CONFIGURE in module.declarations for module in modules):
             features = [*features, MATRIX_UNIT]
         program = braces(
             "run",

@@ -12,9 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mountain_goat import files
-from mountain_goat.diagnostics import CompileError, UsageError
-from mountain_goat.interface import Interface
-from mountain_goat.requests import (
+from mountain_goat.abi.requests import (
     Exists,
     FileRequest,
     Load,
@@ -25,6 +23,8 @@ from mountain_goat.requests import (
     Save,
     WriteFile,
 )
+from mountain_goat.diagnostics import CompileError, UsageError
+from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime.formatting import Array
 
 _CONVERSIONS = {

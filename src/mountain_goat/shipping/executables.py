@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from mountain_goat import __version__
+from mountain_goat.abi.requests import FileRequest
 from mountain_goat.diagnostics import Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
-from mountain_goat.interface import Interface
-from mountain_goat.requests import FileRequest
+from mountain_goat.environment.interface import Interface
 from mountain_goat.shipping import embedding, toolchain
 from mountain_goat.shipping.descriptions import Description
+from mountain_goat.shipping.fingerprints import witnesses
 from mountain_goat.shipping.literals import braces, listed, string
-from mountain_goat.shipping.witnesses import witnesses
 from mountain_goat.syntax.sources import opening_comment
 
 _FLAGS = {
@@ -70,7 +70,7 @@ def _build(
 def _file_checks(
     description: Description, interface: Interface, embedded: Collection[str]
 ) -> Iterator[object]:
-    """What `c/guards.c` goes by."""
+    """What `runtime/c/guards.c` goes by."""
     yield +any(interface.paths.values())
     # Of the others, the executable should not hold even the names.
     read = {each.path for each in description.requests if isinstance(each, FileRequest)}

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from mountain_goat import __version__
+from mountain_goat.abi.requests import Combine
 from mountain_goat.diagnostics import CompileError, Source, UsageError
 from mountain_goat.driver import pipeline
-from mountain_goat.driver.exports import Exports
 from mountain_goat.driver.programs import Options
+from mountain_goat.elaborate.exports import Exports
 from mountain_goat.elaborate.program import Program
-from mountain_goat.interface import Interface
+from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import Function, types_of, yielded
-from mountain_goat.requests import Combine
 from mountain_goat.shipping import definitions, embedding, toolchain
 from mountain_goat.shipping.declarations import Declarations
 from mountain_goat.shipping.descriptions import Description

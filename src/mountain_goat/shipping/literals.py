@@ -35,7 +35,7 @@ def braces(*positional: object, **named: object) -> str:
 
 
 def listed(item_type: str, items: Iterable[object], joint: str = ", ") -> str:
-    """A `LIST` of `c/program.h`."""
+    """A `LIST` of `runtime/c/program.h`."""
     texts = list(map(str, items))
     if not texts:
         return braces(0, "NULL")

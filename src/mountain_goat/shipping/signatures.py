@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from mountain_goat.driver.exports import Export, Exports
+from mountain_goat.elaborate.exports import Export, Exports
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern, build, tensor_patterns
 from mountain_goat.elaborate.values import (
     Closure,
@@ -18,7 +18,7 @@ from mountain_goat.elaborate.values import (
     tensors_in,
 )
 from mountain_goat.ir import sizes
-from mountain_goat.ir.copying import varying_sizes
+from mountain_goat.ir.cloning import varying_sizes
 from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
 from mountain_goat.shipping.names import Names
 

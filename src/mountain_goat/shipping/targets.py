@@ -7,7 +7,7 @@ from mountain_goat.diagnostics import UsageError
 
 
 class Feature(NamedTuple):
-    """As in `c/program.h`."""
+    """As in `runtime/c/program.h`."""
 
     name: str
     leaf: int

@@ -12,9 +12,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
-from mountain_goat.codegen.artifact import Operand
+from mountain_goat.abi.artifact import Operand
+from mountain_goat.abi.requests import (
+    Decoded,
+    Encode,
+    Param,
+    Printed,
+    Shown,
+    Template,
+    printed_leaves,
+)
 from mountain_goat.files import visible
-from mountain_goat.requests import Decoded, Encode, Param, Printed, Shown, Template, printed_leaves
 from mountain_goat.shipping.literals import braces, counted_string, listed
 
 _FORMAT = re.compile(r"([<>]?)([+ ]?)(0?)(\d*)(?:\.(\d+))?([defg%]?)")
@@ -22,7 +30,7 @@ _FORMAT = re.compile(r"([<>]?)([+ ]?)(0?)(\d*)(?:\.(\d+))?([defg%]?)")
 
 class Hole(NamedTuple):
     kind: str
-    """As in `Piece` of `c/program.h`."""
+    """As in `Piece` of `runtime/c/program.h`."""
     source: int | str
     """The position of an operand, the id of a token, or the name of a param."""
     spec: str = ""

@@ -1,4 +1,4 @@
-"""A `tokenizer.json` as the flat tables that `c/tokenizer.c` describes and reads.
+"""A `tokenizer.json` as the flat tables that `runtime/c/tokenizer.c` describes and reads.
 
 The parts of `tokenizers` follow different versions of Unicode, and none follows Python's. So what
 a character is, and what it becomes, is found by putting it through the library.

@@ -13,14 +13,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mountain_goat import files, limits
-from mountain_goat.codegen import abi
+from mountain_goat.abi import step_table
 from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import UsageError, extra
 from mountain_goat.runtime import cache
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping.targets import architecture
 
-SOURCES = Path(__file__).parent / "c"
+SOURCES = Path(__file__).parents[1] / "runtime" / "c"
 _FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-fno-strict-aliasing")
 """No -march: the runtime must start on any CPU, to say that the kernels will not."""
 
@@ -98,8 +98,8 @@ def _find_compiler(target: Target) -> list[str]:
 def _abi_header() -> str:
     names = ("SLOT_BITS", "DONE", "POLL", "POOL_WORDS", "POOL_THREADS")
     numbers = {
-        **{name: getattr(abi, name) for name in names},
-        **{f"SLOT_{slot.name}": slot.value for slot in abi.Slot},
+        **{name: getattr(step_table, name) for name in names},
+        **{f"SLOT_{slot.name}": slot.value for slot in step_table.Slot},
         "ALIGNMENT": ALIGNMENT,
         "MOST_THREADS": limits.THREADS,
         "LINE_BYTES": limits.LINE_BYTES,

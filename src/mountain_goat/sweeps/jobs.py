@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mountain_goat import files
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime.host import Silence
-from mountain_goat.settings import Scalar
 from mountain_goat.sweeps.grids import Cell
 
 _POINTS = 200

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mountain_goat.settings import Option, Scalar
+from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.sweeps.grids import Cell
 from mountain_goat.sweeps.jobs import Outcome
 

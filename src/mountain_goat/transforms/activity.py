@@ -7,10 +7,10 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.copying import captured
+from mountain_goat.ir.cloning import captured
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value, element_of
-from mountain_goat.transforms.slopes import SLOPES
+from mountain_goat.transforms.derivatives import SLOPES
 
 Flows = Iterable[tuple[Value, Value]]
 

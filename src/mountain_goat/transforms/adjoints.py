@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.cloning import Copier
 from mountain_goat.ir.known import is_zero, size_of
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Value, shape_of

@@ -13,7 +13,7 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.cloning import Copier, captured
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import Shape

@@ -17,14 +17,14 @@ from mountain_goat.diagnostics import refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, captured
+from mountain_goat.ir.cloning import Copier, captured
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, refused, site_of
 from mountain_goat.ir.types import Value
 from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
-from mountain_goat.transforms.histories import History, Recorder
 from mountain_goat.transforms.pullbacks import pull_back
+from mountain_goat.transforms.tapes import History, Recorder
 
 
 def gradient(outer: Copier, body: Block, at: list[Value]) -> list[Value]:

@@ -10,7 +10,7 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.blocks import Role
-from mountain_goat.ir.copying import Copier, copy_function
+from mountain_goat.ir.cloning import Copier, copy_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
 from mountain_goat.transforms import batching, differentiate, tangents

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from mountain_goat.ir.cloning import copy_function
 from mountain_goat.ir.control_ops import Function
-from mountain_goat.ir.copying import copy_function
 from mountain_goat.transforms.dead_code import remove_dead_code
 from mountain_goat.transforms.expanding import expand
 

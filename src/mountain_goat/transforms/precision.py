@@ -16,7 +16,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import intervals
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.cloning import Copier
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import F32, Value, element_of, shape_of

@@ -8,11 +8,11 @@ from typing import Any
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.cloning import Copier
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 from mountain_goat.transforms.adjoints import Box, Picked
-from mountain_goat.transforms.slopes import SLOPES, Term
+from mountain_goat.transforms.derivatives import SLOPES, Term
 
 
 @dataclass(frozen=True)

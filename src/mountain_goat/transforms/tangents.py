@@ -9,11 +9,11 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.cloning import Copier
 from mountain_goat.ir.operation import Op, refused
 from mountain_goat.ir.types import Value, element_of, shape_of
 from mountain_goat.transforms.activity import active_values
-from mountain_goat.transforms.slopes import SLOPES, Term
+from mountain_goat.transforms.derivatives import SLOPES, Term
 
 
 def directional_derivative(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.cpu.squares import SQUARES
-from mountain_goat.codegen.cpu.tiles import Tile
+from mountain_goat.codegen.cpu.amx_tiles import SQUARES
+from mountain_goat.codegen.cpu.microkernels import Tile
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.target import Target
 from mountain_goat.ir.sizes import Size, bound_of, product

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mountain_goat.codegen import abi, memory
+from mountain_goat.abi import step_table
+from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body, stored_type
 from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.frames import Slots
@@ -18,7 +19,7 @@ _FARTHEST_PREFETCH = 64 << 10
 class CpuBody(Body):
     def __init__(self, code: Function, kernel: Kernel, slots: Slots, optimise: bool) -> None:
         super().__init__(code, kernel, slots, optimise)
-        self.scratch = code.arguments[4].at(abi.SCRATCH_HEADER_WORDS)
+        self.scratch = code.arguments[4].at(step_table.SCRATCH_HEADER_WORDS)
         self._range = [code.variable(each) for each in code.arguments[2:4]]
         self._start = len(code)
         self.begin, self.end = (each.value for each in self._range)

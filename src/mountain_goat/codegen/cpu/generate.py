@@ -7,13 +7,13 @@ from mountain_goat.codegen.blocks import narrow_block, widen_block
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Function, Module
 from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.cpu.clearing import emit_clearing, is_clearing
 from mountain_goat.codegen.cpu.columns import emit_columns
 from mountain_goat.codegen.cpu.products import emit_product
-from mountain_goat.codegen.cpu.recoding import emit_blocks, emit_interleave
+from mountain_goat.codegen.cpu.quantising import emit_blocks, emit_interleave
 from mountain_goat.codegen.cpu.rows import emit_rows
 from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
 from mountain_goat.codegen.cpu.transposing import emit_transposing, turning_axis
+from mountain_goat.codegen.cpu.zeroing import emit_clearing, is_clearing
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
 from mountain_goat.codegen.layout import Emit
 from mountain_goat.ir.sizes import varying_in

@@ -8,7 +8,7 @@ Threads start with the first job, spin briefly between jobs, and then sleep. The
 caller at a time: another finds it busy and does its own work.
 """
 
-from mountain_goat.codegen.abi import POOL_THREADS, Slot
+from mountain_goat.abi.step_table import POOL_THREADS, Slot
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.frames import Frame
 from mountain_goat.codegen.indices import least, most

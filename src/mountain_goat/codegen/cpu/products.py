@@ -15,13 +15,13 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.cpu import matrix_unit, pairs, squares
-from mountain_goat.codegen.cpu.block_products import emit_block_product
+from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.cpu.forecasts import FORECAST_BYTES, Errand, Forecast
+from mountain_goat.codegen.cpu.microkernels import Tile, pack, packed
+from mountain_goat.codegen.cpu.prefetch import FORECAST_BYTES, Errand, Forecast
+from mountain_goat.codegen.cpu.quantised_products import emit_block_product
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.cpu.tiles import Tile, pack, packed
 from mountain_goat.codegen.indices import known, least, most, rounded, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
@@ -64,7 +64,7 @@ class _Product:
         self.panel = tile.columns
         self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
         lanes = tile.lanes
-        self.on_unit = tile == squares.SQUARES
+        self.on_unit = tile == amx_tiles.SQUARES
         self.strip_tiles = _STRIP_TILES
         if self.on_unit:  # A tile's rows of a plain left factor just fit the first-level cache.
             self.strip_tiles = 1 if factors.left_step == 1 else _STRIP_TILES // 2
@@ -85,7 +85,7 @@ class _Product:
         across: Size = ceildiv(
             shape[-1], self.panel if self.blocking.streams else self.blocking.width
         )
-        with matrix_unit.configured(code) if self.on_unit else nullcontext():
+        with amx.configured(code) if self.on_unit else nullcontext():
             for block in self._blocks(body.frame.size(across)):
                 indices = unravel(block.batch, body.shape[:-2])
                 bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
@@ -128,7 +128,9 @@ class _Product:
         steps = self._steps(depth)
         for is_few in self._by_rows():
             if tile.pairs:
-                pairs.pack(right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0))
+                bf16_pairs.pack(
+                    right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
+                )
             elif self.blocking.packs_right and not is_few:
                 pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
 
@@ -156,7 +158,7 @@ class _Product:
                 errand = self._errand(block, bases, done, index) if fetches else None
                 if self.on_unit:
                     extents = height, steps, block.columns
-                    squares.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
+                    amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
                     continue
                 for offset, rows in self._heights(height):
                     operands = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
@@ -198,7 +200,7 @@ class _Product:
             tile.multiply(left, panel, sums.at(0, column), steps, last, adds, own)
 
     def _panel(self, steps: Index, column: Index) -> Matrix:
-        width = pairs.SIDE if self.on_unit else self.panel
+        width = bf16_pairs.SIDE if self.on_unit else self.panel
         return packed(self.body.scratch, self.type, steps, width, self.tile.lanes, column)
 
     def _dots(
@@ -271,11 +273,11 @@ class _Product:
         place, within = self.body.scratch.at(self.left_at, self.type), count % self.strip_tiles
         height, source = self.tile.rows, left.at(row, 0).transposed
         # Rows that are an odd number of cache lines apart never compete for a set.
-        paired = Matrix(place, self.type, 1, self.words | pairs.SIDE)
+        paired = Matrix(place, self.type, 1, self.words | bf16_pairs.SIDE)
         with self.code.when(self.code.index(within).equals(0)):
             rows = least(self.rows - row, self.strip_tiles * height)
             if self.tile.pairs:
-                pairs.pack(source, depth, rows, paired.at)
+                bf16_pairs.pack(source, depth, rows, paired.at)
             else:
                 pack(source, depth, rows, place, height, height)
         if self.tile.pairs:

@@ -18,7 +18,7 @@ from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.indices import known, least, unravel
 from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
-from mountain_goat.codegen.sweeps import Sweeps
+from mountain_goat.codegen.row_passes import Sweeps
 from mountain_goat.ir.sizes import Size, ceildiv, product
 from mountain_goat.schedule.kernels import Form, Read, Reduction, cost_of
 

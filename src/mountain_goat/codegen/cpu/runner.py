@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import DONE, POLL, Slot
+from mountain_goat.abi import step_table
+from mountain_goat.abi.step_table import DONE, POLL, Slot
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.cpu.pool import define_pool
-from mountain_goat.codegen.cpu.tables import define_tables
+from mountain_goat.codegen.cpu.tabulate import define_tables
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame
 from mountain_goat.codegen.indices import least
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
@@ -49,29 +49,31 @@ def _clock(frame: Frame, record: Value, sign: int, wanted: Value | int = 1) -> N
         ticks.store(ticks.load() + code.call("llvm.readcyclecounter", I64) * sign)
 
 
-def _fields(kind: type[abi.Record[Value]], record: Value) -> tuple[abi.Record[Value], Value]:
+def _fields(
+    kind: type[step_table.Record[Value]], record: Value
+) -> tuple[step_table.Record[Value], Value]:
     """A record's fields, and the address of what follows them."""
-    words = (record.at(abi.position(kind, field)).load() for field in kind._fields)
-    return kind._make(words), record.at(abi.position(kind))
+    words = (record.at(step_table.position(kind, field)).load() for field in kind._fields)
+    return kind._make(words), record.at(step_table.position(kind))
 
 
 def _enter_block(frame: Frame, scratch: Value, block: Index, owner: Value) -> None:
-    scratch.at(abi.SCRATCH_BLOCK).store(block)
-    scratch.at(abi.SCRATCH_LOCALS).store(owner.at(frame[Slot.LOCALS], I8))
+    scratch.at(step_table.SCRATCH_BLOCK).store(block)
+    scratch.at(step_table.SCRATCH_LOCALS).store(owner.at(frame[Slot.LOCALS], I8))
 
 
 def _define_blocks(code: Function) -> None:
     """A kernel whose units are the blocks of a tiled step, and whose words are its record."""
     address, tiled, begin, end, scratch = code.arguments
-    frame, (fields, first) = Frame(address), _fields(abi.Tiled, tiled)
-    assert isinstance(fields, abi.Tiled)
+    frame, (fields, first) = Frame(address), _fields(step_table.Tiled, tiled)
+    assert isinstance(fields, step_table.Tiled)
     is_caller = scratch.equals(frame.pointer(Slot.SCRATCH))
     for block in code.loop(begin, end):
         _enter_block(frame, scratch, block, scratch)
         cursor = code.variable(first)
         for _ in code.loop(0, fields.launches):
             record = cursor.value
-            launch, words = _fields(abi.Launch, record)
+            launch, words = _fields(step_table.Launch, record)
             kernel = frame.pointer(Slot.KERNELS).at(record.load()).load(PTR)
             _clock(frame, record, -1, is_caller)
             with code.when((units := frame.number(launch[0])) > 0):
@@ -88,16 +90,16 @@ class Runner:
         self.code = code
         self.frame = Frame(code.arguments[0])
 
-    def handlers(self) -> dict[type[abi.Record[Value]], Callable[..., None]]:
+    def handlers(self) -> dict[type[step_table.Record[Value]], Callable[..., None]]:
         return {
-            abi.Check: self._check,
-            abi.If: self._choose,
-            abi.For: self._count,
-            abi.While: self._repeat,
-            abi.Call: self._call,
-            abi.Bind: self._bind,
-            abi.Tiled: self._tiled,
-            abi.Parallel: self._parallel,
+            step_table.Check: self._check,
+            step_table.If: self._choose,
+            step_table.For: self._count,
+            step_table.While: self._repeat,
+            step_table.Call: self._call,
+            step_table.Bind: self._bind,
+            step_table.Tiled: self._tiled,
+            step_table.Parallel: self._parallel,
         }
 
     def define(self) -> None:
@@ -113,7 +115,7 @@ class Runner:
                     self._launch(record, kind)
                     continue
                 for each, handler in self.handlers().items():
-                    with code.when(kind.equals(abi.TAGS[each])):
+                    with code.when(kind.equals(step_table.TAGS[each])):
                         handler(*_fields(each, record), following)
         code.leave(DONE)
 
@@ -141,13 +143,13 @@ class Runner:
     def _launch(self, record: Value, number: Value) -> None:
         frame = self.frame
         kernel = frame.pointer(Slot.KERNELS).at(number).load(PTR)
-        fields, words = _fields(abi.Launch, record)
+        fields, words = _fields(step_table.Launch, record)
         units, work = map(frame.number, fields)
         _clock(frame, record, -1)
         self._share(kernel, words, units, work)
         _clock(frame, record, 1)
 
-    def _tiled(self, record: abi.Tiled[Value], first: Value, end: Value) -> None:
+    def _tiled(self, record: step_table.Tiled[Value], first: Value, end: Value) -> None:
         code, frame = self.code, self.frame
         blocks, work, threads = record.blocks, frame.number(record.work), frame[Slot.THREADS]
         fair = (blocks >= threads * _BLOCKS_EACH) | (
@@ -155,7 +157,7 @@ class Runner:
         )
         even = fair.select(blocks, blocks // threads * threads)
         dealt = (work // blocks < _CYCLES_PER_SLICE).select(even, 0)
-        words = first.at(-abi.position(abi.Tiled))
+        words = first.at(-step_table.position(step_table.Tiled))
         self._share(code.address_of("blocks"), words, dealt, work // blocks * dealt)
         # For blocks that are too few to go round, the threads share each launch instead.
         for block in code.loop(dealt, blocks):
@@ -166,10 +168,10 @@ class Runner:
                 )
             self._run(first, end)
 
-    def _parallel(self, record: abi.Parallel[Value], first: Value, end: Value) -> None:
+    def _parallel(self, record: step_table.Parallel[Value], first: Value, end: Value) -> None:
         code, frame = self.code, self.frame
         count, work = frame.place(record.entries).load(), frame.number(record.work)
-        threads, words = frame[Slot.THREADS], first.at(-abi.position(abi.Parallel))
+        threads, words = frame[Slot.THREADS], first.at(-step_table.position(step_table.Parallel))
         frame[Slot.FAILED_INDEX] = 0
         with code.when((work >= _WORTH_SHARING) & (count >= threads) & (threads > 1)):
             frame[Slot.OWNER], frame[Slot.ANSWER] = frame.address, DONE
@@ -200,21 +202,21 @@ class Runner:
                 code.invoke("pool.share", kernel, frame.address, words, begin, end, work // slices)
                 self._burn(work // slices)
 
-    def _call(self, record: abi.Call[Value], *_: Value) -> None:
+    def _call(self, record: step_table.Call[Value], *_: Value) -> None:
         self._ask(record.request)
 
-    def _bind(self, record: abi.Bind[Value], *_: Value) -> None:
+    def _bind(self, record: step_table.Bind[Value], *_: Value) -> None:
         self.frame[record.slot] = self.frame.place(record.source).load()
 
-    def _check(self, record: abi.Check[Value], *_: Value) -> None:
+    def _check(self, record: step_table.Check[Value], *_: Value) -> None:
         with self.code.when(~self._truth(record.condition)):
             self._ask(record.request)
 
-    def _choose(self, record: abi.If[Value], first: Value, end: Value) -> None:
+    def _choose(self, record: step_table.If[Value], first: Value, end: Value) -> None:
         middle, chosen = first.at(record.first_length), self._truth(record.condition)
         self._run(chosen.select(first, middle), chosen.select(middle, end))
 
-    def _count(self, record: abi.For[Value], body: Value, end: Value) -> None:
+    def _count(self, record: step_table.For[Value], body: Value, end: Value) -> None:
         code, frame = self.code, self.frame
         trips, counter = frame.place(record.trips).load(), frame.place(record.counter)
         outermost = frame[Slot.LOOP].equals(0)
@@ -229,7 +231,7 @@ class Runner:
         with code.when(outermost):
             frame[Slot.LOOP] = 0
 
-    def _repeat(self, record: abi.While[Value], body: Value, end: Value) -> None:
+    def _repeat(self, record: step_table.While[Value], body: Value, end: Value) -> None:
         with self.code.forever() as leave_if:
             self._run(body, end)
             self._burn(_CYCLES_PER_LAUNCH)

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from mountain_goat.codegen.artifact import Binary
+from mountain_goat.abi.artifact import Binary
 from mountain_goat.diagnostics import RunError
 from mountain_goat.schedule.machines import Gpu
 

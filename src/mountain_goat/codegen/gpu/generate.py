@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 
-from mountain_goat.codegen import abi
+from mountain_goat.abi import step_table
 from mountain_goat.codegen.gpu import blocks, products, reductions, scans
 from mountain_goat.codegen.gpu.bodies import Body
 from mountain_goat.codegen.gpu.builder import Function, Pointer, Type, Value
 from mountain_goat.codegen.gpu.programs import Program, Setting, Source, unravel
-from mountain_goat.codegen.gpu.tables import Table
+from mountain_goat.codegen.gpu.tabulate import Table
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Dispatch, Parallel
@@ -60,7 +60,7 @@ def publish() -> Source:
 
 def put() -> Source:
     """Numbers ride in a launch's own parameters, which the driver copies at once."""
-    names = [f"number{index}" for index in range(abi.STAGED_AT_ONCE)]
+    names = [f"number{index}" for index in range(step_table.STAGED_AT_ONCE)]
     code = Function("put", ["status", "table", "count", *names])
     # After a failure, the mailbox may hold the figures of its message.
     code.leave_if(Pointer(code, "status", Type.I64).load().differs(0))

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import GpuSlot, word
-from mountain_goat.codegen.artifact import Artifact, Binary, GpuLaunch, GpuPart, HostCall, Operand
+from mountain_goat.abi import step_table
+from mountain_goat.abi.artifact import Artifact, Binary, GpuLaunch, GpuPart, HostCall, Operand
+from mountain_goat.abi.step_table import GpuSlot, word
 from mountain_goat.codegen.builder import Index, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.gpu import generate
 from mountain_goat.codegen.gpu.compiling import Job
 from mountain_goat.codegen.gpu.programs import Setting, Source
-from mountain_goat.codegen.gpu.tables import checks_in
+from mountain_goat.codegen.gpu.tabulate import checks_in
 from mountain_goat.codegen.indices import rounded
 from mountain_goat.codegen.layout import Emit, Layout
 from mountain_goat.codegen.llvm_types import I8
@@ -79,7 +79,7 @@ class GpuLayout(Layout):
         self._operands: list[int] = []
         self._host_arena = place_buffers(plan.steps, Storage.HOST)
         stages = (step.position + 1 for step in outline(plan.steps) if isinstance(step, Stage))
-        staged = rounded(max(stages, default=0), abi.STAGED_AT_ONCE)
+        staged = rounded(max(stages, default=0), step_table.STAGED_AT_ONCE)
         super().__init__(plan, module, emit, Slots(GpuSlot.STAGED + staged))
 
     def linked(self, artifact: Artifact, binaries: Mapping[Job, Binary]) -> Artifact:
@@ -91,7 +91,7 @@ class GpuLayout(Layout):
     @property
     def _scratch_bytes(self) -> int:
         """The host's kernels are of single numbers, and need only the header."""
-        return abi.SCRATCH_HEADER_WORDS * 8
+        return step_table.SCRATCH_HEADER_WORDS * 8
 
     def _scratch_at(self, frame: Frame, used: Index) -> Value:
         return frame.pointer(GpuSlot.HOST_ARENA).at(self._host_arena.static_bytes, I8)
@@ -112,10 +112,12 @@ class GpuLayout(Layout):
     def _step(self, step: Step, times: int) -> None:
         match step:
             case Stage(source, position):
-                self._record(abi.Bind(self._address(source), GpuSlot.STAGED + position))
+                self._record(step_table.Bind(self._address(source), GpuSlot.STAGED + position))
             case Download(target, source):
                 size = source.buffer.stored.bytes
-                self._record(abi.Download(self._address(target), self._address(source), size))
+                self._record(
+                    step_table.Download(self._address(target), self._address(source), size)
+                )
             case Graph(body, mailbox):
                 self.graphs.append([])
                 self._launches.append([])
@@ -128,7 +130,7 @@ class GpuLayout(Layout):
                     self._address(Address(mailbox)),
                     evaluate(product(mailbox.shape), {}),
                 )
-                self._record(abi.Replay(len(self.graphs) - 1, place, staged, work))
+                self._record(step_table.Replay(len(self.graphs) - 1, place, staged, work))
             case _:
                 super()._step(step, times)
 

@@ -3,7 +3,7 @@
 import math
 
 from mountain_goat.elaborate.builtins import (
-    batches,
+    batching,
     constants,
     data,
     derivatives,
@@ -20,7 +20,7 @@ from mountain_goat.elaborate.builtins import (
 from mountain_goat.elaborate.values import Builtin
 
 _FAMILIES = (
-    elementwise, reductions, shapes, einsum, random, structure, derivatives, batches, data,
+    elementwise, reductions, shapes, einsum, random, structure, derivatives, batching, data,
     constants, output, text, processes,
 )  # fmt: skip
 _ALL = {

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from mountain_goat import files, requests
+from mountain_goat import files
+from mountain_goat.abi import requests
 from mountain_goat.diagnostics import CompileError
 from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.builtins import data
 from mountain_goat.elaborate.context import Context, Undecidable
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Meaning, Number, Text, map_leaves
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 

@@ -7,10 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from mountain_goat import files, limits, requests
+from mountain_goat import files, limits
+from mountain_goat.abi import requests
+from mountain_goat.abi.requests import Template
 from mountain_goat.elaborate import checks, coerce, narrowing
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import check_range
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import (
     Figure,
     Meaning,
@@ -20,10 +23,8 @@ from mountain_goat.elaborate.values import (
     named_leaves,
     refilled,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
-from mountain_goat.requests import Template
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from xdsl.ir import Block
 from mountain_goat.elaborate import coerce, trees
 from mountain_goat.elaborate.builtins.structure import function_of
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.prelude import from_prelude
 from mountain_goat.elaborate.tracing import Arguments, Named, trace
@@ -24,10 +25,9 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import control_ops as control
+from mountain_goat.ir.cloning import captured
 from mountain_goat.ir.control_ops import types_of
-from mountain_goat.ir.copying import captured
 from mountain_goat.ir.operation import operations
 from mountain_goat.ir.types import Value, element_of, shape_of
 

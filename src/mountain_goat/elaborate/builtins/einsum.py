@@ -9,11 +9,11 @@ from itertools import combinations
 from typing import NamedTuple
 
 from mountain_goat.elaborate import arithmetic, checks, coerce
+from mountain_goat.elaborate.broadcasting import fit
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.stretching import fit
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Text
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Value, shape_of

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from mountain_goat.elaborate import arithmetic, coerce
+from mountain_goat.elaborate.broadcasting import stretch
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.narrowing import narrow
-from mountain_goat.elaborate.stretching import stretch
 from mountain_goat.elaborate.trees import across
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, is_tree
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from mountain_goat.abi.requests import Print, Printed, Shown
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Meaning, Text, named_leaves
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.types import Value, shape_of
-from mountain_goat.requests import Print, Printed, Shown
 
 
 def show(context: Context, style: str, meaning: Meaning) -> None:

@@ -3,20 +3,20 @@
 import zlib
 from collections.abc import Callable
 
-from mountain_goat import launch
+from mountain_goat.abi.requests import Combine, Template
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Tensor, named_leaves, refilled, tensors_in
-from mountain_goat.elaborate.wording import describe
+from mountain_goat.environment import mpi
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
-from mountain_goat.requests import Combine, Template
 
 
 def _count(context: Context) -> int | None:
-    if context.interface.processes is not None and launch.is_uncounted():
+    if context.interface.processes is not None and mpi.is_uncounted():
         message = "this copy was started through PMIx, by a launcher that does not say how many"
         raise context.error(f"{message} there are", "use mpiexec or srun")
     return context.interface.processes

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Number, is_tree
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of

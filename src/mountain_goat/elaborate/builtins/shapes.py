@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
+from mountain_goat.elaborate.broadcasting import fit
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.builtins.text import line_count
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.indexing import add_at, check_range
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.products import contract
-from mountain_goat.elaborate.stretching import fit
 from mountain_goat.elaborate.values import Lines, Meaning, Number, Range, is_tree
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.types import Value, shape_of
 
 _FIRST, _LAST, _ONE = map(Number.of, (0, -1, 1))

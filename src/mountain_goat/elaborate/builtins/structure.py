@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from mountain_goat.elaborate import checks, coerce, trees, values
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import Function, Lines, Meaning, Range, Text
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, Value, element_of
 

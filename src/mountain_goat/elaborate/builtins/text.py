@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 
-from mountain_goat import files, limits, requests
+from mountain_goat import files, limits
+from mountain_goat.abi import requests
+from mountain_goat.abi.requests import Template
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins import data, output
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain, Text, Vocabulary
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
-from mountain_goat.requests import Template
 from mountain_goat.text import tokenizer_settings
 from mountain_goat.text.chat_templates import Form, read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F403
 from mountain_goat.ir.tensor_ops.arithmetic import *
-from mountain_goat.ir.tensor_ops.declaring import *
+from mountain_goat.ir.tensor_ops.base import *
 from mountain_goat.ir.tensor_ops.moves import *
 from mountain_goat.ir.tensor_ops.sources import *
 from mountain_goat.ir.tensor_ops.views import *

@@ -13,7 +13,7 @@ from mountain_goat.formats import FORMATS, WRITABLE, narrowed, widened
 from mountain_goat.ir import elementwise
 from mountain_goat.ir.elementwise import NUMBERS, PRIMITIVES
 from mountain_goat.ir.operation import Integers
-from mountain_goat.ir.tensor_ops.declaring import Ints, TensorOp, Unary, operation, wide
+from mountain_goat.ir.tensor_ops.base import Ints, TensorOp, Unary, operation, wide
 from mountain_goat.ir.types import BOOL, INT, Array, Element, Type, element_of, shape_of, type_of
 
 

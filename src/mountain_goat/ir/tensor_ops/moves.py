@@ -9,7 +9,7 @@ from xdsl.dialects import builtin
 from xdsl.irdl import operand_def, prop_def, var_operand_def
 
 from mountain_goat.ir.operation import Integers
-from mountain_goat.ir.tensor_ops.declaring import Ints, TensorOp, operation, wide
+from mountain_goat.ir.tensor_ops.base import Ints, TensorOp, operation, wide
 from mountain_goat.ir.tensor_ops.views import Window
 from mountain_goat.ir.types import INT, Array, Type, Value, shape_of, type_of
 

@@ -12,7 +12,7 @@ from xdsl.irdl import operand_def, prop_def
 from mountain_goat.ir import sizes
 from mountain_goat.ir.operation import SizeAttr
 from mountain_goat.ir.sizes import Shape, Size
-from mountain_goat.ir.tensor_ops.declaring import Ints, TensorOp, operation
+from mountain_goat.ir.tensor_ops.base import Ints, TensorOp, operation
 from mountain_goat.ir.types import BOOL, INT, Array, Element, Type, element_of, type_of
 
 

@@ -9,7 +9,7 @@ from xdsl.irdl import operand_def, prop_def, var_operand_def
 
 from mountain_goat.ir.operation import Integers
 from mountain_goat.ir.sizes import Shape, product
-from mountain_goat.ir.tensor_ops.declaring import Ints, TensorOp, Unary, operation
+from mountain_goat.ir.tensor_ops.base import Ints, TensorOp, Unary, operation
 from mountain_goat.ir.types import INT, Array, Type, Value, element_of, shape_of, type_of
 
 

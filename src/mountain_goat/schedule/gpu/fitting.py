@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mountain_goat.ir.showing import show_shape
+from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Form

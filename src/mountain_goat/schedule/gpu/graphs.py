@@ -7,15 +7,15 @@ the order, and reaches the device in the graph's mailbox. So one graph serves ev
 
 from __future__ import annotations
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
 from mountain_goat.ir.sizes import Shape, Size, varying_in
 from mountain_goat.ir.types import BOOL, INT
-from mountain_goat.schedule.describing import launch
 from mountain_goat.schedule.gpu.batching import batched
 from mountain_goat.schedule.gpu.placement import can_be_predicated, is_plain_check
 from mountain_goat.schedule.gpu.sharing import shareable
 from mountain_goat.schedule.kernels import Form, Kernel, generalised
 from mountain_goat.schedule.nodes import Map, Move, Node, Work
+from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
     Address,
     Bind,

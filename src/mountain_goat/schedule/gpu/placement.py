@@ -6,7 +6,7 @@ single number is taken to be the host's until something from the device flows in
 
 from __future__ import annotations
 
-from mountain_goat import requests
+from mountain_goat.abi import requests
 from mountain_goat.ir.sizes import Size, of_atom, varying_in
 from mountain_goat.schedule.nodes import Node
 from mountain_goat.schedule.steps import (

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mountain_goat.codegen.builder import Function, Index, Value
-from mountain_goat.codegen.cpu.dots import summed_products
-from mountain_goat.codegen.cpu.pairs import SIDE, flushed, parted
+from mountain_goat.codegen.cpu.bf16_pairs import SIDE, flushed, parted
+from mountain_goat.codegen.cpu.int8_dots import summed_products
 from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes

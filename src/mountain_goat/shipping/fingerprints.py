@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mountain_goat import files
+from mountain_goat.abi.requests import Load, Request, Template
+from mountain_goat.environment.interface import Interface
 from mountain_goat.files import gguf_format
-from mountain_goat.interface import Interface
-from mountain_goat.requests import Load, Request, Template
 
 _DESCRIPTIONS = (".json", ".jinja", ".txt", ".gguf")
 

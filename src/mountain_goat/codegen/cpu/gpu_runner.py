@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import GpuSlot
+from mountain_goat.abi import step_table
+from mountain_goat.abi.step_table import GpuSlot
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.cpu.runner import Runner
 from mountain_goat.codegen.llvm_types import I32, I64, PTR
@@ -15,27 +15,32 @@ _ROUND_TRIP_CYCLES = 50_000
 
 
 class GpuRunner(Runner):
-    def handlers(self) -> dict[type[abi.Record[Value]], Callable[..., None]]:
-        return super().handlers() | {abi.Replay: self._replay, abi.Download: self._download}
+    def handlers(self) -> dict[type[step_table.Record[Value]], Callable[..., None]]:
+        return super().handlers() | {
+            step_table.Replay: self._replay,
+            step_table.Download: self._download,
+        }
 
     def _driver(self, name: str, *arguments: Index) -> None:
-        function = self.frame.pointer(GpuSlot.DRIVER).at(abi.DRIVER_CALLS.index(name)).load(PTR)
+        function = (
+            self.frame.pointer(GpuSlot.DRIVER).at(step_table.DRIVER_CALLS.index(name)).load(PTR)
+        )
         answer = self.code.call(function, I32, *arguments)
         with self.code.when(answer.differs(0)):
             self.frame[GpuSlot.REFUSAL] = answer.cast("zext", "i64")
-            self._ask(abi.GPU_FAULT)
+            self._ask(step_table.GPU_FAULT)
 
-    def _replay(self, record: abi.Replay[Value], *_: Value) -> None:
+    def _replay(self, record: step_table.Replay[Value], *_: Value) -> None:
         code, frame = self.code, self.frame
         stream, null = frame[GpuSlot.STREAM], code.constant(PTR, 0)
         mailbox, count, zero = (code.stack(I64) for _ in range(3))
-        parameters = code.stack(PTR, abi.STAGED_AT_ONCE + 5)
-        for first in code.loop(0, record.staged, abi.STAGED_AT_ONCE):
+        parameters = code.stack(PTR, step_table.STAGED_AT_ONCE + 5)
+        for first in code.loop(0, record.staged, step_table.STAGED_AT_ONCE):
             mailbox.store(frame.number(record.mailbox) + first * 8)
             count.store(record.staged - first)
             zero.store(0)
             staged = frame.address.at(first + GpuSlot.STAGED.value)
-            numbers = (staged.at(index) for index in range(abi.STAGED_AT_ONCE))
+            numbers = (staged.at(index) for index in range(step_table.STAGED_AT_ONCE))
             # Triton gives each kernel two more parameters, for scratch memory that ours never use.
             given = [frame.address.at(GpuSlot.STATUS), mailbox, count, *numbers, zero, zero]
             for index, address in enumerate(given):
@@ -45,7 +50,7 @@ class GpuRunner(Runner):
         self._driver("cuGraphLaunch", frame.pointer(GpuSlot.GRAPHS).at(record.graph).load(), stream)
         self._burn(frame.number(record.work))
 
-    def _download(self, record: abi.Download[Value], *_: Value) -> None:
+    def _download(self, record: step_table.Download[Value], *_: Value) -> None:
         frame, stream = self.frame, self.frame[GpuSlot.STREAM]
         number = frame.place(record.target), frame.number(record.source), record.bytes
         self._driver("cuMemcpyDtoHAsync", *number, stream)
@@ -53,5 +58,5 @@ class GpuRunner(Runner):
         self._driver("cuMemcpyDtoHAsync", *failure, stream)
         self._driver("cuStreamSynchronize", stream)
         with self.code.when(frame[GpuSlot.FAILURE].differs(0)):
-            self._ask(abi.GPU_FAULT)
+            self._ask(step_table.GPU_FAULT)
         self._burn(_ROUND_TRIP_CYCLES)

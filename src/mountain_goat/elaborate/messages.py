@@ -18,7 +18,7 @@ from mountain_goat.elaborate.values import (
     Vocabulary,
 )
 from mountain_goat.files import visible
-from mountain_goat.ir.showing import show_type
+from mountain_goat.ir.printing import show_type
 from mountain_goat.ir.types import type_of
 
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mountain_goat import files, launch
+from mountain_goat import files
+from mountain_goat.abi.requests import Template
+from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, did_you_mean
-from mountain_goat.requests import Template
-from mountain_goat.settings import Option, Scalar
+from mountain_goat.environment import mpi
 from mountain_goat.text.tokenizing import Tokenizer
 
 
@@ -41,7 +42,7 @@ class Interface:
     """Each file that it uses while running, and whether it writes it."""
     destinations: list[tuple[Template, bool, Diagnostic]] = field(default_factory=list)
     """Each file that it is sure to save, whether that holds a tree, and where to report failure."""
-    processes: int | None = field(default_factory=launch.count)
+    processes: int | None = field(default_factory=mpi.count)
     """None if that will be known only at start-up."""
     keeps_widths: bool = True
     """Whether the files that were seen while compiling are those that the program will read."""

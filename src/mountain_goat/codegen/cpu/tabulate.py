@@ -4,8 +4,8 @@ They cannot call the host. One that meets a failed check only notes the index, a
 does that entry again, so the message is always that of the first index to fail.
 """
 
-from mountain_goat.codegen import abi
-from mountain_goat.codegen.abi import DONE, POLL, Slot
+from mountain_goat.abi import step_table
+from mountain_goat.abi.step_table import DONE, POLL, Slot
 from mountain_goat.codegen.builder import Function, Module, Value
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
@@ -49,7 +49,7 @@ def _define_entries(code: Function) -> None:
     frame = Frame(scratch.at(owner[Slot.LOCALS], I8))
 
     def field(name: str) -> Value:
-        return record.at(abi.position(abi.Parallel, name)).load()
+        return record.at(step_table.position(step_table.Parallel, name)).load()
 
     for slot in code.loop(0, owner[Slot.SLOTS]):
         frame[slot] = owner[slot]
@@ -59,7 +59,7 @@ def _define_entries(code: Function) -> None:
     frame[Slot.SCRATCH], frame[Slot.THREADS] = scratch, 1
     frame[Slot.HOST] = code.address_of("table.host")
     frame[Slot.PROFILE] = distance.equals(0).select(owner[Slot.PROFILE], 0)
-    body = record.at(abi.position(abi.Parallel)), record.at(record.at(1).load())
+    body = record.at(step_table.position(step_table.Parallel)), record.at(record.at(1).load())
     for index in code.loop(begin, end):
         is_stopped = _shared(owner, Slot.ANSWER).differs(DONE)
         with code.when(is_stopped | (_shared(owner, Slot.FAILED_INDEX) < index)):

@@ -1,5 +1,5 @@
 """What running code can ask of its host. Python serves these in `runtime/host.py`, and C in
-`shipping/c/host.c`.
+`runtime/c/host.c`.
 
 A request comes with operands: the tensors that the host reads, and then those that it fills.
 """
@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import Diagnostic
-from mountain_goat.settings import Scalar
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-/* What an executable checks about its files before it runs, as `interface.py` does for `mgc run`. */
+/* What an executable checks about its files before it runs, as `environment/interface.py` does for `mgc run`. */
 
 /* Leaves the path in `text`. */
 static bool look_up(Session *session, Template path, Text *text, struct stat *facts) {

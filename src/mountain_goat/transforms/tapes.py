@@ -18,7 +18,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier
+from mountain_goat.ir.cloning import Copier
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import Size

@@ -12,8 +12,11 @@ from functools import partial
 from mountain_goat.codegen.blocks import Fields
 from mountain_goat.codegen.bodies import Demands
 from mountain_goat.codegen.builder import Index, Value
-from mountain_goat.codegen.cpu import matrix_unit
-from mountain_goat.codegen.cpu.block_tiles import (
+from mountain_goat.codegen.cpu import amx
+from mountain_goat.codegen.cpu.blocking import even_share
+from mountain_goat.codegen.cpu.bodies import CpuBody
+from mountain_goat.codegen.cpu.int8_dots import Dots
+from mountain_goat.codegen.cpu.quantised_tiles import (
     STEP,
     STREAMS,
     BlockTile,
@@ -21,9 +24,6 @@ from mountain_goat.codegen.cpu.block_tiles import (
     define_streams,
     define_tile,
 )
-from mountain_goat.codegen.cpu.blocking import even_share
-from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.cpu.dots import Dots
 from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.indices import known, least, most, unravel
 from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
@@ -63,7 +63,7 @@ def emit_block_product(body: CpuBody) -> Demands:
     emitter = _Product(body)
     if not emitter.tile.decodes:
         return emitter.streamed()
-    with matrix_unit.configured(body.code, STEP // 4) if emitter.tile.centred else nullcontext():
+    with amx.configured(body.code, STEP // 4) if emitter.tile.centred else nullcontext():
         return emitter.decoded()
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain, compress
 from typing import NamedTuple
 
-from mountain_goat.codegen import halves, memory
+from mountain_goat.codegen import half_floats, memory
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.cpu.transposing import turned
 from mountain_goat.codegen.indices import known, least
@@ -94,7 +94,7 @@ def _joined(first: Value, second: Value) -> Value:
         name, type = "llvm.x86.avx512bf16.cvtne2ps2bf16.512", LlvmType("bfloat", 2 * SIDE)
         return code.call(name, type, second, first).seen_as("i16")
     if first.type.is_real:
-        first, second = (halves.narrowed(flushed(x), BF16) for x in (first, second))
+        first, second = (half_floats.narrowed(flushed(x), BF16) for x in (first, second))
     return first.shuffle(second, [*range(2 * SIDE)])
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
-from mountain_goat.codegen.cpu.forecasts import STEPS_PER_LINE, Errand
-from mountain_goat.codegen.cpu.pairs import add_products
+from mountain_goat.codegen.cpu.bf16_pairs import add_products
+from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, Errand
 from mountain_goat.codegen.cpu.transposing import turned
 from mountain_goat.codegen.indices import known, least, most, rounded
 from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins.structure import function_of
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.tracing import Arguments, Named, trace
 from mountain_goat.elaborate.values import (
@@ -21,7 +22,6 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
-from mountain_goat.elaborate.wording import describe
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir.control_ops import Check, Host, Vmap, types_of
 from mountain_goat.ir.operation import refused, walk

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from mountain_goat.abi.requests import Load, ReadBytes
 from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.program import Program
 from mountain_goat.elaborate.values import (
@@ -31,12 +32,11 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.copying import Copier, binders, captured, varying_sizes
+from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.known import size_of
+from mountain_goat.ir.liveness import Liveness
 from mountain_goat.ir.operation import Op, operations, walk
 from mountain_goat.ir.types import INT, Type, Value, shape_of, type_of
-from mountain_goat.requests import Load, ReadBytes
-from mountain_goat.transforms.dead_code import Liveness
 
 _SOURCES = ops.Constant | ops.SizeOf | ops.Iota
 

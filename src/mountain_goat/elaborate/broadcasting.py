@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
-from mountain_goat.ir.showing import show_shape, show_size
+from mountain_goat.ir.printing import show_shape, show_size
 from mountain_goat.ir.sizes import Shape, Size, stretched
 from mountain_goat.ir.types import Value, shape_of
 

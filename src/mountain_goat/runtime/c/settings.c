@@ -1,4 +1,4 @@
-/* `name=value`, read as `settings.py` reads it. */
+/* `name=value`, read as `abi/settings.py` reads it. */
 
 /* Python takes the digits and spaces of every script. Gives '?' for what no number may hold. */
 static char as_ascii(unsigned code) {

@@ -1,6 +1,6 @@
 /* How generated C describes a program to the runtime. `descriptions.py` writes these tables.
  *
- * Frames, slots and words are explained in `codegen/abi.py`, from which `abi.h` is made. */
+ * Frames, slots and words are explained in `abi/step_table.py`, from which `abi.h` is made. */
 
 #ifndef MG_PROGRAM_H
 #define MG_PROGRAM_H
@@ -65,7 +65,7 @@ typedef struct {
 } Named;
 
 typedef struct {
-    /* The classes of `requests.py`. */
+    /* The classes of `abi/requests.py`. */
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
         PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE,

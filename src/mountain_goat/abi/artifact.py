@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Place
-from mountain_goat.requests import Request
 
 
 class Operand(NamedTuple):

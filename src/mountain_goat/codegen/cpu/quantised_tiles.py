@@ -12,9 +12,9 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.blocks import SCALE_AT, SUMS_AT, Fields
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
-from mountain_goat.codegen.cpu import matrix_unit
-from mountain_goat.codegen.cpu.dots import Dots
-from mountain_goat.codegen.cpu.matrix_unit import LEFT, RIGHT, SUMS
+from mountain_goat.codegen.cpu import amx
+from mountain_goat.codegen.cpu.amx import LEFT, RIGHT, SUMS
+from mountain_goat.codegen.cpu.int8_dots import Dots
 from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
@@ -203,7 +203,7 @@ def _add_on_unit(
 ) -> None:
     """While one group's sums are scaled, the next's are stored and those after that are begun."""
     code, type = panel.code, I32.times(tile.lanes)
-    unit, room = matrix_unit.registers(code, STEP // 4), code.stack(type, 2 * tile.rows)
+    unit, room = amx.registers(code, STEP // 4), code.stack(type, 2 * tile.rows)
 
     def waiting(step: Index) -> Matrix:
         return Matrix(room, I32, tile.lanes, 1).at(step % 2 * tile.rows, 0)
