@@ -20,7 +20,6 @@ from mountain_goat.driver import pipeline
 from mountain_goat.editor.analysis import Analysis
 from mountain_goat.editor.formatting import formatted
 from mountain_goat.elaborate.builtins import BUILTINS
-from mountain_goat.elaborate.context import Sketch
 from mountain_goat.elaborate.prelude import prelude_names
 from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax.parser import KEYWORDS
@@ -104,8 +103,6 @@ def edit(text: str) -> None:
         for ask in (analysis.hover, analysis.definition, analysis.completions, analysis.call_at):
             ask(offset)
     found = [x for x in analysis.examination.diagnostics if x.severity == "error"]
-    first = Analysis(source, {}, Sketch()).examination.diagnostics
-    assert {x.place for x in first} <= {x.place for x in analysis.examination.diagnostics}
     try:
         with pipeline.compiling():
             pipeline.elaborate(source, Interface(), None)

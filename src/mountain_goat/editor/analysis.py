@@ -14,7 +14,7 @@ from mountain_goat.diagnostics import CompileError, Source, Span
 from mountain_goat.editor import scopes
 from mountain_goat.elaborate import expressions
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS
-from mountain_goat.elaborate.context import Inquiry, Sketch
+from mountain_goat.elaborate.context import Inquiry
 from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.messages import show_tree
 from mountain_goat.elaborate.values import (
@@ -38,12 +38,10 @@ _CHAIN = re.compile(r"(?<![\w.\]])[^\W\d]\w*(?:\.\w+|\[[^\[\]\n]*\])*\Z")
 
 
 class Analysis:
-    def __init__(
-        self, source: Source, unsaved: dict[str, str], sketch: Sketch | None = None
-    ) -> None:
-        self.source, self.sketch = source, sketch
+    def __init__(self, source: Source, unsaved: dict[str, str]) -> None:
+        self.source = source
         self._seen: dict[Span, list[Any]] = {}
-        inquiry = Inquiry(unsaved=unsaved, seen=self._seen, sketch=sketch)
+        inquiry = Inquiry(unsaved=unsaved, seen=self._seen)
         self.examination = Examination(source, Interface(), None, inquiry)
         self._program = self.examination.program
         self._statements = self._program.statements if self._program else []

@@ -70,6 +70,7 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
     names = {x.span.start for x in nodes if isinstance(x, named)}
     slices = [x for x in nodes if isinstance(x, tree.Slice) and x.start and x.stop]
     roomy = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
+    spreads = {x.span.start for x in nodes if isinstance(x, tree.Spread)}
     joined = {at for x in COMPACT_SIZES.finditer(text) for at in range(x.start() + 1, x.end())}
     brackets = [["", False]]
     """Each that is open, and whether the slice that it is at has spaces round its colons."""
@@ -90,8 +91,8 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
             or (word == ":" and not (inside[1] if last.text != "," else True))
             or (last.text, word) == ("{", "}")
         )
-        is_negation = word == "-" and not last.is_operand
-        glues = word in ("(", "[", ".") or is_negation or (is_slicing and not inside[1])
+        is_prefix = (word == "-" and not last.is_operand) or token.start in spreads
+        glues = word in ("(", "[", ".") or is_prefix or (is_slicing and not inside[1])
         if word in ("(", "[", "{"):
             brackets.append([word, False])
         elif word in (")", "]", "}"):

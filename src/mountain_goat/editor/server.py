@@ -23,7 +23,6 @@ from mountain_goat.diagnostics import CompileError, Diagnostic, Place, Source, S
 from mountain_goat.driver import pipeline
 from mountain_goat.editor.analysis import Analysis
 from mountain_goat.editor.formatting import formatted
-from mountain_goat.elaborate.context import Sketch
 from mountain_goat.elaborate.values import Function
 from mountain_goat.files import hub
 from mountain_goat.syntax.sources import LIBRARY, read_source, source_from_text
@@ -83,20 +82,20 @@ def _source(uri: str) -> Source:
     return source_from_text(text, to_fs_path(uri) or "untitled.mg")
 
 
-def _analyse(uri: str, is_whole: bool) -> Analysis:
+def _analyse(uri: str) -> Analysis:
     """Data files are looked for from the workspace's root, and failing that beside the program."""
     source = _source(uri)
     for folder in dict.fromkeys([server.workspace.root_path, os.path.dirname(source.path)]):
         with suppress(OSError):
             os.chdir(folder or ".")
-        _analyses[uri] = Analysis(source, _unsaved(), None if is_whole else Sketch())
+        _analyses[uri] = Analysis(source, _unsaved())
         if not any("cannot read" in x.message for x in _analyses[uri].examination.diagnostics):
             break
     return _analyses[uri]
 
 
 def _analysis(uri: str) -> Analysis:
-    return _analyses.get(uri) or _analyse(uri, is_whole=False)
+    return _analyses.get(uri) or _analyse(uri)
 
 
 def _asked(params: Any) -> tuple[Analysis, _Lines, int]:
@@ -142,8 +141,6 @@ def _publish(uri: str, is_late: bool = False) -> None:
         analysis = _analysis(uri)
         source, found = analysis.source, analysis.examination.diagnostics
         if is_late:
-            if analysis.sketch and analysis.sketch.has_gaps:
-                analysis = _analyse(uri, is_whole=True)
             analysis.examination.transform()
             if analysis.examination.diagnostics == found:
                 return

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from mountain_goat.abi.requests import SameText
-from mountain_goat.elaborate import checks, coerce, sketching
+from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.broadcasting import stretch
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
@@ -51,7 +51,7 @@ def binary(context: Context, symbol: str, left: Meaning, right: Meaning) -> Mean
 def apply(context: Context, primitive: str, *operands: Meaning) -> Meaning:
     """An elementwise primitive, on whatever the program gave it."""
     if any(map(is_tree, operands)):
-        return across(context, partial(_on_leaves, context, primitive), operands)
+        return across(context, partial(apply, context, primitive), operands)
     if isinstance(operands[0], Number):
         numbers = [operand for operand in operands if isinstance(operand, Number)]
         if len(numbers) == len(operands) and (primitive in _EXACT or primitive == "div"):
@@ -61,10 +61,6 @@ def apply(context: Context, primitive: str, *operands: Meaning) -> Meaning:
     if primitive in _EXACT and not isinstance(operands[0], Tensor):
         return _still_flexible(primitive, operands, result)
     return result
-
-
-def _on_leaves(context: Context, primitive: str, *leaves: Meaning) -> Meaning:
-    return sketching.once(context, primitive, leaves, partial(apply, context, primitive, *leaves))
 
 
 def promote(context: Context, primitive: str, operands: Sequence[Meaning]) -> list[Value]:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from mountain_goat.elaborate import (
     arithmetic,
     coerce,
     expressions,
-    indexing,
     members,
     modules,
     names,
     narrowing,
-    trees,
+    places,
 )
 from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.builtins import BUILTINS, data
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import VALUE, Matcher
-from mountain_goat.elaborate.patterns import Pattern, as_record, build, tensor_patterns, tuple_like
-from mountain_goat.elaborate.values import Meaning, Scope, Text
+from mountain_goat.elaborate.patterns import Pattern, build, tensor_patterns
+from mountain_goat.elaborate.values import Meaning, Scope, Text, Variable
 from mountain_goat.syntax import tree
 
 
@@ -39,6 +37,12 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
             raise context.error(
                 f"this {node.keyword} would hide '{name.name}' only until the closing brace",
                 f"to change it, declare it with var outside, and write {name.name} = ... here",
+            )
+        if isinstance(hidden := scope.values.get(name.name), Variable) and hidden.is_parameter:
+            context.at(name.span)
+            raise context.error(
+                f"this {node.keyword} would hide the var parameter '{name.name}'",
+                f"to change the caller's var, write {name.name} = ...; or choose another name",
             )
         if scope.is_block:
             context.notebook.ended.add(name.name)
@@ -71,54 +75,26 @@ def _path_loaded(context: Context, node: tree.Expression, scope: Scope) -> Text 
 
 
 def assign(context: Context, node: tree.Assign, scope: Scope) -> None:
+    def place_of(target: tree.Expression) -> places.Place:
+        place = expressions.place(context, target, scope)
+        context.at(node.span)
+        return place
+
     single = len(node.targets) == 1
     if single and not node.operator and (path := _path_loaded(context, node.value, scope)):
-        _modify(context, node, node.targets[0], scope, partial(data.load_like, context, path))
+        places.modify(context, place_of(node.targets[0]), partial(data.load_like, context, path))
         return
+    # `x += f(var x)` reads x before the call changes it.
+    before = {x: x.value for x in scope.variables().values()} if node.operator else {}
     meaning = expressions.evaluate(context, node.value, scope)
+    changed = {x: value for x, value in before.items() if x.value is not value}
     context.at(node.span)
 
-    def replacement(given: Meaning, old: Meaning) -> Meaning:
+    def replacement(place: places.Place, given: Meaning, old: Meaning) -> Meaning:
+        if place.variable in changed:
+            old = places.part_of(context, changed[place.variable], place.path)
         return arithmetic.binary(context, node.operator, old, given) if node.operator else given
 
     parts = [meaning] if single else members.unpack(context, meaning, len(node.targets))
-    for target, part in zip(node.targets, parts):
-        _modify(context, node, target, scope, partial(replacement, part))
-
-
-def _modify(
-    context: Context,
-    node: tree.Assign,
-    target: tree.Expression,
-    scope: Scope,
-    change: Callable[[Meaning], Meaning],
-) -> None:
-    """Replace the part of a var that `target` names with what `change` makes of it."""
-    if isinstance(target, tree.Name):
-        variable = names.variable(context, target, scope)
-        context.at(node.span)
-        opening = f"the var '{target.name}' must keep its type and shape"
-        old = narrowing.read(context, variable)
-        context.observe(target.span, old)
-        narrowing.write(context, variable, trees.conform(context, change(old), old, opening))
-        return
-    assert isinstance(target, tree.Field | tree.Index)
-    items = expressions.subscripts(context, target, scope) if isinstance(target, tree.Index) else []
-
-    def within(base: Meaning) -> Meaning:
-        if isinstance(target, tree.Field):
-            new = change(members.field(context, base, target.name))
-            changed = {**as_record(base), target.name: new}
-            return tuple_like(base, changed.values()) if isinstance(base, tuple) else changed
-        new = change(members.index(context, base, items))
-        if isinstance(base, dict):
-            return {**base, members.position(context, base, items): new}
-        if isinstance(base, tuple):
-            parts, at = list(base), members.position(context, base, items)
-            parts[at] = (
-                members.unpack(context, new, len(base[at])) if isinstance(at, slice) else new
-            )
-            return tuple(parts)
-        return indexing.write(context, coerce.tensor(context, base), items, new)
-
-    _modify(context, node, target.base, scope, within)
+    for place, part in zip(map(place_of, node.targets), parts):
+        places.modify(context, place, partial(replacement, place, part))

@@ -5,18 +5,27 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import Note, Site, counted, did_you_mean
-from mountain_goat.elaborate import coerce, expressions, sketching
+from mountain_goat.elaborate import coerce, expressions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import ARGUMENT, RESULT, Matcher
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import size_names
-from mountain_goat.elaborate.values import Builtin, Closure, Derived, Meaning, Scope
+from mountain_goat.elaborate.values import (
+    Builtin,
+    Closure,
+    Derived,
+    Meaning,
+    Reference,
+    Scope,
+    Variable,
+)
 from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.syntax import tree
 
 
 class _Signature(NamedTuple):
@@ -30,6 +39,8 @@ def call(
     context: Context, function: Meaning, arguments: Sequence[Meaning], named: Mapping[str, Meaning]
 ) -> Meaning:
     context.spend()
+    if isinstance(function, Builtin | Derived):
+        _refuse_vars(context, function, [*arguments, *named.values()])
     if isinstance(function, Builtin):
         signature = _builtin_signature(function)
         if function.name == "report":
@@ -54,9 +65,31 @@ def call(
     if len(caller.chain()) > limits.CALL_DEPTH:
         raise context.error(f"calls are nested deeper than the limit of {limits.CALL_DEPTH}")
     given = {**dict(zip(names, arguments)), **named}
-    return sketching.once(
-        context, function, given, partial(inline, context, function, given, caller)
-    )
+    _match_vars(context, node, given)
+    return inline(context, function, given, caller)
+
+
+def _refuse_vars(context: Context, function: Builtin | Derived, given: list[Meaning]) -> None:
+    name = function.name if isinstance(function, Builtin) else "this function"
+    for each in given:
+        if isinstance(each, Reference):
+            raise context.error(f"{name} changes none of its arguments", "leave out var")
+        if isinstance(each, Closure) and any(p.is_var for p in each.definition.parameters):
+            raise context.error(
+                f"{each.definition.name} has a var parameter, so it cannot be given to {name}",
+                "call it from a def that declares the var and returns what is wanted",
+            )
+
+
+def _match_vars(context: Context, node: tree.Def, given: Mapping[str, Meaning]) -> None:
+    for parameter in node.parameters:
+        if parameter.is_var != isinstance(given.get(parameter.name), Reference):
+            name, notes = parameter.name, [Note(parameter.span, "the parameter is here")]
+            if parameter.is_var:
+                help = f"write var before the argument, as in {node.name}(var {name})"
+                raise context.error(f"{node.name} changes '{name}', so it needs a var", help, notes)
+            help = f"leave out var here, or write var {name} in the def"
+            raise context.error(f"'{name}' is not a var parameter of {node.name}", help, notes)
 
 
 def _match_arguments(
@@ -94,6 +127,8 @@ def inline(
 ) -> Meaning:
     node, site = closure.definition, context.builder.site
     scope = Scope(closure.scope)
+    references = {name: x for name, x in given.items() if isinstance(x, Reference)}
+    given |= {name: x.value for name, x in references.items()}
     for parameter in node.parameters:
         if parameter.name not in given:
             assert parameter.default
@@ -108,15 +143,17 @@ def inline(
             if pattern is None
             else matcher.fit(pattern, meaning, ARGUMENT, name)
         )
-        scope.values[name] = scope.functions[name] = meaning
+        context.observe(parameter.span, meaning, caller)
+        if name in references:
+            scope.values[name] = _variable(references[name], meaning)
+        else:
+            scope.values[name] = scope.functions[name] = meaning
     for name in sorted(closure.variables - scope.values.keys()):
         message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
         raise context.error(
             message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
         )
     with _inside(context, caller):
-        for parameter in node.parameters if context.inquiry else ():
-            context.observe(parameter.span, scope.functions[parameter.name])
         context.execute(node.body, scope)
         result = context.exits.result.value
         context.at(node.span)
@@ -127,6 +164,14 @@ def inline(
             result = matcher.fit(closure.result, result, RESULT, "the result")
     context.builder.site = site
     return result
+
+
+def _variable(reference: Reference, fitted: Meaning) -> Variable:
+    """A var parameter. Its written type may see the argument with other sizes, such as `?`."""
+    variable = reference.variable
+    if fitted is not reference.value:
+        variable.value, variable.window = fitted, ()
+    return variable
 
 
 def _bind_sizes(

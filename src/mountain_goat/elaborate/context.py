@@ -43,15 +43,6 @@ class Notebook:
 
 
 @dataclass
-class Sketch:
-    """What `sketching.py` keeps."""
-
-    results: dict[object, Meaning] = field(default_factory=dict)
-    has_gaps: bool = False
-    """Whether any call has been left out."""
-
-
-@dataclass
 class Inquiry:
     """For a tool that wants every error, and what each part of the main file stands for."""
 
@@ -60,7 +51,6 @@ class Inquiry:
     """Texts that stand in for the files at these absolute paths."""
     seen: dict[Span, list[tuple[Meaning, Site | None]]] | None = None
     """Each meaning that was found at a span, with the call that it was found in."""
-    sketch: Sketch | None = None
 
 
 class Consequence(CompileError):
@@ -127,9 +117,9 @@ class Context:
     def new_exits(self) -> Exits:
         return Exits(*(Variable(self.constant(False)) for _ in range(3)))
 
-    def observe(self, span: Span, meaning: Meaning) -> None:
+    def observe(self, span: Span, meaning: Meaning, caller: Site | None = None) -> None:
         if self.inquiry and self.inquiry.seen is not None and not span.source.library:
-            self.inquiry.seen.setdefault(span, []).append((meaning, self.caller))
+            self.inquiry.seen.setdefault(span, []).append((meaning, caller or self.caller))
 
     def at(self, span: Span) -> None:
         self.builder.site = Site(span, self.caller)

@@ -19,6 +19,7 @@ from mountain_goat.elaborate.values import (
     Meaning,
     Number,
     Range,
+    Scope,
     Tensor,
     Variable,
     map_leaves,
@@ -77,10 +78,12 @@ def _unless(
         branch(context, coerce.tensor(context, flag.value), (stop, carry_on), variables())
 
 
-def choose(context: Context, condition: Value, sides: Sequence[Callable[[], Meaning]]) -> Meaning:
+def choose(
+    context: Context, condition: Value, sides: Sequence[Callable[[], Meaning]], scope: Scope
+) -> Meaning:
     chosen = Variable(None)
     actions = [lambda side=side: setattr(chosen, "value", side()) for side in sides]
-    branch(context, condition, actions, [chosen])
+    branch(context, condition, actions, [chosen, *scope.variables().values()])
     return chosen.value
 
 

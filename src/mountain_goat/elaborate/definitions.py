@@ -10,7 +10,7 @@ from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import show_tree
 from mountain_goat.elaborate.patterns import Pattern, build, show_pattern, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Flexible, Scope, Tensor, Variable
+from mountain_goat.elaborate.values import Closure, Flexible, Reference, Scope, Tensor, Variable
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.sizes import Provenance
@@ -75,6 +75,8 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
                 given[name] = build(pattern, lambda _: next(unused))
                 if _is_plain_int(parameter):
                     given[name] = context.builder.size(sizes.symbol(name, Provenance.VARIABLE))
+                if parameter.is_var:
+                    given[name] = Reference(given[name], Variable(given[name], is_parameter=True))
             context.notebook.inferred[closure.definition] = calls.inline(
                 context, closure, given, context.caller
             )
@@ -93,13 +95,17 @@ def is_fully_typed(closure: Closure) -> bool:
 
 def _is_plain_int(parameter: tree.Parameter) -> bool:
     written = parameter.type
-    return isinstance(written, tree.NamedType) and written.name.name == "int" and not written.sizes
+    is_int = (
+        isinstance(written, tree.NamedType) and written.name.name == "int" and not written.sizes
+    )
+    return is_int and not parameter.is_var
 
 
 def signature(context: Context, closure: Closure) -> str:
     node = closure.definition
     parameters = [
-        parameter.name
+        "var " * parameter.is_var
+        + parameter.name
         + ("" if pattern is None else f": {show_pattern(pattern)}")
         + (f" = {parameter.default.span.text}" if parameter.default else "")
         for parameter, pattern in zip(node.parameters, closure.patterns)

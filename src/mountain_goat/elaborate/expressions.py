@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -17,10 +16,13 @@ from mountain_goat.elaborate import (
     indexing,
     members,
     names,
+    places,
     trees,
 )
 from mountain_goat.elaborate.builtins.shapes import stack
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.messages import describe
+from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import (
     Builtin,
     Closure,
@@ -82,6 +84,12 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             return tuple(member(context, item, scope) for item in node.items)
         case tree.Record():
             return {name: member(context, item, scope) for name, item in node.fields.items()}
+        case tree.Spreading():
+            return _spreading(context, node, scope)
+        case tree.Spread() | tree.VarArgument():
+            context.at(node.span)
+            word = "..." if isinstance(node, tree.Spread) else "var"
+            raise context.error(f"{word} cannot stand here", "it begins an entry of its own")
         case tree.Comprehension():
             return tuple(
                 member(context, node.item, inner) for inner in rounds(context, node, scope)
@@ -93,7 +101,8 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
                 lambda: evaluate(context, node.then, scope),
                 lambda: evaluate(context, node.otherwise, scope),
             ]
-            return control.choose(context, coerce.condition(context, test, "a condition"), sides)
+            condition = coerce.condition(context, test, "a condition")
+            return control.choose(context, condition, sides, scope)
         case tree.Def():
             seen, untyped = scope.capture(node.mentions.names), len(node.parameters)
             return Closure(node, seen, [None] * untyped, None, frozenset(), seen.weight_of(node))
@@ -140,17 +149,73 @@ def evaluate_function(context: Context, node: tree.Expression, scope: Scope) -> 
 def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     callee = evaluate_function(context, node.callee, scope)
     context.observe(node.callee.span, callee)
-    arguments = [
-        (
-            partial(evaluate_function, context)
-            if _wants_function(callee, i)
-            else partial(evaluate, context)
-        )(argument, scope)
-        for i, argument in enumerate(node.arguments)
-    ]
-    named = {name: evaluate(context, argument, scope) for name, argument in node.named.items()}
+    arguments: list[Meaning] = []
+    loans: list[places.Loan] = []
+
+    def given(argument: tree.Expression) -> Meaning:
+        if not isinstance(argument, tree.VarArgument):
+            return evaluate(context, argument, scope)
+        target = place(context, argument.target, scope)
+        context.at(argument.span)
+        loan = places.Loan(context, target)
+        if any(loan.may_overlap(context, other) for other in loans):
+            message = f"this part of '{target.name}' might overlap an earlier var argument"
+            raise context.error(message, "pass the whole var once, or one of the two without var")
+        loans.append(loan)
+        return loan.reference
+
+    for argument in node.arguments:
+        if isinstance(argument, tree.Spread):
+            arguments += _spread_items(context, argument, evaluate(context, argument.value, scope))
+        elif _wants_function(callee, len(arguments)):
+            arguments.append(evaluate_function(context, argument, scope))
+        else:
+            arguments.append(given(argument))
+    named = {name: given(argument) for name, argument in node.named.items()}
     context.at(node.span)
-    return context.call(callee, arguments, named)
+    result = context.call(callee, arguments, named)
+    for loan in loans:
+        loan.take_back(context)
+    return result
+
+
+def place(context: Context, node: tree.Expression, scope: Scope) -> places.Place:
+    """The var, or the part of one, that `node` names."""
+    if isinstance(node, tree.Name):
+        whole = places.Place(node.name, names.variable(context, node, scope))
+        if context.inquiry:
+            context.observe(node.span, places.read(context, whole))
+        return whole
+    assert isinstance(node, tree.Field | tree.Index)
+    base = place(context, node.base, scope)
+    step = node.name if isinstance(node, tree.Field) else subscripts(context, node, scope)
+    return base._replace(steps=[*base.steps, step])
+
+
+def _spreading(context: Context, node: tree.Spreading, scope: Scope) -> Meaning:
+    values = [
+        member(context, item.value if isinstance(item, tree.Spread) else item, scope)
+        for item in node.items
+    ]
+    entries = list(zip(node.items, values))
+    if not node.fields and not any(
+        isinstance(x, tree.Spread) and isinstance(v, dict) for x, v in entries
+    ):
+        return tuple(part for entry in entries for part in _spread_items(context, *entry))
+    record: dict[str, Meaning] = {}
+    for item, value in entries:
+        context.at(item.span)
+        if not isinstance(item, tree.Spread):
+            raise context.error("name every field of a record, or none to make a tuple")
+        if not isinstance(fields := as_record(value), dict):
+            raise context.error(f"only a record can be spread into a record, not {describe(value)}")
+        record |= fields
+    return record | {name: member(context, item, scope) for name, item in node.fields.items()}
+
+
+def _spread_items(context: Context, node: tree.Expression, value: Meaning) -> Sequence[Meaning]:
+    context.at(node.span)
+    return trees.items(context, value, "...") if isinstance(node, tree.Spread) else [value]
 
 
 def subscripts(context: Context, node: tree.Index, scope: Scope) -> list[indexing.Item]:

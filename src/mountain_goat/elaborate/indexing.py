@@ -20,7 +20,7 @@ from mountain_goat.elaborate.broadcasting import fit, stretch
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
-from mountain_goat.elaborate.values import Flexible, Meaning, Tensor
+from mountain_goat.elaborate.values import Flexible, Meaning, Tensor, leaves
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
 from mountain_goat.ir.printing import show_shape
@@ -92,6 +92,31 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
         table = builder.scatter("set", table, updates, list(chosen.picks.values()))
         part = builder.transpose(table, _inverse(order))
     return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
+
+
+def is_box(items: Sequence[Item]) -> bool:
+    """Whether the subscript has no tensor of indices, and so names each element at most once."""
+    parts = (
+        leaf for item in items if not isinstance(item, Cut | EllipsisType) for leaf in leaves(item)
+    )
+    return not any(
+        isinstance(x, Flexible) or (isinstance(x, Tensor) and shape_of(x)) for x in parts
+    )
+
+
+def may_overlap(
+    context: Context, value: Value, first: Sequence[Item], second: Sequence[Item]
+) -> bool:
+    """False only if, along some axis, one box is sure to end before the other starts."""
+
+    def extents(items: Sequence[Item]) -> list[Shape]:
+        chosen = _select(context, value, items)
+        axes = zip(map(polynomial_of, chosen.starts), chosen.steps, chosen.box)
+        return [(at, at + step * (n - 1))[:: 1 if step > 0 else -1] for at, step, n in axes]
+
+    pairs = list(zip(extents(first), extents(second)))
+    gaps = (later[0] - earlier[1] for a, b in pairs for earlier, later in ((a, b), (b, a)))
+    return not any(isinstance(gap, int) and gap > 0 for gap in gaps)
 
 
 def add_at(context: Context, x: Meaning, ids: Meaning, values: Meaning) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from mountain_goat.diagnostics import did_you_mean
-from mountain_goat.elaborate import narrowing
+from mountain_goat.elaborate import places
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, LIBRARY_BUILTINS
 from mountain_goat.elaborate.context import Consequence, Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
@@ -22,7 +22,7 @@ def look_up(context: Context, node: tree.Name, scope: Scope) -> Meaning:
         return function_named(context, node, scope, "name")
     meaning = holder.values[node.name]
     if isinstance(meaning, Variable):
-        return narrowing.read(context, variable(context, node, scope))
+        return places.read(context, places.Place(node.name, variable(context, node, scope)))
     return sound(meaning)
 
 
@@ -40,10 +40,13 @@ def variable(context: Context, node: tree.Name, scope: Scope) -> Variable:
         raise context.error(f"there is no var '{name}' to assign to", help)
     variable = sound(holder.values[name])
     if not isinstance(variable, Variable):
-        help = f"declare it with var; to change a parameter, first write var {name} = {name}"
+        help = (
+            f"declare it with var; to change a parameter, first write var {name} = {name}, "
+            "or mark it var to change the caller's"
+        )
         raise context.error(f"'{name}' is not a var, so it cannot be assigned to", help)
     if holder not in scope.body():
-        help = "pass it as an argument, and return what changes"
+        help = f"pass it as an argument, marked var {name} on both sides if it is to change"
         raise context.error(f"a def cannot use the var '{name}' from outside it", help)
     return variable
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -67,14 +68,14 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
         case tree.Alias():
             scope.types[node.name] = NamedType(node, scope.capture(node.mentions.names))
         case tree.Output():
-            with _for_output(context):
+            with _for_output(context, scope):
                 meaning = expressions.evaluate(context, node.value, scope)
                 context.at(node.span)
                 output.show(context, node.keyword, meaning)
         case tree.Assert():
             _assert(context, node, scope)
         case tree.Evaluate():
-            with _for_output(context):
+            with _for_output(context, scope):
                 _evaluate(context, node.call, scope)
         case tree.If():
             sides = [partial(_block, context, side, scope) for side in (node.then, node.otherwise)]
@@ -99,15 +100,19 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
 
 
 @contextmanager
-def _for_output(context: Context) -> Iterator[None]:
-    """A statement that gives no value, unless it seeds the random stream."""
-    notebook, key = context.notebook, tensors_in(context.stream.value)[0]
-    outer, notebook.checks = notebook.checks, []
+def _for_output(context: Context, scope: Scope) -> Iterator[None]:
+    """A statement's checks guard only its output, unless it changes a var or seeds the stream."""
+
+    def state() -> list[Meaning]:
+        return [tensors_in(context.stream.value)[0], *(x.value for x in variables)]
+
+    notebook, variables = context.notebook, scope.variables().values()
+    before, outer, notebook.checks = state(), notebook.checks, []
     try:
         yield
     finally:
-        seeds = tensors_in(context.stream.value)[0] is not key
-        notebook.checks = outer + notebook.checks if seeds else outer
+        has_changed = any(map(operator.is_not, before, state()))
+        notebook.checks = outer + notebook.checks if has_changed else outer
 
 
 def _block(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
@@ -145,7 +150,9 @@ def _evaluate(context: Context, call: tree.Call, scope: Scope) -> None:
     meaning = expressions.evaluate(context, call, scope)
     if meaning is not None:
         context.at(call.span)
-        help = "values never change in place: name the result with let, assign it, or print it"
+        help = (
+            "name the result with let, assign it, or print it; only a var argument changes in place"
+        )
         raise context.error(f"this call gives {describe(meaning)}, which is not used", help)
 
 

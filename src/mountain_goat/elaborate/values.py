@@ -135,7 +135,7 @@ Function: TypeAlias = Closure | Builtin | Derived
 Tensor = SSAValue
 Meaning: TypeAlias = (
     "Value | Number | Flexible | Text | Function | Range | Lines | Vocabulary | Namespace"
-    " | tuple[Meaning, ...] | dict[str, Meaning] | None"
+    " | Reference | tuple[Meaning, ...] | dict[str, Meaning] | None"
 )
 """A tuple is a tuple, a record is a dict, and `none` is None."""
 
@@ -147,6 +147,18 @@ class Variable:
     value: Meaning
     formats: list[str] = field(default_factory=list)
     """For each of its tensors, what that is rounded to. Empty if none is."""
+    window: Sequence[Any] = ()
+    """A var parameter that was given a part of a tensor holds the whole, so that it is changed in
+    place. These are the subscripts that lead to the part."""
+    is_parameter: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A `var` argument. The callee changes `variable`, and the caller takes that back."""
+
+    value: Meaning
+    variable: Variable
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,42 @@ def _slice(build: Build, x: Value, *starts: Value, steps: ops.Ints, shape: Shape
 
 
 def _update(build: Build, x: Value, part: Value, *starts: Value, steps: ops.Ints) -> Value | None:
-    return part if _is_whole(x, starts, steps, shape_of(part)) else None
+    """Writing back a box of `x` of which only a part was changed is writing just that part."""
+    if _is_whole(x, starts, steps, shape_of(part)):
+        return part
+    if not isinstance(inner := _without_units(part).owner, ops.Update):
+        return None
+    box, shape = _without_units(inner.input).owner, shape_of(part)
+    if not isinstance(box, ops.Slice) or list(box.operands) != [x, *starts]:
+        return None
+    if box.settings != {"shape": shape, "steps": steps} or any(step != 1 for step in steps):
+        return None
+    inner_axes = list(
+        zip(shape_of(inner.input), inner.starts, inner.steps.get_values(), shape_of(inner.part))
+    )
+    if any(length != 1 for size, _, _, length in inner_axes if size == 1):
+        return None
+    add, windows = ops.ELEMENTWISE["add"], (axis[1:] for axis in inner_axes if axis[0] != 1)
+    axes: list[tuple[Value, int, Size]] = []
+    for start, size in zip(starts, shape):
+        if size == 1:
+            axes.append((start, 1, 1))
+        else:
+            offset, step, length = next(windows)
+            axes.append((build(add, start, offset, element=INT), step, length))
+    corner, strides, lengths = zip(*axes)
+    return build(
+        ops.Update, x, build(ops.Reshape, inner.part, shape=lengths), *corner, steps=strides
+    )
+
+
+def _without_units(x: Value) -> Value:
+    """Look through a reshape that only adds or drops axes of size 1."""
+    op = x.owner
+    if isinstance(op, ops.Reshape):
+        before, after = ([n for n in shape_of(each) if n != 1] for each in (op.input, x))
+        return op.input if before == after else x
+    return x
 
 
 _RULES: dict[type[ops.TensorOp], Callable[..., Value | None]] = {

@@ -112,7 +112,7 @@ class ExpressionParser(Cursor):
     def postfix(self, value: tree.Expression, start: int) -> tree.Expression:
         for _ in range(limits.NESTING):
             if self.accept("("):
-                arguments, named = self.entries(self.expression, tree.Comprehension)
+                arguments, named = self.entries(self.argument, tree.Comprehension)
                 value = tree.Call(self.span_from(start), value, arguments, named)
                 self.note_call(value)
             elif self.accept("["):
@@ -125,6 +125,35 @@ class ExpressionParser(Cursor):
             else:
                 return value
         raise too_deep(self.here())
+
+    # argument = "var" target | entry
+    def argument(self) -> tree.Expression:
+        start = self.start
+        if not self.accept_var():
+            return self.entry()
+        target = self.target(self.expression(), "given as a var argument")
+        return tree.VarArgument(self.span_from(start), target)
+
+    def accept_var(self) -> bool:
+        """`var` is a keyword only before a name, so a value may still be called that."""
+        is_operator = self.next_token in ("and", "or", "if", "for")
+        return is_name(self.next_token) and not is_operator and self.accept("var")
+
+    # target = name {"." name | "[" subscript {"," subscript} "]"}
+    def target(self, node: tree.Expression, use: str) -> tree.Expression:
+        root = node
+        while isinstance(root, tree.Field | tree.Index):
+            root = root.base
+        if not isinstance(root, tree.Name):
+            raise refusal(root.span, f"only a var, or a part of one, can be {use}")
+        self.mentions.assigned.add(root.name)
+        return node
+
+    # entry = ["..."] expression
+    def entry(self) -> tree.Expression:
+        start, spreads = self.start, self.accept("...")
+        value = self.expression()
+        return tree.Spread(self.span_from(start), value) if spreads else value
 
     # subscript = "..." | expression | [expression] ":" [expression] [":" [expression]]
     def subscript(self) -> tree.Expression | tree.Slice | tree.Dots:
@@ -157,9 +186,10 @@ class ExpressionParser(Cursor):
             items = [self.expression() for _ in self.commas("]")]
             return tree.Bracket(self.span_from(start), items)
         if self.accept("("):
-            return self.parenthesised(
-                start, self.expression, tree.Tuple, tree.Record, tree.Comprehension
-            )
+            items, fields = self.entries(self.entry, tree.Comprehension)
+            if any(isinstance(item, tree.Spread) for item in items):
+                return tree.Spreading(self.span_from(start), items, fields)
+            return self.parenthesised(start, items, fields, tree.Tuple, tree.Record)
         raise self.unexpected("an expression")
 
     def number(self, span: Span) -> tree.Number:
@@ -203,12 +233,11 @@ class ExpressionParser(Cursor):
     def parenthesised(
         self,
         start: int,
-        item: Callable[[], _T],
+        items: list[_T],
+        fields: dict[str, _T],
         as_tuple: Callable[[Span, list[_T]], _T],
         as_record: Callable[[Span, dict[str, _T]], _T],
-        as_comprehension: Callable[[Span, _T, tree.Pattern, tree.Expression], _T],
     ) -> _T:
-        items, fields = self.entries(item, as_comprehension)
         span = self.span_from(start)
         if items and fields:
             raise refusal(span, "name every field of a record, or none to make a tuple")

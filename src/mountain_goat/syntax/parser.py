@@ -195,12 +195,7 @@ class _Parser(ExpressionParser):
             raise refusal(
                 Span(self.source, start, start + len(first)), "expected a statement", help
             )
-        for target in targets:
-            while isinstance(target, tree.Field | tree.Index):
-                target = target.base
-            if not isinstance(target, tree.Name):
-                raise refusal(target.span, "only a var, or a part of one, can be assigned to")
-            self.mentions.assigned.add(target.name)
+        targets = [self.target(each, "assigned to") for each in targets]
         operator = self.advance()[:-1]
         value = self.expressions()
         return tree.Assign(self.span_from(start), targets, operator, value)
@@ -235,16 +230,18 @@ class _Parser(ExpressionParser):
         length = self.position - first_token
         return tree.Def(span, name, parameters, result, body, mentions, length)
 
-    # parameter = name [":" type] ["=" expression]
+    # parameter = "var" name [":" type] | name [":" type] ["=" expression]
     def parameter(self) -> tree.Parameter:
-        start = self.start
+        start, is_var = self.start, self.accept_var()
         name = self.declared("a parameter's name")
         with self.mentioning() as mentions:
             declared = self.type() if self.accept(":") else None
         span = self.span_from(start)
         default = self.expression() if self.accept("=") else None
+        if is_var and default:
+            raise refusal(span, "a var parameter cannot have a default")
         size_names = sorted(mentions.names - set(mentions.calls))
-        return tree.Parameter(span, name, declared, default, size_names)
+        return tree.Parameter(span, name, declared, default, size_names, is_var)
 
     # alias = "type" name ["[" name {"," name} "]"] "=" type
     def alias(self) -> tree.Alias:
@@ -275,13 +272,16 @@ class _Parser(ExpressionParser):
         if keyword == "for":
             pattern = self.pattern()
             self.expect("in")
-        subject = self.expression()
+        with self.mentioning() as heading:
+            subject = self.expression()
         span = self.span_from(start)
         outer_breaks, self.breaks = self.breaks, False
         with self.mentioning() as mentions:
             statements = self.block()
         body = tree.Body(
-            statements, mentions.assigned, self.breaks or tree.RESULT in mentions.assigned
+            statements,
+            mentions.assigned | heading.assigned,
+            self.breaks or tree.RESULT in mentions.assigned,
         )
         self.breaks = outer_breaks
         return (
@@ -292,9 +292,8 @@ class _Parser(ExpressionParser):
     def type(self) -> tree.Type:
         start = self.start
         if self.accept("("):
-            return self.parenthesised(
-                start, self.type, tree.TupleType, tree.RecordType, tree.RepeatedType
-            )
+            items, fields = self.entries(self.type, tree.RepeatedType)
+            return self.parenthesised(start, items, fields, tree.TupleType, tree.RecordType)
         first = tree.Name(self.here(), self.identifier("a type"))
         self.mentions.names.add(first.name)
         self.mentions.calls[first.name] += 0  # Names a type or a module, so it is no size.

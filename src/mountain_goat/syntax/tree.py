@@ -66,6 +66,31 @@ class Record:
 
 
 @_node
+class Spread:
+    """`...value`, among the entries of a call or of a `Spreading`."""
+
+    span: Span
+    value: Expression
+
+
+@_node
+class Spreading:
+    """Parentheses that hold a `Spread`. Its value decides between a tuple and a record."""
+
+    span: Span
+    items: list[Expression]
+    fields: dict[str, Expression]
+
+
+@_node
+class VarArgument:
+    """`var x.part`, in a call."""
+
+    span: Span
+    target: Expression
+
+
+@_node
 class Comprehension:
     span: Span
     item: Expression
@@ -185,7 +210,7 @@ RESULT = "the result"
 UNNAMED = "the unnamed def"
 FUNCTIONS_TAKEN = {
     **dict.fromkeys(["grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian"], 1),
-    **{"map": 1, "vmap": 1, "checkpoint": 1, "custom_grad": 2},
+    **{"map": 1, "fold": 1, "vmap": 1, "checkpoint": 1, "custom_grad": 2},
 }
 """So many of these built-ins' first arguments are functions, and are looked up as such."""
 
@@ -228,6 +253,7 @@ class Parameter:
     default: Expression | None
     size_names: list[str]
     """The names in its type, among which are its size variables."""
+    is_var: bool = False
 
 
 @_node
@@ -340,8 +366,8 @@ class Broken:
 
 
 Expression: TypeAlias = (
-    Number | Name | String | Bracket | Tuple | Record | Comprehension
-    | Unary | Chain | Conditional | Call | Field | Index | Def
+    Number | Name | String | Bracket | Tuple | Record | Spread | Spreading | Comprehension
+    | Unary | Chain | Conditional | Call | VarArgument | Field | Index | Def
 )  # fmt: skip
 Statement: TypeAlias = (
     Binding | Assign | Def | Alias | Output | Assert | Return | Jump

@@ -49,6 +49,24 @@ def has(context: Context, record: Meaning, name: Meaning) -> Value:
     return context.constant(isinstance(fields, dict) and name.constant in fields)
 
 
+def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> Meaning:
+    if not isinstance(path, Text) or path.constant is None:
+        raise context.error(f"get needs a field's path as a plain string, not {describe(path)}")
+    for name in path.constant.split("."):
+        record = (
+            dict(values.children(as_record(record))).get(name) if values.is_tree(record) else None
+        )
+    return default if record is None else record
+
+
+def fold(context: Context, f: Meaning, first: Meaning, items: Meaning) -> Meaning:
+    function, site = function_of(context, "fold", f), context.site
+    for item in trees.paced(context, trees.items(context, items, "fold")):
+        context.builder.site = site
+        first = context.call(function, (first, item), {})
+    return first
+
+
 def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None) -> Range:
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
@@ -68,6 +86,8 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "enumerate": numbered,
     "zip": paired,
     "has": has,
+    "get": get,
+    "fold": fold,
     "_refilled": lambda context, tree, items: values.refilled(
         coerce.solid(context, tree), iter(items)
     ),

@@ -1,0 +1,3 @@
+def f(var x) { x = 1.0 }  # error: must keep its type and shape
+var x = ones(2, 2)
+f(var x[0])

@@ -1,0 +1,2 @@
+var x = ones(2)
+print sum(var x)  # error: sum changes none of its arguments
