@@ -106,8 +106,6 @@ class Load(FileRequest):
     """Names that show a file to hold a longer tuple than is wanted."""
     formats: tuple[str, ...] = ()
     """For each name, the narrow format that the file has it in and the program keeps, if any."""
-    is_lenient: bool = False
-    """Whether a product may round its other factor to match those in bf16."""
 
 
 @dataclass(frozen=True)

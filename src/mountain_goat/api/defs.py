@@ -37,7 +37,7 @@ from mountain_goat.formats import BF16
 from mountain_goat.ir.control_ops import Read
 from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import symbol
-from mountain_goat.ir.types import BOOL, INT, Array, Type, Value
+from mountain_goat.ir.types import BOOL, INT, Array, Narrowness, Type, Value
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.syntax.sources import comment_above
 
@@ -229,8 +229,7 @@ class Def:
             positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
             return positional, meanings
 
-        formats = [BF16.name * (each[0] == BF16.name) for each in forms]
-        return self._loaded.exports.export(self.__name__, types, arguments, True, formats)
+        return self._loaded.exports.export(self.__name__, types, arguments, True)
 
     def _type(self, array: Array | CudaArray, form: Any, index: int) -> Type:
         real = self._loaded.exports.program.context.real
@@ -245,4 +244,5 @@ class Def:
             tuple(
                 symbol(f"size(argument{index + 1}, {i})") if n is None else n for i, n in extents
             ),
+            Narrowness(BF16) if form[0] == BF16.name else None,
         )

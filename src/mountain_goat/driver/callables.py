@@ -15,7 +15,7 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir.cloning import binders, varying_sizes
 from mountain_goat.ir.control_ops import Function, types_of, yielded
 from mountain_goat.ir.sizes import Provenance, Size
-from mountain_goat.ir.types import Array, element_of, shape_of
+from mountain_goat.ir.types import Array, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.host import Host
@@ -32,8 +32,7 @@ class NativeFunction:
         self._symbols = host.symbols()
         block = function.body.block
         self._input_types = [
-            None if format else np.dtype(element_of(value))
-            for value, format in zip(block.args, function.formats)
+            None if type.narrow else np.dtype(type.element) for type in function.argument_types
         ]
         self._axes = [
             (atom.text, index, axis)
@@ -81,13 +80,13 @@ class NativeFunction:
     def _sized(self, symbols: Mapping[str, int]) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         return [
             (_evaluated(map(sizes.bound_of, shape), symbols), np.dtype(element))
-            for element, shape in self._types
+            for element, shape, _ in self._types
         ]
 
     def _trimmed(self, outputs: list[Any], symbols: Mapping[str, int]) -> list[Any]:
         count = len(outputs) - len(self._varying)
         symbols = {**symbols, **dict(zip(map(str, self._varying), map(int, outputs[count:])))}
-        shapes = [_evaluated(shape, symbols) for _, shape in self._types[:count]]
+        shapes = [_evaluated(shape, symbols) for _, shape, _ in self._types[:count]]
         return list(map(_first, outputs, shapes))
 
 

@@ -47,7 +47,7 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
         if scope.is_block:
             context.notebook.ended.add(name.name)
         part = coerce.solid(context, part) if node.keyword == "var" else part
-        scope.bind(name.name, narrowing.declare(context, part) if node.keyword == "var" else part)
+        scope.bind(name.name, narrowing.declare(part) if node.keyword == "var" else part)
         context.observe(name.span, part)
 
 

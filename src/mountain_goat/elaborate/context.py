@@ -32,8 +32,6 @@ class Notebook:
     """Whether it may have saved anything, so that a file is no longer as it was found."""
     checks: list[Value] = field(default_factory=list)
     """The conditions of the checks that guard more than output."""
-    narrow: dict[Value, str] = field(default_factory=dict)
-    """The formats of what has been read from narrow vars."""
     defs: dict[tree.Def, Closure] = field(default_factory=dict)
     """Those at the top level of a file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError
 from mountain_goat.elaborate import checks, coerce, trees
 from mountain_goat.elaborate.context import Context, Undecidable
+from mountain_goat.elaborate.narrowing import kept_by
 from mountain_goat.elaborate.values import (
     Flexible,
     Meaning,
@@ -195,7 +196,7 @@ def count(
             _iterate(context, state, values, lambda: at(trip))
             return _flattened(state)
 
-        _refill(state, builder.counted_loop(extent, _flattened(state), iteration))
+        _refill(state, builder.counted_loop(extent, _flattened(state), iteration, kept_by(state)))
         return
     trips = Variable(builder.size(0))
 
@@ -247,7 +248,7 @@ def repeat(
         return coerce.tensor(context, again.value), _flattened(state)
 
     try:
-        _refill(state, builder.open_loop(_flattened(state), iteration))
+        _refill(state, builder.open_loop(_flattened(state), iteration, kept_by(state)))
     except _Returns as returns:
         _restore(state, before)
         require_visible(context, returns.result)

@@ -20,6 +20,7 @@ from mountain_goat.elaborate.values import (
     Lines,
     Meaning,
     Namespace,
+    Reference,
     Scope,
     Tensor,
     Text,
@@ -45,7 +46,7 @@ _SOURCES = ops.Constant | ops.SizeOf | ops.Iota
 class Export:
     function: control.Function
     """Takes the caller's tensors, then `bindings`, then the stream's two ints if it `draws`.
-    Gives the tensors in `result`, then the stream."""
+    Gives the new values of its var arguments, the tensors in `result`, and then the stream."""
     result: Meaning
     bindings: list[int]
     """Positions among the results of `Exports.bindings`."""
@@ -89,26 +90,28 @@ class Exports:
         return [value for value, path in self._files.items() if path in paths]
 
     def bindings(self, performs: bool = False) -> control.Function:
-        formats, builder = list(map(_format_of, self.shared)), Builder()
-        if not performs:
-            return self._giving("bindings", self.shared, formats)
-        return builder.function("main", Copier(builder).block(self.program.builder.root), formats)
+        builder, root = Builder(), self.program.builder.root
+        values = Copier(builder).block(root) if performs else self._computed(builder, self.shared)
+        pairs = zip(values, map(_shared_type, self.shared))
+        results = [x if type.narrow else builder.widened(x) for x, type in pairs]
+        return builder.function("main" if performs else "bindings", results)
 
     def first_stream(self) -> control.Function:
-        return self._giving("stream", self._stream)
+        builder = Builder()
+        return builder.function("stream", self._computed(builder, self._stream))
 
     def value(self, meaning: Meaning) -> control.Function:
-        return self._giving("value", _shown(meaning))
+        builder = Builder()
+        values = self._computed(builder, _shown(meaning))
+        return builder.function("value", list(map(builder.widened, values)))
 
-    def _giving(
-        self, name: str, values: list[Value], formats: Sequence[str] = ()
-    ) -> control.Function:
-        """The top level, cut down to what gives these values."""
-        root, builder = self.program.builder.root, Builder()
+    def _computed(self, builder: Builder, values: list[Value]) -> list[Value]:
+        """Copy the top level, cut down to what gives these values."""
+        root = self.program.builder.root
         live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
         copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
         copier.block(root)
-        return builder.function(name, copier.all(values), formats)
+        return copier.all(values)
 
     def export(
         self,
@@ -116,7 +119,7 @@ class Exports:
         types: Sequence[Type],
         arguments: Callable[[Iterator[Value]], tuple[list[Meaning], dict[str, Meaning]]],
         gives_text: bool = False,
-        formats: Sequence[str] = (),
+        keeps_formats: bool = False,
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments. With
         `gives_text`, the tensors inside the result's strings are results too."""
@@ -130,13 +133,17 @@ class Exports:
             )
             *given, key, drawn = block.args
             program.context.stream.value = before = (key, drawn)
+            positional, named = arguments(iter(given))
+            lent = [x for x in (*positional, *named.values()) if isinstance(x, Reference)]
             result = coerce.solid(
-                program.context, program.context.call(function, *arguments(iter(given)))
+                program.context, program.context.call(function, positional, named)
             )
+            updated = tensors_in(tuple(x.value for x in lent))
             draws = program.context.stream.value is not before
             gives = _shown(result) if gives_text else tensors_in(result)
             gives += tensors_in(program.context.stream.value) if draws else ()
-            program.builder.finish(block, gives)
+            new_values = tensors_in(tuple(x.variable.value for x in lent))
+            program.builder.finish(block, new_values + gives)
 
             used = list(_ancestors(captured([block]), self.shared))
             varying = varying_sizes([*used, *(x for op in walk(block) for x in op.results)])
@@ -144,24 +151,29 @@ class Exports:
             outside = _ancestors(cuts + used, self.shared)
             needed = {*outside, *self._measured(_values_used([function], set()))}
             hidden = [value for value in self.shared if value in needed]
-            inputs = [*given, *hidden, *(before if draws else ())]
-            builder = Builder([type_of(value) for value in inputs])
+            stream = before if draws else ()
+            inputs = [*given, *hidden, *stream]
+            builder = Builder([*types, *map(_shared_type, hidden), *map(type_of, stream)])
             copier = Copier(builder)
             copier.mapping.update(zip(inputs, builder.root.args))
             copier.bring(outside)
-            stored = [*(formats or [""] * len(given)), *map(_format_of, hidden)]
-            made = builder.function(name, copier.block(block), stored)
+            results = copier.block(block)
+            if not keeps_formats:
+                results[len(updated) :] = map(builder.widened, results[len(updated) :])
+            made = builder.function(name, results, list(map(given.index, updated)))
         return Export(made, result, [self.shared.index(value) for value in hidden], draws)
 
 
-def _format_of(shared: Value) -> str:
-    """That in which it goes from the top level to the defs. Its bands must fit the usual room."""
-    op, rows = shared.owner, sizes.product(shape_of(shared)[:-1])
-    if not isinstance(rows, int) or rows < BAND:
-        return ""
-    if isinstance(op, control.Read) and isinstance(op.request, Load):
-        return next((name for x, name in zip(op.outputs, op.request.formats) if x is shared), "")
-    return op.format.data if isinstance(op, ops.Narrow) else ""
+def _shared_type(shared: Value) -> Type:
+    """As it goes from the top level to the defs. C gives it the room of the wide tensor, which
+    must be enough for whole bands."""
+    rows = sizes.product(shape_of(shared)[:-1])
+    type = type_of(shared)
+    return (
+        type
+        if not type.format or type.format.block == 1 or (isinstance(rows, int) and rows >= BAND)
+        else type.wide
+    )
 
 
 def _shown(meaning: Meaning) -> list[Value]:
@@ -227,7 +239,7 @@ class _Quiet(Copier):
     def operation(self, op: Op) -> Sequence[Value]:
         is_effect = isinstance(op, control.Host) or bool(op.regions)
         if is_effect and op not in self.live.operations and not self._guards(op):
-            return [self.builder.full(0, *self.type_of(result)) for result in op.results]
+            return [self.builder.zeros(self.type_of(result)) for result in op.results]
         return super().operation(op)
 
     def _guards(self, op: Op) -> bool:

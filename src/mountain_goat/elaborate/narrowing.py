@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import chain
+
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.context import Context
@@ -16,10 +19,10 @@ from mountain_goat.elaborate.values import (
     refilled,
     tensors_in,
 )
-from mountain_goat.formats import BF16, F16, WRITABLE
+from mountain_goat.formats import WRITABLE, Format
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.types import Narrowness, Origin, Value, element_of, shape_of, type_of
 
 _BLOCKS = {"f32": 1} | {format.name: format.block for format in WRITABLE}
 
@@ -56,31 +59,21 @@ def _whole_blocks(value: Value, block: int) -> sizes.Size:
     return sizes.floordiv((1, *shape_of(value))[-1], block) * block
 
 
-def format_of(context: Context, value: Value) -> str:
+def asked_format(value: Value) -> Format | None:
     """That of the `narrow` which `value` comes from, if any."""
-    op = value.owner
-    if isinstance(op, ops.Narrow):
-        return "" if op.format.data == "f32" else op.format.data
-    if isinstance(op, ops.TensorOp) and op.VIEW:
-        return _half_of(context, op.operands[0])
-    return context.notebook.narrow.get(value, "")
+    narrow = type_of(value).narrow
+    return narrow.format if narrow and narrow.origin is Origin.NARROW else None
 
 
-def _half_of(context: Context, value: Value) -> str:
-    format = format_of(context, value)
-    return format if format in (BF16.name, F16.name) else ""
-
-
-def declare(context: Context, first: Meaning) -> Variable:
-    formats = [_half_of(context, value) for value in tensors_in(first)]
+def declare(first: Meaning) -> Variable:
+    formats = [x if x and x.block == 1 else None for x in map(asked_format, tensors_in(first))]
     return Variable(first, formats if any(formats) else [])
 
 
-def read(context: Context, variable: Variable) -> Meaning:
-    if variable.formats:
-        pairs = zip(tensors_in(variable.value), variable.formats)
-        context.notebook.narrow.update(pair for pair in pairs if pair[1])
-    return variable.value
+def kept_by(variables: Iterable[Variable]) -> list[Narrowness | None]:
+    """For each of their tensors, what it is sure to be, whatever is assigned."""
+    formats = (x.formats or [None] * len(tensors_in(x.value)) for x in variables)
+    return [format and Narrowness(format, Origin.NARROW) for format in chain(*formats)]
 
 
 def write(context: Context, variable: Variable, meaning: Meaning) -> None:
@@ -90,12 +83,12 @@ def write(context: Context, variable: Variable, meaning: Meaning) -> None:
     variable.value = meaning
 
 
-def _rounded(context: Context, value: Value, format: str) -> Value:
+def _rounded(context: Context, value: Value, format: Format | None) -> Value:
     """Where only a part is new, only that is rounded, so that the update can happen in place."""
-    if not format or format_of(context, value) == format:
+    if not format or asked_format(value) == format:
         return value
     op = value.owner
     if isinstance(op, ops.Update) or (isinstance(op, ops.Scatter) and op.kind.data == "set"):
         parts = (_rounded(context, each, format) for each in op.operands[:2])
         return context.builder.build(type(op), *parts, *op.operands[2:], **op.settings)
-    return context.builder.build(ops.Narrow, value, format=format)
+    return context.builder.build(ops.Narrow, value, format=format.name)

@@ -35,7 +35,7 @@ class Place(NamedTuple):
 
 
 def read(context: Context, place: Place) -> Meaning:
-    return part_of(context, narrowing.read(context, place.variable), place.path)
+    return part_of(context, place.variable.value, place.path)
 
 
 def part_of(context: Context, whole: Meaning, path: Sequence[Step]) -> Meaning:
@@ -62,7 +62,7 @@ def modify(context: Context, place: Place, change: Callable[[Meaning], Meaning])
         is_the_var = len(path) == len(place.steps)
         return trees.conform(context, new, base, opening) if is_the_var else new
 
-    whole = changed(narrowing.read(context, place.variable), place.path)
+    whole = changed(place.variable.value, place.path)
     narrowing.write(context, place.variable, whole)
 
 
@@ -84,7 +84,7 @@ class Loan:
 
     def __init__(self, context: Context, place: Place) -> None:
         self.place, path = place, place.path
-        self._holder, self._branches = narrowing.read(context, place.variable), []
+        self._holder, self._branches = place.variable.value, []
         """The tree or the tensor that the part is in, and the fields and items that lead there."""
         formats = iter(place.variable.formats)
         tags = map_leaves(

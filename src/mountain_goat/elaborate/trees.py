@@ -102,7 +102,7 @@ def _conform_tensor(context: Context, meaning: Meaning, model: Value, opening: s
     if wanted.element.is_real:
         value = coerce.reals(context, value)
     found = type_of(value)
-    if found == wanted:
+    if found[:2] == wanted[:2]:
         return value
     complaint = f"{opening}: {describe(model)}, and then {describe(value)}"
     if found.element is not wanted.element:

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.patterns import Pattern, tuple_like
+from mountain_goat.formats import Format
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.syntax import tree
 
@@ -145,7 +146,7 @@ class Variable:
     """Anything that changes as statements run: a `var`, the random state, or a pending return."""
 
     value: Meaning
-    formats: list[str] = field(default_factory=list)
+    formats: list[Format | None] = field(default_factory=list)
     """For each of its tensors, what that is rounded to. Empty if none is."""
     window: Sequence[Any] = ()
     """A var parameter that was given a part of a tensor holds the whole, so that it is changed in

@@ -15,16 +15,17 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
+from xdsl.rewriter import Rewriter
 
 from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
-from mountain_goat.ir import sizes
+from mountain_goat.ir import narrowness, sizes
 from mountain_goat.ir.known import constant_of, polynomial_of, size_of
-from mountain_goat.ir.operation import Op, property_of, word
+from mountain_goat.ir.operation import Op, integers, property_of, walk, word
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.tensor_ops import BindSize, SizeOf, TensorOp
-from mountain_goat.ir.types import INT, Type, Value, attribute_of, type_of
+from mountain_goat.ir.types import INT, Narrowness, Type, Value, attribute_of, type_of
 
 Properties = Mapping[str, Attribute]
 _numbers = itertools.count()
@@ -69,6 +70,7 @@ class Blocks:
         value = self._known.get(key)
         if value is None:
             result = kind.result_type(*map(type_of, operands), **settings)
+            result = Type(*result[:2], narrowness.of_result(kind, operands, settings))
             home = self._open[-1]
             if home.role is not Role.ROOT and not _is_guarded(kind, operands, settings, result):
                 home = self._outermost_home(operands)
@@ -174,8 +176,10 @@ class Blocks:
         trips: Value,
         initial: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+        narrow: Sequence[Narrowness | None] = (),
     ) -> list[Value]:
-        with self.region(Role.LOOP, [Type(INT), *control.types_of(initial)]) as block:
+        """The state is wide, unless the body is known to keep the first of it as `narrow` says."""
+        with self.region(Role.LOOP, [Type(INT), *_state_types(initial, narrow)]) as block:
             following = body(block.args[0], block.args[1:])
         return self._close_loop(control.For, block, [trips], [], initial, following)
 
@@ -183,8 +187,9 @@ class Blocks:
         self,
         initial: Sequence[Value],
         body: Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]],
+        narrow: Sequence[Narrowness | None] = (),
     ) -> list[Value]:
-        with self.region(Role.LOOP, control.types_of(initial)) as block:
+        with self.region(Role.LOOP, _state_types(initial, narrow)) as block:
             again, following = body(block.args)
         return self._close_loop(control.While, block, [], [again], initial, following)
 
@@ -195,7 +200,7 @@ class Blocks:
         differing = list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
         for side, block in enumerate(blocks):
             self.finish(block, [pair[side] for pair in differing])
-        types = [type_of(then) for then, _ in differing]
+        types = [type_of(pair[0])._replace(narrow=narrowness.common(pair)) for pair in differing]
         op = self._append(self._open[-1].block, control.If, [condition], types, {}, blocks)
         merged = dict(zip(differing, op.results))
         return [merged.get(pair, pair[0]) for pair in pairs]
@@ -216,7 +221,9 @@ class Blocks:
         return self._append(self._open[-1].block, kind, inputs, types, {}, blocks).results
 
     def tabulate(self, counts: Sequence[Value], block: Block) -> Sequence[Value]:
-        types = control.Tabulate.output_types(counts, control.types_of(control.yielded(block)))
+        gives = control.yielded(block)
+        stacks = zip(control.Tabulate.output_types(counts, control.types_of(gives)), gives)
+        types = [type._replace(narrow=narrowness.stacked([x])) for type, x in stacks]
         op = self._append(self._open[-1].block, control.Tabulate, counts, types, {}, [block])
         return op.results
 
@@ -229,13 +236,20 @@ class Blocks:
         return self.join(condition, blocks, list(zip(*gives)))
 
     def function(
-        self, name: str, results: Sequence[Value] = (), formats: Sequence[str] = ()
+        self, name: str, results: Sequence[Value] = (), in_place: Sequence[int] = ()
     ) -> control.Function:
+        """It gives each result in the format that the result has now."""
+        formats = [x.format.name if x.format else "" for x in map(type_of, results)]
+        properties: dict[str, Attribute] = {"sym_name": word(name)}
+        if any(formats):
+            properties["stored"] = word(",".join(formats))
+        if in_place:
+            properties["updated"] = integers(tuple(in_place))
+        return self.function_with(properties, results)
+
+    def function_with(self, properties: Properties, results: Sequence[Value]) -> control.Function:
         self.finish(self.root, results)
-        stored = {"stored": word(",".join(formats))} if any(formats) else {}
-        return control.Function.create(
-            properties={"sym_name": word(name), **stored}, regions=[Region(self.root)]
-        )
+        return control.Function.create(properties=properties, regions=[Region(self.root)])
 
     def finish(self, block: Block, values: Sequence[Value]) -> None:
         self._append(block, control.Yield, values, [], {})
@@ -253,12 +267,15 @@ class Blocks:
         arguments = block.args[len(block.args) - len(initial) :]
         changed = [i for i, value in enumerate(following) if value is not arguments[i]]
         self.finish(block, [*footer, *(following[i] for i in changed)])
+        types, is_stale = [type_of(arguments[i]) for i in changed], False
         for argument, start, value in reversed(list(zip(arguments, initial, following))):
             if value is argument:
+                is_stale |= type_of(argument) != type_of(start)
                 argument.replace_all_uses_with(start)
                 block.erase_arg(argument)
+        if is_stale:
+            _infer_narrowness(block)
         state = [initial[i] for i in changed]
-        types = control.types_of(state)
         op = self._append(self._open[-1].block, kind, [*header, *state], types, {}, [block])
         final = dict(zip(changed, op.results))
         return [final.get(i, start) for i, start in enumerate(initial)]
@@ -290,6 +307,22 @@ class Blocks:
         block.add_op(op)
         self.count += 1
         return op
+
+
+def _state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) -> list[Type]:
+    pairs = itertools.zip_longest(control.types_of(initial), narrow)
+    return [type._replace(narrow=each) if each else type for type, each in pairs]
+
+
+def _infer_narrowness(block: Block) -> None:
+    """Again, since what seemed to be wide state has turned out to be a narrow tensor."""
+    for op in walk(block):
+        if isinstance(op, TensorOp):
+            narrow = narrowness.of_result(type(op), op.operands, op.settings)
+            if narrow != (found := type_of(op.result)).narrow:
+                Rewriter.replace_value_with_new_type(
+                    op.result, attribute_of(found._replace(narrow=narrow))
+                )
 
 
 def _block_of(value: Value) -> Block | None:

@@ -13,7 +13,7 @@ from mountain_goat.ir.blocks import Blocks
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.simplifying import simplified
 from mountain_goat.ir.sizes import Shape, Size
-from mountain_goat.ir.types import INT, Array, Element, Value, element_of, shape_of, type_of
+from mountain_goat.ir.types import INT, Array, Element, Type, Value, element_of, shape_of, type_of
 
 
 class Builder(Blocks):
@@ -32,7 +32,10 @@ class Builder(Blocks):
         return self.broadcast(value, shape) if shape else value
 
     def like(self, number: float, model: Value) -> Value:
-        return self.full(number, *type_of(model))
+        return self.full(number, element_of(model), shape_of(model))
+
+    def zeros(self, type: Type) -> Value:
+        return self.full(0, type.element, type.shape)
 
     def size(self, size: Size) -> Value:
         if isinstance(size, int):
@@ -114,6 +117,9 @@ class Builder(Blocks):
 
     def matmul(self, left: Value, right: Value, may_round: bool = False) -> Value:
         return self.build(ops.Matmul, left, right, **{"rounding": "bf16"} if may_round else {})
+
+    def widened(self, value: Value) -> Value:
+        return self.build(ops.Narrow, value, format="f32") if type_of(value).narrow else value
 
     def cumsum(self, value: Value) -> Value:
         return self.build(ops.Cumsum, value)

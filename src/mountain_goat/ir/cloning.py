@@ -15,7 +15,7 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
 from mountain_goat.ir.sizes import Size
-from mountain_goat.ir.types import Type, Value, element_of, shape_of
+from mountain_goat.ir.types import Narrowness, Type, Value, element_of, shape_of, type_of
 
 
 class Copier:
@@ -46,7 +46,7 @@ class Copier:
         return sizes.within(setting, lambda size: sizes.substitute(size, self.sizes))
 
     def type_of(self, value: Value) -> Type:
-        """That of its copy, which need not exist."""
+        """That of its copy, which need not exist, but with no format."""
         return Type(element_of(value), self.resized(shape_of(value)))
 
     def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -70,12 +70,15 @@ class Copier:
             case control.Host():
                 if isinstance(op, control.Check) and uniform_of(operands[0]):
                     return []
-                outputs = list(map(self.type_of, op.outputs))
+                outputs = [self.type_of(x)._replace(narrow=type_of(x).narrow) for x in op.outputs]
                 return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
                 return builder.counted_loop(
-                    operands[0], operands[1:], lambda i, state: self.block(body, [i, *state])
+                    operands[0],
+                    operands[1:],
+                    lambda i, state: self.block(body, [i, *state]),
+                    narrow_state(op),
                 )
             case control.While():
 
@@ -83,7 +86,7 @@ class Copier:
                     again, *following = self.block(op.body.block, state)
                     return again, following
 
-                return builder.open_loop(operands, repeat)
+                return builder.open_loop(operands, repeat, narrow_state(op))
             case control.If():
                 if (choice := uniform_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
@@ -115,11 +118,17 @@ class Copier:
                 self.mapping.update(zip(op.results, self.operation(op)))
 
 
-def copy_function(function: control.Function, copier: type[Copier] = Copier) -> control.Function:
+def narrow_state(loop: control.For | control.While) -> list[Narrowness | None]:
+    return [type_of(value).narrow for value in loop.outputs]
+
+
+def copy_function(
+    function: control.Function, copier: Callable[[Builder], Copier] = Copier
+) -> control.Function:
     block = function.body.block
-    builder = Builder(control.types_of(block.args))
+    builder = Builder(function.argument_types)
     results = copier(builder).block(block, builder.root.args)
-    return builder.function(function.sym_name.data, results, function.formats)
+    return builder.function_with(function.properties, results)
 
 
 def captured(blocks: Iterable[Block]) -> list[Value]:

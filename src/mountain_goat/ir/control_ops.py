@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 from xdsl.dialects import builtin
 from xdsl.ir import Block
@@ -20,10 +21,11 @@ from xdsl.irdl import (
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 
 from mountain_goat.abi import requests
+from mountain_goat.formats import FORMATS
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Op
+from mountain_goat.ir.operation import Integers, Op
 from mountain_goat.ir.sizes import product
-from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
+from mountain_goat.ir.types import BOOL, INT, Narrowness, Type, Value, type_of
 
 
 @irdl_op_definition
@@ -42,7 +44,8 @@ def yielded(block: Block) -> list[Value]:
 
 
 def types_of(values: Sequence[Value]) -> list[Type]:
-    return [type_of(value) for value in values]
+    """Without their formats, as a region takes and gives values unless it says otherwise."""
+    return [type_of(value).wide for value in values]
 
 
 class RegionOp(Op):
@@ -62,15 +65,27 @@ class Function(RegionOp):
     sym_name = prop_def(builtin.StringAttr)
     body = region_def("single_block")
     stored = opt_prop_def(builtin.StringAttr)
-    """The formats of the arguments and then the results, with commas between. One that has a format
-    is opaque to the caller, who gives it the usual room, and only hands it on."""
+    """The formats of the results, with commas between. A tensor that has one is opaque to the
+    caller, who only makes room for it and hands it on."""
+    updated = opt_prop_def(Integers)
+    """The arguments that change in place. The first results are their new values."""
     traits = traits_def(IsolatedFromAbove())
 
     @property
-    def formats(self) -> list[str]:
-        count = len(self.body.block.args) + len(yielded(self.body.block))
-        stated = self.stored.data.split(",") if self.stored else []
-        return stated + [""] * (count - len(stated))
+    def argument_types(self) -> list[Type]:
+        return list(map(type_of, self.body.block.args))
+
+    @property
+    def returned_types(self) -> list[Type]:
+        stated = chain(self.stored.data.split(",") if self.stored else (), repeat(""))
+        return [
+            type._replace(narrow=Narrowness(FORMATS[name])) if name else type
+            for type, name in zip(types_of(yielded(self.body.block)), stated)
+        ]
+
+    @property
+    def in_place(self) -> Sequence[int]:
+        return self.updated.get_values() if self.updated else ()
 
     def verify_(self) -> None:
         block = self.body.block
@@ -141,7 +156,7 @@ class Tabulate(RegionOp):
     @staticmethod
     def output_types(counts: Sequence[Value], gives: list[Type]) -> list[Type]:
         leading = tuple(size_of(count) or 0 for count in counts)
-        return [Type(element, leading + shape) for element, shape in gives]
+        return [Type(element, leading + shape) for element, shape, _ in gives]
 
     def verify_(self) -> None:
         block = self.body.block
@@ -190,7 +205,7 @@ class Grad(Transform):
 
     def check(self, inputs: list[Type], gives: list[Type]) -> None:
         self.require(gives, "must give a loss")
-        element, shape = gives[0]
+        element, shape, _ = gives[0]
         self.require(element.is_real and product(shape) == 1, "the loss must be one real")
         self.require(all(type.element.is_real for type in inputs), "the arguments must be reals")
 
@@ -222,14 +237,14 @@ class Vmap(Transform):
 
     @staticmethod
     def output_types(inputs: list[Type], gives: list[Type]) -> list[Type]:
-        return [Type(element, inputs[0].shape[:1] + shape) for element, shape in gives]
+        return [Type(element, inputs[0].shape[:1] + shape) for element, shape, _ in gives]
 
     @staticmethod
     def argument_types(inputs: list[Type]) -> list[Type]:
-        return [Type(element, shape[1:]) for element, shape in inputs]
+        return [Type(element, shape[1:]) for element, shape, _ in inputs]
 
     def check(self, inputs: list[Type], gives: list[Type]) -> None:
-        firsts = {shape[:1] for _, shape in inputs}
+        firsts = {shape[:1] for _, shape, _ in inputs}
         self.require(len(firsts) == 1 and () not in firsts, "the inputs need one first axis")
 
 

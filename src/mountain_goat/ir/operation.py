@@ -27,13 +27,14 @@ class Op(IRDLOperation):
             raise VerifyException(f"{self.name}: {complaint}")
 
     def require_result(self, expected: Type) -> None:
-        found = type_of(self.results[0])
+        found = type_of(self.results[0]).wide
         self.require(
-            found == expected, f"the result should be {_show(expected)}, not {_show(found)}"
+            found == expected.wide, f"the result should be {_show(expected)}, not {_show(found)}"
         )
 
     def require_types(self, values: Sequence[Value], expected: Sequence[Type], what: str) -> None:
-        self.require([type_of(value) for value in values] == list(expected), f"{what} do not match")
+        found = [type_of(value).wide for value in values]
+        self.require(found == [type.wide for type in expected], f"{what} do not match")
 
 
 def _show(type: Type) -> str:

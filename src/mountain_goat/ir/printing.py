@@ -21,4 +21,5 @@ def show_shape(shape: Shape) -> str:
 
 def show_type(type: Type) -> str:
     name = {INT: "int", BOOL: "bool"}.get(type.element, "tensor")
-    return f"{name}[{', '.join(map(show_size, type.shape))}]" if type.shape else name
+    shown = f"{name}[{', '.join(map(show_size, type.shape))}]" if type.shape else name
+    return f"{shown} in {type.format.name}" if type.format else shown

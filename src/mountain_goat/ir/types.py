@@ -1,13 +1,15 @@
 """Tensor types, as plain Python values and as MLIR's `tensor<...>`.
 
 A symbolic size shows as `?` in the MLIR type, and its polynomial rides in the encoding:
-`tensor<?x8xf64, "n + 1">`. The stages work on `Type`; each attribute remembers its own.
+`tensor<?x8xf64, "n + 1">`. So does a narrow format: `tensor<8x64xf32, "as q8_0">`. The stages work
+on `Type`; each attribute remembers its own.
 """
 
 from __future__ import annotations
 
 import enum
 from functools import cache
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from mountain_goat.formats import FORMATS, Format
 from mountain_goat.ir.sizes import Shape, Size, parse_size
 
 Value = SSAValue[Attribute]
@@ -41,9 +44,40 @@ class Element(enum.StrEnum):
 F32, F64, INT, BOOL = Element.F32, Element.F64, Element.INT, Element.BOOL
 
 
+class Origin(enum.IntEnum):
+    """How a tensor came by a narrow format. Each allows all that those before it do."""
+
+    STORED = enum.auto()
+    """It is only a way to hold these very numbers."""
+    GGUF = enum.auto()
+    """Beside bf16, a product may round its other factor."""
+    NARROW = enum.auto()
+    """The program asked for it, so `save` writes it, and a var goes on rounding to bf16 or f16."""
+
+
+class Narrowness(NamedTuple):
+    format: Format
+    origin: Origin = Origin.STORED
+
+    def __str__(self) -> str:
+        return f"as {self.format.name}" + f" from {self.origin.name.lower()}" * (
+            self.origin < Origin.NARROW
+        )
+
+
 class Type(NamedTuple):
     element: Element
     shape: Shape = ()
+    narrow: Narrowness | None = None
+    """A narrow tensor may stand wherever the wide one may. `ir/narrowness.py` has the rules."""
+
+    @property
+    def wide(self) -> Type:
+        return Type(self.element, self.shape) if self.narrow else self
+
+    @property
+    def format(self) -> Format | None:
+        return self.narrow and self.narrow.format
 
     @property
     def is_static(self) -> bool:
@@ -56,15 +90,17 @@ _ELEMENT_TYPES: dict[Element, Attribute] = {
     INT: builtin.i64,
     BOOL: builtin.i1,
 }
+_NARROWNESSES = {str(x): x for x in starmap(Narrowness, product(FORMATS.values(), Origin))}
 
 
 @cache
 def attribute_of(type: Type) -> builtin.TensorType[Any]:
-    symbolic = "; ".join(str(size) for size in type.shape if not isinstance(size, int))
+    symbolic = [size for size in type.shape if not isinstance(size, int)]
+    encoding = "; ".join(map(str, [*symbolic, type.narrow] if type.narrow else symbolic))
     attribute = builtin.TensorType(
         _ELEMENT_TYPES[type.element],
         [size if isinstance(size, int) else builtin.DYNAMIC_INDEX for size in type.shape],
-        builtin.StringAttr(symbolic) if symbolic else builtin.NoneAttr(),
+        builtin.StringAttr(encoding) if encoding else builtin.NoneAttr(),
     )
     attribute.__dict__["plain"] = type
     return attribute
@@ -90,11 +126,12 @@ def _read(attribute: Attribute) -> Type:
         raise VerifyException(f"{attribute} is not a ranked tensor of f32, f64, i64 or i1")
     encoding = attribute.encoding
     texts = encoding.data.split(";") if isinstance(encoding, builtin.StringAttr) else []
-    if len(texts) != attribute.get_shape().count(builtin.DYNAMIC_INDEX):
+    narrow = _NARROWNESSES.get(texts[-1].strip()) if texts else None
+    if len(texts) - bool(narrow) != attribute.get_shape().count(builtin.DYNAMIC_INDEX):
         raise VerifyException(f"{attribute} must name each of its ? sizes in its encoding")
     symbolic = map(read_size, texts)
     shape = (next(symbolic) if n == builtin.DYNAMIC_INDEX else n for n in attribute.get_shape())
-    return Type(elements[attribute.element_type], tuple(shape))
+    return Type(elements[attribute.element_type], tuple(shape), narrow)
 
 
 def read_size(text: str) -> Size:

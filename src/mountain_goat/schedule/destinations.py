@@ -13,12 +13,11 @@ from mountain_goat.ir.sizes import Size, varying_in
 from mountain_goat.ir.types import Value, shape_of, type_of
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.views import Buffer, View
-from mountain_goat.schedule.widths import Widths
 
 
 class Destinations:
-    def __init__(self, nodes: Nodes, widths: Widths) -> None:
-        self._nodes, self._widths = nodes, widths
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
         self._chosen: dict[Value, View] = {}
         self._begun: set[Buffer] = set()
 
@@ -43,7 +42,7 @@ class Destinations:
             start = start + shape_of(part)[op.axis]
 
     def _fresh(self, value: Value) -> View:
-        return self._nodes.fresh(*type_of(value), self._widths.get(value))
+        return self._nodes.fresh(*type_of(value)[:2], type_of(value).format)
 
     def _wanted(self, value: Value) -> View | None:
         shape = shape_of(value)
@@ -54,9 +53,7 @@ class Destinations:
                 continue
             if varying_in(shape_of(op.result)) or 0 in shape_of(op.result):
                 continue
-            if isinstance(op, ops.Concat) and self._widths.get(value) == self._widths.get(
-                op.result
-            ):
+            if isinstance(op, ops.Concat) and type_of(value).format == type_of(op.result).format:
                 view = list(self.boxes(op))[use.index]
             elif isinstance(op, ops.Reshape) and (later := self._wanted(op.result)):
                 view = later.reshaped(shape)

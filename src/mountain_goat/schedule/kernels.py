@@ -49,9 +49,12 @@ class Form(enum.StrEnum):
     """A scatter, from rows of updates, their places, and the order that sorts those."""
     SEGMENT_LAST = enum.auto()
     NARROW = enum.auto()
-    """From rows of reals to rows of blocks. This and the next two loop over rows and blocks."""
+    """From rows of reals to rows of blocks. This and the next three loop over rows and blocks."""
     WIDEN = enum.auto()
-    """From the rows of blocks that its second operand names, to reals."""
+    """From the blocks that its second operand numbers, to reals. The first operand's stride from
+    row to row is that of its buffer."""
+    REPACK = enum.auto()
+    """The same, to blocks."""
     INTERLEAVE = enum.auto()
     """From rows of blocks to bands of them, in place."""
 

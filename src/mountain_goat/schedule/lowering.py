@@ -18,15 +18,15 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import operations, site_of, walk
-from mountain_goat.ir.sizes import Shape, Size, as_atom, product, varying_in
-from mountain_goat.ir.types import BOOL, F32, F64, INT, Value, element_of, shape_of, type_of
+from mountain_goat.ir.sizes import Shape, Size, as_atom, floordiv, product, varying_in
+from mountain_goat.ir.types import BOOL, F32, F64, INT, Type, Value, element_of, shape_of, type_of
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms
 from mountain_goat.schedule.gpu.fitting import obstacle
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
-from mountain_goat.schedule.narrow import Narrowing
+from mountain_goat.schedule.narrow import Blocks, Narrowing, in_blocks, is_lenient
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
 from mountain_goat.schedule.steps import (
     Address,
@@ -41,7 +41,6 @@ from mountain_goat.schedule.steps import (
     inputs_of,
 )
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed, zeros
-from mountain_goat.schedule.widths import HALVES, find_widths
 
 _SHALLOW = 64
 _FEW_TERMS = 4096
@@ -57,23 +56,23 @@ class Lowering(Nodes):
         self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
         """For a reshape that took a copy, its operand, which a writer may prefer."""
-        arguments, results, formats = self._body.args, control.yielded(self._body), function.formats
-        self.inputs = self._interface(arguments, formats[: len(arguments)], Storage.INPUT)
-        self.outputs = self._interface(results, formats[len(arguments) :], Storage.OUTPUT)
-        self._widths = find_widths(
-            self._body, {x: HALVES[name] for x, name in zip(arguments, formats) if name in HALVES}
+        self._destinations = Destinations(self)
+        self.inputs = self._interface(function.argument_types, Storage.INPUT)
+        # What changes in place is an output that holds something from the start.
+        results, changed = (
+            function.returned_types,
+            list(map(self.inputs.__getitem__, function.in_place)),
         )
-        self._destinations = Destinations(self, self._widths)
-        self._bind(arguments, self.inputs)
-        self._block(self._body)
-        self._assign(self.outputs, results)
+        self.outputs = changed + self._interface(results[len(changed) :], Storage.OUTPUT)
+        for buffer in changed:
+            buffer.storage = Storage.OUTPUT
+        self._bind(self._body.args, self.inputs)
+        self.items += self._nested(self._body, self.outputs, overlapping=bool(changed))
 
-    def _interface(
-        self, values: Sequence[Value], formats: Sequence[str], storage: Storage
-    ) -> list[Buffer]:
-        buffers = [self._narrow.room(type_of(x), FORMATS.get(f)) for x, f in zip(values, formats)]
-        for position, buffer in enumerate(buffers):
-            buffer.storage, buffer.data, buffer.site = storage, position, None
+    def _interface(self, types: Sequence[Type], storage: Storage) -> list[Buffer]:
+        buffers = [self._narrow.room(type, type.format) for type in types]
+        for buffer in buffers:
+            buffer.storage, buffer.site = storage, None
         return buffers
 
     def _block(self, block: Block) -> None:
@@ -81,7 +80,10 @@ class Lowering(Nodes):
             self.site = site_of(op)
             if isinstance(op, ops.TensorOp):
                 views = [self._views[operand] for operand in op.operands]
-                self._views[op.result] = LOWERINGS[type(op)](self, op, *views)
+                format = type_of(op.result).format
+                is_view_of_blocks = format and format.coding and not isinstance(op, ops.Narrow)
+                lowering = Lowering._of_blocks if is_view_of_blocks else LOWERINGS[type(op)]
+                self._views[op.result] = lowering(self, op, *views)
             elif isinstance(op, control.Host):
                 self._host(op)
             elif isinstance(op, control.If):
@@ -100,7 +102,7 @@ class Lowering(Nodes):
         return self.elementwise(op.primitive, element_of(op.result), views)
 
     def _constant(self, op: ops.Constant) -> View:
-        element, shape = type_of(op.result)
+        element, shape, _ = type_of(op.result)
         storage = Storage.LITERAL if op.array.size == 1 else Storage.CONSTANT
         return Buffer(element, squeezed(shape), self.site, storage, op.array.tobytes()).view()
 
@@ -140,31 +142,40 @@ class Lowering(Nodes):
         return self.reduce(Fold(op.kind.data), view, axes) if axes else view
 
     def _slice(self, op: ops.Slice, view: View, *_: View) -> View:
-        shape = shape_of(op.result)
-        if (
-            op.input in self._narrow.blocks
-            and shape == (1, shape_of(op.input)[-1])
-            and min(op.steps.get_values()) > 0
-        ):
-            return self._narrow.rows(op.input, self._views[op.starts[0]], shape)
-        window = self._window(view, op, op.starts, shape)
+        window = self._window(view, shape_of(op.input), op, shape_of(op.result))
         return self.copy(window) if self._outlives_an_update(op) else window
 
     def _update(self, op: ops.Update, view: View, *_: View) -> View:
         changed, added = self._changeable(view, op), _added_by(op)
-        box = self._window(changed, op, op.starts, shape_of(op.part))
+        box = self._window(changed, shape_of(op.input), op, shape_of(op.part))
         self._write(box, added or op.part, partial=True, adds=bool(added))
         return changed
 
-    def _gather(self, op: ops.Gather, view: View, first: View, *_: View) -> View:
-        if op.input in self._narrow.blocks and (len(shape_of(op.input)), len(op.indices)) == (2, 1):
-            return self._narrow.rows(op.input, first, shape_of(op.result))
+    def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
         table = view if view.buffer.in_memory else self.copy(view)
-        rows, indices, spacing = self._picked(table, op, op.indices, shape_of(op.result))
+        rows, indices, spacing = self._picked(table, shape_of(op.input), op, shape_of(op.result))
         return self.compute(Fetch(spacing), element_of(op.result), [rows, *indices])
 
+    def _of_blocks(self, op: ops.TensorOp, *_: View) -> View:
+        """A view or a lookup that cuts no block does the same to the blocks' numbers."""
+        source, shape = op.operands[0], in_blocks(op.result)
+        (buffer, numbers), whole = self._narrow.blocks[source], in_blocks(source)
+        match op:
+            case ops.Gather():
+                numbers = self._narrow.gathered(*self._picked(numbers, whole, op, shape))
+            case ops.Transpose():
+                strides = numbers.strides_in(whole)
+                numbers = numbers.laid_out(shape, [strides[axis] for axis in op.order])
+            case ops.Slice():
+                assert buffer.format
+                numbers = self._window(numbers, whole, op, shape, buffer.format.block)
+            case _:
+                numbers = numbers.reshaped(shape) or self.copy(numbers)
+                numbers = numbers.reshaped(shape) or numbers
+        return self._narrow.widened(op.result, Blocks(buffer, numbers))
+
     def _scan(self, op: ops.AlongRows, view: View) -> View:
-        (element, shape), sums = type_of(op.result), isinstance(op, ops.Cumsum)
+        (element, shape, _), sums = type_of(op.result), isinstance(op, ops.Cumsum)
         if shape[-1] == 1:
             return view if sums else counting().laid_out(shape, [0] * len(shape))
         if self._gpu:
@@ -192,9 +203,7 @@ class Lowering(Nodes):
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
         second = self._views[right].laid_out(shape, strides)
         first = self._spread(left, (*batch, rows, 1, depth), shape)
-        may_round = op.rounding is not None or not self._narrow.lenient.isdisjoint(
-            (a.buffer, b.buffer)
-        )
+        may_round = op.rounding is not None or is_lenient(left) or is_lenient(right)
         if self._gpu:
             return self._gpu.product(first, second, (rows, columns, depth), may_round)
         is_matrix = not batch and 1 not in (rows, columns)
@@ -209,22 +218,27 @@ class Lowering(Nodes):
             return thin
         return self.product(first, second, columns != 1, may_round)
 
-    def _window(self, view: View, op: ops.Window, starts: Sequence[Value], shape: Shape) -> View:
-        whole, offset, shifts = shape_of(op.operands[0]), view.offset, view.shifts
-        for start, stride in zip(starts, view.strides_in(whole)):
+    def _window(
+        self, view: View, whole: Shape, op: ops.Slice | ops.Update, shape: Shape, block: int = 1
+    ) -> View:
+        """Along the last axis, the view has one element for each `block` that `op` counts."""
+        offset, shifts, units = view.offset, view.shifts, [*[1] * (len(whole) - 1), block]
+        for start, stride, unit in zip(op.starts, view.strides_in(whole), units):
             if (size := size_of(start)) is not None:
-                offset = offset + size * stride
+                offset = offset + floordiv(size, unit) * stride
             elif stride != 0:
                 index = self._views[start]
+                if unit > 1:
+                    index = self.compute(Map("floordiv"), INT, [index, counting(offset=unit)])
                 shifts += ((index if index.buffer.is_plain else self.copy(index), stride),)
         stepped = [x * step for x, step in zip(view.strides_to_cut(whole), op.steps.get_values())]
         return view._replace(offset=offset, shifts=shifts).laid_out(shape, stepped)
 
     def _picked(
-        self, table: View, op: ops.Indexed, indices: Sequence[Value], shape: Shape
+        self, table: View, whole: Shape, op: ops.Gather | ops.Scatter, shape: Shape
     ) -> tuple[View, list[View], Shape]:
         """The table's first entry and the indices, each spread over `shape`; and their spacing."""
-        strides = table.strides_in(shape_of(op.operands[0]))
+        strides, indices = table.strides_in(whole), op.indices
         outer = shape_of(indices[0])
         rows = table.laid_out(shape, [0] * len(outer) + strides[len(indices) :])
         padded = outer + (1,) * (len(shape) - len(outer))
@@ -246,7 +260,7 @@ class Lowering(Nodes):
         if widens:
             table, updates = (self.compute(convert, F64, [view]) for view in (table, updates))
         changed = self._changeable(table, op)
-        rows, spread, spacing = self._picked(changed, op, op.indices, shape_of(op.updates))
+        rows, spread, spacing = self._picked(changed, shape_of(op.input), op, shape_of(op.updates))
         work, inputs = Scatter(spacing, adds), [updates, *spread]
         self.items.append(Node(work, rows.shape, inputs, rows, self.site, True, True))
         return self.compute(convert, F32, [changed]) if widens else changed
@@ -266,7 +280,7 @@ class Lowering(Nodes):
     # Updates happen in place, provided that nothing still looks at the old contents.
 
     def _changeable(self, view: View, op: ops.TensorOp) -> View:
-        format = self._widths.get(op.result)
+        format = type_of(op.result).format
         changed = self.fresh(view.buffer.element, view.shape, format)
         self.items.append(Copy(changed.buffer, self.whole(view, format)))
         return changed
@@ -305,30 +319,31 @@ class Lowering(Nodes):
         )
         if isinstance(request, Save):
             given = dict(enumerate(request.formats, len(op.inputs) - len(request.formats)))
-        if isinstance(request, Load):
-            pairs = zip(outputs, request.formats)
-            kept = {value: FORMATS[name] for value, name in pairs if name}
-            if wanted := {n: value for n, value in zip(request.names, outputs) if value.first_use}:
-                request = replace(request, names=tuple(wanted), formats=())
-                outputs = list(wanted.values())
+        if isinstance(request, Load) and (
+            wanted := {n: x for n, x in zip(request.names, outputs) if x.first_use}
+        ):
+            request = replace(request, names=tuple(wanted), formats=())
+            outputs = list(wanted.values())
         inputs = [self._given(x, FORMATS.get(given.get(i, ""))) for i, x in enumerate(op.inputs)]
-        filled = [_argument(x, self._narrow.room(type_of(x), kept.get(x))) for x in outputs]
+        filled = [
+            _argument(x, self._narrow.room(type_of(x), kept.get(x, type_of(x).format)))
+            for x in outputs
+        ]
         # The host finds each size in a slot, so one made from sizes that vary needs its own.
         for size in dict.fromkeys(size for each in (*inputs, *filled) for size in each.shape):
             if varying_in([size]) not in ([], [as_atom(size)]):
                 self.items.append(Bind(size, self._address(counting(offset=size))))
         self.items.append(Call(request, inputs, filled))
-        lenient = isinstance(request, Load) and request.is_lenient
         for value, ((buffer, _), _) in zip(outputs, filled):
             self._narrow.interleave(buffer)
-            self._views[value] = self._narrow.view_of(value, buffer, lenient)
+            self._views[value] = self._narrow.view_of(value, buffer)
 
     def _given(self, value: Value, format: Format | None) -> Argument:
         if format is None:
             return Argument(self._address(self._views[value]), shape_of(value))
-        # What was rounded once might not come out the same again.
-        view = self._views[value.owner.input if isinstance(value.owner, ops.Narrow) else value]
-        return _argument(value, self._narrow.rounded(view, shape_of(value), format))
+        if format.coding:
+            return _argument(value, self._narrow.packed(value, banded=False))
+        return _argument(value, self.whole(self._views[value], format))
 
     def _branch(self, op: control.If) -> None:
         condition, results = (
@@ -383,7 +398,7 @@ class Lowering(Nodes):
         """A counter, and the steps that fill in the entry that it counts."""
         outer = self.items, self.copies, self.storage, self._destinations
         self.items, self.copies, self.storage = [], dict(self.copies), storage
-        self._destinations = Destinations(self, self._widths)
+        self._destinations = Destinations(self)
         block, counts = op.body.block, [self._views[x] for x in op.counts]
         rest = counter = self.fresh(INT, ())
         indices: list[View] = []
@@ -407,7 +422,7 @@ class Lowering(Nodes):
         self._block(block)
         values = control.yielded(block)
         held = (
-            [self.fresh(x.element, x.shape, x.format).buffer for x in results]
+            [Buffer(x.element, x.shape, self.site, self.storage, format=x.format) for x in results]
             if overlapping
             else results
         )
@@ -419,7 +434,7 @@ class Lowering(Nodes):
 
     def _assign(self, targets: Sequence[Buffer], values: Sequence[Value]) -> None:
         sources = [
-            self._narrow.blocks[value]
+            self._narrow.packed(value)
             if format and format.coding
             else self.whole(self._views[value], format)
             for value, format in zip(values, (target.format for target in targets))
@@ -427,7 +442,7 @@ class Lowering(Nodes):
         self.items += map(Copy, targets, sources)
 
     def _buffers_like(self, values: Sequence[Value]) -> list[Buffer]:
-        return [self.fresh(*type_of(value), self._widths.get(value)).buffer for value in values]
+        return [self._narrow.room(type, type.format) for type in map(type_of, values)]
 
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
         self._views.update(zip(values, map(self._narrow.view_of, values, buffers)))

@@ -1,24 +1,55 @@
 """Lowering what is stored narrow.
 
-Any view may look at bf16 or f16, but none can look inside a block. So a tensor in blocks is also
-widened where it is made, and most readers see that. Products and lookups of rows go to the blocks
-instead, and if they are all there is, the widening has no reader and fusion drops it.
+Any view may look at bf16 or f16, but none can look inside a block of a quantised format. So such a
+tensor has two forms. One is `Blocks`, on which views, lookups and products work. The other is a
+widened copy for all other readers, which fusion drops if there are none.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from mountain_goat.formats import BAND, BF16, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product
-from mountain_goat.ir.types import F32, Type, Value, element_of, shape_of
+from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product, terms
+from mountain_goat.ir.types import F32, INT, Origin, Type, Value, element_of, shape_of, type_of
 from mountain_goat.schedule.computing import Nodes, inverse
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Cpu, Gpu, Machine
-from mountain_goat.schedule.nodes import Multiply, Node, Scan
+from mountain_goat.schedule.nodes import Fetch, Map, Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 SPARE_ROWS = 16
 """A tile may read past the last row of a rounded factor."""
+
+
+class Blocks(NamedTuple):
+    """A quantised tensor. A view of it is the same view of `numbers`, so it copies nothing."""
+
+    buffer: Buffer
+    numbers: View
+    """Which of the buffer's blocks are its own, counted row by row. It has the tensor's shape, but
+    that the last axis counts blocks."""
+
+
+def in_blocks(value: Value) -> Shape:
+    """Its shape, with the last axis counted in blocks."""
+    type = type_of(value)
+    assert type.format
+    return (*type.shape[:-1], floordiv(type.shape[-1], type.format.block))
+
+
+def grid_of(type: Type, format: Format) -> Shape:
+    """The rows, and the blocks in each, of a buffer for this tensor."""
+    rows = ceildiv(product(type.shape[:-1]), format.band) * format.band
+    return rows + SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(type.shape[-1], format.block)
+
+
+def is_lenient(factor: Value) -> bool:
+    """Whether a product may round its other factor to match this one."""
+    narrow = type_of(factor).narrow
+    return narrow is not None and narrow.format is BF16 and narrow.origin > Origin.STORED
 
 
 class Narrowing:
@@ -28,55 +59,88 @@ class Narrowing:
         """A CPU's products on blocks want their rows interleaved."""
         self._follows_memory = isinstance(machine, Gpu)
         """A GPU reads a factor either way round, so rounding need not turn it."""
-        self.blocks: dict[Value, Buffer] = {}
-        self.lenient: set[Buffer] = set()
-        """Those in bf16, beside which a product may round its other factor."""
+        self.blocks: dict[Value, Blocks] = {}
 
     def room(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
-        element, shape = type
         if format is None or format.block == 1:
-            return self._nodes.fresh(element, shape, format).buffer
+            return self._nodes.fresh(type.element, type.shape, format).buffer
         format = format._replace(band=self._band) if banded else format
-        rows = ceildiv(product(shape[:-1]), format.band) * format.band
-        grid = rows + SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(shape[-1], format.block)
-        return Buffer(element, grid, self._nodes.site, self._nodes.storage, format=format)
+        nodes = self._nodes
+        return Buffer(type.element, grid_of(type, format), nodes.site, nodes.storage, format=format)
 
-    def view_of(self, value: Value, buffer: Buffer, lenient: bool = False) -> View:
+    def view_of(self, value: Value, buffer: Buffer) -> View:
         """Of a value that is kept in this buffer, whatever its format."""
-        shape = shape_of(value)
         if buffer.format and buffer.format.coding:
-            self.blocks[value] = buffer
-            return self.rows(value, counting((product(shape[:-1]),)), shape)
-        if lenient and buffer.format is BF16:
-            self.lenient.add(buffer)
+            return self.widened(value, Blocks(buffer, counting(in_blocks(value))))
         return buffer.view()
+
+    def widened(self, value: Value, blocks: Blocks) -> View:
+        """Note where the value's blocks are, and give its widened copy."""
+        self.blocks[value] = blocks
+        target = self._nodes.fresh(element_of(value), shape_of(value))
+        self._read(Form.WIDEN, value, target, shape_of(value)[-1])
+        return target
+
+    def packed(self, value: Value, banded: bool = True) -> Buffer:
+        """A buffer of just its blocks, which is the one that they are in if that will do."""
+        (buffer, numbers), type = self.blocks[value], type_of(value)
+        target = self.room(type, type.format, banded)
+        is_all = (
+            numbers.buffer.storage is Storage.COUNTING
+            and numbers[1:] == counting(in_blocks(value))[1:]
+        )
+        if is_all and (buffer.shape, buffer.format) == (target.shape, target.format):
+            return buffer
+        self._read(Form.REPACK, value, target.view(), 0)
+        return target
+
+    def _read(self, form: Form, value: Value, target: View, row_stride: Size) -> None:
+        (buffer, numbers), (*leading, count) = self.blocks[value], in_blocks(value)
+        grid, numbers = (product(leading), count), self._nodes.dense(numbers)
+        inputs = (
+            View(buffer, grid, (buffer.shape[1], 0)),
+            View(numbers.buffer, grid, (count, 1), numbers.offset),
+        )
+        self._add(form, inputs, View(target.buffer, grid, (row_stride, 0)))
+
+    def _add(self, form: Form, inputs: Sequence[View], target: View) -> None:
+        self._nodes.items.append(Node(Scan(form), target.shape, inputs, target, self._nodes.site))
+
+    def gathered(self, first: View, indices: list[View], spacing: Shape) -> View:
+        """The numbers that a lookup picks, given the first entry's and the indices' strides."""
+        nodes, numbers = self._nodes, first
+        if first.buffer.in_memory:
+            return nodes.compute(Fetch(spacing), INT, [first, *indices])
+        for index, stride in zip(indices, spacing):
+            step = counting(offset=stride).laid_out(first.shape, [0] * len(first.shape))
+            moved = nodes.compute(Map("mul"), INT, [index, step])
+            numbers = nodes.compute(Map("add"), INT, [numbers, moved])
+        return numbers
 
     def lower(self, op: ops.Narrow, view: View) -> View:
         if format := FORMATS.get(op.format.data):
-            if (
-                format.block == 1
-                and view.buffer.storage is Storage.LITERAL
-                and not any(view.buffer.data)
-            ):
+            is_zeros = view.buffer.storage is Storage.LITERAL and not any(view.buffer.data)
+            if format.block == 1 and is_zeros:
                 return view  # Each var that starts from it then clears its own memory.
             if format is BF16 and self._follows_memory:
                 return view if view.buffer.format is BF16 else self._halved(view)
-            buffer = self.rounded(view, shape_of(op.result), format, banded=True)
-            return self.view_of(op.result, buffer, lenient=True)
+            return self.view_of(op.result, self.rounded(view, shape_of(op.result), format))
         return self._nodes.copy(view) if view.buffer.format else view
 
     def _halved(self, view: View) -> View:
         order = view.memory_order() or range(len(view.shape))
-        rounded = self._nodes.rounded(view.permuted(order), BF16)
-        self.lenient.add(rounded.buffer)
-        return rounded.permuted(inverse(order))
+        return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse(order))
 
-    def rounded(self, view: View, shape: Shape, format: Format, banded: bool = False) -> Buffer:
+    def rounded(self, view: View, shape: Shape, format: Format) -> Buffer:
         if format.block == 1:
             return self._nodes.rounded(view, format).buffer
-        target = self.room(Type(view.buffer.element, shape), format, banded)
-        source = view if view.is_run else self._nodes.copy(view)
-        self._recode(Form.NARROW, shape, target, (source, shape[-1]), (target.view(), 0))
+        target = self.room(Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR)
+        source, grid = (
+            view if view.is_run else self._nodes.copy(view),
+            (product(shape[:-1]), target.shape[1]),
+        )
+        rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
+        self._add(Form.NARROW, [rows], View(target, grid, (0, 0)))
         return target
 
     def interleave(self, blocks: Buffer) -> None:
@@ -85,19 +149,6 @@ class Narrowing:
             view = View(blocks, blocks.shape, (0, 0))
             work = Scan(Form.INTERLEAVE)
             self._nodes.items.append(Node(work, view.shape, [view], view, blocks.site, True, True))
-
-    def rows(self, matrix: Value, ids: View, shape: Shape) -> View:
-        """The rows that the ids name, as a tensor of this shape."""
-        blocks, target = self.blocks[matrix], self._nodes.fresh(element_of(matrix), shape)
-        ids = self._nodes.dense(ids)
-        self._recode(Form.WIDEN, shape, blocks, (blocks.view(), 0), (ids, 1), (target, shape[-1]))
-        return target
-
-    def _recode(self, form: Form, shape: Shape, blocks: Buffer, *parts: tuple[View, Size]) -> None:
-        """The inputs and then the target, each with its stride from row to row."""
-        grid = product(shape[:-1]), blocks.shape[1]
-        *inputs, target = (View(x.buffer, grid, (down, 0), x.offset) for x, down in parts)
-        self._nodes.items.append(Node(Scan(form), grid, inputs, target, self._nodes.site))
 
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:
         """If one factor is a matrix whose blocks run along the sum."""
@@ -117,10 +168,31 @@ class Narrowing:
         if key not in copies:
             copies[key] = self.rounded(rows, shape, ROUNDED_FACTOR).view()
         axes = squeezed((*shape[:-1], *shape_of(matrix)))
-        factors = [
-            View(x, axes, (0,) * len(axes)) for x in (copies[key].buffer, self.blocks[matrix])
-        ]
+        bands = self._bands(matrix) or self.packed(matrix).view()
+        strides = (*[0] * (len(axes) - 2), bands.buffer.shape[1], 0)
+        factors = (
+            View(copies[key].buffer, axes, (0,) * len(axes)),
+            bands._replace(shape=axes, strides=strides),
+        )
         return self._nodes.compute(Multiply(len(axes) - 1), F32, factors)
+
+    def _bands(self, matrix: Value) -> View | None:
+        """Where its first block is, if its rows are the buffer's own from the start of a band."""
+        buffer, numbers = self.blocks[matrix]
+        pitch, shape = buffer.shape[1], in_blocks(matrix)
+        if numbers.buffer.in_memory or numbers.strides_in(shape) != [pitch, int(shape[1] != 1)]:
+            return None
+        if numbers.offset == 0 and not numbers.shifts:
+            return buffer.view()
+        if not isinstance(pitch, int) or not isinstance(shape[1], int):
+            return None
+        column = dict(terms(numbers.offset)).get((), 0) % pitch
+        moves = [numbers.offset - column, *(stride for _, stride in numbers.shifts)]
+        if column + shape[1] > pitch or any(
+            n % (pitch * self._band) for x in moves for _, n in terms(x)
+        ):
+            return None
+        return numbers._replace(buffer=buffer, offset=moves[0] + column * self._band)
 
 
 def _flipped(view: View) -> View:

@@ -52,7 +52,7 @@ class Buffer:
         self.site = site
         self.storage = storage
         self.data = data
-        """A constant's or a literal's bytes, a size, or the position of an input or an output."""
+        """A constant's or a literal's bytes, or a size."""
         self.format = format
         """How its elements are stored, if more narrowly than they are computed with. With a
         format of blocks, its shape is its rows and the blocks in each."""

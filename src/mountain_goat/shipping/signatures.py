@@ -147,7 +147,7 @@ def _arranged(pattern: Pattern, values: Iterator[Value]) -> Meaning:
 
 def _types(meaning: Meaning) -> Tree:
     if isinstance(meaning, Tensor):
-        return type_of(meaning)
+        return type_of(meaning).wide
     parts = {key: _types(part) for key, part in children(meaning)} if is_tree(meaning) else {}
     return list(parts.values()) if isinstance(meaning, tuple) else parts
 

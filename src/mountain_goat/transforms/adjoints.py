@@ -55,7 +55,7 @@ class Adjoints:
         parts = self._parts.pop(value, [])
         if parts and (tiled := self._tiled(parts, self._type_of(value).shape)):
             return self._sum(total, tiled)
-        total = total or builder.full(0, *self._type_of(value))
+        total = total or builder.zeros(self._type_of(value))
         for part in parts:
             if isinstance(part, Picked):
                 total = builder.scatter("add", total, part.gradient, part.indices)

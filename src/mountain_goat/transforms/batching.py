@@ -52,7 +52,7 @@ class _Batch(Copier):
         return self.builder.broadcast(self[value], (self.count, *shape_of(self[value])))
 
     def stacked_type(self, value: Value) -> Type:
-        element, shape = self.type_of(value)
+        element, shape, _ = self.type_of(value)
         return Type(element, (self.count, *shape))
 
     def stacked_block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -96,7 +96,7 @@ class _Batch(Copier):
             given = run(Copier(builder).following(self))
             return [builder.put(stack, x, index) for stack, x in zip(stacks, given)]
 
-        blanks = [builder.full(0, *self.stacked_type(x)) for x in results]
+        blanks = [builder.zeros(self.stacked_type(x)) for x in results]
         filled = builder.counted_loop(builder.size(self.count), blanks, body)
         self.mapping.update(whole)
         return filled

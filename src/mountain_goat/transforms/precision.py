@@ -16,7 +16,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import intervals
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Copier, copy_function
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import F32, Value, element_of, shape_of
@@ -32,12 +32,9 @@ def is_mixed(function: control.Function) -> bool:
 
 
 def round_factors(function: control.Function) -> control.Function:
-    block = function.body.block
-    products = filter(_rounds, walk(block))
-    builder = Builder(control.types_of(block.args))
-    rounder = _Rounder(builder, [factor for op in products for factor in op.operands])
-    results = rounder.block(block, builder.root.args)
-    return builder.function(function.sym_name.data, results, function.formats)
+    products = filter(_rounds, walk(function.body.block))
+    factors = [factor for op in products for factor in op.operands]
+    return copy_function(function, lambda builder: _Rounder(builder, factors))
 
 
 def _most(value: Value) -> int:

@@ -18,7 +18,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Copier, narrow_state
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import Size
@@ -40,8 +40,8 @@ class _Write:
             return [Type(BOOL), *inner]
         if isinstance(self.op, control.For):
             room = sizes.bound_of(_trips(self.op))
-            return [Type(INT), *(Type(element, (room, *shape)) for element, shape in inner)]
-        element, shape = type_of(self.op.part)
+            return [Type(INT), *(Type(element, (room, *shape)) for element, shape, _ in inner)]
+        element, shape, _ = type_of(self.op.part)
         count = sum(map(_varies, shape)) + sum(map(_moves, self.op.starts))
         return [Type(element, tuple(map(sizes.bound_of, shape))), *[Type(INT)] * count]
 
@@ -82,7 +82,7 @@ class Recorder(Copier):
         old = builder.slice(self[op.input], self.all(op.starts), op.steps.get_values(), shape)
         extents = [builder.size(new) for new, was in zip(shape, shape_of(op.part)) if _varies(was)]
         for write in self._watched[op]:
-            padded = builder.put(builder.full(0, *write.types[0]), old)
+            padded = builder.put(builder.zeros(write.types[0]), old)
             self._notes[write] = [padded, *extents, *self.all(filter(_moves, op.starts))]
         return super().operation(op)
 
@@ -92,7 +92,7 @@ class Recorder(Copier):
         def take(taken: int) -> list[Value]:
             gives = self.block(op.regions[taken].block)
             for side, writes in (pair for write in watched for pair in enumerate(write.inner)):
-                blanks = (builder.full(0, *type) for type in _types(writes))
+                blanks = (builder.zeros(type) for type in _types(writes))
                 gives += self.notes(writes) if side == taken else blanks
             return gives
 
@@ -107,7 +107,7 @@ class Recorder(Copier):
         """Gives the results, and a stack of each of the notes that `more` gives for a trip."""
         builder, count, watched = self.builder, len(op.initial), self._watched.get(op, [])
         trips = sizes.maximum(size_of(self[op.trips]) or 0, 0)
-        stacks = [Type(element, (trips, *shape)) for element, shape in types]
+        stacks = [Type(element, (trips, *shape)) for element, shape, _ in types]
         stacks += (type for write in watched for type in write.types[1:])
 
         def body(counter: Value, both: Sequence[Value]) -> list[Value]:
@@ -115,8 +115,10 @@ class Recorder(Copier):
             notes = more() + [note for write in watched for note in self.notes(*write.inner)]
             return following + [builder.put(s, n, counter) for s, n in zip(both[count:], notes)]
 
-        blanks = (builder.full(0, *type) for type in stacks)
-        results = builder.counted_loop(self[op.trips], [*self.all(op.initial), *blanks], body)
+        blanks = (builder.zeros(type) for type in stacks)
+        results = builder.counted_loop(
+            self[op.trips], [*self.all(op.initial), *blanks], body, narrow_state(op)
+        )
         self._keep(op, self[op.trips], iter(results[count + len(types) :]))
         return results[:count], results[count : count + len(types)]
 

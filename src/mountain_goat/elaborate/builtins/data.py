@@ -23,8 +23,9 @@ from mountain_goat.elaborate.values import (
     named_leaves,
     refilled,
 )
+from mountain_goat.formats import FORMATS
 from mountain_goat.ir import sizes
-from mountain_goat.ir.types import BOOL, INT, Type, Value, type_of
+from mountain_goat.ir.types import BOOL, INT, Narrowness, Origin, Type, Value, type_of
 
 
 @contextmanager
@@ -100,7 +101,11 @@ def load(context: Context, path: Meaning) -> Meaning:
     keeps = suffix.startswith(".safetensors") and context.interface.keeps_widths and is_as_found
     is_gguf = suffix == ".gguf"
     formats = tuple(e.format for e in entries.values()) if keeps or is_gguf else ()
-    request = partial(requests.Load, names=tuple(entries), formats=formats, is_lenient=is_gguf)
+    request = partial(requests.Load, names=tuple(entries), formats=formats)
+    for index, each in enumerate(formats):
+        if each:
+            narrow = Narrowness(FORMATS[each], Origin.GGUF if is_gguf else Origin.STORED)
+            types[index] = types[index]._replace(narrow=narrow)
     values = ask(context, text, request, outputs=types)
     return nested(context, dict(zip(entries, values)))
 
@@ -120,7 +125,7 @@ def _load_media(context: Context, path: Text, template: Template, suffix: str) -
 
 def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
     tensors = _named_tensors(context, path, model)
-    types = [type_of(value) for value in tensors.values()]
+    types = [type_of(value).wide for value in tensors.values()]
     request = partial(requests.Load, names=tuple(tensors), beyond=tuple(_beyond(model)))
     return refilled(model, iter(ask(context, path, request, outputs=types)))
 
@@ -165,8 +170,8 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     tensors = _named_tensors(context, text, solid)
     template = checks.encode(context, text, [])
     name = template.filled(context.interface.params())
-    formats = (narrowing.format_of(context, tensor) for tensor in tensors.values())
-    kept = tuple(format if files.can_hold(name, format) else "" for format in formats)
+    formats = map(narrowing.asked_format, tensors.values())
+    kept = tuple(x.name if x and files.can_hold(name, x.name) else "" for x in formats)
     ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
     if context.builder.depth == 0:
         context.notebook.saved[text] = solid

@@ -39,7 +39,7 @@ class Elementwise(TensorOp):
     def check(self) -> None:
         row = PRIMITIVES[self.primitive]
         self.require(len(self.inputs) == row.arity, f"takes {row.arity} operands")
-        element, shape = type_of(self.inputs[-1])
+        element, shape, _ = type_of(self.inputs[-1])
         self.require(element in row.accepts, f"does not apply to {element}")
         expected = [Type(element, shape)] * row.arity
         if self.primitive == "select":
@@ -83,7 +83,7 @@ class Reduce(Unary):
         return function.reduce(wide(x), over, keepdims=True, initial=start)
 
     def check(self) -> None:
-        element, shape = type_of(self.input)
+        element, shape, _ = type_of(self.input)
         kinds = ("max", "min") if element is BOOL else ("sum", "max", "min")
         self.require(self.kind.data in kinds, f"the kind must be one of {', '.join(kinds)}")
         present = [axis for axis in range(len(shape)) if axis in self.axes]
@@ -109,7 +109,7 @@ class Matmul(TensorOp):
         return wide(left) @ wide(right)
 
     def check(self) -> None:
-        (element, left), right = type_of(self.left), shape_of(self.right)
+        (element, left, _), right = type_of(self.left), shape_of(self.right)
         self.require(element in NUMBERS and element_of(self.right) is element, "bad element types")
         self.require(min(len(left), len(right)) >= 2, "the operands must have rank 2 or more")
         self.require(left[-1] == right[-2], "inner dimensions differ")
@@ -138,7 +138,7 @@ class Narrow(Unary):
 
 class AlongRows(Unary):
     def check(self) -> None:
-        element, shape = type_of(self.input)
+        element, shape, _ = type_of(self.input)
         self.require(element in NUMBERS and shape, "needs numbers of rank 1 or more")
 
 

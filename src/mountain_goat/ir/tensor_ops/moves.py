@@ -111,7 +111,7 @@ class Concat(TensorOp):
 
     @staticmethod
     def result_type(*parts: Type, along: Ints) -> Type:
-        (element, shape), [axis] = parts[0], along
+        (element, shape, _), [axis] = parts[0], along
         total = sum((part.shape[axis] for part in parts[1:]), shape[axis])
         return Type(element, (*shape[:axis], total, *shape[axis + 1 :]))
 
@@ -120,7 +120,7 @@ class Concat(TensorOp):
         return np.concatenate(parts, along[0])
 
     def check(self) -> None:
-        element, shape = type_of(self.result)
+        element, shape, _ = type_of(self.result)
         self.require(len(self.along) == 1 and 0 <= self.axis < len(shape), "no such axis")
         self.require(self.parts, "needs an operand")
         before, after = shape[: self.axis], shape[self.axis + 1 :]

@@ -101,5 +101,5 @@ class Iota(TensorOp):
         return np.arange(shape[0])
 
     def check(self) -> None:
-        element, shape = type_of(self.result)
+        element, shape, _ = type_of(self.result)
         self.require(element is INT and len(shape) == 1, "the result must be a vector of ints")

@@ -88,7 +88,7 @@ class Window(TensorOp):
         return np.ix_(*(at + step * np.arange(n) for at, step, n in zip(starts, steps, shape)))
 
     def check_window(self, starts: tuple[Value, ...], box: Value) -> None:
-        element, shape = type_of(self.operands[0])
+        element, shape, _ = type_of(self.operands[0])
         self.require_types(starts, [Type(INT)] * len(shape), "the starts and the axes")
         steps = self.steps.get_values()
         self.require(len(steps) == len(shape) and all(steps), "needs a non-zero step per axis")
