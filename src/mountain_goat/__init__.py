@@ -7,7 +7,7 @@ from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError,
 if TYPE_CHECKING:
     from mountain_goat.api import Module, compile, gradcheck, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CompileError",
     "Module",

@@ -111,24 +111,6 @@ def test_precision(mgc):
     assert mgc("run f.mg --precision f32 --format json", "print 1 + pi * 1e-9").out == "1.0\n"
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--passes cse",
-        "--passes --affine-loop-tile",
-        "--matmul-order -ikj --passes=--cse",
-        "--matmul-order ikj",
-        "--outline --no-outline --reverse-loops --no-reverse-loops",
-        "--fast-math",
-        "--fast-math=reassoc",
-    ],
-)
-def test_the_books_tuning_flags_get_one_line(mgc, flags):
-    status, out, err = mgc(f"run {flags} f.mg", SETTABLE)
-    assert (status, out, err.count("\n")) == (0, "1 0.5 1\n", 1)
-    assert "not needed" in err
-
-
 def test_unoptimised_sums_run_in_index_order(mgc):
     terms = [1e16, *[1.0] * 30, -1e16, 0.1]
     source = f"param one = 1.0\nlet x = [{terms}] * one\nprint (row_sum(x), x @ ones(33, 1))"

@@ -17,14 +17,6 @@ from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax import sources
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "triton", "ptx")
-_BOOK_OPTIONS = ("--passes", "--matmul-order")
-_BOOK_SWITCHES = (
-    "--outline",
-    "--no-outline",
-    "--reverse-loops",
-    "--no-reverse-loops",
-    "--fast-math",
-)
 
 
 def main() -> NoReturn:
@@ -44,7 +36,7 @@ def main() -> NoReturn:
 
 def execute(words: Sequence[str]) -> int:
     def command() -> int | None:
-        arguments = _parse(words)
+        arguments = _parse(list(words))
         module, _, name = arguments.handler.partition(":")
         handler = getattr(importlib.import_module(f"mountain_goat.cli.{module}"), name)
         status: int | None = handler(arguments)
@@ -53,15 +45,8 @@ def execute(words: Sequence[str]) -> int:
     return status_of("mgc", command)
 
 
-def _parse(words: Sequence[str]) -> argparse.Namespace:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser, commands = _parsers()
-    # argparse would take a value that starts with a dash for another flag.
-    rest = iter(words)
-    words = [
-        f"{w}={x}" if w in _BOOK_OPTIONS and (x := next(rest, None)) is not None else w
-        for w in rest
-    ]
-    words = ["--fast-math" if word.startswith("--fast-math=") else word for word in words]
     name = next((word for word in words if word in commands), None)
     if name is None or (words[0] != name and not words[0].startswith("-")):
         parser.parse_args(words or ["--help"])
@@ -77,8 +62,6 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         arguments.settings = [_setting(first), *arguments.settings] if first else arguments.settings
     elif getattr(arguments, "file", "") is None:
         commands[name].error("the following arguments are required: file (or -m NAME)")
-    if getattr(arguments, "unneeded", None):
-        print("mgc: note: tuning flags are not needed, and change nothing", file=sys.stderr)
     return arguments
 
 
@@ -192,8 +175,6 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
     add("--precision", choices=("f32", "f64", "mixed"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")
-    add(*_BOOK_OPTIONS, dest="unneeded", action="append", help=argparse.SUPPRESS)
-    add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)
 
 
 def _ready(name: str) -> str:
