@@ -29,7 +29,7 @@ ZEN_4 = Target.of("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx2,+fma,+avx512
 SAPPHIRE = Target.of(ZEN_4.triple, "sapphirerapids", ZEN_4.features + ",+amx-bf16,+amx-int8")
 
 
-@pytest.fixture(params=["vectors", "squares"])
+@pytest.fixture(params=["vectors", "amx"])
 def fast(request):
     return WIDE._replace(bf16=request.param)
 

@@ -15,7 +15,7 @@ from tests.codegen.test_vector_instructions import assembly_of
 BLOCK_FORMATS = [name for name, format in FORMATS.items() if format.coding]
 WIDE = host()._replace(vector_bytes=64, registers=32)
 WAYS = [WIDE._replace(dots="unsigned"), host()._replace(vector_bytes=16, dots="signed")]
-WAYS += [host()._replace(vector_bytes=32, dots="pairs"), WIDE._replace(dots="squares")]
+WAYS += [host()._replace(vector_bytes=32, dots="pairs"), WIDE._replace(dots="amx")]
 WAYS += [WAYS[-1]._replace(features=host().features.replace("+amx", "-amx"))]
 BASELINE = Target.of(host().triple, "x86-64") if host().is_x86 else host()
 USES = """
@@ -107,7 +107,7 @@ def test_every_use_of_blocks(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 5), (17, 64, 100), (33, 96, 290)])
-@pytest.mark.parametrize("target", [host(), WAYS[-1]], ids=["here", "squares"])
+@pytest.mark.parametrize("target", [host(), WAYS[-1]], ids=["here", "amx"])
 def test_blocks_at_the_edges_of_tiles_and_streams(shape, target):
     (rows, depth, columns), kind = shape, gguf.GGMLQuantizationType.Q4_0
     x, w = normal(rows, depth), normal(depth, columns).T

@@ -1,4 +1,4 @@
-"""Running reductions."""
+"""Reductions in progress: a sum, maximum or minimum in each lane of a vector."""
 
 from __future__ import annotations
 
@@ -16,8 +16,6 @@ _LONGEST_F32_SUM = 1024
 
 
 class Accumulator:
-    """A running reduction, lane by lane."""
-
     def __init__(self, body: Body, reduction: Reduction, lanes: int, terms: Size) -> None:
         """`terms` is how many values each lane will take in."""
         self.kind = reduction.kind
@@ -26,15 +24,12 @@ class Accumulator:
         self.type: LlvmType = LLVM_TYPES[reduction.element].times(lanes)
         self.is_sum = self.kind in (Fold.SUM, Fold.DOT)
         most = bound_of(terms)
-        long = not body.optimise or not isinstance(most, int) or most > _LONGEST_F32_SUM
-        held = (
-            self.type.of(DOUBLE.scalar)
-            if self.is_sum and self.element is F32 and long
-            else self.type
-        )
+        is_long = not body.optimise or not isinstance(most, int) or most > _LONGEST_F32_SUM
+        widens = self.is_sum and self.element is F32 and is_long
+        held = self.type.of(DOUBLE.scalar) if widens else self.type
         self.start = body.code.constant(held, identity(self.kind, self.element))
         self.total = body.code.variable(self.start)
-        # A NaN is noted on the side, which keeps the chain of maxima one instruction long.
+        # NaNs are tracked apart, so that the chain of maxima has a latency of one instruction.
         self.saw_nan = body.code.variable(body.code.constant(self.type.of("i1"), 0))
 
     def add(self, operands: list[Value], lanes: Lanes) -> None:
@@ -46,13 +41,13 @@ class Accumulator:
             return
         x, *other = (x.cast("fpext", type.scalar) for x in operands)
         x = x * other[0] if other else x
-        self._take(x if lanes.mask is None else lanes.mask.select(x, self.start))
+        self._accumulate(x if lanes.mask is None else lanes.mask.select(x, self.start))
 
     def merge(self, other: Accumulator) -> None:
-        self._take(other.total.value)
+        self._accumulate(other.total.value)
         self.saw_nan.value |= other.saw_nan.value
 
-    def _take(self, x: Value) -> None:
+    def _accumulate(self, x: Value) -> None:
         total, is_max = self.total.value, self.kind is Fold.MAX
         if self.is_sum:
             self.total.value = total + x
@@ -63,20 +58,18 @@ class Accumulator:
             if x.type.is_real:
                 self.saw_nan.value |= x.is_nan()
 
-    def by_lane(self) -> Value:
+    def per_lane(self) -> Value:
         return self._finished(self.total.value, self.saw_nan.value)
 
-    def overall(self) -> Value:
+    def horizontal(self) -> Value:
         total, saw_nan = self.total.value, self.saw_nan.value
         code, type = total.code, total.type
         if type.lanes == 1:
-            return self.by_lane()
+            return self.per_lane()
         if self.is_sum:
-            # Halving by hand fixes the order, whatever LLVM would choose.
+            # An explicit tree fixes the order of the additions, which LLVM's reduction would not.
             while (half := total.type.lanes // 2) > 1:
-                total = total.shuffle(total, [*range(half)]) + total.shuffle(
-                    total, [*range(half, 2 * half)]
-                )
+                total = total.subvector(0, half) + total.subvector(half, half)
             return self._finished(total.lane(0) + total.lane(1), saw_nan)
         prefix = "f" if type.is_real else "u" if type.bits == 1 else "s"
         name = f"llvm.vector.reduce.{prefix}{self.kind}.{type.suffix}"

@@ -1,4 +1,4 @@
-"""Reading and writing the blocks of narrow formats, one block at a time, on any back end."""
+"""Quantising and dequantising on the CPU, one block at a time."""
 
 from __future__ import annotations
 
@@ -13,19 +13,20 @@ from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.formats import F16, Q8_0, ROUNDED_FACTOR, Format
 
 SCALE_AT, SUMS_AT = 32, 36
-"""In a block of a rounded factor."""
+"""Byte offsets in a block of `ROUNDED_FACTOR`: a product's left operand, quantised to int8."""
 _ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest whole number in an f32's low bits."""
 
 
 class Fields(NamedTuple):
-    """A block of each of some neighbouring rows in one band, with a lane for each row."""
+    """Reads the fields of one block in each of `lanes` neighbouring rows. A band is a group of rows
+    whose blocks are interleaved, so that one vector load gets the same field of each."""
 
     start: Value
-    """Of the band's blocks."""
+    """The address of the band's interleaved blocks."""
     format: Format
     row: Index
-    """Within the band."""
+    """The first row, counted within the band."""
     lanes: int = 1
 
     @staticmethod
@@ -38,8 +39,8 @@ class Fields(NamedTuple):
         return self.start.at(self.format.offset(offset, width, self.row), I8)
 
     def word(self, offset: int) -> Value:
-        """It is loaded as halves, since in a file's layout it may be aligned no better."""
-        return self.place(offset, 4).load(I16.times(2 * self.lanes)).seen_as("i32")
+        """Four bytes, loaded as two halves, since a file's blocks are aligned only to two."""
+        return self.place(offset, 4).load(I16.times(2 * self.lanes)).bitcast("i32")
 
     def half(self, offset: int) -> Value:
         return half_floats.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
@@ -60,7 +61,7 @@ def widen_block(body: Body, row: Index, block: Index) -> None:
         words = code.constant(I32.times(coding.group // 4), 0)
         for four in range(words.type.lanes):
             words = words.with_lane(four, coding.codes(fields, first // 4 + four))
-        codes = words.seen_as("i8").cast("zext", "i32") - coding.zero
+        codes = words.bitcast("i8").cast("zext", "i32") - coding.zero
         reals = fields.real(codes) * coding.scale(fields, group)
         reals = reals + coding.minimum(fields, group) if coding.minimum else reals
         place = code.index(bases[2]).at(block * format.block + first, type)
@@ -68,41 +69,41 @@ def widen_block(body: Body, row: Index, block: Index) -> None:
 
 
 def narrow_block(body: Body, row: Index, block: Index) -> None:
-    """As `formats.narrowed` does."""
+    """Quantise one block, to the same bits as `formats.narrowed`."""
     code, (source, target), bases = body.code, body.kernel.accesses, body.bases([row])
     format, type = target.format, LLVM_TYPES[source.element]
     assert format
     start, lanes = code.index(bases[0]), Lanes(format.block)
     x = memory.load_narrow(start, type, source.format, block * format.block, 1, lanes)
     x = x.cast("fptrunc", FLOAT.scalar)
-    # As ints, sizes are in the same order, with NaN above them all.
-    sizes = abs(x).seen_as("i32")
-    largest = sizes.reduce("smax")
+    # Magnitudes keep their order when compared as ints, and NaN then beats them all.
+    magnitudes = abs(x).bitcast("i32")
+    largest = magnitudes.reduce("smax")
     fields = Fields.of(code.index(bases[1]), format, body.shape[1], row, block)
     if format == ROUNDED_FACTOR:
-        _round_factor(x, largest.seen_as("float") / 127, fields.start)
+        _round_factor(x, largest.bitcast("float") / 127, fields.start)
         return
     if format.name == Q8_0.name:
-        scale = largest.seen_as("float") / 127
+        scale = largest.bitcast("float") / 127
         ratio = _finite_or(x * _finite_or(1 / scale, 0), 0)
         whole = ratio.cast("fptosi", "i32")
         codes = whole + ((ratio - fields.real(whole)) * 2).cast("fptosi", "i32")
     else:
-        hits = sizes.equals(largest).seen_as("i32")
+        hits = magnitudes.equals(largest).bitcast("i32")
         scale = x.lane(code.call("llvm.cttz.i32", I32, hits, code.constant(I1, 0))) / -8
         ratio = _finite_or(x * _finite_or(1 / scale, 0) + 8.5, 0)
         codes = ratio.cast("fptosi", "i32").intrinsic("smin", 15)
-        codes = codes.stretch(0, 16) | codes.stretch(16, 16) << 4
+        codes = codes.subvector(0, 16) | codes.subvector(16, 16) << 4
     fields.place(0, 2).store(half_floats.narrowed(_finite_or(scale, float("nan")), F16))
-    words = codes.cast("trunc", "i8").seen_as("i32")
+    words = codes.cast("trunc", "i8").bitcast("i32")
     for word in range(words.type.lanes):
-        fields.place(2 + 4 * word, 4).store(words.lane(word).seen_as("i16"))
+        fields.place(2 + 4 * word, 4).store(words.lane(word).bitcast("i16"))
 
 
 def _round_factor(x: Value, scale: Value, place: Value) -> None:
-    codes = x.fma(_finite_or(1 / scale, 0), _ROUNDER).seen_as("i32") - 0x4B400000
+    codes = x.fma(_finite_or(1 / scale, 0), _ROUNDER).bitcast("i32") - 0x4B400000
     place.store(codes.cast("trunc", "i8"))
-    first, second = (codes.stretch(start, 16).reduce("add") for start in (0, 16))
+    first, second = (codes.subvector(start, 16).reduce("add") for start in (0, 16))
     sums = (scale * each.cast("sitofp", FLOAT.scalar) for each in (first + second, first, second))
     for index, real in enumerate((scale, *sums)):
         place.at(SCALE_AT + 4 * index, I8).store(real)

@@ -32,8 +32,8 @@ class Module:
         return self.text(self.functions)
 
     def text(self, functions: Sequence[Function]) -> str:
-        """A module that defines these functions, and only declares the others. Those may be loaded
-        at any distance, so calls to them, and to what LLVM itself calls, go through a table."""
+        """The text of a module that defines these functions, and only declares the rest. Those may
+        be loaded at any distance, so all external calls go through the global offset table."""
         ours = {function.name for function in self.functions}
         declared = [text for name, text in self.declarations.items() if name not in ours]
         declared += [f"declare {f.signature}" for f in self.functions if f not in functions]
@@ -49,7 +49,7 @@ class Module:
 
 
 class Variable:
-    """A value that changes. LLVM keeps it in a register."""
+    """A mutable local: an `alloca` that SROA turns into a register."""
 
     def __init__(self, address: Value, type: LlvmType) -> None:
         self._address = address
@@ -95,10 +95,10 @@ class Function:
         self._lines.append(f"  {instruction}")
 
     def constant(self, type: LlvmType, number: float) -> Value:
-        return Value(self, type, type.spell(number), number)
+        return Value(self, type, type.literal(number), number)
 
     def vector(self, scalar: str, numbers: Sequence[int]) -> Value:
-        entries = ", ".join(f"{scalar} {LlvmType(scalar).spell(number)}" for number in numbers)
+        entries = ", ".join(f"{scalar} {LlvmType(scalar).literal(number)}" for number in numbers)
         return Value(self, LlvmType(scalar, len(numbers)), f"<{entries}>")
 
     def index(self, index: Index) -> Value:
@@ -119,17 +119,17 @@ class Function:
         return self.emit(result, self._call(callee, str(result), arguments, flags))
 
     def invoke(self, callee: str | Value, *arguments: Index) -> None:
-        """Call a function that gives nothing."""
+        """Call a function that returns void."""
         self.perform(self._call(callee, "void", arguments))
 
-    def share(self, name: str, define: Callable[[Function], None], *arguments: Index) -> None:
-        """Invoke a subroutine, which `define` writes the first time that any function does so."""
+    def call_outlined(self, name: str, define: Callable[[Function], None], *args: Index) -> None:
+        """Call a subroutine that the whole module shares. `define` writes it on first use."""
         if name not in self.module.subroutines:
             self.module.subroutines.add(name)
-            subroutine = self.module.function(name, None, [self.index(x).type for x in arguments])
+            subroutine = self.module.function(name, None, [self.index(x).type for x in args])
             define(subroutine)
             subroutine.leave()
-        self.invoke(name, *arguments)
+        self.invoke(name, *args)
 
     def _call(
         self, callee: str | Value, result: str, given: Sequence[Index], flags: str = ""
@@ -158,7 +158,7 @@ class Function:
 
     @contextmanager
     def inserting(self, position: int) -> Iterator[None]:
-        """Write at an earlier point: where the function had this length."""
+        """Emit at an earlier point, which `position` gives as the function's length then."""
         later, self._lines = self._lines[position:], self._lines[:position]
         yield
         self._lines += later
@@ -190,7 +190,7 @@ class Function:
 
     @contextmanager
     def forever(self) -> Iterator[Callable[[Value], None]]:
-        """An endless loop. What it gives leaves the loop if its argument is true."""
+        """An endless loop. It yields a function that emits a `break` on a condition."""
         top, after = self._label(), self._label()
         self._jump(top)
         self._start(top)
@@ -238,7 +238,7 @@ class Value:
         self.type = type
         self.name = name
         self.number = number
-        """What fills it, if it is a constant."""
+        """The number in every lane, if it is a constant."""
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -263,9 +263,8 @@ class Value:
         return self.code.emit(self.type.times(len(picks)), f"shufflevector {self}, {other}, {mask}")
 
     def lane(self, index: Index) -> Value:
-        return self.code.emit(
-            self.type.times(1), f"extractelement {self}, {self.code.index(index)}"
-        )
+        position = self.code.index(index)
+        return self.code.emit(self.type.times(1), f"extractelement {self}, {position}")
 
     def with_lane(self, index: Index, value: Value) -> Value:
         return self.code.emit(self.type, f"insertelement {self}, {value}, {self.code.index(index)}")
@@ -274,12 +273,12 @@ class Value:
         type = self.type.of(scalar)
         return self if type == self.type else self.code.emit(type, f"{operation} {self} to {type}")
 
-    def seen_as(self, scalar: str) -> Value:
+    def bitcast(self, scalar: str) -> Value:
         """The same bits, in as many lanes as they fill."""
         type = LlvmType(scalar, self.type.bits * self.type.lanes // LlvmType(scalar).bits)
         return self if type == self.type else self.code.emit(type, f"bitcast {self} to {type}")
 
-    def stretch(self, first: int, count: int, step: int = 1) -> Value:
+    def subvector(self, first: int, count: int, step: int = 1) -> Value:
         return self.shuffle(self, [*range(first, first + count * step, step)])
 
     def reduce(self, operation: str) -> Value:
@@ -287,13 +286,10 @@ class Value:
         return self.code.call(name, self.type.times(1), self)
 
     def select(self, chosen: Value | float, otherwise: Value | float) -> Value:
-        a, b = (
-            value.splat(max(value.type.lanes, self.type.lanes))
-            for value in self._alike(chosen, otherwise)
-        )
+        a, b = (x.splat(max(x.type.lanes, self.type.lanes)) for x in self._unify(chosen, otherwise))
         return self.code.emit(a.type, f"select {self}, {a}, {b}")
 
-    def _alike(self, *operands: Value | float) -> list[Value]:
+    def _unify(self, *operands: Value | float) -> list[Value]:
         types = [x.type for x in operands if isinstance(x, Value)] or [I64]
         type = types[0].times(max(type.lanes for type in types))
         return [
@@ -301,40 +297,43 @@ class Value:
             for x in operands
         ]
 
-    def binary(self, whole: str, real: str, left: Value | float, right: Value | float) -> Value:
-        a, b = self._alike(left, right)
-        return self.code.emit(a.type, f"{real if a.type.is_real else whole} {a}, {b.name}")
+    def binary(
+        self, on_ints: str, on_reals: str, left: Value | float, right: Value | float
+    ) -> Value:
+        a, b = self._unify(left, right)
+        return self.code.emit(a.type, f"{on_reals if a.type.is_real else on_ints} {a}, {b.name}")
 
-    def compare(self, whole: str, real: str, other: Value | float) -> Value:
-        a, b = self._alike(self, other)
-        test = f"fcmp {real}" if a.type.is_real else f"icmp {whole}"
+    def compare(self, on_ints: str, on_reals: str, other: Value | float) -> Value:
+        a, b = self._unify(self, other)
+        test = f"fcmp {on_reals}" if a.type.is_real else f"icmp {on_ints}"
         return self.code.emit(a.type.of("i1"), f"{test} {a}, {b.name}")
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
-        operands = self._alike(self, *others)
+        operands = self._unify(self, *others)
         type = operands[0].type
         return self.code.call(f"llvm.{name}.{type.suffix}", type, *operands)
 
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
-        """Fused wherever the machine can: leaving that to LLVM could give one value two ways."""
+        """Multiply and add, fused if the target can. Were that left to LLVM, two kernels might
+        round one value differently."""
         if not self.code.module.target.has_fma:
             return self * factor + addend
         return self.intrinsic("fma", factor, addend)
 
-    def _is_neutral(self, other: Value | float, neutral: int) -> bool:
-        return not self.type.is_real and isinstance(other, int) and other == neutral
+    def _is_identity(self, other: Value | float, identity: int) -> bool:
+        return not self.type.is_real and isinstance(other, int) and other == identity
 
     def __add__(self, other: Value | float) -> Value:
-        return self if self._is_neutral(other, 0) else self.binary("add", "fadd", self, other)
+        return self if self._is_identity(other, 0) else self.binary("add", "fadd", self, other)
 
     def __sub__(self, other: Value | float) -> Value:
-        return self if self._is_neutral(other, 0) else self.binary("sub", "fsub", self, other)
+        return self if self._is_identity(other, 0) else self.binary("sub", "fsub", self, other)
 
     def __rsub__(self, other: float) -> Value:
         return self.binary("sub", "fsub", other, self)
 
     def __mul__(self, other: Value | float) -> Value:
-        return self if self._is_neutral(other, 1) else self.binary("mul", "fmul", self, other)
+        return self if self._is_identity(other, 1) else self.binary("mul", "fmul", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -347,7 +346,7 @@ class Value:
 
     # `//`, `%` and `>>` are unsigned: they are for indices and bits.
     def __floordiv__(self, other: Index) -> Value:
-        return self if self._is_neutral(other, 1) else self.binary("udiv", "", self, other)
+        return self if self._is_identity(other, 1) else self.binary("udiv", "", self, other)
 
     def __rfloordiv__(self, other: int) -> Value:
         return self.binary("udiv", "", other, self)
@@ -423,7 +422,7 @@ class Value:
 
 
 Index: TypeAlias = Value | int
-"""An `int` where it is known now."""
+"""An integer: an `int` if it is known at compile time, and otherwise an LLVM value."""
 
 
 def _alignment(type: LlvmType) -> int:

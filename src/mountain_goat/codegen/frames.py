@@ -1,4 +1,7 @@
-"""The frame as generated code sees it: sizes, and the words of the step table."""
+"""The frame as generated code sees it: an array of slots that hold sizes and addresses.
+
+A word of the step table names a slot and an offset to add to it. See `abi/step_table.py`.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Frame:
     def __init__(
         self, address: Value, slots: Slots | None = None, given: Value | None = None
     ) -> None:
-        """`given` is where a kernel finds the words of its sizes that vary."""
+        """`given` points to the words for the kernel's run-time sizes."""
         self._given = given
         self.block: Value | None = None
         self.address = address
@@ -83,8 +86,9 @@ class Frame:
 
 
 def _parts(word: Value) -> tuple[Value, Value]:
-    """Its slot and its offset, which has a sign: a reversed row starts at `n - 1`."""
+    """A word's slot and offset. The offset is signed, since a reversed row starts at `n - 1`."""
     return word & (1 << SLOT_BITS) - 1, word.binary("ashr", "", word, SLOT_BITS)
 
 
 KERNEL_PARAMETERS = (PTR, PTR, I64, I64, PTR)
+"""The frame, the words for its operands, the range of units to compute, and scratch memory."""

@@ -1,4 +1,4 @@
-"""From the bits of a bf16 or an f16 to a real, and back, to the even neighbour."""
+"""Conversions between f32 and the bits of a bf16 or an f16, rounding to nearest even."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ def widened(bits: Value, format: Format) -> Value:
     if _has_f16(bits):
         return bits.cast("bitcast", "half").cast("fpext", "float")
     bits = bits.cast("zext", "i32")
-    size = bits & 0x7FFF
-    normal = (size << 13) + (size < 0x7C00).select(size.like(_REBIAS), 2 * _REBIAS)
-    tiny = (size.cast("sitofp", "float") * 2.0**-24).cast("bitcast", "i32")
-    return ((size < 0x400).select(tiny, normal) | bits >> 15 << 31).cast("bitcast", "float")
+    magnitude = bits & 0x7FFF
+    normal = (magnitude << 13) + (magnitude < 0x7C00).select(magnitude.like(_REBIAS), 2 * _REBIAS)
+    subnormal = (magnitude.cast("sitofp", "float") * 2.0**-24).cast("bitcast", "i32")
+    return ((magnitude < 0x400).select(subnormal, normal) | bits >> 15 << 31).cast(
+        "bitcast", "float"
+    )
 
 
 def narrowed(real: Value, format: Format) -> Value:
@@ -33,9 +35,9 @@ def narrowed(real: Value, format: Format) -> Value:
         return (nearest >> 16).cast("trunc", "i16")
     if _has_f16(x):
         return x.cast("fptrunc", "half").cast("bitcast", "i16")
-    size = bits & 0x7FFFFFFF
-    normal = (size - _REBIAS + 0xFFF + (size >> 13 & 1) >> 13).intrinsic("umin", 0x7C00)
-    # Beside a half, an f32's last place is that of a subnormal f16.
-    tiny = (abs(x) + 0.5).cast("bitcast", "i32") - 0x3F000000
-    size = x.is_nan().select(0x7E00, (abs(x) < 2.0**-14).select(tiny, normal))
-    return (size | bits >> 31 << 15).cast("trunc", "i16")
+    magnitude = bits & 0x7FFFFFFF
+    normal = (magnitude - _REBIAS + 0xFFF + (magnitude >> 13 & 1) >> 13).intrinsic("umin", 0x7C00)
+    # Adding 0.5 leaves an f32 whose last place is that of a subnormal f16.
+    subnormal = (abs(x) + 0.5).cast("bitcast", "i32") - 0x3F000000
+    magnitude = x.is_nan().select(0x7E00, (abs(x) < 2.0**-14).select(subnormal, normal))
+    return (magnitude | bits >> 31 << 15).cast("trunc", "i16")

@@ -1,4 +1,4 @@
-"""Index arithmetic, which folds as it goes, so one generator serves static and run-time sizes."""
+"""Index arithmetic that folds constants, so one generator serves static and run-time sizes."""
 
 from __future__ import annotations
 
@@ -45,5 +45,5 @@ def unravel(flat: Index, extents: list[Index]) -> list[Index]:
 _Count = TypeVar("_Count", int, Index)
 
 
-def rounded(count: _Count, multiple: int) -> _Count:
+def round_up(count: _Count, multiple: int) -> _Count:
     return (count + (multiple - 1)) // multiple * multiple

@@ -11,10 +11,10 @@ from functools import cached_property
 from mountain_goat.abi import requests, step_table
 from mountain_goat.abi.artifact import Artifact, Hog, HostCall, Operand
 from mountain_goat.abi.step_table import Slot, word
-from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.bodies import LaunchInfo
 from mountain_goat.codegen.builder import Function, Index, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
-from mountain_goat.codegen.indices import most, rounded
+from mountain_goat.codegen.indices import most, round_up
 from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR
 from mountain_goat.diagnostics import Place
 from mountain_goat.ir.sizes import Shape, Size, bound_of, evaluate
@@ -62,7 +62,7 @@ class _Emitted:
         return self.work if isinstance(self.work, int) else _UNKNOWN
 
 
-Emit = Callable[[int, Kernel, Slots], tuple[Function, Demands]]
+Emit = Callable[[int, Kernel, Slots], tuple[Function, LaunchInfo]]
 """Writes the kernel of that number."""
 
 
@@ -119,7 +119,7 @@ class Layout:
 
     @cached_property
     def _table_bytes(self) -> int:
-        return rounded(len(self.table) * 8, ALIGNMENT)
+        return round_up(len(self.table) * 8, ALIGNMENT)
 
     def _steps(self, steps: Iterable[Step], times: int) -> None:
         for step in steps:
@@ -223,7 +223,7 @@ class Layout:
         number = len(self.kernels)
         code, demands = self._emit(number, kernel, self.slots)
         code.leave()
-        demands = Demands(*map(bound_of, demands))
+        demands = LaunchInfo(*map(bound_of, demands))
         self._scratch[demands.scratch] = None
         header = [
             number,
@@ -253,7 +253,7 @@ class Layout:
             arena = self.plan.arena
             if buffer.storage is Storage.CONSTANT:
                 home = word(self._constants_slot, len(self._constants))
-                self._constants += buffer.data.ljust(rounded(len(buffer.data), ALIGNMENT), b"\0")
+                self._constants += buffer.data.ljust(round_up(len(buffer.data), ALIGNMENT), b"\0")
             elif buffer.storage is Storage.SIZE:
                 slot = self._varies.get(buffer.data) or self._derived_slot(buffer.data)
                 home = word(Slot.FRAME, slot * 8)
@@ -294,17 +294,17 @@ class Layout:
             scratch = most(scratch, frame.size(size))
         frame[Slot.SLOTS] = self.slots.count
         frame[Slot.LOCALS] = scratch = (
-            rounded(scratch, ALIGNMENT) + step_table.SCRATCH_HEADER_WORDS * 8
+            round_up(scratch, ALIGNMENT) + step_table.SCRATCH_HEADER_WORDS * 8
         )
         frame[Slot.SCRATCH] = first = self._scratch_at(frame, total)
         # A thread that fills a table has its copy of the frame before its local buffers.
-        copy = rounded(self.slots.count * 8, ALIGNMENT)
+        copy = round_up(self.slots.count * 8, ALIGNMENT)
         local: Index = min(self.local_bytes, _LARGEST_WORD)
         for slot, own in self._tables:
             frame[slot] = start = first.at(scratch + copy, I8)
             exact, rough = _pack(frame, start, own, range(slot + 1, slot + 1 + len(own.cells)))
             local, estimate = most(local, exact + copy), estimate + rough
-        frame[Slot.SCRATCH_BYTES] = scratch = rounded(scratch + local, ALIGNMENT)
+        frame[Slot.SCRATCH_BYTES] = scratch = round_up(scratch + local, ALIGNMENT)
         total = total + frame[Slot.THREADS] * scratch
         code.leave((estimate < _LARGEST_WORD).select(code.index(total), -1))
 
@@ -324,7 +324,7 @@ def _pack(frame: Frame, start: Value, arena: Arena, cells: Iterable[int]) -> tup
             # A negative size is refused where the program uses it.
             extent = code.index(most(frame.size(size), 0))
             exact, rough = exact * extent, rough * extent.cast("sitofp", DOUBLE.scalar)
-        total, estimate = total + rounded(exact, ALIGNMENT), estimate + rough
+        total, estimate = total + round_up(exact, ALIGNMENT), estimate + rough
     return total, estimate
 
 

@@ -9,7 +9,7 @@ _BITS = {"float": 32, "double": 64, "bfloat": 16, "half": 16, "i64": 64, "ptr": 
 
 
 class LlvmType(NamedTuple):
-    """An LLVM type."""
+    """A scalar type, or a vector of them."""
 
     scalar: str
     lanes: int = 1
@@ -27,7 +27,7 @@ class LlvmType(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """As an intrinsic's name spells it."""
+        """The type as it appears in an intrinsic's name, such as `v8f32`."""
         name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.scalar, self.scalar)
         return name if self.lanes == 1 else f"v{self.lanes}{name}"
 
@@ -37,7 +37,7 @@ class LlvmType(NamedTuple):
     def times(self, lanes: int) -> LlvmType:
         return LlvmType(self.scalar, lanes)
 
-    def spell(self, number: float) -> str:
+    def literal(self, number: float) -> str:
         if self.is_real:
             if self.scalar == "float":
                 [number] = struct.unpack("f", struct.pack("f", number))

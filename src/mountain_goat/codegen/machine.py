@@ -13,18 +13,18 @@ def llvm_version() -> str:
     return ".".join(map(str, llvm.llvm_version_info))
 
 
-def target_machine(target: Target, hasty: bool = False) -> Any:
+def target_machine(target: Target, fast_compile: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=0 if hasty else 2, reloc="pic", codemodel="default"
+        target.cpu, target.features, opt=0 if fast_compile else 2, reloc="pic", codemodel="default"
     )
 
 
-def _optimised(text: str, target: Target, hasty: bool = False) -> tuple[Any, Any]:
-    """The generator has vectorised and hoisted already: LLVM's own pipelines would take four
-    times as long, and give the same speed."""
-    backend = target_machine(target, hasty)
+def _optimised(text: str, target: Target, fast_compile: bool = False) -> tuple[Any, Any]:
+    """Run only SROA and CFG simplification. The generator has vectorised and hoisted already, so
+    LLVM's own pipelines would take four times as long for the same speed."""
+    backend = target_machine(target, fast_compile)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(backend.target_data)
     module.verify()  # LLVM aborts the process on malformed IR, where this raises.
@@ -35,8 +35,8 @@ def _optimised(text: str, target: Target, hasty: bool = False) -> tuple[Any, Any
     return backend, module
 
 
-def object_code(text: str, target: Target, hasty: bool = False) -> bytes:
-    backend, module = _optimised(text, target, hasty)
+def object_code(text: str, target: Target, fast_compile: bool = False) -> bytes:
+    backend, module = _optimised(text, target, fast_compile)
     return bytes(backend.emit_object(module))
 
 

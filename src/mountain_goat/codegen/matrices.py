@@ -1,4 +1,4 @@
-"""A matrix in memory, as the products of both back ends address it."""
+"""A strided matrix in memory, as the CPU's products address it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ class Matrix(NamedTuple):
     type: LlvmType
     down: Index
     across: Index
+    """The strides from row to row and from column to column, in elements."""
     format: Format | None = None
-    """A narrow matrix is only read."""
+    """If it has one, it is widened as it is loaded, and cannot be stored to."""
 
     def at(self, row: Index, column: Index) -> Matrix:
         offset = dot([row, column], [self.down, self.across])

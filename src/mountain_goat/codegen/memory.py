@@ -1,4 +1,4 @@
-"""Reading and writing runs of a tensor's elements, at any stride and with a ragged end."""
+"""Vector loads and stores of a tensor's elements, at any stride and with a masked tail."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from mountain_goat.ir.types import BOOL, F32, F64, INT, Element
 
 LLVM_TYPES: dict[Element, LlvmType] = {F32: FLOAT, F64: DOUBLE, INT: I64, BOOL: I1}
 LINE, PAGE = 64, 4096
-"""Bytes."""
-
-
+"""The bytes in a cache line, and in a page."""
 _WIDEST_SHUFFLE = 4
 
 
@@ -42,12 +40,10 @@ ONE = Lanes(1)
 
 
 def lanes_for(widest: int, length: Index) -> int:
-    """A short row takes a narrower vector."""
-    return (
-        widest
-        if known(length) is None
-        else min(widest, 1 << (max(known(length) or 1, 1) - 1).bit_length())
-    )
+    """The vector width for a row: the widest, or the least power of two that holds a short row."""
+    if not isinstance(length, int):
+        return widest
+    return min(widest, 1 << (max(length, 1) - 1).bit_length())
 
 
 def in_memory(type: LlvmType) -> LlvmType:
@@ -63,8 +59,8 @@ def ramp(code: Function, lanes: int, stride: Index) -> Value:
 def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:
     """Elements from `offset` on. With a stride of 0 the result is a scalar."""
     stored = in_memory(type)
-    if lanes.mask is None and lanes.width > 1 and not _is_run(offset, stride):
-        value = _spaced(base, stored, offset, stride, lanes.width)
+    if lanes.mask is None and lanes.width > 1 and not _is_contiguous(offset, stride):
+        value = _strided_load(base, stored, offset, stride, lanes.width)
         return value if stored == type else value.differs(0)
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and (lanes.mask is None or known(stride) == 0):
@@ -73,8 +69,8 @@ def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes
         vector = stored.times(lanes.width)
         name = "load" if address.type.lanes == 1 else "gather"
         name = f"llvm.masked.{name}.{vector.suffix}.{address.type.suffix}"
-        blank = base.code.constant(vector, 0)
-        value = base.code.call(name, vector, address, *_masking(base.code, stored, lanes), blank)
+        zeros = base.code.constant(vector, 0)
+        value = base.code.call(name, vector, address, *_masking(base.code, stored, lanes), zeros)
     return value if stored == type else value.differs(0)
 
 
@@ -93,13 +89,13 @@ def load_narrow(
     return bits.cast("zext", type.scalar)
 
 
-def _is_run(offset: Index, stride: Index) -> bool:
+def _is_contiguous(offset: Index, stride: Index) -> bool:
     return known(stride) in (0, 1) and (isinstance(offset, int) or offset.type.lanes == 1)
 
 
-def _spaced(base: Value, type: LlvmType, offset: Index, stride: Index, width: int) -> Value:
-    """Shuffles, or else single loads, are quicker than a gather."""
-    step, is_scattered = known(stride), not _is_run(offset, 1)
+def _strided_load(base: Value, type: LlvmType, offset: Index, stride: Index, width: int) -> Value:
+    """A strided or indexed load, by a shuffle or by scalar loads. Both beat a gather."""
+    step, is_scattered = known(stride), not _is_contiguous(offset, 1)
     if step and abs(step) <= _WIDEST_SHUFFLE and not is_scattered:
         reach = (width - 1) * step
         span = base.at(offset + min(reach, 0), type).load(type.times(abs(reach) + 1))
@@ -107,9 +103,8 @@ def _spaced(base: Value, type: LlvmType, offset: Index, stride: Index, width: in
     value = base.code.constant(type.times(width), 0)
     for lane in range(width):
         start = base.code.index(offset).lane(lane) if is_scattered else offset
-        value = value.with_lane(
-            lane, base.at(start, type).at(dot([lane], [stride]), type).load(type)
-        )
+        address = base.at(start, type).at(dot([lane], [stride]), type)
+        value = value.with_lane(lane, address.load(type))
     return value
 
 
@@ -117,14 +112,14 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
     assert lanes.width == 1 or known(stride) != 0, "the lanes would all go to one place"
     stored = in_memory(value.type)
     value = value.cast("zext", stored.scalar).splat(lanes.width)
-    if known(stride) == -1 and lanes.mask is None and lanes.width > 1 and _is_run(offset, 1):
+    if known(stride) == -1 and lanes.mask is None and lanes.width > 1 and _is_contiguous(offset, 1):
         value = value.shuffle(value, [*reversed(range(lanes.width))])
         offset, stride = offset - (lanes.width - 1), 1
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and lanes.mask is None:
         address.store(value)
     elif address.type.lanes == 1 and lanes.filled and not base.code.module.target.has("avx512f"):
-        # Elsewhere a masked store is slow or missing, and a few narrow stores are better.
+        # Without AVX-512, a masked store is slow or missing, so store a shorter vector.
         picks = [*range(lanes.filled)]
         address.store(value.shuffle(value, picks) if lanes.filled > 1 else value.lane(0))
     else:
@@ -134,7 +129,7 @@ def store(base: Value, value: Value, offset: Index, stride: Index, lanes: Lanes)
 
 
 def prefetch(address: Value, level: int = 2) -> None:
-    """Into that level of cache. Any address is harmless."""
+    """Prefetch into that level of cache. An invalid address is harmless."""
     reading, locality, data = (address.code.constant(I32, flag) for flag in (0, 4 - level, 1))
     address.code.invoke("llvm.prefetch.p0", address, reading, locality, data)
 

@@ -1,7 +1,8 @@
-"""From a module to object code, in parts, since LLVM is most of a cold start.
+"""Compiling a module to object code in parallel parts, since LLVM is most of a cold start.
 
-Kernels that do little work in all skip LLVM's optimising back end, which would take longer than
-they run. The others are shared among processes: llvmlite admits one thread at a time.
+Cold kernels, which do little work in all, use LLVM's fast instruction selector: optimising them
+would take longer than they run. Hot ones go to forked processes, since llvmlite has a global
+lock.
 """
 
 from __future__ import annotations
@@ -17,35 +18,35 @@ from mountain_goat.codegen.machine import object_code
 from mountain_goat.codegen.target import Target
 
 _LINES_PER_PROCESS = 1500
-_HASTE = 5
-"""How many times quicker the hasty back end is."""
+_FAST_COMPILE_SPEEDUP = 5
 
 
 class Part(NamedTuple):
     text: str
     target: Target
-    hasty: bool
+    fast_compile: bool
 
 
-def split(module: Module, idle: Container[Function], processes: int) -> list[Part]:
-    hasty = [function for function in module.functions if function in idle]
-    careful = sorted((f for f in module.functions if f not in idle), key=len, reverse=True)
-    count = max(1, min(processes, sum(map(len, careful)) // _LINES_PER_PROCESS))
+def split(module: Module, cold: Container[Function], processes: int) -> list[Part]:
+    """One part for the cold functions, and the hot ones balanced by length over the processes."""
+    fast = [function for function in module.functions if function in cold]
+    hot = sorted((f for f in module.functions if f not in cold), key=len, reverse=True)
+    count = max(1, min(processes, sum(map(len, hot)) // _LINES_PER_PROCESS))
     shares: list[list[Function]] = [[] for _ in range(count)]
-    loads = [sum(map(len, hasty)) // _HASTE] + [0] * (count - 1)
-    for function in careful:
+    loads = [sum(map(len, fast)) // _FAST_COMPILE_SPEEDUP] + [0] * (count - 1)
+    for function in hot:
         lightest = loads.index(min(loads))
         shares[lightest].append(function)
         loads[lightest] += len(function)
-    groups = [(hasty, True), *((share, False) for share in shares)]
-    return [Part(module.text(each), module.target, haste) for each, haste in groups if each]
+    return [Part(module.text(x), module.target, x is fast) for x in (fast, *shares) if x]
 
 
 def compile_parts(parts: list[Part]) -> list[bytes]:
-    """This process takes the hasty parts and the first careful one."""
-    careful = [part for part in parts if not part.hasty]
+    """The object code of each part. Every optimised part but the first goes to a child process,
+    while this one compiles the rest."""
+    optimised = [part for part in parts if not part.fast_compile]
     alone = threading.active_count() == 1  # Another thread might hold a lock that the child needs.
-    started = {part: _in_child(part) for part in careful[1:] if alone}
+    started = {part: _in_child(part) for part in optimised[1:] if alone}
     done = {part: object_code(*part) for part in parts if part not in started}
     done.update((part, result()) for part, result in started.items())
     return [done[part] for part in parts]

@@ -1,4 +1,4 @@
-"""The order of work along a row: one sweep for each round of reductions, and stores in the last."""
+"""The passes over a row, called sweeps: one for each round of reductions. The last one stores."""
 
 from __future__ import annotations
 

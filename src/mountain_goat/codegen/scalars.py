@@ -1,7 +1,12 @@
-"""The lowering of each elementwise primitive. Operands are scalars or vectors, in any mix."""
+"""The lowering of each elementwise primitive to LLVM. Operands are scalars or vectors, in any mix.
+
+Rules that take `Any` use only what the LLVM and Triton builders have in common, and serve both.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from mountain_goat.codegen import transcendental, trigonometry
 from mountain_goat.codegen.builder import Value
@@ -32,7 +37,7 @@ def _convert(x: Value, to: LlvmType) -> Value:
     return x.code.call(f"llvm.fptosi.sat.{type.suffix}.{x.type.suffix}", type, x)
 
 
-def _library(name: str) -> Rule:
+def _libm(name: str) -> Rule:
     """The C library's function, lane by lane and in f64."""
 
     def call(*operands: Value) -> Value:
@@ -50,52 +55,61 @@ def _library(name: str) -> Rule:
     return call
 
 
-def _circular(name: str) -> Rule:
-    """Inline, but for the rare lanes that are too large to reduce accurately that way."""
+def _intrinsic(name: str) -> Rule:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+def _sin_or_cos(name: str) -> Rule:
+    """sin or cos, inline. The rare lanes too large for its range reduction call the C library."""
 
     def rule(x: Value) -> Value:
-        code, target = x.code, x.code.module.target
-        if not target.has_fma:
-            return _library(name)(x)
+        code, turns = x.code, int(name == "cos")
+        if not code.module.target.has_fma:
+            return _libm(name)(x)
         if x.type.scalar == DOUBLE.scalar:
-            inline, huge = trigonometry.FUNCTIONS[name](x), abs(x) > 2.0**20
+            inline, huge = trigonometry.double_sine(x, turns), abs(x) > 2.0**20
         else:
-            inline, huge = transcendental.float_sine(x, int(name == "cos")), abs(x) > 2.0**16
+            inline, huge = transcendental.float_sine(x, turns), abs(x) > 2.0**16
         result = code.variable(inline)
         with code.when(huge.any()):
-            result.value = huge.select(_library(name)(x), result.value)
+            result.value = huge.select(_libm(name)(x), result.value)
         return result.value
 
     return rule
 
 
+def real_divmod(a: Any, b: Any, fmod: Any, floor: Any, copysign: Any) -> tuple[Any, Any]:
+    """`divide` for reals, given the back end's own three functions."""
+    rest = fmod(a, b)
+    wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
+    near = (a - rest) / b - wrong_side.select(a.like(1), 0)
+    below = floor(near)
+    quotient = (near - below > 0.5).select(below + 1, below)
+    quotient = quotient.equals(0).select(copysign(a.like(0), a / b), quotient)
+    rest = wrong_side.select(rest + b, copysign(rest, b))
+    return b.equals(0).select(a / b, quotient), rest
+
+
 def divide(a: Value, b: Value) -> tuple[Value, Value]:
     """The floored quotient and remainder, as NumPy gives them."""
     if a.type.is_real:
-        rest = _library("fmod")(a, b)
-        wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
-        near = (a - rest) / b - wrong_side.select(a.like(1), 0)
-        below = near.intrinsic("floor")
-        quotient = (near - below > 0.5).select(below + 1, below)
-        quotient = quotient.equals(0).select(a.like(0).intrinsic("copysign", a / b), quotient)
-        rest = wrong_side.select(rest + b, rest.intrinsic("copysign", b))
-        return b.equals(0).select(a / b, quotient), rest
+        return real_divmod(a, b, _libm("fmod"), _intrinsic("floor"), _intrinsic("copysign"))
     if isinstance(b.number, int) and b.number > 0 and b.number.bit_count() == 1:
         return a.binary("ashr", "", a, b.number.bit_length() - 1), a & b.number - 1
     # The machine traps on a zero divisor, and on the lowest int over -1.
-    awkward = b.equals(0) | b.equals(-1)
-    divisor = awkward.select(1, b)
+    traps = b.equals(0) | b.equals(-1)
+    divisor = traps.select(1, b)
     quotient = a / divisor
     rest = a - quotient * divisor
     wrong_side = rest.differs(0) & ((rest ^ b) < 0)
     quotient = wrong_side.select(quotient - 1, quotient)
-    return awkward.select(a * b, quotient), wrong_side.select(rest + b, rest)
+    return traps.select(a * b, quotient), wrong_side.select(rest + b, rest)
 
 
 def _power(base: Value, exponent: Value) -> Value:
     if base.type.is_real:
         if not base.code.module.target.has_fma:
-            return _library("pow")(base, exponent)
+            return _libm("pow")(base, exponent)
         x, y = (value.cast("fpext", DOUBLE.scalar) for value in (base, exponent))
         return trigonometry.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
     lanes = max(base.type.lanes, exponent.type.lanes)
@@ -122,32 +136,21 @@ def _extreme(wins: Callable[[Value, Value], Value], on_bools: Rule) -> Rule:
     return rule
 
 
-RULES: dict[str, Rule] = {
+def sigmoid_from(exp: Any, x: Any) -> Any:
+    small = exp(-abs(x))
+    return (x >= 0).select(1, small) / (small + 1)
+
+
+SHARED: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
-    "floordiv": lambda a, b: divide(a, b)[0],
-    "mod": lambda a, b: divide(a, b)[1],
-    "pow": _power,
     "neg": operator.neg,
     "abs": abs,
-    "maximum": _extreme(operator.gt, operator.or_),
-    "minimum": _extreme(operator.lt, operator.and_),
     "relu": lambda x: (x <= 0).select(0, x),
-    "floor": lambda x: x.intrinsic("floor"),
-    "round": lambda x: x.intrinsic("roundeven"),
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "exp": transcendental.exp,
-    "log": transcendental.log,
-    "log1p": transcendental.log1p,
-    "tanh": transcendental.tanh,
-    "sigmoid": transcendental.sigmoid,
-    "erf": transcendental.erf,
-    "sin": _circular("sin"),
-    "cos": _circular("cos"),
-    "eq": Value.equals,
-    "ne": Value.differs,
+    "eq": lambda a, b: a.equals(b),
+    "ne": lambda a, b: a.differs(b),
     "lt": operator.lt,
     "le": operator.le,
     "gt": operator.gt,
@@ -155,21 +158,36 @@ RULES: dict[str, Rule] = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
-    "select": Value.select,
+    "select": lambda condition, a, b: condition.select(a, b),
     "stop_grad": lambda x: x,
     "chain": lambda up, slope: up.differs(0).select(up * slope, 0),
+}
+"""The rules that `gpu/scalars.py` uses too."""
+
+RULES: dict[str, Rule] = {
+    **SHARED,
+    "floordiv": lambda a, b: divide(a, b)[0],
+    "mod": lambda a, b: divide(a, b)[1],
+    "pow": _power,
+    "maximum": _extreme(operator.gt, operator.or_),
+    "minimum": _extreme(operator.lt, operator.and_),
+    "floor": _intrinsic("floor"),
+    "round": _intrinsic("roundeven"),
+    "sqrt": _intrinsic("sqrt"),
+    "exp": transcendental.exp,
+    "log": transcendental.log,
+    "log1p": transcendental.log1p,
+    "tanh": transcendental.tanh,
+    "sigmoid": transcendental.sigmoid,
+    "erf": transcendental.erf,
+    "sin": _sin_or_cos("sin"),
+    "cos": _sin_or_cos("cos"),
     "mix": _mix,
 }
 
-
-def _baseline_sigmoid(x: Value) -> Value:
-    small = _library("exp")(-abs(x))
-    return (x >= 0).select(1, small) / (small + 1)
-
-
 BASELINE: dict[str, Rule] = {
-    **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
-    "sigmoid": _baseline_sigmoid,
-    "pow": lambda a, b: (_library("pow") if a.type.is_real else _power)(a, b),
+    **{name: _libm(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    "sigmoid": partial(sigmoid_from, _libm("exp")),
+    "pow": lambda a, b: (_libm("pow") if a.type.is_real else _power)(a, b),
 }
-"""What -O0 uses instead."""
+"""The rules that -O0 replaces, to call the C library."""

@@ -17,23 +17,22 @@ _HWCAP, _HAS_DOTS = 16, 1 << 20
 
 
 class Target(NamedTuple):
-    """All of it follows from the CPU's type, so two machines of one type give the same bits."""
+    """A CPU to compile for. It depends only on the CPU's type, so two such give the same bits."""
 
     triple: str
     cpu: str
     features: str = ""
     vector_bytes: int = 16
     registers: int = 32
-    """For vectors."""
+    """How many vector registers it has."""
     first_cache: int = 32 << 10
     second_cache: int = 512 << 10
-    """Bytes for each core, at least."""
-    bf16: Literal["", "vectors", "squares"] = ""
-    """Where products in bf16 beat f32, if anywhere: in vectors, or on a matrix unit. Some CPUs have
-    the instruction for vectors, but slower."""
-    dots: Literal["pairs", "unsigned", "signed", "squares"] = "pairs"
-    """Its best way to multiply bytes: two at a time into 16 bits; four at a time into 32, with one
-    factor unsigned or both signed; or on a matrix unit."""
+    """A lower bound on the bytes of L1 and L2 cache for each core."""
+    bf16: Literal["", "vectors", "amx"] = ""
+    """How bf16 products beat f32, if at all: with `vdpbf16ps` or with AMX. Intel's CPUs have the
+    first too, but it is slower there than f32."""
+    dots: Literal["pairs", "unsigned", "signed", "amx"] = "pairs"
+    """Its best int8 dot product: `vpmaddubsw`, VNNI's `vpdpbusd`, Arm's `sdot`, or AMX."""
 
     @staticmethod
     def of(triple: str, cpu: str, features: str = "") -> Target:
@@ -43,7 +42,7 @@ class Target(NamedTuple):
         elif bare.has("dotprod"):
             bare = bare._replace(dots="signed")
         if bare.has("amx-bf16") and bare.has("amx-int8"):
-            bare = bare._replace(bf16="squares", dots="squares")
+            bare = bare._replace(bf16="amx", dots="amx")
         elif bare.has("avx512bf16") and cpu.startswith("znver"):
             bare = bare._replace(bf16="vectors")
         if bare.has("avx512f"):
@@ -65,7 +64,7 @@ class Target(NamedTuple):
 
     @property
     def streams_want_prefetching(self) -> bool:
-        """Whether long rows arrive sooner if asked for. Ice Lake loses a quarter by it."""
+        """Whether software prefetching speeds up long streams. Ice Lake loses a quarter by it."""
         return self.cpu.startswith("znver") and self.has("avx512f")
 
     @property
@@ -75,7 +74,7 @@ class Target(NamedTuple):
 
 @cache
 def host() -> Target:
-    """Linux lets a process use the matrix unit only once it has asked."""
+    """This machine. Linux lets a process use AMX only once it has asked for permission."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if features.get("amx-bf16"):
         features["amx-bf16"] = "linux" in triple and ctypes.CDLL(None).syscall(*_ASK_FOR_AMX) == 0

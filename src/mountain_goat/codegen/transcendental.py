@@ -1,4 +1,4 @@
-"""exp, log and their kin, inline and at any vector width, each within 4 ulp.
+"""Inline exp, log, tanh, erf and the like, at any vector width, each within 4 ulp.
 
 Every lane does the same arithmetic, so a scalar and a vector give the same bits.
 """
@@ -12,16 +12,16 @@ from mountain_goat.codegen.llvm_types import I32, LlvmType
 
 
 class _Format(NamedTuple):
-    whole: str
+    integer: str
     """The integer type of the same width."""
     fraction_bits: int
     bias: int
     exp_range: tuple[float, float]
-    """Beyond these, exp is 0 or inf."""
+    """Outside this range, exp is 0 or inf."""
     ln2: tuple[float, float]
-    """In two parts, the first so short that its products with exponents are exact."""
+    """ln 2 in two parts (Cody-Waite). The first is so short that multiples of it are exact."""
     exp_series: Sequence[float]
-    """Of (exp(r) - 1) / r, for r up to half of ln 2."""
+    """The coefficients of (exp(r) - 1) / r, for r up to half of ln 2."""
     log_terms: int
     erf_near: Sequence[float]
     """Chebyshev fit of erf(x) / x - 1, in x squared, for x up to 1."""
@@ -55,8 +55,8 @@ _FORMATS = {
         6.0,
     ),
 }  # fmt: skip
-_QUARTER_TURN = 1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15
-"""In three floats, all rounded down so that a zero keeps its sign."""
+_HALF_PI = 1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15
+"""pi / 2 as the sum of three f32, all rounded down so that a zero keeps its sign."""
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -70,36 +70,38 @@ def _at_most(x: Value, limit: float) -> Value:
     return (x > limit).select(limit, x)  # NaN passes.
 
 
-class _Whole(NamedTuple):
+class _Exponent(NamedTuple):
     real: Value
     bits: Value
-    """The low ones hold it plus twice the format's bias."""
+    """The exponent plus twice the format's bias, in the low bits."""
 
 
-def _split(x: Value) -> tuple[_Whole, Value, Value]:
-    """n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
+def _reduce_range(x: Value) -> tuple[_Exponent, Value, Value]:
+    """Range reduction: n, r and (exp(r) - 1) / r, where x = n ln 2 + r."""
     format = _FORMATS[x.type.scalar]
     # Adding this rounds to a whole number, and leaves that number in the low bits.
     magic = x.like(1.5 * 2**format.fraction_bits + 2 * format.bias)
     shifted = x.fma(math.log2(math.e), magic)
     n = shifted - magic
     r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
-    return _Whole(n, shifted.cast("bitcast", format.whole)), r, polynomial(r, format.exp_series)
+    return (
+        _Exponent(n, shifted.cast("bitcast", format.integer)),
+        r,
+        polynomial(r, format.exp_series),
+    )
 
 
 def _two_to(biased: Value, like: Value) -> Value:
     return (biased << _FORMATS[like.type.scalar].fraction_bits).cast("bitcast", like.type.scalar)
 
 
-def _scaled(x: Value, n: _Whole) -> Value:
+def _ldexp(x: Value, n: _Exponent) -> Value:
     """x 2^n, rounded once."""
     code, type = x.code, x.type
     if type.bits * type.lanes == 512 and code.module.target.has("avx512f"):
         name = f"llvm.x86.avx512.mask.scalef.p{'s' if type.bits == 32 else 'd'}.512"
-        every_lane, usual_rounding = (
-            code.constant(LlvmType(f"i{type.lanes}"), -1),
-            code.constant(I32, 4),
-        )
+        every_lane = code.constant(LlvmType(f"i{type.lanes}"), -1)
+        usual_rounding = code.constant(I32, 4)
         return code.call(name, type, x, n.real, x, every_lane, usual_rounding)
     half = n.bits >> 1  # Two steps reach the subnormals and infinity.
     return x * _two_to(half, x) * _two_to(n.bits - half, x)
@@ -108,35 +110,35 @@ def _scaled(x: Value, n: _Whole) -> Value:
 def exp(x: Value) -> Value:
     low, high = _FORMATS[x.type.scalar].exp_range
     # Lanes that give 0 are kept out of the arithmetic, which is slow when it underflows.
-    vanishes = x < low
-    n, r, series = _split(vanishes.select(0, _at_most(x, high)))
-    return vanishes.select(0, _scaled(series.fma(r, 1), n))
+    underflows = x < low
+    n, r, series = _reduce_range(underflows.select(0, _at_most(x, high)))
+    return underflows.select(0, _ldexp(series.fma(r, 1), n))
 
 
 def sigmoid(x: Value) -> Value:
-    # This is exp, less its care for large results.
+    # exp of a negative number, which needs none of exp's handling of overflow.
     format, down = _FORMATS[x.type.scalar], -abs(x)
-    vanishes, lift = down < format.exp_range[0], 2 * format.fraction_bits
-    n, r, series = _split(vanishes.select(0, down))
+    underflows, lift = down < format.exp_range[0], 2 * format.fraction_bits
+    n, r, series = _reduce_range(underflows.select(0, down))
     lifted = series.fma(r, 1) * _two_to(n.bits + (lift - format.bias), x)
-    small = vanishes.select(0, lifted) * 2.0**-lift
+    small = underflows.select(0, lifted) * 2.0**-lift
     return (x >= 0).select(1, small) / (small + 1)
 
 
 def tanh(x: Value) -> Value:
-    size = _at_most(abs(x), 20)
-    n, r, series = _split(size + size)
+    magnitude = _at_most(abs(x), 20)
+    n, r, series = _reduce_range(magnitude + magnitude)
     scale = _two_to(n.bits - _FORMATS[x.type.scalar].bias, x)
-    grown = (series * r).fma(scale, scale - 1)  # exp(2x) - 1, without cancellation
-    return (grown / (grown + 2)).intrinsic("copysign", x)
+    expm1 = (series * r).fma(scale, scale - 1)  # exp(2x) - 1, without cancellation
+    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
 
 
-def _decomposed(x: Value) -> tuple[Value, Value]:
+def _frexp(x: Value) -> tuple[Value, Value]:
     """f and n, where x = (1 + f) 2^n and 1 + f is within a factor of root 2 of 1."""
     format, scalar = _FORMATS[x.type.scalar], x.type.scalar
     subnormal = x < 2.0 ** (1 - format.bias)
-    bits = subnormal.select(x * 2.0**format.fraction_bits, x).cast("bitcast", format.whole)
-    root_half = x.like(math.sqrt(0.5)).cast("bitcast", format.whole)
+    bits = subnormal.select(x * 2.0**format.fraction_bits, x).cast("bitcast", format.integer)
+    root_half = x.like(math.sqrt(0.5)).cast("bitcast", format.integer)
     n = bits.binary("ashr", "", bits - root_half, format.fraction_bits)
     f = (bits - (n << format.fraction_bits)).cast("bitcast", scalar) - 1
     exponent = n.cast("trunc", "i32").cast("sitofp", scalar)
@@ -151,7 +153,7 @@ def _atanh_tail(square: Value) -> Value:
 
 def log(x: Value) -> Value:
     format = _FORMATS[x.type.scalar]
-    f, exponent = _decomposed(x)
+    f, exponent = _frexp(x)
     # log(1 + f) = 2 atanh(s), arranged so that the leading term f is exact.
     s = f / (f + 2)
     half_f_squared, rest = f * f * 0.5, _atanh_tail(s * s)
@@ -161,14 +163,14 @@ def log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
-def log_shortfall(x: Value, logarithm: Value) -> Value:
-    """What rounding took from `logarithm`, which is `log(x)`. It needs a fused multiply-add."""
+def log_error(x: Value, logarithm: Value) -> Value:
+    """The rounding error in `logarithm`, which is `log(x)`. It needs a fused multiply-add."""
     high, low = _FORMATS[x.type.scalar].ln2
-    f, exponent = _decomposed(x)
+    f, exponent = _frexp(x)
     divisor = f + 2
     s = f / divisor
-    s_shortfall = (s.fma(-divisor, f) - s * (f - (divisor - 2))) / divisor
-    small = s.fma(_atanh_tail(s * s), exponent.fma(low, s_shortfall * s.fma(s, 1) * 2))
+    s_error = (s.fma(-divisor, f) - s * (f - (divisor - 2))) / divisor
+    small = s.fma(_atanh_tail(s * s), exponent.fma(low, s_error * s.fma(s, 1) * 2))
     return exponent.fma(high, -logarithm) + s * 2 + small
 
 
@@ -182,23 +184,23 @@ def log1p(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     format = _FORMATS[x.type.scalar]
-    size = _at_most(abs(x), format.erf_limit)
-    square = size * size
-    near = size.fma(polynomial(square, format.erf_near), size)
-    far = 1 - exp(-square) * polynomial((size - 2) / (size + 2), format.erf_far)
-    return (size < 1).select(near, far).intrinsic("copysign", x)
+    magnitude = _at_most(abs(x), format.erf_limit)
+    square = magnitude * magnitude
+    near = magnitude.fma(polynomial(square, format.erf_near), magnitude)
+    far = 1 - exp(-square) * polynomial((magnitude - 2) / (magnitude + 2), format.erf_far)
+    return (magnitude < 1).select(near, far).intrinsic("copysign", x)
 
 
 def float_sine(x: Value, quarter_turns: int) -> Value:
-    """Of an f32 up to 2^16, turned further by so much. It needs a fused multiply-add."""
+    """sin(x + quarter_turns * pi / 2), for an f32 up to 2^16. It needs a fused multiply-add."""
     magic = x.like(1.5 * 2**23 + quarter_turns)
     shifted = x.fma(2 / math.pi, magic)
-    n, quadrant, r = shifted - magic, shifted.seen_as("i32"), x
-    for part in _QUARTER_TURN:
+    n, quadrant, r = shifted - magic, shifted.bitcast("i32"), x
+    for part in _HALF_PI:
         r = n.fma(-part, r)
     cosine, sinc = (
         polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(5)])
         for odd in (0, 1)
     )
-    size = (quadrant & 1).equals(0).select(r * sinc, cosine)
-    return (size.seen_as("i32") ^ (quadrant & 2) << 30).seen_as("float")
+    magnitude = (quadrant & 1).equals(0).select(r * sinc, cosine)
+    return (magnitude.bitcast("i32") ^ (quadrant & 2) << 30).bitcast("float")

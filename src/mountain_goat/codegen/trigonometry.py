@@ -4,16 +4,15 @@ sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond.
 """
 
 import math
-from collections.abc import Callable
 
 from mountain_goat.codegen.builder import Value
-from mountain_goat.codegen.transcendental import exp, log, log_shortfall, polynomial
+from mountain_goat.codegen.transcendental import exp, log, log_error, polynomial
 
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _TERMS = 9
 
 
-def _turned(x: Value, quarter_turns: int) -> Value:
+def double_sine(x: Value, quarter_turns: int) -> Value:
     """sin(x + quarter_turns * pi / 2)."""
     n = (x * (2 / math.pi)).intrinsic("roundeven")
     r = x
@@ -31,24 +30,20 @@ def _turned(x: Value, quarter_turns: int) -> Value:
 
 
 def power(x: Value, y: Value, exact: bool = True) -> Value:
-    """Unless `exact`, it is only good enough for rounding to f32."""
-    size = abs(x)
-    logarithm = log(size)
+    """x to the power y. Unless `exact`, it is only accurate enough to round to f32."""
+    magnitude = abs(x)
+    logarithm = log(magnitude)
     exponent = y * logarithm
     result = exp(exponent)
     if exact:
-        # What rounding took from the logarithm and from the product, which exp would magnify.
-        lost = y.fma(log_shortfall(size, logarithm), y.fma(logarithm, -exponent))
-        result = ((abs(lost) < 1e-3) & (result < math.inf)).select(result.fma(lost, result), result)
-    whole = y.equals(y.intrinsic("floor"))
-    odd = whole & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
-    result = size.equals(1).select(1, result)
+        # Correct for the rounding of the logarithm and the product, which exp would magnify.
+        error = y.fma(log_error(magnitude, logarithm), y.fma(logarithm, -exponent))
+        result = ((abs(error) < 1e-3) & (result < math.inf)).select(
+            result.fma(error, result), result
+        )
+    is_integer = y.equals(y.intrinsic("floor"))
+    odd = is_integer & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
+    result = magnitude.equals(1).select(1, result)
     result = odd.select(result.intrinsic("copysign", x), result)
-    result = ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result)
+    result = ((x < 0) & (x > -math.inf) & ~is_integer).select(math.nan, result)
     return y.equals(0).select(1, result)
-
-
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "sin": lambda x: _turned(x, 0),
-    "cos": lambda x: _turned(x, 1),
-}

@@ -56,7 +56,7 @@ def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     """A whole program runs once and has the process to itself, so it can compile more quickly."""
     module = layout.module
     runner = runner_module(module.target, GpuRunner if isinstance(layout, GpuLayout) else Runner)
-    parts = [Part(str(runner), module.target, hasty=False)]
+    parts = [Part(str(runner), module.target, fast_compile=False)]
     if whole_program:
         parts = [*split(module, layout.idle_functions(), threads.available()), *parts]
     else:

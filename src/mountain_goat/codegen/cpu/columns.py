@@ -5,19 +5,18 @@ Each column is summed in index order. With one lane, this is also every reductio
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.accumulators import Accumulator
-from mountain_goat.codegen.bodies import Demands, Values
+from mountain_goat.codegen.bodies import Body, LaunchInfo, Values
 from mountain_goat.codegen.builder import Index
-from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.indices import known, unravel
 from mountain_goat.codegen.memory import Lanes
 from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Reduction, cost_of
 
 _WIDEST_STRIP = 4
-"""Vectors."""
+"""In vectors."""
 
 
-def emit_columns(body: CpuBody) -> Demands:
+def emit_columns(body: Body) -> LaunchInfo:
     code, kernel = body.code, body.kernel
     kept = len(kernel.shape) - kernel.reduced - 1
     length = body.shape[-1]
@@ -52,5 +51,5 @@ def emit_columns(body: CpuBody) -> Demands:
                 for store in stores:
                     body.store(store, values, bases, column, lanes)
         for column, lanes, total in zip(columns, masks, totals):
-            body.store(result, {result.value: total.by_lane()}, start, column, lanes)
-    return Demands(product(kernel.shape[:kept]) * strips, body.work())
+            body.store(result, {result.value: total.per_lane()}, start, column, lanes)
+    return LaunchInfo(product(kernel.shape[:kept]) * strips, body.work())

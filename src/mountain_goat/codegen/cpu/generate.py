@@ -4,22 +4,21 @@ from collections.abc import Callable
 from functools import partial
 
 from mountain_goat.codegen.blocks import narrow_block, widen_block
-from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Function, Module
-from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.columns import emit_columns
 from mountain_goat.codegen.cpu.products import emit_product
 from mountain_goat.codegen.cpu.quantising import emit_blocks, emit_interleave
 from mountain_goat.codegen.cpu.rows import emit_rows
 from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
-from mountain_goat.codegen.cpu.transposing import emit_transposing, turning_axis
-from mountain_goat.codegen.cpu.zeroing import emit_clearing, is_clearing
+from mountain_goat.codegen.cpu.transposing import emit_transposing, transposed_axis
+from mountain_goat.codegen.cpu.zeroing import emit_zeroing, is_zeroing
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
 from mountain_goat.codegen.layout import Emit
 from mountain_goat.ir.sizes import varying_in
 from mountain_goat.schedule.kernels import Form, Kernel
 
-EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
+EMITTERS: dict[Form, Callable[[Body], LaunchInfo]] = {
     Form.ROWS: emit_rows,
     Form.SCATTER: emit_rows,
     Form.COLUMNS: emit_columns,
@@ -33,13 +32,13 @@ EMITTERS: dict[Form, Callable[[CpuBody], Demands]] = {
 
 
 def emitter(module: Module, optimise: bool) -> Emit:
-    def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, Demands]:
+    def emit(number: int, kernel: Kernel, slots: Slots) -> tuple[Function, LaunchInfo]:
         code = module.function(f"kernel{number}.{kernel.form}", None, KERNEL_PARAMETERS)
-        body = CpuBody(code, kernel, slots, optimise)
-        if (axis := turning_axis(body)) is not None:
+        body = Body(code, kernel, slots, optimise)
+        if (axis := transposed_axis(body)) is not None:
             demands = emit_transposing(body, axis)
         else:
-            demands = (emit_clearing if is_clearing(body) else EMITTERS[kernel.form])(body)
+            demands = (emit_zeroing if is_zeroing(body) else EMITTERS[kernel.form])(body)
         if varying_in([demands.units]):
             body.rescale(demands.units)
         return code, demands

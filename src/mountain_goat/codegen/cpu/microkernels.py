@@ -1,4 +1,4 @@
-"""The two inner pieces of a matrix product: the register tile, and packing an operand for it."""
+"""The inner pieces of a matrix product: the microkernel, and packing an operand for it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
 from mountain_goat.codegen.cpu.bf16_pairs import add_products
-from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, Errand
-from mountain_goat.codegen.cpu.transposing import turned
-from mountain_goat.codegen.indices import known, least, most, rounded
+from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
+from mountain_goat.codegen.cpu.transposing import transpose_vectors
+from mountain_goat.codegen.indices import known, least, most, round_up
 from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
@@ -20,12 +20,26 @@ _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
 _COLUMNS_AHEAD = 16
 _ROWS_AHEAD = 8
-"""A block's rows are too short and far apart for the processor to fetch ahead by itself."""
+"""How far ahead packing prefetches. A block's rows are too short and far apart for the hardware."""
+
+
+class Operands(NamedTuple):
+    """The arguments of one call of a microkernel."""
+
+    left: Matrix
+    right: Matrix
+    result: Matrix
+    depth: Index
+    last: Index
+    """How many lanes of the last vector are in use."""
+    adds: Value | bool
+    """Whether to add to the result, or else overwrite it."""
+    prefetch: PrefetchCursor | None = None
 
 
 class Tile(NamedTuple):
-    """`rows` by `vectors` accumulators. Each step of depth loads the vectors from the right factor,
-    broadcasts one element per row from the left, and multiplies them out."""
+    """A microkernel with `rows` by `vectors` accumulators. Each step of depth adds an outer
+    product: vectors loaded from the right operand, times elements broadcast from the left."""
 
     rows: int
     vectors: int
@@ -39,22 +53,13 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(
-        self,
-        left: Matrix,
-        right: Matrix,
-        result: Matrix,
-        depth: Index,
-        last: Index,
-        adds: Value | bool,
-        errand: Errand | None = None,
-    ) -> None:
-        """`last` is how many lanes of the last vector are in use."""
+    def multiply(self, operands: Operands) -> None:
+        left, right, result, depth, last, adds, prefetch = operands
         code = left.start.code
-        emit = self._emit_dots if self.along_depth else self._emit
+        emit = self._emit_dots if self.along_depth else self._emit_outer_products
         inline = _DEEPEST_INLINE * (self.lanes // 2 if self.along_depth else 1)
         if (known(depth) or inline + 1) <= inline:
-            emit(left, right, result, depth, last, adds, errand)
+            emit(operands)
             return
         # Products of any shape share these subroutines, which saves most of their compile time.
         # Only the short strides of dense and packed operands are built in.
@@ -71,36 +76,18 @@ class Tile(NamedTuple):
                 Matrix(b, type, b_down, b_across, right.format),
                 Matrix(c, type, c_down, 1),
             )
-            own = errand and Errand(*given[len(strides) :])
-            emit(*matrices, steps, in_use if ragged else self.lanes, adding, own)
+            cursor = prefetch and PrefetchCursor(*given[len(strides) :])
+            emit(Operands(*matrices, steps, in_use if ragged else self.lanes, adding, cursor))
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
-        name += ".dots" * self.along_depth + ".fetching" * bool(errand)
+        name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch)
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
-        arguments = (
-            left.start,
-            right.start,
-            result.start,
-            result.down,
-            depth,
-            last,
-            adding,
-            *strides,
-            *(errand or ()),
-        )
-        code.share(name, define, *arguments)
+        arguments = left.start, right.start, result.start, result.down, depth, last, adding
+        code.call_outlined(name, define, *arguments, *strides, *(prefetch or ()))
 
-    def _emit(
-        self,
-        left: Matrix,
-        right: Matrix,
-        result: Matrix,
-        depth: Index,
-        last: Index,
-        adds: Value | bool,
-        errand: Errand | None,
-    ) -> None:
+    def _emit_outer_products(self, operands: Operands) -> None:
+        left, right, result, depth, last, adds, prefetch = operands
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
@@ -122,10 +109,10 @@ class Tile(NamedTuple):
             )
 
         def accumulate(first: Index, end: Index) -> None:
-            if errand:
+            if prefetch:
                 paired = end - (end - first) % STEPS_PER_LINE
                 for step in code.loop(first, paired, STEPS_PER_LINE):
-                    errand.run(step)
+                    prefetch.issue(step)
                     for offset in range(STEPS_PER_LINE):
                         add_step(step + offset)
                 first = paired
@@ -133,7 +120,7 @@ class Tile(NamedTuple):
                 add_step(step)
 
         if left.type == FLOAT and known(depth) is None:
-            _in_short_chains(accumulate, depth, [total for totals in sums for total in totals])
+            _blocked_sum(accumulate, depth, [total for totals in sums for total in totals])
         else:
             accumulate(0, depth)
         result_rows = [result.at(row, 0) for row in range(self.rows)]
@@ -146,17 +133,9 @@ class Tile(NamedTuple):
             for (column, lanes), total in zip(columns, totals):
                 result_row.store(column, lanes, total.value)
 
-    def _emit_dots(
-        self,
-        left: Matrix,
-        right: Matrix,
-        result: Matrix,
-        depth: Index,
-        last: Index,
-        adds: Value | bool,
-        errand: Errand | None,
-    ) -> None:
-        """It fetches its own next columns, and so runs no errand."""
+    def _emit_dots(self, operands: Operands) -> None:
+        """Each result is a dot product along the depth. This prefetches its own next columns."""
+        left, right, result, depth, last, adds, _ = operands
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         rows = [left.at(row, 0) for row in range(self.rows)]
         together = min(self.lanes, 4 if 4 * self.rows < code.module.target.registers else 2)
@@ -169,21 +148,23 @@ class Tile(NamedTuple):
             whole = depth // self.lanes * self.lanes
             for start, end in ((0, whole), (whole, depth)):
                 for step in code.loop(start, end, self.lanes):
-                    lanes = Lanes.up_to(
-                        code, self.lanes, self.lanes if end is whole else end - step
-                    )
-                    a, b = (
-                        [partial(x.load, step, lanes) for x in side] for side in (rows, columns)
-                    )
+                    remaining = self.lanes if end is whole else end - step
+                    lanes = Lanes.up_to(code, self.lanes, remaining)
+                    a = [partial(row.load, step, lanes) for row in rows]
+                    b = [partial(column.load, step, lanes) for column in columns]
                     _add_outer_product(a, b, sums, Value.fma)
                     for column in columns:
                         memory.prefetch(column.at(_COLUMNS_AHEAD, step).start)
             for each, totals in zip(found, sums):
-                each.at(part * self.lanes, zero.type).store(_folded([x.value for x in totals]))
+                each.at(part * self.lanes, zero.type).store(
+                    _horizontal_sums([x.value for x in totals])
+                )
         in_use = Lanes.up_to(code, self.lanes, last)
         for row, each in enumerate(found):
             vectors = (each.at(part * self.lanes, zero.type) for part in range(parts))
-            total = code.variable(_folded([x.load(zero.type, volatile=True) for x in vectors]))
+            total = code.variable(
+                _horizontal_sums([x.load(zero.type, volatile=True) for x in vectors])
+            )
             with code.when(adds):
                 total.value += result.at(row, 0).load(0, in_use)
             result.at(row, 0).store(0, in_use, total.value)
@@ -195,18 +176,18 @@ Loads = Sequence[Callable[[], Value]]
 def _add_outer_product(
     rows: Loads, columns: Loads, sums: list[list[Variable]], add: Callable[..., Value]
 ) -> None:
-    """The shorter side stays in registers while the longer passes."""
+    """Load the shorter side into registers first, and the longer one value by value."""
     if len(rows) < len(columns):
         rows, columns, sums = columns, rows, [list(each) for each in zip(*sums)]
     held = [load() for load in columns]
     for load, totals in zip(rows, sums):
-        passing = load()
+        streamed = load()
         for vector, total in zip(held, totals):
-            total.value = add(passing, vector, total.value)
+            total.value = add(streamed, vector, total.value)
 
 
-def _folded(vectors: list[Value]) -> Value:
-    """Neighbouring lanes are added, until all that is left of the vectors fits in one."""
+def _horizontal_sums(vectors: list[Value]) -> Value:
+    """Add neighbouring lanes, over and over, until the sums of all the vectors fit in one."""
     while len(vectors) > 1:
         lanes = vectors[0].type.lanes
         evens, odds = ([*range(first, 2 * lanes, 2)] for first in (0, 1))
@@ -215,14 +196,14 @@ def _folded(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def _in_short_chains(
+def _blocked_sum(
     accumulate: Callable[[Index, Index], None], depth: Index, sums: list[Variable]
 ) -> None:
-    """Rounding errors grow with the length of a chain of sums, so every so often the accumulators
-    are set aside on the stack and start again."""
+    """Sum in blocks: every so often, add the accumulators to totals on the stack and zero them.
+    Rounding error grows with the length of a chain of additions."""
     code, type = sums[0].value.code, sums[0].type
-    aside = code.stack(type, len(sums))
-    places = [aside.at(index * type.lanes, type) for index in range(len(sums))]
+    spilled = code.stack(type, len(sums))
+    places = [spilled.at(index * type.lanes, type) for index in range(len(sums))]
     done = code.variable(0)
     with code.forever() as leave_if:
         start = done.value
@@ -240,7 +221,7 @@ def _in_short_chains(
 def pack(
     source: Matrix, rows: Index, columns: Index, target: Value, panel: int, lanes: int
 ) -> None:
-    """Copy `source` into panels of `panel` columns, each dense and `rounded(rows, lanes)` deep."""
+    """Copy `source` into panels of `panel` columns, each dense and `round_up(rows, lanes)` deep."""
     code, type = target.code, source.type
 
     def place(row: Index, column: Index) -> Matrix:
@@ -250,9 +231,8 @@ def pack(
         for column in code.loop(0, columns, lanes):
             for row in code.loop(0, rows, lanes):
                 lines, length = least(columns - column, lanes), least(rows - row, lanes)
-                _transpose(
-                    source.at(row, column).transposed, lines, length, place(row, column), lanes
-                )
+                block = source.at(row, column).transposed
+                _transpose(block, lines, length, place(row, column), lanes)
         return
     whole, per_line = columns // panel * panel, memory.LINE * 8 // type.bits
     for row in code.loop(0, rows):
@@ -272,12 +252,12 @@ def packed(
     start: Value, type: LlvmType, rows: Index, panel: int, lanes: int, column: Index
 ) -> Matrix:
     """What `pack` wrote, from `column` to the end of its panel."""
-    within = column // panel * (rounded(rows, lanes) * panel - panel) + column
+    within = column // panel * (round_up(rows, lanes) * panel - panel) + column
     return Matrix(start.at(within, type), type, panel, 1)
 
 
 def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lanes: int) -> None:
-    """Turn a square of `lanes` by `lanes`, of which `lines` by `length` elements exist."""
+    """Transpose a block of `lanes` by `lanes`, of which `lines` by `length` elements exist."""
     type = source.type
 
     def emit(source: Matrix, lines: Index, length: Index, target: Matrix) -> None:
@@ -286,7 +266,7 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
         vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
         for line in range(lanes):
             memory.prefetch(source.at(line + _COLUMNS_AHEAD, 0).start)
-        for line, vector in enumerate(turned(vectors)[: known(length)]):
+        for line, vector in enumerate(transpose_vectors(vectors)[: known(length)]):
             target.at(line, 0).store(0, Lanes(lanes), vector)
 
     def define(ragged: bool, inner: Function) -> None:
@@ -301,4 +281,4 @@ def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lane
     for ragged in code.either(code.index(least(lines, length)) < lanes):
         name = f"transpose.{type.times(lanes).suffix}{source.suffix}{'.ragged' * ragged}"
         arguments = source.start, source.down, target.start, target.down, lines, length
-        code.share(name, partial(define, ragged), *arguments)
+        code.call_outlined(name, partial(define, ragged), *arguments)

@@ -1,8 +1,8 @@
-"""The thread pool, as native code.
+"""A work-stealing thread pool, as native code.
 
-A job's units are cut into chunks, and each thread has a share that it works through before taking
-from the others. Shares keep the same rows on the same core from kernel to kernel. Taking from
-others means that a thread which is asleep, or has no core, is not waited for. The caller works too.
+A job's units are cut into chunks. Each thread works through its own share, which keeps the same
+rows on the same core from kernel to kernel, and then steals from the others, so that nobody waits
+for a thread that is asleep or has no core. The caller works too.
 
 Threads start with the first job, spin briefly between jobs, and then sleep. The pool serves one
 caller at a time: another finds it busy and does its own work.
@@ -15,7 +15,7 @@ from mountain_goat.codegen.indices import least, most
 from mountain_goat.codegen.llvm_types import I8, I32, I64, PTR
 from mountain_goat.limits import THREADS
 
-# Words of the pool. What different threads write is on different cache lines.
+# Offsets of the pool's fields, in words, spaced to avoid false sharing.
 _STARTED, _BUSY, _JOINED, _STOPPING = 1, 2, 3, 4
 _KERNEL, _FRAME, _WORDS, _FIRST, _UNITS, _CHUNKS = 8, 9, 10, 11, 12, 13
 _GENERATION, _SLEEPERS = 16, 17
@@ -23,7 +23,7 @@ _FINISHED = 24
 _MUTEX, _CONDITION = 32, 48
 _HANDLES = 64
 _SHARES = _HANDLES + THREADS
-"""For each thread, a line whose first word is (end of its chunks << 32 | its next chunk)."""
+"""A cache line for each thread, which starts with (end of its chunks << 32 | its next chunk)."""
 
 _SPINS = 4096
 _SPINS_PER_YIELD = 256
@@ -40,19 +40,18 @@ def define_pool(module: Module) -> None:
     _define_stop(module.function("mg.stop_pool", None, (PTR,)))
 
 
-def _read(address: Value) -> Value:
+def _atomic_load(address: Value) -> Value:
     return address.code.emit(I64, f"load atomic i64, {address} seq_cst, align 8")
 
 
-def _write(address: Value, value: Index) -> None:
+def _atomic_store(address: Value, value: Index) -> None:
     address.code.perform(f"store atomic {address.code.index(value)}, {address} release, align 8")
 
 
-def _change(operation: str, address: Value, value: Index) -> Value:
-    """Gives what was there before."""
-    return address.code.emit(
-        I64, f"atomicrmw {operation} {address}, {address.code.index(value)} seq_cst"
-    )
+def _atomic_rmw(operation: str, address: Value, value: Index) -> Value:
+    """Returns the old value."""
+    operand = address.code.index(value)
+    return address.code.emit(I64, f"atomicrmw {operation} {address}, {operand} seq_cst")
 
 
 def _posix(code: Function, name: str, *arguments: Value) -> Value:
@@ -67,52 +66,53 @@ def _pause(code: Function, spins: Value) -> None:
 
 
 def _define_help(code: Function) -> None:
-    """Do chunks until none is left. The job is read only after a chunk is won, which pins it."""
+    """Run chunks until none is left. The job's fields are read only after claiming a chunk, since
+    the job cannot end, and another begin, before that chunk is done."""
     pool, me = code.arguments
     threads = pool.at(POOL_THREADS).load()
     for turn in code.loop(0, threads):
         share = pool.at((me + turn) % threads * 8 + _SHARES)
         with code.forever() as leave_if:
-            seen = _read(share)
+            seen = _atomic_load(share)
             leave_if(seen & 0xFFFFFFFF >= seen >> 32)
-            won = _change("add", share, 1)
-            chunk = won & 0xFFFFFFFF
-            leave_if(chunk >= won >> 32)
+            claimed = _atomic_rmw("add", share, 1)
+            chunk = claimed & 0xFFFFFFFF
+            leave_if(chunk >= claimed >> 32)
             frame = Frame(pool.at(_FRAME).load(PTR))
             first, units, chunks = (pool.at(word).load() for word in (_FIRST, _UNITS, _CHUNKS))
             scratch = frame.pointer(Slot.SCRATCH).at(me * frame[Slot.SCRATCH_BYTES], I8)
             begin, end = (first + units * (chunk + i) // chunks for i in (0, 1))
             words = pool.at(_WORDS).load(PTR)
             code.invoke(pool.at(_KERNEL).load(PTR), frame.address, words, begin, end, scratch)
-            _change("add", pool.at(_FINISHED), 1)
+            _atomic_rmw("add", pool.at(_FINISHED), 1)
     code.leave()
 
 
 def _define_worker(code: Function) -> None:
     [pool] = code.arguments
-    me = _change("add", pool.at(_JOINED), 1) + 1
+    me = _atomic_rmw("add", pool.at(_JOINED), 1) + 1
     with code.forever() as stop_if:
-        seen = _read(pool.at(_GENERATION))
-        stop_if(_read(pool.at(_STOPPING)).differs(0))
+        seen = _atomic_load(pool.at(_GENERATION))
+        stop_if(_atomic_load(pool.at(_STOPPING)).differs(0))
         code.invoke("pool.help", pool, me)
         spins = code.variable(0)
         with code.forever() as leave_if:
-            leave_if(_read(pool.at(_GENERATION)).differs(seen))
+            leave_if(_atomic_load(pool.at(_GENERATION)).differs(seen))
             _pause(code, spins.value)
             spins.value += 1
             with code.when(spins.value >= _SPINS):
                 _posix(code, "pthread_mutex_lock", pool.at(_MUTEX))
-                _change("add", pool.at(_SLEEPERS), 1)
-                with code.when(_read(pool.at(_GENERATION)).equals(seen)):
+                _atomic_rmw("add", pool.at(_SLEEPERS), 1)
+                with code.when(_atomic_load(pool.at(_GENERATION)).equals(seen)):
                     _posix(code, "pthread_cond_wait", pool.at(_CONDITION), pool.at(_MUTEX))
-                _change("sub", pool.at(_SLEEPERS), 1)
+                _atomic_rmw("sub", pool.at(_SLEEPERS), 1)
                 _posix(code, "pthread_mutex_unlock", pool.at(_MUTEX))
     code.leave(code.constant(PTR, 0))
 
 
-def _announce(code: Function, pool: Value) -> None:
-    _change("add", pool.at(_GENERATION), 1)
-    with code.when(_read(pool.at(_SLEEPERS)) > 0):
+def _wake_workers(code: Function, pool: Value) -> None:
+    _atomic_rmw("add", pool.at(_GENERATION), 1)
+    with code.when(_atomic_load(pool.at(_SLEEPERS)) > 0):
         _posix(code, "pthread_mutex_lock", pool.at(_MUTEX))
         _posix(code, "pthread_cond_broadcast", pool.at(_CONDITION))
         _posix(code, "pthread_mutex_unlock", pool.at(_MUTEX))
@@ -130,7 +130,7 @@ def _define_share(code: Function) -> None:
             code.leave()
 
     alone_if(frame[Slot.THREADS] < 2)
-    alone_if(_change("xchg", pool.at(_BUSY), 1).differs(0))
+    alone_if(_atomic_rmw("xchg", pool.at(_BUSY), 1).differs(0))
     threads = frame[Slot.THREADS]
     with code.when(pool.at(_STARTED).load().equals(0)):
         pool.at(POOL_THREADS).store(threads)  # A fork leaves the child's pool all zeros.
@@ -151,25 +151,25 @@ def _define_share(code: Function) -> None:
         pool.at(word).store(value)
     for thread in code.loop(0, threads):
         first, end = (code.index(chunks * (thread + i) + threads - 1) // threads for i in (0, 1))
-        _write(pool.at(thread * 8 + _SHARES), end << 32 | first)
-    _announce(code, pool)
+        _atomic_store(pool.at(thread * 8 + _SHARES), end << 32 | first)
+    _wake_workers(code, pool)
     code.invoke("pool.help", pool, 0)
     spins = code.variable(0)
     with code.forever() as leave_if:
-        leave_if(_read(pool.at(_FINISHED)).equals(chunks))
+        leave_if(_atomic_load(pool.at(_FINISHED)).equals(chunks))
         _pause(code, spins.value)
         spins.value += 1
-        # An entry of a table may take for ever, and only this thread can hear Ctrl-C.
+        # An entry of a `tabulate` may never end, and only this thread can poll for Ctrl-C.
         with code.when((spins.value % _SPINS_PER_POLL).equals(0) & frame[Slot.OWNER].differs(0)):
             code.invoke("table.poll", address)
-    _write(pool.at(_BUSY), 0)
+    _atomic_store(pool.at(_BUSY), 0)
     code.leave()
 
 
 def _define_stop(code: Function) -> None:
     [pool] = code.arguments
-    _write(pool.at(_STOPPING), 1)
-    _announce(code, pool)
+    _atomic_store(pool.at(_STOPPING), 1)
+    _wake_workers(code, pool)
     for thread in code.loop(1, pool.at(_STARTED).load()):
         _posix(code, "pthread_join", pool.at(thread + _HANDLES).load(), code.constant(PTR, 0))
     code.leave()

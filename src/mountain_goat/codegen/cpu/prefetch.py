@@ -1,7 +1,7 @@
-"""Fetching what a product will need next, while its tiles keep the multipliers busy.
+"""Software prefetching for matrix products, spread through the microkernel's loop.
 
-A burst of prefetches waits for memory just as the loads would. So the cache lines are listed first,
-and a tile asks for them one by one as it goes through its depth.
+A burst of prefetches stalls on memory just as loads would. So the addresses of the cache lines are
+queued first, and the microkernel prefetches them one at a time between its multiplications.
 """
 
 from __future__ import annotations
@@ -16,67 +16,68 @@ from mountain_goat.codegen.matrices import Matrix
 
 STEPS_PER_LINE = 2
 _MOST_LINES = 8192
-_TOGETHER = 8
-FORECAST_BYTES = (_MOST_LINES + 2 * _TOGETHER) * 8
+_LANES = 8
+QUEUE_BYTES = (_MOST_LINES + 2 * _LANES) * 8
 _FRACTION_BITS = 16
 
 
-class Errand(NamedTuple):
-    """One tile's part of a forecast."""
+class PrefetchCursor(NamedTuple):
+    """A position in a `PrefetchQueue`, from which one microkernel prefetches."""
 
     lines: Value
-    pace: Value
+    rate: Value
     """Lines for each step, in fixed point."""
 
-    def run(self, step: Index) -> None:
-        memory.prefetch(self.lines.at(self.pace * step >> _FRACTION_BITS).load(PTR))
+    def issue(self, step: Index) -> None:
+        memory.prefetch(self.lines.at(self.rate * step >> _FRACTION_BITS).load(PTR))
 
-    def after(self, steps: Index) -> Errand:
-        return self._replace(lines=self.lines.at(self.pace * steps >> _FRACTION_BITS))
+    def after(self, steps: Index) -> PrefetchCursor:
+        return self._replace(lines=self.lines.at(self.rate * steps >> _FRACTION_BITS))
 
 
-class Forecast:
-    """In `FORECAST_BYTES` of scratch memory: a count, and then so many addresses."""
+class PrefetchQueue:
+    """The cache lines to prefetch: a count and that many addresses, in `QUEUE_BYTES` of scratch."""
 
-    def __init__(self, room: Value) -> None:
-        self._room = room
-        room.store(0)
-        room.at(1).store(room)
+    def __init__(self, queue: Value) -> None:
+        self._queue = queue
+        queue.store(0)
+        queue.at(1).store(queue)
 
     def add(
         self, matrix: Matrix, rows: Index, columns: Index, part: Index = 0, parts: Index = 1
     ) -> None:
-        """One of some equal parts of a matrix, if it is dense along either axis."""
+        """Queue one of `parts` equal slices of a matrix, if it is contiguous along either axis."""
         if known(matrix.across) != 1:
             matrix, rows, columns = matrix.transposed, columns, rows
         if known(matrix.across) == 1:
-            item = memory.stored_as(matrix.type, matrix.format).bits // 8
+            itemsize = memory.stored_as(matrix.type, matrix.format).bits // 8
             first, end = (rows * (part + i) // parts for i in (0, 1))
             rows = end - first
             if isinstance(columns, int) and known(matrix.down) == columns:
                 rows, columns = 1, rows * columns
-            region = matrix.at(first, 0).start, rows, matrix.down * item, columns * item
-            self._room.code.share("forecast", _define_add, self._room, *region)
+            region = matrix.at(first, 0).start, rows, matrix.down * itemsize, columns * itemsize
+            self._queue.code.call_outlined("prefetch.enqueue", _define_add, self._queue, *region)
 
-    def errand(self, steps: Index) -> Errand:
-        """At the pace that gets through it in so many steps, or else at the fastest."""
-        pace = (self._room.load() << _FRACTION_BITS) // most(steps, 1)
+    def cursor(self, steps: Index) -> PrefetchCursor:
+        """A cursor that gets through the queue in `steps` steps, or as far as the top rate
+        allows."""
+        rate = (self._queue.load() << _FRACTION_BITS) // most(steps, 1)
         fastest = (1 << _FRACTION_BITS) // STEPS_PER_LINE
-        return Errand(self._room.at(1), pace.intrinsic("smin", fastest))
+        return PrefetchCursor(self._queue.at(1), rate.intrinsic("smin", fastest))
 
 
 def _define_add(code: Function) -> None:
-    """Vectors of addresses run along the rows, or down them if that is the longer way."""
-    room, start, rows, stride, length = code.arguments
+    """Append the addresses of a region's cache lines, in vectors along its longer side."""
+    queue, start, rows, stride, length = code.arguments
     first = start.cast("ptrtoint", I64.scalar)
     lines = (first % memory.LINE + length + (memory.LINE - 1)) // memory.LINE
     is_tall = rows > 2 * lines
     runs, each = is_tall.select(lines, rows), is_tall.select(rows, lines)
     apart, step = is_tall.select(memory.LINE, stride), is_tall.select(stride, memory.LINE)
-    count, ramp = code.variable(room.load()), memory.ramp(code, _TOGETHER, step)
+    count, ramp = code.variable(queue.load()), memory.ramp(code, _LANES, step)
     for run in code.loop(0, runs):
         taken = least(each, _MOST_LINES - count.value)
-        for line in code.loop(0, taken, _TOGETHER):
-            room.at(count.value + line + 1).store(ramp + (first + apart * run + step * line))
+        for line in code.loop(0, taken, _LANES):
+            queue.at(count.value + line + 1).store(ramp + (first + apart * run + step * line))
         count.value += taken
-    room.store(count.value)
+    queue.store(count.value)

@@ -1,9 +1,9 @@
-"""Matrix products: blocking for the caches around the register tile, and the epilogue.
+"""Matrix products (GEMM): the cache-blocking loops around the microkernel, and the epilogue.
 
-A block of the right factor, packed where that pays, stays in the second-level cache while tiles of
-rows pass over it. The left factor is read in place, unless it is large and transposed. The epilogue
-runs on each tile's rows as soon as they are complete. Every element is summed in order of depth, in
-blocks that depend on the shape alone, so how the units fall among threads cannot change a bit.
+A block of the right operand, packed where that pays, stays in L2 while tiles of rows pass over it.
+The left operand is read in place, unless it is large and transposed. The epilogue runs on each
+tile's rows as soon as they are complete. Every element is summed in order of depth, in blocks that
+depend on the shape alone, so the result is the same for any number of threads.
 """
 
 from __future__ import annotations
@@ -13,25 +13,21 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Demands
-from mountain_goat.codegen.builder import Index, Value
+from mountain_goat.codegen.bodies import Body, LaunchInfo
+from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
-from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.cpu.microkernels import Tile, pack, packed
-from mountain_goat.codegen.cpu.prefetch import FORECAST_BYTES, Errand, Forecast
+from mountain_goat.codegen.cpu.microkernels import Operands, Tile, pack, packed
+from mountain_goat.codegen.cpu.prefetch import QUEUE_BYTES, PrefetchCursor, PrefetchQueue
 from mountain_goat.codegen.cpu.quantised_products import emit_block_product
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.indices import known, least, most, rounded, unravel
+from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.ir.sizes import Size, bound_of, ceildiv, product
 
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
-
-_Operands = tuple[Matrix, Matrix, Matrix]
-"""Some rows of the left factor, a block of the right, and their sums."""
 
 
 class _Block(NamedTuple):
@@ -44,18 +40,18 @@ class _Block(NamedTuple):
     columns: Index
 
 
-def emit_product(body: CpuBody) -> Demands:
+def emit_product(body: Body) -> LaunchInfo:
     return emit_block_product(body) if body.kernel.has_blocks else _Product(body).emit()
 
 
 class _Product:
-    def __init__(self, body: CpuBody) -> None:
+    def __init__(self, body: Body) -> None:
         kernel, target = body.kernel, body.code.module.target
         assert kernel.factors
-        self.body, self.code, self.factors = body, body.code, kernel.factors
-        factors = kernel.factors
+        self.body, self.code = body, body.code
+        self.factors = factors = kernel.factors
         element = kernel.accesses[factors.left].element
-        self.type, self.item = LLVM_TYPES[element], element.bytes
+        self.type, self.itemsize = LLVM_TYPES[element], element.bytes
         *_, self.rows, self.columns = body.shape
         self.depth = body.frame.size(factors.depth)
         self.along = body.frame.size(factors.left_step), body.frame.size(factors.right_step)
@@ -64,42 +60,39 @@ class _Product:
         self.panel = tile.columns
         self.tiles: Size = ceildiv(kernel.shape[-2], tile.rows)
         lanes = tile.lanes
-        self.on_unit = tile == amx_tiles.SQUARES
+        self.uses_amx = tile == amx_tiles.AMX_TILE
         self.strip_tiles = _STRIP_TILES
-        if self.on_unit:  # A tile's rows of a plain left factor just fit the first-level cache.
+        if self.uses_amx:  # A tile's rows of a plain left factor just fit the first-level cache.
             self.strip_tiles = 1 if factors.left_step == 1 else _STRIP_TILES // 2
         self.words = words = blocking.depth // 2 if tile.pairs else blocking.depth
-        packed_right = rounded(words, lanes) * blocking.width * blocking.packs_right
-        strip = (words + tile.rows + lanes) * rounded(self.strip_tiles * tile.rows, lanes)
-        self.left_at = rounded(packed_right, 16)
-        self.forecast_at = self.left_at + rounded(strip * blocking.packs_left, 16)
-        self.sums_at = self.forecast_at + FORECAST_BYTES // self.item * any(blocking.fetches)
-        self.sums_width: Size = (
-            ceildiv(kernel.shape[-1], lanes) * lanes
-            if self.blocking.streams
-            else self.blocking.width
-        )
+        packed_right = round_up(words, lanes) * blocking.width * blocking.packs_right
+        strip = (words + tile.rows + lanes) * round_up(self.strip_tiles * tile.rows, lanes)
+        self.left_at = round_up(packed_right, 16)
+        self.queue_at = self.left_at + round_up(strip * blocking.packs_left, 16)
+        self.sums_at = self.queue_at + QUEUE_BYTES // self.itemsize * any(blocking.prefetches)
+        padded_columns = ceildiv(kernel.shape[-1], lanes) * lanes
+        self.sums_width: Size = padded_columns if blocking.streams else blocking.width
 
-    def emit(self) -> Demands:
+    def emit(self) -> LaunchInfo:
         body, code, shape = self.body, self.code, self.body.kernel.shape
-        across: Size = ceildiv(
-            shape[-1], self.panel if self.blocking.streams else self.blocking.width
-        )
-        with amx.configured(code) if self.on_unit else nullcontext():
+        across = ceildiv(shape[-1], self.panel if self.blocking.streams else self.blocking.width)
+        with amx.configured(code) if self.uses_amx else nullcontext():
             for block in self._blocks(body.frame.size(across)):
                 indices = unravel(block.batch, body.shape[:-2])
                 bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
                 # One pass is made even at a depth of 0, to write the zeros.
                 for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
-                    self._pass(block, bases, done)
+                    self._depth_block(block, bases, done)
         batches = product(shape[:-2])
         work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
         scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
-        work = work * 4 if self.blocking.streams else ceildiv(work, 8 if self.on_unit else 2)
-        return Demands(batches * across * self.tiles, work + body.work(), scratch * self.item)
+        work = work * 4 if self.blocking.streams else ceildiv(work, 8 if self.uses_amx else 2)
+        return LaunchInfo(
+            batches * across * self.tiles, work + body.work(), scratch * self.itemsize
+        )
 
     def _blocks(self, across: Index) -> Iterator[_Block]:
-        """The units from `begin` to `end`, in runs that can share one packing."""
+        """Group this thread's units into blocks, each of which packs the right operand once."""
         body = self.body
         run = across if self.blocking.streams else body.frame.size(self.tiles)
         for group in self.code.loop(body.begin // run, (body.end - 1) // run + 1):
@@ -114,19 +107,17 @@ class _Product:
                 yield _Block(group, first, end, 0, self.columns)
                 continue
             batch, column_block = unravel(group, [0, across])
-            start = column_block * self.blocking.width
-            even = (known(self.columns) or 1) % self.blocking.width == 0
-            width = (
-                self.blocking.width if even else least(self.columns - start, self.blocking.width)
-            )
-            yield _Block(batch, first, end, start, width)
+            width = self.blocking.width
+            start, even = column_block * width, (known(self.columns) or 1) % width == 0
+            columns = width if even else least(self.columns - start, width)
+            yield _Block(batch, first, end, start, columns)
 
-    def _pass(self, block: _Block, bases: list[Index], done: Index) -> None:
+    def _depth_block(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
-        (left, right), depth = self._factors(bases, done), self._deep(done)
+        (left, right), depth = self._factors(bases, done), self._block_depth(done)
         steps = self._steps(depth)
-        for is_few in self._by_rows():
+        for is_few in self._has_few_rows():
             if tile.pairs:
                 bf16_pairs.pack(
                     right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
@@ -136,112 +127,104 @@ class _Product:
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
-            rows_of_left = (
-                self._strip(left, depth, index - block.first_tile, row)
-                if self.blocking.packs_left
-                else left.at(row, 0)
-            )
+            if self.blocking.packs_left:
+                rows_of_left = self._packed_left(left, depth, index - block.first_tile, row)
+            else:
+                rows_of_left = left.at(row, 0)
             if factors.result is None:
-                sums = Matrix(
-                    body.scratch.at(self.sums_at, type), type, body.frame.size(self.sums_width), 1
-                )
+                buffer = body.scratch.at(self.sums_at, type)
+                sums = Matrix(buffer, type, body.frame.size(self.sums_width), 1)
             else:
                 sums = self._matrix(bases, factors.result, -2, 1).at(row, 0)
-            height = (
-                tile.rows
-                if self.tiles == 1 and known(self.rows)
-                else least(self.rows - row, tile.rows)
-            )
+            is_single = self.tiles == 1 and known(self.rows)
+            height = tile.rows if is_single else least(self.rows - row, tile.rows)
             adds = done != 0 if isinstance(done, int) else done > 0
-            for is_few in self._by_rows():
-                fetches = any(self.blocking.fetches) and not is_few
-                errand = self._errand(block, bases, done, index) if fetches else None
-                if self.on_unit:
+            for is_few in self._has_few_rows():
+                prefetches = any(self.blocking.prefetches) and not is_few
+                prefetch = self._queue_prefetches(block, bases, done, index) if prefetches else None
+                if self.uses_amx:
                     extents = height, steps, block.columns
-                    amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, errand)
+                    amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, prefetch)
                     continue
                 for offset, rows in self._heights(height):
-                    operands = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
-                    if is_few:
-                        self._dots(rows, operands, block.columns, steps, adds)
-                    else:
-                        self._tiles(rows, operands, block.columns, steps, adds, errand)
+                    matrices = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
+                    operands = Operands(*matrices, steps, tile.lanes, adds, prefetch)
+                    (self._dots if is_few else self._tiles)(rows, block.columns, operands)
             if body.kernel.stores:
                 with code.when(done + depth >= self.depth):
                     for offset in code.loop(0, height):
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
 
-    def _by_rows(self) -> Iterable[bool]:
-        """Whether the rows are few, or else both sides of a branch on that."""
+    def _has_few_rows(self) -> Iterable[bool]:
+        """Yield whether there are few rows. If that varies at run time, branch and yield both."""
         few, most = self.blocking.few_rows, bound_of(self.body.kernel.shape[-2])
         if not few or isinstance(most, int):
             return [bool(few)]
         return self.code.either(self.code.index(self.rows) <= few)
 
-    def _tiles(
-        self,
-        rows: int,
-        operands: _Operands,
-        columns: Index,
-        steps: Index,
-        adds: Value | bool,
-        errand: Errand | None,
-    ) -> None:
-        left, right, sums = operands
+    def _tiles(self, rows: int, columns: Index, operands: Operands) -> None:
+        """Call the microkernel across a block's columns."""
+        left, right, sums, steps, _, adds, prefetch = operands
         for column, vectors, last in self._widths(columns):
             panel = self._panel(steps, column) if self.blocking.packs_right else right.at(0, column)
-            if self.blocking.fetches_ahead:
-                self._fetch_share(right.at(self.blocking.depth, 0), columns, column)
+            if self.blocking.prefetches_stream:
+                self._prefetch_stream(right.at(self.blocking.depth, 0), columns, column)
             tile = self.tile._replace(rows=rows, vectors=vectors)
-            own = (
-                errand.after(column // self.panel * steps) if errand and tile == self.tile else None
-            )
-            tile.multiply(left, panel, sums.at(0, column), steps, last, adds, own)
+            is_full = tile == self.tile
+            cursor = prefetch.after(column // self.panel * steps) if prefetch and is_full else None
+            tile.multiply(Operands(left, panel, sums.at(0, column), steps, last, adds, cursor))
 
     def _panel(self, steps: Index, column: Index) -> Matrix:
-        width = bf16_pairs.SIDE if self.on_unit else self.panel
+        width = bf16_pairs.SIDE if self.uses_amx else self.panel
         return packed(self.body.scratch, self.type, steps, width, self.tile.lanes, column)
 
-    def _dots(
-        self, rows: int, operands: _Operands, columns: Index, steps: Index, adds: Value | bool
-    ) -> None:
-        (left, right, sums), lanes = operands, self.tile.lanes
-        tile = Tile(rows, 1, lanes, along_depth=True)
-        for column in self.code.loop(0, columns, lanes):
+    def _dots(self, rows: int, columns: Index, operands: Operands) -> None:
+        """As `_tiles`, but by dot products, which need no packing."""
+        left, right, sums, steps, lanes, adds, _ = operands
+        tile = Tile(rows, 1, self.tile.lanes, along_depth=True)
+        for column in self.code.loop(0, columns, tile.lanes):
             last = least(columns - column, lanes)
-            tile.multiply(left, right.at(0, column), sums.at(0, column), steps, last, adds)
+            panel, result = right.at(0, column), sums.at(0, column)
+            tile.multiply(Operands(left, panel, result, steps, last, adds))
 
-    def _errand(self, block: _Block, bases: list[Index], done: Index, index: Index) -> Errand:
-        """What this row of tiles fetches: the next rows of the left factor and of the result, its
-        own of the epilogue's operands, and a share of the next block of the right factor."""
+    def _queue_prefetches(
+        self, block: _Block, bases: list[Index], done: Index, index: Index
+    ) -> PrefetchCursor:
+        """Queue what this row of tiles prefetches: the next rows of the left operand and the
+        result, its own rows of the epilogue's operands, and a share of the right operand's next
+        block."""
         kernel, factors, blocking = self.body.kernel, self.factors, self.blocking
-        forecast = Forecast(self.body.scratch.at(self.forecast_at, self.type))
-        (left, right), depth, height = self._factors(bases, done), self._deep(done), self.tile.rows
+        queue = PrefetchQueue(self.body.scratch.at(self.queue_at, self.type))
+        (left, right), depth, height = (
+            self._factors(bases, done),
+            self._block_depth(done),
+            self.tile.rows,
+        )
         count, row = index - block.first_tile, index * height
         is_last = self.code.index(done + depth) >= self.depth
-        if blocking.fetches.left:
+        if blocking.prefetches.left:
             tiles = self.strip_tiles if blocking.packs_left else 1
             following = left.at(row + (tiles - count % tiles) * height, 0)
-            forecast.add(following, tiles * height, depth, count % tiles, tiles)
-        for number, access in enumerate(kernel.accesses if blocking.fetches.result else ()):
+            queue.add(following, tiles * height, depth, count % tiles, tiles)
+        for number, access in enumerate(kernel.accesses if blocking.prefetches.result else ()):
             *_, down, across = kernel.strides[number]
             is_factor = number in (factors.left, factors.right)
             if across == 1 and down != 0 and access.operand is not None and not is_factor:
                 is_result = number == factors.result
                 rows = self._matrix(bases, number, -2, 1).at(row + height * is_result, 0)
                 with self.code.when(is_result or is_last):
-                    forecast.add(rows, height, block.columns)
-        if blocking.fetches.right:
+                    queue.add(rows, height, block.columns)
+        if blocking.prefetches.right:
             beside = is_last.select(blocking.width, 0)
             following = right.at(is_last.select(0 - done, depth), beside)
             with self.code.when(block.first_column + beside < self.columns):
                 tiles_in_all = block.end_tile - block.first_tile
-                forecast.add(following, depth, blocking.width, count, tiles_in_all)
+                queue.add(following, depth, blocking.width, count, tiles_in_all)
         panels = (block.columns + self.panel - 1) // self.panel
-        return forecast.errand(self._steps(depth) * panels)
+        return queue.cursor(self._steps(depth) * panels)
 
-    def _deep(self, done: Index) -> Index:
+    def _block_depth(self, done: Index) -> Index:
         """The depth of the block that starts at `done`."""
         even = (known(self.depth) or 1) % self.blocking.depth == 0 and known(self.depth)
         return self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
@@ -254,13 +237,13 @@ class _Product:
         right = self._matrix(bases, self.factors.right, -1, self.along[1]).transposed
         return left.at(0, done), right.at(done, 0)
 
-    def _fetch_share(self, following: Matrix, columns: Index, column: Index) -> None:
-        """Each tile prefetches its share of the next rows. The shares go in the order of memory,
-        which delivers that half as fast again as it does the tiles' own order."""
+    def _prefetch_stream(self, following: Matrix, columns: Index, column: Index) -> None:
+        """Prefetch this tile's share of the next streamed rows. The shares follow the order of
+        memory, which is 1.5 times as fast as following the tiles' columns."""
         first = column * self.blocking.depth
         for done in self.code.loop(0, self.blocking.depth * self.panel, self.panel):
             row, start = unravel(first + done, [0, columns])
-            for within in range(0, self.panel, memory.LINE // self.item):
+            for within in range(0, self.panel, memory.LINE // self.itemsize):
                 memory.prefetch(following.at(row, start + within).start)
 
     def _matrix(self, bases: list[Index], access: int, axis: int, step: Index) -> Matrix:
@@ -268,11 +251,11 @@ class _Product:
         down = self.body.strides[access][axis]
         return Matrix(start, LLVM_TYPES[how.element], down, step, how.format)
 
-    def _strip(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
+    def _packed_left(self, left: Matrix, depth: Index, count: Index, row: Index) -> Matrix:
         """The tile of rows at `row`, from a packed strip that is refilled when it runs out."""
         place, within = self.body.scratch.at(self.left_at, self.type), count % self.strip_tiles
         height, source = self.tile.rows, left.at(row, 0).transposed
-        # Rows that are an odd number of cache lines apart never compete for a set.
+        # A stride of an odd number of cache lines avoids conflict misses.
         paired = Matrix(place, self.type, 1, self.words | bf16_pairs.SIDE)
         with self.code.when(self.code.index(within).equals(0)):
             rows = least(self.rows - row, self.strip_tiles * height)

@@ -10,11 +10,10 @@ from contextlib import nullcontext
 from functools import partial
 
 from mountain_goat.codegen.blocks import Fields
-from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.cpu import amx
 from mountain_goat.codegen.cpu.blocking import even_share
-from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.cpu.int8_dots import Dots
 from mountain_goat.codegen.cpu.quantised_tiles import (
     STEP,
@@ -42,8 +41,8 @@ def choose_tile(kernel: Kernel, target: Target) -> BlockTile:
     assert kernel.factors
     format, lanes = kernel.accesses[kernel.factors.right].format, target.vector_bytes // 4
     assert format and format.coding
-    dots = Dots("unsigned" if target.dots == "squares" else target.dots, format.coding.bits)
-    centred = target.dots == "squares" and format.coding.group == STEP
+    dots = Dots("unsigned" if target.dots == "amx" else target.dots, format.coding.bits)
+    centred = target.dots == "amx" and format.coding.group == STEP
     rows = bound_of(product(kernel.shape[:-1]))
     if isinstance(rows, int) and rows <= _FEW_ROWS:
         return BlockTile(format, dots, 1, format.band // lanes, lanes, format.band, centred)
@@ -59,7 +58,7 @@ def choose_tile(kernel: Kernel, target: Target) -> BlockTile:
     return tile._replace(width=width)
 
 
-def emit_block_product(body: CpuBody) -> Demands:
+def emit_block_product(body: Body) -> LaunchInfo:
     emitter = _Product(body)
     if not emitter.tile.decodes:
         return emitter.streamed()
@@ -68,7 +67,7 @@ def emit_block_product(body: CpuBody) -> Demands:
 
 
 class _Product:
-    def __init__(self, body: CpuBody) -> None:
+    def __init__(self, body: Body) -> None:
         code, kernel, factors = body.code, body.kernel, body.kernel.factors
         assert factors
         self.body, self.depth, self.rows = body, factors.depth, product(kernel.shape[:-1])
@@ -82,7 +81,7 @@ class _Product:
         )
         self.across = ceildiv(kernel.shape[-1], tile.width)
 
-    def streamed(self) -> Demands:
+    def streamed(self) -> LaunchInfo:
         """A unit is a band. A thread cuts its own into a few runs, and reads those side by side."""
         body, code, tile = self.body, self.body.code, self.tile
         each = (body.end - body.begin + (STREAMS - 1)) // STREAMS
@@ -91,12 +90,12 @@ class _Product:
             matrix = Fields.of(self.matrix, tile.format, self.blocks, start, 0).start
             for row in code.loop(0, body.frame.size(self.rows)):
                 place = self._row(row), self.blocks, matrix, bands, each * tile.width, body.scratch
-                code.share(f"streams.{self.name}", partial(define_streams, tile), *place)
+                code.call_outlined(f"streams.{self.name}", partial(define_streams, tile), *place)
                 for band in code.loop(0, bands):
                     self._finish(row, start + band * each * tile.width, band)
-        return Demands(self.across, self._work(4), STREAMS * tile.width * 4)
+        return LaunchInfo(self.across, self._work(4), STREAMS * tile.width * 4)
 
-    def decoded(self) -> Demands:
+    def decoded(self) -> LaunchInfo:
         """A unit is a tile of rows by the columns that are decoded together."""
         body, code, tile, size = self.body, self.body.code, self.tile, self.body.frame.size
         column_words = floordiv(self.depth, tile.coding.group) * tile.group_words
@@ -113,18 +112,18 @@ class _Product:
             for column in code.loop(0, columns, tile.columns):
                 panel = decoded.at(column * size(column_words), I32)
                 arguments = self.matrix, self.blocks, start + column, body.shape[-1] - 1, panel
-                code.share(f"decode.{self.name}", partial(define_decoder, tile), *arguments)
+                code.call_outlined(f"decode.{self.name}", partial(define_decoder, tile), *arguments)
             first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
             for row in code.loop(first * tile.rows, end * tile.rows, tile.rows):
                 for column in code.loop(0, columns, tile.columns):
                     panel = decoded.at(column * size(column_words), I32)
                     sums = body.scratch.at(column, FLOAT)
                     place = self._row(row), self.steps, panel, sums, tile.width
-                    code.share(name, partial(define_tile, tile, built_in), *place)
+                    code.call_outlined(name, partial(define_tile, tile, built_in), *place)
                 for offset in code.loop(0, least(size(self.rows) - row, tile.rows)):
                     self._finish(row + offset, start, offset)
         scratch = (column_words + tile.rows) * tile.width * 4
-        return Demands(self.across * tiles, self._work(40 if tile.centred else 24), scratch)
+        return LaunchInfo(self.across * tiles, self._work(40 if tile.centred else 24), scratch)
 
     def _row(self, row: Index) -> Value:
         return self.left.at(row * self.steps * ROUNDED_FACTOR.bytes, I8)

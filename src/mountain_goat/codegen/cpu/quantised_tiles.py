@@ -101,7 +101,7 @@ def _from_panel(tile: BlockTile, panel: Value, group: Index, vector: int) -> _Gr
     return _Group(
         lambda four: [word(four * planes + plane) for plane in range(planes)],
         lambda: [
-            word(tile.group_words - back).seen_as("float") for back in range(tile.factors, 0, -1)
+            word(tile.group_words - back).bitcast("float") for back in range(tile.factors, 0, -1)
         ],
     )
 
@@ -125,7 +125,7 @@ def define_decoder(tile: BlockTile, code: Function) -> None:
                 source = _from_blocks(tile, fields._replace(lanes=tile.lanes), group)
                 codes = [plane for i in range(coding.group // 4) for plane in source.planes(i)]
                 if tile.centred:
-                    codes = [each.seen_as("i8") - coding.zero for each in codes]
+                    codes = [each.bitcast("i8") - coding.zero for each in codes]
                 start = _word_at(tile, panel, block * groups + group, vector, 0)
                 for word, value in enumerate((*codes, *source.factors())):
                     start.at(word * tile.columns, I32).store(value)

@@ -1,28 +1,27 @@
-"""The kernels that make, widen and interleave blocks."""
+"""The kernels that quantise, dequantise and interleave blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from mountain_goat.codegen.blocks import Fields, field_widths
-from mountain_goat.codegen.bodies import Body, Demands
+from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
-from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.llvm_types import I8, I16
 from mountain_goat.ir.sizes import floordiv, product
 
 
-def emit_blocks(each: Callable[[Body, Index, Index], None], body: CpuBody) -> Demands:
+def emit_blocks(each: Callable[[Body, Index, Index], None], body: Body) -> LaunchInfo:
     kernel = body.kernel
     for row in body.code.loop(body.begin, body.end):
         for block in body.code.loop(0, body.shape[1]):
             each(body, row, block)
     elements = max(access.format.block for access in kernel.accesses if access.format)
-    return Demands(kernel.shape[0], product(kernel.shape) * elements)
+    return LaunchInfo(kernel.shape[0], product(kernel.shape) * elements)
 
 
-def emit_interleave(body: CpuBody) -> Demands:
-    """A band takes the same bytes as its rows did, so each is set aside and written back."""
+def emit_interleave(body: Body) -> LaunchInfo:
+    """Interleave the blocks of each band of rows in place, by way of a copy in scratch memory."""
     code, format, (rows, blocks) = body.code, body.kernel.accesses[0].format, body.kernel.shape
     assert format
     tensor, count = code.index(body.origins[0]), body.shape[1]
@@ -37,6 +36,6 @@ def emit_interleave(body: CpuBody) -> Demands:
                 target = Fields.of(start, format, count, row, block)
                 for offset, width in field_widths(format):
                     bits = source.place(offset, width).load(I16.times(width // 2))
-                    target.place(offset, width).store(bits.seen_as(f"i{8 * width}"))
+                    target.place(offset, width).store(bits.bitcast(f"i{8 * width}"))
     bands = floordiv(rows, format.band)
-    return Demands(bands, floordiv(bands * band_bytes, 2), band_bytes)
+    return LaunchInfo(bands, floordiv(bands * band_bytes, 2), band_bytes)

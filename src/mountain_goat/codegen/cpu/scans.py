@@ -5,80 +5,82 @@ from collections.abc import Iterator
 from functools import partial
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Demands, running_sum
+from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.cpu import bitonic
-from mountain_goat.codegen.cpu.bodies import CpuBody
-from mountain_goat.codegen.indices import known, least, most, rounded, unravel
+from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.llvm_types import DOUBLE, I1, I64, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.ir.sizes import product
 
 _SHORT_ROW = 32
 _WORD_BITS = 61
-"""With the next bit set, these are a normal double, which every machine can compare in vectors."""
+"""A sort word's payload. With bit 61 set it is a normal double, which any CPU compares in
+vectors."""
 
 
-def _rows(body: CpuBody) -> Iterator[list[Value]]:
+def _rows(body: Body) -> Iterator[list[Value]]:
     """The address of each row of the operand, and of the result."""
     for flat in body.code.loop(body.begin, body.end):
         yield [body.code.index(base) for base in body.bases(unravel(flat, body.shape[:-1]))]
 
 
-def emit_cumsum(body: CpuBody) -> Demands:
+def emit_cumsum(body: Body) -> LaunchInfo:
+    code, type = body.code, LLVM_TYPES[body.kernel.accesses[0].element]
     for source, target in _rows(body):
-        running_sum(body, source, target)
-    return Demands(product(body.kernel.shape[:-1]), product(body.kernel.shape) * 3)
+        total = code.variable(code.constant(DOUBLE if type.is_real else I64, 0))
+        for column in code.loop(0, body.shape[-1]):
+            total.value += source.at(column, type).load(type).cast("fpext", total.type.scalar)
+            target.at(column, type).store(total.value.cast("fptrunc", type.scalar))
+    return LaunchInfo(product(body.kernel.shape[:-1]), product(body.kernel.shape) * 3)
 
 
-def emit_argsort(body: CpuBody) -> Demands:
+def emit_argsort(body: Body) -> LaunchInfo:
     code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     length, keys, static = body.shape[-1], body.scratch, known(body.shape[-1])
     for source, order in _rows(body):
-        for is_short in (
-            [static <= _SHORT_ROW] if static else code.either(code.index(length) <= _SHORT_ROW)
-        ):
+        cases = [static <= _SHORT_ROW] if static else code.either(code.index(length) <= _SHORT_ROW)
+        for is_short in cases:
             if is_short:
-                _count_places(body, source, order, type)
+                _rank_sort(body, source, order, type)
                 continue
             for column, lanes in _vectors(code, length):
                 key = _key(memory.load(source, type, column, 1, lanes))
                 keys.at(column).store(key.cast("zext", "i64"))
                 memory.store(order, memory.ramp(code, lanes.width, 1) + column, column, 1, lanes)
-            _arrange(source, type, keys, order, length, _bit_length(code.index(length)))
+            _argsort(source, type, keys, order, length, _bit_length(code.index(length)))
     room = shape[-1] + bitonic.block_of(code.module.target)
-    return Demands(product(shape[:-1]), product(shape) * 20, room * 8 + 128)
+    return LaunchInfo(product(shape[:-1]), product(shape) * 20, room * 8 + 128)
 
 
-def _count_places(body: CpuBody, source: Value, order: Value, type: LlvmType) -> None:
-    """In a short row, each element counts those that go before it: more work, but no branches."""
-    code, length, whole = body.code, body.shape[-1], LlvmType(f"i{type.bits}")
+def _rank_sort(body: Body, source: Value, order: Value, type: LlvmType) -> None:
+    """Rank sort, for a short row: each element counts those before it, with no branches."""
+    code, length, integer = body.code, body.shape[-1], LlvmType(f"i{type.bits}")
     keys, lanes = body.scratch, code.module.target.vector_bytes * 8 // type.bits
     for column in code.loop(0, length, lanes):
         reals = memory.load(source, type, column, 1, Lanes.up_to(code, lanes, length - column))
-        keys.at(column, whole).store(_key(reals) ^ -(2 ** (type.bits - 1)))
+        keys.at(column, integer).store(_key(reals) ^ -(2 ** (type.bits - 1)))
     for first in code.loop(0, length, lanes):
-        mine = keys.at(first, whole).load(whole.times(lanes))
-        positions = code.vector(whole.scalar, range(lanes)) + code.index(first).cast(
-            "trunc", whole.scalar
-        )
-        places, end = code.variable(mine.like(0)), least(first + lanes, length)
+        mine = keys.at(first, integer).load(integer.times(lanes))
+        ramp = code.vector(integer.scalar, range(lanes))
+        positions = ramp + code.index(first).cast("trunc", integer.scalar)
+        ranks, end = code.variable(mine.like(0)), least(first + lanes, length)
         for start, stop, ties_lose in ((0, first, True), (first, end, None), (end, length, False)):
             for other in code.loop(start, stop):
-                theirs = keys.at(other, whole).load(whole)
+                theirs = keys.at(other, integer).load(integer)
                 before = theirs <= mine if ties_lose else theirs < mine
                 if ties_lose is None:
-                    earlier = code.index(other).cast("trunc", whole.scalar) < positions
+                    earlier = code.index(other).cast("trunc", integer.scalar) < positions
                     before |= theirs.equals(mine) & earlier
-                places.value -= before.cast("sext", whole.scalar)
-        spare = keys.at(length + lanes, whole)
-        spare.store(places.value)
+                ranks.value -= before.cast("sext", integer.scalar)
+        spare = keys.at(length + lanes, integer)
+        spare.store(ranks.value)
         for lane in code.loop(0, end - first):
-            order.at(spare.at(lane, whole).load(whole).cast("zext", "i64")).store(first + lane)
+            order.at(spare.at(lane, integer).load(integer).cast("zext", "i64")).store(first + lane)
 
 
 def _key(x: Value) -> Value:
-    """NaNs go last, and the two zeros are equal."""
+    """An unsigned int that sorts as `x` does, with NaNs last and the two zeros equal."""
     if not x.type.is_real:
         return x ^ -(2**63)
     bits = (x + 0.0).cast("bitcast", f"i{x.type.bits}")
@@ -86,36 +88,32 @@ def _key(x: Value) -> Value:
     return x.is_nan().select(-1, ordered)
 
 
-def _arrange(
+def _argsort(
     source: Value, type: LlvmType, keys: Value, order: Value, count: Index, bits: Value
 ) -> None:
-    """Put the positions in `order`, which have so many `bits`, in the order of their `keys`."""
-    name, define = f"arrange.{type.suffix}", partial(_define_arrange, type)
-    source.code.share(name, define, source, keys, order, count, bits)
+    """Sort the indices in `order` by their `keys`. An index takes up to `bits` bits."""
+    name, define = f"argsort.{type.suffix}", partial(_define_argsort, type)
+    source.code.call_outlined(name, define, source, keys, order, count, bits)
 
 
-def _define_arrange(type: LlvmType, code: Function) -> None:
-    """The leading bits of a key and its position make one word, so sorting words is stable. Where
-    bits were dropped, each run that still ties is arranged again, within its own narrower range."""
+def _define_argsort(type: LlvmType, code: Function) -> None:
+    """Pack each key's leading bits and its index into one word, so that sorting words is stable. If
+    key bits were dropped, sort each run of ties again, recursively."""
     source, words, order, count, bits = code.arguments
-    block, vector = (
-        bitonic.block_of(code.module.target),
-        I64.times(code.module.target.vector_bytes // 8),
-    )
+    target = code.module.target
+    block, vector = bitonic.block_of(target), I64.times(target.vector_bytes // 8)
     first = words.load().splat(vector.lanes)
     lows, highs = code.variable(first), code.variable(first)
     for column, lanes in _vectors(code, count):
         key = words.at(column).load(vector)
         key = key if lanes.mask is None else lanes.mask.select(key, first)
-        lows.value, highs.value = (
-            lows.value.intrinsic("umin", key),
-            highs.value.intrinsic("umax", key),
-        )
+        lows.value = lows.value.intrinsic("umin", key)
+        highs.value = highs.value.intrinsic("umax", key)
     low, high = lows.value.reduce("umin"), highs.value.reduce("umax")
     with code.when(low.equals(high)):
         code.leave()
 
-    dropped, padded = most(_bit_length(high - low) + bits - _WORD_BITS, 0), rounded(count, block)
+    dropped, padded = most(_bit_length(high - low) + bits - _WORD_BITS, 0), round_up(count, block)
     for column, lanes in _vectors(code, count):
         key, position = words.at(column).load(vector), memory.load(order, I64, column, 1, lanes)
         words.at(column).store((key - low >> dropped << bits) | position | 1 << _WORD_BITS)
@@ -126,7 +124,7 @@ def _define_arrange(type: LlvmType, code: Function) -> None:
         position = words.at(column).load(vector) & (code.index(1) << bits) - 1
         memory.store(order, position, column, 1, lanes)
 
-    # The last run goes first, since arranging one overwrites some words after it.
+    # The last run goes first, since sorting one overwrites some words after it.
     end = code.variable(count)
     for back in code.loop(0, code.index(dropped).equals(0).select(0, count)):
         start = count - 1 - back
@@ -136,7 +134,7 @@ def _define_arrange(type: LlvmType, code: Function) -> None:
                 for index in code.loop(start, end.value):
                     key = _key(source.at(order.at(index).load(), type).load(type))
                     words.at(index).store(key.cast("zext", "i64"))
-                _arrange(source, type, words.at(start), order.at(start), end.value - start, bits)
+                _argsort(source, type, words.at(start), order.at(start), end.value - start, bits)
             end.value = start
 
 

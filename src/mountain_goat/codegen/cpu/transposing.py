@@ -1,11 +1,10 @@
-"""Copies that turn a matrix, square by square in registers."""
+"""Kernels that only transpose a matrix, in square blocks held in registers."""
 
 from __future__ import annotations
 
 from mountain_goat.codegen import memory
-from mountain_goat.codegen.bodies import Demands
+from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Value
-from mountain_goat.codegen.cpu.bodies import CpuBody
 from mountain_goat.codegen.indices import dot, least, unravel
 from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.ir.sizes import ceildiv, product
@@ -15,11 +14,11 @@ _SMALLEST_SIDE, _LARGEST_SIDE = 4, 8
 _FEWEST_ELEMENTS = 4096
 _ELEMENTS_AHEAD = 32
 _BLOCK = 64
-"""The side of a unit, whose lines of both matrices all stay in the first-level cache."""
+"""The side of a unit of work, small enough that its source and target both stay in L1."""
 
 
-def turned(vectors: list[Value]) -> list[Value]:
-    """Swap the off-diagonal quarters, then the quarters of each quarter, and so on."""
+def transpose_vectors(vectors: list[Value]) -> list[Value]:
+    """Transpose a square of vectors: swap its off-diagonal quarters, and recurse into each."""
     lanes, vectors = len(vectors), list(vectors)
     for side in (lanes >> n for n in range(1, lanes.bit_length())):
         picks = [lanes + lane - side if lane & side else lane for lane in range(lanes)]
@@ -30,16 +29,16 @@ def turned(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def turning_axis(body: CpuBody) -> int | None:
-    """If the kernel only copies, and its source is dense along another axis than the last."""
+def transposed_axis(body: Body) -> int | None:
+    """The source's contiguous axis, if the kernel is a large transposing copy."""
     kernel = body.kernel
     match kernel.body, kernel.stores:
         case [Read(element, source, ())], [Store(target, _, (), _, False)]:
             ends = kernel.accesses[source], kernel.accesses[target]
             is_plain = all(end.operand is not None and not end.format for end in ends)
             *across, along = kernel.strides[source]
-            turns = 1 in across and along not in (0, 1) and kernel.strides[target][-1] == 1
-            if kernel.form is Form.ROWS and turns and is_plain and element.bytes >= 4:
+            transposes = 1 in across and along not in (0, 1) and kernel.strides[target][-1] == 1
+            if kernel.form is Form.ROWS and transposes and is_plain and element.bytes >= 4:
                 sides = kernel.shape[across.index(1)], kernel.shape[-1]
                 known = [n for n in sides if isinstance(n, int) and n >= _SMALLEST_SIDE]
                 if len(known) == 2 and known[0] * known[1] >= _FEWEST_ELEMENTS and body.optimise:
@@ -47,8 +46,8 @@ def turning_axis(body: CpuBody) -> int | None:
     return None
 
 
-def emit_transposing(body: CpuBody, axis: int) -> Demands:
-    """The last square along each side overlaps the one before, and writes the same there."""
+def emit_transposing(body: Body, axis: int) -> LaunchInfo:
+    """The last block along each side overlaps the one before, so that none needs a mask."""
     code, kernel, [read], [store] = body.code, body.kernel, body.kernel.body, body.kernel.stores
     rows, columns = kernel.shape[axis], kernel.shape[-1]
     assert isinstance(read, Read) and isinstance(rows, int) and isinstance(columns, int)
@@ -70,7 +69,7 @@ def emit_transposing(body: CpuBody, axis: int) -> Demands:
                 targets = [target.at(dot([i + n], [down]) + j, type) for n in range(side)]
                 for place in (*sources, *targets):
                     memory.prefetch(place.at(_ELEMENTS_AHEAD, type))
-                vectors = turned([place.load(type.times(side)) for place in sources])
+                vectors = transpose_vectors([place.load(type.times(side)) for place in sources])
                 for place, vector in zip(targets, vectors):
                     place.store(vector)
-    return Demands(product(grid), ceildiv(product(kernel.shape), 2))
+    return LaunchInfo(product(grid), ceildiv(product(kernel.shape), 2))

@@ -27,7 +27,7 @@ class _Fields(NamedTuple):
         return self._short(offset).to(Type.U32) | self._short(offset + 2).to(Type.U32) << 16
 
     def half(self, offset: int) -> Value:
-        return self._short(offset).seen_as(Type.F16).to(Type.F32)
+        return self._short(offset).bitcast(Type.F16).to(Type.F32)
 
     def real(self, whole: Value) -> Value:
         return whole.to(Type.F32)
@@ -102,7 +102,7 @@ def emit_narrow(body: Body) -> None:
             for half in (0, format.block // 2)
         )
         codes = low + high * 16
-    start.store(_finite_or(scale, math.nan).to(Type.F16).seen_as(Type.U16), row.mask)
+    start.store(_finite_or(scale, math.nan).to(Type.F16).bitcast(Type.U16), row.mask)
     start.cast(Type.U8).at(lanes + 2).store(codes, row.mask)
 
 

@@ -231,7 +231,7 @@ class Value:
         result.bf16 = self if self.type is Type.BF16 and type.is_real else None
         return result
 
-    def seen_as(self, type: Type) -> Value:
+    def bitcast(self, type: Type) -> Value:
         return self.code.emit(type, self.tile, f"{self}.to({type}, bitcast=True)")
 
     def within(self, low: int, high: int) -> Value:

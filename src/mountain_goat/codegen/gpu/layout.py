@@ -15,7 +15,7 @@ from mountain_goat.codegen.gpu import generate
 from mountain_goat.codegen.gpu.compiling import Job
 from mountain_goat.codegen.gpu.programs import Setting, Source
 from mountain_goat.codegen.gpu.tabulate import checks_in
-from mountain_goat.codegen.indices import rounded
+from mountain_goat.codegen.indices import round_up
 from mountain_goat.codegen.layout import Emit, Layout
 from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.ir.sizes import bound_of, evaluate, product
@@ -79,7 +79,7 @@ class GpuLayout(Layout):
         self._operands: list[int] = []
         self._host_arena = place_buffers(plan.steps, Storage.HOST)
         stages = (step.position + 1 for step in outline(plan.steps) if isinstance(step, Stage))
-        staged = rounded(max(stages, default=0), step_table.STAGED_AT_ONCE)
+        staged = round_up(max(stages, default=0), step_table.STAGED_AT_ONCE)
         super().__init__(plan, module, emit, Slots(GpuSlot.STAGED + staged))
 
     def linked(self, artifact: Artifact, binaries: Mapping[Job, Binary]) -> Artifact:

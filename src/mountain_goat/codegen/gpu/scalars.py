@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mountain_goat.codegen.gpu.builder import Type, Value, common_tile
+from mountain_goat.codegen.scalars import SHARED, real_divmod, sigmoid_from
 from mountain_goat.formats import BF16, BYTE, F16, Format
 from mountain_goat.ir import types
 from mountain_goat.ir.elementwise import MIX_INCREMENT, MIX_LAST_SHIFT, MIX_ROUNDS
@@ -57,40 +59,30 @@ def _convert(x: Value, to: Type) -> Value:
     return (x >= 2.0**63).select(2**63 - 1, (x <= -(2.0**63)).select(-(2**63), inside))
 
 
-def _library(name: str) -> Rule:
+def _libdevice(name: str) -> Rule:
     return lambda x, *others: x.call(f"libdevice.{name}", *others)
-
-
-_copysign = _library("copysign")
 
 
 def divide(a: Value, b: Value) -> tuple[Value, Value]:
     """The floored quotient and remainder, as NumPy gives them."""
     if a.type.is_real:
-        rest = _library("fmod")(a, b)
-        wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
-        near = (a - rest) / b - wrong_side.select(a.like(1), 0)
-        below = near.call("tl.floor")
-        quotient = (near - below > 0.5).select(below + 1, below)
-        quotient = quotient.equals(0).select(_copysign(a.like(0), a / b), quotient)
-        rest = wrong_side.select(rest + b, _copysign(rest, b))
-        return b.equals(0).select(a / b, quotient), rest
+        return real_divmod(a, b, _libdevice("fmod"), RULES["floor"], _libdevice("copysign"))
     if a.span.low >= 0 and b.span.low > 0:
         return a // b, a % b
-    awkward = b.equals(0) | b.equals(-1)  # Both would be undefined.
-    divisor = b if b.span.low > 0 else awkward.select(1, b)
+    undefined = b.equals(0) | b.equals(-1)  # Division by 0, or the lowest int by -1.
+    divisor = b if b.span.low > 0 else undefined.select(1, b)
     quotient = a.truncated(divisor)
     rest = a - quotient * divisor
     wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
     quotient, rest = wrong_side.select(quotient - 1, quotient), wrong_side.select(rest + b, rest)
     if b.span.low > 0:
         return quotient, rest.within(0, b.span.high - 1)
-    return awkward.select(a * b, quotient), rest
+    return undefined.select(a * b, quotient), rest
 
 
 def _power(base: Value, exponent: Value) -> Value:
     if base.type.is_real:
-        return _library("pow")(base, exponent)
+        return _libdevice("pow")(base, exponent)
     result = base.code.variable(base.like(1), common_tile(base.tile, exponent.tile))
     for done in base.code.loop(0, 63):
         squared = (so_far := result.get()) * so_far
@@ -99,11 +91,11 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _mix(key: Value, counter: Value) -> Value:
-    key, counter = (x.to(Type.I64).seen_as(Type.U64) for x in (key, counter))
+    key, counter = (x.to(Type.I64).bitcast(Type.U64) for x in (key, counter))
     bits = key + (counter + 1) * MIX_INCREMENT
     for shift, multiplier in MIX_ROUNDS:
         bits = (bits ^ bits >> shift) * multiplier
-    return ((bits ^ bits >> MIX_LAST_SHIFT) >> 1).seen_as(Type.I64).within(0, 2**63 - 1)
+    return ((bits ^ bits >> MIX_LAST_SHIFT) >> 1).bitcast(Type.I64).within(0, 2**63 - 1)
 
 
 def _extreme(wins: Rule, on_ints: Rule, on_bools: Rule) -> Rule:
@@ -115,41 +107,18 @@ def _extreme(wins: Rule, on_ints: Rule, on_bools: Rule) -> Rule:
     return rule
 
 
-def _sigmoid(x: Value) -> Value:
-    small = _library("exp")(-abs(x))
-    return (x >= 0).select(1, small) / (small + 1)
-
-
 RULES: dict[str, Rule] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
+    **SHARED,
     "floordiv": lambda a, b: divide(a, b)[0],
     "mod": lambda a, b: divide(a, b)[1],
     "pow": _power,
-    "neg": operator.neg,
-    "abs": abs,
     "maximum": _extreme(operator.gt, Value.most, operator.or_),
     "minimum": _extreme(operator.lt, Value.least, operator.and_),
-    "relu": lambda x: (x <= 0).select(0, x),
     "floor": lambda x: x.call("tl.floor"),
-    "round": _library("rint"),
+    "round": _libdevice("rint"),
     "sqrt": lambda x: x.call("tl.sqrt_rn" if x.type is Type.F32 else "tl.sqrt"),
-    **{name: _library(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
-    "sigmoid": _sigmoid,
-    "eq": Value.equals,
-    "ne": Value.differs,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.invert,
-    "select": Value.select,
-    "stop_grad": lambda x: x,
-    "chain": lambda up, slope: up.differs(0).select(up * slope, 0),
+    **{name: _libdevice(name) for name in ("exp", "log", "log1p", "tanh", "erf", "sin", "cos")},
+    "sigmoid": partial(sigmoid_from, _libdevice("exp")),
     "mix": _mix,
 }
 
@@ -157,4 +126,4 @@ APPROXIMATE: dict[str, Rule] = {
     "exp": lambda x: x.call("tl.exp"),
     "sigmoid": lambda x: x.like(1).roughly_over((-x).call("tl.exp") + 1),
 }
-"""What mixed precision uses instead: the chip's own instructions."""
+"""The rules that mixed precision replaces, to use the chip's approximate instructions."""

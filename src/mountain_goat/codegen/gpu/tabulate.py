@@ -160,7 +160,7 @@ class Table(Program):
         self._failed.set(is_first.select(self._checks.index(check) + 1, self._failed.get()))
         for variable, figure in zip(self._figures, figures):
             whole = {Type.F32: Type.I32, Type.F64: Type.I64}.get(figure.type)
-            bits = figure.seen_as(whole) if whole else figure.to(Type.I64)
+            bits = figure.bitcast(whole) if whole else figure.to(Type.I64)
             variable.set(is_first.select(bits, variable.get()))
         self._guard = both(self._guard, passed)
 
