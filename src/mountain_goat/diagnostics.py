@@ -46,7 +46,7 @@ class Site(NamedTuple):
     """The def that is called at this span, when the site is a link in a chain."""
     derivative: bool = False
     tentative: bool = False
-    """Whether it is worked out also for items of a batch that do not take its branch."""
+    """Whether `vmap` computes it speculatively, also for items that do not take its branch."""
 
     def chain(self) -> list[Site]:
         """This site and its callers, innermost first."""
@@ -68,7 +68,7 @@ class Note(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A span apart from its source, so that compiled code and editors can hold it."""
+    """A span with its source line copied out, so that it can be stored without the source."""
 
     path: str
     line: int
@@ -102,8 +102,8 @@ class Place(NamedTuple):
         return f"{self.path}:{self.line}"
 
 
-class Remark(NamedTuple):
-    """A note, as a diagnostic holds it."""
+class PlacedNote(NamedTuple):
+    """A `Note` whose span has been resolved to a `Place`."""
 
     place: Place
     text: str
@@ -111,11 +111,11 @@ class Remark(NamedTuple):
 
 
 class Diagnostic(NamedTuple):
-    """Something to tell the user. One that waits for a run-time failure has no message yet."""
+    """An error or a warning. One made for a run-time check has no message until that fails."""
 
     message: str
     place: Place | None = None
-    notes: tuple[Remark, ...] = ()
+    notes: tuple[PlacedNote, ...] = ()
     help: str = ""
     severity: Literal["error", "warning"] = "error"
     quoted: bool = True
@@ -155,17 +155,17 @@ def diagnose(
 ) -> Diagnostic:
     """A diagnostic at the user's own line, with the chain of calls that led there."""
     site = where if isinstance(where, Site) else Site(where)
-    first, remarks = site.user_span, []
+    first, placed = site.user_span, []
     if first is not site.span:
-        remarks.append(Remark(Place.of(site.span), "found here, in the standard library"))
+        placed.append(PlacedNote(Place.of(site.span), "found here, in the standard library"))
     for span in dict.fromkeys(note.span for note in notes):
         texts = dict.fromkeys(note.text for note in notes if note.span == span)
-        remarks += [Remark(Place.of(span), text) for text in texts]
+        placed += [PlacedNote(Place.of(span), text) for text in texts]
     calls = site.chain()[1:]
     if len(calls) > _CALLS_SHOWN:
         calls = [*calls[: _CALLS_SHOWN - 1], calls[-1]]
-    remarks += [Remark(Place.of(x.span), f"in this call of {x.callee}", False) for x in calls]
-    return Diagnostic(message, Place.of(first), tuple(remarks), help)
+    placed += [PlacedNote(Place.of(x.span), f"in this call of {x.callee}", False) for x in calls]
+    return Diagnostic(message, Place.of(first), tuple(placed), help)
 
 
 class MountainGoatError(Exception):
@@ -195,7 +195,7 @@ def refusal(
 
 
 def extra(package: str, group: str = "models") -> Any:
-    """A package that only some users install."""
+    """Import an optional dependency, or say which extra installs it."""
     try:
         return importlib.import_module(package)
     except ImportError:
@@ -207,11 +207,11 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     import difflib
 
     def is_close(other: str) -> bool:
-        """Within a slip for every four letters, where a swap is one. Or else a long beginning."""
+        """At most one typo for every four letters, or else one is a long prefix of the other."""
         a, b = sorted((name.lower(), other.lower()), key=len)
         blocks = difflib.SequenceMatcher(None, a, b).get_matching_blocks()
-        slips = len(b) - sum(block.size for block in blocks)
-        return slips <= min(len(a) - 1, max(1, len(b) // 4)) or (len(a) > 3 and b.startswith(a))
+        typos = len(b) - sum(block.size for block in blocks)
+        return typos <= min(len(a) - 1, max(1, len(b) // 4)) or (len(a) > 3 and b.startswith(a))
 
     close = filter(is_close, difflib.get_close_matches(name, list(candidates)))
     return next((f"did you mean '{other}'?" for other in close), "")

@@ -2,10 +2,10 @@
 
 SOURCE_BYTES = 64 << 20
 NESTING = 200
-"""Brackets, blocks and operators that enclose one another."""
+"""The depth of brackets, blocks and operators inside one another."""
 CALL_DEPTH = 200
 BRANCH_DEPTH = 1000
-"""After inlining, where an early return puts the rest of its def in a branch."""
+"""The depth of branches after inlining, where an early return nests the rest of its def."""
 INLINED_TOKENS = 20_000_000
 """The length of a def with every call in it written out."""
 CHECKED_TOKENS = 100_000
@@ -17,10 +17,10 @@ GRADIENT_ORDER = 8
 TREE_LEAVES = 100_000
 RANK = 16
 ELEMENTS = 1 << 40
-"""In one tensor."""
+"""The elements in one tensor."""
 LINE_BYTES = 1 << 20
-"""In one line that `lines` gives."""
+"""The longest line that `lines` gives."""
 THREADS = 256
 SWEEP_RUNS = 100_000
 ERRORS = 50
-"""That one check reports."""
+"""The most errors that one `mgc check` reports."""

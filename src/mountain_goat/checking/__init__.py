@@ -1,1 +1,1 @@
-"""Checking a program's numbers: its gradients against finite differences, and where NaNs arise."""
+"""Checking a program: for errors, its gradients against finite differences, and for NaNs."""

@@ -12,6 +12,8 @@ from mountain_goat.transforms.expanding import expand
 
 
 class Examination:
+    """Elaborates a program with error recovery, and collects its diagnostics."""
+
     def __init__(
         self, source: Source, interface: Interface, precision: str | None, inquiry: Inquiry
     ) -> None:
@@ -28,7 +30,7 @@ class Examination:
             self._warnings = list(warnings.warnings(self.program.context)) if self.program else []
 
     def transform(self) -> None:
-        """Find what only differentiating refuses, which takes as long again."""
+        """Also find the errors that only autodiff raises. This doubles the time taken."""
         try:
             with pipeline.compiling():
                 if self.program and not self._errors:
@@ -38,7 +40,7 @@ class Examination:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """One for each place. The first is the one that would stop `mgc run`."""
+        """At most one for each place, starting with the one that would stop `mgc run`."""
         first, rest = self._errors[:1], self._errors[1:] + self._warnings
         rest.sort(key=lambda each: (each.severity, each.place or ()))
         distinct: dict[object, Diagnostic] = {}

@@ -1,7 +1,7 @@
-"""Holding a gradient to central differences, leaf by leaf.
+"""Checking a gradient against central differences, leaf by leaf.
 
-At a kink, such as relu's, a right gradient and a difference can disagree. So an entry that fails is
-tried again a short way off, where the kink is gone and a mistake is not. It must pass on both
+At a kink, such as relu's, a correct gradient and a difference can disagree. So an entry that fails
+is retried at a nearby point, where the kink is gone and a mistake is not. It must pass on both
 sides, since a mistake such as a forgotten mask shows on only one.
 """
 
@@ -17,14 +17,14 @@ import numpy as np
 from mountain_goat.ir.types import Array
 
 TOLERANCE = 1e-6
-"""Of the largest entry in the leaf."""
+"""Relative to the largest entry in the leaf."""
 
 _EVERY_ENTRY_UP_TO = 256
 _SAMPLED_ENTRIES = 12
 _ATTEMPTS = ((0, 1e-5), (1e-4, 1e-6), (1e-3, 1e-7), (1e-2, 1e-4))
-"""How far off to go, and the step to take there, as fractions of an entry's size."""
-_ROUNDINGS = 64
-"""How many roundings of the loss a difference is allowed to be out by."""
+"""How far to move the point, and the step to take there, relative to a leaf's typical entry."""
+_ULPS = 64
+"""The rounding error allowed in the loss, in ulps."""
 
 Point = list[Array]
 
@@ -88,38 +88,30 @@ def check_gradient(
 
     @cache
     def place(attempt: int, side: int) -> tuple[Point, Sequence[Array]]:
-        way, distance = np.random.default_rng(attempt), side * _ATTEMPTS[attempt][0]
-        moved = [
-            np.array(x + distance * _size(x) * way.uniform(-1, 1, x.shape), float) for x in point
-        ]
+        generator, distance = np.random.default_rng(attempt), side * _ATTEMPTS[attempt][0]
+        shifts = (distance * _magnitude(x) * generator.uniform(-1, 1, x.shape) for x in point)
+        moved = [np.array(x + shift, float) for x, shift in zip(point, shifts)]
         return moved, gradient(moved)
 
     def probe(leaf: int, index: tuple[int, ...] | None, attempt: int, side: int) -> LeafCheck:
         at, slopes = place(attempt, side)
         x, slope = at[leaf], np.asarray(slopes[leaf], float)
         direction = np.zeros(x.shape)
-        direction[index or ...] = (
-            random.normal(size=x.shape) / math.sqrt(x.size) if index is None else 1
-        )
-        step = _ATTEMPTS[attempt][1] * _size(x)
+        if index is None:
+            direction[...] = random.normal(size=x.shape) / math.sqrt(x.size)
+        else:
+            direction[index] = 1
+        step = _ATTEMPTS[attempt][1] * _magnitude(x)
         above, below = (
             loss([*at[:leaf], x + s * direction, *at[leaf + 1 :]]) for s in (step, -step)
         )
         claimed = float(np.sum(slope * direction) if index is None else slope[index])
         found = (above - below) / (2 * step)
-        rounding = _ROUNDINGS * math.ulp(max(abs(above), abs(below))) / (2 * step)
-        scale = max(
-            float(np.max(np.abs(slope), initial=0, where=np.isfinite(slope))), abs(found), 1e-300
-        )
-        error = abs(claimed - found) - rounding
-        return LeafCheck(
-            names[leaf],
-            index,
-            claimed,
-            found,
-            max(0, error) / scale if math.isfinite(error) else math.inf,
-            moved=attempt > 0,
-        )
+        rounding = _ULPS * math.ulp(max(abs(above), abs(below))) / (2 * step)
+        largest = float(np.max(np.abs(slope), initial=0, where=np.isfinite(slope)))
+        error, scale = abs(claimed - found) - rounding, max(largest, abs(found), 1e-300)
+        relative = max(0, error) / scale if math.isfinite(error) else math.inf
+        return LeafCheck(names[leaf], index, claimed, found, relative, moved=attempt > 0)
 
     def checks(leaf: int) -> Iterator[LeafCheck]:
         for index in _entries(np.asarray(place(0, 0)[1][leaf]), random):
@@ -128,15 +120,15 @@ def check_gradient(
                 GradientCheck((probe(leaf, index, attempt, 1), probe(leaf, index, attempt, -1)))
                 for attempt in range(1, len(_ATTEMPTS))
             )
-            excusable = not first.passed and math.isfinite(first.gradient)
-            yield next((sides.worst for sides in again if sides), first) if excusable else first
+            retries = not first.passed and math.isfinite(first.gradient)
+            yield next((sides.worst for sides in again if sides), first) if retries else first
 
     with np.errstate(all="ignore"):
         filled = (leaf for leaf, x in enumerate(point) if x.size)
         return GradientCheck(tuple(GradientCheck(tuple(checks(leaf))).worst for leaf in filled))
 
 
-def _size(x: Array) -> float:
+def _magnitude(x: Array) -> float:
     """A leaf's typical magnitude, by which steps are scaled."""
     typical = float(np.mean(np.abs(x))) if x.size else 0
     return typical if 0 < typical < math.inf else 1

@@ -25,7 +25,7 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
-from mountain_goat.runtime.host import Host, Silence
+from mountain_goat.runtime.host import Host, SilentConsole
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Finding:
     check: GradientCheck | None
     """None if the program never got there."""
     stops_gradients: bool
-    """Whether the user's own code says `stop_grad`, which differences cannot know of."""
+    """Whether the user's own code calls `stop_grad`, which finite differences see through."""
 
 
 @dataclass(frozen=True)
@@ -62,27 +62,27 @@ def check_program(source: Source, options: Options, threads: int | None) -> Iter
     for op in gradients:
         if site := site_of(op):
             stops = (site_of(each) for each in walk(op.body.block) if each.name == "mg.stop_grad")
-            yield Finding(
-                site, host.checks.get(op), any(s and not s.span.source.library for s in stops)
-            )
+            is_users = any(stop and not stop.span.source.library for stop in stops)
+            yield Finding(site, host.checks.get(op), is_users)
 
 
 def _inputs(op: control.Grad) -> list[Value]:
-    outer = [*(cut.input for cut in _cuts(op)), *captured([op.body.block])]
+    outer = [*(binding.input for binding in _size_bindings(op)), *captured([op.body.block])]
     return [x for x in dict.fromkeys(outer) if not isinstance(x.owner, ops.Constant | ops.SizeOf)]
 
 
-def _cuts(op: control.Grad) -> list[ops.BindSize]:
-    """Where the sizes that vary are bound, which it takes from outside."""
-    inside = [
-        *op.inputs,
-        *captured([op.body.block]),
-        *(x for y in walk(op.body.block) for x in y.results),
-    ]
+def _size_bindings(op: control.Grad) -> list[ops.BindSize]:
+    """The operations outside `op` that bind the run-time sizes which it uses."""
+    results = (x for each in walk(op.body.block) for x in each.results)
+    inside = [*op.inputs, *captured([op.body.block]), *results]
     function = op.get_toplevel_object()
     assert isinstance(function, control.Function)
     outer = binders(function.body.block).items()
-    return [cut for size, cut in outer if size in varying_sizes(inside) and not op.is_ancestor(cut)]
+    return [
+        binding
+        for size, binding in outer
+        if size in varying_sizes(inside) and not op.is_ancestor(binding)
+    ]
 
 
 class _Prober(Copier):
@@ -92,9 +92,8 @@ class _Prober(Copier):
 
     def operation(self, op: Op) -> Sequence[Value]:
         if isinstance(op, control.Grad):
-            self.builder.host(
-                _Probe("probe", (), self.gradients.index(op)), self.all([*op.inputs, *_inputs(op)])
-            )
+            probe = _Probe("probe", (), self.gradients.index(op))
+            self.builder.host(probe, self.all([*op.inputs, *_inputs(op)]))
         return super().operation(op)
 
 
@@ -109,7 +108,7 @@ class _Checker(Host):
         program: Program,
         gradients: list[control.Grad],
     ) -> None:
-        super().__init__(interface, Silence())
+        super().__init__(interface, SilentConsole())
         self.checks: dict[control.Grad, GradientCheck] = {}
         self._compiling = options, threads
         self._names = program.context.notebook.leaf_names
@@ -136,7 +135,7 @@ class _Checker(Host):
         if op not in self.checks:
             count = len(op.inputs)
             point, rest = operands[:count], list(operands[count:])
-            loss, gradient = (self._alone(op, slopes) for slopes in (False, True))
+            loss, gradient = (self._compile_region(op, slopes) for slopes in (False, True))
             self.checks[op] = check_gradient(
                 lambda at: loss(at + rest)[0].item(),
                 lambda at: gradient(at + rest),
@@ -146,14 +145,14 @@ class _Checker(Host):
         if len(self.checks) == len(self._gradients):
             raise _AllChecked
 
-    def _alone(self, op: control.Grad, slopes: bool) -> NativeFunction:
+    def _compile_region(self, op: control.Grad, slopes: bool) -> NativeFunction:
         block, inputs = op.body.block, _inputs(op)
         with pipeline.compiling():
             builder = Builder(control.types_of([*op.inputs, *inputs]))
             copier = Copier(builder)
             at, rest = builder.root.args[: len(op.inputs)], builder.root.args[len(op.inputs) :]
             copier.mapping.update(zip(inputs, rest))
-            copier.bring([*(cut.result for cut in _cuts(op)), *captured([block])])
+            copier.bring([*(binding.result for binding in _size_bindings(op)), *captured([block])])
             if slopes:
                 builder.site = site_of(op)
                 body = builder.block(control.types_of(at), partial(copier.block, block))

@@ -27,26 +27,24 @@ def run_checking_nans(source: Source, options: Options, console: Console) -> Non
     with pipeline.compiling():
         function = optimise(pipeline.elaborate(source, interface, options.precision, reroll=False))
     host = Host(interface, console)
-    _Hunter(host.symbols(), host.serve).call(function)
+    _NanChecker(host.symbols(), host.serve).call(function)
 
 
 def checking_nans(function: control.Function, host: Host) -> Callable[..., list[Array]]:
-    """As a `NativeFunction`."""
+    """Like a `NativeFunction`, but interpreted, and stopping at the first NaN."""
     plain = optimise(function)
     parameters = plain.body.block.args
 
     def call(given: Sequence[Any], on_gpu: bool = False) -> list[Array]:
         arrays = [np.asarray(x, element_of(value)) for x, value in zip(given, parameters)]
-        axes = (
-            pair for x, value in zip(arrays, parameters) for pair in zip(shape_of(value), x.shape)
-        )
-        symbols = {str(size): length for size, length in axes} | host.symbols()
-        return list(map(np.array, _Hunter(symbols, host.serve).call(plain, arrays)))
+        shapes = (zip(shape_of(value), x.shape) for x, value in zip(arrays, parameters))
+        symbols = {str(size): n for shape in shapes for size, n in shape} | host.symbols()
+        return list(map(np.array, _NanChecker(symbols, host.serve).call(plain, arrays)))
 
     return call
 
 
-class _Hunter(Interpreter):
+class _NanChecker(Interpreter):
     trips: dict[Op, int]
     """For each loop that is running, outermost first, the trip that it is on."""
 
@@ -72,18 +70,14 @@ class _Hunter(Interpreter):
         assert site
         index = tuple(map(int, np.argwhere(np.isnan(result))[0]))
         name = "multiplying by a slope" if op.name == "mg.chain" else op.name.removeprefix("mg.")
-        what = {"read": "what was read holds", "constant": "this constant is"}.get(
-            name, f"{name} made"
-        )
+        origins = {"read": "what was read holds", "constant": "this constant is"}
+        what = origins.get(name, f"{name} made")
         phase = "in the derivative of this expression" if site.derivative else "in the forward pass"
         if isinstance(op, ops.Elementwise):
             shown = [number(x[index].item()) for x in operands]
         else:
-            shown = [
-                f"a tensor of {list(x.shape)} from {x.min():g} to {x.max():g}"
-                for x in operands
-                if x.size
-            ]
+            filled = (x for x in operands if x.size)
+            shown = [f"a tensor of {list(x.shape)} from {x.min():g} to {x.max():g}" for x in filled]
         message = f"{what} a NaN {phase}"
         message += f", at {list(index)} of {list(result.shape)}" if index else ""
         message += f", from {' and '.join(shown)}" if shown else ""
@@ -92,9 +86,8 @@ class _Hunter(Interpreter):
             if place := site_of(loop):
                 if place.derivative and isinstance(loop, control.For):
                     trip = int(self.values[loop.trips]) - 1 - trip
-                notes.append(
-                    Note(place.user_span, f"in iteration {trip} of this loop, counting from 0")
-                )
+                text = f"in iteration {trip} of this loop, counting from 0"
+                notes.append(Note(place.user_span, text))
         return RunError(diagnose(site, message, notes=notes))
 
 
@@ -103,7 +96,8 @@ def _has_nan(array: Array) -> bool:
 
 
 def _is_discarded(op: Op) -> bool:
-    """Whether `op` only works out a slope. That matters only if a gradient is multiplied by it."""
+    """Whether a NaN from `op` may be harmless: `op` is speculative, or it only computes a local
+    derivative, which `mg.chain` ignores where the incoming gradient is zero."""
     if (site := site_of(op)) and site.tentative:
         return True
     uses = [use for result in op.results for use in result.uses]

@@ -29,7 +29,7 @@ def status_of(program: str, command: Callable[[], int | None]) -> int:
     except KeyboardInterrupt:
         status, message = 130, f"{program}: interrupted"
     except (OSError, ImportError) as error:
-        status, message = 3, f"{program}: error: {_refusal_by_system(error)}"
+        status, message = 3, f"{program}: error: {_system_error(error)}"
     except MemoryError:
         status, message = 3, f"{program}: error: out of memory"
     except Exception as error:
@@ -43,12 +43,12 @@ def status_of(program: str, command: Callable[[], int | None]) -> int:
     return status
 
 
-def _refusal_by_system(error: BaseException) -> str:
+def _system_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return "out of memory"
     if isinstance(error, OSError) and error.strerror:
         return f"cannot write {error.filename or 'the output'}: {error.strerror}"
-    # Libraries wrap the loader's own words in pages of guesses.
+    # Packages wrap the dynamic loader's message in pages of advice, so find the root cause.
     while cause := error.__cause__ or error.__context__:
         error = cause
     return f"cannot load a library: {error}\nhelp: check the installation, and any limit on memory"

@@ -23,7 +23,7 @@ from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Compiled
 from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime.formatting import amount
-from mountain_goat.runtime.host import Silence
+from mountain_goat.runtime.host import SilentConsole
 from mountain_goat.schedule import printing
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.steps import Launch, Parallel, Repeat, outline
@@ -61,29 +61,25 @@ def explain(arguments: Namespace) -> None:
 
 
 def _show(entries: list[_Entry]) -> None:
-    """By line, and the dearest first. Like entries are shown once, and counted."""
+    """Print entries under their source lines, slowest first. Repeats are counted."""
     lines: dict[str, dict[tuple[int, str, str], list[_Entry]]] = {}
-    for entry in sorted(
-        entries, key=lambda x: (x.site.user_span.source.path, x.site.user_span.start)
-    ):
+    for entry in sorted(entries, key=_position):
         span, heading = entry.site.user_span, "derivative: " * entry.site.derivative + entry.heading
-        lines.setdefault(str(span), {}).setdefault((span.start, heading, entry.details), []).append(
-            entry
-        )
+        groups = lines.setdefault(str(span), {})
+        groups.setdefault((span.start, heading, entry.details), []).append(entry)
     total = _seconds(entries)
-    for place, groups in sorted(
-        lines.items(), key=lambda item: -_seconds(chain(*item[1].values()))
-    ):
+    for groups in sorted(lines.values(), key=lambda line: -_seconds(chain(*line.values()))):
         span = next(iter(groups.values()))[0].site.user_span
         source = span.source.text.split("\n")[span.line - 1].strip()
-        print(f"{place}  {source[:90]}{'...' * (len(source) > 90)}")
-        for (_, heading, details), alike in sorted(
-            groups.items(), key=lambda item: -_seconds(item[1])
-        ):
-            timing = (
-                f"{_seconds(alike) * 1e3:9.3f} ms {_seconds(alike) / total:5.1%}  " if total else ""
-            )
+        print(f"{span}  {source[:90]}{'...' * (len(source) > 90)}")
+        for (_, heading, details), alike in sorted(groups.items(), key=lambda x: -_seconds(x[1])):
+            seconds = _seconds(alike)
+            timing = f"{seconds * 1e3:9.3f} ms {seconds / total:5.1%}  " if total else ""
             print(f"  {timing}{heading}{f', {len(alike)} times' * (len(alike) > 1)}{details}")
+
+
+def _position(entry: _Entry) -> tuple[str, int]:
+    return entry.site.user_span.source.path, entry.site.user_span.start
 
 
 def _seconds(entries: Iterable[_Entry]) -> float:
@@ -105,12 +101,11 @@ def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
         if site := printing.site_of(launch):
             heading = "in each entry, " * (launch in inside) + _describe(launch, layout)
             ending = f"  (ends here: {launch.apart})" if launch.apart else ""
-            yield _Entry(
-                site, heading, f": {printing.operations(launch)}{ending}", seconds.get(launch, 0)
-            )
+            details = f": {printing.operations(launch)}{ending}"
+            yield _Entry(site, heading, details, seconds.get(launch, 0))
 
 
-def _cut(kernel: Kernel) -> object:
+def _blocking(kernel: Kernel) -> object:
     if kernel.has_blocks:
         return choose_tile(kernel, host())
     return choose_blocking(Shapes.of(kernel), host())
@@ -119,14 +114,14 @@ def _cut(kernel: Kernel) -> object:
 def _describe(launch: Launch, layout: Layout) -> str:
     return (
         printing.summary(launch.kernel)
-        + (f" ({_cut(launch.kernel)})" if launch.kernel.factors else "")
+        + (f" ({_blocking(launch.kernel)})" if launch.kernel.factors else "")
         + (f", in each of {layout.blocks[launch]} blocks" if launch in layout.blocks else "")
     )
 
 
 def _measure(layout: Layout, interface: Interface, threads: int | None) -> dict[Launch, float]:
     """Run the program, without its output, and give the seconds spent in each launch."""
-    workspace = Compiled(pipeline.assemble(layout), interface).workspace(Silence(), threads)
+    workspace = Compiled(pipeline.assemble(layout), interface).workspace(SilentConsole(), threads)
     ticks = np.zeros(len(layout.table) + 1, np.int64)
     workspace.slots[Slot.PROFILE] = ticks.ctypes.data
     started = time.perf_counter()

@@ -24,16 +24,15 @@ from mountain_goat.transforms.passes import optimise
 
 
 def chip_named(arguments: Namespace) -> str | None:
-    """The GPU that a command which needs none is to compile for, if any."""
+    """The GPU to compile for, or None for the CPU. These commands never look for a real one."""
     given = vars(arguments)
     is_meant = given.get("device") == "cuda" or given.get("stage") in ("triton", "ptx")
     return given.get("chip") or ("h100" if is_meant else None)
 
 
 def elaborated(arguments: Namespace) -> Program:
-    interface = Interface(
-        dict(arguments.settings), device="cuda" if chip_named(arguments) else "cpu"
-    )
+    device = "cuda" if chip_named(arguments) else "cpu"
+    interface = Interface(dict(arguments.settings), device=device)
     return Program(read_source(arguments.file), interface, arguments.precision)
 
 
@@ -76,10 +75,10 @@ def emit(arguments: Namespace) -> None:
 def _code(layout: Layout, stage: str) -> str:
     if stage == "schedule":
         return listing(layout.plan)
-    if stage in ("llvm", "asm"):
-        return (
-            str(layout.module) if stage == "llvm" else machine.assembly(str(layout.module), host())
-        )
+    if stage == "llvm":
+        return str(layout.module)
+    if stage == "asm":
+        return machine.assembly(str(layout.module), host())
     assert isinstance(layout, GpuLayout)
     if stage == "triton":
         return "\n\n".join([PRELUDE, *(job.text for job in layout.jobs)])

@@ -20,7 +20,7 @@ STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "triton", "ptx")
 
 
 def main() -> NoReturn:
-    # The process is short and frees little, so it neither collects garbage nor tidies up.
+    # The process is short-lived and frees little, so it skips garbage collection and teardown.
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing.
     status = execute(sys.argv[1:])
@@ -28,7 +28,7 @@ def main() -> NoReturn:
         from mountain_goat.runtime import processes
 
         processes.leave(status)
-        # MPICH signs off in an exit handler. Without that, its launcher kills the other copies.
+        # MPICH disconnects in an exit handler, without which its launcher kills the other ranks.
         sys.exit(status)
     sys.stderr.flush()
     os._exit(status)
@@ -66,7 +66,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def _help(command: argparse.ArgumentParser, words: list[str]) -> NoReturn:
-    """The command's own, and then that of the program, if one is named."""
+    """Print the command's help, and then the settings of the program, if one is named."""
     command.print_help()
     program = next((word for word in words if word.endswith(".mg") and "=" not in word), None)
     if "-m" in words[:-1]:
@@ -103,9 +103,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
     run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
     check = command("check", "inspecting:check", "list a program's errors, or else its defs")
-    check.add_argument(
-        "--format", choices=("book", "json"), help="json gives a line for each error"
-    )
+    check.add_argument("--format", choices=("book", "json"), help="json: a line for each error")
     fmt = command("fmt", "editing:fmt", "lay programs out in the one style, in place")
     fmt.add_argument("files", nargs="+", metavar="FILE")
     fmt.add_argument("--check", action="store_true", help="only name those that would change")
@@ -117,25 +115,17 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     ptx = command("ptx", "inspecting:emit", "print its kernels for an NVIDIA GPU")
     ptx.set_defaults(stage="ptx")
     for sub in (mlir, emit):
-        sub.add_argument(
-            "--generic", action="store_true", help="use MLIR's generic syntax throughout"
-        )
+        sub.add_argument("--generic", action="store_true", help="use MLIR's generic syntax")
     explain = command("explain", "explaining:explain", "show the kernels that each line became")
     explain.add_argument("--time", action="store_true", help="run the program and time each kernel")
     command("gradcheck", "checking:gradcheck", "check each gradient against finite differences")
-    sweep = command(
-        "sweep", "sweeping:sweep", "run every combination, as in rate=0.1,0.5 seed=1..20"
-    )
-    sweep.add_argument(
-        "--over", metavar="NAME", help="give mean and spread over this (default: seed)"
-    )
+    sweep = command("sweep", "sweeping:sweep", "run each combination, as in rate=0.1,0.5 seed=1..9")
+    sweep.add_argument("--over", metavar="NAME", help="average over this setting (default: seed)")
     sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
     for sub in (run, sweep, explain, emit):
-        sub.add_argument(
-            "--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run"
-        )
+        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     for sub in (explain, emit, ptx):
         sub.add_argument("--chip", choices=CHIPS, help="the GPU to compile for (default: h100)")
     for sub in (run, sweep):
@@ -156,22 +146,9 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", help="the program")
     add("-m", dest="ready", type=_ready, metavar="NAME", help="a ready program, in place of a file")
-    add(
-        "settings",
-        nargs="*",
-        default=[],
-        type=_setting,
-        metavar="name=value",
-        help="set a const or a param",
-    )
-    add(
-        "-O",
-        dest="level",
-        type=int,
-        choices=range(4),
-        default=2,
-        help="0 is the in-order scalar baseline",
-    )
+    setting = "set a const or a param"
+    add("settings", nargs="*", default=[], type=_setting, metavar="name=value", help=setting)
+    add("-O", dest="level", type=int, choices=range(4), default=2, help="0: no fusion or vectors")
     add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
     add("--precision", choices=("f32", "f64", "mixed"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")

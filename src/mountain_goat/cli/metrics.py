@@ -10,7 +10,7 @@ from mountain_goat.cli.outputs import check_output
 
 
 class Metrics:
-    """Each report reaches the file at once, so it can be followed, and survives a kill."""
+    """Writes each report at once, so that the file can be followed, and survives a kill."""
 
     def __init__(self, path: str | None, plot: str | None, log: str | None) -> None:
         if path:
@@ -49,8 +49,7 @@ class Metrics:
 
     def finish(self) -> None:
         if not self._rows:
-            print(
-                "mgc: note: the program reported nothing, so no file was written", file=sys.stderr
-            )
+            note = "the program reported nothing, so no file was written"
+            print(f"mgc: note: {note}", file=sys.stderr)
         elif self._plot:
             plots.draw_reports([("", self._rows)], self._plot, self._log)

@@ -14,7 +14,7 @@ from mountain_goat.ir.dialect import module_text, parse_module
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.transforms.passes import PASSES
 
-_USUAL_NAMES = {"canonicalize": "simplify", "cse": "simplify", "dce": "dead-code"}
+_MLIR_ALIASES = {"canonicalize": "simplify", "cse": "simplify", "dce": "dead-code"}
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -25,11 +25,9 @@ def _run(words: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(prog="mg-opt", description=__doc__)
     parser.add_argument("file", nargs="?", default="-", help="default: standard input")
     parser.add_argument("-p", "--passes", default="", help=f"comma-separated: {', '.join(PASSES)}")
-    parser.add_argument(
-        "--generic", action="store_true", help="use MLIR's generic syntax throughout"
-    )
+    parser.add_argument("--generic", action="store_true", help="use MLIR's generic syntax")
     arguments = parser.parse_args(words)
-    names = [_USUAL_NAMES.get(name, name) for name in arguments.passes.split(",") if name]
+    names = [_MLIR_ALIASES.get(name, name) for name in arguments.passes.split(",") if name]
     for name in set(names) - PASSES.keys():
         parser.error(f"there is no pass '{name}'; there are {', '.join(PASSES)}")
     try:
@@ -49,9 +47,8 @@ def _run(words: Sequence[str] | None) -> int:
 def _transform(text: str, path: str, passes: list[str], generic: bool) -> str:
     module = parse_module(text, path)
     functions = [op for op in module.ops if isinstance(op, Function)]
-    if len(functions) < len(module.ops) or not all(
-        isinstance(op, Op) for op in walk(module.body.block)
-    ):
+    is_ours = all(isinstance(op, Op) for op in walk(module.body.block))
+    if len(functions) < len(module.ops) or not is_ours:
         raise VerifyException("a module holds only mg.function, and a function only the mg dialect")
     module.verify()
     for name in passes:

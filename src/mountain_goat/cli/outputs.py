@@ -1,4 +1,4 @@
-"""Refusing a file that a flag names before a long run, and saying so if a run is cut short."""
+"""Checks on a command's output files, made before a long run rather than after it."""
 
 import os
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ def check_unread(flag: str, path: str | None, interface: Interface) -> None:
 
 
 @contextmanager
-def finishing(saves: bool) -> Iterator[None]:
-    """A reader may lose interest in what is printed, but that is no success if files were due."""
+def failing_on_broken_pipe(saves: bool) -> Iterator[None]:
+    """Make a broken pipe an error if the program `saves` files, which it may not have written."""
     try:
         yield
     except BrokenPipeError:

@@ -41,7 +41,7 @@ def panels(count: int, path: str, log: str | None = None) -> Iterator[list[Axes]
 
     across = 2 if count == 4 else max(1, min(count, _PANELS_ACROSS))
     down = max(1, math.ceil(count / across))
-    # Users' text is text, whatever dollar signs it holds.
+    # Dollar signs in users' text must not start mathtext.
     with rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.25}):
         figure = Figure(figsize=(5 * across, 3.4 * down), layout="constrained", dpi=120)
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
@@ -57,9 +57,8 @@ def panels(count: int, path: str, log: str | None = None) -> Iterator[list[Axes]
 
 
 def draw_reports(runs: Sequence[tuple[str, Sequence[Row]]], path: str, log: str | None) -> None:
-    """Each figure against the first, if that counts up. `loss` and `val_loss` share a panel.
-
-    Each run has a label. Those with the same one have the same colour."""
+    """Plot each metric against the first, if that counts up, with a colour for each label. Names
+    with the same suffix, such as `loss` and `val_loss`, share a panel."""
     every = [row for _, rows in runs for row in rows]
     names = [n for n in columns(every) if not any(isinstance(row.get(n), str) for row in every)]
     counting = len(names) > 1 and all(
@@ -93,7 +92,7 @@ def draw_reports(runs: Sequence[tuple[str, Sequence[Row]]], path: str, log: str 
 def draw_groups(
     groups: Sequence[Group], varied: Sequence[str], over: str | None, path: str, log: str | None
 ) -> None:
-    """Each figure against the first setting, with a line for each combination of the others."""
+    """Plot each metric against the first setting, with a line for each value of the others."""
     across, *others = varied or [""]
     places = list(dict.fromkeys(dict(group.cell).get(across, "") for group in groups))
     lines: dict[str, list[Group]] = {}

@@ -7,6 +7,8 @@ from mountain_goat.diagnostics import Source
 from mountain_goat.syntax import sources, tree
 from mountain_goat.syntax.parser import parse
 
+_UNSETTABLE = tree.Bracket | tree.Tuple | tree.Record | tree.Comprehension
+
 
 def description(path: str) -> str:
     """Its opening comment, and each setting with its default and the comment beside it."""
@@ -28,9 +30,7 @@ def _settings(source: Source, prefix: str, seen: set[str]) -> Iterator[tuple[str
                     yield from () if module.library else _settings(module, f"{name}.", seen)
             case tree.Binding(keyword="const" | "param", pattern=tree.Name(name=name)):
                 written = node.value.span.text
-                if not isinstance(
-                    node.value, tree.Bracket | tree.Tuple | tree.Record | tree.Comprehension
-                ):
+                if not isinstance(node.value, _UNSETTABLE):
                     beside = source.text[node.value.span.end :].partition("\n")[0]
                     comment = beside.partition("#")[2].strip()
                     yield f"{prefix}{name} = {' '.join(written.split())}", comment

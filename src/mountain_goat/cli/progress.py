@@ -15,7 +15,7 @@ _ERASE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
 
 
 class Bar:
-    """It is drawn only when asked, with no thread of its own to compete with the program's."""
+    """Redraws only when called. Rich's own refresh thread would compete with the program's."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)

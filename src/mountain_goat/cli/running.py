@@ -3,7 +3,7 @@
 from argparse import Namespace
 from contextlib import nullcontext
 
-from mountain_goat.cli.outputs import check_unread, finishing
+from mountain_goat.cli.outputs import check_unread, failing_on_broken_pipe
 from mountain_goat.cli.watching import Watcher
 from mountain_goat.driver.programs import Options, compile_program
 from mountain_goat.runtime import cache
@@ -12,8 +12,8 @@ from mountain_goat.syntax.sources import read_source
 
 
 def options_of(arguments: Namespace) -> Options:
-    ways = {name: x for name, x in vars(arguments).items() if name in ("device", "check_nan")}
-    return Options(dict(arguments.settings), arguments.precision, arguments.level > 0, **ways)
+    optional = {name: x for name, x in vars(arguments).items() if name in ("device", "check_nan")}
+    return Options(dict(arguments.settings), arguments.precision, arguments.level > 0, **optional)
 
 
 def run(arguments: Namespace) -> None:
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
     workspace = compiled.workspace(watcher, arguments.threads)
     saves = arguments.metrics or arguments.plot or any(compiled.interface.paths.values())
     watching = watcher.watching() if workspace.host.is_first else nullcontext()
-    with watching, finishing(saves), workspace.host.interrupts.handling():
+    with watching, failing_on_broken_pipe(saves), workspace.host.interrupts.handling():
         workspace.run()
 
 

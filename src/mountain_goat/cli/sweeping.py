@@ -22,11 +22,11 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, threads
 from mountain_goat.runtime.formatting import number
 from mountain_goat.sweeps import executors
-from mountain_goat.sweeps.grids import Cell, axes_of, cells_of
-from mountain_goat.sweeps.jobs import Job, Outcome
-from mountain_goat.sweeps.journal import Journal, Swept
-from mountain_goat.sweeps.summaries import Group, groups_of, named_apart, row_of, settings_of
-from mountain_goat.syntax.sources import LIBRARY, read_source
+from mountain_goat.sweeps.grids import Cell, axes_of, by_consts, cells_of
+from mountain_goat.sweeps.jobs import Job, Outcome, own_imports
+from mountain_goat.sweeps.journal import Journal, SweptProgram
+from mountain_goat.sweeps.summaries import Group, groups_of, row_of, settings_of, without_clashes
+from mountain_goat.syntax.sources import read_source
 
 _CLUSTER_BACKLOG = 1000
 
@@ -35,9 +35,8 @@ def sweep(arguments: Namespace) -> int:
     axes = axes_of(arguments.settings)
     over = arguments.over or ("seed" if len(axes.get("seed", ())) > 1 else None)
     if over and over not in axes:
-        raise UsageError(
-            f"--over {over} is not swept", did_you_mean(over, axes) or "give it values"
-        )
+        help = did_you_mean(over, axes) or "give it values"
+        raise UsageError(f"--over {over} is not swept", help)
     if arguments.out:
         check_output("--out", arguments.out, (".csv",))
     for flag in ("plot", "curves"):
@@ -47,35 +46,24 @@ def sweep(arguments: Namespace) -> int:
     interface = _interface(source, axes, cells, arguments.precision)
     for flag in ("out", "plot", "curves"):
         check_unread(f"--{flag}", getattr(arguments, flag), interface)
-    program = Swept(source.text, interface.sources, arguments.precision, arguments.level > 0)
-    place = (
-        Path(f"{arguments.out}.partial")
-        if arguments.out
-        else program.journal_in(cache.folder(), axes)
-    )
-    journal = Journal(place, program)
-    waiting = [cell for cell in cells if cell not in journal.outcomes]
-    if len(waiting) < len(cells):
-        print(
-            f"mgc: resuming, with {len(cells) - len(waiting)} of {len(cells)} runs done",
-            file=sys.stderr,
-        )
+    program = SweptProgram(source.text, interface.sources, arguments.precision, arguments.level > 0)
+    partial = arguments.out and Path(f"{arguments.out}.partial")
+    journal = Journal(partial or program.journal_in(cache.folder(), axes), program)
+    pending = [cell for cell in cells if cell not in journal.outcomes]
+    if resumed := len(cells) - len(pending):
+        print(f"mgc: resuming, with {resumed} of {len(cells)} runs done", file=sys.stderr)
 
     bar, started = Bar() if sys.stderr.isatty() else None, time.monotonic()
     try:
-        for count, (cell, outcome) in enumerate(_run(arguments, source, interface, waiting), 1):
+        for count, (cell, outcome) in enumerate(_run(arguments, source, interface, pending), 1):
             journal.add(cell, outcome)
             if bar:
-                bar.show(
-                    len(cells) - len(waiting) + count,
-                    len(cells),
-                    count / (time.monotonic() - started),
-                )
+                bar.show(resumed + count, len(cells), count / (time.monotonic() - started))
     finally:
         if bar:
             bar.hide()
         ended = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
-        outcomes = named_apart(ended, interface.options)
+        outcomes = without_clashes(ended, interface.options)
         rows = [row_of(cell, outcome, interface.options) for cell, outcome in outcomes.items()]
         names = sorted(tables.columns(rows), key=lambda name: name == "error")
         rows = [{name: row.get(name, "") for name in names} for row in rows]
@@ -118,7 +106,7 @@ def _interface(
                 pipeline.elaborate(source, interface, precision)
         except UsageError:
             raise
-        except CompileError as error:  # If other values do, these get a row that says why.
+        except CompileError as error:  # Only an error if no other settings compile.
             refusals.append(error)
             continue
         for name, values in axes.items():
@@ -131,15 +119,14 @@ def _interface(
 def _run(
     arguments: Namespace, source: Source, interface: Interface, cells: list[Cell]
 ) -> Iterator[tuple[Cell, Outcome]]:
-    each = arguments.threads or 1
-    imports = None
-    if arguments.scheduler:
-        paths = {Path(path): text for path, text in interface.sources.items()}
-        imports = tuple((p.name, text) for p, text in paths.items() if LIBRARY not in p.parents)
-    ways = arguments.precision, arguments.level > 0, each, arguments.device
-    job = Job(source.location, source.text, imports, *ways)
+    threads_each = arguments.threads or 1
+    imports = own_imports(interface.sources) if arguments.scheduler else None
+    options = arguments.precision, arguments.level > 0, threads_each, arguments.device
+    job = Job(source.location, source.text, imports, *options)
     # Processes would only take turns at a GPU, and each would need its own memory there.
-    processes = max(1, min(threads.available() // each, len(cells))) if job.device == "cpu" else 1
+    processes = (
+        max(1, min(threads.available() // threads_each, len(cells))) if job.device == "cpu" else 1
+    )
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
         executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))
@@ -150,20 +137,15 @@ def _run(
 
 
 def _data(source: Source, first: Interface, cells: list[Cell], precision: str | None) -> list[str]:
-    """The files here that any run reads, and does not write."""
-    found: dict[Cell, Interface] = {}
+    """The local files that any run reads, and does not write."""
     paths: set[str] = set()
-    for cell in cells:
-        family = tuple(pair for pair in cell if pair[0] in first.const_names())
-        if family not in found:
-            found[family] = Interface(dict(cell))
-            with suppress(CompileError), pipeline.compiling():
-                pipeline.elaborate(source, found[family], precision)
-        interface = replace(found[family], settings=dict(cell))
-        read = [*interface.consulted, *(x for x, writes in interface.paths.items() if not writes)]
-        paths.update(x.filled(interface.params()) for x in read if x.is_fixed)
-    for index in [path for path in paths if path.endswith(".index.json") and os.path.isfile(path)]:
-        paths.update(map(str, Path(index).parent.glob("*.safetensors")))
+    for group in by_consts(cells, first.const_names()):
+        compiled = Interface(dict(group[0]))
+        with suppress(CompileError), pipeline.compiling():
+            pipeline.elaborate(source, compiled, precision)
+        read = [*compiled.consulted, *(x for x, writes in compiled.paths.items() if not writes)]
+        for cell in group:
+            paths |= replace(compiled, settings=dict(cell)).paths_at(x for x in read if x.is_fixed)
     return [x for x in sorted(paths) if "://" not in x and os.path.isfile(files.expanded(x))]
 
 

@@ -38,12 +38,6 @@ def _cell(value: Scalar) -> Scalar:
 def aligned(rows: Sequence[Row]) -> str:
     """The rows as columns of text under their names."""
     names = columns(rows)
-    cells = [
-        names,
-        *(
-            [x if isinstance(x := row.get(n, ""), str) else number(x) for n in names]
-            for row in rows
-        ),
-    ]
+    cells = [names, *([number(row.get(name, "")) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)

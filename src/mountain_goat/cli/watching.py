@@ -16,15 +16,16 @@ if TYPE_CHECKING:
     from mountain_goat.cli.metrics import Metrics
     from mountain_goat.cli.progress import Bar
 
-_PATIENCE = 1.0
+_BAR_DELAY = 1.0
 """Seconds that a loop runs before it gets a bar."""
 
 
 class Watcher(Console):
+    """The console of `mgc run`. It imports Rich and matplotlib only if they are needed."""
+
     def __init__(
         self, as_json: bool, metrics: str | None, plot: str | None, log: str | None = None
     ) -> None:
-        """Refuses a file that it could not write now, before a long run rather than after."""
         super().__init__(as_json)
         self._metrics: Metrics | None = None
         if metrics or plot:
@@ -75,7 +76,7 @@ class Watcher(Console):
             self._hide()
             self._loop = loop, done, now
         _, done_before, then = self._loop
-        if loop and now - then >= _PATIENCE:
+        if loop and now - then >= _BAR_DELAY:
             from mountain_goat.cli.progress import Bar
 
             self._bar = self._bar or Bar()

@@ -23,7 +23,7 @@ def conformed(array: CudaArray, dtype: np.dtype[Any]) -> CudaArray:
     """The array itself, if it is dense, aligned and of this type. Else a copy, on the device."""
     device, count = cuda.device(), math.prod(array.shape)
     with device.current():
-        array.settle()
+        array.synchronise()
         if array.dtype == dtype and array.strides is None and array.address % _ALIGNMENT == 0:
             return array
         copy, shape = CudaArray.empty(array.shape, dtype), array.shape or (1,)

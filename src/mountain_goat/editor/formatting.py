@@ -1,4 +1,4 @@
-"""The one layout of source text.
+"""The formatter behind `mgc fmt`.
 
 Where an expression breaks its lines is the writer's choice. All else follows from the tokens: the
 spaces, the indentation, the places of braces and of comments, and the runs of blank lines.
@@ -18,7 +18,7 @@ from mountain_goat.syntax.parser import COMPACT_SIZES, KEYWORDS, parse
 
 _WORDS = (*KEYWORDS, "and", "or", "not", "in", "else")
 _PLAIN = {tree.Name, tree.Number, tree.Unary}
-"""Bounds that need no spaces round their colon."""
+"""Slice bounds that need no spaces around their colon."""
 _INDENT = 2
 
 
@@ -55,7 +55,7 @@ def formatted(source: Source) -> str:
 
 
 def _tokens(source: Source) -> list[_Token]:
-    """With an empty one at the end."""
+    """The tokens with their comments. An empty token at the end holds the last comments."""
     cursor, tokens, done = Cursor(source), [], 0
     for text, end in zip(cursor.tokens[:-1], cursor.ends):
         if text != END:
@@ -69,15 +69,15 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
     named = (tree.Name, tree.Def, tree.Alias, tree.Parameter)
     names = {x.span.start for x in nodes if isinstance(x, named)}
     slices = [x for x in nodes if isinstance(x, tree.Slice) and x.start and x.stop]
-    roomy = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
+    spaced = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
     joined = {at for x in COMPACT_SIZES.finditer(text) for at in range(x.start() + 1, x.end())}
     brackets = [["", False]]
-    """Each that is open, and whether the slice that it is at has spaces round its colons."""
+    """Each open bracket, and whether its current slice has spaces around its colons."""
     last, glues = _Token("", 0, []), False
     for token in tokens:
         word, inside = token.text, brackets[-1]
         if last.text in ("[", ","):
-            inside[1] = token.start in roomy
+            inside[1] = token.start in spaced
         is_slicing = word == ":" and inside[0] == "["
         is_word = word in _WORDS and token.start not in names and last.text != "."
         token.is_operand = bool(re.match(r'[\w")\]?]|\.[\d.]', word)) and not is_word

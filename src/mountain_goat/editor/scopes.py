@@ -21,7 +21,7 @@ def _prelude() -> dict[str, Span]:
 
 
 def visible(statements: Sequence[tree.Statement], offset: int, is_called: bool) -> dict[str, Span]:
-    """A name that `is_called` passes over a plain value of that name."""
+    """The names in scope at `offset`. For a name that `is_called`, defs win over plain values."""
     names, defs = dict(_prelude()), dict(_prelude())
     for node in _declaring(statements, offset):
         names |= tree.declared(node)
@@ -53,8 +53,7 @@ def _declaring(statements: Sequence[tree.Statement], offset: int) -> Iterator[ob
             yield from _declaring(node.body.statements, offset)
         case _:
             for part in tree.walk(node):
-                if (
-                    isinstance(part, tree.Comprehension | tree.Def)
-                    and part.span.start <= offset <= part.span.end
-                ):
+                if not isinstance(part, tree.Comprehension | tree.Def):
+                    continue
+                if part.span.start <= offset <= part.span.end:
                     yield from part.parameters if isinstance(part, tree.Def) else [part]

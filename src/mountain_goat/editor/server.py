@@ -28,9 +28,9 @@ from mountain_goat.elaborate.values import Function
 from mountain_goat.files import hub
 from mountain_goat.syntax.sources import LIBRARY, read_source, source_from_text
 
-_PAUSE = 0.01
-"""Seconds. Edits that are already waiting are taken before any is looked at."""
-_REST = 0.5
+_DEBOUNCE = 0.01
+"""Seconds to wait after an edit, so that edits which are already queued are analysed together."""
+_IDLE = 0.5
 """Seconds without an edit, after which the slower checks are made."""
 _UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
@@ -42,14 +42,14 @@ _timers: dict[str, asyncio.TimerHandle] = {}
 def serve() -> None:
     hub.may_download = False
     logging.disable(logging.WARNING)
-    gc.freeze()  # Or collecting each old analysis would walk all that was imported too.
+    gc.freeze()  # Otherwise every collection would scan all the imported modules.
     # pygls closes what it writes to when it is told to exit.
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:
         server.start_io(sys.stdin.buffer, output)
 
 
 class _Lines:
-    """Between offsets and positions, which count in the units that the client chose."""
+    """Converts between offsets and LSP positions, which count in the client's encoding."""
 
     def __init__(self, text: str) -> None:
         self._lines = text.split("\n")
@@ -99,14 +99,14 @@ def _analysis(uri: str) -> Analysis:
     return _analyses.get(uri) or _analyse(uri, is_whole=False)
 
 
-def _asked(params: Any) -> tuple[Analysis, _Lines, int]:
+def _at_cursor(params: Any) -> tuple[Analysis, _Lines, int]:
     analysis = _analysis(params.text_document.uri)
     lines = _Lines(analysis.source.text)
     return analysis, lines, lines.offset(params.position)
 
 
 def _location(path: str, part: Span | Place) -> types.Location:
-    """Messages name the library's files from the package."""
+    """A diagnostic's place as an LSP location. Standard library paths are package-relative."""
     whole = (LIBRARY.parent / path if path.startswith("stdlib/") else Path(path)).absolute()
     text = ""
     with suppress(CompileError):
@@ -114,8 +114,8 @@ def _location(path: str, part: Span | Place) -> types.Location:
     return types.Location(whole.as_uri(), _Lines(text).range(part))
 
 
-def _in_protocol(found: Diagnostic, source: Source, lines: _Lines) -> types.Diagnostic:
-    """One in another file is shown at the call that led there, or else at the first import."""
+def _to_lsp(found: Diagnostic, source: Source, lines: _Lines) -> types.Diagnostic:
+    """A diagnostic for LSP. One from another file is shown at the call or import that led there."""
     notes = [(note.place, note.text) for note in found.notes]
     own = [x for x in (found.place, *(place for place, _ in notes)) if x and x.path == source.path]
     message = found.message + f"\nhelp: {found.help}" * bool(found.help)
@@ -134,14 +134,14 @@ def _in_protocol(found: Diagnostic, source: Source, lines: _Lines) -> types.Diag
     )
 
 
-@pipeline.compiling()  # The garbage can wait until the answer is out.
-def _publish(uri: str, is_late: bool = False) -> None:
+@pipeline.compiling()  # This puts off garbage collection until the answer is sent.
+def _publish(uri: str, is_idle: bool = False) -> None:
     document = server.workspace.get_text_document(uri)
     source = Source("", "")
     try:
         analysis = _analysis(uri)
         source, found = analysis.source, analysis.examination.diagnostics
-        if is_late:
+        if is_idle:
             if analysis.sketch and analysis.sketch.has_gaps:
                 analysis = _analyse(uri, is_whole=True)
             analysis.examination.transform()
@@ -149,22 +149,22 @@ def _publish(uri: str, is_late: bool = False) -> None:
                 return
             found = analysis.examination.diagnostics
         else:
-            _later(uri, _REST, True)
+            _schedule(uri, _IDLE, True)
     except CompileError as error:
         found = [error.diagnostic._replace(place=None)]
     except Exception as error:
         found = [Diagnostic(f"internal error: {error!r}; this is a bug in the compiler")]
     lines = _Lines(source.text)
-    shown = [_in_protocol(each, source, lines) for each in found]
+    shown = [_to_lsp(each, source, lines) for each in found]
     server.text_document_publish_diagnostics(
         types.PublishDiagnosticsParams(uri, shown, document.version)
     )
 
 
-def _later(uri: str, seconds: float, is_late: bool = False) -> None:
+def _schedule(uri: str, seconds: float, is_idle: bool = False) -> None:
     if uri in _timers:
         _timers[uri].cancel()
-    _timers[uri] = asyncio.get_running_loop().call_later(seconds, _publish, uri, is_late)
+    _timers[uri] = asyncio.get_running_loop().call_later(seconds, _publish, uri, is_idle)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
@@ -176,7 +176,7 @@ def _changed(params: Any) -> None:
     for document in server.workspace.text_documents.values():  # Its keys are unquoted.
         if (other := document.uri) == uri or "import" in document.source:
             _analyses.pop(other, None)
-            _later(other, _PAUSE if other == uri else _REST)
+            _schedule(other, _DEBOUNCE if other == uri else _IDLE)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
@@ -190,7 +190,7 @@ def _closed(params: types.DidCloseTextDocumentParams) -> None:
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(params: types.HoverParams) -> types.Hover | None:
-    analysis, lines, offset = _asked(params)
+    analysis, lines, offset = _at_cursor(params)
     if not (found := analysis.hover(offset)):
         return None
     span, shown, comment = found
@@ -211,7 +211,7 @@ def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
 
 @server.feature(types.TEXT_DOCUMENT_DEFINITION)
 def _definition(params: types.DefinitionParams) -> types.Location | None:
-    analysis, lines, offset = _asked(params)
+    analysis, lines, offset = _at_cursor(params)
     if not (span := analysis.definition(offset)):
         return None
     if span.source is analysis.source:
@@ -221,7 +221,7 @@ def _definition(params: types.DefinitionParams) -> types.Location | None:
 
 @server.feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(trigger_characters=["."]))
 def _completions(params: types.CompletionParams) -> list[types.CompletionItem]:
-    analysis, _, offset = _asked(params)
+    analysis, _, offset = _at_cursor(params)
     kinds = types.CompletionItemKind
     return [
         types.CompletionItem(
@@ -237,7 +237,7 @@ def _completions(params: types.CompletionParams) -> list[types.CompletionItem]:
     types.TEXT_DOCUMENT_SIGNATURE_HELP, types.SignatureHelpOptions(trigger_characters=["(", ","])
 )
 def _signature(params: types.SignatureHelpParams) -> types.SignatureHelp | None:
-    analysis, _, offset = _asked(params)
+    analysis, _, offset = _at_cursor(params)
     if not (found := analysis.call_at(offset)):
         return None
     label, names, index = found

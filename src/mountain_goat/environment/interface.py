@@ -90,11 +90,12 @@ class Interface:
     def outputs(self) -> list[Template]:
         return [path for path, writes in self.paths.items() if writes and path.is_fixed]
 
-    def _files_at(self, paths: Iterable[Template]) -> set[str]:
-        """Each index comes with its shards."""
-        found = {files.expanded(path.filled(self.params())) for path in paths}
+    def paths_at(self, templates: Iterable[Template]) -> set[str]:
+        """The paths as the program spells them. Each index comes with its shards."""
+        found = {template.filled(self.params()) for template in templates}
         for index in [path for path in found if path.endswith(".index.json")]:
-            found.update(map(str, Path(index).parent.glob("*.safetensors")))
+            shards = Path(files.expanded(index)).parent.glob("*.safetensors")
+            found.update(os.path.join(os.path.dirname(index), shard.name) for shard in shards)
         return found
 
     def reads(self, path: str | Path, or_writes: bool = False) -> bool:
@@ -102,7 +103,7 @@ class Interface:
         if not os.path.isfile(path):
             return False
         templates = [*self.inputs(), *self.outputs()] if or_writes else self.inputs()
-        known = [*self._files_at(templates), *self.sources]
+        known = [*map(files.expanded, self.paths_at(templates)), *self.sources]
         return any(os.path.isfile(x) and os.path.samefile(path, x) for x in known)
 
     def check_destinations(self) -> None:

@@ -20,14 +20,14 @@ from mountain_goat.schedule.machines import OLDEST_CAPABILITY, chip_of
 
 _WARP = 32
 _MOST_PROGRAMS = 2**31 - 1
-_FREE_SHARED_BYTES = 48 << 10
-"""A kernel must ask for more."""
+_DEFAULT_SHARED_BYTES = 48 << 10
+"""A kernel must opt in to more dynamic shared memory than this."""
 _API_VERSION = 12000
-"""That whose signatures the runner calls with."""
+"""The version of the driver API whose signatures the native runner uses."""
 
 
 class Owned:
-    """Something of the driver's, which is given back when this is dropped."""
+    """A driver resource, which is released when this object is collected."""
 
     def __init__(self, device: Device, handle: Any, release: str) -> None:
         self.handle, self.is_lent = handle, False
@@ -62,7 +62,7 @@ class Launch(NamedTuple):
 
     @property
     def parameters(self) -> tuple[tuple[int, ...], tuple[type, ...]]:
-        """Triton gives each kernel two more, for scratch memory that ours never use."""
+        """The arguments and their types. Triton adds two scratch pointers, which ours never use."""
         return (self.status, self.table, 0, 0), (ctypes.c_uint64,) * 4
 
 
@@ -79,9 +79,8 @@ class Device:
         try:
             [status] = driver.cuInit(0)
         except (RuntimeError, OSError):  # The bindings could not load the driver's library.
-            raise RunError(
-                "no NVIDIA driver is installed", "nvidia-smi should list a GPU"
-            ) from None
+            help = "nvidia-smi should list a GPU"
+            raise RunError("no NVIDIA driver is installed", help) from None
         if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
             raise RunError("the NVIDIA driver finds no GPU", "check CUDA_VISIBLE_DEVICES")
         self.check("cuInit", status)
@@ -119,16 +118,13 @@ class Device:
         if (status := results(answer)) == results.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError
         if status != results.CUDA_SUCCESS:
-            is_old = status in (
-                results.CUDA_ERROR_INVALID_IMAGE,
-                results.CUDA_ERROR_NO_BINARY_FOR_GPU,
-            )
-            help = "the driver may be older than Triton's kernels need" * is_old
+            too_new = results.CUDA_ERROR_INVALID_IMAGE, results.CUDA_ERROR_NO_BINARY_FOR_GPU
+            help = "the driver may be older than Triton's kernels need" * (status in too_new)
             raise RunError(f"the NVIDIA driver refused {name}: {status.name}", help)
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Calls need this. A thread that had another library's device current gets it back."""
+        """Make our context current, as driver calls need, and then restore the thread's own."""
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -146,7 +142,7 @@ class Device:
         return Owned(self, self.call("cuMemAlloc", max(size, 1)), "cuMemFree")
 
     def pinned(self, size: int) -> Owned:
-        """The host's memory, but such that a copy into it does not wait."""
+        """Page-locked host memory, into which a copy is truly asynchronous."""
         return Owned(self, self.call("cuMemAllocHost", size), "cuMemFreeHost")
 
     def upload(self, address: int, array: Array) -> None:
@@ -173,7 +169,7 @@ class Device:
     def load(self, binary: Binary) -> Kernel:
         module = Owned(self, self.call("cuModuleLoadData", binary.cubin), "cuModuleUnload")
         function = self.call("cuModuleGetFunction", module.handle, binary.name.encode())
-        if binary.shared_bytes > _FREE_SHARED_BYTES:
+        if binary.shared_bytes > _DEFAULT_SHARED_BYTES:
             limit = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self.call("cuFuncSetAttribute", function, limit, binary.shared_bytes)
         return Kernel(function, binary, module)
@@ -183,7 +179,7 @@ class Device:
         self.call("cuLaunchKernel", function, *launch.shape, self.stream, parameters, 0)
 
     def graph(self, launches: Sequence[Launch]) -> Owned:
-        """One that makes these launches, each after the one before."""
+        """A CUDA graph of these launches, in order."""
         graph = Owned(self, self.call("cuGraphCreate", 0), "cuGraphDestroy")
         earlier: list[Any] = []
         for each in launches:

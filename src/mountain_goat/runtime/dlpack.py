@@ -37,13 +37,13 @@ class Description(ctypes.Structure):
     )
 
 
-_opened = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
 def description(capsule: object) -> Description:
-    return Description.from_address(_opened(capsule, b"dltensor"))
+    return Description.from_address(_capsule_pointer(capsule, b"dltensor"))
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -79,7 +79,8 @@ class CudaArray:
 
     @staticmethod
     def borrowed(array: Any) -> CudaArray:
-        """Its library makes our stream wait for whatever is still writing it."""
+        """Wrap another library's array. DLPack makes our stream wait for any pending writes to
+        it."""
         device = cuda.device()
         if (number := array.__dlpack_device__()[1]) != device.number:
             raise UsageError(f"this array is on GPU {number}, but defs run on GPU {device.number}")
@@ -101,8 +102,8 @@ class CudaArray:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def settle(self) -> None:
-        """A library that has borrowed it may be writing to it, on any stream."""
+    def synchronise(self) -> None:
+        """Wait for the whole device if this was exported, since any stream may be writing to it."""
         if isinstance(self.owner, cuda.Owned) and self.owner.is_lent:
             cuda.device().call("cuCtxSynchronize")
 
@@ -111,7 +112,7 @@ class CudaArray:
             raise ValueError("an array on a GPU cannot be seen by NumPy without a copy")
         device, array = cuda.device(), np.empty(self.shape, self.dtype)
         with device.current():
-            self.settle()
+            self.synchronise()
             device.download(self.address, array)
             device.wait()
         return array if dtype is None else array.astype(dtype, copy=False)
@@ -133,20 +134,23 @@ class CudaArray:
         return CUDA, cuda.device().number
 
     def __dlpack__(self, *, copy: bool | None = None, dl_device: Any = None, **_: object) -> object:
-        """A call has ended before it gives a result, so no stream need wait for one.
+        """Export the array. Calls are synchronous, so the consumer's stream need not wait.
 
-        NumPy makes the capsule, from a view that it never reads, and so also frees it safely."""
+        NumPy builds the capsule and its deleter, from a view of the address that it never reads.
+        """
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a CudaArray is only lent where it lies: numpy.asarray copies it")
         assert isinstance(self.owner, cuda.Owned)
         self.owner.is_lent = True
-        capsule = np.asarray(_Disguise(self)).__dlpack__()
+        capsule = np.asarray(_HostView(self)).__dlpack__()
         lent = description(capsule)
         lent.device_type, lent.device_id = self.__dlpack_device__()
         return capsule
 
 
-class _Disguise:
+class _HostView:
+    """Presents a device address to NumPy as a host array, and keeps its owner alive."""
+
     def __init__(self, array: CudaArray) -> None:
         self._array = array
         self.__array_interface__ = {

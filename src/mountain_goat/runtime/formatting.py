@@ -1,4 +1,4 @@
-"""Values as text: the book's format, JSON, and the holes of strings."""
+"""Values as text: the default ("book") format, JSON, and string interpolation."""
 
 import json
 import math
@@ -16,7 +16,8 @@ Sources = tuple[Mapping[str, Scalar], Mapping[str, Tokenizer]]
 """A program's params and its tokenizers."""
 
 
-def number(value: float, spec: str = "") -> str:
+def number(value: Scalar, spec: str = "") -> str:
+    """A scalar as a program prints it. A string is left as it is."""
     if isinstance(value, bool):
         return "true" if value else "false"
     is_plain_real = isinstance(value, float) and not spec.endswith(("e", "f", "g", "%"))
@@ -60,7 +61,7 @@ def text(template: Template, operands: Sequence[Array], sources: Sources) -> str
                 pieces.append(raw.decode(errors="surrogateescape"))
             case Shown(operand, spec):
                 pieces.append(_nested(operands[operand].tolist(), spec, ""))
-    # One character may lie in several pieces.
+    # Encode and decode again, to join any character whose bytes are split between pieces.
     return "".join(pieces).encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
@@ -88,13 +89,11 @@ def as_lines(value: Any, name: str = "") -> Iterator[str]:
 
 
 def as_report(figures: Mapping[str, Scalar]) -> str:
-    return "  ".join(
-        f"{name}={x if isinstance(x, str) else number(x)}" for name, x in figures.items()
-    )
+    return "  ".join(f"{name}={number(x)}" for name, x in figures.items())
 
 
 def amount(size: float) -> str:
-    """A number of bytes."""
+    """A number of bytes in readable units, such as `1.5 MB`."""
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if size < 999.5:
             break

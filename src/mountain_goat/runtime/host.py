@@ -32,7 +32,8 @@ class Console:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
     def write_json(self, value: Any, continues: bool = False) -> None:
-        """If it `continues`, a string's unfinished last character waits for the next string."""
+        """Write a line of JSON. If `continues`, a partial last character waits for the next
+        string."""
         if isinstance(value, str):
             value = self._decoder.decode(_encoded(value), final=not continues)
         else:
@@ -50,7 +51,7 @@ class Console:
         if self.as_json:
             self.write_json(figures)
         else:
-            self.write(formatting.as_report(_visibly_named(figures)) + "\n")
+            self.write(formatting.as_report(_escape_names(figures)) + "\n")
 
     def write_error(self, text: str) -> None:
         _write(sys.stderr, text)
@@ -62,7 +63,7 @@ class Console:
         """Called many times a second, with the outermost counted loop if one is running."""
 
 
-class Silence(Console):
+class SilentConsole(Console):
     def write(self, text: str) -> None:
         pass
 
@@ -79,7 +80,7 @@ class Host:
         self._started = time.monotonic()
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
-        self._typed: list[str] = []
+        self._history: list[str] = []
         is_shared = any(what == "process" for what, _ in interface.lengths.values())
         self.is_first = not (is_shared and processes.number())
 
@@ -127,7 +128,7 @@ class Host:
                 name = text(request.path) if isinstance(request, requests.ReadLine) else None
                 with _failing(failure):
                     if name is None and len(operands) > 4 and os.isatty(0):
-                        line = self._ask(bytes(operands[0].tolist()).decode(errors="replace"))
+                        line = self._prompt(bytes(operands[0].tolist()).decode(errors="replace"))
                     else:
                         line, following[...] = lines.read_line(name, int(offset))
                 room[: len(line or b"")] = np.frombuffer(line or b"", np.uint8)
@@ -139,11 +140,10 @@ class Host:
                 with _failing(failure):
                     self.write_file(text(path), _encoded(text(content)))
             case requests.ReadJson(path, failure, source, member, is_list):
+                kind: Any = list if is_list else str
+                document = _encoded(text(source))
                 with _failing(failure):
-                    kind: Any = list if is_list else str
-                    part = files.part_of_json(
-                        _encoded(text(source)), text(member), kind, text(path)
-                    )
+                    part = files.part_of_json(document, text(member), kind, text(path))
                 if not is_list:
                     part = np.frombuffer(part.encode(errors="replace"), np.uint8)
                     if len(part) > len(operands[-2]):
@@ -190,10 +190,10 @@ class Host:
                 self._noted.add(note)
                 self.console.note(note)
 
-    def _ask(self, prompt: str) -> bytes | None:
+    def _prompt(self, prompt: str) -> bytes | None:
         if os.isatty(2):  # Clearing the row through the console keeps its progress bar away.
             self.console.write_error("\x1b[K")
-        return terminal.read_typed(prompt, self._typed)
+        return terminal.read_typed(prompt, self._history)
 
     def _encode(self, request: requests.Encode, operands: Sequence[Array]) -> None:
         def filled(part: requests.Param | requests.Shown) -> str:
@@ -210,9 +210,8 @@ class Host:
     def _print(self, style: str, value: Any) -> None:
         console = self.console
         if style == "report":
-            console.report(
-                {name: x if isinstance(x, str) else x.item() for name, x in value.items()}
-            )
+            figures = {name: x if isinstance(x, str) else x.item() for name, x in value.items()}
+            console.report(figures)
         elif style == "error":
             console.write_error(value)
         elif console.as_json:
@@ -220,7 +219,7 @@ class Host:
         elif style == "write":
             console.write(value)
         else:
-            lines = formatting.as_lines(_visibly_named(value))
+            lines = formatting.as_lines(_escape_names(value))
             console.write("".join(line + "\n" for line in lines))
 
 
@@ -233,11 +232,11 @@ def _write(stream: TextIO, text: str) -> None:
     stream.flush()
 
 
-def _visibly_named(tree: Any) -> Any:
-    """A field's name may be a key from a file, and so hold anything."""
+def _escape_names(tree: Any) -> Any:
+    """Escape control characters in field names, which may be keys from a file."""
     if isinstance(tree, dict):
-        return {files.visible(name): _visibly_named(item) for name, item in tree.items()}
-    return list(map(_visibly_named, tree)) if isinstance(tree, list) else tree
+        return {files.visible(name): _escape_names(item) for name, item in tree.items()}
+    return list(map(_escape_names, tree)) if isinstance(tree, list) else tree
 
 
 def _encoded(text: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Ctrl-C, for a program that asks about it in place of being stopped."""
+"""Ctrl-C, for a program that polls for it instead of being stopped by it."""
 
 import signal
 import threading
@@ -11,13 +11,14 @@ class Interrupts:
         self._is_awaited = self._has_come = False
 
     def poll(self, awaits: bool) -> bool:
-        """Whether one has come since the last call. If it `awaits` the next, that stops nothing."""
+        """Whether Ctrl-C came since the last call. If `awaits`, the next one only sets that
+        flag."""
         has_come, self._has_come, self._is_awaited = self._has_come, False, awaits
         return has_come
 
     @contextmanager
     def handling(self) -> Iterator[None]:
-        """A signal that is ignored, or is somebody else's to handle, stays so."""
+        """Handle SIGINT inside the block, unless it is ignored or has another handler."""
         is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if not is_ours or threading.current_thread() is not threading.main_thread():
             yield

@@ -17,7 +17,7 @@ from llvmlite import binding as llvm
 from mountain_goat.abi.artifact import Artifact, Operand
 from mountain_goat.abi.step_table import DONE, POLL, Slot, resolve
 from mountain_goat.codegen import machine, target
-from mountain_goat.diagnostics import Diagnostic, Remark, RunError
+from mountain_goat.diagnostics import Diagnostic, PlacedNote, RunError
 from mountain_goat.formats import dtype_of
 from mountain_goat.runtime import threads as thread_pools
 from mountain_goat.runtime.formatting import Array, amount
@@ -188,7 +188,7 @@ def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: s
     largest, first, _ = tensors[0] if tensors else (0, None, [])
     needed = amount(size) if size > 0 else f"over {amount(largest)}"
     notes = tuple(
-        Remark(at, f"a tensor of {'x'.join(map(str, shape))} takes {amount(n)}", quoted=False)
+        PlacedNote(at, f"a tensor of {'x'.join(map(str, shape))} takes {amount(n)}", quoted=False)
         for n, at, shape in tensors
         if n > largest // 100
     )

@@ -1,7 +1,8 @@
-"""Copies of one program, under MPI. `runtime/c/processes.c` does the same in C.
+"""MPI collectives among the copies of one program. `runtime/c/processes.c` does the same in C.
 
-Before each exchange all compare a number that stands for it. So copies that have come to different
-places, or with different trees, stop with a message where MPI would hang or mix them up.
+Before each collective, all ranks compare a tag that identifies it. Ranks that have reached
+different calls, or hold different trees, then stop with a message where MPI would deadlock or mix
+them up.
 """
 
 import sys
@@ -18,8 +19,8 @@ from mountain_goat.runtime.formatting import Array
 
 DISAGREEMENT = "another process has ended, or is not combining a tree of this shape at this point"
 _ENDING = -1
-_LAST_WORDS = 0.2
-"""Seconds for the launcher to pass a message on, before it is told to end everything."""
+_ABORT_DELAY = 0.2
+"""Seconds for the launcher to forward an error message, before the job is aborted."""
 
 
 @cache
@@ -38,15 +39,15 @@ def number() -> int:
     return int(_mpi().COMM_WORLD.rank) if mpi.count() > 1 else 0
 
 
-def _agree(mark: int) -> bool:
-    mpi, extremes = _mpi(), np.array([mark, -mark])
+def _agree(tag: int) -> bool:
+    mpi, extremes = _mpi(), np.array([tag, -tag])
     mpi.COMM_WORLD.Allreduce(mpi.IN_PLACE, extremes, mpi.MAX)
     return bool(extremes.sum() == 0)
 
 
 def combine(sums: bool, operands: Sequence[Array], failure: Diagnostic) -> None:
-    mark, *vectors = operands
-    if not _agree(int(mark)):
+    tag, *vectors = operands
+    if not _agree(int(tag)):
         raise RunError(failure.saying(DISAGREEMENT))
     for given, result in zip(vectors, vectors[len(vectors) // 2 :]):
         if sums:
@@ -57,11 +58,11 @@ def combine(sums: bool, operands: Sequence[Array], failure: Diagnostic) -> None:
 
 
 def leave(status: int) -> None:
-    """If this copy has failed, all end. If others still wait for it, they say so, and end it."""
+    """Abort the job if this rank failed. Otherwise finalise, failing any rank that waits for it."""
     if _mpi.cache_info().currsize:
         sys.stderr.flush()
         if status:
-            time.sleep(_LAST_WORDS)
+            time.sleep(_ABORT_DELAY)
             _mpi().COMM_WORLD.Abort(status)
         _agree(_ENDING)
         _mpi().Finalize()

@@ -20,23 +20,24 @@ _pools: dict[int, "ctypes.Array[ctypes.c_int64]"] = {}
 @cache
 def available() -> int:
     """The CPUs that this process may use, by its affinity mask and its control groups' quotas."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    has_affinity = hasattr(os, "sched_getaffinity")
+    count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     for folder in _control_groups():
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):
                 figures = " ".join((folder / name).read_text() for name in names)
                 quota, period = map(int, figures.split())
                 count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    sharers = mpi.count(on_this_host=True)
-    with suppress(AttributeError, OSError):  # The launcher may have dealt them out already.
-        sharers = sharers if os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()) else 1
-    return min(max(1, count // sharers), limits.THREADS)
+    local_ranks = mpi.count(on_this_host=True)
+    with suppress(AttributeError, OSError):  # The launcher may have pinned each rank already.
+        local_ranks = (
+            local_ranks if os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()) else 1
+        )
+    return min(max(1, count // local_ranks), limits.THREADS)
 
 
 def _control_groups() -> Iterator[Path]:
-    """The process's own and all above it, since the quota of each applies."""
+    """The process's cgroup and all its ancestors, since the quota of each applies."""
     with suppress(OSError):
         for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
             _, controllers, path = line.split(":", 2)
@@ -50,11 +51,10 @@ def pool(threads: int) -> int:
     """The address of the process's pool of this many threads, which lasts as long as it does."""
     memory = _pools.get(threads)
     if memory is None:
-        memory = (ctypes.c_int64 * POOL_WORDS).from_buffer(
-            mmap.mmap(-1, POOL_WORDS * 8, mmap.MAP_PRIVATE)
-        )
+        pages = mmap.mmap(-1, POOL_WORDS * 8, mmap.MAP_PRIVATE)
+        memory = (ctypes.c_int64 * POOL_WORDS).from_buffer(pages)
         memory[POOL_THREADS] = threads
-        # Its threads go on reading it while the interpreter shuts down.
+        # Leak it, because its threads go on reading it while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
         memory = _pools.setdefault(threads, memory)
     return ctypes.addressof(memory)

@@ -21,7 +21,7 @@ from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
-from mountain_goat.shipping.targets import MATRIX_UNIT, architecture, required_features
+from mountain_goat.shipping.targets import AMX, architecture, required_features
 from mountain_goat.shipping.templates import (
     Piece,
     book_pieces,
@@ -32,8 +32,9 @@ from mountain_goat.shipping.templates import (
 )
 
 _SAVING_ORDER = ("int64", "float64", "float32", "bf16", "f16", "q8_0", "q4_0", "bool")
-"""The safetensors library's, which keeps every tensor aligned."""
+"""The order in which the safetensors library writes types, which keeps every tensor aligned."""
 _MOST_NEAR_BYTES = 2_000_000_000
+_CAN_FAIL = requests.Check | requests.FileRequest | requests.ReadInput | requests.Combine
 
 
 class Description:
@@ -53,7 +54,7 @@ class Description:
         self.requests: list[requests.Request] = []
 
     def symbol(self, name: str) -> int:
-        """Its position among a session's symbols. One that is new is a def's argument."""
+        """The index of a size symbol. One that is not known yet is added, as a def's argument."""
         if name not in self._symbols:
             self._symbols.append(name)
         return self._symbols.index(name)
@@ -62,7 +63,7 @@ class Description:
         return self._template(text_pieces(template))
 
     def add_function(self, layout: Layout) -> str:
-        """Gives its name in C."""
+        """Add a compiled function, and return its name in C."""
         number, artifact = len(self._layouts), layout.artifact([])
         self._layouts.append(layout)
         self.requests += [call.request for call in artifact.calls]
@@ -97,7 +98,7 @@ class Description:
         self._declare("void", "stop_pool")
         params, features = self._interface.params(), required_features(self._target)
         if any(amx.CONFIGURE in module.declarations for module in modules):
-            features = [*features, MATRIX_UNIT]
+            features = [*features, AMX]
         program = braces(
             "run",
             "stop_pool",
@@ -109,8 +110,8 @@ class Description:
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 
     def _name_of(self, path: str, number: int) -> tuple[str, list[int]]:
-        """What the program calls a file that is baked in, and the params which make up that name.
-        An absolute path would tell whose machine it was built on."""
+        """The name to embed a file under, and the params that make up that name. An absolute path
+        is replaced, since it would reveal the machine that the program was built on."""
         params = self._interface.params()
         names = [x for x in self._interface.paths if x.is_fixed and x.filled(params) == path]
         parts = [part for name in names for part in name.parts if isinstance(part, requests.Param)]
@@ -124,8 +125,8 @@ class Description:
         self._lines.append(f"extern {result} {name}(int64_t *) __asm__({symbol});")
 
     def _include(self, name: str, is_far: bool = False) -> None:
-        """The assembler copies a file in far more quickly than C could parse it. One that `is_far`
-        lies after all that code must reach with 32 bits."""
+        """Embed a file with `.incbin`, which is far quicker than a C array. One that `is_far` goes
+        in the large data section, so that it cannot push code out of 32-bit reach."""
         section, label = ".section .rodata", name
         if self._target.is_apple:
             section, label = ".section __TEXT,__const", f"_{name}"
@@ -206,9 +207,7 @@ class Description:
             case _:
                 assert_never(request)
         fields.update(zip(("text", "other"), map(self._template, texts)))
-        if isinstance(
-            request, requests.Check | requests.FileRequest | requests.ReadInput | requests.Combine
-        ):
+        if isinstance(request, _CAN_FAIL):
             fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
         if isinstance(request, requests.Save | requests.Load):
             fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))

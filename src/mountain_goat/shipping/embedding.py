@@ -58,11 +58,8 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
     sized = interface.of_any_size()
     contents: dict[str, Path] = {}
     for use in uses:
-        if (
-            not isinstance(use.request, Load | ReadBytes)
-            or use.path is None
-            or use.path in contents
-        ):
+        is_read = isinstance(use.request, Load | ReadBytes)
+        if not is_read or use.path is None or use.path in contents:
             continue
         is_optional = use.path in tested and not os.path.exists(files.expanded(use.path))
         params = {part.name for part in use.request.path.parts if isinstance(part, Param)}
@@ -123,11 +120,11 @@ def refuse_replacing(outputs: Iterable[Path], interface: Interface) -> None:
 
 
 class _OtherWidths(Exception):
-    """A load that keeps halves could be of another file than the one that is baked in."""
+    """A load compiled for a file's 16-bit format might be given another file at run time."""
 
 
 def keeping_widths(build: Callable[[bool], _T], embeds: bool) -> _T:
-    """Build with loads that keep their files' widths, if that turns out to be safe."""
+    """Build with loads that keep 16-bit tensors narrow, or without if that proves unsafe."""
     try:
         return build(embeds)
     except _OtherWidths:
@@ -156,7 +153,7 @@ def _convert(path: str, destination: Path) -> None:
     notes = files.read_into(path, tensors)
     for note in notes:
         print(f"mgc: note: {note}", file=sys.stderr)
-    # Only the running program knows whether its destination is wide enough to want an index.
+    # A CSV may have index columns. The program's shape decides, so embed both readings.
     for extra in (1, 2) if notes else ():
         with suppress(files.FileError):
             wider = np.empty(np.add(tensors[""].shape, (0, extra)))

@@ -15,7 +15,7 @@ from mountain_goat.driver.programs import Options
 from mountain_goat.environment.interface import Interface
 from mountain_goat.shipping import embedding, toolchain
 from mountain_goat.shipping.descriptions import Description
-from mountain_goat.shipping.fingerprints import witnesses
+from mountain_goat.shipping.fingerprints import fingerprints
 from mountain_goat.shipping.literals import braces, listed, string
 from mountain_goat.syntax.sources import opening_comment
 
@@ -35,55 +35,49 @@ def build_executable(
 
 
 def _build(
-    source: Source,
-    options: Options,
-    output: Path,
-    embed: bool,
-    threads: int | None,
-    keeps_widths: bool,
+    source: Source, options: Options, output: Path, embed: bool, threads: int | None, narrow: bool
 ) -> None:
-    interface = Interface(options.settings, processes=None, keeps_widths=keeps_widths)
-    with toolchain.workshop(options.target) as workshop, pipeline.compiling():
+    interface = Interface(options.settings, processes=None, keeps_widths=narrow)
+    with toolchain.opened(options.target) as tools, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        description = Description("program", interface, options.target, workshop.folder)
-        main = description.add_function(
-            pipeline.generate(function, options.target, options.optimise)
-        )
+        description = Description("program", interface, options.target, tools.folder)
+        layout = pipeline.generate(function, options.target, options.optimise)
+        main = description.add_function(layout)
         requests = description.requests
         embedding.refuse_replacing([output], interface)
-        embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
+        embedded = embedding.embed(requests, interface, tools.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         texts = map(string, (_help(source, interface), f"mgc {__version__}"))
         checks = _file_checks(description, interface, embedded)
         executable = braces("&program", f"&{main}", *texts, threads or 0, *checks)
-        (workshop.folder / "program.c").write_text(
+        (tools.folder / "program.c").write_text(
             f'#include "program.h"\n{description.finish(embedded)}'
             f"const Executable mg_executable = {executable};\n"
         )
         is_shared = any(what == "process" for what, _ in interface.lengths.values())
-        runtime = workshop.compile_runtime("executable.c", *["-DUSES_PROCESSES"] * is_shared)
+        runtime = tools.compile_runtime("executable.c", *["-DUSES_PROCESSES"] * is_shared)
         libraries = *toolchain.libraries(options.target), *["-ldl"] * is_shared
-        workshop.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *libraries)
-        workshop.deliver("program", output)
+        tools.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *libraries)
+        tools.install("program", output)
 
 
 def _file_checks(
     description: Description, interface: Interface, embedded: Collection[str]
 ) -> Iterator[object]:
-    """What `runtime/c/guards.c` goes by."""
+    """The last fields of `Executable`, by which `runtime/c/guards.c` checks files at start-up."""
     yield +any(interface.paths.values())
-    # Of the others, the executable should not hold even the names.
+    # Name only the files that it reads when running. Other paths would leak from the build.
     read = {each.path for each in description.requests if isinstance(each, FileRequest)}
     inputs = [x for x in interface.inputs() if x in read]
     on_disk = [x for x in inputs if x.has_params or x.filled({}) not in embedded]
     for paths in (on_disk, interface.outputs()):
         yield listed("Template", map(description.text, paths))
-    found = witnesses(description.requests, interface, embedded)
-    yield listed("Witness", (braces(description.text(path), *rest) for path, *rest in found))
+    found = fingerprints(description.requests, interface, embedded)
+    yield listed("Fingerprint", (braces(description.text(path), *rest) for path, *rest in found))
 
 
 def _help(source: Source, interface: Interface) -> str:
-    """All but the program's name. The comment that opens the source is its description."""
+    """The text of `--help` after the program's name. The source's opening comment describes it."""
     sections = [
         "[name=value ...] [--format {book,json}] [--threads N]",
         opening_comment(source),

@@ -1,4 +1,7 @@
-"""The files that a built program's code was made from, and that its weights must still go with."""
+"""Checksums of the files that a built program's constants came from, such as a config.json.
+
+The program refuses to start if one has changed, since the weights beside it may no longer match.
+"""
 
 from __future__ import annotations
 
@@ -15,18 +18,18 @@ from mountain_goat.files import gguf_format
 _DESCRIPTIONS = (".json", ".jinja", ".txt", ".gguf")
 
 
-class Witness(NamedTuple):
+class Fingerprint(NamedTuple):
     path: Template
     size: int
-    """-1 for a file that was looked for in vain."""
+    """-1 for a file that was looked for and missing."""
     length: int
-    """How much of it the code depends on."""
+    """How many bytes, from the start, the checksum covers."""
     crc: int
 
 
-def witnesses(
+def fingerprints(
     requests: Sequence[Request], interface: Interface, embedded: Collection[str]
-) -> Iterator[Witness]:
+) -> Iterator[Fingerprint]:
     """Each file that gave constants and lies beside or below one that is loaded while running."""
     params = interface.params()
     paths = {each.path for each in requests if isinstance(each, Load)} - interface.of_any_size()
@@ -38,9 +41,9 @@ def witnesses(
             continue
         path = template if template.has_params else Template((files.expanded(template.filled({})),))
         if not file.is_file():
-            yield Witness(path, -1, 0, 0)
+            yield Fingerprint(path, -1, 0, 0)
             continue
         with file.open("rb") as stream:
             is_gguf = file.suffix.lower() == ".gguf"
             content = gguf_format.header(stream).data if is_gguf else stream.read()
-        yield Witness(path, file.stat().st_size, len(content), zlib.crc32(content))
+        yield Fingerprint(path, file.stat().st_size, len(content), zlib.crc32(content))

@@ -23,15 +23,15 @@ def link(owner: str, modules: Sequence[Module], target: Target) -> bytes:
     key = cache.key("linked", owner, texts, target)
     code: bytes | None = cache.fetch(key)
     if code is None:
-        whole = _sealed(texts[0], owner, {"mg.run": "run", "mg.stop_pool": "stop_pool"})
+        whole = _internalised(texts[0], owner, {"mg.run": "run", "mg.stop_pool": "stop_pool"})
         for number, text in enumerate(texts[1:]):
-            whole.link_in(_sealed(text, owner, {"mg.prepare": f"prepare{number}"}))
+            whole.link_in(_internalised(text, owner, {"mg.prepare": f"prepare{number}"}))
         code = object_code(str(whole), target)
         cache.keep(key, code)
     return code
 
 
-def _sealed(text: str, owner: str, entries: Mapping[str, str]) -> Any:
+def _internalised(text: str, owner: str, entries: Mapping[str, str]) -> Any:
     module = llvm.parse_assembly(text)
     for function in module.functions:
         if function.name in entries:

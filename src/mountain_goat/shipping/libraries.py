@@ -64,7 +64,7 @@ def _build(
         Path(source.path).stem,
         Interface(options.settings, processes=None, keeps_widths=keeps),
     )
-    with toolchain.workshop(options.target) as workshop, pipeline.compiling():
+    with toolchain.opened(options.target) as tools, pipeline.compiling():
         exports = Exports(Program(source, interface, options.precision))
         signatures = {name: signature_of(exports, name) for name in exports.defs}
         if not any(signatures.values()):
@@ -73,32 +73,32 @@ def _build(
                 "state each one's rank, as in def f(x: tensor[n, 8])",
             )
         declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
-        description = Description(declarations.library, interface, options.target, workshop.folder)
+        description = Description(declarations.library, interface, options.target, tools.folder)
         functions = _functions(exports, declarations, description, options, threads or 1)
         requests = description.requests
         for request in (each for each in requests if isinstance(each, Combine)):
             raise CompileError(request.failure.saying("a library cannot combine across processes"))
         embedding.refuse_replacing([folder / f"{stem}{x}" for x in (".h", ".o")], interface)
-        embedded = embedding.embed(requests, interface, workshop.folder) if embed else {}
+        embedded = embedding.embed(requests, interface, tools.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
-        (workshop.folder / "interface.h").write_text(_header(declarations))
+        (tools.folder / "interface.h").write_text(_header(declarations))
         code = _START + description.finish(embedded) + functions
-        (workshop.folder / "functions.c").write_text(code)
+        (tools.folder / "functions.c").write_text(code)
         is_apple = options.target.is_apple
         shared = f"lib{stem}.{'dylib' if is_apple else 'so'}"
-        workshop.run("-c", "functions.c", "-o", "functions.o")
-        workshop.run("-r", "-nostdlib", "functions.o", "kernels.o", "-o", "whole.o")
+        tools.run("-c", "functions.c", "-o", "functions.o")
+        tools.run("-r", "-nostdlib", "functions.o", "kernels.o", "-o", "whole.o")
         naming = (
             ("-install_name", f"@rpath/{shared}") if is_apple else ("-Xlinker", f"-soname={shared}")
         )
         libraries = toolchain.libraries(options.target)
-        workshop.run("-shared", "functions.o", "kernels.o", *naming, "-o", "whole.so", *libraries)
+        tools.run("-shared", "functions.o", "kernels.o", *naming, "-o", "whole.so", *libraries)
         for made, name in (
             ("interface.h", f"{stem}.h"),
             ("whole.o", f"{stem}.o"),
             ("whole.so", shared),
         ):
-            workshop.deliver(made, folder / name)
+            tools.install(made, folder / name)
     return [name for name, signature in signatures.items() if not signature]
 
 

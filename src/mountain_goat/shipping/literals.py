@@ -1,4 +1,4 @@
-"""Python's values as C's. Every string from a user's program goes through `string`."""
+"""Python values as C literals. Every string from a user's program is escaped by `string`."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The book's C++ interface, `mg::Matrix`, as inline functions over the C one."""
+"""The C++ interface on `mg::Matrix`, as inline functions over the C one."""
 
 from __future__ import annotations
 
@@ -55,21 +55,21 @@ def cplusplus_section(declarations: Declarations) -> str:
 
 
 def _function(declarations: Declarations, entry: Entry, names: Names) -> str:
-    """Nothing, unless the def takes and gives matrices whose shapes show all its sizes."""
+    """A def's wrapper, or "" unless it maps matrices to a matrix and their shapes fix its sizes."""
     signature = entry.signature
     trees = [each.tree for each in (*signature.parameters, *signature.results)]
     types = [t for t in trees if isinstance(t, Type) and len(t.shape) == 2 and t.element.is_real]
     if types != trees or len(signature.results) != 1:
         return ""
     given = [each.name for each in signature.parameters]
-    witnesses: dict[sizes.Size, str] = {}
+    lengths: dict[sizes.Size, str] = {}
     for name, type in zip(given, types):
         for size, member in zip(type.shape, ("rows", "cols")):
-            witnesses.setdefault(size, f"static_cast<int64_t>({name}.{member})")
-    if any(sizes.symbol(extent) not in witnesses for extent in signature.extents):
+            lengths.setdefault(size, f"static_cast<int64_t>({name}.{member})")
+    if any(sizes.symbol(extent) not in lengths for extent in signature.extents):
         return ""
 
-    leading = ", ".join(["context", *(witnesses[sizes.symbol(e)] for e in signature.extents)])
+    leading = ", ".join(["context", *(lengths[sizes.symbol(e)] for e in signature.extents)])
     result, narrows = signature.results[0].name, types[-1].element is F32
     data = [
         f"mg_detail::narrowed({name}).data()" if narrows else f"{name}.data.data()"

@@ -30,7 +30,7 @@ def identifier(name: str) -> str:
 
 
 def shielded(text: str, names: Iterable[str]) -> str:
-    """Which other names are macros depends on what a caller includes, so these are set aside."""
+    """Wrap `text` so that no macro of the caller's can replace these names within it."""
     names = sorted({*names} - {"defined"})
     before = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in names)
     return before + text + "".join(f'#pragma pop_macro("{name}")\n' for name in names)

@@ -19,7 +19,7 @@ class Feature(NamedTuple):
 _EBX, _ECX, _EDX = 1, 2, 3
 _YMM, _ZMM = 0x06, 0xE6
 _SUBLEAF = 4
-"""Added to a word, for that of the leaf's next part."""
+"""Add this to a register's number to read it from CPUID's subleaf 1."""
 _TILES, _APX = 3 << 17, 1 << 19
 _HWCAP, _HWCAP2 = 0, 1
 _EXTENDED = 0x80000001
@@ -66,9 +66,9 @@ _NATIVE = {
         Feature("sve2", 0, _HWCAP2, 1),
     ],
 }
-"""Those that LLVM might use in a kernel. Others, such as cryptography, do not matter."""
-MATRIX_UNIT = Feature("amx-bf16", 7, _EDX, 22, _TILES)
-"""Asking for it enlarges a process's signal frames, so only code that uses it does."""
+"""The features that LLVM might use in a kernel. Others, such as cryptography, do not matter."""
+AMX = Feature("amx-bf16", 7, _EDX, 22, _TILES)
+"""Asking Linux for AMX enlarges signal frames, so only code that uses it requires it."""
 
 
 def architecture(triple: str) -> str:

@@ -60,9 +60,10 @@ def text_pieces(template: Template, escaped: bool = False) -> Iterator[Piece]:
 
 def encoded_pieces(request: Encode) -> Iterator[Piece]:
     for part in (*request.opening, *request.parts, *request.closing):
-        yield from (
-            [Hole("TOKEN", part)] if isinstance(part, int) else text_pieces(Template((part,)))
-        )
+        if isinstance(part, int):
+            yield Hole("TOKEN", part)
+        else:
+            yield from text_pieces(Template((part,)))
 
 
 def book_pieces(style: str, value: Printed, operands: Sequence[Operand]) -> Iterator[Piece]:

@@ -23,7 +23,7 @@ from mountain_goat.text.tokenizing import (
     bytes_of,
 )
 
-Made = tuple[list[int], list[bytes]]
+Lexicon = tuple[list[int], list[bytes]]
 """The settings of a `Lexicon`, and its tables."""
 
 FIELD_BITS = 21
@@ -69,7 +69,7 @@ def _require(role: str, part: Json | None, **allowed: list[Any]) -> None:
 
 
 def _merges(model: Json) -> tuple[bytes, list[int]]:
-    """The rows that rank them, and the token that each makes."""
+    """The table of BPE merge ranks, and the token that each merge makes."""
     for key in "dropout", "continuing_subword_prefix", "end_of_word_suffix":
         _require("model", model, **{key: [None, False, ""]})
     vocabulary = model["vocab"]
@@ -79,7 +79,7 @@ def _merges(model: Json) -> tuple[bytes, list[int]]:
     return ranks, [vocabulary[a + b] for a, b in pairs]
 
 
-def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Made:
+def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Lexicon:
     model, vocabulary = definition["model"], definition["model"]["vocab"]
     ranks, merged = _merges(model)
     _require("decoder", definition.get("decoder"), type=["ByteLevel"])
@@ -98,7 +98,7 @@ def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Made:
         _require("pre-tokenizer", last, use_regex=[None, True])
     for step in steps:
         _require("pre-tokenizer", step, type=["Digits"], individual_digits=[True])
-        kinds = _set_apart(pre_tokenizers.Digits(individual_digits=True))
+        kinds = _isolated(pre_tokenizers.Digits(individual_digits=True))
     for kind, others in (LETTER, r"\P{L}+"), (NUMBER, r"\P{N}+"), (SPACE, r"\S+"):
         for run, _ in pre_tokenizers.Split(Regex(others), "removed").pre_tokenize_str(_CHARACTERS):
             kinds |= {character: kinds.get(character, 0) | kind for character in run}
@@ -114,7 +114,7 @@ def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Made:
     ]
 
 
-def _sentence_pieces(definition: Json, tokens: list[str], normalizer: Any) -> Made:
+def _sentence_pieces(definition: Json, tokens: list[str], normalizer: Any) -> Lexicon:
     """BPE over characters, with byte tokens for the rest, as Llama 2, Mistral and Gemma have it."""
     model, vocabulary = definition["model"], definition["model"]["vocab"]
     _require("model", model, ignore_merges=[None, False])
@@ -157,14 +157,14 @@ def _steps(definition: Json, role: str) -> list[Json]:
     return part.get(f"{role}s", [part]) if part else []
 
 
-def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Made:
+def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Lexicon:
     model, options = definition["model"], definition["normalizer"]
     _require("model", model, continuing_subword_prefix=["##"])
     _require("normalizer", options, type=["BertNormalizer"], clean_text=[True])
     _require("pre-tokenizer", definition.get("pre_tokenizer"), type=["BertPreTokenizer"])
     _require("decoder", definition.get("decoder"), type=["WordPiece"], prefix=["##"])
     lower, strip = options["lowercase"], options.get("strip_accents")
-    kinds = _set_apart(pre_tokenizers.BertPreTokenizer()) | {" ": SPACE}
+    kinds = _isolated(pre_tokenizers.BertPreTokenizer()) | {" ": SPACE}
     cleaner = normalizers.BertNormalizer(True, options["handle_chinese_chars"], False, False)
     for character, cleaned in _changes(cleaner).items():
         kinds[character] = {"": DROPPED, " ": SPACE}.get(cleaned, ALONE)
@@ -185,7 +185,8 @@ def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Made:
 
 
 def _added(definition: Json, normalizer: Any) -> bytes:
-    """Two tries of the tokens that are not special: from node 1 the normalized, from 0 the rest."""
+    """Two tries of added tokens. Node 1 is the root for normalized ones, and node 0 for the
+    rest."""
     edges: dict[tuple[int, int], int] = {}
     for token in definition.get("added_tokens", []):
         strips = token["lstrip"] + 2 * token["rstrip"]
@@ -202,8 +203,8 @@ def _added(definition: Json, normalizer: Any) -> bytes:
     return _rows((*edge, target) for edge, target in edges.items())
 
 
-def _set_apart(splitter: Any) -> dict[str, int]:
-    """With each character written twice, a piece of one is a character that stands alone."""
+def _isolated(splitter: Any) -> dict[str, int]:
+    """The characters that a pre-tokenizer isolates. Each is doubled, to see whether it is split."""
     pieces = splitter.pre_tokenize_str("".join(character * 2 for character in _CHARACTERS))
     return {piece: ALONE for piece, _ in pieces if len(piece) == 1}
 

@@ -29,7 +29,7 @@ def libraries(target: Target) -> tuple[str, ...]:
     return () if target.is_apple else ("-pthread", "-Wl,--as-needed", "-lm")
 
 
-class Workshop:
+class Toolchain:
     """A C compiler for one machine, and a temporary folder in which it runs."""
 
     def __init__(self, target: Target, folder: Path) -> None:
@@ -48,7 +48,7 @@ class Workshop:
             raise UsageError(f"the C compiler, {command[0]}, failed\n{report}".strip())
 
     def compile_runtime(self, name: str, *flags: str) -> str:
-        """The object for one of our own sources, which is the same for every program."""
+        """Compile one of the runtime's sources, through the cache, and return the object's name."""
         sources = [path.read_bytes() for path in sorted(SOURCES.iterdir())]
         key = cache.key(name, flags, self._compiler, os.stat(self._compiler[0]).st_mtime, sources)
         made = self.folder / f"{name}.o"
@@ -59,8 +59,9 @@ class Workshop:
             cache.keep(key, made.read_bytes())
         return made.name
 
-    def deliver(self, name: str, destination: Path) -> None:
-        """Atomically, so that a program which is running, or a build which fails, is no trouble."""
+    def install(self, name: str, destination: Path) -> None:
+        """Copy a product out atomically, so that a running program or a failed build does no
+        harm."""
         try:
             with files.replacing(destination) as temporary:
                 shutil.copy(self.folder / name, temporary)
@@ -69,9 +70,9 @@ class Workshop:
 
 
 @contextmanager
-def workshop(target: Target) -> Iterator[Workshop]:
+def opened(target: Target) -> Iterator[Toolchain]:
     with TemporaryDirectory(prefix="mgc-") as folder:
-        yield Workshop(target, Path(folder))
+        yield Toolchain(target, Path(folder))
 
 
 def _find_compiler(target: Target) -> list[str]:

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from mountain_goat import files
 from mountain_goat.diagnostics import RunError, UsageError
-from mountain_goat.sweeps.grids import Cell
-from mountain_goat.sweeps.jobs import Job, Outcome, Parcel, lacking, run_cell
+from mountain_goat.sweeps.grids import Cell, by_consts
+from mountain_goat.sweeps.jobs import DataFiles, Job, Outcome, missing_files, run_cell
 
 Submit = Callable[[Job, Cell], Future[Outcome]]
 
@@ -33,11 +33,8 @@ def outcomes(
     submit: Submit, job: Job, cells: Sequence[Cell], consts: Container[str], at_once: int
 ) -> Iterator[tuple[Cell, Outcome]]:
     """Each run's outcome, as it ends."""
-    families: dict[Cell, list[Cell]] = {}
-    for cell in cells:
-        families.setdefault(tuple(pair for pair in cell if pair[0] in consts), []).append(cell)
-    followers = {first: rest for first, *rest in families.values()}
-    # One death takes down every run in the pool. Each is tried again alone, to find the culprit.
+    followers = {first: rest for first, *rest in by_consts(cells, consts)}
+    # A worker's death fails every run in the pool, so each is retried alone to find the culprit.
     ready, suspects = deque(followers), deque[Cell]()
     running: dict[Future[Outcome], Cell] = {}
     while ready or suspects or running:
@@ -60,7 +57,7 @@ def outcomes(
 
 
 def _start_worker() -> None:
-    """Ctrl-C is for the parent to handle. A parent that is killed cannot end its workers."""
+    """Leave Ctrl-C to the parent, and exit if the parent is killed."""
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -68,8 +65,8 @@ def _start_worker() -> None:
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # This thread holds no lock, so it is kept from `threading`, whose count decides whether the
-    # compiler may fork.
+    # The compiler forks only if `threading` counts one thread. This one holds no lock, so it is
+    # safe to hide.
     _thread.start_new_thread(follow_parent, ())
 
 
@@ -116,8 +113,8 @@ def cluster(address: str, data: Sequence[str]) -> Iterator[Submit]:
         if not client.nthreads():
             raise UsageError(f"the Dask scheduler at {address} has no workers")
         executor = client.get_executor(pure=False)
-        wanted = {path for paths in client.run(lacking, data).values() for path in paths}
+        wanted = {path for paths in client.run(missing_files, data).values() for path in paths}
         contents = {path: Path(files.expanded(path)).read_bytes() for path in wanted}
-        # As a task's result, it moves to each worker once, and outlives the loss of any.
-        parcel = client.submit(partial(Parcel, contents), pure=False) if wanted else None
-        yield lambda job, cell: executor.submit(run_cell, job, cell, parcel)
+        # As a task's result, the data moves to each worker once, and survives the loss of any.
+        data_files = client.submit(partial(DataFiles, contents), pure=False) if wanted else None
+        yield lambda job, cell: executor.submit(run_cell, job, cell, data_files)

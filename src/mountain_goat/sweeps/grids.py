@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import UsageError
@@ -40,3 +40,11 @@ def axes_of(settings: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
 
 def cells_of(axes: Mapping[str, Sequence[str]]) -> list[Cell]:
     return [tuple(zip(axes, values)) for values in itertools.product(*axes.values())]
+
+
+def by_consts(cells: Sequence[Cell], consts: Container[str]) -> list[list[Cell]]:
+    """The cells in groups whose consts are equal, and which can so share one compilation."""
+    groups: dict[Cell, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(tuple(pair for pair in cell if pair[0] in consts), []).append(cell)
+    return list(groups.values())

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -18,13 +18,14 @@ from mountain_goat import files
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver.programs import Options, compile_program
-from mountain_goat.runtime.host import Silence
+from mountain_goat.runtime.host import SilentConsole
 from mountain_goat.sweeps.grids import Cell
+from mountain_goat.syntax.sources import LIBRARY
 
 _POINTS = 200
 _COMPILING = threading.Lock()
-"""A Dask worker runs cells on threads. They take turns at the compiler, which is not made to be
-shared, and so all but the first find their code in the cache."""
+"""A Dask worker runs cells on threads, and the compiler is not thread-safe. Taking turns also lets
+all but the first find their code in the cache."""
 
 
 class Outcome(NamedTuple):
@@ -49,7 +50,7 @@ class Job:
     device: str = "cpu"
 
 
-class _Collector(Silence):
+class _Collector(SilentConsole):
     def __init__(self) -> None:
         super().__init__()
         self.figures: dict[str, Scalar] = {}
@@ -61,12 +62,19 @@ class _Collector(Silence):
         return [figures for _, figures in sorted(chain(*self._kinds.values()))]
 
     def report(self, figures: dict[str, Scalar]) -> None:
-        """Each set of names is thinned by itself, so that a rare one keeps its points."""
+        """Keep a report. Those with different names are thinned apart, so that rare ones
+        survive."""
         self.figures.update(figures)
         kept, seen = self._kinds.setdefault(tuple(figures), []), self._counts[tuple(figures)]
         if seen % (1 + seen // _POINTS) == 0:
             kept.append((self._counts.total(), figures))
         self._counts[tuple(figures)] += 1
+
+
+def own_imports(sources: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """The name and text of each imported file that is not in the standard library."""
+    paths = {Path(path): text for path, text in sources.items()}
+    return tuple((path.name, text) for path, text in paths.items() if LIBRARY not in path.parents)
 
 
 @lru_cache(maxsize=8)
@@ -77,22 +85,23 @@ def _unpacked(imports: tuple[tuple[str, str], ...]) -> tempfile.TemporaryDirecto
     return folder
 
 
-def lacking(paths: Sequence[str]) -> list[str]:
+def missing_files(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if not os.path.exists(files.expanded(path))]
 
 
 @dataclass(eq=False)
-class Parcel:
+class DataFiles:
     """Data files, by the paths that a program knows them under."""
 
     contents: dict[str, bytes]
 
     @cached_property
-    def stand_ins(self) -> dict[str, str]:
-        """Files that were neighbours still are, since an index names its shards so."""
+    def copies(self) -> dict[str, str]:
+        """Write the missing files, and map each path to its copy. Files from one folder stay
+        together, since a safetensors index names its shards relative to itself."""
         self._folder = tempfile.TemporaryDirectory(prefix="mountain-goat-")
         places: dict[str, str] = {}
-        for path in lacking(list(self.contents)):
+        for path in missing_files(list(self.contents)):
             folder, name = os.path.split(path)
             place = Path(self._folder.name, f"{zlib.crc32(os.fsencode(folder))}", name)
             place.parent.mkdir(exist_ok=True)
@@ -101,18 +110,17 @@ class Parcel:
         return places
 
 
-def run_cell(job: Job, cell: Cell, parcel: Parcel | None = None) -> Outcome:
+def run_cell(job: Job, cell: Cell, data_files: DataFiles | None = None) -> Outcome:
     path, collector = job.path, _Collector()
     files.stand_ins.set({})
     try:
         with _COMPILING:
-            files.stand_ins.set(parcel.stand_ins if parcel else {})
+            files.stand_ins.set(data_files.copies if data_files else {})
             if job.imports is not None:
                 path = str(Path(_unpacked(job.imports).name, Path(path).name))
             options = Options(dict(cell), job.precision, job.optimise, device=job.device)
-            workspace = compile_program(Source(path, job.text), options).workspace(
-                collector, job.threads
-            )
+            compiled = compile_program(Source(path, job.text), options)
+            workspace = compiled.workspace(collector, job.threads)
         workspace.run()
     except MountainGoatError as error:
         place, cause = error.diagnostic.place, error.diagnostic.message.partition("\n")[0]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mountain_goat import files
 from mountain_goat.sweeps.grids import Cell
-from mountain_goat.sweeps.jobs import Outcome
+from mountain_goat.sweeps.jobs import Outcome, own_imports
 from mountain_goat.syntax.sources import LIBRARY
 
 _VERSION_1_COMPILER = bytes.fromhex(
@@ -20,7 +20,7 @@ _VERSION_1_COMPILER = bytes.fromhex(
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweptProgram:
     """The program that a journal's figures came from."""
 
     text: str
@@ -30,13 +30,12 @@ class Swept:
     optimised: bool
 
     def key(self) -> str:
-        """Only what the user wrote, so that it outlasts an upgrade or a move."""
-        paths = {Path(path): text for path, text in self.imports.items()}
-        own = sorted((p.name, text) for p, text in paths.items() if LIBRARY not in p.parents)
+        """A hash of only what the user wrote, so that it survives an upgrade or a move."""
+        own = sorted(own_imports(self.imports))
         return _digest(b"", json.dumps([self.text, own, self.precision, self.optimised]))
 
     def version_1_key(self) -> str:
-        """It takes in that version's compiler and standard library, so both are kept for it."""
+        """The key in a journal from 0.1.0, which also hashed its compiler and standard library."""
         library = json.loads((resources.files(files) / "version1_stdlib.json").read_bytes())
         imports = {
             path: library[Path(path).name] if Path(path).parent == LIBRARY else text
@@ -52,7 +51,7 @@ class Swept:
 
 
 def _digest(start: bytes, *parts: object) -> str:
-    """Part of the stored format, unlike the compile cache's key, which is free to change."""
+    """A hash that is stored in journals, so it must never change."""
     digest = hashlib.sha256(start)
     for part in parts:
         data = str(part).encode(errors="surrogatepass")
@@ -64,7 +63,7 @@ class Journal:
     """One line of JSON for each run: a key, its params, its figures, and its reports if it made
     several. Lines made by another program, or cut short, are ignored."""
 
-    def __init__(self, path: Path, program: Swept) -> None:
+    def __init__(self, path: Path, program: SweptProgram) -> None:
         self._path, self._key = path, program.key()
         keys = (self._key, program.version_1_key())
         self.outcomes: dict[Cell, Outcome] = {}

@@ -19,7 +19,7 @@ class Spread(NamedTuple):
 class Group(NamedTuple):
     cell: Cell
     runs: int
-    """Those that did not fail."""
+    """How many of its runs succeeded."""
     figures: dict[str, Spread]
 
 
@@ -29,8 +29,11 @@ def settings_of(cell: Cell, options: Sequence[Option]) -> dict[str, Scalar]:
     return {name: meant[name].parse(text) for name, text in cell}
 
 
-def named_apart(outcomes: Mapping[Cell, Outcome], options: Sequence[Option]) -> dict[Cell, Outcome]:
-    """A figure is left out if it always echoes a setting, and renamed if it would hide a column."""
+def without_clashes(
+    outcomes: Mapping[Cell, Outcome], options: Sequence[Option]
+) -> dict[Cell, Outcome]:
+    """Drop each metric that always equals the setting of its name, and rename any other that would
+    clash with a column to `reported_NAME`."""
     echoes: set[str] = set()
     clashes = {"error", "runs"}
     for cell, outcome in outcomes.items():

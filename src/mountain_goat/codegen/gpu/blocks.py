@@ -1,4 +1,4 @@
-"""Widening quantised blocks to reals, and narrowing reals to blocks. Each lane has a block."""
+"""Dequantising blocks to reals, and quantising reals to blocks, with a block to each lane."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _blocks(body: Body) -> tuple[Position, Position]:
     total = body.extent(slice(None))
     count = min(_BLOCKS_AT_ONCE, padded(planned(total)))
     body.source.warps = 4
-    [program] = body.place([ceildiv(total, count)])
+    [program] = body.grid_position([ceildiv(total, count)])
     row, block = body.along(slice(None), program * count + body.code.lanes(count, 0, 2))
     return row, block
 
@@ -45,9 +45,8 @@ def _blocks(body: Body) -> tuple[Position, Position]:
 def _start(body: Body, access: int, row: Value, block: Value) -> Pointer:
     format = body.kernel.accesses[access].format
     assert format
-    return (
-        body.pointer(access).cast(Type.U16).at((row * body.shape[1] + block) * (format.bytes // 2))
-    )
+    halves = body.pointer(access).cast(Type.U16)
+    return halves.at((row * body.shape[1] + block) * (format.bytes // 2))
 
 
 def emit_widen(body: Body) -> None:
@@ -58,23 +57,17 @@ def emit_widen(body: Body) -> None:
     fields, byte = _Fields(_start(body, 0, wanted, block.index), row.mask), body.code.lanes(4, 1, 2)
     first = [*body.offsets(2, [row]), block.index * format.block]
     for group in range(format.block // coding.group):
-        scale, minimum = (
-            coding.scale(fields, group),
-            coding.minimum and coding.minimum(fields, group),
-        )
+        scale = coding.scale(fields, group)
+        minimum = coding.minimum and coding.minimum(fields, group)
         for four in range(group * coding.group // 4, (group + 1) * coding.group // 4):
             codes = coding.codes(fields, four) >> (byte * 8).to(Type.U32) & 0xFF
             reals = (fields.real(codes) - coding.zero) * scale
-            body.write(
-                2,
-                [*first, byte + four * 4],
-                reals if minimum is None else reals + minimum,
-                row.mask,
-            )
+            offsets = [*first, byte + four * 4]
+            body.write(2, offsets, reals if minimum is None else reals + minimum, row.mask)
 
 
 def emit_narrow(body: Body) -> None:
-    """As `formats.narrowed` does."""
+    """Quantise, to the same bits as `formats.narrowed`."""
     format, (row, block), code = body.kernel.accesses[1].format, _blocks(body), body.code
     assert format
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.builder import Mask, Pointer, Type, Value, below, both
-from mountain_goat.codegen.gpu.programs import Program, Setting, unravel
+from mountain_goat.codegen.gpu.programs import KernelConfig, Program, unravel
 from mountain_goat.ir.sizes import Shape, Size, product, varying
 from mountain_goat.schedule.kernels import (
     Apply,
@@ -33,13 +33,13 @@ class Position:
 
 
 class Body(Program):
-    def __init__(self, kernel: Kernel, varying_sizes: Shape, setting: Setting) -> None:
-        """The kernel's sizes that vary are numbered, and their addresses are its last operands."""
+    def __init__(self, kernel: Kernel, varying_sizes: Shape, config: KernelConfig) -> None:
+        """The addresses of the kernel's run-time sizes are its last operands, in order."""
         extent = "x".join(str(n) if isinstance(n, int) else "n" for n in kernel.shape)
-        super().__init__(f"{kernel.form}_{extent}", setting)
+        super().__init__(f"{kernel.form}_{extent}", config)
         self.kernel = kernel
         for number, bound in enumerate(varying_sizes):
-            cell = self.operand(len(setting.aligned) - len(varying_sizes) + number, Type.I64)
+            cell = self.operand(len(config.aligned) - len(varying_sizes) + number, Type.I64)
             self.bind(varying(number, bound), cell.load())
         self.shape = list(map(self.size, kernel.shape))
         self._origins: list[Pointer | Value] = []
@@ -48,11 +48,11 @@ class Body(Program):
             offset = self.size(access.offset)
             for shift, stride in access.shifts:
                 offset += self.pointer(shift).load().to(Type.I64) * self.size(stride)
-            type = scalars.stored_type(access.element, access.format)
-            is_counted = access.operand is None
-            self._origins.append(
-                offset if is_counted else self.operand(access.operand or 0, type).at(offset)
-            )
+            if access.operand is None:
+                self._origins.append(offset)
+            else:
+                type = scalars.stored_type(access.element, access.format)
+                self._origins.append(self.operand(access.operand, type).at(offset))
 
     def pointer(self, access: int) -> Pointer:
         origin = self._origins[access]
@@ -103,23 +103,23 @@ class Evaluation:
         arguments = [self[i] for i in each.arguments]
         match each:
             case Immediate(element, bits):
-                return body.code.constant(
-                    np.frombuffer(bits, element).item(), scalars.TYPES[element]
-                )
+                number = np.frombuffer(bits, element).item()
+                return body.code.constant(number, scalars.TYPES[element])
             case Read(access=access, spacing=spacing):
                 picks = [i * body.size(stride) for i, stride in zip(arguments, spacing)]
                 # An index is known to be in range only where the kernel has an element.
                 mask = self._gather_mask(index) if picks else body.mask(access, self._at)
                 return body.load(access, [*body.offsets(access, self._at), *picks], mask)
             case Apply(element, primitive):
-                return scalars.lower(primitive, element, arguments, body.setting.mixed)
+                return scalars.lower(primitive, element, arguments, body.config.mixed)
             case Rounding(format=format):
                 return scalars.rounded(arguments[0], format)
             case Reduction() | Product():
                 raise AssertionError("the kernel's form gives these their values")
 
     def _gather_mask(self, index: int) -> Mask:
-        """A row's own values are needed even if the row is empty."""
+        """The mask for a gather. One that feeds a per-row result must load even for an empty
+        row."""
         kernel = self._body.kernel
         own = {store.value for store in kernel.stores if not kernel.is_along_row(store)}
         for position, each in reversed(list(enumerate(kernel.body))):
@@ -141,6 +141,6 @@ class Evaluation:
             value = body.load(store.access, offsets, mask) + value if store.adds else value
             ready.append((store.access, offsets, value, mask))
         if ready:
-            body.settle()
+            body.sync_before_stores()
         for each in ready:
             body.write(*each)

@@ -37,8 +37,8 @@ Tile: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "Value | float"
 
 
-def _holding(*spans: Interval) -> Type:
-    return Type.I32 if all(span.within(_INT32) for span in spans) else Type.I64
+def _int_type_for(*ranges: Interval) -> Type:
+    return Type.I32 if all(interval.within(_INT32) for interval in ranges) else Type.I64
 
 
 def common_tile(*tiles: Tile) -> Tile:
@@ -54,7 +54,7 @@ class Function:
         self._lines = ["@triton.jit", f"def {name}({', '.join(parameters)}):"]
         self._count = 0
         self._known: list[dict[str, str]] = [{}]
-        """The expressions that each open block has named."""
+        """For each open block, the name of each pure expression emitted in it, for reuse (CSE)."""
 
     def __str__(self) -> str:
         return "\n".join(self._lines) + "\n"
@@ -73,28 +73,29 @@ class Function:
             self._known[-1][expression] = name
         return name
 
-    def emit(self, type: Type, tile: Tile, expression: str, span: Interval = ANYTHING) -> Value:
-        return Value(self, self.named(expression), type, tile, span)
+    def emit(self, type: Type, tile: Tile, expression: str, interval: Interval = ANYTHING) -> Value:
+        return Value(self, self.named(expression), type, tile, interval)
 
     def constant(self, number: float, type: Type | None = None) -> Value:
-        """An int, unless it is given another type."""
+        """A scalar constant. Without a `type`, it is the narrowest int that holds it."""
         if type is None or type.is_index:
-            span = Interval(int(number), int(number))
-            type = type or _holding(span)
-            return Value(self, f"tl.full([], {int(number)}, {type})", type, (), span, int(number))
+            interval = Interval(int(number), int(number))
+            type = type or _int_type_for(interval)
+            return Value(
+                self, f"tl.full([], {int(number)}, {type})", type, (), interval, int(number)
+            )
         text = f"tl.full([], {number if type.is_real else int(number)!r}, {type})"
-        if type.is_real and not (
-            math.isfinite(number) and (number or math.copysign(1, number) > 0)
-        ):
+        is_minus_zero = number == 0 and math.copysign(1, number) < 0
+        if type.is_real and (is_minus_zero or not math.isfinite(number)):
             # Python cannot spell these, or Triton would drop the sign.
-            forms, whole = (("d", "q"), Type.I64) if type is Type.F64 else (("f", "i"), Type.I32)
+            forms, integer = (("d", "q"), Type.I64) if type is Type.F64 else (("f", "i"), Type.I32)
             [bits] = struct.unpack(forms[1], struct.pack(forms[0], number))
-            text = f"tl.full([], {bits}, {whole}).to({type}, bitcast=True)"
+            text = f"tl.full([], {bits}, {integer}).to({type}, bitcast=True)"
         return Value(self, text, type, (), ANYTHING, number)
 
     def program(self, axis: int, count: int | None = None) -> Value:
-        span = Interval(0, min(count or _INT32.high, _INT32.high) - 1)
-        return self.emit(Type.I32, (), f"tl.program_id({axis})", span)
+        interval = Interval(0, min(count or _INT32.high, _INT32.high) - 1)
+        return self.emit(Type.I32, (), f"tl.program_id({axis})", interval)
 
     def programs(self, axis: int) -> Value:
         return self.emit(Type.I32, (), f"tl.num_programs({axis})", Interval(1, 65535))
@@ -104,14 +105,14 @@ class Function:
         line = self.emit(Type.I32, (count,), f"tl.arange(0, {count})", Interval(0, count - 1))
         return line.expanded([axis], rank)
 
-    def variable(self, initial: Value, tile: Tile = (), span: Interval = ANYTHING) -> Variable:
-        """An int may later be anything in `span`."""
-        type = _holding(span) if initial.type.is_index else initial.type
+    def variable(self, initial: Value, tile: Tile = (), interval: Interval = ANYTHING) -> Variable:
+        """A mutable value. If it is an int, `interval` must hold all its later values."""
+        type = _int_type_for(interval) if initial.type.is_index else initial.type
         initial = initial.to(type).broadcast(common_tile(tile, initial.tile))
-        # Triton carries a name round a loop only if a trip binds it to another operation. So no two
-        # variables may start as the same one, or `before = now` would seem to change nothing.
+        # Triton treats a name as loop-carried only if the body rebinds it to another operation. So
+        # each variable starts as a copy of its own, or `before = now` would be lost.
         own = self.named(f"tl.where({self.constant(True, Type.BOOL)}, {initial}, {initial})", False)
-        return Variable(Value(self, own, type, initial.tile, span))
+        return Variable(Value(self, own, type, initial.tile, interval))
 
     def barrier(self) -> None:
         self.perform("tl.debug_barrier()")
@@ -143,31 +144,27 @@ class Function:
         with self._block("else:"):
             yield False
 
-    def repeating(self, starts: Value | None = None) -> Iterator[Variable]:
-        """Iterate over this to write a loop, which goes on until what it gives is set to false."""
+    def while_loop(self, starts: Value | None = None) -> Iterator[Variable]:
+        """Iterate over this to write a while loop. It yields the variable that is its condition."""
         flag = self.variable(self.constant(True, Type.BOOL) if starts is None else starts)
         with self._block(f"while {flag.held}:"):
             yield flag
 
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        """Iterate over this to write a loop's body. One of a single trip is just that trip."""
+        """Iterate over this to write a loop's body. A loop of at most one trip is unrolled."""
         start, stop = (self.constant(x) if isinstance(x, int) else x for x in (start, stop))
-        if (
-            start.number is not None
-            and stop.number is not None
-            and stop.number <= start.number + step
-        ):
-            yield from [start] * (start.number < stop.number)
+        first, end = start.number, stop.number
+        if first is not None and end is not None and end <= first + step:
+            yield from [start] * (first < end)
             return
-        span = Interval(start.span.low, max(start.span.low, stop.span.high - 1))
-        type = _holding(start.span, stop.span, Interval(0, stop.span.high + step))
+        interval = Interval(start.interval.low, max(start.interval.low, stop.interval.high - 1))
+        type = _int_type_for(start.interval, stop.interval, Interval(0, stop.interval.high + step))
         self._count += 1
         counter = f"i{self._count}"
-        ends = ", ".join(
-            x.to(type).literal if type is Type.I32 else x.to(type).name for x in (start, stop)
-        )
+        bounds = start.to(type), stop.to(type)
+        ends = ", ".join(x.literal if type is Type.I32 else x.name for x in bounds)
         with self._block(f"for {counter} in range({ends}, {step}):"):
-            yield self.emit(type, (), f"tl.cast({counter}, {type})", span)
+            yield self.emit(type, (), f"tl.cast({counter}, {type})", interval)
 
 
 class Variable(NamedTuple):
@@ -175,7 +172,9 @@ class Variable(NamedTuple):
 
     def get(self) -> Value:
         held = self.held
-        return Value(held.code, held.code.named(held.name, False), held.type, held.tile, held.span)
+        return Value(
+            held.code, held.code.named(held.name, False), held.type, held.tile, held.interval
+        )
 
     def set(self, value: Value) -> None:
         held = self.held
@@ -191,15 +190,15 @@ class Value:
         name: str,
         type: Type,
         tile: Tile = (),
-        span: Interval = ANYTHING,
+        interval: Interval = ANYTHING,
         number: float | None = None,
     ) -> None:
         self.code, self.name, self.type, self.tile = code, name, type, tile
-        self.span = _INT32 if type is Type.I32 and not span.within(_INT32) else span
+        self.interval = _INT32 if type is Type.I32 and not interval.within(_INT32) else interval
         self.number = number
-        """What it is, if it is a constant."""
+        """Its value, if it is a constant."""
         self.bf16: Value | None = None
-        """What it was widened from, if anything."""
+        """The bf16 value that it was widened from, if any, so that narrowing it again is free."""
 
     def __str__(self) -> str:
         return self.name
@@ -209,8 +208,8 @@ class Value:
 
     @property
     def literal(self) -> str:
-        """An int constant as Python spells it, which takes the type of what it meets."""
-        is_plain = self.number is not None and self.type.is_index and self.span.within(_INT32)
+        """A small int constant as a Python literal, which adopts the other operand's type."""
+        is_plain = self.number is not None and self.type.is_index and self.interval.within(_INT32)
         return f"({self.number})" if is_plain else self.name
 
     def like(self, number: Operand) -> Value:
@@ -225,9 +224,9 @@ class Value:
             return self.bf16
         if self.number is not None and self.type.is_index and type.is_index:
             return self.code.constant(self.number, type)
-        span = self.span if self.type.is_index else ANYTHING
-        span = {Type.BOOL: Interval(0, 1), Type.U8: Interval(0, 255)}.get(self.type, span)
-        result = self.code.emit(type, self.tile, f"{self}.to({type})", span)
+        interval = self.interval if self.type.is_index else ANYTHING
+        interval = {Type.BOOL: Interval(0, 1), Type.U8: Interval(0, 255)}.get(self.type, interval)
+        result = self.code.emit(type, self.tile, f"{self}.to({type})", interval)
         result.bf16 = self if self.type is Type.BF16 and type.is_real else None
         return result
 
@@ -235,79 +234,78 @@ class Value:
         return self.code.emit(type, self.tile, f"{self}.to({type}, bitcast=True)")
 
     def within(self, low: int, high: int) -> Value:
-        """The same int, with a promise."""
-        span = Interval(max(low, self.span.low), min(high, self.span.high))
-        return Value(self.code, self.name, self.type, self.tile, span, self.number)
+        """The same int, which the caller promises to be from `low` to `high`."""
+        interval = Interval(max(low, self.interval.low), min(high, self.interval.high))
+        return Value(self.code, self.name, self.type, self.tile, interval, self.number)
 
     # Shapes
 
-    def _moved(self, tile: Tile, form: str) -> Value:
+    def _rearranged(self, tile: Tile, form: str) -> Value:
         if self.bf16 is not None:
-            return self.bf16._moved(tile, form).to(self.type)
-        return self.code.emit(self.type, tile, form.format(self), self.span)
+            return self.bf16._rearranged(tile, form).to(self.type)
+        return self.code.emit(self.type, tile, form.format(self), self.interval)
 
     def expanded(self, axes: Sequence[int], rank: int) -> Value:
-        """Its axes become these, in ascending order, among others of 1."""
+        """Add axes of size 1 up to `rank`. Its own axes go to the positions `axes`, in order."""
         if not self.tile or len(self.tile) == rank:
             return self
         tile = tuple(self.tile[axes.index(i)] if i in axes else 1 for i in range(rank))
         items = ", ".join(":" if axis in axes else "None" for axis in range(rank))
-        return self._moved(tile, f"{{}}[{items}]")
+        return self._rearranged(tile, f"{{}}[{items}]")
 
     def broadcast(self, tile: Tile) -> Value:
         assert common_tile(self.tile, tile) == tile
-        return (
-            self if tile == self.tile else self._moved(tile, f"tl.broadcast_to({{}}, {list(tile)})")
-        )
+        if tile == self.tile:
+            return self
+        return self._rearranged(tile, f"tl.broadcast_to({{}}, {list(tile)})")
 
     def reshaped(self, tile: Tile) -> Value:
         assert math.prod(tile) == math.prod(self.tile)
         if not self.tile or tile == self.tile:
             return self.broadcast(tile)
-        return self._moved(tile, f"tl.reshape({{}}, {list(tile)})")
+        return self._rearranged(tile, f"tl.reshape({{}}, {list(tile)})")
 
     def permuted(self, order: Sequence[int]) -> Value:
         if not self.tile or list(order) == sorted(order):
             return self
         tile = tuple(self.tile[axis] for axis in order)
-        return self._moved(tile, f"tl.permute({{}}, {list(order)})")
+        return self._rearranged(tile, f"tl.permute({{}}, {list(order)})")
 
-    def taken(self, places: Value) -> Value:
+    def gather(self, places: Value) -> Value:
         """Its elements at these flat positions."""
         if self.type is Type.BOOL:
-            return self.to(Type.I32).taken(places).differs(0)
+            return self.to(Type.I32).gather(places).differs(0)
         count, wanted = math.prod(self.tile), math.prod(places.tile)
         inside = places.most(0).least(count - 1).to(Type.I32)
         flat = self.reshaped((count,)), inside.reshaped((wanted,))
-        picked = self.code.emit(
-            self.type, (wanted,), "tl.gather({}, {}, 0)".format(*flat), self.span
-        )
-        return picked.reshaped(places.tile) if places.tile else picked.only()
+        text = "tl.gather({}, {}, 0)".format(*flat)
+        picked = self.code.emit(self.type, (wanted,), text, self.interval)
+        return picked.reshaped(places.tile) if places.tile else picked.item()
 
-    def only(self) -> Value:
+    def item(self) -> Value:
         """The one element of a tile, as a scalar."""
         if not self.tile:
             return self
         return self.reshaped((1,)).reduced("max", 0)
 
     def reduced(self, kind: str, axis: int) -> Value:
-        """The sum, the max or the min along an axis, which goes. NaN wins."""
+        """The sum, max or min along an axis, which is dropped. NaNs propagate."""
         if self.type is Type.BOOL:
             return self.to(Type.I32).reduced(kind, axis).differs(0)
-        tile, x, span = self.tile[:axis] + self.tile[axis + 1 :], self, self.span
+        tile, x, interval = self.tile[:axis] + self.tile[axis + 1 :], self, self.interval
         if kind == "sum" and self.type.is_index:
-            span = intervals.RULES["mul"](span, Interval(0, self.tile[axis]))
-            x = self.to(_holding(span))
+            interval = intervals.RULES["mul"](interval, Interval(0, self.tile[axis]))
+            x = self.to(_int_type_for(interval))
         combine = {"max": "largest", "min": "least"}.get(kind) if self.type.is_real else None
         text = f"tl.reduce({x}, {axis}, {combine})" if combine else f"tl.{kind}({x}, {axis})"
-        return self.code.emit(x.type, tile, text, span)
+        return self.code.emit(x.type, tile, text, interval)
 
-    def running_sum(self, axis: int) -> Value:
+    def cumsum(self, axis: int) -> Value:
         x = self.to(Type.F64 if self.type.is_real else Type.I64)
         return self.code.emit(x.type, x.tile, f"tl.cumsum({x}, {axis})")
 
     def dot(self, other: Value, total: Value | None = None) -> Value:
-        """Of bf16, f32 or f64, and never in TF32."""
+        """The matrix product, added to `total`. It is in bf16, f32 or f64, and never TF32."""
         assert self.type is other.type and self.tile[-1] == other.tile[-2]
         type = Type.F32 if self.type is Type.BF16 else self.type
         exact = "" if self.type is Type.BF16 else ', input_precision="ieee"'
@@ -323,26 +321,26 @@ class Value:
         arguments = ", ".join(str(x.broadcast(tile)) for x in operands)
         return self.code.emit(self.type, tile, f"{function}({arguments})")
 
-    def _paired(self, other: Value, *spans: Interval) -> tuple[str, str, Type]:
+    def _unify(self, other: Value, *ranges: Interval) -> tuple[str, str, Type]:
         if not self.type.is_index:
             assert self.type is other.type, f"{self.type} meets {other.type}"
             return self.name, other.name, self.type
-        type = _holding(self.span, other.span, *spans)
+        type = _int_type_for(self.interval, other.interval, *ranges)
         a, b = self.to(type), other.to(type)
         return a.name, b.literal, type
 
     def _binary(self, form: str, given: Operand, rule: str = "") -> Value:
-        other, span = self.like(given), ANYTHING
+        other, interval = self.like(given), ANYTHING
         if self.type.is_index and rule:
-            span = intervals.RULES[rule](self.span, other.span)
-            if span.low == span.high:
-                return self.code.constant(span.low)
+            interval = intervals.RULES[rule](self.interval, other.interval)
+            if interval.low == interval.high:
+                return self.code.constant(interval.low)
             if other.number == {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(rule, 0.5):
                 return self
             if self.number == {"add": 0, "mul": 1}.get(rule, 0.5):
                 return other
-        a, b, type = self._paired(other, span)
-        return self.code.emit(type, common_tile(self.tile, other.tile), form.format(a, b), span)
+        a, b, type = self._unify(other, interval)
+        return self.code.emit(type, common_tile(self.tile, other.tile), form.format(a, b), interval)
 
     def __add__(self, other: Operand) -> Value:
         return self._binary("{} + {}", other, "add")
@@ -363,22 +361,22 @@ class Value:
         return self * -1  # Triton's own is `0 - x`, which never gives -0.
 
     def __truediv__(self, other: Operand) -> Value:
-        """Correctly rounded, as Triton's own is only in f64."""
-        return self.call("tl.div_rn", other) if self.type is Type.F32 else self.roughly_over(other)
+        """Correctly rounded, which Triton's `/` is only in f64."""
+        return self.call("tl.div_rn", other) if self.type is Type.F32 else self.approx_div(other)
 
-    def roughly_over(self, other: Operand) -> Value:
+    def approx_div(self, other: Operand) -> Value:
         return self._binary("{} / {}", other)
 
     def __floordiv__(self, other: Value | int) -> Value:
         return self._binary("{} // {}", other, "floordiv")
 
     def __mod__(self, other: Value | int) -> Value:
-        if self.span.low >= 0 and self.span.high < self.like(other).span.low:
+        if self.interval.low >= 0 and self.interval.high < self.like(other).interval.low:
             return self
         return self._binary("{} % {}", other, "mod")
 
-    def truncated(self, other: Value) -> Value:
-        """The quotient of any two ints, as in C."""
+    def truncated_div(self, other: Value) -> Value:
+        """The quotient rounded towards zero, for ints of either sign."""
         return self._binary("{} // {}", other)
 
     def least(self, other: Value | int) -> Value:
@@ -389,7 +387,7 @@ class Value:
 
     def _extreme(self, other: Value, name: str, wins: str) -> Value:
         for a, b in ((self, other), (other, self)):
-            if intervals.always(wins, a.span, b.span):
+            if intervals.always(wins, a.interval, b.interval):
                 return a
         return self._binary(f"tl.{name}({{}}, {{}})", other, name)
 
@@ -418,14 +416,14 @@ class Value:
         a, b = self, self.like(given)
         tile = common_tile(a.tile, b.tile)
         if a.type.is_index:
-            a, b = a._beside(b, tile), b._beside(a, tile)
-        return self.code.emit(Type.BOOL, tile, "{0} {3} {1}".format(*a._paired(b), symbol))
+            a, b = a._clamped_near(b, tile), b._clamped_near(a, tile)
+        return self.code.emit(Type.BOOL, tile, "{0} {3} {1}".format(*a._unify(b), symbol))
 
-    def _beside(self, other: Value, tile: Tile) -> Value:
-        """A few wide ints are clamped, so that the many comparisons with them can be narrow."""
-        low, high = other.span.low - 1, other.span.high + 1
+    def _clamped_near(self, other: Value, tile: Tile) -> Value:
+        """Clamp a 64-bit int that is broadcast against `other`, so that they compare in 32 bits."""
+        low, high = other.interval.low - 1, other.interval.high + 1
         gains = self.tile != tile and Interval(low, high).within(_INT32)
-        return self.most(low).least(high) if gains and not self.span.within(_INT32) else self
+        return self.most(low).least(high) if gains and not self.interval.within(_INT32) else self
 
     def __lt__(self, other: Operand) -> Value:
         return self._compare("<", other)
@@ -449,17 +447,16 @@ class Value:
         return self.differs(self)
 
     def select(self, chosen: Operand, otherwise: Operand) -> Value:
-        model = next(
-            (x for x in (chosen, otherwise) if isinstance(x, Value)), self.code.constant(0)
-        )
+        values = (x for x in (chosen, otherwise) if isinstance(x, Value))
+        model = next(values, self.code.constant(0))
         a, b = model.like(chosen), model.like(otherwise)
-        span = intervals.RULES["select"](None, a.span, b.span)
+        interval = intervals.RULES["select"](None, a.interval, b.interval)
         if a.bf16 is not None and b.number == 0:
             return self.select(a.bf16, 0).to(a.type)
-        a, b = (x.to(_holding(span)) if x.type.is_index else x for x in (a, b))
+        a, b = (x.to(_int_type_for(interval)) if x.type.is_index else x for x in (a, b))
         assert self.type is Type.BOOL and a.type is b.type
         tile = common_tile(self.tile, a.tile, b.tile)
-        return self.code.emit(a.type, tile, f"tl.where({self}, {a}, {b})", span)
+        return self.code.emit(a.type, tile, f"tl.where({self}, {a}, {b})", interval)
 
 
 Mask: TypeAlias = Value | None
@@ -474,7 +471,7 @@ def both(*masks: Mask) -> Mask:
 
 
 def below(position: Value, end: Value) -> Mask:
-    return None if position.span.high < end.span.low else position < end
+    return None if position.interval.high < end.interval.low else position < end
 
 
 def masked(value: Value, mask: Mask, otherwise: Operand) -> Value:
@@ -485,53 +482,43 @@ class Pointer(NamedTuple):
     code: Function
     name: str
     type: Type
-    """Of what it points to."""
     tile: Tile = ()
 
     @staticmethod
     def at_address(address: Value, type: Type, is_aligned: bool = False) -> Pointer:
-        """Unless Triton is told of an alignment of 16 bytes, it loads no vectors."""
+        """Triton vectorises loads only through a pointer that it is told is aligned to 16 bytes."""
         text = f"{address}.to(tl.pointer_type({type}))"
-        return Pointer(
-            address.code,
-            address.code.named(f"tl.multiple_of({text}, 16)" if is_aligned else text),
-            type,
-        )
+        text = f"tl.multiple_of({text}, 16)" if is_aligned else text
+        return Pointer(address.code, address.code.named(text), type)
 
     def at(self, *offsets: Value | int) -> Pointer:
-        """The small ones are added first, so that 64-bit arithmetic stays off the large tiles."""
+        """Add offsets, smallest tile first, which keeps 64-bit arithmetic off the large tiles."""
         pointer = self
         values = [self.code.constant(x) if isinstance(x, int) else x for x in offsets]
         for offset in sorted(values, key=lambda x: (len(x.tile), math.prod(x.tile))):
             if offset.number != 0:
                 name = self.code.named(f"{pointer.name} + {offset.literal}")
-                pointer = Pointer(
-                    self.code, name, self.type, common_tile(pointer.tile, offset.tile)
-                )
+                pointer = self._replace(name=name, tile=common_tile(pointer.tile, offset.tile))
         return pointer
 
     def cast(self, type: Type) -> Pointer:
-        return self._replace(
-            name=self.code.named(f"{self.name}.to(tl.pointer_type({type}))"), type=type
-        )
+        name = self.code.named(f"{self.name}.to(tl.pointer_type({type}))")
+        return self._replace(name=name, type=type)
 
-    def _spread(self, mask: Mask, tile: Tile = ()) -> tuple[str, Tile]:
+    def _broadcast(self, mask: Mask, tile: Tile = ()) -> tuple[str, Tile]:
         tile = common_tile(self.tile, tile, () if mask is None else mask.tile)
-        return (
-            self.name if tile == self.tile else f"tl.broadcast_to({self.name}, {list(tile)})",
-            tile,
-        )
+        name = self.name if tile == self.tile else f"tl.broadcast_to({self.name}, {list(tile)})"
+        return name, tile
 
     def load(self, mask: Mask = None) -> Value:
         """Lanes that are masked give zeros."""
-        name, tile = self._spread(mask)
+        name, tile = self._broadcast(mask)
         text = f"tl.load({name})" if mask is None else f"tl.load({name}, {mask}, 0)"
         return Value(self.code, self.code.named(text, is_pure=False), self.type, tile)
 
     def store(self, value: Value, mask: Mask = None) -> None:
-        name, _ = self._spread(mask, value.tile)
+        name, _ = self._broadcast(mask, value.tile)
         self.code.perform(f"tl.store({name}, {value.to(self.type)}, {mask})")
 
-    def raise_to(self, value: Value) -> None:
-        """Atomically. The order in which programs do so cannot change the outcome."""
+    def atomic_max(self, value: Value) -> None:
         self.code.perform(f"tl.atomic_max({self.name}, {value.to(self.type)})")

@@ -33,6 +33,8 @@ def largest(a, b):
 def least(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 """
+# Contracting `a * b + c` could round one value differently in two kernels that compute it.
+_OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
 
 
 class Job(NamedTuple):
@@ -57,7 +59,7 @@ def _triton() -> Any:
 
 
 def function_of(job: Job) -> Any:
-    """Triton reads a function's source back, so the text must seem to be a file's."""
+    """The job's kernel. Triton inspects a function's source, so that is put in `linecache`."""
     module, path = ModuleType(job.name), f"<{job.name} {hash(job.text):x}>"
     text = PRELUDE + job.text
     linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
@@ -66,12 +68,12 @@ def function_of(job: Job) -> Any:
 
 
 def compile_all(jobs: list[Job], chip: Gpu, processes: int) -> list[Binary]:
-    """Triton holds Python's lock for much of its work, so the jobs go to forked processes."""
+    """Compile in forked processes, since Triton holds the GIL for much of its work."""
     knobs, one = _triton().knobs.cache, partial(_compiled, chip)
     # Triton's own cache is passed over, since ours is bounded and `mgc cache clear` empties it.
     with tempfile.TemporaryDirectory() as folder, knobs.scope():
         knobs.dir = folder
-        last = one(jobs[-1])  # What Triton does only once is then done for all.
+        last = one(jobs[-1])  # This warms Triton up once, before the fork.
         # Another thread might hold a lock that a child needs.
         if min(processes, len(jobs) - 1) < 2 or threading.active_count() > 1:
             return [*map(one, jobs[:-1]), last]
@@ -89,22 +91,13 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
 
     function = function_of(job)
     signature = {name: "i64" if i > 1 else "*i64" for i, name in enumerate(function.arg_names)}
-    for stages in range(job.stages, 0, -1):
-        # Contracting `a * b + c` could give one value two ways, in two kernels that compute it.
-        options: dict[str, int] = {
-            "enable_fp_fusion": False,
-            "enable_reflect_ftz": False,
-            "sanitize_overflow": False,
-        }
-        options |= {"num_warps": job.warps, "num_stages": stages}
-        kernel = compile(
-            ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32), options
-        )
+    source, target = ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32)
+    for stages in range(job.stages, 0, -1):  # A shorter pipeline takes less shared memory.
+        kernel = compile(source, target, {**_OPTIONS, "num_warps": job.warps, "num_stages": stages})
         assert not kernel.metadata.global_scratch_size
         if (shared := kernel.metadata.shared) <= chip.shared_bytes:
-            return Binary(
-                job.name, kernel.asm["cubin"], kernel.metadata.num_warps, shared, kernel.asm["ptx"]
-            )
+            warps = kernel.metadata.num_warps
+            return Binary(job.name, kernel.asm["cubin"], warps, shared, kernel.asm["ptx"])
     raise RunError(
         f"a kernel needs {shared:,} bytes of shared memory, and this GPU has {chip.shared_bytes:,}",
         "a function under tabulate must work on smaller blocks",
@@ -112,7 +105,7 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
 
 
 def usage(binary: Binary, chip: Gpu) -> Usage:
-    """Of each thread, from assembling it again, since Triton keeps no report."""
+    """A thread's registers and spills. Triton keeps no report, so this runs ptxas again."""
     from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
     with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,7 @@ from mountain_goat.abi import step_table
 from mountain_goat.codegen.gpu import blocks, products, reductions, scans
 from mountain_goat.codegen.gpu.bodies import Body
 from mountain_goat.codegen.gpu.builder import Function, Pointer, Type, Value
-from mountain_goat.codegen.gpu.programs import Program, Setting, Source, unravel
+from mountain_goat.codegen.gpu.programs import KernelConfig, Program, Source, unravel
 from mountain_goat.codegen.gpu.tabulate import Table
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.kernels import Form, Kernel
@@ -29,29 +29,29 @@ EMITTERS: dict[Form, Callable[[Body], None]] = {
 COPIED_AT_ONCE = 1024
 
 
-def source_of(dispatch: Dispatch, setting: Setting) -> Source:
+def source_of(dispatch: Dispatch, config: KernelConfig) -> Source:
     if dispatch.kernel:
-        return _kernel(dispatch.kernel, dispatch.bounds, setting)
+        return _kernel(dispatch.kernel, dispatch.bounds, config)
     step = dispatch.members[0]
-    return Table(step, setting).source if isinstance(step, Parallel) else _check(setting)
+    return Table(step, config).source if isinstance(step, Parallel) else _check(config)
 
 
 @lru_cache(maxsize=1024)
-def _kernel(kernel: Kernel, bounds: Shape, setting: Setting) -> Source:
-    body = Body(kernel, bounds, setting)
+def _kernel(kernel: Kernel, bounds: Shape, config: KernelConfig) -> Source:
+    body = Body(kernel, bounds, config)
     EMITTERS[kernel.form](body)
     return body.source
 
 
-def _check(setting: Setting) -> Source:
-    """Its operand is the condition, and the number of its request follows."""
-    program = Program("check", setting, extras=1)
+def _check(config: KernelConfig) -> Source:
+    """The kernel for a check: if its operand is false, it puts its request's number in `status`."""
+    program = Program("check", config, extras=1)
     program.status.store(program.extras[0] + 1, program.operand(0, Type.U8).load().equals(0))
     return program.source
 
 
 def publish() -> Source:
-    """It follows a table that has checks, and stops all later kernels if one failed."""
+    """The kernel that follows a `tabulate` with checks, and moves any failure into `status`."""
     code = Function("publish", ["status", "table"])
     status = Pointer(code, "status", Type.I64)
     status.store(status.at(1).load(), status.load().equals(0))
@@ -59,10 +59,11 @@ def publish() -> Source:
 
 
 def put() -> Source:
-    """Numbers ride in a launch's own parameters, which the driver copies at once."""
+    """The kernel that stores the host's scalars. They come as its parameters, which the driver
+    copies at launch, where a memcpy might wait for the stream."""
     names = [f"number{index}" for index in range(step_table.STAGED_AT_ONCE)]
     code = Function("put", ["status", "table", "count", *names])
-    # After a failure, the mailbox may hold the figures of its message.
+    # After a failure, the destination may hold the values for its message.
     code.leave_if(Pointer(code, "status", Type.I64).load().differs(0))
     for index, name in enumerate(names):
         is_given = Value(code, "count", Type.I64) > index

@@ -13,7 +13,7 @@ from mountain_goat.codegen.builder import Index, Module, Value
 from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.gpu import generate
 from mountain_goat.codegen.gpu.compiling import Job
-from mountain_goat.codegen.gpu.programs import Setting, Source
+from mountain_goat.codegen.gpu.programs import KernelConfig, Source
 from mountain_goat.codegen.gpu.tabulate import checks_in
 from mountain_goat.codegen.indices import round_up
 from mountain_goat.codegen.layout import Emit, Layout
@@ -146,7 +146,7 @@ class GpuLayout(Layout):
             for column in zip(*rows)
         )
         source = generate.source_of(
-            dispatch, Setting(self.chip, self._mixed, aligned, bool(predicate))
+            dispatch, KernelConfig(self.chip, self._mixed, aligned, bool(predicate))
         )
         job, start = job_of(source), len(self._operands)
         self._operands += (self._device_address(x) for column in zip(*rows) for x in column)

@@ -1,5 +1,5 @@
-"""Matrix products: a tile for each program, its factors loaded through a pipeline that Triton lays
-out in shared memory, and the epilogue straight from the registers that hold the sums."""
+"""Matrix products: a tile for each program, with Triton's software pipeline for the operands, and
+the epilogue applied straight to the accumulators."""
 
 from __future__ import annotations
 
@@ -10,18 +10,17 @@ from mountain_goat.ir.sizes import Size, ceildiv, product, terms
 from mountain_goat.schedule.gpu.tiles import ProductShapes, planned, product_tile, span_of
 from mountain_goat.schedule.kernels import Kernel, Read, cost_of
 
-_BAND = 8
-"""So many rows of tiles run together, and share their factors in the second-level cache."""
+_GROUP_ROWS = 8
+"""This many rows of tiles run together, so that they share their operands in L2."""
 _COST_OF_A_TILE = 12
 
 
 def shapes_of(kernel: Kernel) -> ProductShapes:
     factors, (*batch, rows, columns) = kernel.factors, kernel.shape
     assert factors
-    reads = (
-        x for x in kernel.body if isinstance(x, Read) and 0 not in kernel.strides[x.access][-2:]
-    )
-    epilogue = 2 * len(list(reads)) + len(kernel.written) + cost_of(*kernel.body) // _COST_OF_A_TILE
+    reads = (kernel.strides[x.access] for x in kernel.body if isinstance(x, Read))
+    tiles_read = sum(0 not in strides[-2:] for strides in reads)
+    epilogue = 2 * tiles_read + len(kernel.written) + cost_of(*kernel.body) // _COST_OF_A_TILE
     element = kernel.accesses[factors.left].element
     return ProductShapes(
         element, product(batch), rows, columns, factors.depth, factors.may_round, epilogue
@@ -43,8 +42,8 @@ def emit_product(body: Body) -> None:
     source.operations[tile.on_tensor_cores] = 2 * tile.rows * tile.columns * planned(span)
 
     down, across = ceildiv(shapes.rows, tile.rows), ceildiv(shapes.columns, tile.columns)
-    part, matrix, number = body.place([kernel.parts, shapes.matrices, down * across])
-    row, column = _banded(number, body.size(down), body.size(across))
+    part, matrix, number = body.grid_position([kernel.parts, shapes.matrices, down * across])
+    row, column = _grouped(number, body.size(down), body.size(across))
     at = [
         *(Position(x.index) for x in body.along(slice(None, -2), matrix)),
         *body.along(slice(-2, -1), row * tile.rows + code.lanes(tile.rows, 0, 2)),
@@ -66,20 +65,23 @@ def emit_product(body: Body) -> None:
         left = factor(factors.left, factors.left_step, steps[0], (tile.rows, tile.depth))
         right = factor(factors.right, factors.right_step, steps[1], (tile.depth, tile.columns))
         total.set(left.dot(right, total.get()))
-    _finish(body, at, total.get(), part * body.size(product(kernel.shape)))
+    _epilogue(body, at, total.get(), part * body.size(product(kernel.shape)))
 
 
-def _banded(number: Value, down: Value, across: Value) -> tuple[Value, Value]:
-    """The row and the column of a tile, going down a band of rows before going across."""
-    band, within = number // (across * _BAND).most(1), number % (across * _BAND).most(1)
-    height = (down - band * _BAND).least(_BAND).most(1)
-    row, column = band * _BAND + within % height, within // height
-    return row.within(0, down.span.high - 1), column.within(0, across.span.high - 1)
+def _grouped(number: Value, down: Value, across: Value) -> tuple[Value, Value]:
+    """A tile's row and column in grouped order: down a group of rows, and then across."""
+    group, within = (
+        number // (across * _GROUP_ROWS).most(1),
+        number % (across * _GROUP_ROWS).most(1),
+    )
+    height = (down - group * _GROUP_ROWS).least(_GROUP_ROWS).most(1)
+    row, column = group * _GROUP_ROWS + within % height, within // height
+    return row.within(0, down.interval.high - 1), column.within(0, across.interval.high - 1)
 
 
-def _finish(body: Body, at: list[Position], total: Value, apart: Value) -> None:
+def _epilogue(body: Body, at: list[Position], total: Value, part_offset: Value) -> None:
     factors = body.kernel.factors
     assert factors
     Evaluation(body, at, {0: total}).store(body.kernel.stores)
     if (result := factors.result) is not None:
-        body.write(result, [*body.offsets(result, at), apart], total, body.mask(result, at))
+        body.write(result, [*body.offsets(result, at), part_offset], total, body.mask(result, at))

@@ -20,7 +20,7 @@ WARP, MOST_WARPS = 32, 16
 
 
 @dataclass(frozen=True)
-class Setting:
+class KernelConfig:
     """All that a kernel's code depends on, apart from what it computes."""
 
     chip: Gpu
@@ -40,36 +40,36 @@ class Source:
     warps: int = 1
     stages: int = 1
     sizes: list[Size] = field(default_factory=list)
-    """Those fixed at start-up, which end its part of the table."""
+    """The sizes fixed at start-up that it reads, in their order at the end of its table."""
     tiling: str = ""
     operations: dict[bool, int] = field(default_factory=lambda: {False: 0, True: 0})
-    """At most so many in one program's products, off tensor cores and on them."""
+    """A bound on the FLOPs of one program's products, keyed by whether they use tensor cores."""
 
 
 class Program:
-    """One program of the grid. It leaves if a check has failed or its predicate is false."""
+    """One program of the grid. It returns at once if a check failed or its predicate is false."""
 
-    def __init__(self, name: str, setting: Setting, extras: int = 0) -> None:
+    def __init__(self, name: str, config: KernelConfig, extras: int = 0) -> None:
         """`extras` is how many plain numbers follow the addresses in the table."""
-        self.setting, self.chip = setting, setting.chip
+        self.config, self.chip = config, config.chip
         self.code = code = Function(name, ("status", "table"))
         self.source = Source(code)
         self.status = Pointer(code, "status", Type.I64)
         self.varying: dict[str, Value] = {}
         self._table = Pointer(code, "table", Type.I64).at(code.program(1, 65535))
-        self._fixed = len(setting.aligned) + setting.is_predicated + extras
+        self._fixed = len(config.aligned) + config.is_predicated + extras
         self._entries = [self._entry(index) for index in range(self._fixed)]
         self.extras = self._entries[self._fixed - extras :]
         code.leave_if(self.status.load().differs(0))
-        if setting.is_predicated:
-            predicate = Pointer.at_address(self._entries[len(setting.aligned)], Type.U8)
+        if config.is_predicated:
+            predicate = Pointer.at_address(self._entries[len(config.aligned)], Type.U8)
             code.leave_if(predicate.load().equals(0))
 
     def _entry(self, index: int) -> Value:
         return self._table.at(self.code.programs(1) * index).load()
 
     def operand(self, index: int, type: Type) -> Pointer:
-        return Pointer.at_address(self._entries[index], type, self.setting.aligned[index])
+        return Pointer.at_address(self._entries[index], type, self.config.aligned[index])
 
     def bind(self, size: Size, value: Value) -> None:
         self.varying[str(size)] = value.most(0).least(intervals.of_size(size).high)
@@ -90,24 +90,25 @@ class Program:
             entry = self._entry(self._fixed + self.source.sizes.index(size))
             return entry.within(*intervals.of_size(size))
         arguments = list(map(self.size, atom.arguments))
-        return (
-            arguments[0] if atom.function == "dynamic" else scalars.RULES[atom.function](*arguments)
-        )
+        if atom.function == "dynamic":
+            return arguments[0]
+        return scalars.RULES[atom.function](*arguments)
 
-    def place(self, counts: Sequence[Size]) -> list[Value]:
-        """Its position in a grid of these extents. The launch is for their bounds."""
+    def grid_position(self, counts: Sequence[Size]) -> list[Value]:
+        """This program's indices in a grid of these extents. Run-time extents are launched at their
+        upper bounds, and the surplus programs return."""
         self.source.programs = total = product(counts)
         number = self.code.program(0, ceiling(total))
         if varying_in([total]):
             self.code.leave_if(number >= self.size(total))
         return unravel(number, list(map(self.size, counts)))
 
-    def spread(self, elements: int, each: int = 8) -> None:
+    def choose_warps(self, elements: int, each: int = 8) -> None:
         """Choose the warps for a tile of so many elements, so that each thread has about `each`."""
         self.source.warps = max(1, min(MOST_WARPS, elements // (WARP * each)))
 
-    def settle(self) -> None:
-        """Before stores. They may overwrite what another warp has yet to read a copy of."""
+    def sync_before_stores(self) -> None:
+        """A barrier, since an in-place store could overwrite what another warp has yet to load."""
         if self.source.warps > 1:
             self.code.barrier()
 
@@ -121,13 +122,15 @@ def unravel(flat: Value, extents: Sequence[Value]) -> list[Value]:
     return [flat, *indices] if extents else []
 
 
-def neutral(code: Function, kind: Fold, element: Element) -> Value:
+def identity_of(code: Function, kind: Fold, element: Element) -> Value:
     return code.constant(identity(kind, element), scalars.TYPES[element])
 
 
-def folded(terms: Value, kind: Fold, element: Element, axis: int, count: int, mask: Mask) -> Value:
-    """The reduction along an axis of `count` lanes, which stays, with one."""
-    terms = masked(terms, mask, neutral(terms.code, kind, element))
+def reduce_axis(
+    terms: Value, kind: Fold, element: Element, axis: int, count: int, mask: Mask
+) -> Value:
+    """Reduce along an axis of `count` lanes, and keep that axis with size 1."""
+    terms = masked(terms, mask, identity_of(terms.code, kind, element))
     rank, is_sum = max(len(terms.tile), axis + 1), kind in (Fold.SUM, Fold.DOT)
     tile = terms.tile or (1,) * rank
     whole = terms.broadcast((*tile[:axis], count, *tile[axis + 1 :]))

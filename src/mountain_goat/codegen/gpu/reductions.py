@@ -5,18 +5,18 @@ from __future__ import annotations
 from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.bodies import Body, Evaluation, Position
 from mountain_goat.codegen.gpu.builder import Mask, Tile, Type, Value, masked
-from mountain_goat.codegen.gpu.programs import folded, neutral
+from mountain_goat.codegen.gpu.programs import identity_of, reduce_axis
 from mountain_goat.ir.sizes import Size, ceildiv
 from mountain_goat.ir.types import F32
 from mountain_goat.schedule.gpu.tiles import COLUMNS_ABREAST, padded, planned, span_of
 from mountain_goat.schedule.kernels import Fold, Kernel, Reduction
 
 _TILE = 1024
-_TURNING_SIDE = 32
+_TRANSPOSING_SIDE = 32
 _PROGRAMS_EACH = 16
-"""So many of those tiles fill a processor."""
+"""This many programs of `_TILE` elements fill a streaming multiprocessor."""
 _LONGEST_HELD_ROW = 4096
-"""A longer one is read again for each round of reductions."""
+"""A row up to this length stays in registers. A longer one is read for each round of reductions."""
 _LONGEST_F32_SUM = 1024
 """A lane that sums more terms than this does so in f64."""
 _ROWS, _LAST = slice(None, -1), slice(-1, None)
@@ -27,12 +27,11 @@ class Accumulator:
 
     def __init__(self, body: Body, reduction: Reduction, tile: Tile, terms: Size) -> None:
         self._kind, self._element = kind, element = reduction.kind, reduction.element
-        self._start = neutral(body.code, kind, element)
+        self._start = identity_of(body.code, kind, element)
         self._is_sum = kind in (Fold.SUM, Fold.DOT)
         is_long = planned(terms, _LONGEST_F32_SUM + 1) > _LONGEST_F32_SUM
-        start = (
-            self._start.to(Type.F64) if self._is_sum and element is F32 and is_long else self._start
-        )
+        widens = self._is_sum and element is F32 and is_long
+        start = self._start.to(Type.F64) if widens else self._start
         self._total = body.code.variable(start, tile)
 
     def add(self, terms: Value, mask: Mask) -> None:
@@ -42,13 +41,12 @@ class Accumulator:
 
     def along(self, axis: int) -> Value:
         total = self._total.get()
-        return folded(total, self._kind, self._element, axis, total.tile[axis], None).to(
-            self._start.type
-        )
+        reduced = reduce_axis(total, self._kind, self._element, axis, total.tile[axis], None)
+        return reduced.to(self._start.type)
 
 
-def _turns(kernel: Kernel) -> bool:
-    """Whether some operand lies the other way round, so that a square tile serves both ways."""
+def _transposes(kernel: Kernel) -> bool:
+    """Whether an operand is transposed. A square tile then coalesces its loads and the others'."""
     return any(each[-2:-1] == (1,) and each[-1] not in (0, 1) for each in kernel.strides)
 
 
@@ -57,33 +55,37 @@ def emit_rows(body: Body) -> None:
     rows, length = body.extent(_ROWS), kernel.shape[-1]
     row_stores = [store for store in kernel.stores if not kernel.is_along_row(store)]
     element_stores = [store for store in kernel.stores if kernel.is_along_row(store)]
-    takes_rows = kernel.reduces or bool(row_stores)
-    widest = _LONGEST_HELD_ROW if takes_rows else _TURNING_SIDE if _turns(kernel) else _TILE
+    whole_rows = kernel.reduces or bool(row_stores)
+    widest = (
+        _LONGEST_HELD_ROW if whole_rows else _TRANSPOSING_SIDE if _transposes(kernel) else _TILE
+    )
     width = min(padded(planned(length, _TILE)), widest)
     height = min(max(1, _TILE // width), padded(planned(rows)))
-    body.spread(height * width)
-    strips = 1 if takes_rows else ceildiv(length, width)
-    # One long row may be a batch's, whose other members are far shorter: its programs take turns.
-    turns = body.chip.processors * _PROGRAMS_EACH
-    takes_turns = rows == 1 and planned(strips, turns + 1) > turns
-    down, across = body.place([ceildiv(rows, height), turns if takes_turns else strips])
+    body.choose_warps(height * width)
+    strips = 1 if whole_rows else ceildiv(length, width)
+    # One long row uses a grid-stride loop, since it may be batched with far shorter ones.
+    grid = body.chip.processors * _PROGRAMS_EACH
+    is_grid_stride = rows == 1 and planned(strips, grid + 1) > grid
+    down, across = body.grid_position([ceildiv(rows, height), grid if is_grid_stride else strips])
     outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
 
     def at(first: Value | int) -> list[Position]:
         return [*outer, *body.along(_LAST, code.lanes(width, 1, 2) + first)]
 
     reductions = {i: x for i, x in enumerate(kernel.body) if isinstance(x, Reduction)}
-    if takes_turns:
-        for first in code.loop(across * width, body.shape[-1], turns * width):
+    if is_grid_stride:
+        for first in code.loop(across * width, body.shape[-1], grid * width):
             Evaluation(body, at(first)).store(kernel.stores)
         return
-    if not takes_rows or planned(length, width + 1) <= width:
+    if not whole_rows or planned(length, width + 1) <= width:
         here = at(across * width)
         values = Evaluation(body, here)
         for index, each in reductions.items():
             terms = values.terms(each)
             terms = terms if terms.tile else terms.broadcast((1, 1))
-            values.values[index] = folded(terms, each.kind, each.element, 1, width, here[-1].mask)
+            values.values[index] = reduce_axis(
+                terms, each.kind, each.element, 1, width, here[-1].mask
+            )
         values.store(kernel.stores)
         return
     found: dict[int, Value] = {}
@@ -108,11 +110,11 @@ def emit_columns(body: Body) -> None:
     reduced = slice(kept, -1)
     results, depth = body.extent(slice(kept)) * kernel.shape[-1], body.extent(reduced)
     span = span_of(depth, kernel.parts)
-    abreast = COLUMNS_ABREAST if kernel.shape[-1] != 1 else 2 * _TILE // padded(planned(span))
-    width = max(1, min(padded(planned(results)), abreast))
+    widest = COLUMNS_ABREAST if kernel.shape[-1] != 1 else 2 * _TILE // padded(planned(span))
+    width = max(1, min(padded(planned(results)), widest))
     height = min(padded(planned(span)), 2 * _TILE // width)
-    body.spread(height * width)
-    part, strip = body.place([kernel.parts, ceildiv(results, width)])
+    body.choose_warps(height * width)
+    part, strip = body.grid_position([kernel.parts, ceildiv(results, width)])
     flat = strip * width + code.lanes(width, 1, 2)
     count, inner = body.size(results), body.shape[-1].most(1)
     [last] = body.along(_LAST, flat, count)

@@ -6,6 +6,7 @@ broadcasts costs nothing. Any other becomes a gather, which Triton does through 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from mountain_goat.codegen.gpu.bodies import Position
@@ -31,26 +32,27 @@ def offsets(program: Program, at: Sequence[Position], strides: Shape) -> list[Va
 
 def rearranged(held: Value, view: View) -> Value | None:
     axes = matching_axes(view) if held.tile else {}
-    return (
-        None if axes is None else held.permuted([*axes.values()]).expanded([*axes], len(view.shape))
-    )
+    if axes is None:
+        return None
+    return held.permuted([*axes.values()]).expanded([*axes], len(view.shape))
 
 
 def picked(held: Value, indices: Sequence[Value]) -> Value:
-    """With one index for each of its axes, unless it is the same all over."""
+    """Gather, with one index for each axis. A scalar stands for a tensor filled with it."""
     flat = held.code.constant(0)
     for index, extent in zip(indices, held.tile):
         flat = flat * extent + index.most(0).least(extent - 1)
-    return held.taken(flat) if held.tile else held
+    return held.gather(flat) if held.tile else held
 
 
 def gathered(program: Program, held: Value, shape: Shape, flat: Value) -> Value:
-    """At these offsets into the tensor as it would lie in memory."""
+    """Gather by flat offsets, as they would be if the tensor were dense in memory."""
     return picked(held, unravel(flat.most(0), list(map(program.size, shape))))
 
 
 def overwritten(program: Program, old: Value, box: View, start: Value, new: Value) -> Value:
-    """Each element of the tensor finds whether it is in the box, and where."""
+    """`old`, with the view `box` replaced by `new`. Registers cannot be scattered to, so each
+    element works out whether it is in the box, and gathers its value if so."""
     shape = box.buffer.shape
     if matching_axes(box) == {axis: axis for axis in range(len(shape))}:
         return masked(new, inside(positions(program, box.shape)), old)
@@ -76,7 +78,4 @@ def _is_negative(stride: Size) -> bool:
 def flattened(value: Value, tile: Tile, axis: int) -> Value:
     """All the elements of a tile, along one of two axes."""
     whole = value.broadcast(common_tile(tile, value.tile))
-    count = 1
-    for extent in tile:
-        count *= extent
-    return whole.reshaped((count,)).expanded([axis], 2)
+    return whole.reshaped((math.prod(tile),)).expanded([axis], 2)

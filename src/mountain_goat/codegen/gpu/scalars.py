@@ -67,16 +67,16 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
     """The floored quotient and remainder, as NumPy gives them."""
     if a.type.is_real:
         return real_divmod(a, b, _libdevice("fmod"), RULES["floor"], _libdevice("copysign"))
-    if a.span.low >= 0 and b.span.low > 0:
+    if a.interval.low >= 0 and b.interval.low > 0:
         return a // b, a % b
     undefined = b.equals(0) | b.equals(-1)  # Division by 0, or the lowest int by -1.
-    divisor = b if b.span.low > 0 else undefined.select(1, b)
-    quotient = a.truncated(divisor)
+    divisor = b if b.interval.low > 0 else undefined.select(1, b)
+    quotient = a.truncated_div(divisor)
     rest = a - quotient * divisor
     wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
     quotient, rest = wrong_side.select(quotient - 1, quotient), wrong_side.select(rest + b, rest)
-    if b.span.low > 0:
-        return quotient, rest.within(0, b.span.high - 1)
+    if b.interval.low > 0:
+        return quotient, rest.within(0, b.interval.high - 1)
     return undefined.select(a * b, quotient), rest
 
 
@@ -124,6 +124,6 @@ RULES: dict[str, Rule] = {
 
 APPROXIMATE: dict[str, Rule] = {
     "exp": lambda x: x.call("tl.exp"),
-    "sigmoid": lambda x: x.like(1).roughly_over((-x).call("tl.exp") + 1),
+    "sigmoid": lambda x: x.like(1).approx_div((-x).call("tl.exp") + 1),
 }
 """The rules that mixed precision replaces, to use the chip's approximate instructions."""

@@ -18,15 +18,12 @@ _ROWS, _LAST = slice(None, -1), slice(-1, None)
 def emit_cumsum(body: Body) -> None:
     """Its accesses are the terms, the total of each part if there are several, and the result."""
     kernel, code = body.kernel, body.code
-    rows, span, result = (
-        body.extent(_ROWS),
-        span_of(kernel.shape[-1], kernel.parts),
-        kernel.written[0],
-    )
+    rows, span = body.extent(_ROWS), span_of(kernel.shape[-1], kernel.parts)
+    result = kernel.written[0]
     width = min(padded(planned(span)), _TILE)
     height = min(_TILE // width, padded(planned(rows)))
-    body.spread(height * width, each=4)
-    part, down = body.place([kernel.parts, ceildiv(rows, height)])
+    body.choose_warps(height * width, each=4)
+    part, down = body.grid_position([kernel.parts, ceildiv(rows, height)])
     outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
     element = kernel.accesses[0].element
     carry = code.variable(code.constant(0, Type.F64 if element.is_real else Type.I64), (height, 1))
@@ -41,17 +38,13 @@ def emit_cumsum(body: Body) -> None:
         at = [*outer, *body.along(_LAST, first + code.lanes(width, 1, 2), end)]
         terms = body.load(0, body.offsets(0, at), body.mask(0, at)).broadcast((height, width))
         terms = masked(terms, at[-1].mask, 0).to(carry.held.type)
-        body.write(
-            result,
-            body.offsets(result, at),
-            carry.get() + terms.running_sum(1),
-            body.mask(result, at),
-        )
+        offsets, sums = body.offsets(result, at), carry.get() + terms.cumsum(1)
+        body.write(result, offsets, sums, body.mask(result, at))
         carry.set(carry.get() + terms.reduced("sum", 1).expanded([0], 2))
 
 
 def precedes(a: Value, b: Value, is_earlier: Value) -> Value:
-    """In a stable sort, with NaNs last."""
+    """Whether `a` goes before `b` in a stable sort, with NaNs last."""
 
     def less(x: Value, y: Value) -> Value:
         return (x < y) | (y.is_nan() & ~x.is_nan()) if x.type.is_real else x < y
@@ -60,13 +53,13 @@ def precedes(a: Value, b: Value, is_earlier: Value) -> Value:
 
 
 def emit_merge(body: Body) -> None:
-    """Each element searches every run of its group for how many go before it. Its accesses are the
-    keys, the order so far, the width of a run, and the new order."""
+    """One pass of a merge sort: each element finds its rank by a binary search of every run in its
+    group. The accesses are the keys, the order so far, a run's width, and the new order."""
     kernel, code, length = body.kernel, body.code, body.shape[-1]
     runs = min(MERGED_RUNS, padded(planned(kernel.shape[-1])))
     count = min(_MERGED_AT_ONCE, padded(planned(body.extent(slice(None)))))
-    body.spread(count * runs, each=4)
-    [block] = body.place([ceildiv(body.extent(slice(None)), count)])
+    body.choose_warps(count * runs, each=4)
+    [block] = body.grid_position([ceildiv(body.extent(slice(None)), count)])
     *outer, last = body.along(slice(None), block * count + code.lanes(count, 0, 2))
     column, inside = last.index, last.mask
 
@@ -79,7 +72,7 @@ def emit_merge(body: Body) -> None:
     starts = group + code.lanes(runs, 1, 2) * width
     lengths = (length - starts).most(0).least(width)
     before, step = code.variable(code.constant(0), (count, runs)), code.variable(width)
-    for searches in code.repeating():
+    for searches in code.while_loop():
         more = before.get() + step.get()
         exists = both(inside, more <= lengths)
         theirs = entry(1, starts + more - 1, exists)
@@ -92,14 +85,19 @@ def emit_merge(body: Body) -> None:
 
 
 def emit_segments(body: Body) -> None:
-    """A program takes some updates, in sorted order, and a strip of columns. It is in charge of
-    each entry whose first update it has, or for a plain write, the last. The accesses are the
-    updates, their places, the order, and the table."""
+    """A scatter without atomics, as a segmented reduction of updates sorted by destination.
+
+    A program takes some updates and a strip of columns. It owns each destination whose first update
+    it has, or for a plain write, whose last. The accesses are the updates, their destinations, the
+    sorted order, and the tensor to update.
+    """
     kernel, code, (count, length) = body.kernel, body.code, body.shape
     width = min(padded(planned(kernel.shape[1])), _WIDEST_SEGMENT)
     height = min(_TILE // width, padded(planned(kernel.shape[0])))
-    body.spread(width * height)
-    block, strip = body.place([ceildiv(kernel.shape[0], height), ceildiv(kernel.shape[1], width)])
+    body.choose_warps(width * height)
+    block, strip = body.grid_position(
+        [ceildiv(kernel.shape[0], height), ceildiv(kernel.shape[1], width)]
+    )
     lanes, columns = code.lanes(height, 0, 2), strip * width + code.lanes(width, 1, 2)
     inside, places = below(columns, length), block * height + lanes
 
@@ -116,15 +114,14 @@ def emit_segments(body: Body) -> None:
 
     def add(entry: Value, total: Value, mask: Mask) -> None:
         whole = body.load(3, [entry * length, columns], mask) + total
-        body.settle()
+        body.sync_before_stores()
         body.write(3, [entry * length, columns], whole, mask)
 
     entries, step = update_at(places)[1], -1 if kernel.form is Form.SEGMENT_SUM else 1
     is_mine = (entries >= 0) & update_at(places + step)[1].differs(entries)
     if kernel.form is Form.SEGMENT_LAST:
-        body.write(
-            3, [entries * length, columns], terms(places, entries, is_mine), both(is_mine, inside)
-        )
+        offsets = [entries * length, columns]
+        body.write(3, offsets, terms(places, entries, is_mine), both(is_mine, inside))
         return
 
     # Each lane adds up a short segment by itself. All lanes then join in on each long one.
@@ -133,16 +130,15 @@ def emit_segments(body: Body) -> None:
     add(entries, sum(few[1:], few[0]), both(is_mine & ~is_long, inside))
 
     def long_after(place: Value) -> Value:
-        return (
-            (is_long & (places > place)).select(places, count).reshaped((height,)).reduced("min", 0)
-        )
+        starts = (is_long & (places > place)).select(places, count)
+        return starts.reshaped((height,)).reduced("min", 0)
 
     reduction = Reduction(kernel.accesses[3].element, Fold.SUM)
     start = code.variable(long_after(code.constant(-1)))
-    for is_left in code.repeating(start.get() < count):
+    for is_left in code.while_loop(start.get() < count):
         entry, first = update_at(start.get())[1], code.variable(start.get())
         total = Accumulator(body, reduction, (height, width), ceildiv(kernel.shape[0], height))
-        for goes_on in code.repeating():
+        for goes_on in code.while_loop():
             total.add(terms(first.get() + lanes, entry, None), None)
             first.set(first.get() + height)
             goes_on.set(update_at(first.get())[1].equals(entry))

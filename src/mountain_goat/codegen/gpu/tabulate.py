@@ -1,8 +1,8 @@
-"""A tabulated function as one kernel: a program for each index, with its tensors in registers.
+"""A `tabulate` as one kernel: a program for each index, with its tensors in registers.
 
-A check cannot stop a program, since a branch would keep Triton from pipelining the loop round it.
-Instead the first failure is noted, and the loads that a check guards are masked by its condition.
-All programs run whatever the others do, and the next launch makes the first failure known.
+A failed check cannot stop a program, since a branch would keep Triton from pipelining the loop
+around it. Instead the first failure is recorded, and the loads that the check guards are masked by
+its condition. The next launch, `publish`, reports the failure.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from mountain_goat.codegen.gpu import registers, scalars
 from mountain_goat.codegen.gpu.builder import Mask, Pointer, Type, Value, Variable, both, masked
-from mountain_goat.codegen.gpu.programs import Program, Setting, folded
+from mountain_goat.codegen.gpu.programs import KernelConfig, Program, reduce_axis
 from mountain_goat.codegen.gpu.registers import inside, offsets, positions
 from mountain_goat.codegen.gpu.scans import precedes
 from mountain_goat.ir.intervals import Interval
@@ -51,7 +51,7 @@ from mountain_goat.schedule.views import Buffer, Storage, View, dense_strides
 _LAST_INDEX = 2**31 - 1
 _UNKNOWN_TRIPS = 16
 _REGISTERS_FOR_STATE = 64
-"""Of a thread's 255, so many may hold what loops carry, before more warps share it."""
+"""How many of a thread's 255 registers may hold loop-carried values, before warps are added."""
 
 
 def checks_in(table: Parallel) -> list[Call]:
@@ -59,30 +59,30 @@ def checks_in(table: Parallel) -> list[Call]:
 
 
 class Table(Program):
-    def __init__(self, table: Parallel, setting: Setting) -> None:
+    def __init__(self, table: Parallel, config: KernelConfig) -> None:
         """If it has checks, the number of the first one's request follows the operands."""
         self._checks = checks_in(table)
-        super().__init__("table", setting, bool(self._checks))
+        super().__init__("table", config, bool(self._checks))
         code, buffers = self.code, touched(table)
         self._operands = {buffer: index for index, buffer in enumerate(buffers)}
         for number, size in enumerate(table.sizes, len(buffers)):
             self.bind(size, self.operand(number, Type.I64).load())
-        [index] = self.place([table.count])
+        [index] = self.grid_position([table.count])
         self._held: dict[Buffer, Value] = {table.counter: index}
         self._guard: Mask = None
         self._zero_padded: dict[str, Shape] = {}
         """The values that were loaded with zeros outside these shapes."""
         self._trips, self._largest, self._carried = 1, 1, 0
         figures = max((len(check.inputs) for check in self._checks), default=1) - 1
-        self._failed = code.variable(code.constant(0), span=Interval(0, len(self._checks)))
+        self._failed = code.variable(code.constant(0), interval=Interval(0, len(self._checks)))
         self._figures = [code.variable(code.constant(0)) for _ in range(figures)]
         self._steps(table.body)
         self._report(index)
-        self._choose_warps()
+        self._configure_launch()
 
-    def _choose_warps(self) -> None:
+    def _configure_launch(self) -> None:
         source = self.source
-        self.spread(self._largest, each=32 if source.operations[True] else 16)
+        self.choose_warps(self._largest, each=32 if source.operations[True] else 16)
         while self._carried > source.warps * 32 * _REGISTERS_FOR_STATE and source.warps < 8:
             source.warps *= 2
         source.stages = 3 if source.operations[True] else 1
@@ -104,9 +104,8 @@ class Table(Program):
                 case Repeat():
                     self._repeat(step)
                 case Choose():
-                    variables = self._variables(
-                        step, [x.target for x in step.then if isinstance(x, Copy)]
-                    )
+                    results = [x.target for x in step.then if isinstance(x, Copy)]
+                    variables = self._variables(step, results)
                     for is_taken in self.code.either(self._number(step.condition)):
                         with self._carrying(variables):
                             self._steps(step.then if is_taken else step.otherwise)
@@ -116,7 +115,7 @@ class Table(Program):
     def _variables(
         self, step: Repeat | Choose, results: Sequence[Buffer] = ()
     ) -> dict[Buffer, Variable]:
-        """For what it changes that lives on after it."""
+        """A variable for each buffer that the loop or branch changes, and that outlives it."""
         writers = (x for x in walk([step]) if isinstance(x, Copy | Node))
         changed = {x.target if isinstance(x, Copy) else x.target.buffer: None for x in writers}
         kept = [buffer for buffer in changed if buffer in self._held or buffer in results]
@@ -136,22 +135,24 @@ class Table(Program):
         code, variables, trips = self.code, self._variables(step), self._trips
         self._carried = max(self._carried, sum(math.prod(x.held.tile) for x in variables.values()))
         if step.counter:
-            limit = masked(self._number(step.limit), self._is_sound(), 0)
-            self._trips *= max(0, limit.span.high) if limit.span.high < 2**31 else _UNKNOWN_TRIPS
+            limit = masked(self._number(step.limit), self._has_not_failed(), 0)
+            self._trips *= (
+                max(0, limit.interval.high) if limit.interval.high < 2**31 else _UNKNOWN_TRIPS
+            )
             for counter in code.loop(0, limit):
                 self._held[step.counter] = counter
                 with self._carrying(variables):
                     self._steps(step.body)
         else:
             self._trips *= _UNKNOWN_TRIPS
-            for again in code.repeating():
+            for again in code.while_loop():
                 with self._carrying(variables):
                     self._steps(step.body)
-                again.set(masked(self._number(step.limit), self._is_sound(), False))
+                again.set(masked(self._number(step.limit), self._has_not_failed(), False))
         self._trips = trips
         self._resume(variables)
 
-    def _is_sound(self) -> Mask:
+    def _has_not_failed(self) -> Mask:
         return self._failed.get().equals(0) if self._checks else None
 
     def _check(self, check: Call) -> None:
@@ -159,18 +160,19 @@ class Table(Program):
         is_first = self._failed.get().equals(0) & ~passed
         self._failed.set(is_first.select(self._checks.index(check) + 1, self._failed.get()))
         for variable, figure in zip(self._figures, figures):
-            whole = {Type.F32: Type.I32, Type.F64: Type.I64}.get(figure.type)
-            bits = figure.bitcast(whole) if whole else figure.to(Type.I64)
+            integer = {Type.F32: Type.I32, Type.F64: Type.I64}.get(figure.type)
+            bits = figure.bitcast(integer) if integer else figure.to(Type.I64)
             variable.set(is_first.select(bits, variable.get()))
         self._guard = both(self._guard, passed)
 
     def _report(self, index: Value) -> None:
-        """Each word is led by the index, reversed, so the first to fail wins them all."""
-        if (is_sound := self._is_sound()) is not None:
-            with self.code.when(~is_sound):
+        """Record a failure in `status`. Each word has the reversed index in its high half, so that
+        an atomic max leaves the words of the lowest index that failed."""
+        if (has_not_failed := self._has_not_failed()) is not None:
+            with self.code.when(~has_not_failed):
                 halves = [x.get() >> shift & 0xFFFFFFFF for x in self._figures for shift in (0, 32)]
                 for word, half in enumerate([self.extras[0] + self._failed.get(), *halves], 1):
-                    self.status.at(word).raise_to((_LAST_INDEX - index) << 32 | half)
+                    self.status.at(word).atomic_max((_LAST_INDEX - index) << 32 | half)
 
     # Tensors
 
@@ -185,36 +187,30 @@ class Table(Program):
         return sum(shifts, self.size(view.offset))
 
     def _pointer(self, buffer: Buffer) -> Pointer:
-        return self.operand(
-            self._operands[buffer], scalars.stored_type(buffer.element, buffer.format)
-        )
+        type = scalars.stored_type(buffer.element, buffer.format)
+        return self.operand(self._operands[buffer], type)
 
     def _read(self, view: View, picks: Sequence[Value] = ()) -> Value:
         """`picks` are further offsets, as in a gather."""
         buffer = view.buffer
         if buffer.storage is Storage.SIZE:
             return self.size(buffer.data)
-        if (
-            buffer.storage in (Storage.LITERAL, Storage.CONSTANT)
-            and len(buffer.data) == buffer.element.bytes
-        ):
+        is_constant = buffer.storage in (Storage.LITERAL, Storage.CONSTANT)
+        if is_constant and len(buffer.data) == buffer.element.bytes:
             number = np.frombuffer(buffer.data, buffer.element).item()
             return self.code.constant(number, scalars.TYPES[buffer.element])
         is_local = buffer.storage is Storage.LOCAL
-        if (
-            is_local
-            and not picks
-            and (same := registers.rearranged(self._whole(buffer), view)) is not None
-        ):
-            return same
+        if is_local and not picks:
+            same = registers.rearranged(self._whole(buffer), view)
+            if same is not None:
+                return same
         at = positions(self, view.shape)
         moves = [self._start(view), *offsets(self, at, view.strides), *picks]
         if buffer.storage is Storage.COUNTING:
             return sum(moves[1:], moves[0])
         if is_local:
-            return registers.gathered(
-                self, self._whole(buffer), buffer.shape, sum(moves[1:], moves[0])
-            )
+            flat = sum(moves[1:], moves[0])
+            return registers.gathered(self, self._whole(buffer), buffer.shape, flat)
         mask = inside([place for place, stride in zip(at, view.strides) if picks or stride != 0])
         stored = self._pointer(buffer).at(*moves).load(both(mask, self._guard))
         value = scalars.widened(stored, buffer.element)
@@ -245,7 +241,7 @@ class Table(Program):
         match node.work:
             case Map(primitive):
                 operands = [value, *map(self._read, node.inputs[1:])]
-                value = scalars.lower(primitive, element, operands, self.setting.mixed)
+                value = scalars.lower(primitive, element, operands, self.config.mixed)
             case Round(format):
                 value = scalars.rounded(value, format)
             case Move(adds=True):
@@ -254,7 +250,7 @@ class Table(Program):
                 terms = value * self._read(node.inputs[1]) if kind is Fold.DOT else value
                 value = self._reduced(terms, kind, element, shape, axes)
             case Scan(Form.CUMSUM):
-                value = value.broadcast(tile_of(shape)).running_sum(len(shape) - 1)
+                value = value.broadcast(tile_of(shape)).cumsum(len(shape) - 1)
                 value = value.to(scalars.TYPES[element])
             case Scan():
                 value = self._argsort(value.broadcast(tile_of(shape)), shape)
@@ -273,9 +269,9 @@ class Table(Program):
         self._largest = max(self._largest, math.prod(tile))
         for axis in axes:
             terms = terms if terms.tile else terms.broadcast((1,) * len(shape))
-            terms = folded(terms, kind, element, axis, tile[axis], at[axis].mask)
+            terms = reduce_axis(terms, kind, element, axis, tile[axis], at[axis].mask)
         kept = tuple(extent for axis, extent in enumerate(terms.tile) if axis not in axes)
-        return terms.reshaped(kept) if kept else terms.only()
+        return terms.reshaped(kept) if kept else terms.item()
 
     def _product(self, node: Node, may_round: bool) -> Value:
         *batch, rows, columns, depth = tile_of(node.shape)
@@ -299,7 +295,7 @@ class Table(Program):
         return total.reshaped((*batch, rows, columns))
 
     def _argsort(self, keys: Value, shape: Shape) -> Value:
-        """Rows are short here, so each element simply counts those that go before it."""
+        """A rank sort: rows are short here, so each element counts those that go before it."""
         rank, paired = len(shape), (*shape, shape[-1])
         *_, mine, theirs = positions(self, paired)
         leading = range(rank - 1)
@@ -310,13 +306,12 @@ class Table(Program):
         return masked(theirs.index, hits, 0).reduced("sum", rank)
 
     def _scatter(self, node: Node, updates: Value, picks: list[Value], adds: bool) -> None:
-        """Each element of the tensor looks at every update."""
+        """Registers cannot be scattered to, so each element compares itself with every update."""
         view, shape, at = node.target, node.target.buffer.shape, positions(self, node.shape)
         own, theirs = tile_of(shape) or (1,), tile_of(node.shape) or (1,)
         places = sum([*offsets(self, at, view.strides), *picks], self._start(view))
-        mine = sum(
-            offsets(self, positions(self, shape), dense_strides(shape)), self.code.constant(0)
-        )
+        dense = offsets(self, positions(self, shape), dense_strides(shape))
+        mine = sum(dense, self.code.constant(0))
         places = registers.flattened(masked(places, inside(at), -1), theirs, 1)
         hits = registers.flattened(mine, own, 0).equals(places)
         terms, old = registers.flattened(updates, theirs, 1), self._whole(view.buffer)
@@ -324,5 +319,5 @@ class Table(Program):
             new = old + hits.select(terms, 0).reduced("sum", 1).reshaped(own)
         else:
             last = hits.select(self.code.lanes(math.prod(theirs), 1, 2), -1).reduced("max", 1)
-            new = (last.reshaped(own) >= 0).select(terms.taken(last).reshaped(own), old)
-        self._held[view.buffer] = new if shape else new.only()
+            new = (last.reshaped(own) >= 0).select(terms.gather(last).reshaped(own), old)
+        self._held[view.buffer] = new if shape else new.item()

@@ -30,12 +30,7 @@ static long long launched(const char *name, const char *other) {
 #define leave_processes(status)
 #endif
 
-#ifdef __APPLE__
-static int64_t available_threads(void) {
-    long count = sysconf(_SC_NPROCESSORS_ONLN) / launched("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
-    return count < 1 ? 1 : count < MOST_THREADS ? count : MOST_THREADS;
-}
-#else
+#ifndef __APPLE__
 /* The `index`th number in a control group's file, or 0. */
 static long long number_in(const char *group, const char *name, int index) {
     long long numbers[2] = {0};
@@ -65,8 +60,14 @@ static long long within_group(long long count, char *group) {
     return count;
 }
 
+#endif
+
 /* The CPUs that this process may use, by its affinity mask and its control groups' quotas. */
 static int64_t available_threads(void) {
+    long long local_ranks = launched("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
+#ifdef __APPLE__
+    long long count = sysconf(_SC_NPROCESSORS_ONLN);
+#else
     cpu_set_t mask, parents;
     long long count = sched_getaffinity(0, sizeof mask, &mask) ? MOST_THREADS : CPU_COUNT(&mask);
     FILE *file = fopen("/proc/self/cgroup", "re");
@@ -79,12 +80,13 @@ static int64_t available_threads(void) {
             if (!strcmp(name, "cpu")) count = within_group(count, group);
     }
     if (file) fclose(file);
-    /* The launcher may have dealt them out already. */
-    if (sched_getaffinity(getppid(), sizeof parents, &parents) || CPU_EQUAL(&mask, &parents))
-        count /= launched("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
+    /* The launcher may have pinned each rank already. */
+    if (!sched_getaffinity(getppid(), sizeof parents, &parents) && !CPU_EQUAL(&mask, &parents))
+        local_ranks = 1;
+#endif
+    count /= local_ranks;
     return count < 1 ? 1 : count < MOST_THREADS ? count : MOST_THREADS;
 }
-#endif
 
 /* The value of `--flag value` or `--flag=value`, or NULL if the word is something else. */
 static const char *flag_value(char ***words, const char *flag) {
@@ -136,7 +138,7 @@ static bool read_argument(Session *session, char **all, char ***words, int64_t *
     return taken;
 }
 
-static int complain(const Session *session, int status) {
+static int report_error(const Session *session, int status) {
     fprintf(stderr, "mgc: error: %s\n", message_of(session));
     return status;
 }
@@ -147,7 +149,7 @@ static int read_arguments(Session *session, char **words, int64_t *threads) {
         if (!strcmp(*words, "--help") || !strcmp(*words, "-h"))
             return printf("usage: %s %s", name, mg_executable.help), 0;
         if (!strcmp(*words, "--version")) return puts(mg_executable.version), 0;
-        if (!read_argument(session, all, &words, threads)) return complain(session, USAGE_ERROR);
+        if (!read_argument(session, all, &words, threads)) return report_error(session, USAGE_ERROR);
     }
     return GO_ON;
 }
@@ -165,13 +167,13 @@ static bool run_main(Session *session) {
 
 static int execute(Session *session, char **words) {
     int64_t threads = mg_executable.threads;
-    if (!open_session(session, mg_executable.program)) return complain(session, RUN_ERROR);
+    if (!open_session(session, mg_executable.program)) return report_error(session, RUN_ERROR);
     int status = read_arguments(session, words, &threads);
     if (status != GO_ON) return status;
     if (!check_processor(session->program, failure(session, MG_WRONG_CPU)) ||
         !check_files(session, &mg_executable) || !join_processes(session) ||
         !use_threads(session, threads ? threads : available_threads()) || !find_symbols(session))
-        return complain(session, RUN_ERROR);
+        return report_error(session, RUN_ERROR);
 
     session->interrupted = &interrupted;
     bool done = run_main(session);
@@ -181,7 +183,7 @@ static int execute(Session *session, char **words) {
     if (session->output_error == EPIPE)
         say(failure(session, MG_IO_ERROR),
             "the output was closed, so the program stopped and may not have written its files");
-    if (session->output_error || session->message.exhausted) return complain(session, RUN_ERROR);
+    if (session->output_error || session->message.exhausted) return report_error(session, RUN_ERROR);
     fwrite(session->message.start, 1, session->message.length, stderr);
     fputc('\n', stderr);
     return RUN_ERROR;

@@ -1,4 +1,4 @@
-/* Values as text: the book's format, JSON, and the holes of strings. */
+/* Values as text: the default ("book") format, JSON, and string interpolation. */
 
 /* A number's digits, signed and padded as Python's `format` does it. */
 static void add_padded(Text *text, bool negative, const char *digits, Format format) {

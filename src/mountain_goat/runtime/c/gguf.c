@@ -14,7 +14,7 @@ static const struct {
     {8, Q8_0, BLOCKS, 0}, {12, Q4_K, BLOCKS, 0}, {13, Q5_K, BLOCKS, 0}, {14, Q6_K, BLOCKS, 0},
 };
 
-/* After its first failure it reads only zeros, so that is checked in loops and at the end. */
+/* A buffered reader. After a failure it gives zeros, so only loops and the end need check. */
 typedef struct {
     const File *file;
     Text *why;
@@ -47,7 +47,7 @@ static uint64_t gguf_number(GgufReader *reader, size_t width) {
     return number;
 }
 
-/* Into zeros. Says whether it fitted. */
+/* Read a name into a zeroed buffer. Gives whether it fitted. */
 static bool gguf_name(GgufReader *reader, char name[static GGUF_NAME_ROOM]) {
     uint64_t length = gguf_number(reader, 8);
     gguf_take(reader, length < GGUF_NAME_ROOM ? name : NULL, length);
@@ -66,7 +66,7 @@ static uint64_t gguf_value(GgufReader *reader, uint64_t type, int depth) {
     return 0;
 }
 
-/* Its `offset` is from the start of the data, and for now its `end` is its size. */
+/* Read a tensor's entry. For now `offset` counts from the data's start, and `end` is a size. */
 static void gguf_entry(GgufReader *reader, Stored *stored, char *name) {
     const char *impossible = "a tensor's shape is impossible";
     *stored = (Stored){.name = name, .encoding = UNSUPPORTED};

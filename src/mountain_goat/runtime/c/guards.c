@@ -40,15 +40,15 @@ static bool crc_of(const File *file, int64_t length, uint32_t *crc, Text *why) {
 }
 
 /* A file that has gone is no cause: its contents are in the code, and it need not be shipped. */
-static bool is_as_built(Session *session, const Witness *witness) {
+static bool is_as_built(Session *session, const Fingerprint *fingerprint) {
     struct stat facts;
-    if (!look_up(session, witness->path, &session->text, &facts)) return true;
+    if (!look_up(session, fingerprint->path, &session->text, &facts)) return true;
     const char *path = string_of(&session->text);
     File file;
     uint32_t crc = 0;
     if (!open_file(session->program, path, &file, &session->other)) return true;
-    bool same = file.size == witness->size &&
-                crc_of(&file, witness->length, &crc, &session->other) && crc == witness->crc;
+    bool same = file.size == fingerprint->size &&
+                crc_of(&file, fingerprint->length, &crc, &session->other) && crc == fingerprint->crc;
     close_file(&file);
     return same || say(failure(session, MG_IO_ERROR),
                        "$s is not as it was when this was built, and the code depends on it\n"
@@ -56,7 +56,7 @@ static bool is_as_built(Session *session, const Witness *witness) {
 }
 
 static bool check_files(Session *session, const Executable *executable) {
-    for (size_t i = 0; i < executable->witnesses.count; i++)
-        if (!is_as_built(session, &executable->witnesses.items[i])) return false;
+    for (size_t i = 0; i < executable->fingerprints.count; i++)
+        if (!is_as_built(session, &executable->fingerprints.items[i])) return false;
     return spares_inputs(session, executable);
 }

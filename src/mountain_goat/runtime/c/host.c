@@ -2,13 +2,13 @@
 
 #include "terminal.c"
 
-/* The host is handed only the frame, so what else it needs lies just before that. */
+/* One call of a compiled function. `host` gets only the frame, and finds this by `offsetof`. */
 typedef struct {
     Session *session;
     const Function *function;
-    Tidied tidied;
+    CleanedFolders cleaned;
     Text typed; /* The lines that a terminal can recall. */
-    volatile sig_atomic_t *ctrl_c; /* What the next one does. Null in a library. */
+    volatile sig_atomic_t *ctrl_c; /* What the next Ctrl-C does. Null in a library. */
     int64_t frame[];
 } Call;
 
@@ -111,7 +111,8 @@ static bool print_unfinished(Session *session) {
     return line->exhausted ? out_of_memory(session) : print(session, line);
 }
 
-/* The last character of a `write` may be unfinished. Only a `write` can end in a hole. */
+/* Print a line of JSON, holding back the partial character that may end a `write`. Only a `write`
+ * has a template that ends in an interpolation. */
 static bool print_json(Session *session, const Request *request) {
     Text *text = &session->text, *line = &session->other, *rest = &session->unfinished;
     bool is_string = text->start[0] == '"';
@@ -208,7 +209,7 @@ static bool use_file(Call *call, const Request *request, const Tensor *last) {
     add_quoted(why, path, session->text.length);
     add(why, ": ");
     bool done = strlen(path) < session->text.length ? say(why, "a path cannot hold a NUL character")
-                : writes ? save(path, frame, request, &content, &call->tidied, why)
+                : writes ? save(path, frame, request, &content, &call->cleaned, why)
                 : request->action == READ_LINE ? read_line(call, request, path, why)
                 : request->action == LOAD
                     ? load_tensors(session->program, path, frame, request, why)
@@ -320,7 +321,7 @@ static bool finish_call(Call *call, char *arena) {
     return done;
 }
 
-/* As a real, which cannot wrap around. */
+/* The tensor's size in bytes, as a double so that it cannot overflow. */
 static double hog_bytes(const Call *call, const Hog *hog) {
     Tensor tensor = tensor_at(call->frame, &hog->tensor);
     double size = (double)bytes_of(tensor.element);
@@ -329,7 +330,7 @@ static double hog_bytes(const Call *call, const Hog *hog) {
     return size;
 }
 
-static bool outweighs(const Call *call, const Hog *a, const Hog *b) {
+static bool is_larger(const Call *call, const Hog *a, const Hog *b) {
     double excess = hog_bytes(call, a) - hog_bytes(call, b);
     int order = strcmp(a->place, b->place);
     return excess ? excess > 0 : order ? order > 0 : a > b;
@@ -340,7 +341,7 @@ static const Hog *next_hog(const Call *call, const Hog *previous) {
     const Hog *best = NULL;
     for (size_t i = 0; i < call->function->hogs.count; i++) {
         const Hog *hog = &call->function->hogs.items[i];
-        if ((!previous || outweighs(call, previous, hog)) && (!best || outweighs(call, hog, best)))
+        if ((!previous || is_larger(call, previous, hog)) && (!best || is_larger(call, hog, best)))
             best = hog;
     }
     return best;
@@ -353,9 +354,9 @@ static bool arena_too_large(const Call *call, int64_t size) {
     say(message, "$s: error: out of memory: the program needs $s", hog->place,
         size > 0 ? "" : "over ");
     add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
-    double trifling = hog_bytes(call, hog) / 100;
+    double negligible = hog_bytes(call, hog) / 100;
     for (int shown = 0; hog && shown < 3; shown++, hog = next_hog(call, hog)) {
-        if (hog_bytes(call, hog) <= trifling) break;
+        if (hog_bytes(call, hog) <= negligible) break;
         Tensor tensor = tensor_at(call->frame, &hog->tensor);
         say(message, "\n$s: note: a tensor of ", hog->place);
         add_sizes(message, &tensor.shape, "x");

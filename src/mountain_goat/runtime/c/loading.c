@@ -45,7 +45,7 @@ static bool require_native(FileFormat format, Text *why) {
                SUFFIXES[format]);
 }
 
-/* With `h.2` before `h.10`. */
+/* Natural order, with `h.2` before `h.10`. */
 static int by_name(const void *a, const void *b) {
     return strverscmp(((const Stored *)a)->name, ((const Stored *)b)->name);
 }
@@ -63,7 +63,7 @@ static void add_listing(Text *why, const Catalogue *catalogue, const char *if_no
     add(why, catalogue->count > SHOWN ? ", ..." : catalogue->count ? "" : if_none);
 }
 
-static const char *likeliest(const Catalogue *catalogue, const Request *request, const char *name) {
+static const char *closest_name(const Catalogue *catalogue, const Request *request, const char *name) {
     Guess guess = {0};
     for (size_t i = 0; i < catalogue->count; i++) {
         /* A name that the program also asks for is spoken for, however alike it looks. */
@@ -89,7 +89,7 @@ static bool say_missing(const Catalogue *catalogue, const Request *request, cons
         add_listing(why, catalogue, "empty");
         return say(why, "), but the program expects one tensor");
     }
-    const char *guess = likeliest(catalogue, request, name);
+    const char *guess = closest_name(catalogue, request, name);
     if (guess) return say(why, "it has no tensor $q; did you mean $q?", name, guess);
     say(why, "it has no tensor $q; it holds ", name);
     add_listing(why, catalogue, "none");
@@ -107,7 +107,7 @@ static bool has_shape(const Shape *found, const Shape *wanted, FileFormat format
 static bool check_fit(const Stored *stored, const Tensor *target, FileFormat format, Text *why) {
     /* A kind may fill a target of its own kind or of a later one. */
     static const char *const kinds[] = {"bools", "ints", "reals"};
-    int found = stored->encoding == TRUTH ? 0 : stored->encoding <= UNSIGNED ? 1 : 2;
+    int found = stored->encoding == BOOLEAN ? 0 : stored->encoding <= UNSIGNED ? 1 : 2;
     int expected = target->element == BOOL ? 0 : target->element == INT64 ? 1 : 2;
     Shape shape = shape_in_elements(target);
     if (target->element >= F16 && !is_stored_as(stored, target->element))
@@ -132,7 +132,8 @@ static bool check_fit(const Stored *stored, const Tensor *target, FileFormat for
                                     stored->name, kinds[found], kinds[expected]);
 }
 
-/* A file with one more item in a tuple holds another model. This message is a whole one. */
+/* Refuse a file whose tuple is longer than the program's, such as a model with more layers. The
+ * message replaces all of `why`. */
 static bool check_ends(const Catalogue *catalogue, const Request *request, const char *path,
                        Text *why) {
     for (size_t i = 0; i < catalogue->count; i++) {

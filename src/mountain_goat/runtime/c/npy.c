@@ -34,7 +34,7 @@ static bool npy_type(char *quoted, Stored *stored, Text *why) {
         return true;
     }
     switch (code[0]) {
-    case 'b': stored->encoding = TRUTH, stored->type = "bool"; break;
+    case 'b': stored->encoding = BOOLEAN, stored->type = "bool"; break;
     case 'i': stored->encoding = SIGNED, stored->type = "int"; break;
     case 'u': stored->encoding = UNSIGNED, stored->type = "uint"; break;
     case 'f': stored->encoding = IEEE, stored->type = "float"; break;
@@ -79,7 +79,7 @@ static bool npy_catalogue(const File *file, Catalogue *catalogue, Text *why) {
     say(why, "the file $s: $d bytes follow a header that promises $s",
         needed < 0 || needed > present ? "is cut short" : "goes on past its end", present,
         stored->type);
-    if (stored->encoding != TRUTH) say(why, "$d", 8 * (int64_t)stored->width);
+    if (stored->encoding != BOOLEAN) say(why, "$d", 8 * (int64_t)stored->width);
     add(why, " of shape ");
     add_shape(why, &stored->shape);
     return false;

@@ -1,6 +1,5 @@
-/* Copies of one program, as in `runtime/processes.py`. MPI is loaded only under its launcher.
- *
- * A handle is a number in MPICH and its kin, and the address of a global in Open MPI. */
+/* MPI collectives, as in `runtime/processes.py`. The library is loaded only under a launcher. A
+ * handle is a number in MPICH and its kin, and the address of a global in Open MPI. */
 
 #include <dlfcn.h>
 
@@ -18,8 +17,8 @@ static void all_reduce(void *given, void *result, int64_t count, int type, int o
         given, result, (int)count, mpi.handles[type], mpi.handles[operation], mpi.handles[WORLD]);
 }
 
-static bool agree(int64_t mark) {
-    int64_t own[] = {mark, -mark}, extremes[2];
+static bool agree(int64_t tag) {
+    int64_t own[] = {tag, -tag}, extremes[2];
     all_reduce(own, extremes, 2, OF_INT64, MAXIMUM);
     return extremes[0] == -extremes[1];
 }

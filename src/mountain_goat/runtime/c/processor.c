@@ -3,7 +3,7 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* Linux lets a process use the matrix unit only once it has asked. */
+/* Linux lets a process use AMX only once it has asked for permission. */
 static bool is_granted(const Feature *feature) {
     enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
 #ifdef __linux__
@@ -21,7 +21,7 @@ static bool has_feature(const Feature *feature) {
     }
     unsigned subleaf = feature->word / 4, word = feature->word % 4;
 #ifdef __APPLE__
-    if ((saved & 6) == 6) saved |= feature->state; /* It saves AVX-512's once they are used. */
+    if ((saved & 6) == 6) saved |= feature->state; /* macOS enables AVX-512 on first use. */
 #endif
     return __get_cpuid_count(feature->leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) &&
            (words[word] >> feature->bit & 1) && (saved & feature->state) == feature->state &&

@@ -17,7 +17,7 @@ typedef enum {
     F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K
 } Element;
 
-/* These may hold a NUL. */
+/* A string with a length, which may hold a NUL. */
 typedef struct {
     const char *start;
     size_t length;
@@ -31,7 +31,7 @@ typedef struct {
     Words shape;
 } Operand;
 
-/* A hole's format, as in `<+08.3f`. Each part is 0 where it is absent, but for the precision. */
+/* An interpolation's format, as in `<+08.3f`. An absent part is 0, or for the precision -1. */
 typedef struct {
     char align, sign;
     bool zeros;
@@ -84,6 +84,7 @@ typedef struct {
     int stream;
 } Request;
 
+/* A large tensor and its source line, to name if memory runs out. */
 typedef struct {
     const char *place;
     Operand tensor;
@@ -133,7 +134,7 @@ typedef struct {
     Words options; /* The params that its path is made of. */
 } Embedded;
 
-/* Where the processor says whether it has a feature. On Arm only the bit counts. */
+/* A CPU feature's CPUID leaf, register and bit. On Arm, `word` picks AT_HWCAP or AT_HWCAP2. */
 typedef struct {
     const char *name;
     unsigned leaf, word, bit;
@@ -149,12 +150,12 @@ typedef struct {
     LIST(Feature) features;
 } Program;
 
-/* See `witnesses.py`. */
+/* See `shipping/fingerprints.py`. */
 typedef struct {
     Template path;
     int64_t size, length;
     uint32_t crc;
-} Witness;
+} Fingerprint;
 
 /* What only an executable has. */
 typedef struct {
@@ -164,7 +165,7 @@ typedef struct {
     int threads; /* 0 for all that the process may use. */
     bool saves;
     LIST(Template) inputs, outputs; /* Those that are known at start-up. */
-    LIST(Witness) witnesses;
+    LIST(Fingerprint) fingerprints;
 } Executable;
 
 #endif

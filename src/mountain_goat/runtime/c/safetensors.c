@@ -8,11 +8,11 @@ static const struct {
     Encoding encoding;
     int width;
 } SAFETENSORS_TYPES[] = {
-    {"BOOL", TRUTH, 1}, {"BF16", BFLOAT, 2}, {"F16", IEEE, 2}, {"F32", IEEE, 4}, {"F64", IEEE, 8},
+    {"BOOL", BOOLEAN, 1}, {"BF16", BFLOAT, 2}, {"F16", IEEE, 2}, {"F32", IEEE, 4}, {"F64", IEEE, 8},
     {"I8", SIGNED, 1}, {"I16", SIGNED, 2}, {"I32", SIGNED, 4}, {"I64", SIGNED, 8},
     {"U8", UNSIGNED, 1}, {"U16", UNSIGNED, 2}, {"U32", UNSIGNED, 4}, {"U64", UNSIGNED, 8},
-    {"F8_E4M3", E4M3, 1}, {"F8_E4M3FNUZ", E4M3_UNSIGNED_ZERO, 1}, {"F8_E8M0", E8M0, 1},
-    {"F8_E5M2", E5M2, 1}, {"F8_E5M2FNUZ", E5M2_UNSIGNED_ZERO, 1},
+    {"F8_E4M3", E4M3, 1}, {"F8_E4M3FNUZ", E4M3FNUZ, 1}, {"F8_E8M0", E8M0, 1},
+    {"F8_E5M2", E5M2, 1}, {"F8_E5M2FNUZ", E5M2FNUZ, 1},
 };
 
 static bool accept_code_unit(char **cursor, unsigned *code) {

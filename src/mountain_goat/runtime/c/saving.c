@@ -6,10 +6,10 @@
  * A writer holds a lock on its temporary file, so one that can be locked is abandoned. The names
  * and locks are those of `files/atomic.py`. */
 
-/* Folders that were tidied lately. Without this, saving many files would take quadratic time. */
+/* Folders already cleared of abandoned files. Without this, many saves take quadratic time. */
 typedef struct {
     ino_t folders[13];
-} Tidied;
+} CleanedFolders;
 
 static bool write_all(int descriptor, const char *bytes, size_t size, Text *why) {
     for (size_t done = 0; done < size;) {
@@ -75,8 +75,7 @@ static bool follow_links(const char *path, char destination[static PATH_MAX], Te
     return errno = ELOOP, say_errno(why);
 }
 
-/* Gives the end of the first folder that it made, or NULL. A failure shows when the file is made.
- */
+/* Gives the end of the first folder that it made, or NULL. Opening the file reports failures. */
 static char *make_folders(char *path) {
     char *first = NULL;
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -99,12 +98,12 @@ static bool is_temporary(const char *name) {
     return first == sizeof ".partial-" - 1 + 16 && (!name[first] || name[first] == '.');
 }
 
-static void remove_abandoned(const char *destination, Tidied *tidied) {
+static void remove_abandoned(const char *destination, CleanedFolders *cleaned) {
     char path[PATH_MAX + 2];
     snprintf(path, sizeof path, "%.*s.", (int)folder_length(destination), destination);
     struct stat facts;
     if (stat(path, &facts)) return;
-    ino_t *known = &tidied->folders[facts.st_ino % COUNT(tidied->folders)];
+    ino_t *known = &cleaned->folders[facts.st_ino % COUNT(cleaned->folders)];
     DIR *folder = *known == facts.st_ino ? NULL : opendir(path);
     if (!folder) return;
     *known = facts.st_ino;
@@ -118,8 +117,8 @@ static void remove_abandoned(const char *destination, Tidied *tidied) {
     closedir(folder);
 }
 
-/* A sibling, because renaming is atomic only within one file system. The time is in its name so
- * that whoever is tidying cannot lock one file and then remove its successor. */
+/* Create a locked file beside the destination, since renaming is atomic only within a file system.
+ * Its name holds the time, so a cleaner cannot lock one file and remove its successor. */
 static int open_temporary(const char *destination, char *temporary, size_t room) {
     for (struct timespec now;;) {
         clock_gettime(CLOCK_REALTIME, &now);
@@ -135,9 +134,9 @@ static int open_temporary(const char *destination, char *temporary, size_t room)
     }
 }
 
-/* The request's tensors, or else the `text`. */
+/* Save the request's tensors, or for WRITE_FILE the `text`. */
 static bool save(const char *path, const int64_t *frame, const Request *request, const Text *text,
-                 Tidied *tidied, Text *why) {
+                 CleanedFolders *cleaned, Text *why) {
     char destination[PATH_MAX], temporary[PATH_MAX + 32];
     FileFormat format = NPY;
     bool is_text = request->action == WRITE_FILE;
@@ -158,7 +157,7 @@ static bool save(const char *path, const int64_t *frame, const Request *request,
     if (exists && access(destination, W_OK)) return errno = EACCES, say_errno(why);
 
     char *first_new_folder = make_folders(destination);
-    remove_abandoned(destination, tidied);
+    remove_abandoned(destination, cleaned);
     int descriptor = open_temporary(destination, temporary, sizeof temporary);
     bool done = descriptor >= 0 || say_errno(why);
     if (done) {

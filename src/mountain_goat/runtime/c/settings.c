@@ -101,7 +101,7 @@ static bool find_option(const Program *program, const char *name, size_t *index,
     return say(why, "\nhelp: give the name with its module");
 }
 
-/* Whoever names a file that is on the disk means that one, even if another had its name. */
+/* Drop the embedded files that a newly set param names, if their paths exist on the disk. */
 static void forget_embedded(Session *session, size_t option) {
     size_t kept = 0;
     for (size_t i = 0; i < session->own.files.count; i++) {

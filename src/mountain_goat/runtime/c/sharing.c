@@ -4,7 +4,7 @@ typedef struct Shared {
     struct Shared *next;
     Text settings, files;
     size_t users, count;
-    pid_t maker;     /* Until they are ready. A forked child must not wait for its parent's. */
+    pid_t maker;     /* The process computing them, or 0. A fork must not wait for its parent. */
     bool is_private; /* They failed, or depend on something that has no stamp. */
     void *values[];
 } Shared;
@@ -45,7 +45,8 @@ static void leave_shared(Shared *shared) {
     unlock();
 }
 
-/* Values that are ready, or else an empty entry whose `maker` is the caller, or else null. */
+/* Find ready values for these settings, or else add an entry for the caller to fill. Null if memory
+ * runs out. */
 static Shared *join_shared(const Session *session, size_t count) {
     const Program *program = session->program;
     Text key = {0};

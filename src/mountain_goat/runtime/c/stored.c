@@ -1,7 +1,6 @@
-/* A tensor as it lies in a file, and the copy from there into memory.
- *
- * Files are read in blocks and never mapped: one that shrinks must be an error, not a signal.
- * Whatever fails here adds a cause alone to `why`, which has the action and the path already. */
+/* A tensor as it is stored in a file, and the copy from there into memory. Files are read and never
+ * mapped, so that one that shrinks gives an error and not SIGBUS. A failure appends only its cause
+ * to `why`, which already holds the action and the path. */
 
 typedef struct {
     int descriptor;     /* -1 for a file that is embedded, */
@@ -11,7 +10,7 @@ typedef struct {
 } File;
 
 typedef enum {
-    TRUTH, SIGNED, UNSIGNED, IEEE, BFLOAT, E4M3, E4M3_UNSIGNED_ZERO, E5M2, E5M2_UNSIGNED_ZERO, E8M0,
+    BOOLEAN, SIGNED, UNSIGNED, IEEE, BFLOAT, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0,
     SAMPLE, BLOCKS, UNSUPPORTED,
 } Encoding;
 
@@ -48,7 +47,7 @@ static bool require_regular(mode_t mode, Text *why) {
     return S_ISREG(mode) || say(why, S_ISDIR(mode) ? "it is a folder" : "it is not a regular file");
 }
 
-/* With a first part of `~` as the home folder. A path that is too long stays too long. */
+/* Expand a leading `~` to the home folder. A path that is too long stays too long. */
 static const char *expanded(const char *path, char room[static PATH_MAX + 1]) {
     const char *home = getenv("HOME");
     if (!home || path[0] != '~' || (path[1] && path[1] != '/')) return path;
@@ -74,7 +73,7 @@ static bool open_file(const Program *program, const char *path, File *file, Text
     return true;
 }
 
-/* What was read from a file that has been written to meanwhile may be parts of two. */
+/* Refuse a file that changed while it was read, since the data may mix two versions. */
 static bool require_unchanged(const File *file, Text *why) {
     struct stat now;
     return file->memory || fstat(file->descriptor, &now) ||
@@ -113,7 +112,7 @@ static bool read_header(const File *file, int64_t offset, int64_t size, Catalogu
                              : say_exhausted(why);
 }
 
-/* -1 if it is too large to count. */
+/* The tensor's size in bytes, or -1 on overflow. */
 static int64_t stored_bytes(const Stored *stored) {
     int64_t size = stored->width;
     for (size_t axis = 0; axis < stored->shape.rank; axis++)
@@ -139,19 +138,16 @@ static double narrow_real(uint64_t bits, int exponent_bits, int fraction_bits, i
 
 static double real_of(uint64_t bits, const Stored *stored) {
     union { uint64_t bits; double real; } wide = {bits};
-    union {
-        uint32_t bits;
-        float real;
-    } single = {(uint32_t)(stored->width == 2 ? bits << 16 : bits)};
+    union { uint32_t bits; float real; } single = {(uint32_t)(stored->width == 2 ? bits << 16 : bits)};
     switch (stored->encoding) {
     case SAMPLE: /* Of sound. Only a single byte is unsigned. */
         if (stored->width == 1) bits ^= 0x80;
         return ldexp((double)(int64_t)(bits << (64 - 8 * stored->width)), -63);
     case BFLOAT: return single.real;
     case E4M3: return (bits & 0x7F) == 0x7F ? NAN : narrow_real(bits, 4, 3, 7, false);
-    case E4M3_UNSIGNED_ZERO: return bits == 0x80 ? NAN : narrow_real(bits, 4, 3, 8, false);
+    case E4M3FNUZ: return bits == 0x80 ? NAN : narrow_real(bits, 4, 3, 8, false);
     case E5M2: return narrow_real(bits, 5, 2, 15, true);
-    case E5M2_UNSIGNED_ZERO: return bits == 0x80 ? NAN : narrow_real(bits, 5, 2, 16, false);
+    case E5M2FNUZ: return bits == 0x80 ? NAN : narrow_real(bits, 5, 2, 16, false);
     case E8M0: return bits == 0xFF ? NAN : ldexp(1, (int)bits - 127);
     default:
         if (stored->width == 2) return narrow_real(bits, 5, 10, 15, true);
@@ -170,7 +166,7 @@ static int64_t from_fortran(const Shape *shape, int64_t index) {
 static bool convert(const Tensor *target, int64_t place, uint64_t bits, const Stored *stored,
                     Text *why) {
     int spare = 64 - 8 * stored->width;
-    if (stored->encoding == TRUTH) {
+    if (stored->encoding == BOOLEAN) {
         store_whole(target, place, bits != 0);
     } else if (stored->encoding == SIGNED) {
         store_whole(target, place, (int64_t)(bits << spare) >> spare);
