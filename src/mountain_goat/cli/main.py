@@ -17,18 +17,10 @@ from mountain_goat.schedule.machines import CHIPS
 from mountain_goat.syntax import sources
 
 STAGES = ("mlir", "optimised", "schedule", "llvm", "asm", "triton", "ptx")
-_BOOK_OPTIONS = ("--passes", "--matmul-order")
-_BOOK_SWITCHES = (
-    "--outline",
-    "--no-outline",
-    "--reverse-loops",
-    "--no-reverse-loops",
-    "--fast-math",
-)
 
 
 def main() -> NoReturn:
-    # The process is short and frees little, so it neither collects garbage nor tidies up.
+    # The process is short-lived and frees little, so it skips garbage collection and teardown.
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing.
     status = execute(sys.argv[1:])
@@ -36,7 +28,7 @@ def main() -> NoReturn:
         from mountain_goat.runtime import processes
 
         processes.leave(status)
-        # MPICH signs off in an exit handler. Without that, its launcher kills the other copies.
+        # MPICH disconnects in an exit handler, without which its launcher kills the other ranks.
         sys.exit(status)
     sys.stderr.flush()
     os._exit(status)
@@ -44,7 +36,7 @@ def main() -> NoReturn:
 
 def execute(words: Sequence[str]) -> int:
     def command() -> int | None:
-        arguments = _parse(words)
+        arguments = _parse(list(words))
         module, _, name = arguments.handler.partition(":")
         handler = getattr(importlib.import_module(f"mountain_goat.cli.{module}"), name)
         status: int | None = handler(arguments)
@@ -53,15 +45,8 @@ def execute(words: Sequence[str]) -> int:
     return status_of("mgc", command)
 
 
-def _parse(words: Sequence[str]) -> argparse.Namespace:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser, commands = _parsers()
-    # argparse would take a value that starts with a dash for another flag.
-    rest = iter(words)
-    words = [
-        f"{w}={x}" if w in _BOOK_OPTIONS and (x := next(rest, None)) is not None else w
-        for w in rest
-    ]
-    words = ["--fast-math" if word.startswith("--fast-math=") else word for word in words]
     name = next((word for word in words if word in commands), None)
     if name is None or (words[0] != name and not words[0].startswith("-")):
         parser.parse_args(words or ["--help"])
@@ -77,13 +62,11 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         arguments.settings = [_setting(first), *arguments.settings] if first else arguments.settings
     elif getattr(arguments, "file", "") is None:
         commands[name].error("the following arguments are required: file (or -m NAME)")
-    if getattr(arguments, "unneeded", None):
-        print("mgc: note: tuning flags are not needed, and change nothing", file=sys.stderr)
     return arguments
 
 
 def _help(command: argparse.ArgumentParser, words: list[str]) -> NoReturn:
-    """The command's own, and then that of the program, if one is named."""
+    """Print the command's help, and then the settings of the program, if one is named."""
     command.print_help()
     program = next((word for word in words if word.endswith(".mg") and "=" not in word), None)
     if "-m" in words[:-1]:
@@ -120,9 +103,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--plot", metavar="FILE", help="draw the reports, as .png, .svg or .pdf")
     run.add_argument("--check-nan", action="store_true", help="stop at the first NaN (slow)")
     check = command("check", "inspecting:check", "list a program's errors, or else its defs")
-    check.add_argument(
-        "--format", choices=("book", "json"), help="json gives a line for each error"
-    )
+    check.add_argument("--format", choices=("book", "json"), help="json: a line for each error")
     fmt = command("fmt", "editing:fmt", "lay programs out in the one style, in place")
     fmt.add_argument("files", nargs="+", metavar="FILE")
     fmt.add_argument("--check", action="store_true", help="only name those that would change")
@@ -134,25 +115,17 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     ptx = command("ptx", "inspecting:emit", "print its kernels for an NVIDIA GPU")
     ptx.set_defaults(stage="ptx")
     for sub in (mlir, emit):
-        sub.add_argument(
-            "--generic", action="store_true", help="use MLIR's generic syntax throughout"
-        )
+        sub.add_argument("--generic", action="store_true", help="use MLIR's generic syntax")
     explain = command("explain", "explaining:explain", "show the kernels that each line became")
     explain.add_argument("--time", action="store_true", help="run the program and time each kernel")
     command("gradcheck", "checking:gradcheck", "check each gradient against finite differences")
-    sweep = command(
-        "sweep", "sweeping:sweep", "run every combination, as in rate=0.1,0.5 seed=1..20"
-    )
-    sweep.add_argument(
-        "--over", metavar="NAME", help="give mean and spread over this (default: seed)"
-    )
+    sweep = command("sweep", "sweeping:sweep", "run each combination, as in rate=0.1,0.5 seed=1..9")
+    sweep.add_argument("--over", metavar="NAME", help="average over this setting (default: seed)")
     sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
     for sub in (run, sweep, explain, emit):
-        sub.add_argument(
-            "--device", choices=("cpu", "cuda"), default="cpu", help="where kernels run"
-        )
+        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     for sub in (explain, emit, ptx):
         sub.add_argument("--chip", choices=CHIPS, help="the GPU to compile for (default: h100)")
     for sub in (run, sweep):
@@ -173,27 +146,12 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", help="the program")
     add("-m", dest="ready", type=_ready, metavar="NAME", help="a ready program, in place of a file")
-    add(
-        "settings",
-        nargs="*",
-        default=[],
-        type=_setting,
-        metavar="name=value",
-        help="set a const or a param",
-    )
-    add(
-        "-O",
-        dest="level",
-        type=int,
-        choices=range(4),
-        default=2,
-        help="0 is the in-order scalar baseline",
-    )
+    setting = "set a const or a param"
+    add("settings", nargs="*", default=[], type=_setting, metavar="name=value", help=setting)
+    add("-O", dest="level", type=int, choices=range(4), default=2, help="0: no fusion or vectors")
     add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
     add("--precision", choices=("f32", "f64", "mixed"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")
-    add(*_BOOK_OPTIONS, dest="unneeded", action="append", help=argparse.SUPPRESS)
-    add(*_BOOK_SWITCHES, dest="unneeded", action="append_const", const="", help=argparse.SUPPRESS)
 
 
 def _ready(name: str) -> str:

@@ -29,6 +29,7 @@ from mountain_goat.schedule.planning import plan
 from mountain_goat.transforms.dead_code import remove_dead_code
 from mountain_goat.transforms.passes import optimise
 from mountain_goat.transforms.precision import is_mixed, round_factors
+from mountain_goat.transforms.products import split_products
 
 _DEEPEST_RECURSION = 100_000
 """Python frames. The limits on nesting and calls keep the compiler far below this."""
@@ -46,6 +47,7 @@ def generate(
     function, module = optimise(function), Module(target)
     emit = emitter(module, optimised)
     if chip is None:
+        function = split_products(function) if optimised else function
         return Layout(plan(function, Cpu(target.second_cache), optimised), module, emit)
     mixed = optimised and is_mixed(function)
     function = remove_dead_code(round_factors(function)) if mixed else function
@@ -56,7 +58,7 @@ def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     """A whole program runs once and has the process to itself, so it can compile more quickly."""
     module = layout.module
     runner = runner_module(module.target, GpuRunner if isinstance(layout, GpuLayout) else Runner)
-    parts = [Part(str(runner), module.target, hasty=False)]
+    parts = [Part(str(runner), module.target, fast_compile=False)]
     if whole_program:
         parts = [*split(module, layout.idle_functions(), threads.available()), *parts]
     else:

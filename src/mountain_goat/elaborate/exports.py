@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from mountain_goat.abi.requests import Load, ReadBytes
 from mountain_goat.elaborate import coerce
@@ -131,7 +132,7 @@ class Exports:
             program.context.at(
                 inner.definition.span if isinstance(inner, Closure) else program.statements[0].span
             )
-            *given, key, drawn = block.args
+            *given, key, drawn = cast(list[Value], block.args)
             program.context.stream.value = before = (key, drawn)
             positional, named = arguments(iter(given))
             lent = [x for x in (*positional, *named.values()) if isinstance(x, Reference)]

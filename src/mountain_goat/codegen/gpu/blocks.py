@@ -1,4 +1,4 @@
-"""Widening quantised blocks to reals, and narrowing reals to blocks. Each lane has a block."""
+"""Dequantising blocks to reals, and quantising reals to blocks, with a block to each lane."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Fields(NamedTuple):
         return self._short(offset).to(Type.U32) | self._short(offset + 2).to(Type.U32) << 16
 
     def half(self, offset: int) -> Value:
-        return self._short(offset).seen_as(Type.F16).to(Type.F32)
+        return self._short(offset).bitcast(Type.F16).to(Type.F32)
 
     def real(self, whole: Value) -> Value:
         return whole.to(Type.F32)
@@ -37,44 +37,51 @@ def _blocks(body: Body) -> tuple[Position, Position]:
     total = body.extent(slice(None))
     count = min(_BLOCKS_AT_ONCE, padded(planned(total)))
     body.source.warps = 4
-    [program] = body.place([ceildiv(total, count)])
+    [program] = body.grid_position([ceildiv(total, count)])
     row, block = body.along(slice(None), program * count + body.code.lanes(count, 0, 2))
     return row, block
 
 
-def _start(body: Body, access: int, row: Value, block: Value) -> Pointer:
+def _start(body: Body, access: int, number: Value) -> Pointer:
     format = body.kernel.accesses[access].format
     assert format
-    return (
-        body.pointer(access).cast(Type.U16).at((row * body.shape[1] + block) * (format.bytes // 2))
+    return body.pointer(access).cast(Type.U16).at(number * (format.bytes // 2))
+
+
+def _source(body: Body, row: Position, block: Position) -> Pointer:
+    """The block of the first operand that the second operand numbers at each position."""
+    return _start(body, 0, body.load(1, body.offsets(1, [row, block]), row.mask))
+
+
+def emit_repack(body: Body) -> None:
+    format, (row, block) = body.kernel.accesses[0].format, _blocks(body)
+    assert format
+    source, target = (
+        _source(body, row, block),
+        _start(body, 2, row.index * body.shape[1] + block.index),
     )
+    for half in range(format.bytes // 2):
+        target.at(half).store(source.at(half).load(row.mask), row.mask)
 
 
 def emit_widen(body: Body) -> None:
-    """Its accesses are the blocks, which of their rows are wanted, and the reals."""
     format, (row, block) = body.kernel.accesses[0].format, _blocks(body)
     assert format and format.coding
-    coding, wanted = format.coding, body.load(1, body.offsets(1, [row]), row.mask)
-    fields, byte = _Fields(_start(body, 0, wanted, block.index), row.mask), body.code.lanes(4, 1, 2)
+    coding, fields = format.coding, _Fields(_source(body, row, block), row.mask)
+    byte = body.code.lanes(4, 1, 2)
     first = [*body.offsets(2, [row]), block.index * format.block]
     for group in range(format.block // coding.group):
-        scale, minimum = (
-            coding.scale(fields, group),
-            coding.minimum and coding.minimum(fields, group),
-        )
+        scale = coding.scale(fields, group)
+        minimum = coding.minimum and coding.minimum(fields, group)
         for four in range(group * coding.group // 4, (group + 1) * coding.group // 4):
             codes = coding.codes(fields, four) >> (byte * 8).to(Type.U32) & 0xFF
             reals = (fields.real(codes) - coding.zero) * scale
-            body.write(
-                2,
-                [*first, byte + four * 4],
-                reals if minimum is None else reals + minimum,
-                row.mask,
-            )
+            offsets = [*first, byte + four * 4]
+            body.write(2, offsets, reals if minimum is None else reals + minimum, row.mask)
 
 
 def emit_narrow(body: Body) -> None:
-    """As `formats.narrowed` does."""
+    """Quantise, to the same bits as `formats.narrowed`."""
     format, (row, block), code = body.kernel.accesses[1].format, _blocks(body), body.code
     assert format
 
@@ -86,7 +93,7 @@ def emit_narrow(body: Body) -> None:
         return x.reduced(kind, 1).expanded([0], 2)
 
     x = reals(lanes := code.lanes(format.block, 1, 2))
-    largest, start = along("max", abs(x)), _start(body, 1, row.index, block.index)
+    largest, start = along("max", abs(x)), _start(body, 1, row.index * body.shape[1] + block.index)
     if format.name == Q8_0.name:
         scale = largest / 127
         ratio = _finite_or(x * _finite_or(scale.like(1) / scale, 0), 0)
@@ -102,7 +109,7 @@ def emit_narrow(body: Body) -> None:
             for half in (0, format.block // 2)
         )
         codes = low + high * 16
-    start.store(_finite_or(scale, math.nan).to(Type.F16).seen_as(Type.U16), row.mask)
+    start.store(_finite_or(scale, math.nan).to(Type.F16).bitcast(Type.U16), row.mask)
     start.cast(Type.U8).at(lanes + 2).store(codes, row.mask)
 
 

@@ -59,7 +59,7 @@ def _combined(context: Context, tree: Meaning, name: str) -> Meaning:
         request = Combine(sums, checks.failure(context))
         results = dict(zip(starts, builder.host(request, [mark, *vectors], types_of(vectors))))
         parts = []
-        for x, (kind, [length]) in zip(given, types_of(flat)):
+        for x, (kind, [length], _) in zip(given, types_of(flat)):
             part = builder.slice_along(results[kind], 0, starts[kind], length)
             parts.append(builder.reshape(part, shape_of(x)))
             starts[kind] = builder.apply("add", starts[kind], builder.size(length))
