@@ -173,6 +173,18 @@ class While(NamedTuple, Generic[_Word]):
     flag: _Word
 
 
+class Subroutine(NamedTuple, Generic[_Word]):
+    """Its body follows, and is passed over until it is invoked."""
+
+
+class Invoke(NamedTuple, Generic[_Word]):
+    """Run the subroutine at that position in the table. The words that follow are the addresses
+    that it works on, which first go into the slots from `first_slot` on."""
+
+    subroutine: _Word
+    first_slot: _Word
+
+
 class If(NamedTuple, Generic[_Word]):
     """Both sides follow."""
 
@@ -192,6 +204,8 @@ Record: TypeAlias = (
     | For[_Word]
     | While[_Word]
     | If[_Word]
+    | Subroutine[_Word]
+    | Invoke[_Word]
 )
 TAGS: dict[type[Record[Any]], int] = {
     Call: -1,
@@ -204,6 +218,8 @@ TAGS: dict[type[Record[Any]], int] = {
     Parallel: -8,
     Replay: -9,
     Download: -10,
+    Subroutine: -11,
+    Invoke: -12,
 }
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import heapq
 from array import array
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +30,7 @@ from mountain_goat.schedule.steps import (
     Bind,
     Call,
     Choose,
+    Iterate,
     Launch,
     Parallel,
     Plan,
@@ -123,9 +126,32 @@ class Layout:
 
     def _steps(self, steps: Iterable[Step], times: int) -> None:
         for step in steps:
-            start = len(self.table)
-            self._step(step, times)
-            self.table[start + 1] = len(self.table) - start
+            if isinstance(step, Iterate):
+                self._iterate(step, times)
+            else:
+                with self._measured():
+                    self._step(step, times)
+
+    @contextmanager
+    def _measured(self) -> Iterator[int]:
+        """Give the position of the next record, and afterwards fill in its length."""
+        start = len(self.table)
+        yield start
+        self.table[start + 1] = len(self.table) - start
+
+    def _iterate(self, step: Iterate, times: int) -> None:
+        calls, trips = [], Counter(number for number, _ in step.trips)
+        for number, (body, pointers) in enumerate(step.subroutines):
+            first_slot = self.slots.count
+            self._homes.update((pointer, word(self.slots.new())) for pointer in pointers)
+            with self._measured() as start:
+                self._record(step_table.Subroutine())
+                self._steps(body, times * trips[number])
+            calls.append(step_table.Invoke(start, first_slot))
+        for number, addresses in step.trips:
+            with self._measured():
+                self._record(calls[number])
+                self.table += map(self._address, addresses)
 
     def _step(self, step: Step, times: int) -> None:
         table, start = self.table, len(self.table)

@@ -30,6 +30,7 @@ from mountain_goat.transforms.dead_code import remove_dead_code
 from mountain_goat.transforms.passes import optimise
 from mountain_goat.transforms.precision import is_mixed, round_factors
 from mountain_goat.transforms.products import split_products
+from mountain_goat.transforms.unrolling import unroll_all
 
 _DEEPEST_RECURSION = 100_000
 """Python frames. The limits on nesting and calls keep the compiler far below this."""
@@ -44,7 +45,7 @@ def elaborate(
 def generate(
     function: Function, target: Target, optimised: bool, chip: Gpu | None = None
 ) -> Layout:
-    function, module = optimise(function), Module(target)
+    function, module = optimise(unroll_all(function) if chip else function), Module(target)
     emit = emitter(module, optimised)
     if chip is None:
         function = split_products(function) if optimised else function

@@ -107,6 +107,9 @@ class Context:
         self.defining = ""
         """The def that is being checked for all sizes, if any."""
 
+        self.current_items: dict[tree.Expression, Meaning | Variable] = {}
+        """What each `t[i]` stands for, in a loop over layers whose body is elaborated once."""
+
         self.notebook = Notebook()
         self.inquiry: Inquiry | None = None
         self.work = 0

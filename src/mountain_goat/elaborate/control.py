@@ -120,12 +120,12 @@ def _both_sides(
     before = [variable.value for variable in variables]
     blocks, outcomes = [], []
     for side in sides:
-        _restore(variables, before)
+        restore(variables, before)
         with builder.region(Role.BRANCH) as block:
             side()
         blocks.append(block)
         outcomes.append([variable.value for variable in variables])
-    _restore(variables, outcomes[0])
+    restore(variables, outcomes[0])
     changed = [i for i, (a, b) in enumerate(zip(*outcomes)) if a is not b]
     models = tuple(_common(context, outcomes[0][i], outcomes[1][i]) for i in changed)
     require_visible(context, models)
@@ -193,10 +193,10 @@ def count(
         state = [*variables, context.stream]
 
         def iteration(trip: Value, values: Sequence[Value]) -> list[Value]:
-            _iterate(context, state, values, lambda: at(trip))
-            return _flattened(state)
+            iterate(context, state, values, lambda: at(trip))
+            return flattened(state)
 
-        _refill(state, builder.counted_loop(extent, _flattened(state), iteration, kept_by(state)))
+        refill(state, builder.counted_loop(extent, flattened(state), iteration, kept_by(state)))
         return
     trips = Variable(builder.size(0))
 
@@ -244,40 +244,38 @@ def repeat(
             if exits.returned.value is context.constant(False):
                 exits.returned.value = incoming
 
-        _iterate(context, state, values, attempt)
-        return coerce.tensor(context, again.value), _flattened(state)
+        iterate(context, state, values, attempt)
+        return coerce.tensor(context, again.value), flattened(state)
 
     try:
-        _refill(state, builder.open_loop(_flattened(state), iteration, kept_by(state)))
+        refill(state, builder.open_loop(flattened(state), iteration, kept_by(state)))
     except _Returns as returns:
-        _restore(state, before)
+        restore(state, before)
         require_visible(context, returns.result)
         exits.result.value = _as(context, _common(context, before[-1], returns.result), before[-1])
         repeat(context, test, body, variables)
 
 
-def _iterate(
-    context: Context, state: list[Variable], values: Sequence[Value], body: Action
-) -> None:
+def iterate(context: Context, state: list[Variable], values: Sequence[Value], body: Action) -> None:
     outer = context.exits
     context.exits = replace(context.new_exits(), returned=outer.returned, result=outer.result)
-    _refill(state, values)
+    refill(state, values)
     try:
         body()
     finally:
         context.exits = outer
 
 
-def _restore(variables: list[Variable], meanings: Sequence[Meaning]) -> None:
+def restore(variables: list[Variable], meanings: Sequence[Meaning]) -> None:
     for variable, meaning in zip(variables, meanings):
         variable.value = meaning
 
 
-def _flattened(variables: list[Variable]) -> list[Value]:
+def flattened(variables: list[Variable]) -> list[Value]:
     return tensors_in(tuple(variable.value for variable in variables))
 
 
-def _refill(variables: list[Variable], values: Sequence[Value]) -> None:
+def refill(variables: list[Variable], values: Sequence[Value]) -> None:
     remaining = iter(values)
     for variable in variables:
         variable.value = refilled(variable.value, remaining)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from mountain_goat.elaborate import (
     coerce,
     control,
     indexing,
+    layers,
     members,
     names,
     places,
@@ -34,11 +36,13 @@ from mountain_goat.elaborate.values import (
     Plain,
     Scope,
     Text,
+    Variable,
 )
 from mountain_goat.ir.known import constant_of
 from mountain_goat.ir.types import BOOL, INT, element_of, shape_of
 from mountain_goat.syntax import tree
 
+_Repeating = tree.Comprehension | tree.RepeatedType
 _WIDTH = re.compile(r"[<>]?[1-9][0-9]{0,2}")
 _FORMAT = re.compile(r"[<>]?[+ ]?0?[0-9]{0,3}(\.[0-9]{1,2})?[defg%]?")
 
@@ -77,6 +81,13 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             base = evaluate(context, node.base, scope)
             context.at(node.span)
             return members.field(context, base, node.name)
+        case tree.Index() if node in context.current_items:
+            item = context.current_items[node]
+            return (
+                places.read(context, place(context, node, scope))
+                if isinstance(item, Variable)
+                else item
+            )
         case tree.Index():
             base, items = evaluate(context, node.base, scope), subscripts(context, node, scope)
             return members.index(context, base, items)
@@ -91,9 +102,7 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             word = "..." if isinstance(node, tree.Spread) else "var"
             raise context.error(f"{word} cannot stand here", "it begins an entry of its own")
         case tree.Comprehension():
-            return tuple(
-                member(context, node.item, inner) for inner in rounds(context, node, scope)
-            )
+            return _comprehension(context, node, scope)
         case tree.Conditional():
             test = evaluate(context, node.condition, scope)
             context.at(node.span)
@@ -119,18 +128,28 @@ def member(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
     return coerce.settled(context, meaning)
 
 
-def rounds(
-    context: Context, node: tree.Comprehension | tree.RepeatedType, scope: Scope
-) -> Iterator[Scope]:
-    """A scope for each item that a comprehension goes over."""
+def _comprehension(context: Context, node: tree.Comprehension, scope: Scope) -> Meaning:
+    items, item = _items(context, node, scope), partial(member, context, node.item)
+    results = layers.rolled(context, node, scope, items, item)
+    return tuple(map(item, _scopes(context, node, scope, items)) if results is None else results)
+
+
+def rounds(context: Context, node: tree.RepeatedType, scope: Scope) -> Iterator[Scope]:
+    """A scope for each item that a comprehension of types goes over."""
+    return _scopes(context, node, scope, _items(context, node, scope))
+
+
+def _items(context: Context, node: _Repeating, scope: Scope) -> Sequence[Meaning]:
     over = evaluate(context, node.over, scope)
     context.at(node.over.span)
-    for item in trees.paced(context, trees.items(context, over, "a comprehension")):
-        inner = Scope(scope, is_block=True)
-        for name, part in members.destructure(context, node.pattern, item):
-            inner.bind(name.name, part)
-            context.observe(name.span, part)
-        yield inner
+    return trees.items(context, over, "a comprehension")
+
+
+def _scopes(
+    context: Context, node: _Repeating, scope: Scope, items: Sequence[Meaning]
+) -> Iterator[Scope]:
+    for item in trees.paced(context, items):
+        yield members.scope_with(context, node.pattern, item, scope)
 
 
 def evaluate_function(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
@@ -188,6 +207,8 @@ def place(context: Context, node: tree.Expression, scope: Scope) -> places.Place
         return whole
     assert isinstance(node, tree.Field | tree.Index)
     base = place(context, node.base, scope)
+    if isinstance(item := context.current_items.get(node), Variable):
+        return places.Place(base.name, item)
     step = node.name if isinstance(node, tree.Field) else subscripts(context, node, scope)
     return base._replace(steps=[*base.steps, step])
 

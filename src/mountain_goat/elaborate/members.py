@@ -19,6 +19,7 @@ from mountain_goat.elaborate.values import (
     Meaning,
     Namespace,
     Number,
+    Scope,
     Tensor,
     Text,
     Variable,
@@ -83,7 +84,7 @@ def position(
     if not context.defining and not isinstance(
         size_of(coerce.ints(context, item, "an index")), int
     ):
-        help = "`for i, item in enumerate(t)` unrolls, and gives a constant i"
+        help = "in `for i, item in enumerate(t)`, i is a constant"
         raise context.error("a tuple's index must be a constant", help)
     index = coerce.constant_int(context, item, "a tuple's index")
     if isinstance(base, dict):
@@ -102,6 +103,15 @@ def destructure(
     return [
         pair for inner, part in zip(pattern, parts) for pair in destructure(context, inner, part)
     ]
+
+
+def scope_with(context: Context, pattern: tree.Pattern, item: Meaning, outer: Scope) -> Scope:
+    """That of one trip of a loop or a comprehension."""
+    scope = Scope(outer, is_block=True)
+    for name, part in destructure(context, pattern, item):
+        scope.bind(name.name, part)
+        context.observe(name.span, part)
+    return scope
 
 
 def unpack(context: Context, meaning: Meaning, count: int) -> tuple[Meaning, ...]:

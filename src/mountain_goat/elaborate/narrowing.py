@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import chain
+from itertools import repeat
+from typing import Any
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import checks, coerce
@@ -15,11 +16,12 @@ from mountain_goat.elaborate.values import (
     Text,
     Variable,
     is_tree,
+    leaves,
     map_leaves,
     refilled,
     tensors_in,
 )
-from mountain_goat.formats import WRITABLE, Format
+from mountain_goat.formats import FORMATS, WRITABLE, Format
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.types import Narrowness, Origin, Value, element_of, shape_of, type_of
@@ -66,19 +68,30 @@ def asked_format(value: Value) -> Format | None:
 
 
 def declare(first: Meaning) -> Variable:
-    formats = [x if x and x.block == 1 else None for x in map(asked_format, tensors_in(first))]
-    return Variable(first, formats if any(formats) else [])
+    def kept(leaf: Meaning) -> str:
+        format = asked_format(leaf) if isinstance(leaf, Tensor) else None
+        return format.name if format and format.block == 1 else ""
+
+    formats = map_leaves(kept, first)
+    return Variable(first, formats if any(leaves(formats)) else None)
+
+
+def _formats(variable: Variable) -> list[Format | None]:
+    """For each of its tensors."""
+    names: Iterable[Any] = leaves(variable.formats) if variable.formats else repeat("")
+    return [
+        FORMATS.get(name) for x, name in zip(leaves(variable.value), names) if isinstance(x, Tensor)
+    ]
 
 
 def kept_by(variables: Iterable[Variable]) -> list[Narrowness | None]:
     """For each of their tensors, what it is sure to be, whatever is assigned."""
-    formats = (x.formats or [None] * len(tensors_in(x.value)) for x in variables)
-    return [format and Narrowness(format, Origin.NARROW) for format in chain(*formats)]
+    return [x and Narrowness(x, Origin.NARROW) for each in variables for x in _formats(each)]
 
 
 def write(context: Context, variable: Variable, meaning: Meaning) -> None:
     if variable.formats:
-        pairs = zip(tensors_in(meaning), variable.formats)
+        pairs = zip(tensors_in(meaning), _formats(variable))
         meaning = refilled(meaning, (_rounded(context, *pair) for pair in pairs))
     variable.value = meaning
 

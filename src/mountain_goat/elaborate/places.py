@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from mountain_goat.elaborate import coerce, indexing, members, narrowing, trees
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.patterns import as_record, tuple_like
-from mountain_goat.elaborate.values import (
-    Meaning,
-    Reference,
-    Tensor,
-    Variable,
-    is_tree,
-    leaves,
-    map_leaves,
-)
+from mountain_goat.elaborate.values import Meaning, Reference, Tensor, Variable, is_tree
 
 Step: TypeAlias = str | list[indexing.Item]
 """A field's name, or a subscript."""
@@ -86,24 +77,16 @@ class Loan:
         self.place, path = place, place.path
         self._holder, self._branches = place.variable.value, []
         """The tree or the tensor that the part is in, and the fields and items that lead there."""
-        formats = iter(place.variable.formats)
-        tags = map_leaves(
-            lambda x: [next(formats, None)] if isinstance(x, Tensor) else [], self._holder
-        )
         while path and (is_tree(self._holder) or isinstance(path[0], str)):
-            self._holder, tags = (_step(context, x, path[0]) for x in (self._holder, tags))
+            self._holder = _step(context, self._holder, path[0])
             self._branches.append(path.pop(0))
-        self._subscripts = [step for step in path if not isinstance(step, str)]
         value = part_of(context, self._holder, path)
-        kept: list[Any] = list(chain(*cast(Any, leaves(tags))))
-        is_window = all(map(indexing.is_box, self._subscripts))
-        variable = Variable(
-            self._holder if is_window else value,
-            kept if any(kept) else [],
-            self._subscripts if is_window else (),
-            is_parameter=True,
+        formats = place.variable.formats and part_of(
+            context, place.variable.formats, self._branches
         )
-        self.reference = Reference(value, variable)
+        is_window = all(isinstance(step, list) and indexing.is_box(step) for step in path)
+        whole, window = (self._holder, path) if is_window else (value, [])
+        self.reference = Reference(value, Variable(whole, formats, window, is_parameter=True))
 
     def take_back(self, context: Context) -> None:
         whole, lent = self.place.variable, self.reference.variable

@@ -14,6 +14,7 @@ from mountain_goat.elaborate import (
     control,
     definitions,
     expressions,
+    layers,
     members,
     modules,
     trees,
@@ -160,15 +161,14 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
     over = expressions.evaluate(context, node.over, scope)
     context.at(node.span)
 
+    def trip(inner: Scope) -> None:
+        execute(context, node.body.statements, inner)
+        context.exits.continued.value = context.constant(False)
+
     def body(item: Meaning) -> None:
         context.at(node.span)
         context.spend()
-        inner = Scope(scope, is_block=True)
-        for name, part in members.destructure(context, node.pattern, item):
-            inner.bind(name.name, part)
-            context.observe(name.span, part)
-        execute(context, node.body.statements, inner)
-        context.exits.continued.value = context.constant(False)
+        trip(members.scope_with(context, node.pattern, item, scope))
 
     if isinstance(over, Range):
         control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)
@@ -177,6 +177,8 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
         _for_lines(context, over, body, _assigned(node.body, scope))
         return
     items = trees.items(context, over, "for")
+    if layers.rolled(context, node, scope, items, trip) is not None:
+        return
     rounds = (
         partial(body, x) for x in (items if node.body.breaks else trees.paced(context, items))
     )
@@ -207,4 +209,9 @@ def _for_lines(
 
 
 def _assigned(body: tree.Body, scope: Scope) -> list[Variable]:
-    return [variable for name, variable in scope.variables().items() if name in body.assigned]
+    """Inside a loop over layers, the current item of the var `t` is a var called `t[i]`."""
+    return [
+        variable
+        for name, variable in scope.variables().items()
+        if name.split("[")[0] in body.assigned
+    ]

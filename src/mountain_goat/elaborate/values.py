@@ -13,7 +13,6 @@ from xdsl.ir import SSAValue
 from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.patterns import Pattern, tuple_like
-from mountain_goat.formats import Format
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.syntax import tree
 
@@ -146,8 +145,8 @@ class Variable:
     """Anything that changes as statements run: a `var`, the random state, or a pending return."""
 
     value: Meaning
-    formats: list[Format | None] = field(default_factory=list)
-    """For each of its tensors, what that is rounded to. Empty if none is."""
+    formats: Any = None
+    """A tree like its value, of the name of the format that each leaf is rounded to, if any is."""
     window: Sequence[Any] = ()
     """A var parameter that was given a part of a tensor holds the whole, so that it is changed in
     place. These are the subscripts that lead to the part."""

@@ -8,26 +8,28 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region
-from xdsl.rewriter import Rewriter
 
 from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import narrowness, sizes
 from mountain_goat.ir.known import constant_of, polynomial_of, size_of
-from mountain_goat.ir.operation import Op, integers, property_of, walk, word
+from mountain_goat.ir.operation import Op, SizeAttr, integers, property_of, walk, word
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.tensor_ops import BindSize, SizeOf, TensorOp
 from mountain_goat.ir.types import INT, Narrowness, Type, Value, attribute_of, type_of
 
 Properties = Mapping[str, Attribute]
+Columns = Sequence[Sequence[Value]]
+Trip = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+"""From the state and the items, to the next state followed by the results."""
 _numbers = itertools.count()
 
 
@@ -61,6 +63,10 @@ class Blocks:
     def depth(self) -> int:
         """How many regions are open. At 0, what is built runs exactly once."""
         return len(self._open) - 1
+
+    @property
+    def innermost(self) -> Block:
+        return self._open[-1].block
 
     def pure(
         self, kind: type[TensorOp], operands: Sequence[Value], settings: Mapping[str, Any]
@@ -127,7 +133,7 @@ class Blocks:
             if key in self._known:
                 return []
             self._remember(key, inputs[0])
-        op = self._append(self._open[-1].block, kind, inputs, outputs, {"details": details})
+        op = self._append(self.innermost, kind, inputs, outputs, {"details": details})
         op.__dict__["request"] = request
         return op.results
 
@@ -193,6 +199,60 @@ class Blocks:
             again, following = body(block.args)
         return self._close_loop(control.While, block, [], [again], initial, following)
 
+    def for_each(
+        self,
+        order: Sequence[int],
+        initial: Sequence[Value],
+        bodies: Iterable[tuple[Columns, Trip]],
+        narrow: Sequence[Narrowness | None] = (),
+    ) -> tuple[list[Value], list[Columns]]:
+        """Each body comes with its columns of items. Gives the final state, and each body's
+        columns of results. Only what differs from trip to trip is an item or a result."""
+        count, types = len(initial), _state_types(initial, narrow)
+        blocks: list[Block] = []
+        items: list[dict[Value, Sequence[Value]]] = []
+        gives: list[Sequence[Value]] = []
+        with ExitStack() as undo:
+            for columns, trip in bodies:
+                distinct = list(dict.fromkeys(tuple(x) for x in columns if len(set(x)) > 1))
+                own = [type_of(x[0])._replace(narrow=narrowness.common(x)) for x in distinct]
+                with self.region(Role.LOOP, [*types, *own]) as block:
+                    taken = dict(zip(distinct, block.args[count:]))
+                    gives.append(
+                        trip(block.args[:count], [taken.get(tuple(x), x[0]) for x in columns])
+                    )
+                undo.callback(block.drop_all_references)
+                blocks.append(block)
+                items.append({argument: column for column, argument in taken.items()})
+            undo.pop_all()
+
+        changed = [
+            i for i in range(count) if any(x[i] is not b.args[i] for b, x in zip(blocks, gives))
+        ]
+        operands, results = [initial[i] for i in changed], [types[i] for i in changed]
+        for number, (block, given) in enumerate(zip(blocks, gives)):
+            same: dict[Any, Value] = {
+                block.args[i]: initial[i] for i in range(count) if i not in changed
+            }
+            gives[number] = [same.get(x, x) for x in given[count:]]
+            made = [
+                x
+                for x in dict.fromkeys(gives[number])
+                if _block_of(x) is block and x not in items[number]
+            ]
+            self.finish(block, [*(given[i] for i in changed), *made])
+            operands += itertools.chain(*items[number].values())
+            _substitute(block, same)
+            results += (type_of(x) for x in made for _ in range(order.count(number)))
+        properties = {"order": integers(tuple(order)), "carries": SizeAttr(len(changed))}
+        op = self._append(self.innermost, control.ForEach, operands, results, properties, blocks)
+        assert isinstance(op, control.ForEach)
+        final, found = dict(zip(changed, op.outputs)), []
+        for number, body in enumerate(op.bodies):
+            column_of = items[number] | dict(body.gives)
+            found.append([column_of.get(x, [x] * order.count(number)) for x in gives[number]])
+        return [final.get(i, start) for i, start in enumerate(initial)], [*found]
+
     def join(
         self, condition: Value, blocks: Sequence[Block], pairs: Sequence[tuple[Value, Value]]
     ) -> list[Value]:
@@ -201,7 +261,7 @@ class Blocks:
         for side, block in enumerate(blocks):
             self.finish(block, [pair[side] for pair in differing])
         types = [type_of(pair[0])._replace(narrow=narrowness.common(pair)) for pair in differing]
-        op = self._append(self._open[-1].block, control.If, [condition], types, {}, blocks)
+        op = self._append(self.innermost, control.If, [condition], types, {}, blocks)
         merged = dict(zip(differing, op.results))
         return [merged.get(pair, pair[0]) for pair in pairs]
 
@@ -218,13 +278,13 @@ class Blocks:
         self, kind: type[control.Transform], inputs: Sequence[Value], *blocks: Block
     ) -> Sequence[Value]:
         types = kind.output_types(*map(control.types_of, (inputs, control.yielded(blocks[0]))))
-        return self._append(self._open[-1].block, kind, inputs, types, {}, blocks).results
+        return self._append(self.innermost, kind, inputs, types, {}, blocks).results
 
     def tabulate(self, counts: Sequence[Value], block: Block) -> Sequence[Value]:
         gives = control.yielded(block)
         stacks = zip(control.Tabulate.output_types(counts, control.types_of(gives)), gives)
         types = [type._replace(narrow=narrowness.stacked([x])) for type, x in stacks]
-        op = self._append(self._open[-1].block, control.Tabulate, counts, types, {}, [block])
+        op = self._append(self.innermost, control.Tabulate, counts, types, {}, [block])
         return op.results
 
     def branch(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> list[Value]:
@@ -267,16 +327,12 @@ class Blocks:
         arguments = block.args[len(block.args) - len(initial) :]
         changed = [i for i, value in enumerate(following) if value is not arguments[i]]
         self.finish(block, [*footer, *(following[i] for i in changed)])
-        types, is_stale = [type_of(arguments[i]) for i in changed], False
-        for argument, start, value in reversed(list(zip(arguments, initial, following))):
-            if value is argument:
-                is_stale |= type_of(argument) != type_of(start)
-                argument.replace_all_uses_with(start)
-                block.erase_arg(argument)
-        if is_stale:
-            _infer_narrowness(block)
+        types = [type_of(arguments[i]) for i in changed]
+        _substitute(
+            block, {x: start for x, start, y in zip(arguments, initial, following) if x is y}
+        )
         state = [initial[i] for i in changed]
-        op = self._append(self._open[-1].block, kind, [*header, *state], types, {}, [block])
+        op = self._append(self.innermost, kind, [*header, *state], types, {}, [block])
         final = dict(zip(changed, op.results))
         return [final.get(i, start) for i, start in enumerate(initial)]
 
@@ -314,15 +370,16 @@ def _state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) 
     return [type._replace(narrow=each) if each else type for type, each in pairs]
 
 
-def _infer_narrowness(block: Block) -> None:
-    """Again, since what seemed to be wide state has turned out to be a narrow tensor."""
-    for op in walk(block):
+def _substitute(block: Block, values: Mapping[BlockArgument, Value]) -> None:
+    """Replace arguments that turned out never to change. If one seemed wide and is narrow, then
+    so may be its views."""
+    for argument, value in reversed(list(values.items())):
+        argument.replace_all_uses_with(value)
+        block.erase_arg(argument)
+    for op in walk(block) if any(x.type != value.type for x, value in values.items()) else ():
         if isinstance(op, TensorOp):
             narrow = narrowness.of_result(type(op), op.operands, op.settings)
-            if narrow != (found := type_of(op.result)).narrow:
-                Rewriter.replace_value_with_new_type(
-                    op.result, attribute_of(found._replace(narrow=narrow))
-                )
+            op.result._type = attribute_of(type_of(op.result)._replace(narrow=narrow))
 
 
 def _block_of(value: Value) -> Block | None:

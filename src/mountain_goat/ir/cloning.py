@@ -11,6 +11,7 @@ from xdsl.ir import Block
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.blocks import Columns
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
@@ -87,6 +88,8 @@ class Copier:
                     return again, following
 
                 return builder.open_loop(operands, repeat, narrow_state(op))
+            case control.ForEach():
+                return self.for_each(op)[0]
             case control.If():
                 if (choice := uniform_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
@@ -105,6 +108,29 @@ class Copier:
                 return builder.transform(type(op), operands, *blocks)
         raise AssertionError(f"{op.name} cannot be copied")
 
+    def for_each(
+        self, op: control.ForEach, noted: Callable[[Block], Sequence[Value]] = lambda _: ()
+    ) -> tuple[list[Value], list[Columns]]:
+        """Gives the results, and for each body a column for each of the values `noted` in it."""
+
+        def trip(block: Block, state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
+            return self.block(block, [*state, *items]) + self.all(noted(block))
+
+        bodies = op.bodies
+        results, columns = self.builder.for_each(
+            op.order.get_values(),
+            self.all(op.initial),
+            [([self.all(column) for _, column in x.items], partial(trip, x.block)) for x in bodies],
+            narrow_state(op),
+        )
+        results += (
+            x
+            for body, own in zip(bodies, columns)
+            for column in own[: len(body.gives)]
+            for x in column
+        )
+        return results, [own[len(body.gives) :] for body, own in zip(bodies, columns)]
+
     def tabulated(
         self, counts: Sequence[Value], body: Callable[[Sequence[Value]], Sequence[Value]]
     ) -> Sequence[Value]:
@@ -118,8 +144,8 @@ class Copier:
                 self.mapping.update(zip(op.results, self.operation(op)))
 
 
-def narrow_state(loop: control.For | control.While) -> list[Narrowness | None]:
-    return [type_of(value).narrow for value in loop.outputs]
+def narrow_state(loop: control.For | control.While | control.ForEach) -> list[Narrowness | None]:
+    return [type_of(value).narrow for value in loop.outputs[: len(loop.initial)]]
 
 
 def copy_function(

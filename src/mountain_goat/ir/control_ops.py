@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from itertools import chain, repeat
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
+from typing import NamedTuple, cast
 
 from xdsl.dialects import builtin
 from xdsl.ir import Block
@@ -16,6 +17,7 @@ from xdsl.irdl import (
     region_def,
     traits_def,
     var_operand_def,
+    var_region_def,
     var_result_def,
 )
 from xdsl.traits import IsolatedFromAbove, IsTerminator
@@ -23,7 +25,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator
 from mountain_goat.abi import requests
 from mountain_goat.formats import FORMATS
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import Integers, Op
+from mountain_goat.ir.operation import Integers, Op, SizeAttr
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import BOOL, INT, Narrowness, Type, Value, type_of
 
@@ -129,6 +131,74 @@ def carried(loop: For | While) -> tuple[Sequence[Value], Sequence[Value]]:
     if isinstance(loop, For):
         return block.args[1:], yielded(block)
     return block.args, yielded(block)[1:]
+
+
+class Body(NamedTuple):
+    """One of a `ForEach`'s regions. A *column* has a value for each of the trips that it serves."""
+
+    block: Block
+    state: Sequence[Value]
+    following: Sequence[Value]
+    items: list[tuple[Value, Sequence[Value]]]
+    """Each of its other arguments, and the column of operands that it stands for."""
+    gives: list[tuple[Value, Sequence[Value]]]
+    """Each other value that it yields, and the column of results that it becomes."""
+
+
+@irdl_op_definition
+class ForEach(RegionOp):
+    """A loop over a tuple, such as a model's layers. Trip i runs the region `order[i]`, as
+    `body(state..., items...) -> state..., results...`, with items and results of its own.
+
+    Operands and results both start with the state. The columns follow, region by region."""
+
+    name = "mg.for_each"
+    inputs = var_operand_def()
+    alternatives = var_region_def("single_block")
+    order = prop_def(Integers)
+    carries = prop_def(SizeAttr)
+
+    @property
+    def initial(self) -> Sequence[Value]:
+        return self.inputs[: cast(int, self.carries.data)]
+
+    @property
+    def bodies(self) -> list[Body]:
+        count, order, found = len(self.initial), self.order.get_values(), []
+        operands, results = iter(self.inputs[count:]), iter(self.outputs[count:])
+        for number, region in enumerate(self.regions):
+            block, trips = region.block, order.count(number)
+            takes, gives = block.args, yielded(block)
+            items = [(x, list(islice(operands, trips))) for x in takes[count:]]
+            columns = [(x, list(islice(results, trips))) for x in gives[count:]]
+            found.append(Body(block, takes[:count], gives[:count], [*items], [*columns]))
+        return found
+
+    def trips(self) -> Iterator[tuple[Block, list[Value], list[Value]]]:
+        """In order, the block that each runs, its items, and its results."""
+        bodies, done = self.bodies, [0] * len(self.regions)
+        for number in self.order.get_values():
+            body, row = bodies[number], done[number]
+            done[number] += 1
+            yield body.block, [x[row] for _, x in body.items], [x[row] for _, x in body.gives]
+
+    def flows(self) -> Iterator[tuple[Value, Value]]:
+        """Each value with one that it may become. All state passes through the final state."""
+        yield from zip(self.initial, self.outputs)
+        for body in self.bodies:
+            yield from (*zip(body.following, self.outputs), *zip(self.outputs, body.state))
+            yield from ((x, argument) for argument, column in body.items for x in column)
+            yield from ((value, x) for value, column in body.gives for x in column)
+
+    def verify_(self) -> None:
+        state, order = types_of(self.initial), self.order.get_values()
+        self.require(set(order) == set(range(len(self.regions))), "each region needs a trip")
+        self.require_types(self.outputs[: len(state)], state, "the results and the initial state")
+        for number, body in enumerate(self.bodies):
+            lengths = {len(column) for _, column in (*body.items, *body.gives)}
+            self.require(lengths <= {order.count(number)}, "a column needs a value for each trip")
+        for block, items, results in self.trips():
+            self.verify_block(block, state + types_of(items), state + types_of(results))
 
 
 @irdl_op_definition
@@ -349,5 +419,5 @@ def details_of(request: requests.Request) -> builtin.StringAttr:
     return builtin.StringAttr(json.dumps(details, default=fields))
 
 
-CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, If, Print, Save, Read, Check]
+CONTROL_OPS: list[type[Op]] = [Yield, Function, For, While, ForEach, If, Print, Save, Read, Check]
 CONTROL_OPS += [Grad, Jvp, Vmap, Checkpoint, CustomGrad, ExactGrad, Tabulate]

@@ -60,6 +60,13 @@ class Interpreter:
                 for counter in range(trips):
                     state = self.block(op.body.block, [np.array(counter), *state])
                 return state
+            case control.ForEach():
+                state = operands[: len(op.initial)]
+                for block, takes, results in op.trips():
+                    gives = self.block(block, [*state, *(self.values[x] for x in takes)])
+                    self.values.update(zip(results, gives[len(state) :]))
+                    state = gives[: len(state)]
+                return [*state, *(self.values[x] for x in op.outputs[len(state) :])]
             case control.Tabulate():
                 stacks = [np.empty(self.shape(out), element_of(out)) for out in op.outputs]
                 for index in np.ndindex(*map(int, operands)):

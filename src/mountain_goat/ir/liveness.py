@@ -19,6 +19,8 @@ class Liveness:
         self.values: set[Value] = set()
         self._block = block
         self._waiting = list(values)
+        self._sources: dict[Value, list[Value]] = {}
+        """What may become each result and argument of the `ForEach`s that are needed."""
         for op in effects:
             self._keep(op)
         while self._waiting:
@@ -27,6 +29,7 @@ class Liveness:
                 self.values.add(value)
                 self._waiting += (self._binders[size].result for size in varying_sizes([value]))
                 self._follow(value)
+                self._waiting += self._sources.get(value, ())
 
     @cached_property
     def _binders(self) -> dict[Size, ops.BindSize]:
@@ -54,6 +57,9 @@ class Liveness:
             self.operations.add(op)
             if not op.regions or isinstance(op, control.Tabulate):
                 self._waiting += op.operands
+            elif isinstance(op, control.ForEach):
+                for source, target in op.flows():
+                    self._sources.setdefault(target, []).append(source)
             elif isinstance(op, control.While):
                 self._waiting.append(control.yielded(op.body.block)[0])
             elif isinstance(op, control.Transform):

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from mountain_goat.ir.sizes import Size
-from mountain_goat.schedule.steps import Arena, Repeat, Step, bodies, touched
+from mountain_goat.schedule.steps import Arena, Iterate, Repeat, Step, bodies, touched
 from mountain_goat.schedule.views import Buffer, Storage
 
 ALIGNMENT = 64
@@ -65,14 +65,13 @@ class _Lifetimes:
                 self.start.setdefault(buffer, began)
                 self.end[buffer] = began
             used.update(own)
-            for body in bodies(step):
-                inner = self.scan(body)
-                used |= inner
-                if isinstance(step, Repeat):
-                    # What a loop takes from outside is needed again on the next trip.
-                    for buffer in (*inner, *own):
-                        if self.start[buffer] <= began:
-                            self.end[buffer] = self._now
+            inner = set().union(*map(self.scan, bodies(step)))
+            used |= inner
+            if isinstance(step, Repeat | Iterate):
+                # What a loop takes from outside is needed again on the next trip.
+                for buffer in (*inner, *own):
+                    if self.start[buffer] <= began:
+                        self.end[buffer] = self._now
         return used
 
 

@@ -17,6 +17,7 @@ from mountain_goat.schedule.steps import (
     Call,
     Choose,
     Copy,
+    Iterate,
     Launch,
     Parallel,
     Repeat,
@@ -50,7 +51,7 @@ def _copies(steps: list[Step], depth: int) -> Iterator[tuple[int, Copy]]:
         if isinstance(step, Copy):
             yield depth, step
         for body in bodies(step):
-            yield from _copies(body, depth + isinstance(step, Repeat))
+            yield from _copies(body, depth + isinstance(step, Repeat | Iterate))
 
 
 class _Clashes:
@@ -60,7 +61,7 @@ class _Clashes:
         self.bits = {buffer: 1 << index for index, buffer in enumerate(dict.fromkeys(buffers))}
         self.spoils = dict.fromkeys(self.bits, 0)
         """For each buffer, those that are live at some write to it."""
-        self._needs: dict[Repeat, int] = {}
+        self._needs: dict[Repeat | Iterate, int] = {}
 
     def mask(self, buffers: Iterable[Buffer]) -> int:
         total = 0
@@ -82,6 +83,8 @@ class _Clashes:
                     self.scan(step.body, live)
                     self._write(step.counter, live)
                 live &= ~self.mask([step.counter or step.limit.buffer])
+            elif isinstance(step, Iterate):
+                live = self._scan_trips(step, live, recording)
             else:
                 reads, writes = _effects(step)
                 for buffer in writes if recording else ():
@@ -91,6 +94,24 @@ class _Clashes:
                         self._write(buffer, kept | self.mask([*unsafe, *writes]))
                 live = live & ~self.mask(writes) | self.mask(reads)
         return live
+
+    def _scan_trips(self, step: Iterate, after: int, recording: bool) -> int:
+        """All that the pointers reach is in use throughout. A pointer moves between trips, so it
+        cannot share memory with anything that lasts from one to the next."""
+        pointers = [self.mask(each.pointers) for each in step.subroutines]
+        if step not in self._needs:
+            self._needs[step] = self.mask(step.reads)
+            for each, own in zip(step.subroutines, pointers):
+                self._needs[step] |= self.scan(each.body, own, recording=False) & ~own
+        written = self.mask(step.writes)
+        live = after | self._needs[step] | written
+        for each, own in zip(step.subroutines, pointers) if recording else ():
+            self.scan(each.body, live | own)
+            for pointer in each.pointers:
+                self._write(pointer, live | own)
+        for buffer in step.writes if recording else ():
+            self._write(buffer, live)
+        return after & ~written | self._needs[step]
 
     def _write(self, buffer: Buffer | None, live: int) -> None:
         if buffer in self.bits:

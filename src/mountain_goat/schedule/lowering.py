@@ -6,9 +6,10 @@ plainly correct; fusion and coalescing then remove the buffers and copies that a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from xdsl.ir import Block, Operation
 
@@ -28,6 +29,7 @@ from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Blocks, Narrowing, in_blocks, is_lenient
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
+from mountain_goat.schedule.pointers import Pointer, before_updates, pointer_to
 from mountain_goat.schedule.steps import (
     Address,
     Argument,
@@ -35,12 +37,22 @@ from mountain_goat.schedule.steps import (
     Call,
     Choose,
     Copy,
+    Iterate,
     Parallel,
     Repeat,
     Step,
+    Subroutine,
     inputs_of,
 )
-from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed, zeros
+from mountain_goat.schedule.views import (
+    Buffer,
+    Storage,
+    View,
+    counting,
+    dense_strides,
+    squeezed,
+    zeros,
+)
 
 _SHALLOW = 64
 _FEW_TERMS = 4096
@@ -88,6 +100,8 @@ class Lowering(Nodes):
                 self._host(op)
             elif isinstance(op, control.If):
                 self._branch(op)
+            elif isinstance(op, control.ForEach):
+                self._for_each(op)
             elif isinstance(op, control.Tabulate):
                 self._tabulate(op)
             else:
@@ -367,6 +381,73 @@ class Lowering(Nodes):
         body = self._nested(block, results, overlapping=True)
         self.items.append(Repeat(limit, counter, body, site_of(op)))
         self._bind(op.outputs, state)
+
+    def _for_each(self, op: control.ForEach) -> None:
+        final, bodies = op.outputs[: len(op.initial)], op.bodies
+        state, step = self._buffers_like(final), Iterate([], [], [], [], site_of(op))
+        self._assign(state, op.initial)
+        homes = {x: self._buffers_like([x])[0] for x in op.outputs[len(final) :]}
+        rows = [zip(*self._subroutine(step, body, state, homes)) for body in bodies]
+        step.trips = [(number, list(next(rows[number], ()))) for number in op.order.get_values()]
+        step.writes += homes.values()
+        self.items.append(step)
+        self._bind([*final, *homes], [*state, *homes.values()])
+
+    def _subroutine(
+        self, step: Iterate, body: control.Body, state: list[Buffer], homes: Mapping[Any, Buffer]
+    ) -> list[list[Address]]:
+        """Add the body to `step`. Gives, for each pointer, its address on each trip."""
+        items = dict(body.items)
+        pointers = self._interface([type_of(column[0]) for _, column in body.gives], Storage.OUTPUT)
+        addresses = [[Address(homes[x]) for x in column] for _, column in body.gives]
+        for (value, column), pointer in zip(body.gives, pointers):
+            # An item that is only updated starts as its own result, and changes in place.
+            if (item := before_updates(value)) in items and type_of(item) == type_of(column[0]):
+                self._assign([homes[x] for x in column], items.pop(item))
+                self._bind([item], [pointer])
+                step.reads += (homes[x] for x in column)
+        given = {x: self._pointer_to(column, type_of(x).format) for x, column in items.items()}
+        outer, self.items = self.items, []
+        for item, ((pointer, view), places) in given.items():
+            is_blocks = view.buffer is not pointer
+            self._views[item] = (
+                self._narrow.widened(item, Blocks(pointer, view)) if is_blocks else view
+            )
+            addresses.append(places)
+            step.reads += (buffer for buffer, _ in places)
+        self._bind(body.state, state)
+        self.items += self._nested(body.block, state + pointers, overlapping=True)
+        pointers += (pointer for (pointer, _), _ in given.values())
+        step.subroutines.append(Subroutine(self.items, pointers))
+        self.items = outer
+        return addresses
+
+    def _pointer_to(self, column: Sequence[Value], format: Format | None) -> Pointer:
+        """The items stay where they are if they lie alike, and else are made dense."""
+        if format and format.coding:
+            found = pointer_to([self._narrow.blocks[x] for x in column])
+            found = found or pointer_to(
+                [Blocks(self._narrow.packed(x), counting(in_blocks(x))) for x in column]
+            )
+        else:
+            views = [self._views[x] for x in column]
+            if not (found := pointer_to([(x.buffer, x) for x in views])):
+                dense = [
+                    Address(self.whole(x, format)) if format else self._address(x) for x in views
+                ]
+                found = pointer_to(
+                    [
+                        (
+                            x,
+                            x.view()
+                            ._replace(offset=at)
+                            .laid_out(views[0].shape, dense_strides(views[0].shape)),
+                        )
+                        for x, at in dense
+                    ]
+                )
+        assert found
+        return found
 
     def _tabulate(self, op: control.Tabulate) -> None:
         """One kernel if it can be, and else a loop."""

@@ -14,6 +14,7 @@ from mountain_goat.schedule.steps import (
     Dispatch,
     Download,
     Graph,
+    Iterate,
     Launch,
     Parallel,
     Plan,
@@ -113,6 +114,13 @@ def listing(plan: Plan) -> str:
                     )
                     yield f"{indent}{counter} {name(step.limit)}"
                     yield from lines(step.body, indent + "  ")
+                case Iterate():
+                    for number, (body, pointers) in enumerate(step.subroutines):
+                        parameters = ", ".join(name(Address(x)) for x in pointers)
+                        yield f"{indent}subroutine {number}({parameters})"
+                        yield from lines(body, indent + "  ")
+                    for number, addresses in step.trips:
+                        yield f"{indent}invoke {number}({', '.join(map(name, addresses))})"
                 case Choose():
                     yield f"{indent}if {name(step.condition)}"
                     yield from lines(step.then, indent + "  ")

@@ -72,6 +72,24 @@ class Repeat:
     """If it stands for a table, why that is not one kernel."""
 
 
+class Subroutine(NamedTuple):
+    body: list[Step]
+    pointers: list[Buffer]
+    """Inputs and outputs with no memory of their own. Each trip says where they are."""
+
+
+@dataclass(slots=True, eq=False)
+class Iterate:
+    """A loop over a tuple. Each trip runs a subroutine, with an address for each pointer."""
+
+    subroutines: list[Subroutine]
+    trips: list[tuple[int, list[Address]]]
+    reads: list[Buffer]
+    """Through the pointers, as are the writes."""
+    writes: list[Buffer]
+    site: Site | None
+
+
 @dataclass(slots=True, eq=False)
 class Choose:
     condition: Address
@@ -147,7 +165,7 @@ class Download:
 
 
 Step: TypeAlias = (
-    Node | Launch | Copy | Call | Bind | Repeat | Choose | Tiled | Parallel
+    Node | Launch | Copy | Call | Bind | Repeat | Iterate | Choose | Tiled | Parallel
     | Dispatch | Stage | Graph | Download
 )  # fmt: skip
 """Nodes last until fusion, and copies until coalescing."""
@@ -156,6 +174,8 @@ Step: TypeAlias = (
 def bodies(step: Step) -> tuple[list[Step], ...]:
     if isinstance(step, Repeat | Graph):
         return (step.body,)
+    if isinstance(step, Iterate):
+        return tuple(each.body for each in step.subroutines)
     return (step.then, step.otherwise) if isinstance(step, Choose) else ()
 
 
@@ -185,7 +205,7 @@ def touched(step: Step) -> list[Buffer]:
             return [argument.address.buffer for argument in (*step.inputs, *step.outputs)]
         case Tiled():  # Blocks are at different stages at once, so all are in use throughout.
             return [buffer for launch in step.body for buffer in touched(launch)]
-        case Parallel():
+        case Parallel() | Iterate():
             return [*step.reads, *step.writes]
         case Dispatch():
             addresses = (*chain(*step.operands), *filter(None, [step.predicate]))

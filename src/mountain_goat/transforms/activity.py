@@ -59,7 +59,9 @@ def _data(op: Op) -> Iterator[tuple[Value, Value]]:
         yield from product(op.operands, op.results)
     if isinstance(op, control.ExactGrad):
         yield from zip(op.inputs, op.body.block.args)
-    if isinstance(op, control.For | control.While):
+    if isinstance(op, control.ForEach):
+        yield from op.flows()
+    elif isinstance(op, control.For | control.While):
         state, following = control.carried(op)
         yield from (*zip(op.initial, state), *zip(following, state), *zip(state, op.outputs))
     else:

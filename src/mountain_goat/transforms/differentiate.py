@@ -2,7 +2,7 @@
 
 The backward pass of a branch, a loop or a checkpoint recomputes that region's values instead of
 storing them. Random state is an ordinary value, so recomputing draws the same numbers; and it
-leaves out prints and checks.
+leaves out prints and checks. A loop over layers stores what `residuals.py` chooses.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
+from mountain_goat.ir.blocks import Columns, Trip
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.cloning import Copier, captured
 from mountain_goat.ir.known import size_of
@@ -24,6 +25,7 @@ from mountain_goat.ir.types import Value
 from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
 from mountain_goat.transforms.pullbacks import pull_back
+from mountain_goat.transforms.residuals import saved_operations
 from mountain_goat.transforms.tapes import History, Recorder
 
 
@@ -36,6 +38,11 @@ def gradient(outer: Copier, body: Block, at: list[Value]) -> list[Value]:
     return [*results, *map(adjoints.take, body.args)]
 
 
+def _saved(count: int, block: Block) -> list[Value]:
+    """Of a body of a `ForEach` whose state is its first `count` arguments."""
+    return [*block.args[:count], *(x for op in saved_operations(block) for x in op.results)]
+
+
 class _Pass(Recorder):
     """A forward pass that can then be run backward."""
 
@@ -44,8 +51,18 @@ class _Pass(Recorder):
         self.active = active
         self.recomputing = False
         self.histories: dict[Op, History] = {}
+        self._residuals: dict[Op, list[Columns]] = {}
+        """For each body of a `ForEach`, a column for each value that it saved."""
+        self._restored: set[Op] = set()
+        """Operations whose results the backward pass has been given."""
 
     def operation(self, op: Op) -> Sequence[Value]:
+        if op in self._restored:
+            self._restored.remove(op)
+            return self.all(op.results)
+        if isinstance(op, control.ForEach) and not self.active.isdisjoint(op.outputs):
+            results, self._residuals[op] = self.for_each(op, partial(_saved, len(op.initial)))
+            return results
         if self.recomputing and isinstance(op, control.Host) and not op.outputs:
             return []
         if not isinstance(op, control.For) or self.active.isdisjoint(op.outputs):
@@ -85,6 +102,8 @@ class _Pass(Recorder):
                     self._backward_tabulate(op, adjoints)
                 case control.For():
                     self._backward_loop(op, adjoints)
+                case control.ForEach():
+                    self._backward_for_each(op, adjoints)
                 case _:
                     message = (
                         "cannot take a gradient through a while loop, a break or a loop's return"
@@ -173,6 +192,43 @@ class _Pass(Recorder):
         for before, restored in zip(history.carried(op.initial) if history else (), end[count:]):
             if before.owner is op.parent and isinstance(op.parent_op(), control.For):
                 self.mapping[before] = restored
+
+    def _backward_for_each(self, op: control.ForEach, adjoints: Adjoints) -> None:
+        """Another such loop, backward, whose results are the gradients of the items."""
+        bodies, count = op.bodies, len(op.initial)
+        outer = self._used_by(*(body.block for body in bodies))
+        moving = [i for i in range(count) if op.outputs[i] in self.active]
+
+        def reverse(body: control.Body, residuals: Columns) -> tuple[Columns, Trip]:
+            block, saved = body.block, _saved(count, body.block)
+            used = {
+                i: x for i, (_, x) in enumerate(body.gives, count) if any(y in adjoints for y in x)
+            }
+
+            def trip(state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
+                self.mapping.update(zip([*block.args[count:], *saved], items))
+                self._restored.update(saved_operations(block))
+                upstream = dict(zip(moving, state)) | dict(
+                    zip(used, items[len(items) - len(used) :])
+                )
+                totals = dict(zip(outer, state[len(moving) :]))
+                inner = self._region_backward(block, self.all(block.args), upstream, totals)
+                taken = (x for x, _ in body.items if x in self.active)
+                return list(map(inner.take, (*(body.state[i] for i in moving), *outer, *taken)))
+
+            upstreams = [list(map(adjoints.take, column)) for column in used.values()]
+            columns = [*(self.all(column) for _, column in body.items), *residuals, *upstreams]
+            return [column[::-1] for column in columns], trip
+
+        start = list(map(adjoints.take, (*(op.outputs[i] for i in moving), *outer)))
+        reversed_bodies = list(map(reverse, bodies, self._residuals[op]))
+        end, gradients = self.builder.for_each(op.order.get_values()[::-1], start, reversed_bodies)
+        for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
+            adjoints.add(value, total)
+        for body, own in zip(bodies, gradients):
+            for column, slopes in zip((x for item, x in body.items if item in self.active), own):
+                for value, slope in zip(column, reversed(slopes)):
+                    adjoints.add(value, slope)
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
         """The state after `trips`. A loop whose count is not a size can plan no history."""

@@ -1,7 +1,7 @@
 """Products that a CPU does piece by piece, so that a large factor is never copied whole.
 
-`x @ w[ids]` goes through the chosen matrices of `w` where they lie, each with all the rows that chose
-it. A quantised factor whose blocks run across the sum is widened a panel at a time, in cache.
+`x @ w[ids]` goes through the chosen matrices of `w` where they lie, each with all the rows that
+chose it. A quantised factor whose blocks run across the sum is widened a panel at a time.
 """
 
 from __future__ import annotations
@@ -54,11 +54,8 @@ def _lookup(factor: Value) -> ops.Gather | None:
     op = _unswapped(factor).owner
     if not isinstance(op, ops.Gather) or (len(shape_of(op.input)), len(op.indices)) != (3, 1):
         return None
-    return (
-        op
-        if intervals.of_size(sizes.product(shape_of(factor)[-2:])).high >= _SMALLEST_MATRIX
-        else None
-    )
+    elements = intervals.of_size(sizes.product(shape_of(factor)[-2:])).high
+    return op if shape_of(op.indices[0]) and elements >= _SMALLEST_MATRIX else None
 
 
 def _panel_width(matrix: Value) -> int:

@@ -74,9 +74,10 @@ def _define_blocks(code: Function) -> None:
         for _ in code.loop(0, fields.launches):
             record = cursor.value
             launch, words = _fields(step_table.Launch, record)
+            assert isinstance(launch, step_table.Launch)
             kernel = frame.pointer(Slot.KERNELS).at(record.load()).load(PTR)
             _clock(frame, record, -1, is_caller)
-            with code.when((units := frame.number(launch[0])) > 0):
+            with code.when((units := frame.number(launch.units)) > 0):
                 code.invoke(kernel, address, words, 0, units, scratch)
             _clock(frame, record, 1, is_caller)
             cursor.value = record.at(record.at(1).load())
@@ -96,6 +97,7 @@ class Runner:
             step_table.If: self._choose,
             step_table.For: self._count,
             step_table.While: self._repeat,
+            step_table.Invoke: self._invoke,
             step_table.Call: self._call,
             step_table.Bind: self._bind,
             step_table.Tiled: self._tiled,
@@ -230,6 +232,15 @@ class Runner:
             self._burn(_CYCLES_PER_LAUNCH)
         with code.when(outermost):
             frame[Slot.LOOP] = 0
+
+    def _invoke(self, record: step_table.Invoke[Value], words: Value, end: Value) -> None:
+        frame, header = self.frame, words.at(-step_table.position(step_table.Invoke))
+        for index in self.code.loop(
+            0, header.at(1).load() - step_table.position(step_table.Invoke)
+        ):
+            frame[record.first_slot + index] = frame.number(words.at(index).load())
+        subroutine = frame.pointer(Slot.IMAGE).at(record.subroutine)
+        self._run(subroutine.at(step_table.HEADER_WORDS), subroutine.at(subroutine.at(1).load()))
 
     def _repeat(self, record: step_table.While[Value], body: Value, end: Value) -> None:
         with self.code.forever() as leave_if:
