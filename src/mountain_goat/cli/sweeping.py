@@ -124,9 +124,8 @@ def _run(
     options = arguments.precision, arguments.level > 0, threads_each, arguments.device
     job = Job(source.location, source.text, imports, *options)
     # Processes would only take turns at a GPU, and each would need its own memory there.
-    processes = (
-        max(1, min(threads.available() // threads_each, len(cells))) if job.device == "cpu" else 1
-    )
+    cpus = threads.available() if job.device == "cpu" else 1
+    processes = max(1, min(cpus // threads_each, len(cells)))
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
         executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))

@@ -1,8 +1,7 @@
 """Compiling a module to object code in parallel parts, since LLVM is most of a cold start.
 
 Cold kernels, which do little work in all, use LLVM's fast instruction selector: optimising them
-would take longer than they run. Hot ones go to forked processes, since llvmlite has a global
-lock.
+would take longer than they run. Hot ones go to forked processes, as llvmlite has a global lock.
 """
 
 from __future__ import annotations

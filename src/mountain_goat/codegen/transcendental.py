@@ -84,11 +84,8 @@ def _reduce_range(x: Value) -> tuple[_Exponent, Value, Value]:
     shifted = x.fma(math.log2(math.e), magic)
     n = shifted - magic
     r = n.fma(-format.ln2[1], n.fma(-format.ln2[0], x))
-    return (
-        _Exponent(n, shifted.cast("bitcast", format.integer)),
-        r,
-        polynomial(r, format.exp_series),
-    )
+    exponent = _Exponent(n, shifted.cast("bitcast", format.integer))
+    return exponent, r, polynomial(r, format.exp_series)
 
 
 def _two_to(biased: Value, like: Value) -> Value:

@@ -79,8 +79,7 @@ class CudaArray:
 
     @staticmethod
     def borrowed(array: Any) -> CudaArray:
-        """Wrap another library's array. DLPack makes our stream wait for any pending writes to
-        it."""
+        """Wrap another library's array. DLPack makes our stream wait for pending writes."""
         device = cuda.device()
         if (number := array.__dlpack_device__()[1]) != device.number:
             raise UsageError(f"this array is on GPU {number}, but defs run on GPU {device.number}")

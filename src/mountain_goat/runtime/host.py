@@ -32,8 +32,7 @@ class Console:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
     def write_json(self, value: Any, continues: bool = False) -> None:
-        """Write a line of JSON. If `continues`, a partial last character waits for the next
-        string."""
+        """Write a line of JSON. If `continues`, hold back a string's partial last character."""
         if isinstance(value, str):
             value = self._decoder.decode(_encoded(value), final=not continues)
         else:

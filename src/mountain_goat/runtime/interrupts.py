@@ -11,8 +11,7 @@ class Interrupts:
         self._is_awaited = self._has_come = False
 
     def poll(self, awaits: bool) -> bool:
-        """Whether Ctrl-C came since the last call. If `awaits`, the next one only sets that
-        flag."""
+        """Whether Ctrl-C came since the last call. If `awaits`, the next will only be noted."""
         has_come, self._has_come, self._is_awaited = self._has_come, False, awaits
         return has_come
 

@@ -30,9 +30,8 @@ def available() -> int:
                 count = min(count, math.ceil(quota / period)) if quota > 0 else count
     local_ranks = mpi.count(on_this_host=True)
     with suppress(AttributeError, OSError):  # The launcher may have pinned each rank already.
-        local_ranks = (
-            local_ranks if os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid()) else 1
-        )
+        if os.sched_getaffinity(0) != os.sched_getaffinity(os.getppid()):
+            local_ranks = 1
     return min(max(1, count // local_ranks), limits.THREADS)
 
 

@@ -185,8 +185,7 @@ def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Lexicon:
 
 
 def _added(definition: Json, normalizer: Any) -> bytes:
-    """Two tries of added tokens. Node 1 is the root for normalized ones, and node 0 for the
-    rest."""
+    """Two tries of added tokens, rooted at node 1 for normalized ones and 0 for the rest."""
     edges: dict[tuple[int, int], int] = {}
     for token in definition.get("added_tokens", []):
         strips = token["lstrip"] + 2 * token["rstrip"]

@@ -60,8 +60,7 @@ class Toolchain:
         return made.name
 
     def install(self, name: str, destination: Path) -> None:
-        """Copy a product out atomically, so that a running program or a failed build does no
-        harm."""
+        """Copy a file out atomically, which is safe even if the old one is running."""
         try:
             with files.replacing(destination) as temporary:
                 shutil.copy(self.folder / name, temporary)

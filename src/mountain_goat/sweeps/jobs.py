@@ -62,8 +62,7 @@ class _Collector(SilentConsole):
         return [figures for _, figures in sorted(chain(*self._kinds.values()))]
 
     def report(self, figures: dict[str, Scalar]) -> None:
-        """Keep a report. Those with different names are thinned apart, so that rare ones
-        survive."""
+        """Each set of names is thinned separately, so that rare reports survive."""
         self.figures.update(figures)
         kept, seen = self._kinds.setdefault(tuple(figures), []), self._counts[tuple(figures)]
         if seen % (1 + seen // _POINTS) == 0:

@@ -42,9 +42,8 @@ def configured(code: Function, depth: int = SIDE) -> Iterator[None]:
 
 
 def registers(code: Function, depth: int = SIDE) -> TileRegisters:
-    return (
-        TileRegisters(code) if code.module.target.has("amx-bf16") else _EmulatedTiles(code, depth)
-    )
+    has_amx = code.module.target.has("amx-bf16")
+    return TileRegisters(code) if has_amx else _EmulatedTiles(code, depth)
 
 
 class TileRegisters:

@@ -1,5 +1,4 @@
-"""Register and cache blocking for a matrix product (GEMM), chosen from its shapes and the
-target."""
+"""Register and cache blocking for a matrix product (GEMM), from its shapes and the target."""
 
 from __future__ import annotations
 
@@ -58,20 +57,11 @@ class Shapes(NamedTuple):
         left = kernel.strides[factors.left][-2], factors.left_step
         right = factors.right_step, kernel.strides[factors.right][-1]
         itemsize, stored = kernel.accesses[factors.left].element.bytes, factors.result is not None
-        local = kernel.accesses[factors.left].local, kernel.accesses[factors.right].local
-        local_outputs = all(kernel.accesses[each].local for each in kernel.written)
+        inputs = kernel.accesses[factors.left].local, kernel.accesses[factors.right].local
+        local = (*inputs, all(kernel.accesses[each].local for each in kernel.written))
         sizes = product(batch), rows, columns, factors.depth
         narrow = kernel.accesses[factors.right].format is not None
-        return Shapes(
-            itemsize,
-            *sizes,
-            left,
-            right,
-            stored,
-            factors.may_round,
-            narrow,
-            (*local, local_outputs),
-        )
+        return Shapes(itemsize, *sizes, left, right, stored, factors.may_round, narrow, local)
 
 
 class Prefetches(NamedTuple):
@@ -124,12 +114,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     counts = rows * depth, depth * columns, rows * columns
     prefetches = Prefetches(*(n >= large and not own for n, own in zip(counts, shapes.local)))
 
-    if (
-        shapes.may_round
-        and target.bf16
-        and itemsize == 4
-        and min(rows, columns, depth) >= _SMALLEST_BF16
-    ):
+    may_use_bf16 = shapes.may_round and target.bf16 and itemsize == 4
+    if may_use_bf16 and min(rows, columns, depth) >= _SMALLEST_BF16:
         tile = AMX_TILE if target.bf16 == "amx" else tile._replace(pairs=True)
         panel = tile.columns
         deepest = max(_DEPTH, l2 // (round_up(columns, panel) * 2))
@@ -152,9 +138,8 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     prefetches_stream |= streams and streamed > 4 * _STREAMED_DEPTH
     prefetches_stream &= depth > streamed
     # An operand that fits the first-level cache is read in place, however it is laid out.
-    spread_out = (
-        planned(shapes.right[0], columns) * depth * itemsize > l1 and shapes.right[0] != panel
-    )
+    footprint = planned(shapes.right[0], columns) * depth * itemsize
+    spread_out = footprint > l1 and shapes.right[0] != panel
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
 
     l2 = l2 if streams else min(l2, rows * _BLOCK_BYTES_PER_ROW)

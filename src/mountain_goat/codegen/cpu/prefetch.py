@@ -59,8 +59,7 @@ class PrefetchQueue:
             self._queue.code.call_outlined("prefetch.enqueue", _define_add, self._queue, *region)
 
     def cursor(self, steps: Index) -> PrefetchCursor:
-        """A cursor that gets through the queue in `steps` steps, or as far as the top rate
-        allows."""
+        """A cursor paced to finish the queue in `steps` steps, if the top rate allows."""
         rate = (self._queue.load() << _FRACTION_BITS) // most(steps, 1)
         fastest = (1 << _FRACTION_BITS) // STEPS_PER_LINE
         return PrefetchCursor(self._queue.at(1), rate.intrinsic("smin", fastest))

@@ -191,16 +191,12 @@ class _Product:
     def _queue_prefetches(
         self, block: _Block, bases: list[Index], done: Index, index: Index
     ) -> PrefetchCursor:
-        """Queue what this row of tiles prefetches: the next rows of the left operand and the
-        result, its own rows of the epilogue's operands, and a share of the right operand's next
-        block."""
+        """Queue this row of tiles' prefetches: the next rows of the left operand and the result,
+        its own rows of the epilogue's operands, and a share of the right's next block."""
         kernel, factors, blocking = self.body.kernel, self.factors, self.blocking
         queue = PrefetchQueue(self.body.scratch.at(self.queue_at, self.type))
-        (left, right), depth, height = (
-            self._factors(bases, done),
-            self._block_depth(done),
-            self.tile.rows,
-        )
+        left, right = self._factors(bases, done)
+        depth, height = self._block_depth(done), self.tile.rows
         count, row = index - block.first_tile, index * height
         is_last = self.code.index(done + depth) >= self.depth
         if blocking.prefetches.left:

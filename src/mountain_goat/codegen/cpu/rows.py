@@ -87,8 +87,7 @@ class Row:
         self.lanes = 1 if body.collides else memory.lanes_for(widest, body.shape[-1])
         self.sweeps = Sweeps(body)
         self._prefetch_sweep = (self.sweeps.count - 1) // 2 if kernel.reduces else None
-        """The sweep that prefetches the next rows: a middle one, which has no cache misses
-        itself."""
+        """A middle sweep prefetches the next rows, since it has no cache misses of its own."""
         self.scratch: Size = 0
 
     @property
@@ -108,8 +107,7 @@ class Row:
         self._emit([_State(bases, {} if product is None else {0: product})], length)
 
     def emit_interleaved(self, rows: list[list[Index]], length: Index) -> None:
-        """Emit rows in lockstep. All load a column before any stores it, so a row may be
-        repeated."""
+        """Emit rows in lockstep. All load a column before any stores it, so a row may repeat."""
         self._emit([_State(bases) for bases in rows], length)
 
     def _emit(self, rows: list[_State], length: Index) -> None:

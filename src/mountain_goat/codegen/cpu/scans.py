@@ -15,8 +15,7 @@ from mountain_goat.ir.sizes import product
 
 _SHORT_ROW = 32
 _WORD_BITS = 61
-"""A sort word's payload. With bit 61 set it is a normal double, which any CPU compares in
-vectors."""
+"""With bit 61 set too, a word is a normal double, which any CPU can compare in vectors."""
 
 
 def _rows(body: Body) -> Iterator[list[Value]]:

@@ -118,8 +118,7 @@ class Evaluation:
                 raise AssertionError("the kernel's form gives these their values")
 
     def _gather_mask(self, index: int) -> Mask:
-        """The mask for a gather. One that feeds a per-row result must load even for an empty
-        row."""
+        """A gather's mask. One that feeds a per-row result must load even for an empty row."""
         kernel = self._body.kernel
         own = {store.value for store in kernel.stores if not kernel.is_along_row(store)}
         for position, each in reversed(list(enumerate(kernel.body))):

@@ -70,10 +70,8 @@ def emit_product(body: Body) -> None:
 
 def _grouped(number: Value, down: Value, across: Value) -> tuple[Value, Value]:
     """A tile's row and column in grouped order: down a group of rows, and then across."""
-    group, within = (
-        number // (across * _GROUP_ROWS).most(1),
-        number % (across * _GROUP_ROWS).most(1),
-    )
+    per_group = (across * _GROUP_ROWS).most(1)
+    group, within = number // per_group, number % per_group
     height = (down - group * _GROUP_ROWS).least(_GROUP_ROWS).most(1)
     row, column = group * _GROUP_ROWS + within % height, within // height
     return row.within(0, down.interval.high - 1), column.within(0, across.interval.high - 1)

@@ -56,9 +56,8 @@ def emit_rows(body: Body) -> None:
     row_stores = [store for store in kernel.stores if not kernel.is_along_row(store)]
     element_stores = [store for store in kernel.stores if kernel.is_along_row(store)]
     whole_rows = kernel.reduces or bool(row_stores)
-    widest = (
-        _LONGEST_HELD_ROW if whole_rows else _TRANSPOSING_SIDE if _transposes(kernel) else _TILE
-    )
+    side = _TRANSPOSING_SIDE if _transposes(kernel) else _TILE
+    widest = _LONGEST_HELD_ROW if whole_rows else side
     width = min(padded(planned(length, _TILE)), widest)
     height = min(max(1, _TILE // width), padded(planned(rows)))
     body.choose_warps(height * width)

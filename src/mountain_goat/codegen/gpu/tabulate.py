@@ -136,9 +136,8 @@ class Table(Program):
         self._carried = max(self._carried, sum(math.prod(x.held.tile) for x in variables.values()))
         if step.counter:
             limit = masked(self._number(step.limit), self._has_not_failed(), 0)
-            self._trips *= (
-                max(0, limit.interval.high) if limit.interval.high < 2**31 else _UNKNOWN_TRIPS
-            )
+            most = max(0, limit.interval.high)
+            self._trips *= most if most < 2**31 else _UNKNOWN_TRIPS
             for counter in code.loop(0, limit):
                 self._held[step.counter] = counter
                 with self._carrying(variables):
