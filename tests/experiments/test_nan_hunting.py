@@ -1,5 +1,7 @@
 """`mgc run --check-nan`."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.experiments.variants import BOOK
@@ -97,3 +99,17 @@ def test_the_books_training_runs_clean(mgc):
     status, out, err = mgc(f"run --check-nan {BOOK / 'train.mg'} steps=2")
     assert (status, err) == (0, "")
     assert out.startswith("step=0  loss=1.59625  correct=10\nstep=1  loss=1.35291")
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("--metrics data.csv", 2), ("out=data.csv", 3)], ids=["flag", "save"]
+)
+def test_it_does_not_replace_the_programs_input(mgc, words, status):
+    Path("data.csv").write_text("1,2\n3,4\n")
+    source = """param out = "sums.csv"
+        let x = load("data.csv")
+        report(total = sum(x))
+        save(out, row_sum(x))"""
+    found, _, err = mgc(f"{HUNT} {words}", source)
+    assert (found, "would replace" in err) == (status, True)
+    assert Path("data.csv").read_text() == "1,2\n3,4\n"

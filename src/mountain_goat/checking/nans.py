@@ -22,12 +22,17 @@ from mountain_goat.runtime.host import Console, Host
 from mountain_goat.transforms.passes import optimise
 
 
-def run_checking_nans(source: Source, options: Options, console: Console) -> None:
-    interface = Interface(options.settings)
-    with pipeline.compiling():
-        function = optimise(pipeline.elaborate(source, interface, options.precision, reroll=False))
-    host = Host(interface, console)
-    _NanChecker(host.symbols(), host.serve).call(function)
+class NanCheckedProgram:
+    def __init__(self, source: Source, options: Options) -> None:
+        self.interface = Interface(options.settings)
+        with pipeline.compiling():
+            function = pipeline.elaborate(source, self.interface, options.precision, reroll=False)
+            self._function = optimise(function)
+
+    def run(self, console: Console) -> None:
+        self.interface.check_destinations()
+        host = Host(self.interface, console)
+        _NanChecker(host.symbols(), host.serve).call(self._function)
 
 
 def checking_nans(function: control.Function, host: Host) -> Callable[..., list[Array]]:

@@ -1,7 +1,8 @@
 """Checks on a command's output files, made before a long run rather than after it."""
 
 import os
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,9 +18,10 @@ def check_output(flag: str, path: str, suffixes: tuple[str, ...]) -> None:
         raise UsageError(f"{flag} cannot write {path}")
 
 
-def check_unread(flag: str, path: str | None, interface: Interface) -> None:
-    if path and interface.reads(path, or_writes=True):
-        raise UsageError(f"{flag} would replace {path}, which the program reads")
+def check_unread(arguments: Namespace, flags: Iterable[str], interface: Interface) -> None:
+    for flag in flags:
+        if (path := getattr(arguments, flag)) and interface.reads(path, or_writes=True):
+            raise UsageError(f"--{flag} would replace {path}, which the program reads")
 
 
 @contextmanager

@@ -20,13 +20,14 @@ def run(arguments: Namespace) -> None:
     watcher = Watcher(arguments.format == "json", arguments.metrics, arguments.plot, arguments.log)
     source, options = read_source(arguments.file), options_of(arguments)
     if arguments.check_nan:
-        from mountain_goat.checking.nans import run_checking_nans
+        from mountain_goat.checking.nans import NanCheckedProgram
 
+        program = NanCheckedProgram(source, options)
+        check_unread(arguments, ("metrics", "plot"), program.interface)
         with watcher.watching():
-            return run_checking_nans(source, options, watcher)
+            return program.run(watcher)
     compiled = compile_program(source, options)
-    for flag in ("metrics", "plot"):
-        check_unread(f"--{flag}", getattr(arguments, flag), compiled.interface)
+    check_unread(arguments, ("metrics", "plot"), compiled.interface)
     workspace = compiled.workspace(watcher, arguments.threads)
     saves = arguments.metrics or arguments.plot or any(compiled.interface.paths.values())
     watching = watcher.watching() if workspace.host.is_first else nullcontext()

@@ -44,8 +44,7 @@ def sweep(arguments: Namespace) -> int:
             plots.check_plot(path, f"--{flag}")
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
-    for flag in ("out", "plot", "curves"):
-        check_unread(f"--{flag}", getattr(arguments, flag), interface)
+    check_unread(arguments, ("out", "plot", "curves"), interface)
     program = SweptProgram(source.text, interface.sources, arguments.precision, arguments.level > 0)
     partial = arguments.out and Path(f"{arguments.out}.partial")
     journal = Journal(partial or program.journal_in(cache.folder(), axes), program)
