@@ -69,7 +69,7 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
     named = (tree.Name, tree.Def, tree.Alias, tree.Parameter)
     names = {x.span.start for x in nodes if isinstance(x, named)}
     slices = [x for x in nodes if isinstance(x, tree.Slice) and x.start and x.stop]
-    roomy = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
+    spaced = {x.span.start for x in slices if not {type(x.start), type(x.stop)} <= _PLAIN}
     joined = {at for x in COMPACT_SIZES.finditer(text) for at in range(x.start() + 1, x.end())}
     brackets = [["", False]]
     """Each open bracket, and whether its current slice has spaces around its colons."""
@@ -77,7 +77,7 @@ def _space(tokens: list[_Token], nodes: list[object], text: str) -> None:
     for token in tokens:
         word, inside = token.text, brackets[-1]
         if last.text in ("[", ","):
-            inside[1] = token.start in roomy
+            inside[1] = token.start in spaced
         is_slicing = word == ":" and inside[0] == "["
         is_word = word in _WORDS and token.start not in names and last.text != "."
         token.is_operand = bool(re.match(r'[\w")\]?]|\.[\d.]', word)) and not is_word

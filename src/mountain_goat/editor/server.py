@@ -135,13 +135,13 @@ def _to_lsp(found: Diagnostic, source: Source, lines: _Lines) -> types.Diagnosti
 
 
 @pipeline.compiling()  # This puts off garbage collection until the answer is sent.
-def _publish(uri: str, is_late: bool = False) -> None:
+def _publish(uri: str, is_idle: bool = False) -> None:
     document = server.workspace.get_text_document(uri)
     source = Source("", "")
     try:
         analysis = _analysis(uri)
         source, found = analysis.source, analysis.examination.diagnostics
-        if is_late:
+        if is_idle:
             if analysis.sketch and analysis.sketch.has_gaps:
                 analysis = _analyse(uri, is_whole=True)
             analysis.examination.transform()
@@ -161,10 +161,10 @@ def _publish(uri: str, is_late: bool = False) -> None:
     )
 
 
-def _schedule(uri: str, seconds: float, is_late: bool = False) -> None:
+def _schedule(uri: str, seconds: float, is_idle: bool = False) -> None:
     if uri in _timers:
         _timers[uri].cancel()
-    _timers[uri] = asyncio.get_running_loop().call_later(seconds, _publish, uri, is_late)
+    _timers[uri] = asyncio.get_running_loop().call_later(seconds, _publish, uri, is_idle)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
