@@ -44,8 +44,7 @@ def sweep(arguments: Namespace) -> int:
             plots.check_plot(path, f"--{flag}")
     source, cells = read_source(arguments.file), cells_of(axes)
     interface = _interface(source, axes, cells, arguments.precision)
-    for flag in ("out", "plot", "curves"):
-        check_unread(f"--{flag}", getattr(arguments, flag), interface)
+    check_unread(arguments, ("out", "plot", "curves"), interface)
     program = SweptProgram(source.text, interface.sources, arguments.precision, arguments.level > 0)
     partial = arguments.out and Path(f"{arguments.out}.partial")
     journal = Journal(partial or program.journal_in(cache.folder(), axes), program)
@@ -124,9 +123,8 @@ def _run(
     options = arguments.precision, arguments.level > 0, threads_each, arguments.device
     job = Job(source.location, source.text, imports, *options)
     # Processes would only take turns at a GPU, and each would need its own memory there.
-    processes = (
-        max(1, min(threads.available() // threads_each, len(cells))) if job.device == "cpu" else 1
-    )
+    cpus = threads.available() if job.device == "cpu" else 1
+    processes = max(1, min(cpus // threads_each, len(cells)))
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
         executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))
