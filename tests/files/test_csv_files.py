@@ -60,6 +60,9 @@ def test_forms_of_one_matrix(tmp_path: Path, text: str | bytes) -> None:
         ("sep=;\nprice\n1,5\n2\n", [[1.5], [2]]),
         ("1,234;2\n", [[1.234, 2]]),
         ("1.234;2\n0.125;3\n", [[1.234, 2], [0.125, 3]]),
+        ("1.250\n31.000\n", [[1.25], [31]]),
+        ("1.250,0.5\n31,2\n", [[1.25, 0.5], [31, 2]]),
+        ("Sensor 1\n7\n", [[7]]),
         ("Prices\n\nx1\n1\n2\n", [[1], [2]]),
     ],
 )
@@ -74,6 +77,9 @@ def test_forms_that_context_settles(tmp_path: Path, text: str, expected: list[li
         ("1.O\n2\n", "row 1, column 1: '1.O' is not"),
         ("O.5\n2\n", "row 1, column 1: 'O.5' is not"),
         ("12 apples\n2\n", "row 1, column 1: '12 apples' is not"),
+        ("approx. 1.75\n2\n", "row 1, column 1: 'approx. 1.75' is not"),
+        ("x\ty\n1\t\n2\t\n", "row 2, column 2: the cell is empty"),
+        ("1\t31\n2\t1.250\n", "'1.250' could be a fraction or thousands; write 1.25 or 1250"),
         ("NA,#DIV/0!\n1,2\n", "row 1, column 1: 'NA' is not"),
         ("x,y\nlow,high\n1,2\n", "row 2, column 1: 'low' is not"),
         ("x\noops\n1\n", "row 2, column 1: 'oops' is not"),
@@ -161,6 +167,19 @@ def test_savetxt_both_ways(tmp_path, name):
     write(path, {"": matrix})
     delimiter = {"txt": " ", "tsv": "\t", "csv": ","}[name[2:]]
     assert np.loadtxt(path, delimiter=delimiter).tolist() == matrix.tolist()
+
+
+@pytest.mark.parametrize("text", ["1,75\n-58\n", "1,250\n3,100,000\n", "1.250,5\n"])
+def test_commas_outside_a_csv_may_lie_within_numbers(tmp_path, text):
+    (tmp_path / "t.tsv").write_text(text)
+    with pytest.raises(FileError, match=r"row 1, column 1: .* could be one number or several"):
+        describe(str(tmp_path / "t.tsv"))
+
+
+@pytest.mark.parametrize(("top", "width"), [("sep=;", 1), ("sep=,", 2), ("x,y", 2)])
+def test_a_first_line_settles_what_commas_mean(tmp_path, top, width):
+    (tmp_path / "t.txt").write_text(f"{top}\n1,75\n2,5\n")
+    assert describe(str(tmp_path / "t.txt")) == {"": Entry("real", (2, width))}
 
 
 def test_spaces_in_a_txt_never_mark_thousands(tmp_path):

@@ -13,13 +13,13 @@ from typing import IO
 import numpy as np
 
 from .csv_layout import find_table
-from .csv_numbers import NumberReader
+from .csv_numbers import NumberReader, check_not_thousands
 from .csv_rows import SAMPLE_SIZE, Row, split_rows
 from .errors import ContentError, shape_text
 from .stored import Array, Catalogue, StoredTensor
 
-# A table's shape is asked for before its values, and only parsing tells it. So a large one waits
-# here, with its file's stamp, until it is read. A small file could change within a clock's tick.
+# Large tables are cached between the request for their shape and that for their values, since both
+# need a full parse. Small ones are not: such a file can be rewritten without its stamp changing.
 _parsed: dict[str, tuple[object, StoredTensor]] = {}
 LARGE_BYTES = 1 << 20
 
@@ -41,14 +41,15 @@ def _open_text(path: str) -> IO[str]:
 
 def _parse(path: str, keep_index: bool = False) -> StoredTensor:
     with _open_text(path) as text:
-        delimiter, rows = split_rows(text, expects_spaces=not path.lower().endswith(".csv"))
+        delimiter, rows = split_rows(text, is_csv=path.lower().endswith(".csv"))
         table = find_table(rows, delimiter, keep_index)
         reader = NumberReader(delimiter)
         sample = list(islice(table.rows, SAMPLE_SIZE))
         values = array("d", (value for row in sample for value in reader.read(row)))
+        check_not_thousands(sample)
         data = b""
         if len(sample) == SAMPLE_SIZE and reader.mark and reader.mark != delimiter:
-            data = _read_plain(path, sample[0], table.width, delimiter, reader.mark)
+            data = _read_with_numpy(path, sample[0], table.width, delimiter, reader.mark)
         if not data.startswith(values.tobytes()):
             for row in table.rows:
                 values.extend(reader.read(row))
@@ -70,8 +71,8 @@ def _parse(path: str, keep_index: bool = False) -> StoredTensor:
     )
 
 
-def _read_plain(path: str, first: Row, width: int, delimiter: str, mark: str) -> bytes:
-    """All the values, or none if any row needs the careful reader, if only to name its fault."""
+def _read_with_numpy(path: str, first: Row, width: int, delimiter: str, mark: str) -> bytes:
+    """The fast path, through `np.loadtxt`. Empty if that fails, so that the error gets a row."""
     with _open_text(path) as text, suppress(ValueError):
         lines: Iterable[str] = islice(text, first.number - 1, None)
         if mark == ",":

@@ -23,6 +23,7 @@ FAILED_VALUE = re.compile(
     | \#[A-Z/0]+[!?]                      # a spreadsheet's error, such as #DIV/0!
     | (?=.*\d)[-+.,\dOolI]+               # letters typed for the digits that they resemble
     | \W*[^\W\d]?[-+]?\d*[.,]\d.*         # a stray key before a fraction
+    | (?i:about|approx\w*|around|ca|circa)\.?\ +[-+]?[\d.,]+
     """,
     re.VERBOSE,
 )

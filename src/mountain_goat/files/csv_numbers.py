@@ -3,13 +3,15 @@
 import re
 
 from .csv_rows import Row
+from .errors import ContentError
 
 MARK_NAMES = {".": "point", ",": "comma"}
 COULD_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+BELOW_A_THOUSAND = re.compile(r"[-+\u2212]?[1-9]\d{0,2}")
 
 
 def _number(cell: str) -> float:
-    # An underscore is spoiled, because `float` would take the typo 1_5 for 15.
+    # An underscore is made invalid, because `float` would take the typo 1_5 for 15.
     return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
 
 
@@ -19,6 +21,29 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def check_not_thousands(rows: list[Row]) -> None:
+    """Refuse a column such as 31 and 1.250, unless another cell shows that the mark is decimal.
+
+    A program that writes fractions gives 31.000 and 1.250, or else 31 and 1.25.
+    """
+    marked = [cell for row in rows for cell in row.cells if "." in cell or "," in cell]
+    if not all(map(COULD_BE_THOUSANDS.fullmatch, marked)):
+        return
+    for index, column in enumerate(zip(*(row.cells for row in rows))):
+        if any(map(BELOW_A_THOUSAND.fullmatch, column)):
+            for row, cell in zip(rows, column):
+                if cell.endswith("0") and COULD_BE_THOUSANDS.fullmatch(cell):
+                    raise _ambiguous(row, index, fraction=cell[:-1])
+
+
+def _ambiguous(row: Row, index: int, fraction: str) -> ContentError:
+    cell = row.cells[index]
+    whole = re.sub("[.,]", "", cell)
+    return row.error(
+        index, f"{cell!r} could be a fraction or thousands; write {fraction} or {whole}"
+    )
 
 
 class NumberReader:
@@ -56,12 +81,7 @@ class NumberReader:
         """Raise if no cell ever showed what the mark means."""
         for mark, (row, index) in self._first_use.items():
             if not self._is_settled:
-                cell = row.cells[index]
-                raise row.error(
-                    index,
-                    f"{cell!r} could be a fraction or thousands; "
-                    f"write {cell.replace(mark, self._usual_mark)} or {cell.replace(mark, '')}",
-                )
+                raise _ambiguous(row, index, row.cells[index].replace(mark, self._usual_mark))
 
     def _note(self, mark: str, row: Row) -> None:
         marked = [index for index, cell in enumerate(row.cells) if mark in cell]

@@ -14,12 +14,17 @@ SAMPLE_SIZE = 200
 SPREADSHEET_HINT = re.compile(r'"?sep=([,;|\t])"?')
 STARTS_WITH_NUMBER = re.compile(r'[\s"]*[-+\u2212]?[.,]?\d')
 # A comma comes last, since beside any of these it is a decimal mark. A tab next to one is padding.
-DELIMITER_SIGNS = {";": ";", "|": r"\|", "\t": r"[^,\s] *\t\s*[^,\s]"}
+DELIMITER_SIGNS = {";": ";", "|": r"\|", "\t": r"[^,\s] *\t\s*[^,\s]|^[^,\s]+ *\t\s*$"}
 # Stands in for a comment where spaces separate, so that it stays one cell.
 COMMENT = '"# comment"'
 NUMBER = r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)"
 SPACED_NUMBERS = re.compile(rf"(?=.*\S +\S)\s*{NUMBER}(\s+{NUMBER})+\s*", re.IGNORECASE)
 SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}( \d{3})+(\.\d+)?")
+# With a decimal comma, or with separators of thousands.
+NUMBER_WITH_COMMA = re.compile(
+    r"\s*[-+\u2212]?((\d+|\d{1,3}(\.\d{3})+),\d+(e[-+]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)\s*",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Row:
         return ContentError(f"row {self.number}, column {self.skipped + index + 1}: {problem}")
 
 
-def split_rows(lines: Iterator[str], expects_spaces: bool) -> tuple[str, Iterator[Row]]:
+def split_rows(lines: Iterator[str], is_csv: bool) -> tuple[str, Iterator[Row]]:
     """The delimiter, and every row including the empty ones."""
     sample = list(islice(lines, SAMPLE_SIZE))
     if any("\0" in line for line in sample):
@@ -51,11 +56,13 @@ def split_rows(lines: Iterator[str], expects_spaces: bool) -> tuple[str, Iterato
         delimiter = hint[1]
         sample[0] = "\n"
     else:
-        delimiter = _delimiter(sample, expects_spaces)
+        delimiter = _delimiter(sample, is_csv)
+        if delimiter == "," and not is_csv:
+            _check_commas_separate(sample)
     return delimiter, _rows(chain(sample, lines), delimiter)
 
 
-def _delimiter(sample: list[str], expects_spaces: bool) -> str:
+def _delimiter(sample: list[str], is_csv: bool) -> str:
     # `csv.Sniffer` picks the comma in "1,5;2,5" and is misled by titles, so ask the data alone.
     data = [line for line in sample if STARTS_WITH_NUMBER.match(line)] or sample
     spaced = list(filter(SPACED_NUMBERS.fullmatch, data))
@@ -66,7 +73,17 @@ def _delimiter(sample: list[str], expects_spaces: bool) -> str:
         count = sum(1 for line in data if re.search(sign, line))
         if count and 2 * count >= len(data):
             return delimiter
-    return " " if spaced and expects_spaces else ","
+    return " " if spaced and not is_csv else ","
+
+
+def _check_commas_separate(sample: list[str]) -> None:
+    """Refuse a .tsv or .txt in which each line with a comma could be a single number."""
+    lines = [line for line in sample if "," in line and not line.startswith("# ")]
+    if lines and all(map(NUMBER_WITH_COMMA.fullmatch, lines)):
+        raise ContentError(
+            f"row {sample.index(lines[0]) + 1}, column 1: {lines[0].strip()!r} could be one number "
+            "or several; make the first line 'sep=;' for one, or 'sep=,' for several"
+        )
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
