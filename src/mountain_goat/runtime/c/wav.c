@@ -1,6 +1,19 @@
-/* .wav: a header of chunks, and samples that are whole numbers or reals. */
+/* .wav: a header of chunks, and samples that are PCM or IEEE floats. */
 
-enum { WAV_WHOLE = 1, WAV_REAL = 3, WAV_EXTENSIBLE = 0xFFFE, WAV_STREAMED = 0x7FFF0000 };
+enum { WAV_PCM = 1, WAV_FLOAT = 3, WAV_EXTENSIBLE = 0xFFFE, WAV_STREAMED = 0x7FFF0000 };
+
+/* WAV pads a sample's low byte with zeros. One that is right-justified would be too quiet. */
+static bool check_padding(const File *file, int64_t offset, int64_t size, int width, Text *why) {
+    unsigned char block[1 << 14];
+    for (int64_t count; size > 0; offset += count, size -= count) {
+        count = (int64_t)sizeof block / width * width;
+        if (count > size) count = size;
+        if (!read_at(file, offset, block, count, why)) return false;
+        for (int64_t i = 0; i < count; i += width)
+            if (block[i]) return say_damaged(why, "its samples are not left-justified");
+    }
+    return true;
+}
 
 static bool wav_samples(const File *file, Stored *samples, int64_t *rate, Text *why) {
     unsigned char head[12], form[26] = {0};
@@ -22,18 +35,20 @@ static bool wav_samples(const File *file, Stored *samples, int64_t *rate, Text *
     int width = (int)(bits_at(form + 14, 2, false) + 7) / 8;
     *rate = (int64_t)bits_at(form + 4, 4, false);
     if (!channels || !*rate) return say_damaged(why, "it has no channels, or no rate");
-    if ((kind == WAV_WHOLE || kind == WAV_REAL) && block > channels * width) {
+    bool is_padded = (kind == WAV_PCM || kind == WAV_FLOAT) && block > channels * width;
+    if (is_padded) {
         if (block % channels)
             return say_damaged(why, "its block alignment does not fit its channels");
-        width = (int)(block / channels); /* A sample fills the high bits of its share. */
+        width = (int)(block / channels);
     }
-    if (kind == WAV_REAL ? width != 4 && width != 8 : kind != WAV_WHOLE || !width || width > 4)
+    if (kind == WAV_FLOAT ? width != 4 && width != 8 : kind != WAV_PCM || !width || width > 4)
         return say(why, "a built program reads only plain samples, and these are compressed");
     if (size > file->size - offset && size < WAV_STREAMED) return say(why, "the file is cut short");
     /* A writer that cannot go back to the header leaves a huge size there, or 0. */
     if (size > file->size - offset || (!size && !is_finished)) size = file->size - offset;
+    if (is_padded && !check_padding(file, offset, size, width, why)) return false;
     *samples = (Stored){
-        .name = "samples", .encoding = kind == WAV_REAL ? IEEE : SAMPLE, .width = width,
+        .name = "samples", .encoding = kind == WAV_FLOAT ? IEEE : SAMPLE, .width = width,
         .shape = {.rank = 2, .sizes = {size / (channels * width), channels}}, .offset = offset};
     return true;
 }
