@@ -34,10 +34,10 @@ def test_one_program_takes_any_recording(host, format, subtype):
     assert printed(host(SOUND, "--format", "json")) == [8000, RAMP[:3, :1].tolist()]
 
 
-def recording(extra=b"", claimed=None, total=None, bits=16, code="h"):
+def recording(extra=b"", claimed=None, total=None, bits=16, code="h", samples=None):
     width = struct.calcsize(code)
     form = b"fmt " + struct.pack("<IHHIIHH", 16, 1, 1, 100, 100 * width, width, bits)
-    data = struct.pack(f"<2{code}", -(256**width) // 2, 256**width // 4)
+    data = struct.pack(f"<2{code}", *samples or (-(256**width) // 2, 256**width // 4))
     size = struct.pack("<I", len(data) if claimed is None else claimed)
     body = b"WAVE" + form + extra + b"data" + size + data
     total = len(body) if total is None else total
@@ -64,6 +64,7 @@ def test_odd_chunks_streamed_sizes_and_padded_samples(host, options):
     [
         (lambda: recording(claimed=400), "cut short"),
         (lambda: Path("a.wav").write_bytes(b""), "damaged or in another format"),
+        (lambda: recording(bits=24, code="i", samples=(0, 2**23 - 1)), "not left-justified"),
         (lambda: None, "no such file"),
     ],
 )
@@ -94,6 +95,26 @@ def test_an_mp3_is_read_whole_or_refused(tmp_path):
     path.write_bytes(path.read_bytes() * 2)
     with pytest.raises(files.FileError, match=r"only its first 3\.1 seconds"):
         files.describe(str(path))
+
+
+@pytest.mark.parametrize(("name", "subtype"), [("a.mp3", None), ("a.ogg", None), ("a.ogg", "OPUS")])
+def test_compressed_sound_that_is_cut_short_is_refused(tmp_path, name, subtype):
+    soundfile.write(path := tmp_path / name, TONE, 16000, subtype)
+    tag = b"ID3\3\0\0\0\0\1\0" + bytes(128) if name == "a.mp3" else b""
+    path.write_bytes(whole := tag + path.read_bytes())
+    assert files.describe(str(path))["samples"].shape == TONE.shape
+    path.write_bytes(whole[: len(whole) * 2 // 3])
+    with pytest.raises(files.FileError, match="cut short"):
+        files.describe(str(path))
+
+
+def test_write_file_spares_the_program_and_the_hubs_cache(run, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", "hub")
+    program = 'param out = ""\nwrite_file(out, "lost")'
+    assert "would replace a file that the program reads" in run(program, "out=./p.mg").errors
+    assert Path("p.mg").read_text() == program
+    assert "only read" in run(program, "out=hf://o/n/config.json").errors
+    assert not Path("hub").exists()
 
 
 def test_write_file_copies_any_bytes(host):

@@ -16,6 +16,10 @@ ECHO = """while true {
     if not interrupted() { write_error("waiting") }
     while not interrupted() {}
   }
+  if line == "lines" {
+    write_error("reading")
+    for plain in lines() { write "{len(bytes(plain))}|" }
+  }
   write "{line}|"
 }"""
 UP, DOWN, LEFT, HOME, END, DELETE = (f"\x1b[{x}" for x in ("A", "B", "D", "H", "4~", "3~"))
@@ -74,6 +78,14 @@ def test_ctrl_c_stops_only_a_program_that_is_not_asking_for_it(host, built):
             answer(awaited)
             process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=60)[0], process.returncode) == (b"wait|", 130)
+
+
+def test_a_line_that_the_terminal_cuts_is_refused(host, built):
+    with at_terminal(host, built, ECHO) as (process, answer):
+        answer(b"> ", "lines\r")
+        answer(b"reading", f"{'7' * 4094}\n{'7' * 5000}\n")
+        answer(b"line 2 is too long for a terminal")
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"4094|", 3)
 
 
 def test_piped_input_gets_no_prompt(host):

@@ -25,6 +25,8 @@ class Interface:
     """Size symbols that are the length in bytes of a "text" or of the "file" that a text names,
     the number of that file's "lines", or one of its `files.measures`. With no text, they are the
     number of this "process" and the count of "processes"."""
+    program: str = ""
+    """The path of the main source file, if the program writes files and so might replace it."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of each imported file, by path."""
     imports: list[tuple[str, str, str]] = field(default_factory=list)
@@ -45,11 +47,11 @@ class Interface:
     processes: int | None = field(default_factory=mpi.count)
     """None if that will be known only at start-up."""
     keeps_widths: bool = True
-    """Whether the files that were seen while compiling are those that the program will read."""
+    """Whether loads may keep a file's narrow formats, because no other file will be read."""
     device: str = "cpu"
 
     def consult(self, path: Template) -> str:
-        """The name of a file that the program must be compiled again for, should it change."""
+        """Fill in the path, and record the file so that a change to it invalidates the cache."""
         name = path.filled(self.params())
         self.consulted[path] = files.stamp(name)
         return name
@@ -83,7 +85,7 @@ class Interface:
         return {path for what, path in self.lengths.values() if what != "text" and path.parts}
 
     def inputs(self) -> list[Template]:
-        """A file that it reads and writes by one name is its state, and not among these."""
+        """The files that it reads, except those that it updates through the same path."""
         used = {*self.consulted, *dict(self.layouts), *self.of_any_size(), *self.paths}
         return sorted((x for x in used if x.is_fixed and not self.paths.get(x)), key=repr)
 
@@ -91,22 +93,22 @@ class Interface:
         return [path for path, writes in self.paths.items() if writes and path.is_fixed]
 
     def _files_at(self, paths: Iterable[Template]) -> set[str]:
-        """Each index comes with its shards."""
+        """The files that these paths name, and the shards of any index among them."""
         found = {files.expanded(path.filled(self.params())) for path in paths}
         for index in [path for path in found if path.endswith(".index.json")]:
             found.update(map(str, Path(index).parent.glob("*.safetensors")))
         return found
 
     def reads(self, path: str | Path, or_writes: bool = False) -> bool:
-        """Whether that is one of its inputs, by any name."""
+        """Whether `path` is one of its inputs or sources, also through a link."""
         if not os.path.isfile(path):
             return False
         templates = [*self.inputs(), *self.outputs()] if or_writes else self.inputs()
-        known = [*self._files_at(templates), *self.sources]
+        known = [*self._files_at(templates), *self.sources, self.program]
         return any(os.path.isfile(x) and os.path.samefile(path, x) for x in known)
 
     def check_destinations(self) -> None:
-        """A mistyped suffix should not be found only when the work is done."""
+        """Refuse outputs that replace an input or have a bad suffix, before any work is done."""
         for name in (path.filled(self.params()) for path in self.outputs()):
             if self.reads(files.expanded(name)):
                 message = f"writing {name} would replace a file that the program reads"

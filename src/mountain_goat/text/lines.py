@@ -13,9 +13,11 @@ from mountain_goat.files.regular import open_regular
 from mountain_goat.limits import LINE_BYTES
 
 _THROUGH_AN_END = re.compile(rb"[^\r\n]*[\r\n]?")
+_TERMINAL_BYTES = 4095
+"""Linux's terminals silently drop whatever is typed on one line beyond this."""
 _ENDS = b"\r", b"\n"
 _input_lines: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-"""How many have been read. Each loop over standard input goes on from the last."""
+"""The lines read so far from standard input, so that numbering continues across loops."""
 
 
 def read_line(path: str | None, offset: int) -> tuple[bytes | None, int]:
@@ -29,6 +31,8 @@ def read_line(path: str | None, offset: int) -> tuple[bytes | None, int]:
             return None, offset
         raw = _raw_line(sys.stdin.buffer)
         number = _input_lines[sys.stdin] = _input_lines.get(sys.stdin, 0) + bool(raw)
+        if len(raw) > _TERMINAL_BYTES and sys.stdin.isatty():
+            raise ContentError(f"line {number} is too long for a terminal; pipe it in instead")
         return _checked(raw, offset, lambda: number)
 
 
@@ -38,7 +42,7 @@ def count_lines(path: str) -> int:
 
 
 def _count(stream: Any, end: int) -> int:
-    """How many lines start before `end`, whatever they hold."""
+    """Count the lines that start before `end`, including invalid and overlong ones."""
     stream.seek(0)
     stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
     count, is_new = 0, True
@@ -48,7 +52,7 @@ def _count(stream: Any, end: int) -> int:
 
 
 def _raw_line(stream: Any) -> bytes:
-    """With its end, or else a little past the limit. It takes nothing more from the stream."""
+    """Read one line with its end, and no further. A line over the limit is cut just past it."""
     raw = b""
     while not raw.endswith(_ENDS) and len(raw) < LINE_BYTES + 5 and (ahead := _peek(stream)):
         raw += stream.read(next(_THROUGH_AN_END.finditer(ahead)).end())

@@ -63,14 +63,19 @@ def load(context: Context, path: Meaning) -> Meaning:
         return _constant(context, files.read_json(_consult(context, path)))
 
 
-def save(context: Context, path: Meaning, value: Meaning) -> None:
+def record_writing(context: Context) -> None:
     context.notebook.has_saved = True
+    context.interface.program = context.main.source.location
+
+
+def save(context: Context, path: Meaning, value: Meaning) -> None:
+    record_writing(context)
     if isinstance(path, Text) and (path.constant or "").startswith("hf://"):
         raise context.error(f"cannot write {path.constant!r}: files on the hub are only read")
     if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.save(context, path, value)
     tensors: list[Value] = []
-    # No string of a program's holds this, which is neither a character nor an escaped byte.
+    # Stands in for each tensor. No string holds it: it is neither a character nor an escaped byte.
     mark = "\ud800"
 
     def plain(leaf: Meaning) -> object:
@@ -119,7 +124,7 @@ def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
 
 
 def refuse(context: Context, message: Meaning) -> None:
-    """The fault is in what the program was given, so the error does not point at its source."""
+    """A compile error with no place in the source, since the fault is in the program's input."""
     if context.defining:
         raise Undecidable
     if isinstance(message, Text):

@@ -11,7 +11,7 @@ from mountain_goat.abi import requests
 from mountain_goat.abi.requests import Template
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks, coerce
-from mountain_goat.elaborate.builtins import data, output
+from mountain_goat.elaborate.builtins import constants, data, output
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain, Text, Vocabulary
@@ -21,7 +21,7 @@ from mountain_goat.text import tokenizer_settings
 from mountain_goat.text.chat_templates import Form, read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
-_USUAL_LIMIT = Number.of(4096)
+_DEFAULT_LIMIT = Number.of(4096)
 _JSON = Text(("the JSON text",))
 
 
@@ -31,16 +31,16 @@ def lines(context: Context, path: Meaning = None) -> Lines:
 
 def read_input(context: Context, prompt: Meaning) -> tuple[Text, Value]:
     shown = data.to_bytes(context, _string(context, prompt, "input"))
-    room, length, _ = read_line(context, Lines(None), context.builder.size(0), shown)
+    buffer, length, _ = read_line(context, Lines(None), context.builder.size(0), shown)
     size = context.builder.apply("maximum", length, context.builder.size(0))
-    line = Text((Figure(filled(context, room, size), "bytes"),))
+    line = Text((Figure(filled(context, buffer, size), "bytes"),))
     return line, checks.compare(context, "ge", length, 0)
 
 
 def read_line(
     context: Context, source: Lines, offset: Value, *prompt: Value
 ) -> tuple[Value, Value, Value]:
-    """Room that starts with the line, its length or -1 if there is none, and the next offset."""
+    """A buffer holding the line, its length (-1 at the end of the input), and the next offset."""
     operands = list(prompt)
     request: requests.Request = requests.ReadInput(checks.failure(context))
     if source.path:
@@ -48,14 +48,14 @@ def read_line(
         context.interface.paths.setdefault(path, False)
         request = requests.ReadLine(path, checks.failure(context))
     outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT), Type(INT)]
-    room, length, following = context.builder.host(request, [*operands, offset], outputs)
-    return room, length, following
+    buffer, length, following = context.builder.host(request, [*operands, offset], outputs)
+    return buffer, length, following
 
 
-def filled(context: Context, room: Value, length: Value) -> Value:
+def filled(context: Context, buffer: Value, length: Value) -> Value:
     builder = context.builder
-    size = builder.vary(length, sizes.bound_of(shape_of(room)[0]))
-    return builder.slice_along(room, 0, builder.size(0), size)
+    size = builder.vary(length, sizes.bound_of(shape_of(buffer)[0]))
+    return builder.slice_along(buffer, 0, builder.size(0), size)
 
 
 def line_count(context: Context, source: Lines) -> Value:
@@ -64,7 +64,7 @@ def line_count(context: Context, source: Lines) -> Value:
     name = context.interface.length(
         "lines", _fixed(context, source.path, "when the program starts")
     )
-    read_line(context, source, context.builder.size(0))  # Only reading says if the file is there.
+    read_line(context, source, context.builder.size(0))  # Reports a missing file.
     return context.builder.size(sizes.symbol(name))
 
 
@@ -139,13 +139,13 @@ def encode(
     context: Context,
     tok: Meaning,
     string: Meaning,
-    limit: Meaning = _USUAL_LIMIT,
+    limit: Meaning = _DEFAULT_LIMIT,
     wrap: Meaning = None,
     truncate: Meaning = None,
     trim: Meaning = None,
 ) -> Value:
-    def flag(given: Meaning, usual: bool, purpose: str) -> bool:
-        return usual if given is None else coerce.constant_bool(context, given, purpose)
+    def flag(given: Meaning, default: bool, purpose: str) -> bool:
+        return default if given is None else coerce.constant_bool(context, given, purpose)
 
     builder, name = context.builder, _name_of(context, tok, "encode")
     found = context.interface.tokenizers[name]
@@ -161,12 +161,12 @@ def encode(
     ends = (found.opening, found.closing) if flag(wrap, True, "wrap") else ((), ())
     [most] = coerce.shape(context, [limit])
     request = requests.Encode(name, tuple(parts), *ends, trims)
-    room, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
+    buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
     if not flag(truncate, False, "truncate"):
         message: checks.Message = ["the text has ", count, " tokens, more than the limit of ", most]
         help = "raise the limit, or keep the start with truncate = true"
         checks.require(context, checks.compare(context, "le", count, most), message, help)
-    return filled(context, room, builder.apply("minimum", count, builder.size(most)))
+    return filled(context, buffer, builder.apply("minimum", count, builder.size(most)))
 
 
 def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
@@ -177,7 +177,7 @@ def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
 
 
 def write_file(context: Context, path: Meaning, string: Meaning) -> None:
-    context.notebook.has_saved = True
+    constants.record_writing(context)
     content = _string(context, string, "write_file")
     data.ask(context, _string(context, path, "write_file"), requests.WriteFile, text=content)
 
@@ -194,8 +194,8 @@ def json_count(context: Context, json: Meaning, name: Meaning, origin: Meaning =
 
 def json_string(context: Context, json: Meaning, name: Meaning, origin: Meaning = _JSON) -> Text:
     outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT)]
-    room, length = _from_json(context, outputs, json, name, origin)
-    return Text((Figure(filled(context, room, length), "bytes"),))
+    buffer, length = _from_json(context, outputs, json, name, origin)
+    return Text((Figure(filled(context, buffer, length), "bytes"),))
 
 
 def clock(context: Context) -> Value:

@@ -1,4 +1,6 @@
-/* Lines of UTF-8, without their ends or a byte order mark. `text/lines.py` is the original. */
+/* Lines of UTF-8, without their ends or a byte order bom. `text/lines.py` is the original. */
+
+enum { TERMINAL_BYTES = 4095 }; /* Linux's terminals silently drop the rest of a longer line. */
 
 static bool ends_line(int byte) { return byte == '\n' || byte == '\r'; }
 
@@ -14,7 +16,7 @@ static bool read_raw_input(Text *line, Text *why) {
     return true;
 }
 
-/* With its end, or else a little past the limit. A null file is standard input. */
+/* Read one line with its end. One over the limit is cut just past it. A null file is stdin. */
 static bool read_raw_line(const File *file, int64_t offset, Text *line, Text *why) {
     clear(line);
     if (!file && !read_raw_input(line, why)) return false;
@@ -30,17 +32,17 @@ static bool read_raw_line(const File *file, int64_t offset, Text *line, Text *wh
     return !line->exhausted || say_exhausted(why);
 }
 
-static size_t mark_length(const Text *line, int64_t offset) {
+static size_t bom_length(const Text *line, int64_t offset) {
     return !offset && !strncmp(string_of(line), "\xEF\xBB\xBF", 3) ? 3 : 0;
 }
 
-/* How many lines start before `end`, whatever they hold. 0 if the file cannot be read. */
+/* Count the lines that start before `end`, even invalid ones. 0 if the file cannot be read. */
 static int64_t lines_before(const File *file, int64_t end) {
     Text line = {0}, why = {0};
     int64_t count = 0, offset = 0;
     for (bool is_new = true; offset < end; offset += (int64_t)line.length) {
         if (!read_raw_line(file, offset, &line, &why) || !line.length) break;
-        count += is_new && line.length > mark_length(&line, offset);
+        count += is_new && line.length > bom_length(&line, offset);
         is_new = ends_line(line.start[line.length - 1]);
     }
     free(line.start);
@@ -58,19 +60,21 @@ static bool is_utf8(const char *cursor, const char *end) {
 
 /* The line is the first `length` bytes of `line`. At the end, that is -1. */
 static bool next_line(const File *file, int64_t *offset, Text *line, int64_t *length, Text *why) {
-    static _Atomic int64_t input_lines; /* Each loop over standard input goes on from the last. */
+    static _Atomic int64_t input_lines; /* Numbering continues across loops over stdin. */
     if (!read_raw_line(file, *offset, line, why)) return false;
     const char *raw = string_of(line);
     int64_t start = *offset;
-    size_t mark = mark_length(line, start), size = line->length - mark;
-    if (mark) memmove(line->start, raw + mark, size);
+    size_t bom = bom_length(line, start), size = line->length - bom;
+    if (bom) memmove(line->start, raw + bom, size);
     *offset += (int64_t)line->length;
     *length = size ? (int64_t)size : -1;
     if (!size) return true;
     input_lines += !file;
     while (*length && ends_line(raw[*length - 1])) --*length;
-    if (*length <= LINE_BYTES && is_utf8(raw, raw + *length)) return true;
+    bool is_cut = !file && line->length > TERMINAL_BYTES && isatty(0);
+    if (!is_cut && *length <= LINE_BYTES && is_utf8(raw, raw + *length)) return true;
     say(why, "line $d ", file ? lines_before(file, start) + 1 : (int64_t)input_lines);
+    if (is_cut) return say(why, "is too long for a terminal; pipe it in instead");
     if (*length <= LINE_BYTES) return say(why, "is not UTF-8 text; save it as UTF-8");
     return say(why, "is longer than the limit of $d bytes", (int64_t)LINE_BYTES);
 }
