@@ -141,6 +141,7 @@ def test_the_models_own_sampling_stands_unless_it_is_set(chat):
     unset = {"level": 0, "prompt": WHY, "temperature": None, "length": None}
     assert plain != varied
     assert chat(folder, **unset) == (0, varied, "")
+    assert "the answer is cut at 12 tokens" in chat(folder, **unset, stop="true")[2]
     assert chat(folder, **unset, repeat_penalty=1.0) == (0, plain, "")
     near = QWEN.spelled(QWEN.answer(ids, 12, 3, last_n=2)) + b"\n"
     assert chat(folder, **unset, repeat_last_n=2) == (0, near, "")
@@ -155,7 +156,7 @@ def test_the_sampling_in_a_gguf(capfd):
         writer.add_sampling_penalty_repeat(1.5)
 
     QWEN.write_gguf("m.gguf", amend)
-    Path("f.mg").write_text('import _sampling\nprint leaves(_sampling.usual("m.gguf"))')
+    Path("f.mg").write_text('import _sampling\nprint leaves(_sampling.defaults("m.gguf"))')
     assert execute(["run", "f.mg", "--format", "json"]) == 0
     assert json.loads(capfd.readouterr().out) == [0.5, 7, 0.75, 0.25, 1.5, 64, 1024]
 
@@ -347,7 +348,9 @@ ONLY_FOLDERS = [
     (QWEN.but(rope_parameters={"rope_type": "yarn"}), "rope scaling is yarn"),
     (QWEN.but(hidden_act="gelu"), "activation is gelu"),
     (QWEN.but(use_sliding_window=True), "sliding window"),
-    (QWEN.but(partial_rotary_factor=0.5), "a part of each head"),
+    (QWEN.but(partial_rotary_factor=0.5), "sets partial_rotary_factor"),
+    (QWEN.but(qk_norm=True), "config.json sets qk_norm"),
+    (replace(QWEN, generation={"top_a": 0.2}), "generation_config.json sets top_a"),
     (QWEN.but(quantization_config={"bits": 4}), "quantised"),
     (QWEN.but(tie_word_embeddings=False), "no lm_head"),
     (QWEN.but(layer_types=["full_attention", "sliding_attention"]), "include sliding_attention"),
@@ -379,7 +382,8 @@ def test_ggufs_that_are_refused(chat, model, said):
         ("rope_dimension_count", 4, "a part of each head"),
         ("expert_count", 8, "mixture of experts"),
         ("sliding_window", 16, "sliding window"),
-        ("causal_attention", False, "not causal"),
+        ("causal_attention", False, "sets causal"),
+        ("swin_norm", True, "sets swin_norm"),
         ("attention_scale", 0.5, "sets scale"),
         ("sampling_mirostat", 2, "sets mirostat"),
     ],

@@ -13,7 +13,14 @@ from tokenizers import Tokenizer, normalizers
 from tests.shipping.shipped import mgc, needs, start, succeed
 
 BERT = Bert()
-LINES = ["the goats climb", "", "The café is up the hill, " * 3, "[SEP] steps", *["up"] * 40]
+LINES = [
+    "the goats climb",
+    "",
+    "The café is up the hill, " * 3,
+    " [SEP] steps",
+    " up",
+    *["up"] * 40,
+]
 
 
 def write(folder, *steps, pooling=None, config=None, **files):
@@ -87,11 +94,11 @@ def test_a_default_prompt_and_the_steps_after_pooling(tmp_path):
         *("Dense", "Dropout", "LayerNorm", "Normalize"),
         pooling={"pooling_mode_mean_tokens": True, "pooling_mode_max_tokens": True},
         config_sentence_transformers={
-            "prompts": {"p": "up "}, "default_prompt_name": "p", "truncate_dim": 5,
+            "prompts": {"p": "up"}, "default_prompt_name": "p", "truncate_dim": 5,
         },
         **{"Dense/config": {"use_residual": True}, "LayerNorm/config": {"dimension": WIDTH}},
     )  # fmt: skip
-    x = expected(lambda x: np.hstack([x.max(0), x.mean(0)]), "up ")
+    x = expected(lambda x: np.hstack([x.max(0), x.mean(0)]), "up")
     x = w.norm(np.tanh(w.linear(x, "linear")) + w.linear(x, "residual", bias=False), "norm", 1e-5)
     for step in "Dense", "LayerNorm":
         save_file(w, folder / step / "model.safetensors")

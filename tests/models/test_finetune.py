@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from tiny_models import QWEN
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tests.shipping.shipped import mgc, succeed
 
@@ -181,6 +181,21 @@ def test_a_conversation_is_tokenised_as_a_whole():
     assert taught == ["Two", "</s>", "Two", "</s>", "▁Two", "</s>"]
 
 
+def test_plain_text_opens_with_the_tokenizers_bos():
+    path = str(QWEN.write_folder(Path("m")) / "tokenizer.json")
+    made = Tokenizer.from_file(path)
+    made.post_processor = processors.TemplateProcessing("<|begin|> $A", None, [("<|begin|>", 0)])
+    made.save(path)
+    Path("a.txt").write_text(ANSWER + "\n")
+    Path("ids.mg").write_text(
+        'import _examples\nlet x = _examples.read("a.txt", "m", 99)\n'
+        'print (x.ids[:x.lengths[0]], _examples.old_sum(x, "a.txt", "m"))'
+    )
+    ids, old_sum = json.loads(succeed(mgc("run", "ids.mg", "--format=json", "-O0")))
+    assert ids == made.encode(ANSWER + "\n").ids
+    assert old_sum == sum(i * n for i, n in enumerate(ids[1:]))
+
+
 def test_a_table_is_refused(finetune):
     assert "give JSON in a .jsonl" in finetune(["prompt,completion"], name="data.csv").errors
 
@@ -199,6 +214,7 @@ def test_a_table_is_refused(finetune):
         ([answering(content=[{"type": "image_url"}])], "a part of the type 'image_url'"),
         ([answering(content="\ud800")], "has half of a surrogate pair"),
         ([json.dumps({"messages": TURNS, "tools": [{}]})], "the record has 'tools'"),
+        (['{"prompt": "a", "context": "b", "completion": "c"}'], "the record has 'context'"),
         (['{"text": "so<|im_end|>"}'], "spells out the token <|im_end|>"),
         ([GOOD.replace("assistant", "goat")], "data.jsonl:1: message 2 is from 'goat'"),
         ([json.dumps({"messages": TURNS[:1]})], "data.jsonl:1: there is no answer"),

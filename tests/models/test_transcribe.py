@@ -40,6 +40,11 @@ def test_words_with_fallback(model, draws, words, language):
     assert succeed(transcribe(model, stereo, *words)).decode() == expected + "\n"
 
 
+def test_channels_in_opposite_phase_do_not_cancel(model, draws):
+    stereo = NOISE[:, None] * [-0.9, 1]
+    assert succeed(transcribe(model, stereo)).decode() == WHISPER.transcript(NOISE, draws) + "\n"
+
+
 @pytest.mark.parametrize("setting", [{"num_beams": 5}, {"bad_words_ids": [[3]]}, {"task": "sing"}])
 def test_other_ways_of_decoding_are_refused(tmp_path, setting):
     outcome = transcribe(f"model={WHISPER.write(tmp_path, **setting)}", NOISE)

@@ -106,8 +106,10 @@ class Model:
     def frequencies(self):
         """Before any scaling, and after."""
         config = self.config
-        part = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
-        plain = config.get("rope_parameters", config)["rope_theta"] ** -(np.r_[:part:2] / part)
+        head_dim = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
+        plain = config.get("rope_parameters", config)["rope_theta"] ** -(
+            np.r_[:head_dim:2] / head_dim
+        )
         if not (rope := config.get("rope_scaling")):
             return plain, plain
         low, high = rope["low_freq_factor"], rope["high_freq_factor"]
@@ -121,7 +123,7 @@ class Model:
         """For the token after `ids`, which are all read afresh, in f64."""
         w, time, frequencies = self.weights, len(ids), self.frequencies()[1]
         angles = np.tile(np.outer(np.arange(time), frequencies), 2)
-        part, future = angles.shape[1], np.triu(np.full((time, time), -np.inf), 1)
+        head_dim, future = angles.shape[1], np.triu(np.full((time, time), -np.inf), 1)
 
         def norm(x, name):
             spread = np.sqrt((x * x).mean(-1, keepdims=True) + self.config["rms_norm_eps"])
@@ -131,7 +133,7 @@ class Model:
             return x @ w[f"{name}_proj.weight"].T + w.get(f"{name}_proj.bias", 0)
 
         def heads(x, turns=True):
-            x = x.reshape(time, -1, part).swapaxes(0, 1)
+            x = x.reshape(time, -1, head_dim).swapaxes(0, 1)
             x = x.repeat(self.config["num_attention_heads"] // len(x), axis=0)
             first, second = np.split(x, 2, axis=-1)
             turned = x * np.cos(angles) + np.concatenate([-second, first], -1) * np.sin(angles)
@@ -141,9 +143,9 @@ class Model:
         for layer in (f"model.layers.{n}" for n in range(self.config["num_hidden_layers"])):
             y = norm(x, f"{layer}.input_layernorm")
             q, k, v = (heads(linear(y, f"{layer}.self_attn.{n}"), n != "v") for n in "qkv")
-            shares = np.exp(q @ k.swapaxes(1, 2) / part**0.5 + future)
-            gathered = (shares / shares.sum(-1, keepdims=True)) @ v
-            x += linear(gathered.swapaxes(0, 1).reshape(time, -1), f"{layer}.self_attn.o")
+            shares = np.exp(q @ k.swapaxes(1, 2) / head_dim**0.5 + future)
+            attended = (shares / shares.sum(-1, keepdims=True)) @ v
+            x += linear(attended.swapaxes(0, 1).reshape(time, -1), f"{layer}.self_attn.o")
             y = norm(x, f"{layer}.post_attention_layernorm")
             gate, up = linear(y, f"{layer}.mlp.gate"), linear(y, f"{layer}.mlp.up")
             x += linear(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down")
@@ -224,24 +226,24 @@ class Model:
 
 
 def _random(template, ends, **config):
-    width, inner, heads, key_heads = 32, 64, 4, 2
+    width, inner, heads, kv_heads = 32, 64, 4, 2
     config |= {
         "hidden_size": width, "intermediate_size": inner, "num_hidden_layers": 2,
-        "num_attention_heads": heads, "num_key_value_heads": key_heads, "rms_norm_eps": 0.01,
+        "num_attention_heads": heads, "num_key_value_heads": kv_heads, "rms_norm_eps": 0.01,
         "vocab_size": VOCABULARY, "max_position_embeddings": 512,
     }  # fmt: skip
-    part = config.get("head_dim", width // heads)
+    head_dim = config.get("head_dim", width // heads)
     shapes = {"model.embed_tokens.weight": (VOCABULARY, width), "model.norm.weight": (width,)}
     if not config["tie_word_embeddings"]:
         shapes["lm_head.weight"] = VOCABULARY, width
     for layer in "model.layers.0", "model.layers.1":
         for name in "input", "post_attention":
             shapes[f"{layer}.{name}_layernorm.weight"] = (width,)
-        for name, count in zip("qkv", (heads, key_heads, key_heads)):
-            shapes[f"{layer}.self_attn.{name}_proj.weight"] = count * part, width
+        for name, count in zip("qkv", (heads, kv_heads, kv_heads)):
+            shapes[f"{layer}.self_attn.{name}_proj.weight"] = count * head_dim, width
             if config["model_type"] == "qwen2":
-                shapes[f"{layer}.self_attn.{name}_proj.bias"] = (count * part,)
-        shapes[f"{layer}.self_attn.o_proj.weight"] = width, heads * part
+                shapes[f"{layer}.self_attn.{name}_proj.bias"] = (count * head_dim,)
+        shapes[f"{layer}.self_attn.o_proj.weight"] = width, heads * head_dim
         shapes[f"{layer}.mlp.gate_proj.weight"] = inner, width
         shapes[f"{layer}.mlp.up_proj.weight"] = inner, width
         shapes[f"{layer}.mlp.down_proj.weight"] = width, inner

@@ -12,15 +12,15 @@ def _activation(source, name) {
   return relu
 }
 
-# MPNet has a score for each head and distance. Far distances share, more and more widely.
-def _distances(table, limit) {
+# MPNet's relative position bias, [heads, limit, limit]. Far distances share logarithmic buckets.
+def _position_bias(embedding, limit) {
   let back = arange(limit)[:, none] - arange(limit)[none, :]
   let steps = int([12, 16, 23, 32, 46, 64, 91])[:, none, none]
   let far = 8 + sum(abs(back)[none] >= steps, axis = 0)
-  return permute(table[where(back < 0, 16, 0) + minimum(abs(back), far)], 2, 0, 1)
+  return permute(embedding.weight[where(back < 0, 16, 0) + minimum(abs(back), far)], 2, 0, 1)
 }
 
-# The first BERTs have other names for these.
+# Early BERT checkpoints call a norm's weight and bias gamma and beta.
 def _norm(x) = x if has(x, "weight") else (weight = x.gamma, bias = x.beta)
 
 def _layer(x, family) {
@@ -48,8 +48,8 @@ def model(source, weights, prompt) {
   let is_roberta = family == "roberta" or family == "xlm-roberta"
   _require(family == "bert" or family == "distilbert" or family == "mpnet" or is_roberta, source,
            "its architecture is {family}, not bert, distilbert, mpnet, roberta or xlm-roberta")
-  let placing = _or(config, "position_embedding_type", "absolute")
-  _require(placing == "absolute", source, "its positions are {placing}")
+  let position_type = _or(config, "position_embedding_type", "absolute")
+  _require(position_type == "absolute", source, "its positions are {position_type}")
   _require(not _or(config, "is_decoder", false), source, "it is a decoder")
   _require(_or(config, "relative_attention_num_buckets", 32) == 32, source,
            "it does not have 32 buckets of distances")
@@ -72,15 +72,15 @@ def model(source, weights, prompt) {
   let first = _or(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
   let sentence = _sentence_files.read(source, size(table, 0) - first, size(table, 1), prompt)
   let limit = sentence.limit
-  let kind = _or(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
+  let token_type = _or(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
   return (
     tokenizer = sentence.tokenizer, limit = limit, prompt = sentence.prompt,
     embed = w.embeddings.word_embeddings.weight,
-    positions = table[first : first + limit] + kind,
+    positions = table[first : first + limit] + token_type,
     norm = _norm(w.embeddings.LayerNorm),
     layers = _files.stored_as((_layer(x, family) for x in layers), weights),
     distances = (
-      _distances(w.encoder.relative_attention_bias.weight, limit) if family == "mpnet" else none),
+      _position_bias(w.encoder.relative_attention_bias, limit) if family == "mpnet" else none),
     heads = _or(config, "num_attention_heads", _or(config, "n_heads", 0)),
     eps = _or(config, "layer_norm_eps", 1e-12),
     activation = _activation(source, _or(config, "hidden_act", _or(config, "activation", "gelu"))),

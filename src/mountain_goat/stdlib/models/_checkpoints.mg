@@ -5,7 +5,7 @@
 
 let ORIGIN = int([-1, -1, -1])  # Marks a checkpoint that is not old.
 
-# Of ints, whose sums wrap and are the same in any order.
+# A checksum of a tree of ints. Their sums wrap, so it does not depend on the order of adding.
 def _digest(tree) {
   var digest = 0
   for x in leaves(tree) {

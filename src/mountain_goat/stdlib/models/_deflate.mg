@@ -1,4 +1,4 @@
-# How well bytes compress, which is how Whisper tells that its words have gone into a loop.
+# An estimate of zlib's compressed size. Whisper detects repetition by the compression ratio.
 
 def _bits(n) = floor(log2(tensor(maximum(n, 1))))
 

@@ -4,7 +4,7 @@ import _files
 import _records
 import llama_files
 
-def _holds(content, words) {
+def _contains(content, words) {
   let wanted = bytes(words)
   return any(all(windows(pad(content, 0, len(wanted)), len(wanted)) == wanted, axis = 1))
 }
@@ -24,16 +24,16 @@ def _looks_like_records(content) {
   let comma = bytes(",")[0]
   let cells = where(is_kept and not is_delimiter, lowered, comma)[argsort(not is_kept)]
   let row = pad(cells, 1, 1, value = comma)
-  def has_columns(names) = all(stack((_holds(row, ",{name},") for name in names)))
+  def has_columns(names) = all(stack((_contains(row, ",{name},") for name in names)))
   let headers = (("prompt", "completion"), ("prompt", "response"), ("instruction", "output"),
                  ("question", "answer"), ("role", "content"), ("user", "assistant"))
   let is_table = any(stack((has_columns(names) for names in headers)))
-  return is_json or is_table or _holds(top, "\"[{{\"\"")  # The last is JSON in a quoted cell.
+  return is_json or is_table or _contains(top, "\"[{{\"\"")  # The last is JSON in a quoted cell.
 }
 
-# Stretches of `context` tokens. A short text is cut in ten, so that a tenth can be held out.
-def _from_text(path, source, context) {
-  let room = len(read_bytes(path)) + 1
+# The tokens of a text file, padded with zeros, and their count. `wrap` adds BOS and the like.
+def _text_ids(path, source, wrap) {
+  let room = len(read_bytes(path)) + 16
   var content, filled = int(zeros(room)), 0
   for line in lines(path) {
     let more = pad(bytes(line), 0, 1, value = 10)
@@ -42,17 +42,23 @@ def _from_text(path, source, context) {
   }
   assert not _looks_like_records(content),
     "{path} looks like JSON or a table, and not plain text; give its records in a .jsonl or .json"
-  let tokens = encode(_files.words(source), text(content[:filled]), room, wrap = false)
+  let tokens = encode(_files.load_tokenizer(source), text(content[:filled]), room, wrap = wrap)
   var ids = int(zeros(room))
   ids[:len(tokens)] = tokens
-  let each = minimum(context, maximum(len(tokens) // 10, 32))
-  let starts = arange(room) * each
-  return (ids = ids, learned = ids >= 0, starts = starts, count = (len(tokens) + each - 2) // each,
-          lengths = minimum(len(tokens) - starts, each))
+  return ids, len(tokens)
 }
 
-# How many ids both start with.
-def _shared(a, b) {
+# Chunks of `context` tokens. A short text is cut in ten, so that a tenth can be held out.
+def _from_text(path, source, context) {
+  let ids, total = _text_ids(path, source, wrap = true)
+  let each = minimum(context, maximum(total // 10, 32))
+  let starts = arange(len(ids)) * each
+  return (ids = ids, learned = ids >= 0, starts = starts, count = (total + each - 2) // each,
+          lengths = minimum(total - starts, each))
+}
+
+# The length of the common prefix.
+def _common_prefix(a, b) {
   let length = minimum(len(a), len(b))
   return sum(cumsum(int(a[:length] != b[:length])) == 0)
 }
@@ -60,26 +66,27 @@ def _shared(a, b) {
 # Conversations in the model's own template, of which only the answers are learned; and texts.
 def _from_records(path, source, context) {
   let language, table = llama_files.language(source), _records.read(path)
-  let form = language.template
-  # An exchange takes over 24 bytes of the file. A large file has no room for the very worst case.
-  let opening = form.start + form.before_system + form.after_system
-  let frame = len(bytes(opening + form.before_user + form.after_user + form.after_answer))
+  let template = language.template
+  # Room for the text, and the template's bytes for each exchange, which takes over 24 bytes of the
+  # file. The cap keeps a large file from reserving the worst case.
+  let frame = len(bytes(template.start + template.before_system + template.after_system
+                        + template.before_user + template.after_user + template.after_answer))
   let size = len(table.said) + 1
   let room = size + minimum((size // 24 + 1) * frame, size + 16_000_000)
   def said(i) = _records.said(table, i)
-  def tokens(text) = encode(language.tokenizer, text, room, wrap = false, trim = form.trims)
+  def tokens(text) = encode(language.tokenizer, text, room, wrap = false, trim = template.trims)
 
-  # A token may span a join, so the answer i is tokenised together with its question and the `lead`
-  # to that. `known` is the lead's ids, if they are the last of those so far.
+  # Append the answer i and its question. A token may span a join, so they are tokenised together
+  # with the `lead`, the text before them. `known` is the lead's ids, if `so_far` ends with those.
   def with_exchange(so_far, i, lead, known) {
-    let asked = "{lead}{form.before_user}{said(i - 1)}{form.after_user}"
-    let whole = tokens("{asked}{said(i)}{form.after_answer}")
-    let start, kept = so_far.end - len(known), _shared(known, whole)
+    let asked = "{lead}{template.before_user}{said(i - 1)}{template.after_user}"
+    let whole = tokens("{asked}{said(i)}{template.after_answer}")
+    let start, kept = so_far.end - len(known), _common_prefix(known, whole)
     var longer = so_far
     longer.end = start + len(whole)
     assert longer.end <= room, "{path} has too many short examples for this template; split it"
     longer.ids[start + kept : longer.end] = whole[kept:]
-    longer.learned[start + _shared(tokens(asked), whole) : longer.end] = table.learned[i]
+    longer.learned[start + _common_prefix(tokens(asked), whole) : longer.end] = table.learned[i]
     return longer
   }
 
@@ -87,7 +94,7 @@ def _from_records(path, source, context) {
     let named = _files.field(_files.settings(source, "tokenizer_config.json"), "eos_token", "")
     let closing = named.content if has(named, "content") else named
     if closing != "" {
-      assert not _holds(bytes(said(i)), closing),
+      assert not _contains(bytes(said(i)), closing),
         "{path}:{table.lines[i]}: its 'text' spells out the token {closing}; use 'messages'"
     }
     let ids = encode(language.tokenizer, "{said(i)}{closing}", room)
@@ -114,26 +121,28 @@ def _from_records(path, source, context) {
     }
     if table.roles[i] == _records.ASSISTANT {
       if i == first + 1 {
-        all = with_exchange(all, i, form.start, blank[:0])
+        all = with_exchange(all, i, template.start, blank[:0])
       } else if i == first + 2 {
-        let lead = "{form.before_system}{said(first)}{form.after_system}"
+        let lead = "{template.before_system}{said(first)}{template.after_system}"
         all = with_exchange(all, i, lead, blank[:0])
       } else {
-        if has(form, "reasoning") {
-          assert not _holds(bytes(said(i - 2)), form.reasoning.end),
-            "{origin}: only the last answer may have {form.reasoning.end} in this model's template"
+        if has(template, "reasoning") {
+          let closer = template.reasoning.end
+          assert not _contains(bytes(said(i - 2)), closer),
+            "{origin}: only the last answer may have {closer} in this model's template"
         }
-        let lead = "{form.after_user}{said(i - 2)}{form.after_answer}"
+        let lead = "{template.after_user}{said(i - 2)}{template.after_answer}"
         all = with_exchange(all, i, lead, tokens(lead))
       }
     }
     if i + 1 == table.count or table.records[i + 1] != first {
       let length = minimum(all.end - start, context)
       let is_useful = any(all.learned[start : start + length])
+      let needed = "it needs context={all.end - start}"
       if not is_useful {
-        write_error("{origin}: note: left out, as no answer starts within {context} tokens\n")
+        write_error("{origin}: note: left out, as no answer starts in {context} tokens; {needed}\n")
       } else if all.end - start > context {
-        write_error("{origin}: note: cut to the context of {context} tokens\n")
+        write_error("{origin}: note: cut to the context of {context} tokens; {needed}\n")
       }
       starts[count], lengths[count] = start, length
       count, start = count + int(is_useful), all.end
@@ -156,25 +165,30 @@ def read(path, source, context) {
   return (_from_text if _is_text(path) else _from_records)(path, source, context)
 }
 
-# Old checkpoints know their data by a sum over its ids, with each turn tokenised apart.
+# The checksum of the data that old checkpoints hold. They tokenised each turn apart, and plain text
+# with no BOS.
 def old_sum(examples, path, source) {
-  if _is_text(path) { return sum(examples.ids * arange(len(examples.ids))) }
+  if _is_text(path) {
+    let ids, _ = _text_ids(path, source, wrap = false)
+    return sum(ids * arange(len(ids)))
+  }
   let language, table = llama_files.language(source), _records.read(path)
-  let form = language.template
+  let template = language.template
   def added(so_far, text) {
-    let ids = encode(language.tokenizer, text, len(examples.ids), wrap = false, trim = form.trims)
+    let ids = encode(language.tokenizer, text, len(examples.ids), wrap = false,
+                     trim = template.trims)
     return so_far + (total = sum(ids * (so_far.end + arange(len(ids)))), end = len(ids))
   }
   var all = (total = 0, end = 0)
   for i in range(table.count) {
     let said = _records.said(table, i)
     if table.roles[i] == _records.SYSTEM {
-      all = added(all, "{form.before_system}{said}{form.after_system}")
+      all = added(all, "{template.before_system}{said}{template.after_system}")
     } else if table.roles[i] == _records.USER {
-      if i == table.records[i] { all = added(all, form.start) }
-      all = added(all, "{form.before_user}{said}{form.after_user}")
+      if i == table.records[i] { all = added(all, template.start) }
+      all = added(all, "{template.before_user}{said}{template.after_user}")
     } else {
-      all = added(all, "{said}{form.after_answer}")
+      all = added(all, "{said}{template.after_answer}")
     }
   }
   return all.total

@@ -14,15 +14,7 @@ def is_among(item, items) {
   return false
 }
 
-# Any other setting in the file might change the result, unless it is empty.
-def require_only(known, given, source, file) {
-  for name in _fields(given) {
-    let is_empty = given[name] == none or len(leaves(given[name])) == 0
-    require(is_empty or is_among(name, known), source, "its {file} sets {name}")
-  }
-}
-
-# One of the files of a folder, or else of a model on the hub.
+# The path of one of the model's files: in the folder `source` if that exists, or else on the hub.
 def path(source, name) {
   if starts_with(source, "hf://") { return "{source}/{name}" }
   return "{source}/{name}" if found(source) else "hf://models/{source}/{name}"
@@ -34,7 +26,7 @@ def either(source, name, other) {
   return path(source, other)
 }
 
-# A .json that the model may do without.
+# The contents of an optional .json, or none.
 def settings(source, name) = load(path(source, name)) if found(path(source, name)) else none
 
 def config(source) {
@@ -47,7 +39,7 @@ def config(source) {
   return load(file)
 }
 
-def words(source, lowercase = false) {
+def load_tokenizer(source, lowercase = false) {
   return tokenizer(either(source, "tokenizer.json", "vocab.txt"), lowercase)
 }
 

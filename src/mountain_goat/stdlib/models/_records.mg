@@ -1,15 +1,16 @@
 # The records of a file of JSON Lines, or of a JSON array, as one table of messages.
 #
-# Message i is `said[ends[i] : ends[i + 1]]`, from `roles[i]`, in the record `records[i]`, which
-# starts on `lines[i]`. It may be `learned`. There are `count` messages.
+# There are `count` messages. Message i has the bytes `said[ends[i] : ends[i + 1]]` and the role
+# `roles[i]`, and counts in the loss if `learned[i]`. Its record starts with message `records[i]`,
+# on line `lines[i]` of the file.
 
 let SYSTEM, USER, ASSISTANT, TEXT = int(0), int(1), int(2), int(3)
 
 def _among(word, names) = any(stack((word == name for name in names)))
 def _is(byte, letters) = any(byte == bytes(letters))
 
-# Where the record that opens at `start` stops, or else the file does.
-def _stop(content, start) {
+# The offset just past the record that opens at `start`, or the end of the file if it never closes.
+def _record_end(content, start) {
   var i, depth, is_quoted = start + 1, 1, false
   while depth > 0 and i < len(content) {
     if is_quoted {
@@ -47,7 +48,7 @@ def _with_record(before, record, origin) {
 
   # `list`, `speaker` and `content` are the names that this shape of record uses.
   def with_messages(table, list, speaker, content) {
-    var longer, due = table, USER
+    var longer, expected = table, USER
     for i in range(json_count(record, list, origin)) {
       let message, place = "{list}.{i}", "{origin}: message {i + 1}"
       for k in range(json_count(record, "{message}.@keys", origin)) {
@@ -62,13 +63,13 @@ def _with_record(before, record, origin) {
       let is_learned = not _among(weight, ("0", "0.0"))
       if longer.count == before.count and who == "system" {
         longer = opened(longer, SYSTEM)
-      } else if due == USER {
+      } else if expected == USER {
         assert _among(who, ("user", "human")), "{place} is from '{who}', where user is due"
         assert not _among(weight, ("1", "1.0")), "{place} has a weight, but is no answer"
-        longer, due = opened(longer, USER), ASSISTANT
+        longer, expected = opened(longer, USER), ASSISTANT
       } else {
         assert _among(who, ("assistant", "gpt")), "{place} is from '{who}', where assistant is due"
-        longer, due = opened(longer, ASSISTANT, is_learned), USER
+        longer, expected = opened(longer, ASSISTANT, is_learned), USER
       }
       if _is(bytes(string("{message}.{content}.@json"))[0], "[") {
         for k in range(json_count(record, "{message}.{content}", origin)) {
@@ -83,17 +84,21 @@ def _with_record(before, record, origin) {
     return longer
   }
 
-  # Other trainers heed these. Any other field, such as an id, is only a label.
-  let heeded = ("tools", "functions", "documents", "chat_template_kwargs", "history", "weight",
-                "chosen", "rejected", "kto_tag", "image", "images", "audios", "videos")
+  # These fields are part of an example, so ignoring them would change what is learned. Any other,
+  # such as an id, is only a label.
+  let unsupported = ("tools", "functions", "documents", "chat_template_kwargs", "history", "weight",
+                     "system_prompt", "chosen", "rejected", "kto_tag", "image", "images", "audios",
+                     "videos")
   for k in range(json_count(record, "@keys", origin)) {
     let key = string("@keys.{k}")
-    if _among(key, heeded) {
+    if _among(key, unsupported) {
       assert not is_given(key), "{origin}: the record has '{key}', which cannot be learned"
     }
   }
   assert string("label.@json") != "false",
     "{origin}: the record's 'label' marks a bad answer, which cannot be learned from"
+  assert is_given("messages") or is_given("conversations") or not is_given("context"),
+    "{origin}: the record has 'context', which cannot be learned; put it in the question"
 
   var table = before
   if is_given("system") { table = with_field(table, SYSTEM, "system") }
@@ -122,7 +127,7 @@ def _with_record(before, record, origin) {
 def read(path) {
   let content = read_bytes(path)
   assert all(content != 0), "{path} is not text in UTF-8; save it as that"
-  let blank = int(zeros(len(content) // 8 + 2))  # No message takes fewer bytes.
+  let blank = int(zeros(len(content) // 8 + 2))  # A message takes at least 8 bytes of the file.
   var table = (said = 0 * content, ends = blank, roles = blank, learned = blank > 0, count = 0)
   var records, lines = blank, blank
   var i, line, arrays = 0, 1, 0
@@ -130,13 +135,13 @@ def read(path) {
     let origin, first = "{path}:{line}", table.count
     var stop = i + 1
     if _is(content[i], "{{") {
-      stop = _stop(content, i)
+      stop = _record_end(content, i)
       table = _with_record(table, text(content[i:stop]), origin)
       records[first : table.count], lines[first : table.count] = first, line
     } else {
       arrays += int(_is(content[i], "[")) - int(_is(content[i], "]"))
-      let is_mark = i < 3 and any(content[i] == int([239, 187, 191]))  # Of byte order.
-      assert is_mark or _is(content[i], " \t\r\n[,]") and arrays >= 0,
+      let is_bom = i < 3 and any(content[i] == int([239, 187, 191]))
+      assert is_bom or _is(content[i], " \t\r\n[,]") and arrays >= 0,
         "{origin}: it is not JSON with a record in braces for each example"
     }
     line += sum(content[i:stop] == 10)

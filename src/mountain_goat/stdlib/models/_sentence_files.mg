@@ -1,13 +1,14 @@
 # What sentence-transformers puts round a network: how text goes in, and how a vector comes out.
 import nn
 import _files
+import _keys
 
-let _or, _require, _only = _files.field, _files.require, _files.require_only
+let _or, _require = _files.field, _files.require
 
-# Each way to pool, and the end of its switch's name in older files.
-let _WAYS = (cls = "cls_token", max = "max_tokens", mean = "mean_tokens",
-             mean_sqrt_len_tokens = "mean_sqrt_len_tokens", weightedmean = "weightedmean_tokens",
-             lasttoken = "lasttoken")
+# Each pooling mode, and the end of the name of its flag in older files.
+let _MODES = (cls = "cls_token", max = "max_tokens", mean = "mean_tokens",
+              mean_sqrt_len_tokens = "mean_sqrt_len_tokens", weightedmean = "weightedmean_tokens",
+              lasttoken = "lasttoken")
 
 def _is(module, kind) = (
   starts_with(module.type, "sentence_transformers.") and ends_with(module.type, ".{kind}"))
@@ -29,17 +30,13 @@ def _input_settings(source) {
     let file = "sentence_{family}_config.json"
     let given = _files.settings(source, file)
     if given != none {
-      _only(("max_seq_length", "do_lower_case", "unpad_inputs", "transformer_task",
-             "module_output_name", "modality_config"), given, source, file)
+      let known = ("max_seq_length", "do_lower_case", "unpad_inputs", "modality_config")
+      let plain = (transformer_task = "feature-extraction", module_output_name = "token_embeddings")
+      _keys.check(source, file, given, known, (plain,))
       let modalities = _or(given, "modality_config", none)
-      let words = _or(modalities, "text", none)
-      _only(("text",), modalities, source, "modality_config")
-      for record, name, usual in ((given, "transformer_task", "feature-extraction"),
-                                  (given, "module_output_name", "token_embeddings"),
-                                  (words, "method", "forward"),
-                                  (words, "method_output_name", "last_hidden_state")) {
-        _require(_or(record, name, usual) == usual, source, "its {name} is not {usual}")
-      }
+      _keys.check(source, "modality_config", modalities, "text")
+      _keys.check(source, "modality_config", _or(modalities, "text", none), (),
+                  ((method = "forward", method_output_name = "last_hidden_state"),))
       return given
     }
   }
@@ -57,21 +54,22 @@ def _prompt(source, general, chosen) {
 def _pooling(source, module) {
   let file = "{module.path}/config.json"
   let given = load(_files.path(source, file))
-  let switches = ("pooling_mode_{ending}" for ending in leaves(_WAYS))
-  _only(leaves((switches, "pooling_mode", "include_prompt", "embedding_dimension",
-                "word_embedding_dimension")), given, source, file)
-  let switched = leaves(
-    ((way,) if _or(given, name, false) else () for way, name in zip(_fields(_WAYS), switches)))
-  let ways = leaves(_or(given, "pooling_mode", switched if len(switched) > 0 else "mean"))
-  for way in ways { _require(has(_WAYS, way), source, "its pooling_mode is {way}") }
-  return (ways = ways, has_prompt = _or(given, "include_prompt", true))
+  let flags = ("pooling_mode_{ending}" for ending in leaves(_MODES))
+  _keys.check(source, file, given, (flags, "pooling_mode", "include_prompt",
+                                    "embedding_dimension", "word_embedding_dimension"))
+  let flagged = leaves(
+    ((mode,) if _or(given, name, false) else () for mode, name in zip(_fields(_MODES), flags)))
+  let modes = leaves(_or(given, "pooling_mode", flagged if len(flagged) > 0 else "mean"))
+  for mode in modes { _require(has(_MODES, mode), source, "its pooling_mode is {mode}") }
+  return (modes = modes, has_prompt = _or(given, "include_prompt", true))
 }
 
-def _same(x) = x
-def _unit(x) = x / maximum(norm(x, axis = -1, keep = true), 1e-12)
+def _identity(x) = x
+def _normalize(x) = x / maximum(norm(x, axis = -1, keep = true), 1e-12)
 
 def _activation(source, name) {
-  let known = (Identity = _same, Tanh = tanh, ReLU = relu, GELU = nn.gelu_exact, Sigmoid = sigmoid)
+  let known = (Identity = _identity, Tanh = tanh, ReLU = relu, GELU = nn.gelu_exact,
+               Sigmoid = sigmoid)
   for kind in _fields(known) {
     if starts_with(name, "torch.nn.") and ends_with(name, ".{kind}") { return known[kind] }
   }
@@ -98,7 +96,7 @@ def _dense(source, given, w) {
 
 # One of the modules that follow the pooling, as a function of [batch, width].
 def _step(source, module) {
-  if _is(module, "Dropout") { return _same }
+  if _is(module, "Dropout") { return _identity }
   if _is(module, "LayerNorm") {
     let w = _weights(source, module).norm
     def layer_norm(x) = nn.layer_norm(x, w.weight, w.bias)
@@ -108,14 +106,11 @@ def _step(source, module) {
            "it has a step of the type {module.type}")
   let file = "{module.path}/config.json"
   let given = _files.settings(source, file)
-  for name in ("module_input_name", "module_output_name") {
-    _require(_or(given, name, "sentence_embedding") == "sentence_embedding", source,
-             "its {file} sets {name}")
-  }
-  if _is(module, "Normalize") { return _unit }
+  let known = ("in_features", "out_features", "bias", "activation_function", "use_residual")
+  let plain = (module_input_name = "sentence_embedding", module_output_name = "sentence_embedding")
+  _keys.check(source, file, given, known, (plain,))
+  if _is(module, "Normalize") { return _normalize }
   _require(given != none, source, "it has no {file}")
-  _only(("in_features", "out_features", "bias", "activation_function", "use_residual",
-         "module_input_name", "module_output_name"), given, source, file)
   return _dense(source, given, _weights(source, module))
 }
 
@@ -128,15 +123,15 @@ def read(source, positions, width, chosen_prompt) {
   let kind = _or(general, "model_type", "SentenceTransformer")
   _require(kind == "SentenceTransformer", source, "it is a {kind}")
 
-  let words = _files.settings(source, "tokenizer_config.json")
-  _require(_or(words, "truncation_side", "right") == "right", source,
+  let tokenizer_config = _files.settings(source, "tokenizer_config.json")
+  _require(_or(tokenizer_config, "truncation_side", "right") == "right", source,
            "its tokenizer_config.json sets truncation_side")
-  let tokenizer = _files.words(source, lowercase = _or(own, "do_lower_case", false))
-  let stated = _or(own, "max_seq_length", _or(words, "model_max_length", positions))
+  let tokenizer = _files.load_tokenizer(source, lowercase = _or(own, "do_lower_case", false))
+  let stated = _or(own, "max_seq_length", _or(tokenizer_config, "model_max_length", positions))
   let limit = int(stated) if stated < positions else positions
   let prompt = _prompt(source, general, chosen_prompt)
 
-  let pooling = (ways = ("mean",), has_prompt = true) if is_bare else _pooling(source, modules[1])
+  let pooling = (modes = ("mean",), has_prompt = true) if is_bare else _pooling(source, modules[1])
   let steps = () if is_bare else (_step(source, module) for module in modules[2:])
   _require(len(steps) <= 4, source, "it has more than four steps after its pooling")
   def finish(pooled) {
@@ -146,7 +141,7 @@ def read(source, positions, width, chosen_prompt) {
     return x[:, :kept] if kept < size(x, 1) else x
   }
   return (
-    tokenizer = tokenizer, limit = limit, prompt = prompt, pooling = pooling.ways,
+    tokenizer = tokenizer, limit = limit, prompt = prompt, pooling = pooling.modes,
     skipped = 0 if pooling.has_prompt or prompt == "" else len(encode(tokenizer, prompt, limit)) - 1,
-    finish = finish, dimensions = size(finish(zeros(1, len(pooling.ways) * width)), 1))
+    finish = finish, dimensions = size(finish(zeros(1, len(pooling.modes) * width)), 1))
 }

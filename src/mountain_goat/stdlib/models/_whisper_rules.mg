@@ -1,31 +1,22 @@
 # What a Whisper model's files say about decoding. Each setting is applied, or refused by name.
 import _files
+import _keys
 import _languages
 
-# Settings that would change the words, each with the value at which it does nothing.
-let _DECODING = (
-  ("num_beams", 1), ("do_sample", false), ("temperature", 1), ("repetition_penalty", 1),
-  ("encoder_repetition_penalty", 1), ("no_repeat_ngram_size", 0), ("min_length", 0),
-  ("encoder_no_repeat_ngram_size", 0), ("min_new_tokens", 0), ("guidance_scale", 1),
-  ("penalty_alpha", 0), ("token_healing", false), ("bad_words_ids", none), ("sequence_bias", none),
-  ("force_words_ids", none), ("forced_bos_token_id", none), ("forced_eos_token_id", none),
-  ("exponential_decay_length_penalty", none), ("stop_strings", none), ("max_time", none),
-  ("watermarking_config", none), ("dola_layers", none), ("compression_ratio_threshold", none),
-  ("prompt_condition_type", "first-segment"))
-let _HEARING = (
-  ("sampling_rate", 16000), ("hop_length", 160), ("n_fft", 400), ("do_normalize", false),
-  ("dither", 0), ("padding_value", 0), ("padding_side", "right"))
+# Keys of generation_config.json that `transcribe` applies, or that greedy decoding with timestamps
+# makes no use of.
+let _GENERATION = (
+  "language", "task", "forced_decoder_ids", "is_multilingual", "lang_to_id", "task_to_id",
+  "decoder_start_token_id", "eos_token_id", "no_timestamps_token_id", "prev_sot_token_id",
+  "logprob_threshold", "no_speech_threshold", "condition_on_prev_tokens", "suppress_tokens",
+  "max_initial_timestamp_index", "max_length", "max_new_tokens", "begin_suppress_tokens",
+  "alignment_heads", "return_timestamps", "use_scan", "top_k", "top_p")
 
-def _require_plain(source, file, settings) {
-  let given = _files.settings(source, file)
-  for name, plain in settings {
-    let values = leaves(_files.field(given, name, ()))
-    if len(values) > 0 {
-      _files.require(len(values) == 1 and values[0] == plain, source,
-                     "its {file} sets {name}, which is not supported")
-    }
-  }
-}
+# Keys of preprocessor_config.json that follow from the weights, and those that must be Whisper's.
+let _DERIVED = ("chunk_length", "feature_size", "mel_filters", "n_samples", "nb_max_frames",
+                "feature_extractor_type", "processor_class", "return_attention_mask")
+let _FEATURES = (sampling_rate = 16000, hop_length = 160, n_fft = 400, do_normalize = false,
+                 dither = 0, padding_value = 0, padding_side = "right")
 
 # The token of a language that is given as "de", "<|de|>" or "german", or else -1.
 def language_token(rules, language) {
@@ -41,10 +32,10 @@ def language_token(rules, language) {
   return token
 }
 
-# The token that older files put at this place after the start, or else -1.
-def _forced(pairs, place) {
+# The token that `forced_decoder_ids` puts at this position, or else -1.
+def _forced(pairs, position) {
   for pair in pairs {
-    if pair[0] == place and pair[1] != none { return pair[1] }
+    if pair[0] == position and pair[1] != none { return pair[1] }
   }
   return -1
 }
@@ -55,8 +46,10 @@ def read(source, config) {
   let rules, field = _files.settings(source, "generation_config.json"), _files.field
   _files.require(has(rules, "no_timestamps_token_id"), source,
                  "it has no generation_config.json that names its special tokens")
-  _require_plain(source, "generation_config.json", _DECODING)
-  _require_plain(source, "preprocessor_config.json", _HEARING)
+  _keys.check(source, "generation_config.json", rules, (_GENERATION, _keys.GENERATION_IGNORED),
+              (_keys.GENERATION_OFF, (prompt_condition_type = "first-segment")))
+  let preprocessor = "preprocessor_config.json"
+  _keys.check(source, preprocessor, _files.settings(source, preprocessor), _DERIVED, (_FEATURES,))
   if not field(rules, "is_multilingual", has(rules, "lang_to_id")) { return rules, none }
 
   let language, task = field(rules, "language", ""), field(rules, "task", "")

@@ -1,4 +1,4 @@
-# BERT and its relatives, as sentence models: every token looks at every other, and their features
+# BERT and its relatives, as sentence models: every token attends to every other, and their features
 # are then pooled into one vector.
 import nn
 import _bert_files
@@ -15,49 +15,50 @@ import _bert_files
 #     attend              [3 * width, width]: queries, keys and values
 #     output              [width, width]
 #     up, down            [inner, width] and [width, inner]
-#   distances           MPNet's addition to the scores, [heads, limit, limit], or else none
+#   distances           MPNet's relative position bias, [heads, limit, limit], or else none
 #   heads, eps, activation
-#   pooling, skipped    the ways to pool, whose results are joined, and the tokens that they leave out
+#   pooling, skipped    the pooling modes, whose results are joined, and the prompt's tokens to skip
 #   finish, dimensions  a function from those results to the vectors, and the size of each
 def open(source, weights = "stored", prompt = "") = _bert_files.model(source, weights, prompt)
 
-def _attend(x: tensor[batch, time, width], layer, heads, addition) {
-  let all = reshape(nn.linear(x, layer.attend), batch, time, 3, heads, width // heads)
-  let query, key, value = (permute(all[:, :, i], 0, 2, 1, 3) for i in range(3))
-  let gathered = nn.softmax(query @ transpose(key) * (width // heads) ** -0.5 + addition) @ value
-  return nn.linear(reshape(permute(gathered, 0, 2, 1, 3), batch, time, width), layer.output)
+def _attend(x: tensor[batch, time, width], layer, heads, bias) {
+  let head_dim = width // heads
+  let qkv = reshape(nn.linear(x, layer.attend), batch, time, 3, heads, head_dim)
+  let query, key, value = (permute(qkv[:, :, i], 0, 2, 1, 3) for i in range(3))
+  let attended = nn.softmax(query @ transpose(key) * head_dim ** -0.5 + bias) @ value
+  return nn.linear(reshape(permute(attended, 0, 2, 1, 3), batch, time, width), layer.output)
 }
 
-# Each row of `ids` holds so many tokens, and then anything. Gives [batch, time, width].
+# The hidden states, [batch, time, width]. Row i of `ids` has `lengths[i]` tokens, and then padding.
 def features(model, ids: int[batch, time], lengths: int[batch]) {
   def norm(x, w) = nn.layer_norm(x, w.weight, w.bias, model.eps)
-  let hidden = where(arange(time)[none, :] < lengths[:, none], 0.0, -inf)[:, none, none, :]
-  let addition = (
-    hidden if model.distances == none else hidden + model.distances[none, :, :time, :time])
+  let mask = where(arange(time)[none, :] < lengths[:, none], 0.0, -inf)[:, none, none, :]
+  let bias = mask if model.distances == none else mask + model.distances[none, :, :time, :time]
 
   var x = norm(model.embed[ids] + model.positions[:time], model.norm)
   for layer in model.layers {
-    x = norm(x + _attend(x, layer, model.heads, addition), layer.attention_norm)
+    x = norm(x + _attend(x, layer, model.heads, bias), layer.attention_norm)
     x = norm(x + nn.linear(model.activation(nn.linear(x, layer.up)), layer.down), layer.feed_norm)
   }
   return x
 }
 
-# Of the tokens from `first` up to each row's length. Gives [batch, width].
-def _pool(way, x: tensor[batch, time, width], first, lengths) {
+# Pool the tokens from `first` up to each row's length. Gives [batch, width].
+def _pool(mode, x: tensor[batch, time, width], first, lengths) {
   let place, end = arange(time)[none, :, none], lengths[:, none, none]
   let counts = (place >= first) and (place < end)
   def total(y) = sum(where(counts, y, 0.0), axis = 1)
-  if way == "cls" { return total(where(place == first, x, 0)) }
-  if way == "lasttoken" { return total(where(place == end - 1, x, 0)) }
-  if way == "max" { return max(where(counts, x, -inf), axis = 1) }
-  if way == "weightedmean" { return total(x * (place + 1)) / maximum(total(place + 1), 1) }
+  if mode == "cls" { return total(where(place == first, x, 0)) }
+  if mode == "lasttoken" { return total(where(place == end - 1, x, 0)) }
+  if mode == "max" { return max(where(counts, x, -inf), axis = 1) }
+  if mode == "weightedmean" { return total(x * (place + 1)) / maximum(total(place + 1), 1) }
   let count = maximum(total(1), 1)
-  return total(x) / (count if way == "mean" else sqrt(count))
+  return total(x) / (count if mode == "mean" else sqrt(count))
 }
 
 # A vector for each row of `ids`, which starts with the model's prompt: [batch, dimensions].
 def embed(model, ids: int[batch, time], lengths: int[batch]) {
   let x = features(model, ids, lengths)
-  return model.finish(concat((_pool(way, x, model.skipped, lengths) for way in model.pooling), axis = 1))
+  let pooled = (_pool(mode, x, model.skipped, lengths) for mode in model.pooling)
+  return model.finish(concat(pooled, axis = 1))
 }

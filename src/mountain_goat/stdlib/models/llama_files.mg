@@ -5,18 +5,27 @@ import _keys
 
 let _or, _require = _files.field, _files.require
 
-# Keys that other families use, each with the value at which it changes nothing.
-let _CONFIG_KEYS = (
-  ("is_causal", true), ("rope_interleaved", false), ("rope_traditional", false), ("alibi", false),
-  ("attention_chunk_size", none), ("clip_qkv", none), ("attn_logit_softcapping", none),
-  ("final_logit_softcapping", none), ("query_pre_attn_scalar", none), ("no_rope_layers", none),
-  ("attention_multiplier", none), ("embedding_multiplier", 1), ("residual_multiplier", 1),
-  ("logits_scaling", 1), ("logit_scale", 1), ("scale_emb", 1), ("scale_depth", none),
-  ("dual_chunk_attention_config", none))
-let _GGUF_KEYS = (
-  ("logit_scale", 0), ("embedding_scale", 0), ("residual_scale", 0), ("attn_logit_softcapping", 0),
-  ("final_logit_softcapping", 0), ("use_parallel_residual", false))
-let _GGUF_ATTENTION_KEYS = (("scale", 0), ("clamp_kqv", 0), ("max_alibi_bias", 0))
+# Keys of config.json that are applied or checked below, and those that do not affect inference.
+let _APPLIED = (
+  "model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
+  "num_key_value_heads", "head_dim", "hidden_act", "rms_norm_eps", "max_position_embeddings",
+  "tie_word_embeddings", "attention_bias", "mlp_bias", "rope_theta", "rope_scaling",
+  "rope_parameters", "sliding_window", "use_sliding_window", "max_window_layers", "layer_types")
+let _IGNORED = (
+  "architectures", "vocab_size", "dtype", "torch_dtype", "initializer_range", "attention_dropout",
+  "hidden_dropout", "pretraining_tp", "gradient_checkpointing", "max_sequence_length", "seq_length",
+  "model_max_length", "tokenizer_class", "unk_token_id", "sep_token_id", "id2label", "label2id",
+  "return_dict", "torchscript", "use_bfloat16", "tf_legacy_loss", "chunk_size_feed_forward",
+  "is_decoder", "model_name", "is_llama_config", "transformers.js_config", "unsloth_fixed")
+
+# Features of other families, each with the value that periods it off.
+let _OFF = (
+  is_causal = true, is_encoder_decoder = false, add_cross_attention = false, alibi = false,
+  tie_encoder_decoder = false, rope_interleaved = false, rope_traditional = false,
+  use_mrope = false, partial_rotary_factor = 1, embedding_multiplier = 1, residual_multiplier = 1,
+  logits_scaling = 1, logit_scale = 1, scale_emb = 1, bias = false)
+let _ROPE = ("rope_type", "type", "rope_theta", "factor", "low_freq_factor", "high_freq_factor",
+             "original_max_position_embeddings")
 
 def _is_gguf(source) = ends_with(source, ".gguf")
 
@@ -25,32 +34,32 @@ def _check_family(source, family) {
            "its architecture is {family}, where llama and qwen2 are known")
 }
 
-def _frequencies(theta, part) = theta ** (-2 * arange(part // 2) / part)
+def _frequencies(theta, head_dim) = theta ** (-2 * arange(head_dim // 2) / head_dim)
 
-# Llama 3 slows the long waves, leaves the short ones, and blends those between.
-def _stretched(frequencies, rope) {
-  let turns = frequencies * rope.original_max_position_embeddings / (2 * pi)
-  let ramp = (turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor)
+# Llama 3's RoPE scaling divides the low frequencies, keeps the high ones, and blends those between.
+def _llama3_scaled(frequencies, rope) {
+  let periods = frequencies * rope.original_max_position_embeddings / (2 * pi)
+  let ramp = (periods - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor)
   let kept = minimum(maximum(ramp, 0), 1)
   return frequencies * (kept + (1 - kept) / rope.factor)
 }
 
 def _linear(x) = (weight = x.weight, bias = x.bias) if has(x, "bias") else (weight = x.weight)
 
-# A tensor that the network leaves unused, or of another shape, would mean some other arithmetic.
-def _checked(network, source, unused, width, heads, key_heads, inner) {
+# Refuse unused tensors and unexpected shapes, since either means another architecture.
+def _checked(network, source, unused, width, heads, kv_heads, inner) {
   _require(unused == 0, source, "it has tensors that are no part of a Llama")
-  _require(heads % key_heads == 0, source, "its {heads} heads cannot share {key_heads} of keys")
+  _require(heads % kv_heads == 0, source, "its {heads} heads cannot share {kv_heads} of keys")
   def expect(name, x, rows, columns) {
     _require(size(x, 0) == rows and size(x, 1) == columns, source,
              "its {name} matrix is {size(x, 0)}x{size(x, 1)}, but its config says {rows}x{columns}")
   }
-  let part = 2 * size(network.frequencies, 0)
+  let head_dim = 2 * size(network.frequencies, 0)
   expect("embedding", network.embed, size(network.unembed, 0), width)
   for x in network.layers {
-    expect("query", x.query.weight, heads * part, width)
-    expect("key", x.key.weight, key_heads * part, width)
-    expect("value", x.value.weight, key_heads * part, width)
+    expect("query", x.query.weight, heads * head_dim, width)
+    expect("key", x.key.weight, kv_heads * head_dim, width)
+    expect("value", x.value.weight, kv_heads * head_dim, width)
     expect("gate", x.gate.weight, inner, width)
   }
   return network
@@ -81,15 +90,16 @@ def _from_folder(source, weights) {
   for kind in _or(config, "layer_types", ("full_attention",)) {
     _require(kind == "full_attention", source, "its layer_types include {kind}")
   }
-  _keys.refuse_set(source, config, _CONFIG_KEYS)
-  _require(not found("{source}/adapter_config.json"), source,
+  _require(not found(_files.path(source, "adapter_config.json")), source,
            "its adapter_config.json asks for an adapter; merge that into the weights")
   _require(_or(config, "quantization_config", none) == none, source, "it is quantised; try a .gguf")
-  let rope = _or(config, "rope_scaling", _or(config, "rope_parameters", config))
+  _keys.check(source, "config.json", config,
+              (_APPLIED, _IGNORED, _keys.SAMPLING, _keys.GENERATION_IGNORED),
+              (_OFF, _keys.GENERATION_OFF))
+  let rope = _or(config, "rope_scaling", _or(config, "rope_parameters", none))
   let scaling = _or(rope, "rope_type", _or(rope, "type", "default"))
   _require(scaling == "default" or scaling == "llama3", source, "its rope scaling is {scaling}")
-  _require(_or(rope, "partial_rotary_factor", _or(config, "partial_rotary_factor", 1)) == 1, source,
-           "it turns only a part of each head")
+  _keys.check(source, "config.json", rope, _ROPE, (_OFF,))
 
   let w = _files.stored_as(_files.tensors(source), weights)
   _require(has(w, "model"), source, "its tensors are not named as a Llama's are")
@@ -98,8 +108,8 @@ def _from_folder(source, weights) {
   _require(has(w, "lm_head") or _or(config, "tie_word_embeddings", false), source,
            "it has no lm_head, yet its embeddings are not tied")
   let heads = config.num_attention_heads
-  let part = _or(config, "head_dim", config.hidden_size // heads)
-  let plain = _frequencies(_or(rope, "rope_theta", _or(config, "rope_theta", 1e4)), part)
+  let head_dim = _or(config, "head_dim", config.hidden_size // heads)
+  let plain = _frequencies(_or(rope, "rope_theta", _or(config, "rope_theta", 1e4)), head_dim)
   def layer(x) = (
     attention_norm = x.input_layernorm.weight, feed_norm = x.post_attention_layernorm.weight,
     query = _linear(x.self_attn.q_proj), key = _linear(x.self_attn.k_proj),
@@ -110,7 +120,7 @@ def _from_folder(source, weights) {
     unembed = _or(w, "lm_head", w.model.embed_tokens).weight,
     layers = (layer(x) for x in w.model.layers),
     final_norm = w.model.norm.weight,
-    frequencies = _stretched(plain, rope) if scaling == "llama3" else plain,
+    frequencies = _llama3_scaled(plain, rope) if scaling == "llama3" else plain,
     interleaved = false,
     eps = _or(config, "rms_norm_eps", 1e-6),
     positions = positions)
@@ -127,6 +137,21 @@ def _from_folder(source, weights) {
                   _or(config, "num_key_value_heads", heads), config.intermediate_size)
 }
 
+def _check_header_keys(source, config) {
+  def check(given, known, off = ()) { _keys.check(source, "header", given, known, (off,)) }
+  check(config, ("block_count", "context_length", "embedding_length", "feed_forward_length",
+                 "vocab_size", "expert_count", "expert_used_count", "attention", "rope"),
+        (logit_scale = 0, embedding_scale = 0, residual_scale = 0, attn_logit_softcapping = 0,
+         final_logit_softcapping = 0, use_parallel_residual = false))
+  check(config.attention, ("head_count", "head_count_kv", "key_length", "value_length",
+                           "layer_norm_rms_epsilon", "sliding_window"),
+        (causal = true, scale = 0, clamp_kqv = 0, max_alibi_bias = 0))
+  let rope = _or(config, "rope", none)
+  check(rope, ("freq_base", "dimension_count", "scale_linear", "scaling"))
+  check(_or(rope, "scaling", none), ("type", "factor", "original_context_length", "finetuned"),
+        (attn_factor = 1))
+}
+
 def _from_gguf(source, weights) {
   let header = _header(source)
   let family = header.general.architecture
@@ -135,24 +160,22 @@ def _from_gguf(source, weights) {
   let scaling = _or(rope, "scaling", none)
   let kind = _or(scaling, "type", "none")
   _require(kind == "none", source, "its rope scaling is {kind}")
-  let stretch = _or(scaling, "factor", _or(rope, "scale_linear", 1))
-  _require((stretch == 1 or stretch == 0) and _or(scaling, "attn_factor", 1) == 1, source,
-           "its rope is scaled by a factor")
+  let factor = _or(scaling, "factor", _or(rope, "scale_linear", 1))
+  _require(factor == 1 or factor == 0, source, "its rope is scaled by a factor")
   _require(_or(config, "expert_count", 0) == 0, source, "it is a mixture of experts")
   let window = _or(config.attention, "sliding_window", 0)
   _require(window == 0 or window >= config.context_length, source, "it attends in a sliding window")
-  _require(_or(config.attention, "causal", true), source, "its attention is not causal")
-  _keys.refuse_set(source, config, _GGUF_KEYS)
-  _keys.refuse_set(source, config.attention, _GGUF_ATTENTION_KEYS)
+  _check_header_keys(source, config)
 
   let w = _files.stored_as(load(source), weights)
   let depth = len(w.blk) if has(w, "blk") else 0
   _require(depth == config.block_count, source,
            "it has {depth} layers, but its config says {config.block_count}")
   let heads = config.attention.head_count
-  let part = _or(config.attention, "key_length", config.embedding_length // heads)
-  _require(_or(rope, "dimension_count", part) == part, source, "it turns only a part of each head")
-  let plain = _frequencies(_or(rope, "freq_base", 1e4), part)
+  let head_dim = _or(config.attention, "key_length", config.embedding_length // heads)
+  _require(_or(rope, "dimension_count", head_dim) == head_dim, source,
+           "its rope covers only a part of each head")
+  let plain = _frequencies(_or(rope, "freq_base", 1e4), head_dim)
   def layer(x) = (
     attention_norm = x.attn_norm.weight, feed_norm = x.ffn_norm.weight,
     query = _linear(x.attn_q), key = _linear(x.attn_k), value = _linear(x.attn_v),
@@ -176,7 +199,8 @@ def model(source, weights) {
   return _from_gguf(source, weights) if _is_gguf(source) else _from_folder(source, weights)
 }
 
-# Files may leave out the token that closes a turn. It is special if, typed, it would be other ids.
+# Add the token that closes a turn to the `listed` end tokens, since files may leave it out. It must
+# be in angle brackets or special, which it is if its spelling, as plain text, gives other ids.
 def _language(tok, template, listed) {
   let closing = concat((encode(tok, template.after_answer, 64, wrap = false), int([-1])))[0]
   let typed = encode(tok, "{decode(tok, closing)}", 64, wrap = false, truncate = true)
@@ -200,6 +224,6 @@ def language(source) {
   let path = _files.either(source, "chat_template.jinja", "tokenizer_config.json")
   if ends_with(path, ".json") { _require(has(load(path), "chat_template"), source, base) }
   let settings = load(_files.either(source, "generation_config.json", "config.json"))
-  return _language(_files.words(source), chat_template(path),
+  return _language(_files.load_tokenizer(source), chat_template(path),
                    _or(settings, "eos_token_id", _or(config, "eos_token_id", -1)))
 }

@@ -1,5 +1,5 @@
-# Whisper. An encoder hears a window of 30 s, and a decoder writes what was said in it, one token
-# at a time, attending both to the sound and to what it has written.
+# Whisper. An encoder reads 30 s of audio, and a decoder writes what was said, one token at a time,
+# with cross-attention to the audio and self-attention to its own text.
 import nn
 import audio
 import _files
@@ -27,11 +27,11 @@ def open(source, weights = "stored") {
   decoder.layers = _files.stored_as(decoder.layers, weights)
   let unembed = _files.stored_as(_files.field(stored, "proj_out", decoder.embed_tokens), weights)
   return (encoder = encoder, decoder = decoder, unembed = unembed, config = config, rules = rules,
-          opening = opening, tokenizer = _files.words(source),
+          opening = opening, tokenizer = _files.load_tokenizer(source),
           frames = 2 * size(encoder.embed_positions.weight, 0))
 }
 
-# Loudness by frame and band, from samples at RATE. A short recording is filled out with silence.
+# The log-mel spectrogram of samples at RATE: [frames, bands]. A short recording is padded.
 def log_mel(model, samples: tensor[n]) {
   let filled = pad(samples, 0, maximum(model.frames * HOP - n, 0))
   let powers = audio.mel_powers(filled, RATE, size(model.encoder.conv1.weight, 1), 400, HOP)
@@ -41,35 +41,37 @@ def log_mel(model, samples: tensor[n]) {
 
 def _norm(x, w) = nn.layer_norm(x, w.weight, w.bias)
 
-def _heads(x: tensor[time, width], linear, heads) {
+def _split_heads(x: tensor[time, width], linear, heads) {
   return permute(reshape(nn.linear(x, linear), time, heads, width // heads), 1, 0, 2)
 }
 
-def _offer(x, w, heads) = (keys = _heads(x, w.k_proj, heads), values = _heads(x, w.v_proj, heads))
+def _keys_values(x, w, heads) = (
+  keys = _split_heads(x, w.k_proj, heads), values = _split_heads(x, w.v_proj, heads))
 
-def _attend(x: tensor[time, width], w, offer, causal = false, start = 0) {
-  let queries = _heads(x, w.q_proj, size(offer.keys, 0))
-  let gathered = nn.attention(queries, offer.keys, offer.values, causal, start)
-  return nn.linear(reshape(permute(gathered, 1, 0, 2), time, width), w.out_proj)
+def _attend(x: tensor[time, width], w, kv, causal = false, start = 0) {
+  let queries = _split_heads(x, w.q_proj, size(kv.keys, 0))
+  let attended = nn.attention(queries, kv.keys, kv.values, causal, start)
+  return nn.linear(reshape(permute(attended, 1, 0, 2), time, width), w.out_proj)
 }
 
-def _feed(x, layer) {
+def _mlp(x, layer) {
   return nn.linear(nn.gelu_exact(nn.linear(_norm(x, layer.final_layer_norm), layer.fc1)), layer.fc2)
 }
 
-# From one window of `log_mel` to the keys and values that each layer of the decoder attends to.
+# Run the encoder on one window of `log_mel`. Gives each decoder layer's cross-attention keys and
+# values.
 def hear(model, window) {
   def convolved(x, w, stride) = nn.gelu_exact(nn.conv1d(x, w.weight, stride, 1) + w.bias[:, none])
-  let w = model.encoder
+  let w, encoder_heads = model.encoder, model.config.encoder_attention_heads
   var x = transpose(convolved(convolved(transpose(window), w.conv1, 1), w.conv2, 2))
   x += w.embed_positions.weight
   for layer in w.layers {
     let y = _norm(x, layer.self_attn_layer_norm)
-    x += _attend(y, layer.self_attn, _offer(y, layer.self_attn, model.config.encoder_attention_heads))
-    x += _feed(x, layer)
+    x += _attend(y, layer.self_attn, _keys_values(y, layer.self_attn, encoder_heads))
+    x += _mlp(x, layer)
   }
   let heard, heads = _norm(x, w.layer_norm), model.config.decoder_attention_heads
-  return (_offer(heard, layer.encoder_attn, heads) for layer in model.decoder.layers)
+  return (_keys_values(heard, layer.encoder_attn, heads) for layer in model.decoder.layers)
 }
 
 def new_cache(model) {
@@ -78,20 +80,20 @@ def new_cache(model) {
   return ((keys = empty, values = empty) for _ in model.decoder.layers)
 }
 
-# Read the token at `position`. Gives its features, and the new cache.
+# Run the decoder on the token at `position`. Gives its hidden state, and the new KV cache.
 def read(model, heard, cache, token, position) {
   let w = model.decoder
-  var seen = cache
+  var updated = cache
   var x = (w.embed_tokens.weight[token] + w.embed_positions.weight[position])[none]
   for i, layer in enumerate(w.layers) {
     let y = _norm(x, layer.self_attn_layer_norm)
-    let new = _offer(y, layer.self_attn, size(seen[i].keys, 0))
-    seen[i].keys[:, position], seen[i].values[:, position] = new.keys[:, 0], new.values[:, 0]
-    x += _attend(y, layer.self_attn, seen[i], true, position)
+    let new = _keys_values(y, layer.self_attn, size(updated[i].keys, 0))
+    updated[i].keys[:, position], updated[i].values[:, position] = new.keys[:, 0], new.values[:, 0]
+    x += _attend(y, layer.self_attn, updated[i], true, position)
     x += _attend(_norm(x, layer.encoder_attn_layer_norm), layer.encoder_attn, heard[i])
-    x += _feed(x, layer)
+    x += _mlp(x, layer)
   }
-  return _norm(x[0], w.layer_norm), seen
+  return _norm(x[0], w.layer_norm), updated
 }
 
 def logits(model, features) = nn.linear(features, model.unembed)

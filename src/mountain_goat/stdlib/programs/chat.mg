@@ -1,5 +1,5 @@
 # Talk with a Llama, SmolLM2 or Qwen2 model: about a prompt, or else about each line of input.
-# The `usual` settings are those in the model's files, where it has them.
+# The `default` settings come from the model's files, where it has them.
 precision f32
 import llama
 import llama_files
@@ -7,25 +7,25 @@ import _sampling
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder or a .gguf.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
-const cache = "f32" if weights == "f32" else "f16"   # The format of keys and values. Or bf16.
+const cache = "f32" if weights == "f32" else "f16"   # The KV cache's format. Or bf16.
 
 if cache != "f32" and cache != "f16" and cache != "bf16" {
   refuse("cache must be f32, f16 or bf16, not {cache}")
 }
 let language = llama_files.language(model)
 let network = llama.open(model, weights)
-let usual = _sampling.usual(model)
+let default = _sampling.defaults(model)
 
 param prompt = ""                                 # The one question to answer. Piped input follows it.
-param system = ""                                 # Without one, the model's own stands.
-param temperature = usual.temperature             # 0 always takes the likeliest token.
-param top_k = usual.top_k                         # Draw from only so many of the likeliest tokens.
-param top_p = usual.top_p                         # Draw from only this share of the probability.
-param min_p = usual.min_p                         # Leave out tokens with less than this share of the best one's chance.
-param repeat_penalty = usual.repeat_penalty       # Above 1, tokens already used become less likely.
-param repeat_last_n = usual.repeat_last_n         # How many tokens back that looks. -1 is all.
+param system = ""                                 # The system message, in place of the template's.
+param temperature = default.temperature           # 0 always takes the likeliest token.
+param top_k = default.top_k                       # Draw from only so many of the likeliest tokens.
+param top_p = default.top_p                       # Draw from only this share of the probability.
+param min_p = default.min_p                       # Skip tokens below this share of the best's chance.
+param repeat_penalty = default.repeat_penalty     # Above 1, tokens already used become less likely.
+param repeat_last_n = default.repeat_last_n       # How many tokens back that looks. -1 is all.
 param seed = 0                                    # The same seed gives the same answers.
-param length = usual.length                       # The most tokens in an answer.
+param length = default.length                     # The most tokens in an answer.
 param context = minimum(network.positions, 4096)  # The most tokens in the conversation.
 param stop = true                                 # Whether an answer ends where the model ends it.
 
@@ -37,12 +37,17 @@ assert repeat_last_n >= -1, "repeat_last_n must be -1 or more, but is {repeat_la
 assert 0 < context and context <= network.positions,
   "context must be from 1 to this model's {network.positions}, but is {context}"
 
-let form = language.template
+let template = language.template
 let MOST_BYTES = 1048576  # In a prompt, with its input.
 
-# The first `count` of the `ids` are the conversation, of which the cache holds the first `cached`.
-# `opens` marks where each turn starts. The `latest` has `asking` tokens up to where an answer
-# would be remembered, and then the `lead` with which the template begins the reasoning.
+# A conversation, `talk`, is a record:
+#
+#   ids, count   its tokens are the first `count` ids
+#   cached       how many of those are in the KV cache
+#   opens        true at the first token of each turn
+#   latest       where the last turn starts
+#   asking       that turn's tokens before its answer
+#   lead         the tokens after those with which the template begins the reasoning
 def appended(talk, ids) {
   var longer = talk
   let count = minimum(len(ids), context)
@@ -51,8 +56,9 @@ def appended(talk, ids) {
   return longer
 }
 
-# SentencePiece puts a space before a text that stands alone, so it is shown the `previous` one.
-def extended(talk, previous, text, trim = form.trims) {
+# Append the tokens of `text`. It is encoded after the `previous` text, since SentencePiece would
+# put a space before it if it stood alone.
+def extended(talk, previous, text, trim = template.trims) {
   let most = context + len(bytes(previous)) + 1
   def ids(x) = encode(language.tokenizer, x, most, wrap = false, truncate = true, trim = trim)
   let known, both = ids(previous), ids(previous + text)
@@ -65,16 +71,18 @@ def extended(talk, previous, text, trim = form.trims) {
 def asked(talk, question) {
   var opened = talk
   opened.opens[talk.count], opened.latest = true, talk.count
-  let turn = "{form.before_user}{question}{form.after_user}"
+  let turn = "{template.before_user}{question}{template.after_user}"
   if talk.asking > 0 {
-    opened = extended(opened, form.after_answer, turn)
+    opened = extended(opened, template.after_answer, turn)
   } else if system == "" {
-    opened = extended(opened, form.start, turn)
+    opened = extended(opened, template.start, turn)
   } else {
-    opened = extended(opened, form.after_system, turn)
+    opened = extended(opened, template.after_system, turn)
   }
   opened.asking = opened.count - opened.latest
-  if has(form, "reasoning") { opened = extended(opened, form.after_user, form.reasoning.start) }
+  if has(template, "reasoning") {
+    opened = extended(opened, template.after_user, template.reasoning.start)
+  }
   opened.lead = opened.count - opened.latest - opened.asking
   return opened
 }
@@ -112,10 +120,11 @@ def without_reasoning(talk, reasoning) {
   }
   var short = talk
   short.count, short.cached = first, minimum(talk.cached, first)
-  return extended(short, form.after_user, text(said[start:]), reasoning.trims)
+  return extended(short, template.after_user, text(said[start:]), reasoning.trims)
 }
 
-# Reading what is left takes a while, so this clears half the context if it can.
+# Drop the oldest turns after the first `head` tokens. The rest must then be read again, so this
+# frees half the context if it can.
 def shortened(talk, head) {
   write_error("[the context of {context} tokens is full, so the oldest turns are dropped]\n")
   let place = arange(size(talk.ids, 0))
@@ -132,14 +141,14 @@ def shortened(talk, head) {
 let blank = int(zeros(5 * context + 1))
 var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0, asking = 0, lead = 0)
 if system == "" {
-  talk = extended(talk, "", form.start)
+  talk = extended(talk, "", template.start)
 } else {
-  talk = extended(talk, "", "{form.before_system}{system}{form.after_system}")
+  talk = extended(talk, "", "{template.before_system}{system}{template.after_system}")
 }
 let head = talk.count
 assert head < context, "the system message does not fit in a context of {context} tokens"
 
-var memory = llama.new_cache(network, context, cache)
+var kv_cache = llama.new_cache(network, context, cache)
 seed(seed)
 while true {
   let before = talk
@@ -159,7 +168,7 @@ while true {
   } else {
     if talk.count >= context { talk = shortened(talk, head) }
     let unread, began = talk.count - talk.cached, clock()
-    var answering, made = began, 0
+    var answering, made, is_cut = began, 0, false
     while made < length {
       if prompt == "" and is_terminal(0) {
         if interrupted() { break }
@@ -172,13 +181,13 @@ while true {
         }
         talk = shortened(talk, head)
       }
-      let scores, longer = llama.read_long(
-        network, memory, talk.ids[talk.cached : talk.count], talk.cached)
-      memory, talk.cached = longer, talk.count
+      let logits, longer = llama.read_long(
+        network, kv_cache, talk.ids[talk.cached : talk.count], talk.cached)
+      kv_cache, talk.cached = longer, talk.count
 
       let oldest = 0 if repeat_last_n < 0 else maximum(talk.count - repeat_last_n, 0)
-      let fresh = _sampling.penalised(scores, talk.ids[oldest : talk.count], repeat_penalty)
-      let token = _sampling.draw(fresh, temperature, top_k, top_p, min_p)
+      let penalised = _sampling.penalised(logits, talk.ids[oldest : talk.count], repeat_penalty)
+      let token = _sampling.draw(penalised, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
         # As a whole text, the first token loses the space that SentencePiece puts before it.
@@ -190,12 +199,16 @@ while true {
         talk.ids[talk.count] = token
         talk.count += 1
       }
-      # Work may be put off until its result is needed, so the clock comes after the token's use.
+      # The compiler may delay work until its result is used, so read the clock after that use.
       if made == 0 { answering = clock() }
       made += 1
       if is_over { break }
+      is_cut = made == length
     }
     write "\n"
+    if is_cut and stop and length == default.length {
+      write_error("[the answer is cut at {length} tokens; give a greater length]\n")
+    }
     if is_terminal(2) and made > 0 {
       let writing = clock() - answering
       write_error("[read {unread} tokens at {unread / (answering - began):.0f}/s")
@@ -203,7 +216,7 @@ while true {
       write_error("]\n")
     }
     if prompt != "" { break }
-    if has(form, "reasoning") { talk = without_reasoning(talk, form.reasoning) }
-    talk = extended(talk, "0", form.after_answer)  # The digit stands for any answer.
+    if has(template, "reasoning") { talk = without_reasoning(talk, template.reasoning) }
+    talk = extended(talk, "0", template.after_answer)  # The digit stands for any answer.
   }
 }

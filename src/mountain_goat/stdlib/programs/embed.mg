@@ -18,9 +18,7 @@ assert count > 0, "{file} has no lines"
 
 var ids, lengths = int(zeros(count, limit)), int(zeros(count))
 for i, line in enumerate(lines(file)) {
-  def encoded(most) {
-    return encode(network.tokenizer, network.prompt + line, most, truncate = true, trim = true)
-  }
+  def encoded(most) = encode(network.tokenizer, network.prompt + line, most, truncate = true)
   let tokens = encoded(limit)
   ids[i, :len(tokens)], lengths[i] = tokens, len(tokens)
   if len(tokens) == limit {
