@@ -49,7 +49,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def _locked_sibling(destination: Path) -> Iterator[tuple[Path, int]]:
-    """A sibling, because renaming is atomic only within one file system."""
+    """A locked temporary file beside `destination`, since a rename cannot cross file systems."""
     while True:
         # The suffix stays for writers that choose a format by it.
         path = destination.with_name(f".partial-{os.urandom(8).hex()}{destination.suffix}")
@@ -67,7 +67,7 @@ def _locked_sibling(destination: Path) -> Iterator[tuple[Path, int]]:
                 path.unlink()
 
 
-# Once for a folder, or saving many files into it would take quadratic time.
+# Cached, or saving many files into one folder would take quadratic time.
 @cache
 def _remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".partial-*"):

@@ -188,7 +188,7 @@ def _check_not_one_column(above: list[Row], sample: list[Row]) -> None:
 
 
 def _without_gaps(above: list[Row], rows: Iterable[Row], sample: list[Row]) -> Iterator[Row]:
-    """In one column an empty row is also how a missing value looks, unless all are so spaced."""
+    """Refuse empty rows in a lone column, as missing values, unless all rows are spaced alike."""
     numbers = [row.number for row in sample if row.cells]
     spacing = min((after - before for before, after in pairwise(numbers)), default=1)
     filled = [row for row in above if row.cells]

@@ -27,8 +27,8 @@ class Format:
     catalogue: Callable[[IO[bytes]], Catalogue]
     write: Callable[[Path, dict[str, Array]], None]
     holds_trees: bool
-    # Without them, a single row or column is also a vector, a single cell also a scalar, and whole
-    # numbers also ints.
+    # False for text, where a single row or column can load as a vector, a single cell as a scalar,
+    # and whole numbers as ints.
     records_types: bool = True
 
 
@@ -66,7 +66,7 @@ def suffix_of(path: str) -> str:
 
 
 def family_of(path: str) -> str:
-    """The suffix, if loading or saving compiles to something else for it than for most."""
+    """The suffix if `load` and `save` compile differently for it, or else empty."""
     suffix = suffix_of(path)
     return suffix if suffix in (".json", shards_format.SUFFIX, *_NARROW_HELD) else ""
 

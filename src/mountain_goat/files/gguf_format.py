@@ -16,7 +16,7 @@ from .stored import Array, Catalogue, StoredTensor, data_at, shape_in_elements
 
 MAGIC, ALIGNMENT, STRING, ARRAY = b"GGUF", 32, 8, 9
 NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd"))
-# In the order of saving, which is that of built programs.
+# Tensors are saved in this order of types, as built programs save them.
 TYPES = {
     27: "int64", 28: "float64", 0: "float32", 30: "bf16", 1: "f16", 8: "q8_0", 2: "q4_0",
     3: "q4_1", 6: "q5_0", 7: "q5_1", 12: "q4_k", 13: "q5_k", 14: "q6_k",
@@ -65,7 +65,7 @@ class _Reader:
         return self.data[self.at - length : self.at].decode(errors=errors)
 
     def strings(self, count: int, keep: bool) -> list[str]:
-        """A vocabulary is on the way to every first token, so this loop calls little."""
+        """Read an array of strings. The loop is inlined, since a vocabulary delays each start."""
         data, at, unpack = self.data, self.at, struct.Struct("<Q").unpack_from
         ends, last = [at], len(data) - 8
         for _ in range(count):
@@ -135,7 +135,7 @@ _recent: deque[Header] = deque(maxlen=4)
 
 
 def header(stream: IO[bytes]) -> Header:
-    """Without its long arrays. Comparing a header's bytes is far quicker than parsing them."""
+    """The header without its long arrays. Recent ones are cached, since parsing is slow."""
     for known in list(_recent):
         if known.file_size == size_of(stream) and stream.read(len(known.data)) == known.data:
             return known

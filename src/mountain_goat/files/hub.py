@@ -1,7 +1,7 @@
 """hf://OWNER/NAME/FILE: files on the Hugging Face hub.
 
 Its cache is read here directly, since importing `huggingface_hub` takes longer than a cached run.
-A file is absent only if the hub has said so. To get no answer is an error, which nothing records.
+A file counts as absent only if the hub has said so. An unreachable hub is an error, never cached.
 """
 
 import errno
@@ -40,7 +40,7 @@ class _File:
 
     @property
     def commit(self) -> str:
-        """Later files come from the commit of the first, so that they belong together."""
+        """The commit that the cache has for the revision, so that all files come from one."""
         with suppress(OSError, ValueError):
             return (self.folder / "refs" / self.revision).read_text().strip()
         return self.revision
@@ -57,7 +57,7 @@ class _File:
         return (self.snapshot / self.name).exists()
 
     def is_known_absent(self) -> bool:
-        """The hub's library marks a file that was not there, and lists a whole download's."""
+        """Whether the cache has a listing that lacks the file, or a `.no_exist` marker for it."""
         with suppress(OSError, ValueError, KeyError):
             listing = json.loads((self.folder / "trees" / f"{self.commit}.json").read_bytes())
             return self.name not in listing["files"]
@@ -79,7 +79,7 @@ def cached(path: str) -> str:
 
 
 def fetch(path: str) -> None:
-    """With its shards, if it is an index. FileNotFoundError means that the model lacks the file."""
+    """Download a file, and an index's shards. FileNotFoundError means that the model lacks it."""
     if not (file := _parsed(path)):
         raise ContentError("a file on the hub is written hf://OWNER/NAME/FILE")
     if not file.is_cached() and not file.is_known_absent():
@@ -98,7 +98,7 @@ def fetch(path: str) -> None:
 
 
 def _download(file: _File) -> None:
-    """It returns once the file is in the cache, or the hub has said that there is none."""
+    """Put the file in the cache, or record that the hub has none. Any other outcome raises."""
     if not may_download:
         raise ContentError("it is not downloaded yet; `mgc check` would fetch it")
     try:
@@ -107,7 +107,7 @@ def _download(file: _File) -> None:
         raise ContentError("fetching it needs `pip install mountain-goat[models]`") from None
     try:
         hf_hub_download(file.repository, file.name, repo_type=file.kind, revision=file.commit)
-    except Exception as error:  # Each version passes on those of another HTTP library.
+    except Exception as error:  # The types depend on the version's HTTP library.
         # A mirror answers with a bare status, which comes wrapped as a failure to connect.
         response = getattr(error, "response", getattr(error.__cause__, "response", None))
         status, whole = getattr(response, "status_code", None), f"{file.kind} {file.repository}"

@@ -10,7 +10,7 @@ from .errors import ContentError, parsing, reporting
 from .regular import open_unchanging
 from .stored import Array
 
-# The name under which `write` gets the bytes of a text, with a HOLE for each further tensor.
+# `write` gets the JSON's bytes as a tensor named JSON_TEXT, with a HOLE where each other one goes.
 JSON_TEXT, HOLE = ".json", "\0"
 _T = TypeVar("_T")
 _MISSING = object()

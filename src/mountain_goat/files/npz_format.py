@@ -23,7 +23,7 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
 
     with parsing("the file"):
         archive = ZipFile(stream)
-    # A caller allocates what a header claims, so hold the claim to what the archive can contain.
+    # A caller allocates what a header claims, so cap the claim at what the archive can contain.
     limits = {ZIP_STORED: size_of(stream), ZIP_DEFLATED: size_of(stream) * DEFLATE_RATIO}
     tensors: Catalogue = {}
     for member in archive.infolist():

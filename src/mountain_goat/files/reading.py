@@ -50,7 +50,7 @@ def describe(path: str) -> dict[str, Entry]:
 
 
 def layout(path: str) -> str:
-    """All about a file that a program which loads it is compiled for."""
+    """What compiled code assumes about a file. The compile cache compares it between runs."""
     suffix = suffix_of(path)
     return suffix if suffix in SOUNDS + PICTURES else repr(describe(path))
 
@@ -122,7 +122,7 @@ def _entry(stored: StoredTensor, name: str) -> Entry:
 
 
 def _shapes(shape: tuple[int, ...], file_format: Format) -> set[tuple[int, ...]]:
-    """Those that a stored shape can fill."""
+    """The shapes of target that a tensor of this stored shape can load into."""
     if file_format.records_types or 1 not in shape:
         return {shape}
     count = math.prod(shape)
@@ -158,7 +158,7 @@ def _missing(name: str, catalogue: Catalogue, wanted: Iterable[str]) -> str:
     listing = ", ".join(map(repr, names[:6])) + (", ..." if len(names) > 6 else "")
     if not name:
         return f"it holds a tree ({listing or 'empty'}), but the program expects one tensor"
-    # A name that the program also asks for is spoken for, however alike it looks.
+    # Do not suggest a name that the program also asks for.
     spare = _in_order(set(names).difference(wanted))
     prefixed = [other for other in spare if other.endswith(f".{name}")]
     if guesses := prefixed or get_close_matches(name, spare, n=1):

@@ -12,7 +12,7 @@ from . import hub
 from .errors import reporting
 
 stand_ins: ContextVar[dict[str, str]] = ContextVar("stand_ins")
-"""Where files lie that were sent from another machine, by the paths that they had there."""
+"""On a sweep's worker, the local copy of each file that was sent, by its original path."""
 
 
 def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
@@ -23,7 +23,7 @@ def require_regular(mode: int, path: str | os.PathLike[str]) -> None:
 
 
 def expanded(path: str) -> str:
-    """With a first part of `~` as the home folder. A name such as `~old.npy` is just a name."""
+    """The local path for a hub address, a sent file or `~/...`. `~old.npy` is just a name."""
     if path.startswith(hub.SCHEME):
         return hub.cached(path)
     if path in (copies := stand_ins.get({})):
@@ -32,7 +32,7 @@ def expanded(path: str) -> str:
 
 
 def fetched(path: str) -> bool:
-    """Whether this is a file that the hub has, which is then in its cache."""
+    """Download the file if it is on the hub, and say whether it is."""
     if path.startswith(hub.SCHEME):
         with reporting("fetch", path), suppress(FileNotFoundError):
             hub.fetch(path)
@@ -50,14 +50,14 @@ def open_regular(path: str) -> IO[bytes]:
 
 
 def version_of(stream: IO[bytes]) -> object:
-    """Unlike its `stamp`, this stays the same for an open file that another is renamed over."""
+    """Identifies an open file's contents. Unlike `stamp`, it survives a rename over the file."""
     found = os.fstat(stream.fileno())
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 @contextmanager
 def open_unchanging(path: str, version: object = None) -> Iterator[IO[bytes]]:
-    """Fail, rather than give parts of two files. `version` is from an earlier opening."""
+    """Open a file, and raise if it changes meanwhile or differs from an earlier `version`."""
     with open_regular(path) as stream:
         version = version or version_of(stream)
         yield stream
@@ -66,7 +66,7 @@ def open_unchanging(path: str, version: object = None) -> Iterator[IO[bytes]]:
 
 
 def stamp(path: str) -> object:
-    """What changes whenever the file does. For a folder it is True, and for nothing, None."""
+    """A value that changes whenever the file does. True for a folder, and None if it is missing."""
     try:
         found = os.stat(expanded(path))
     except (OSError, ValueError):

@@ -64,7 +64,7 @@ def shape_in_elements(tensor: Array | StoredTensor) -> tuple[int, ...]:
 
 
 def data_at(stream: IO[bytes], offset: int) -> AbstractContextManager[IO[bytes]]:
-    """An `open_data` for a tensor in a stream that others share, and that so stays open."""
+    """An `open_data` that seeks in a shared stream, and leaves it open afterwards."""
     stream.seek(offset)
     return nullcontext(stream)
 

@@ -18,12 +18,14 @@ _MARK = "\ue000Mark\ue001"
 _REFUSAL = "its chat template does not just put fixed text round each message"
 _SPACES = " \t\r\n"
 
-Form: TypeAlias = "dict[str, str | bool | Form]"
+Pieces: TypeAlias = "dict[str, str | bool | Pieces]"
 
 
-def read_chat_template(path: str, exists: Callable[[str], bool], now: Callable[[str], str]) -> Form:
-    """It learns of other files and of the date through `exists` and `now`, so that the compile
-    cache does too."""
+def read_chat_template(
+    path: str, exists: Callable[[str], bool], now: Callable[[str], str]
+) -> Pieces:
+    """The template's fixed pieces. Other files and the date are looked up through `exists` and
+    `now`, so that the compile cache can record them."""
     sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
@@ -38,7 +40,7 @@ def read_chat_template(path: str, exists: Callable[[str], bool], now: Callable[[
             constants = sandbox.parse(source).find_all(extra("jinja2.nodes").Const)
             strings = {x.value for x in constants if isinstance(x.value, str) and x.value.strip()}
             render = sandbox.from_string(source).render
-            return _form(partial(render, tools=None, documents=None, **tokens), sorted(strings))
+            return _pieces(partial(render, tools=None, documents=None, **tokens), sorted(strings))
         except (ContentError, files.FileError):
             raise
         except Exception as error:  # A template is a program, and can fail in any way.
@@ -82,7 +84,7 @@ def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
     }
 
 
-def _form(template: Callable[..., str], strings: list[str]) -> Form:
+def _pieces(template: Callable[..., str], strings: list[str]) -> Pieces:
     def render(roles: str, contents: list[str], prompts: bool = True) -> str:
         messages = [{"role": role, "content": x} for role, x in zip(roles.split(), contents)]
         return template(messages=messages, add_generation_prompt=prompts)
@@ -104,11 +106,11 @@ def _form(template: Callable[..., str], strings: list[str]) -> Form:
     start, after_system = opening.removesuffix(before_user), joint.removesuffix(before_user)
     trims = f" {_MARK} " not in render("user", [f" {_MARK} "])
 
-    def remembered(answer: str) -> str:
+    def in_history(answer: str) -> str:
         whole = render("user assistant user", [_MARK, answer, _MARK])
         return whole.split(_MARK)[1].removeprefix(after_user).removesuffix(between)
 
-    reasoning = _reasoning(remembered, strings)
+    reasoning = _reasoning(in_history, strings)
     # The prompt to answer may also begin the reasoning.
     lead = prompt.removeprefix(after_user) if reasoning else ""
 
@@ -125,23 +127,26 @@ def _form(template: Callable[..., str], strings: list[str]) -> Form:
             raise ContentError(_REFUSAL)
     names = "start", "before_system", "after_system", "before_user", "after_user", "after_answer"
     found = start, before_system, after_system, before_user, after_user, after_answer
-    form: Form = {**dict(zip(names, found)), "trims": trims}
-    return {**form, "reasoning": {"start": lead, **reasoning}} if reasoning else form
+    pieces: Pieces = {**dict(zip(names, found)), "trims": trims}
+    return {**pieces, "reasoning": {"start": lead, **reasoning}} if reasoning else pieces
 
 
-def _reasoning(remembered: Callable[[str], str], strings: list[str]) -> Form:
-    """How an earlier answer loses its reasoning, if it does. What ends that must be one of the
-    template's own `strings`, and the template may look for any of the others before it."""
+def _reasoning(in_history: Callable[[str], str], strings: list[str]) -> Pieces:
+    """Find how the template strips reasoning from earlier answers. Empty if it does not.
+
+    Each of its string literals is tried as the closing tag, such as `</think>`. The others go
+    before it, since the template may also look for an opening tag.
+    """
 
     def thought(end: str) -> str:
         return "".join(x for x in strings if end not in x) + f"\ue002{end}"
 
-    kept = {end: remembered(f"{thought(end)}\ue003") for end in strings}
+    kept = {end: in_history(f"{thought(end)}\ue003") for end in strings}
     if all("\ue002" in x and "\ue003" in x for x in kept.values()):
         return {}
     ends = [end for end in strings if kept[end] == "\ue003"]
     if not ends or any(min(ends, key=len) not in end for end in ends):
         raise ContentError("its chat template rewrites earlier answers in an unknown way")
     end = min(ends, key=len)
-    skips = "".join(x for x in _SPACES if remembered(f"{thought(end)}{x}\ue003") == "\ue003")
-    return {"end": end, "skips": skips, "trims": remembered(f"{thought(end)}\ue003 ") == "\ue003"}
+    skips = "".join(x for x in _SPACES if in_history(f"{thought(end)}{x}\ue003") == "\ue003")
+    return {"end": end, "skips": skips, "trims": in_history(f"{thought(end)}\ue003 ") == "\ue003"}

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from mountain_goat.files.errors import ContentError, reporting
 from mountain_goat.limits import LINE_BYTES
 
-_PASTE, _PASTED = "\x1b[200~", "\x1b[201~"
+_PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _CONTROLS = {
     "A": "\x10", "B": "\x0e", "C": "\x06", "D": "\x02", "H": "\x01", "F": "\x05",
     "1~": "\x01", "7~": "\x01", "4~": "\x05", "8~": "\x05",
@@ -19,9 +19,9 @@ _CONTROLS = {
 
 
 def read_typed(prompt: str, history: list[str]) -> bytes | None:
-    """None if the input has ended. The line is added to the `history`."""
+    """Read a line and add it to the `history`. None if the input has ended."""
     with reporting("read", "standard input"):
-        with _key_by_key() as screen:
+        with _cbreak() as screen:
             line = _Editor(screen, prompt, history).run()
         if line is None:
             return None
@@ -32,8 +32,8 @@ def read_typed(prompt: str, history: list[str]) -> bytes | None:
 
 
 @contextmanager
-def _key_by_key() -> Iterator[int]:
-    """Gives the terminal to write to, which is asked to mark what is pasted."""
+def _cbreak() -> Iterator[int]:
+    """Turn on cbreak mode and bracketed paste. Gives a descriptor that writes to the terminal."""
     screen = os.open(os.ttyname(0), os.O_WRONLY | os.O_NOCTTY)
     before, modes = termios.tcgetattr(0), termios.tcgetattr(0)
     modes[0] &= ~termios.ICRNL
@@ -50,7 +50,7 @@ def _key_by_key() -> Iterator[int]:
 
 
 def _keys() -> Iterator[str]:
-    """Characters and escape sequences. It reads no further than it must."""
+    """Characters and escape sequences, read bytewise so that later input is left for others."""
     key = ""
     for character in codecs.iterdecode(
         iter(lambda: os.read(0, 1), b""), "utf-8", "surrogateescape"
@@ -83,9 +83,9 @@ class _Editor:
             if key in "\r\n":
                 self._write(self.right)
                 return self.left + self.right
-            if key == _PASTE:
+            if key == _PASTE_START:
                 pasted = "".join(
-                    x for x in iter(lambda: next(keys, _PASTED), _PASTED) if len(x) == 1
+                    x for x in iter(lambda: next(keys, _PASTE_END), _PASTE_END) if len(x) == 1
                 )
                 self.left += "".join(
                     filter(_is_text, pasted.replace("\r\n", "\n").replace("\r", "\n"))
@@ -94,7 +94,11 @@ class _Editor:
                 self.left += key
             else:
                 self._edit(_CONTROLS.get(key[2:], key))
-            if not self.right and len(self.left) > len(before) and (key == _PASTE or _is_text(key)):
+            if (
+                not self.right
+                and len(self.left) > len(before)
+                and (key == _PASTE_START or _is_text(key))
+            ):
                 self._write(self.left[len(before) :])
             else:
                 whole = f"{self._back_over(before)}\x1b[J{self.prompt}{self.left}{self.right}"
@@ -132,7 +136,7 @@ class _Editor:
         self.left, self.right = left, right
 
     def _back_over(self, text: str) -> str:
-        """What moves the cursor from the end of `text` to the start of the prompt."""
+        """The escape codes that move the cursor from the end of `text` to the prompt's start."""
         columns, row, column = os.get_terminal_size(0).columns or 80, 0, 0
         for character in self.prompt + text:
             is_wide = unicodedata.east_asian_width(character) in "WF"

@@ -28,7 +28,7 @@ def definition(path: str, beside: Beside, lowercase: bool, text: str) -> Json:
     elif _type(given.get("post_processor")) == "RobertaProcessing" and _family(beside) == "roberta":
         spaced = beside("tokenizer_config.json").get("add_prefix_space", False)
         given["pre_tokenizer"]["add_prefix_space"] = spaced
-    return given | {"normalizer": _lowering(given.get("normalizer"))} if lowercase else given
+    return given | {"normalizer": _with_lowercase(given.get("normalizer"))} if lowercase else given
 
 
 def _type(part: Json | None) -> str | None:
@@ -53,7 +53,7 @@ def _bert_normalizer(settings: Json) -> Json:
     }
 
 
-def _lowering(normalizer: Json | None) -> Json:
+def _with_lowercase(normalizer: Json | None) -> Json:
     if normalizer and _type(normalizer) == "BertNormalizer":
         strips = normalizer.get("strip_accents")  # If None, it follows `lowercase`.
         strips = normalizer["lowercase"] if strips is None else strips
@@ -64,7 +64,7 @@ def _lowering(normalizer: Json | None) -> Json:
 
 
 def _from_vocabulary(text: str, beside: Beside) -> Json:
-    """A `vocab.txt` has one of WordPiece's tokens on each line."""
+    """Build a `tokenizer.json` from a `vocab.txt`, which has a WordPiece token on each line."""
     family, settings = _family(beside) or "bert", beside("tokenizer_config.json")
     if family not in _WORD_PIECES:
         raise ContentError(f"its tokenizer is {family}'s, and not {' or '.join(_WORD_PIECES)}'s")
@@ -81,8 +81,8 @@ def _from_vocabulary(text: str, beside: Beside) -> Json:
         return token if isinstance(token, str) else token["content"]
 
     names = {
-        role: spelled(settings.get(f"{role}_token") or usual)
-        for role, usual in _WORD_PIECES[family].items()
+        role: spelled(settings.get(f"{role}_token") or default)
+        for role, default in _WORD_PIECES[family].items()
     }
     for role in "unk", "cls", "sep":
         if names[role] not in ids:
@@ -90,12 +90,12 @@ def _from_vocabulary(text: str, beside: Beside) -> Json:
     for name in [*names.values(), *map(spelled, settings.get("additional_special_tokens") or [])]:
         if name in ids:
             added[ids[name]] = added.get(ids[name], {"content": name}) | {"special": True}
-    usual = dict.fromkeys(("special", "single_word", "lstrip", "rstrip"), False)
+    default = dict.fromkeys(("special", "single_word", "lstrip", "rstrip"), False)
     ends = {role: [names[role], ids[names[role]]] for role in ("cls", "sep")}
     pieces = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
     return {
         "added_tokens": [
-            usual | {"id": number, "normalized": not token.get("special")} | token
+            default | {"id": number, "normalized": not token.get("special")} | token
             for number, token in sorted(added.items())
         ],
         "normalizer": _bert_normalizer(settings),

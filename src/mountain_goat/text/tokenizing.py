@@ -25,19 +25,19 @@ QWEN_SPLIT = LLAMA_SPLIT.replace("{1,3}", "")
 _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 2, 3, 4, 5
 _TURN_ENDS = "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"
 """These are special in a `.gguf` even where it marks them as a user's, as llama.cpp has it."""
-_HIDDEN = [*range(33), *range(127, 161), 173]
-BYTES = {chr(256 + _HIDDEN.index(b) if b in _HIDDEN else b): b for b in range(256)}
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+BYTES = {chr(256 + _UNPRINTABLE.index(b) if b in _UNPRINTABLE else b): b for b in range(256)}
 """A byte-level vocabulary writes each byte as a visible character."""
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
 _MARK, _SECRET = "\uffffspecial\uffff", f"\uffff{os.urandom(16).hex()}\uffff"
-"""The library knows each special token by an alias that no text can spell. It has `_MARK` round it
-when stored, and `_SECRET` in use."""
+"""Special tokens are renamed to aliases, so that no user's text can produce them. An alias is the
+token between two `_MARK`s in the cache, and between two random `_SECRET`s while running."""
 _FLAGS = "special", "normalized", "single_word", "lstrip", "rstrip"
 
 
 @dataclass(eq=False)
 class Tokenizer:
-    """It is kept in the compile cache, so a cached run reads no file for it."""
+    """A tokenizer that pickles into the compile cache, so that a cached run reads no file."""
 
     aliased: str
     """The JSON, with its special tokens under their aliases."""
@@ -46,7 +46,7 @@ class Tokenizer:
     """The types of the decoder's steps."""
     opening: tuple[int, ...] = ()
     closing: tuple[int, ...] = ()
-    """The ids that are put round a text."""
+    """The ids that go before and after a text, such as BOS, `[CLS]` and `[SEP]`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self.aliased, self.added, self.decoders, self.opening, self.closing)
@@ -75,14 +75,14 @@ class Tokenizer:
         return list(self.library.encode(text, add_special_tokens=False).ids)
 
     def decode(self, ids: Iterable[int], continues: bool = False) -> bytes:
-        """A whole text, or if it `continues`, the bytes that these ids add in the middle of one."""
+        """Decode a whole text or, if it `continues`, a piece, which keeps its leading space."""
         spellings = (self._spelling(n) for n in ids if 0 <= n < 2**32)
         tokens = list(filter(None, spellings))
         if self.decoders == {"ByteLevel"}:
             return b"".join(map(bytes_of, tokens))
         if "ByteFallback" in self.decoders:
-            # The library would turn part of a character into U+FFFD, so such bytes go past it.
-            tokens = [_smuggled(token) for token in tokens]
+            # The library would turn part of a character into U+FFFD, so those bytes are escaped.
+            tokens = [_escaped_byte(token) for token in tokens]
         if continues:
             ending = self._joined([_SECRET, _SECRET]).removeprefix(_SECRET)
             text = self._joined([_SECRET, *tokens, _SECRET]).removeprefix(_SECRET)
@@ -103,22 +103,22 @@ class Tokenizer:
 
 
 def bytes_of(token: str) -> bytes:
-    """What a token of a byte-level vocabulary stands for."""
+    """The bytes that a token of a byte-level vocabulary stands for."""
     return bytes(map(BYTES.__getitem__, token)) if BYTES.keys() >= {*token} else token.encode()
 
 
 def added_spelling(token: Json, normalizer: Any, is_byte_level: bool) -> str:
-    """As the vocabulary would write the text that the token matches."""
+    """An added token's text, normalised and encoded as the vocabulary's own tokens are."""
     content: str = token["content"]
     if normalizer and token["normalized"] and not token["special"]:
         content = normalizer.normalize_str(content)
-    # A token with an `é` means that letter, and not the byte that a vocabulary writes so.
+    # In an added token `é` is that letter, though a byte-level vocabulary uses it for 0xE9.
     if is_byte_level and "\ufffd" in bytes_of(content).decode(errors="replace"):
         return "".join(map(list(BYTES).__getitem__, content.encode()))
     return content
 
 
-def _smuggled(token: str) -> str:
+def _escaped_byte(token: str) -> str:
     found = _BYTE_TOKEN.fullmatch(token)
     return _SECRET + found[1] if found and int(found[1], 16) >= 0x80 else token
 
@@ -184,7 +184,7 @@ def _added_tokens(given: Json) -> list[Json]:
 
 
 def _renamed(model: Json, aliases: dict[str, str]) -> Json:
-    """The model, with no way left to reach these tokens from their text."""
+    """The model with these tokens renamed, and without the merges that use or make them."""
     if isinstance(model["vocab"], list):
         return model | {"vocab": [[aliases.get(name, name), x] for name, x in model["vocab"]]}
     changes: Json = {"vocab": {aliases.get(name, name): n for name, n in model["vocab"].items()}}
@@ -202,7 +202,7 @@ def _renamed(model: Json, aliases: dict[str, str]) -> Json:
 
 
 def _from_gguf(metadata: Json) -> Json:
-    """The `tokenizer.json` that the file was made from."""
+    """Rebuild a `tokenizer.json` from a GGUF's metadata."""
     given = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
 
     def split(pattern: str) -> Json:
@@ -228,8 +228,8 @@ def _from_gguf(metadata: Json) -> Json:
     bytewise["use_regex"] = family in ("gpt-2", "smollm")
     ends = {
         end: {"id": end, "ids": [int(given[f"{end}_token_id"])], "tokens": [end]}
-        for end, usual in (("bos", family == "llama-bpe"), ("eos", False))
-        if given.get(f"add_{end}_token", usual)
+        for end, default in (("bos", family == "llama-bpe"), ("eos", False))
+        if given.get(f"add_{end}_token", default)
     }
     form = [
         {"SpecialToken" if name in ends else "Sequence": {"id": name, "type_id": 0}}

@@ -23,7 +23,8 @@ from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 
 
-def _consult(context: Context, path: Meaning) -> str:
+def consult(context: Context, path: Meaning) -> str:
+    """The name of a file that is read while compiling, which the compile cache then watches."""
     purpose, help = "a path that is used while compiling", "build it from consts and params only"
     return context.interface.consult(
         data.fixed(context, data.path_of(context, path), purpose, help)
@@ -60,7 +61,7 @@ def load(context: Context, path: Meaning) -> Meaning:
     if path in context.notebook.saved:
         return context.notebook.saved[path]
     with data.refusing(context):
-        return _constant(context, files.read_json(_consult(context, path)))
+        return _constant(context, files.read_json(consult(context, path)))
 
 
 def record_writing(context: Context) -> None:
@@ -97,14 +98,14 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
 
 def metadata(context: Context, path: Meaning) -> Meaning:
     with data.refusing(context):
-        flat = files.metadata(_consult(context, path))
+        flat = files.metadata(consult(context, path))
     return data.nested(context, {k: _constant(context, v) for k, v in flat.items()}) or {}
 
 
 def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
     """If the hub gives no answer, the error opens with the `complaint`, as one of `refuse`."""
     try:
-        name = _consult(context, path)
+        name = consult(context, path)
     except CompileError as error:
         if complaint is None:
             raise

@@ -18,7 +18,7 @@ from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
 from mountain_goat.text import tokenizer_settings
-from mountain_goat.text.chat_templates import Form, read_chat_template
+from mountain_goat.text.chat_templates import Pieces, read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
 _DEFAULT_LIMIT = Number.of(4096)
@@ -61,34 +61,25 @@ def filled(context: Context, buffer: Value, length: Value) -> Value:
 def line_count(context: Context, source: Lines) -> Value:
     if source.path is None:
         raise context.error("standard input has no length until it ends", "count in the loop")
-    name = context.interface.length(
-        "lines", _fixed(context, source.path, "when the program starts")
-    )
+    path = data.fixed(context, source.path, "this path", "build it from consts and params only")
+    name = context.interface.length("lines", path)
     read_line(context, source, context.builder.size(0))  # Reports a missing file.
     return context.builder.size(sizes.symbol(name))
 
 
-def _fixed(context: Context, path: Text, when: str = "while compiling") -> Template:
-    template = checks.encode(context, path, [])
-    if not template.is_fixed:
-        help = "build it from consts and string params only"
-        raise context.error(f"this path must be known {when}", help)
-    return template
-
-
 @contextmanager
 def _reading(context: Context, path: Meaning) -> Iterator[str]:
-    template = _fixed(context, data.path_of(context, path))
+    name = constants.consult(context, path)
     try:
-        yield context.interface.consult(template)
+        yield name
     except (files.FileError, UsageError) as error:
         raise context.error(str(error)) from None
 
 
 def _beside(context: Context, path: Meaning, name: str) -> str | None:
     """The file of this name in the same folder, if there is one. On the hub, it is fetched."""
-    given = _fixed(context, _string(context, path, "a path")).filled(context.interface.params())
-    other = os.path.join(os.path.dirname(given), name)
+    given = checks.encode(context, _string(context, path, "a path"), [])
+    other = os.path.join(os.path.dirname(given.filled(context.interface.params())), name)
     files.fetched(other)
     context.interface.consult(Template((other,)))
     return other if os.path.exists(files.expanded(other)) else None
@@ -113,7 +104,7 @@ def chat_template(context: Context, path: Meaning) -> Meaning:
     def exists(name: str) -> bool:
         return _beside(context, path, os.path.basename(name)) is not None
 
-    def constant(part: "str | bool | Form") -> Meaning:
+    def constant(part: "str | bool | Pieces") -> Meaning:
         if isinstance(part, dict):
             return {key: constant(x) for key, x in part.items()}
         return Text((part,)) if isinstance(part, str) else context.constant(part)

@@ -1,6 +1,7 @@
-/* What an executable checks about its files before it runs, as `environment/interface.py` does for `mgc run`. */
+/* What an executable checks about its files before it runs, as `environment/interface.py` does for
+ * `mgc run`. */
 
-/* Leaves the path in `text`. */
+/* Fill in the path, in `text`, and stat it. False unless it is a regular file on the disk. */
 static bool look_up(Session *session, Template path, Text *text, struct stat *facts) {
     char room[PATH_MAX + 1];
     return fill_in(session, text, path, NULL, NULL) &&
@@ -39,7 +40,7 @@ static bool crc_of(const File *file, int64_t length, uint32_t *crc, Text *why) {
     return true;
 }
 
-/* A file that has gone is no cause: its contents are in the code, and it need not be shipped. */
+/* Fail if a file read while building has changed. It may be missing, as the code has its values. */
 static bool is_as_built(Session *session, const Witness *witness) {
     struct stat facts;
     if (!look_up(session, witness->path, &session->text, &facts)) return true;

@@ -5,7 +5,7 @@
 
 #define CONTROL(letter) ((letter) & 31)
 
-enum { NO_KEY = -1, OTHER_KEY = 256, DELETE_KEY, PASTE, PASTED };
+enum { NO_KEY = -1, OTHER_KEY = 256, DELETE_KEY, PASTE_START, PASTE_END };
 
 typedef struct {
     FILE *screen;
@@ -20,7 +20,7 @@ static int next_byte(void) {
     return read(0, &byte, 1) == 1 ? byte : NO_KEY;
 }
 
-/* The arrows, Home and End come as the control keys that do the same. */
+/* Read one key. The arrows, Home and End are translated to the equivalent control keys. */
 static int next_key(void) {
     int key = next_byte(), number = 0;
     if (key != '\033') return key;
@@ -33,8 +33,8 @@ static int next_key(void) {
     case 1: case 7: return CONTROL('A');
     case 4: case 8: return CONTROL('E');
     case 3: return DELETE_KEY;
-    case 200: return PASTE;
-    case 201: return PASTED;
+    case 200: return PASTE_START;
+    case 201: return PASTE_END;
     default: return key == NO_KEY ? key : OTHER_KEY;
     }
 }
@@ -53,7 +53,7 @@ static int columns_of(unsigned code) {
     return code != '\n' && (code < 0x300 || code > 0x36F);
 }
 
-/* The row, counting the prompt's as 0, on which so many bytes of the line end. */
+/* The screen row on which the line's first `length` bytes end. The prompt's row is 0. */
 static int row_of(const Editor *editor, size_t length) {
     struct winsize size;
     int columns = ioctl(0, TIOCGWINSZ, &size) || !size.ws_col ? 80 : size.ws_col;
@@ -91,7 +91,7 @@ static void insert_byte(Editor *editor, int byte) {
 }
 
 static void insert_paste(Editor *editor) {
-    for (int key, last = 0; (key = next_key()) != PASTED && key != NO_KEY; last = key)
+    for (int key, last = 0; (key = next_key()) != PASTE_END && key != NO_KEY; last = key)
         if (key == '\r' || (is_text_key(key) && !(key == '\n' && last == '\r')))
             insert_byte(editor, key == '\r' ? '\n' : key);
 }
@@ -146,9 +146,9 @@ static bool run_editor(Editor *editor) {
         size_t before = editor->cursor;
         if ((key == CONTROL('D') || !key) && !line->length) break;
         if (key == '\r' || key == '\n') return echo(editor, before, line->length), true;
-        bool appends = before == line->length && (key == PASTE || is_text_key(key));
+        bool appends = before == line->length && (key == PASTE_START || is_text_key(key));
         int row = appends ? 0 : row_of(editor, before);
-        if (key == PASTE) insert_paste(editor);
+        if (key == PASTE_START) insert_paste(editor);
         else if (is_text_key(key)) insert_byte(editor, key);
         else edit(editor, key);
         if (appends) {

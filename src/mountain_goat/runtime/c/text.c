@@ -88,7 +88,7 @@ static void add_escaped(Text *text, const char *bytes, size_t length) {
     }
 }
 
-/* Escape ASCII alone, or all but ASCII. The second can wait until a character is whole. */
+/* JSON-escape only the ASCII bytes, or only the others, which must wait for whole characters. */
 static void add_half_escaped(Text *text, const char *bytes, size_t length, bool ascii) {
     for (size_t start = 0, end = 0; start < length; start = end) {
         bool is_ascii = !(bytes[start] & 0x80);

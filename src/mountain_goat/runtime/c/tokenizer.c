@@ -9,9 +9,9 @@ enum {
     MERGE_RANKS,      /* Rows: two tokens, and how soon they merge. */
     ADDED_TOKENS,     /* Rows: a node of a trie, a character, and the next node. */
     LETTER_TOKENS,    /* Rows: a character, 0, and SentencePiece's token for it. */
-    MADE_TOKENS,      /* The token for each byte (-1 if it is dropped), and then for each rank. */
+    MADE_TOKENS,      /* The token for each byte (-1 if dropped), then for each merge's rank. */
     SORTED_TOKENS,    /* A count, and the tokens to search for, in order of spelling. */
-    SPELLING_STARTS,  /* Of each token. All but BYTE_LEVEL add each as decoded first, then later. */
+    SPELLING_STARTS,  /* Of each token; then, but for BYTE_LEVEL, as decoded first and later. */
     SPELLING_BYTES,
 };
 enum { IS_LETTER = 1, IS_NUMBER = 2, IS_SPACE = 4, IS_ALONE = 8, IS_DROPPED = 16 };
@@ -132,7 +132,7 @@ static bool normalize_text(const Lexicon *lexicon, const int64_t *text, size_t c
 
 static bool is_line_break(int64_t code) { return code == '\r' || code == '\n'; }
 
-/* How much the split's regular expression matches. LLAMA_SPLIT spells out the longer of the two. */
+/* The length of the next word, as GPT-2's pre-tokenizer regex or LLAMA_SPLIT would match it. */
 static size_t word_length(const Lexicon *lexicon, const int64_t *codes, size_t count) {
     if (count == 1) return 1;
     bool llama = lexicon->digits;
@@ -155,7 +155,7 @@ static size_t word_length(const Lexicon *lexicon, const int64_t *codes, size_t c
     return end > 1 && end < count ? end - 1 : end; /* The last space goes to the next word. */
 }
 
-/* Put a merge's rank and place in its leaf of a tree, each of whose nodes is the least below it. */
+/* Set the rank of the merge at `place` in a tournament tree, whose root is the next to apply. */
 static void offer_merge(int64_t *tree, int64_t leaves, int64_t place, int64_t rank) {
     tree[leaves + place] = rank < 0 ? INT64_MAX : rank << PLACE_BITS | place;
     for (int64_t i = (leaves + place) / 2; i; i /= 2)
@@ -271,7 +271,7 @@ static Added added_token_at(const Lexicon *lexicon, int64_t node, const int64_t 
 
 static bool add_stretch(const Lexicon *, bool, const int64_t *, size_t, Ids *);
 
-/* Some added tokens are looked for in the text as it is given, and the rest once it is normal. */
+/* Split at added tokens. Some are matched in the raw text, and the rest after normalising it. */
 static bool add_text(const Lexicon *lexicon, bool normal, const int64_t *codes, size_t count,
                      Ids *ids) {
     size_t done = 0;
@@ -290,7 +290,7 @@ static bool add_text(const Lexicon *lexicon, bool normal, const int64_t *codes, 
     return done == count || add_stretch(lexicon, normal, codes + done, count - done, ids);
 }
 
-/* What lies between added tokens. */
+/* Tokenise the text between two added tokens. */
 static bool add_stretch(const Lexicon *lexicon, bool normal, const int64_t *codes, size_t count,
                         Ids *ids) {
     if (normal) return add_words(lexicon, codes, count, ids);
@@ -301,7 +301,7 @@ static bool add_stretch(const Lexicon *lexicon, bool normal, const int64_t *code
     return fits;
 }
 
-/* The trie has a node of its own for the special tokens that take the white space beside them. */
+/* Whether a special token has `lstrip` or `rstrip`. These flags have a trie node of their own. */
 static bool special_strips(const Lexicon *lexicon, int64_t id, int side) {
     int64_t strips = id < 0 ? -1 : third_field(lexicon, ADDED_TOKENS, FIELD_MASK, id);
     return strips >= 0 && strips & side;
@@ -332,7 +332,7 @@ static bool encode_plain(const char *tables, Bytes text, int64_t next, Ids *ids)
     return fits;
 }
 
-/* A whole text, or if it `continues`, the bytes that these ids add in the middle of one. */
+/* Decode a whole text or, if it `continues`, a piece, which keeps its leading space. */
 static void decode_ids(const char *tables, const int64_t *ids, size_t count, bool continues,
                        Text *out) {
     const Lexicon *lexicon = (const void *)tables;
