@@ -23,7 +23,8 @@ from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 
 
-def _consult(context: Context, path: Meaning) -> str:
+def consult(context: Context, path: Meaning) -> str:
+    """The name of a file that is read while compiling, which the compile cache then watches."""
     purpose, help = "a path that is used while compiling", "build it from consts and params only"
     return context.interface.consult(
         data.fixed(context, data.path_of(context, path), purpose, help)
@@ -60,17 +61,22 @@ def load(context: Context, path: Meaning) -> Meaning:
     if path in context.notebook.saved:
         return context.notebook.saved[path]
     with data.refusing(context):
-        return _constant(context, files.read_json(_consult(context, path)))
+        return _constant(context, files.read_json(consult(context, path)))
+
+
+def record_writing(context: Context) -> None:
+    context.notebook.has_saved = True
+    context.interface.program = context.main.source.location
 
 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
-    context.notebook.has_saved = True
+    record_writing(context)
     if isinstance(path, Text) and (path.constant or "").startswith("hf://"):
         raise context.error(f"cannot write {path.constant!r}: files on the hub are only read")
     if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.save(context, path, value)
     tensors: list[Value] = []
-    # No string of a program's holds this, which is neither a character nor an escaped byte.
+    # Stands in for each tensor. No string holds it: it is neither a character nor an escaped byte.
     mark = "\ud800"
 
     def plain(leaf: Meaning) -> object:
@@ -92,14 +98,14 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
 
 def metadata(context: Context, path: Meaning) -> Meaning:
     with data.refusing(context):
-        flat = files.metadata(_consult(context, path))
+        flat = files.metadata(consult(context, path))
     return data.nested(context, {k: _constant(context, v) for k, v in flat.items()}) or {}
 
 
 def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
     """If the hub gives no answer, the error opens with the `complaint`, as one of `refuse`."""
     try:
-        name = _consult(context, path)
+        name = consult(context, path)
     except CompileError as error:
         if complaint is None:
             raise
@@ -119,7 +125,7 @@ def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
 
 
 def refuse(context: Context, message: Meaning) -> None:
-    """The fault is in what the program was given, so the error does not point at its source."""
+    """A compile error with no place in the source, since the fault is in the program's input."""
     if context.defining:
         raise Undecidable
     if isinstance(message, Text):
