@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING
 from mountain_goat.diagnostics import CompileError, MountainGoatError, RunError, UsageError
 
 if TYPE_CHECKING:
-    from mountain_goat.api import Module, compile, gradcheck, load
+    from mountain_goat.api import Kept, Module, compile, gradcheck, keep, load
 
 __version__ = "0.2.0"
 __all__ = [
     "CompileError",
+    "Kept",
     "Module",
     "MountainGoatError",
     "RunError",
     "UsageError",
     "compile",
     "gradcheck",
+    "keep",
     "load",
 ]
 

@@ -56,6 +56,16 @@ class Format(NamedTuple):
         """Where in a band's blocks one row's field is."""
         return row * width + field * self.band
 
+    @property
+    def fields(self) -> list[tuple[int, int]]:
+        """The offset and the bytes of each field of a block."""
+        assert self.coding
+        fields, offset = [], 0
+        while offset < self.bytes:
+            fields.append((offset, 2 if offset in self.coding.halves else 4))
+            offset += fields[-1][1]
+        return fields
+
 
 def _bits(word: Any, first: int, count: int) -> Any:
     """From each of its four bytes."""
@@ -149,6 +159,17 @@ def dtype_of(name: str) -> np.dtype[Any]:
 
 def format_of(dtype: np.dtype[Any]) -> Format | None:
     return FORMATS.get(dtype.names[0]) if dtype.names else F16 if dtype.name == "float16" else None
+
+
+def unbanded(bands: NDArray[Any], format: Format) -> NDArray[Any]:
+    """From rows of blocks that are interleaved as `format` says, to those of a file."""
+    (rows, blocks), band = bands.shape, format.band
+    data = bands.view(np.uint8).reshape(rows // band, blocks, band * format.bytes)
+    parts = [
+        data[..., at * band : (at + width) * band].reshape(rows // band, blocks, band, width)
+        for at, width in format.fields
+    ]
+    return np.concatenate(parts, -1).swapaxes(1, 2).copy().view(bands.dtype).reshape(bands.shape)
 
 
 class _Blocks(NamedTuple):

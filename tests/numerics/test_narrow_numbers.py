@@ -7,7 +7,9 @@ import pytest
 
 from mountain_goat.api.modules import Module
 from mountain_goat.codegen.target import Target, host
+from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
+from mountain_goat.environment.interface import Interface
 from mountain_goat.formats import FORMATS
 from mountain_goat.syntax.sources import source_from_text
 from tests.codegen.test_vector_instructions import assembly_of
@@ -176,3 +178,88 @@ def test_the_instruction_appears(triple, features, instruction):
     cpu = "generic" if triple == "aarch64" else "x86-64"
     text = assembly_of(program, Target.of(f"{triple}-unknown-linux-gnu", cpu, features))
     assert text.count(instruction) >= (1 if "amx" in features else 90)
+
+
+VIEWS = {
+    "w[16:48]": "q4_k",
+    "w[3:40, 256:]": "q4_k",
+    "w[32:, 256:]": "q4_k",
+    "w[::-2]": "q4_k",
+    "reshape(w, 2, 32, 512)[at]": "q4_k",
+    "reshape(w, 128, 256)": "q4_k",
+    "reshape(permute(reshape(w, 64, 2, 256), 1, 0, 2), 128, 256)": "q4_k",
+    "w[at : at + 20, 256 * at : 256 * at + 256]": "q4_k",
+    "reshape(w, 4, 16, 512)[[3, 0]][at]": "q4_k",
+    "w[[5, 2, 60]][[2, 2]]": "q4_k",
+    "w[:, 128:384]": None,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_that_cuts_no_block_stays_quantised(tmp_path, view):
+    source, w = stored(tmp_path, "q4_k", rows=64)
+    source += f"def seen(at: int[1]) = (at => {view})(at[0])\n"
+    source += "def viewed(x, at) = x @ transpose(seen(at))\n"
+    names = {"reshape": lambda x, *n: x.reshape(n), "permute": lambda x, *n: x.transpose(n)}
+    module, at, expected = module_of(source), np.array([1]), eval(view, names | {"w": w, "at": 1})
+    assert module.seen.__doc__.endswith(" in q4_k") == bool(VIEWS[view])
+    assert_close(module.seen(at), expected)
+    assert_close(module.seen.keep(at).get(), expected)
+    for x in (normal(1, expected.shape[1]), normal(7, expected.shape[1])):
+        assert_close(module.viewed(x, at), (in_bytes(x) if VIEWS[view] else x) @ expected.T)
+
+
+EXPERTS = """
+let experts = reshape(w, 4, 16, 512)
+def each(x, ids) = x @ transpose(experts[ids])
+def shared(x, ids) = experts[ids] @ x
+def across(y, ids) = y @ experts[ids]
+def back(x, y, ids) = grad(x => sum(y * each(x, ids)))(x)
+def unswapped(y) = y @ w
+def swapped(y) = transpose(w) @ y
+def plain(table, x, ids: int[?]) = x @ table[ids]
+"""
+
+
+@pytest.mark.parametrize("ids", [[2], [[3, 0, 3], [3, 1, 0]]], ids=str)
+def test_a_product_with_chosen_matrices(tmp_path, ids):
+    source, w = stored(tmp_path, "q8_0", rows=64)
+    module, ids = module_of(source + EXPERTS), np.array(ids)
+    chosen, x, y = w.reshape(4, 16, 512)[ids], normal(*ids.shape, 2, 512), normal(*ids.shape, 2, 16)
+    assert_close(module.each(x, ids), in_bytes(x) @ chosen.mT)
+    assert_close(module.shared(normal(512), ids), chosen @ in_bytes(normal(512)))
+    assert_close(module.across(y, ids), y @ chosen)
+    assert_close(module.back(x, y, ids), y @ chosen)
+    table = normal(3, 512, 9)
+    for picks in (ids.ravel() % 3, ids.ravel()[:0]):
+        np.testing.assert_allclose(
+            module.plain(table, x[..., 0, :].reshape(-1, 512)[:1], picks),
+            x[..., 0, :].reshape(-1, 512)[:1] @ table[picks],
+            atol=1e-4,
+        )
+
+
+def test_a_product_across_blocks_widens_a_panel_at_a_time(tmp_path):
+    source, w = stored(tmp_path, "q4_0", rows=64)
+    module, y = module_of(source + EXPERTS), normal(3, 5, 64)
+    assert_close(module.unswapped(y), y @ w)
+    assert_close(module.swapped(y[0].T), w.T @ y[0].T)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "x @ reshape(w, 2048, 512)[:512]",
+        "w[int(x[0, :3])] @ x[0]",
+        "x @ transpose(w[int(x[0, 0])])",
+    ],
+)
+def test_no_quantised_factor_is_widened_whole(tmp_path, product):
+    stored(tmp_path, "q8_0", rows=2048)
+    text = f"""precision f32
+        let w, x = reshape(load("{tmp_path}/w.gguf").w, 8, 256, 512), uniform(1, 512)
+        print sum({product})"""
+    with pipeline.compiling():
+        function = pipeline.elaborate(source_from_text(text, "p.mg"), Interface(), None)
+        arena = pipeline.generate(function, host(), True).plan.arena
+    assert arena.static_bytes - 2048 * 16 * 34 < 256 * 512

@@ -6,18 +6,19 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from mountain_goat.api.kept import Cell, Kept
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
-from mountain_goat.formats import BF16
-from mountain_goat.ir.types import Array, Value, shape_of
+from mountain_goat.formats import BF16, dtype_of, narrowed
+from mountain_goat.ir.types import Array, Narrowness, Value, shape_of
 from mountain_goat.runtime import dlpack, formatting
 from mountain_goat.runtime.dlpack import CudaArray
 
@@ -45,13 +46,21 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         if kind == "u" and value.dtype.itemsize == 8 and np.max(value, initial=0) >= 2**63:
             raise UsageError(f"{np.max(value)} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
+    if isinstance(value, Kept):
+        form, own = value.flattened(flatten)
+        arrays += own
+        return form
+    if isinstance(value, Cell):
+        arrays.append(value)
+        kind = str(value.narrow or value.dtype.kind)
+        return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
     if isinstance(value, Loose):
         flatten(value.array, arrays)
         shape = enumerate(value.array.shape, -value.array.ndim)
         return _kind(value.array), tuple(None if i in value.axes else n for i, n in shape)
     if isinstance(value, tuple | list):
-        form = type(value) if hasattr(value, "_make") else tuple
-        return (form, *[flatten(item, arrays) for item in value])
+        maker = type(value) if hasattr(value, "_make") else tuple
+        return (maker, *[flatten(item, arrays) for item in value])
     if isinstance(value, float):
         arrays.append(value)
         return "f", ()
@@ -68,6 +77,29 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         if (array := np.asarray(shared(value))).dtype.kind in "biufV":
             return flatten(array, arrays)
     raise UsageError(f"{value!r} cannot be passed to a def")
+
+
+def keep(value: Any) -> Kept:
+    """A copy of these arrays that a def can change in place, as a var argument."""
+    arrays: list[Any] = []
+    form = flatten(value, arrays)
+    remaining = iter(arrays)
+
+    def copy(form: Any) -> Any:
+        given = next(remaining)
+        if form == STRING:
+            return known(given)
+        array, narrow = (
+            np.array(given, order="C"),
+            given.narrow if isinstance(given, Cell) else None,
+        )
+        if form[0] == BF16.name:
+            return Cell(array.view(dtype_of(BF16.name)), None, array.shape, Narrowness(BF16))
+        if narrow and not narrow.format.coding:
+            return Cell(narrowed(array, narrow.format), None, array.shape, narrow)
+        return Cell(array, None, array.shape, None)
+
+    return Kept(rebuild(form, copy, lambda truth: cast(Any, Cell(np.array(truth), None, (), None))))
 
 
 def undressed(value: Any) -> Any:
@@ -172,5 +204,5 @@ def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]]
     raise UsageError(f"a def cannot give {describe(model)} to Python")
 
 
-def _scalar(array: Array | CudaArray) -> Any:
-    return array if isinstance(array, CudaArray) else array[()]
+def _scalar(array: Array | CudaArray | Cell) -> Any:
+    return array[()] if isinstance(array, np.ndarray) else array

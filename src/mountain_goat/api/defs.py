@@ -7,9 +7,11 @@ import warnings
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from inspect import Parameter, Signature
+from operator import attrgetter
 from textwrap import indent
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,18 +28,28 @@ from mountain_goat.api.arguments import (
     shared,
     undressed,
 )
+from mountain_goat.api.kept import Cell, Kept, borrowed
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.exports import Export, has_unplanned_history
+from mountain_goat.elaborate.narrowing import declare
 from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Figure, Meaning, Plain, Text, parameters_of
+from mountain_goat.elaborate.values import (
+    Closure,
+    Figure,
+    Meaning,
+    Plain,
+    Reference,
+    Text,
+    parameters_of,
+)
 from mountain_goat.formats import BF16
 from mountain_goat.ir.control_ops import Read
 from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import symbol
-from mountain_goat.ir.types import BOOL, INT, Array, Narrowness, Type, Value
+from mountain_goat.ir.types import BOOL, INT, Array, Narrowness, Origin, Type, Value
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.syntax.sources import comment_above
 
@@ -49,8 +61,8 @@ _Known = tuple[int | str, ...]
 class _Specialised:
     """A def for one form of arguments, and for the values of the ints and strings it must know."""
 
-    def __init__(self, loaded: Loaded, export: Export) -> None:
-        self._loaded = loaded
+    def __init__(self, loaded: Loaded, export: Export, lent: list[int], keeps: bool) -> None:
+        self._loaded, self._lent, self._keeps, self._types = loaded, lent, keeps, export.types
         self._result = result_maker(loaded.exports.program.context, export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
@@ -59,16 +71,33 @@ class _Specialised:
         self._compiled = loaded.compile(export.function)
 
     def __call__(self, arrays: list[Any]) -> Any:
-        loaded, on_gpu = self._loaded, CudaArray in map(type, arrays)
+        loaded, kinds = self._loaded, set(map(type, arrays))
+        on_gpu = CudaArray in kinds
         if on_gpu and not loaded.has_gpu:
             help = 'load the program with device="cuda", or copy the array to the CPU'
             raise UsageError("this array is on a GPU, but the def runs on the CPU", help)
+        if Cell not in kinds and not self._keeps:
+            return self._result(iter(self._run(arrays, on_gpu)))
+        with borrowed(arrays, self._lent, loaded.home) as given:
+            outputs = self._run(given, loaded.has_gpu if self._keeps else on_gpu)
+        if not self._keeps:
+            return self._result(iter(outputs))
+        cells: Iterator[Any] = (
+            Cell(x, loaded.home, cast(Any, type.shape) if type.is_static else x.shape, type.narrow)
+            for x, type in zip(outputs, self._types)
+        )
+        return Kept(self._result(cells))
+
+    def _run(self, arrays: list[Any], on_gpu: bool) -> list[Any]:
+        loaded, given = self._loaded, arrays + self._bindings
         if not self._draws:
-            return self._result(iter(self._compiled(arrays + self._bindings, on_gpu)))
+            return self._compiled(given, on_gpu, self._keeps)
         with loaded.drawing:
-            *outputs, key, drawn = self._compiled(arrays + self._bindings + loaded.stream, on_gpu)
-            loaded.stream = [key, drawn]
-        return self._result(iter(outputs))
+            *outputs, key, drawn = self._compiled(given + loaded.stream, on_gpu, self._keeps)
+            loaded.stream = (
+                [key.copy(), drawn.copy()] if self._keeps and not on_gpu else [key, drawn]
+            )
+        return outputs
 
 
 def _leaf_forms(form: Any) -> list[Any]:
@@ -83,8 +112,8 @@ class _Written(str):
 
 
 class Def:
-    def __init__(self, loaded: Loaded, name: str) -> None:
-        self.__name__ = name
+    def __init__(self, loaded: Loaded, name: str, keeps: bool = False) -> None:
+        self.__name__, self._keeps = name, keeps
         self._loaded = loaded
         self._forms: dict[Hashable, tuple[list[int], dict[_Known, _Specialised]]] = {}
         """For each form of arguments: which must be known, and the code for their values."""
@@ -101,6 +130,13 @@ class Def:
         """By position and by name. Where they ask for a tensor, a list means one."""
         leaves = (leaf for each in parameters.values() if each for leaf in tensor_patterns(each))
         self._loose = {leaf: axes for leaf in leaves if (axes := leaf.unknown_axes)}
+        written = function.definition.parameters if isinstance(function, Closure) else ()
+        self._vars = {key: x.name for i, x in enumerate(written) if x.is_var for key in (i, x.name)}
+
+    @cached_property
+    def keep(self) -> Def:
+        """The same def, but that it gives a `Kept`, which stays in compiled memory."""
+        return Def(self._loaded, self.__name__, keeps=True)
 
     def __repr__(self) -> str:
         return f"<Mountain Goat def {self.__name__}>"
@@ -118,7 +154,7 @@ class Def:
         return inspect.signature(self.__call__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._loaded, self.__name__)
+        return attrgetter(self.__name__ + ".keep" * self._keeps), (self._loaded,)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         arrays: list[Any] = []
@@ -130,7 +166,15 @@ class Def:
             if type(value) is not np.ndarray or self._loose:
                 pattern = self._patterns.get(key)
                 value = converted(pattern, undressed(value), self._tensor) if pattern else value
+            first = len(arrays)
             forms.append((key, flatten(value, arrays)))
+            if key in self._vars and not (
+                type(value) is Kept or all(type(x) is Cell for x in arrays[first:])
+            ):
+                raise UsageError(
+                    f"{self.__name__} changes '{self._vars[key]}' in place, so that must be a Kept",
+                    "make one with mountain_goat.keep(value), or with the .keep of a def",
+                )
         form = tuple(forms)
         try:
             fixed, versions = self._forms[form]
@@ -163,11 +207,16 @@ class Def:
                 export = self._export(form, arrays, fixed)
             else:
                 fixed, export = self._fewest_fixed(form, arrays)
-            version = _Specialised(self._loaded, export)
-            self._keep(form, fixed, tuple(known(arrays[i]) for i in fixed), version)
+            version = _Specialised(self._loaded, export, self._lent(form), self._keeps)
+            self._remember(form, fixed, tuple(known(arrays[i]) for i in fixed), version)
         return version
 
-    def _keep(
+    def _lent(self, form: Any) -> list[int]:
+        """The positions, among the arrays, of those that are given to var parameters."""
+        leaves = ((key, leaf) for key, part in form for leaf in _leaf_forms([(key, part)]))
+        return [i for i, (key, leaf) in enumerate(leaves) if key in self._vars and leaf != STRING]
+
+    def _remember(
         self, form: Hashable, fixed: list[int], values: _Known, version: _Specialised
     ) -> None:
         """The oldest goes, since tracking which was used last would slow every call."""
@@ -192,6 +241,7 @@ class Def:
         A string is a constant, unless the def encodes text and can do without knowing it."""
         strings = [i for i, each in enumerate(_leaf_forms(form)) if each == STRING]
         ints = [i for i, each in enumerate(_leaf_forms(form)) if each == WHOLE]
+        ints = sorted({*ints} - {*self._lent(form)})
         fixed, export = strings, None
         with suppress(CompileError):
             export = self._export(form, arrays, fixed)
@@ -211,7 +261,7 @@ class Def:
     def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
         program = self._loaded.exports.program
         forms = _leaf_forms(form)
-        given = (x if isinstance(x, CudaArray) else np.asarray(x) for x in arrays)
+        given = (x if isinstance(x, CudaArray | Cell) else np.asarray(x) for x in arrays)
         types = [self._type(x, each, i) for i, (x, each) in enumerate(zip(given, forms))]
 
         def argument(index: int, value: Value) -> Meaning:
@@ -226,12 +276,22 @@ class Def:
                 key: rebuild(part, lambda _: next(tensors), program.context.constant)
                 for key, part in form
             }
+            for key in meanings.keys() & self._vars.keys():
+                meanings[key] = Reference(meanings[key], declare(meanings[key]))
             positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
             return positional, meanings
 
-        return self._loaded.exports.export(self.__name__, types, arguments, True)
+        export = self._loaded.exports.export(self.__name__, types, arguments, True, self._keeps)
+        for narrow in filter(None, (types[index].narrow for index in export.function.in_place)):
+            if narrow.format.coding or narrow.origin is not Origin.NARROW:
+                raise UsageError(
+                    f"{self.__name__} changes a tensor that is stored in {narrow.format.name}, "
+                    "but a var can round only to the bf16 or f16 of a narrow",
+                    'keep narrow(x, "f32") instead, or narrow(x, "bf16") to round each write',
+                )
+        return export
 
-    def _type(self, array: Array | CudaArray, form: Any, index: int) -> Type:
+    def _type(self, array: Array | CudaArray | Cell, form: Any, index: int) -> Type:
         real = self._loaded.exports.program.context.real
         element = {"b": BOOL, "i": INT, "u": INT}.get(array.dtype.kind, real)
         if not np.can_cast(array.dtype, np.longdouble) or array.ndim > limits.RANK:
@@ -244,5 +304,9 @@ class Def:
             tuple(
                 symbol(f"size(argument{index + 1}, {i})") if n is None else n for i, n in extents
             ),
-            Narrowness(BF16) if form[0] == BF16.name else None,
+            array.narrow
+            if isinstance(array, Cell)
+            else Narrowness(BF16)
+            if form[0] == BF16.name
+            else None,
         )

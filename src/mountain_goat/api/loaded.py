@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakSet
 
 from mountain_goat.api.arguments import result_maker
+from mountain_goat.api.kept import Home
 from mountain_goat.checking.nans import checking_nans
 from mountain_goat.diagnostics import Source, UsageError
 from mountain_goat.driver import pipeline
@@ -22,6 +23,7 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas
+from mountain_goat.schedule.narrow import band_for
 from mountain_goat.syntax import tree
 
 compiler = threading.RLock()
@@ -53,10 +55,12 @@ class Loaded:
         self._unpickled, self.has_gpu = unpickled, options.chip is not None
         with compiler, pipeline.compiling():
             self.exports = self._exports(reroll=not options.check_nan)
+            band = 0 if options.check_nan else band_for(not self.has_gpu, options.optimise)
+            self.home = Home(self.exports.program.context.real, self.has_gpu and bool(band), band)
             self.host = Host(self.exports.program.interface, Console())
             is_needed = self.exports.shared or options.performs
             bindings = self.compile(self.exports.bindings(options.performs)) if is_needed else None
-        self.bindings = bindings([], self.has_gpu) if bindings else []
+        self.bindings = bindings([], self.has_gpu, True) if bindings else []
         self.stream: list[Any] = list(self.exports.stream or ())
         self.drawing = threading.Lock()
         _everything_loaded.add(self)

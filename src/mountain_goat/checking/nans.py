@@ -40,11 +40,14 @@ def checking_nans(function: control.Function, host: Host) -> Callable[..., list[
     plain = optimise(function)
     parameters = plain.body.block.args
 
-    def call(given: Sequence[Any], on_gpu: bool = False) -> list[Array]:
+    def call(given: Sequence[Any], on_gpu: bool = False, is_kept: bool = False) -> list[Array]:
         arrays = [np.asarray(x, element_of(value)) for x, value in zip(given, parameters)]
         shapes = (zip(shape_of(value), x.shape) for x, value in zip(arrays, parameters))
         symbols = {str(size): n for shape in shapes for size, n in shape} | host.symbols()
-        return list(map(np.array, _NanChecker(symbols, host.serve).call(plain, arrays)))
+        results = list(map(np.array, _NanChecker(symbols, host.serve).call(plain, arrays)))
+        for index in plain.in_place:
+            arrays[index][...] = results.pop(0)
+        return results
 
     return call
 

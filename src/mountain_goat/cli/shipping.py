@@ -29,7 +29,10 @@ def lib(arguments: Namespace) -> None:
     options = _options(arguments)
     if untyped := build_library(source, options, folder, arguments.embed, arguments.threads):
         names = ", ".join(untyped)
-        print(f"mgc: note: left out, as a parameter has no stated rank: {names}", file=sys.stderr)
+        print(
+            f"mgc: note: left out, as a parameter is a var or has no stated rank: {names}",
+            file=sys.stderr,
+        )
 
 
 def _options(arguments: Namespace) -> Options:

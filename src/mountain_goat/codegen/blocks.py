@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from mountain_goat.codegen import half_floats, memory
@@ -53,12 +52,13 @@ def _source(body: Body, row: Index, block: Index) -> Fields:
     """The block of a kernel's first operand that its second operand numbers at this position."""
     code, format, pitch = body.code, body.kernel.accesses[0].format, body.strides[0][0]
     assert format
-    number = code.index(body.bases([row, block])[1]).load()
+    number = code.index(body.bases([row, block])[1])
+    number = number if body.kernel.accesses[1].operand is None else number.load()
     return Fields.of(code.index(body.origins[0]), format, pitch, number // pitch, number % pitch)
 
 
 def copy_block(source: Fields, target: Fields) -> None:
-    for offset, width in _field_widths(source.format):
+    for offset, width in source.format.fields:
         bits = source.place(offset, width).load(I16.times(width // 2))
         target.place(offset, width).store(bits.bitcast(f"i{8 * width}"))
 
@@ -128,13 +128,3 @@ def _round_factor(x: Value, scale: Value, place: Value) -> None:
 
 def _finite_or(x: Value, otherwise: float) -> Value:
     return (abs(x) < float("inf")).select(x, otherwise)
-
-
-def _field_widths(format: Format) -> Sequence[tuple[int, int]]:
-    """The offset and the bytes of each field."""
-    assert format.coding
-    fields, offset = [], 0
-    while offset < format.bytes:
-        fields.append((offset, 2 if offset in format.coding.halves else 4))
-        offset += fields[-1][1]
-    return fields

@@ -3,27 +3,36 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from mountain_goat.codegen.indices import round_up
 from mountain_goat.diagnostics import RunError
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.cuda_arrays import conformed
 from mountain_goat.driver.programs import Options, new_workspace
+from mountain_goat.formats import dtype_of
 from mountain_goat.ir import sizes
 from mountain_goat.ir.cloning import binders, varying_sizes
-from mountain_goat.ir.control_ops import Function, types_of, yielded
-from mountain_goat.ir.sizes import Provenance, Size
-from mountain_goat.ir.types import Array, shape_of
+from mountain_goat.ir.control_ops import Function, yielded
+from mountain_goat.ir.sizes import Provenance, Size, varying_in
+from mountain_goat.ir.types import Array, Type, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import CpuWorkspace, Native
+from mountain_goat.runtime.native import CpuWorkspace, Native, pages
+from mountain_goat.schedule.arena import ALIGNMENT
+from mountain_goat.schedule.narrow import band_for, grid_of
+
+_Room = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 class NativeFunction:
-    """Any number of threads may call it at once: each call takes a workspace that is idle."""
+    """Any number of threads may call it at once: each call takes a workspace that is idle.
+
+    A narrow tensor is an array of `formats.dtype_of`, a quantised one in rows of blocks."""
 
     def __init__(
         self, function: Function, host: Host, options: Options, threads: int | None
@@ -46,7 +55,9 @@ class NativeFunction:
         self._varying = varying_sizes(value for value in results if shape_of(value))
         assert ending
         ending.operands = results + [binders(block)[size].result for size in self._varying]
-        self._types = types_of(yielded(block))
+        self._in_place = function.in_place
+        self._band = band_for(options.chip is None, options.optimise)
+        self._types = function.returned_types[len(self._in_place) :]
         self._room = [] if self._axes else self._sized(self._symbols)
         with pipeline.compiling():
             artifact = pipeline.assemble(
@@ -55,8 +66,10 @@ class NativeFunction:
         self._native = Native(artifact)
         self._idle: list[CpuWorkspace | GpuWorkspace] = []
 
-    def __call__(self, given: Sequence[Any], on_gpu: bool = False) -> list[Any]:
-        """With `on_gpu`, the results stay there."""
+    def __call__(
+        self, given: Sequence[Any], on_gpu: bool = False, is_kept: bool = False
+    ) -> list[Any]:
+        """With `on_gpu`, the results stay there. What changes in place must be dense already."""
         dense: Callable[..., Any] = _dense if self._native.artifact.gpu else np.ascontiguousarray
         empty: Callable[..., Any] = CudaArray.empty if on_gpu else np.empty
         inputs = list(map(dense, given, self._input_types))
@@ -64,8 +77,9 @@ class NativeFunction:
         if self._axes:
             symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
         try:
-            outputs = [empty(*type) for type in self._room or self._sized(symbols)]
-        except (MemoryError, ValueError) as error:
+            room = self._room or self._sized(symbols)
+            outputs = _together(room) if is_kept and not on_gpu else [empty(*x) for x in room]
+        except (MemoryError, OSError, OverflowError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
             workspace = self._idle.pop()
@@ -73,21 +87,37 @@ class NativeFunction:
             workspace = new_workspace(self._native, self._host, self._threads, symbols)
         if self._axes:
             workspace = workspace.resize(symbols)
-        workspace.run(inputs + outputs)
+        workspace.run(inputs + [inputs[index] for index in self._in_place] + outputs)
         self._idle.append(workspace)
         return self._trimmed(outputs, symbols) if self._varying else outputs
 
-    def _sized(self, symbols: Mapping[str, int]) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        return [
-            (_evaluated(map(sizes.bound_of, shape), symbols), np.dtype(element))
-            for element, shape, _ in self._types
-        ]
+    def _sized(self, symbols: Mapping[str, int]) -> list[_Room]:
+        def room(type: Type) -> _Room:
+            format, shape = type.format, type.shape
+            if format and format.coding:
+                shape = grid_of(type, format._replace(band=self._band))
+            return _evaluated(map(sizes.bound_of, shape), symbols), dtype_of(
+                format.name if format else type.element
+            )
+
+        return list(map(room, self._types))
 
     def _trimmed(self, outputs: list[Any], symbols: Mapping[str, int]) -> list[Any]:
         count = len(outputs) - len(self._varying)
         symbols = {**symbols, **dict(zip(map(str, self._varying), map(int, outputs[count:])))}
         shapes = [_evaluated(shape, symbols) for _, shape, _ in self._types[:count]]
-        return list(map(_first, outputs, shapes))
+        are_cut = (bool(varying_in(type.shape)) for type in self._types)
+        return [
+            _first(x, shape) if is_cut else x for x, shape, is_cut in zip(outputs, shapes, are_cut)
+        ]
+
+
+def _together(room: Sequence[_Room]) -> list[Array]:
+    """Arrays in one stretch of huge pages, as a whole program's weights are."""
+    lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in room)
+    starts = list(accumulate(lengths, initial=0))
+    memory = pages(starts[-1])
+    return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(room, starts)]
 
 
 def _dense(array: Any, dtype: np.dtype[Any] | None) -> Array | CudaArray:

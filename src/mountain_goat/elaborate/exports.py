@@ -52,6 +52,8 @@ class Export:
     bindings: list[int]
     """Positions among the results of `Exports.bindings`."""
     draws: bool
+    types: list[Type]
+    """Of what it gives, but for the var arguments."""
 
 
 class Exports:
@@ -139,12 +141,13 @@ class Exports:
             result = coerce.solid(
                 program.context, program.context.call(function, positional, named)
             )
-            updated = tensors_in(tuple(x.value for x in lent))
+            lent_tensors = (tensors_in((x.value, x.variable.value)) for x in lent)
+            pairs = (pair for x in lent_tensors for pair in zip(x, x[len(x) // 2 :]))
+            updated = {given.index(old): new for old, new in pairs if new is not old}
             draws = program.context.stream.value is not before
             gives = _shown(result) if gives_text else tensors_in(result)
             gives += tensors_in(program.context.stream.value) if draws else ()
-            new_values = tensors_in(tuple(x.variable.value for x in lent))
-            program.builder.finish(block, new_values + gives)
+            program.builder.finish(block, [*updated.values(), *gives])
 
             used = list(_ancestors(captured([block]), self.shared))
             varying = varying_sizes([*used, *(x for op in walk(block) for x in op.results)])
@@ -159,10 +162,16 @@ class Exports:
             copier.mapping.update(zip(inputs, builder.root.args))
             copier.bring(outside)
             results = copier.block(block)
-            if not keeps_formats:
-                results[len(updated) :] = map(builder.widened, results[len(updated) :])
-            made = builder.function(name, results, list(map(given.index, updated)))
-        return Export(made, result, [self.shared.index(value) for value in hidden], draws)
+            kept = [x if keeps_formats and _can_be_kept(x) else x.wide for x in map(type_of, gives)]
+            for index, type in enumerate(kept, len(updated)):
+                results[index] = results[index] if type.narrow else builder.widened(results[index])
+            made = builder.function(name, results, list(updated))
+        return Export(made, result, [self.shared.index(value) for value in hidden], draws, kept)
+
+
+def _can_be_kept(type: Type) -> bool:
+    """In its format. The rows of a quantised tensor would not tell its shape."""
+    return type.format is not None and (type.format.block == 1 or type.is_static)
 
 
 def _shared_type(shared: Value) -> Type:

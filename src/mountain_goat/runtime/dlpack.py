@@ -78,6 +78,14 @@ class CudaArray:
         return CudaArray(memory.address, shape, dtype, memory)
 
     @staticmethod
+    def holding(array: Array) -> CudaArray:
+        device, copy = cuda.device(), CudaArray.empty(array.shape, array.dtype)
+        with device.current():
+            device.upload(copy.address, array)
+            device.wait()
+        return copy
+
+    @staticmethod
     def borrowed(array: Any) -> CudaArray:
         """Wrap another library's array. DLPack makes our stream wait for pending writes."""
         device = cuda.device()

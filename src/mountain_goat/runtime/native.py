@@ -65,7 +65,7 @@ class Native:
         self.run = _runner(runner)
         self._engine = _load(kernels)
         self.prepare = _Entry(self._engine.get_function_address("mg.prepare"))
-        self.image = _pages(len(artifact.image))
+        self.image = pages(len(artifact.image))
         self.image[: len(artifact.image)] = np.frombuffer(artifact.image, np.uint8)
 
 
@@ -174,7 +174,7 @@ class CpuWorkspace(Workspace):
         installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         with suppress(OSError):
             if 0 <= size <= installed:
-                memory = _pages(size)
+                memory = pages(size)
                 return memory.ctypes.data, memory
         raise out_of_memory(self.native.artifact, self.slots, size, "memory")
 
@@ -196,7 +196,7 @@ def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: s
     return RunError(Diagnostic(message, first, notes, quoted=False))
 
 
-def _pages(size: int) -> Array:
+def pages(size: int) -> Array:
     """Zeroed memory that takes no room until it is touched."""
     if size < _HUGE_PAGE:
         return np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE), np.uint8)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 
 from mountain_goat.schedule.kernels import Form, Read
+from mountain_goat.schedule.narrow import reading_blocks
 from mountain_goat.schedule.nodes import Move, Node
 from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
@@ -24,7 +25,7 @@ from mountain_goat.schedule.steps import (
     Step,
     bodies,
 )
-from mountain_goat.schedule.views import Buffer, Storage
+from mountain_goat.schedule.views import Buffer, Storage, counting
 
 _WRITABLE = (Storage.TEMPORARY, Storage.OUTPUT, Storage.HOST)
 
@@ -186,8 +187,14 @@ def _launch_copies(steps: list[Step]) -> list[Step]:
         if not isinstance(step, Copy):
             kept.append(step)
         elif step.target.home is not step.source.home and 0 not in step.target.shape:
-            target = step.target.view()
-            source = target._replace(buffer=step.source)
-            node = Node(Move(), target.shape, [source], target, step.target.site)
-            kept.append(launch(Form.ROWS, target.shape, [node], [step.target]))
+            kept.append(_launch_copy(step.target, step.source))
     return kept
+
+
+def _launch_copy(target: Buffer, source: Buffer) -> Launch:
+    shape, site = target.shape, target.site
+    if target.format and target.format.coding:
+        node = reading_blocks(Form.REPACK, source, counting(shape), shape, target, 0, site)
+        return launch(Form.REPACK, shape, [node], [target])
+    node = Node(Move(), shape, [target.view()._replace(buffer=source)], target.view(), site)
+    return launch(Form.ROWS, shape, [node], [target])

@@ -7,9 +7,9 @@ widened copy for all other readers, which fusion drops if there are none.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from mountain_goat.diagnostics import Site
 from mountain_goat.formats import BAND, BF16, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product, terms
@@ -46,6 +46,26 @@ def grid_of(type: Type, format: Format) -> Shape:
     return rows + SPARE_ROWS * (format is ROUNDED_FACTOR), floordiv(type.shape[-1], format.block)
 
 
+def reading_blocks(
+    form: Form,
+    source: Buffer,
+    numbers: View,
+    grid: Shape,
+    target: Buffer,
+    row_stride: Size,
+    site: Site | None,
+) -> Node:
+    """A node that widens or repacks the blocks with these numbers, in rows as `grid` says."""
+    blocks = View(source, grid, (source.shape[1], 0))
+    numbers = numbers._replace(shape=grid, strides=tuple(numbers.strides_in(grid)))
+    return Node(Scan(form), grid, [blocks, numbers], View(target, grid, (row_stride, 0)), site)
+
+
+def band_for(is_cpu: bool, optimise: bool) -> int:
+    """How many rows of blocks are interleaved. A CPU's tuned products want bands."""
+    return BAND if is_cpu and optimise else 1
+
+
 def is_lenient(factor: Value) -> bool:
     """Whether a product may round its other factor to match this one."""
     narrow = type_of(factor).narrow
@@ -55,8 +75,7 @@ def is_lenient(factor: Value) -> bool:
 class Narrowing:
     def __init__(self, nodes: Nodes, machine: Machine) -> None:
         self._nodes = nodes
-        self._band = BAND if nodes.optimise and isinstance(machine, Cpu) else 1
-        """A CPU's products on blocks want their rows interleaved."""
+        self._band = band_for(isinstance(machine, Cpu), nodes.optimise)
         self._follows_memory = isinstance(machine, Gpu)
         """A GPU reads a factor either way round, so rounding need not turn it."""
         self.blocks: dict[Value, Blocks] = {}
@@ -78,7 +97,7 @@ class Narrowing:
         """Note where the value's blocks are, and give its widened copy."""
         self.blocks[value] = blocks
         target = self._nodes.fresh(element_of(value), shape_of(value))
-        self._read(Form.WIDEN, value, target, shape_of(value)[-1])
+        self._read(Form.WIDEN, value, target.buffer, shape_of(value)[-1])
         return target
 
     def packed(self, value: Value, banded: bool = True) -> Buffer:
@@ -91,20 +110,18 @@ class Narrowing:
         )
         if is_all and (buffer.shape, buffer.format) == (target.shape, target.format):
             return buffer
-        self._read(Form.REPACK, value, target.view(), 0)
+        self._read(Form.REPACK, value, target, 0)
         return target
 
-    def _read(self, form: Form, value: Value, target: View, row_stride: Size) -> None:
+    def _read(self, form: Form, value: Value, target: Buffer, row_stride: Size) -> None:
         (buffer, numbers), (*leading, count) = self.blocks[value], in_blocks(value)
-        grid, numbers = (product(leading), count), self._nodes.dense(numbers)
-        inputs = (
-            View(buffer, grid, (buffer.shape[1], 0)),
-            View(numbers.buffer, grid, (count, 1), numbers.offset),
+        grid = product(leading), count
+        if not (flat := numbers.reshaped(grid)) or numbers.buffer.in_memory:
+            flat = self._nodes.dense(numbers).reshaped(grid)
+        assert flat
+        self._nodes.items.append(
+            reading_blocks(form, buffer, flat, grid, target, row_stride, self._nodes.site)
         )
-        self._add(form, inputs, View(target.buffer, grid, (row_stride, 0)))
-
-    def _add(self, form: Form, inputs: Sequence[View], target: View) -> None:
-        self._nodes.items.append(Node(Scan(form), target.shape, inputs, target, self._nodes.site))
 
     def gathered(self, first: View, indices: list[View], spacing: Shape) -> View:
         """The numbers that a lookup picks, given the first entry's and the indices' strides."""
@@ -140,7 +157,8 @@ class Narrowing:
             (product(shape[:-1]), target.shape[1]),
         )
         rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
-        self._add(Form.NARROW, [rows], View(target, grid, (0, 0)))
+        blocks = View(target, grid, (0, 0))
+        self._nodes.items.append(Node(Scan(Form.NARROW), grid, [rows], blocks, self._nodes.site))
         return target
 
     def interleave(self, blocks: Buffer) -> None:

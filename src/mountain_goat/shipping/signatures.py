@@ -65,11 +65,12 @@ def buffers(parameters: list[Parameter]) -> list[tuple[str, Type]]:
 
 
 def signature_of(exports: Exports, name: str) -> Signature | None:
-    """None unless each parameter has a stated rank, or else a default, which it then takes."""
+    """None unless each parameter has a stated rank, or else a default, which it then takes.
+    C cannot lend a var."""
     closure: Meaning = exports.defs[name]
     while isinstance(closure, Derived) and closure.keeps_types:
         closure = closure.of
-    if not isinstance(closure, Closure):
+    if not isinstance(closure, Closure) or any(x.is_var for x in closure.definition.parameters):
         return None
     typed: dict[str, Pattern] = {}
     for parameter, pattern in zip(closure.definition.parameters, closure.patterns):
