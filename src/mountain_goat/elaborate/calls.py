@@ -83,7 +83,7 @@ def _match_arguments(
         takes = f"at least {counted(required, 'argument')}" if missing else f"at most {takes}"
     help = f"'{missing[0]}' is missing" if missing else ""
     if named_only and not missing:
-        help = f"give {' and '.join(named_only)} by name, as in {name}(x, {named_only[0]} = 0)"
+        help = f"give {' and '.join(named_only[:2])} by name, as in {name}(x, {named_only[0]} = 0)"
         if name in ("max", "min"):
             help = f"{name}imum(a, b) compares two values; {name} reduces one, so {help}"
     raise context.error(f"{name} takes {takes}, got {len(arguments) + len(named)}", help, notes)

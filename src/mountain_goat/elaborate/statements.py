@@ -73,6 +73,8 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
                 output.show(context, node.keyword, meaning)
         case tree.Assert():
             _assert(context, node, scope)
+        case tree.Evaluate(call=tree.Call(callee=tree.Name(name="require"))):
+            _evaluate(context, node.call, scope)  # Like an assert, it guards what follows.
         case tree.Evaluate():
             with _for_output(context):
                 _evaluate(context, node.call, scope)

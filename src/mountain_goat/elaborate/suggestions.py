@@ -2,7 +2,8 @@
 
 _IN_MODULES = {
     "nn": "softmax log_softmax layer_norm rms_norm gelu softplus dropout cross_entropy attention "
-    "sample silu linear rotary conv1d conv2d max_pool2d avg_pool2d",
+    "sample silu linear rotary conv1d conv2d max_pool2d avg_pool2d group_norm upsample "
+    "conv_transpose1d conv_transpose2d",
     "optim": "sgd adamw muon",
     "linalg": "cholesky solve solve_triangular slogdet qr eigh svd",
 }
@@ -20,6 +21,7 @@ _SPELLINGS = {
     "diag": 'einsum("ii->i", x) for the diagonal, or eye(n) * v for the matrix',
     "trace": 'einsum("ii->", x)', "inv": "linalg.solve(a, eye(n))", "det": "linalg.slogdet(a)",
     "scan fori_loop": "a for loop over a var", "jit": "nothing: every def is compiled",
+    "chunk": "split(x, n)", "repeat_interleave": "repeat(x, n, axis)", "dtype .dtype": "kind(x)",
     "True": "true", "False": "false", "None": "none",
 }  # fmt: skip
 

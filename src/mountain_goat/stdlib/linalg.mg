@@ -9,7 +9,8 @@ def _epsilon() = 1.1920929e-7 if tensor(1) + 1e-10 == 1 else 2.220446e-16
 def _diagonal(a: tensor[..., m, n]) = a[..., arange(minimum(m, n)), arange(minimum(m, n))]
 def _symmetric(a) = (a + transpose(a)) / 2
 def _quotient(a, b) = where(b == 0, 0, a / where(b == 0, 1, b))
-def _unit(x) = where(any(x != 0), stop_grad(_top(abs(x))), 1)
+def _largest(x) = max(x, initial = -inf)
+def _unit(x) = where(any(x != 0), stop_grad(_largest(abs(x))), 1)
 
 # `f` on each matrix of a batch.
 def _each(f, a: tensor[..., m, n]) {
@@ -20,8 +21,7 @@ def _each(f, a: tensor[..., m, n]) {
 }
 
 def _square(a: tensor[..., m, n]) {
-  if _surely(m != n) { _mistake("this needs a square matrix, not one of {m} by {n}") }
-  assert m == n, "this needs a square matrix, not one of {m} by {n}"
+  require(m == n, "this needs a square matrix, not one of {m} by {n}")
   return reshape(a, leaves((shape(a)[:-1], m)))
 }
 
@@ -257,8 +257,8 @@ def _eigen(a: tensor[n, n]) {
 # follow from `along`, which is their gradient in their own basis.
 def _require_apart(values, along, name) {
   let places, tiny = arange(len(values)), 32 * _epsilon()
-  let tied = abs(values[:, none] - values[none, :]) <= tiny * _top(abs(values))
-  let matters = abs(along) > tiny * _top(abs(along)) and places[:, none] != places[none, :]
+  let tied = abs(values[:, none] - values[none, :]) <= tiny * _largest(abs(values))
+  let matters = abs(along) > tiny * _largest(abs(along)) and places[:, none] != places[none, :]
   assert not any(tied and matters), "{name} has no gradient through the vectors of a repeated value"
 }
 
@@ -284,7 +284,7 @@ def _orthogonal(given: tensor[m, k], n) {
   def is_done(rows) {
     let products = rows[:, :n] @ transpose(rows[:, :n])
     let lengths = sqrt(_diagonal(products))
-    let allowed = 16 * _epsilon() * _top(lengths) * maximum(lengths[:, none], lengths[none, :])
+    let allowed = 16 * _epsilon() * _largest(lengths) * maximum(lengths[:, none], lengths[none, :])
     return all(abs(triu(products, 1)) <= allowed)
   }
   let half = (m + 1) // 2

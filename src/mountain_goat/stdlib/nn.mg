@@ -1,20 +1,20 @@
-# The parts that neural networks are made of. Each works along the last axis.
+# The parts that neural networks are made of. Most work along the last axis.
 import flash
 
 # Shifting by the maximum cannot change a softmax, so no gradient needs to pass through it.
-def _shifted(x) = x - stop_grad(max(x, axis = -1, keep = true))
+def _shifted(x, axis = -1) = x - stop_grad(max(x, axis = axis, keep = true))
 
-def softmax(x: tensor[..., n]) -> tensor[..., n] {
-  let weights = exp(_shifted(x))
-  return weights * (1 / sum(weights, axis = -1, keep = true))
+def softmax(x: tensor[..., n], axis = -1) -> tensor[..., n] {
+  let weights = exp(_shifted(x, axis))
+  return weights * (1 / sum(weights, axis = axis, keep = true))
 }
 
-def log_softmax(x: tensor[..., n]) -> tensor[..., n] {
-  let shifted = _shifted(x)
+def log_softmax(x: tensor[..., n], axis = -1) -> tensor[..., n] {
+  let shifted = _shifted(x, axis)
   # The largest term is 1. Summed without it, the small ones are not rounded away.
   let top = tensor(shifted == 0)
-  let rest = sum(exp(shifted) - top, axis = -1, keep = true)
-  return shifted - log1p(rest + (sum(top, axis = -1, keep = true) - 1))
+  let rest = sum(exp(shifted) - top, axis = axis, keep = true)
+  return shifted - log1p(rest + (sum(top, axis = axis, keep = true) - 1))
 }
 
 def rms_norm(x: tensor[..., d], gain, eps = 1e-5) -> tensor[..., d] {
@@ -23,6 +23,18 @@ def rms_norm(x: tensor[..., d], gain, eps = 1e-5) -> tensor[..., d] {
 
 def layer_norm(x: tensor[..., d], gain, shift, eps = 1e-5) -> tensor[..., d] {
   return rms_norm(x - mean(x, axis = -1, keep = true), gain, eps) + shift
+}
+
+# `x` is [batch, channels, ...]. Each example's groups of channels are normalised separately.
+def group_norm(x: tensor[...], groups: int, gain, shift, eps = 1e-5) {
+  require(rank(x) >= 2, "group_norm needs [batch, channels, ...], not {describe(x)}")
+  let batch, channels, rest = size(x, 0), size(x, 1), shape(x)[2:]
+  require(groups > 0 and channels % maximum(groups, 1) == 0,
+          "{channels} channels cannot be shared among {groups} groups")
+  def by_channel(y) = broadcast_to(y, channels)[:, (none for _ in rest)]
+  let grouped = reshape(x, batch, groups, channels // groups * size(zeros(rest)))
+  let normalised = reshape(layer_norm(grouped, 1, 0, eps), shape(x))
+  return normalised * by_channel(gain) + by_channel(shift)
 }
 
 # The tanh form, by (1 + tanh(u)) / 2 = sigmoid(2 u), which stays accurate far below zero.
@@ -40,16 +52,13 @@ def linear(x, layer) {
   return product + layer.bias if has(layer, "bias") else product
 }
 
-# The sizes of a tensor, as a tuple.
-def _shape(x) = (size(x, axis) for axis in range(rank(x)))
-
 def dropout(x, rate) {
   if rate == 0 { return x }
   assert rate > 0 and rate <= 1, "a dropout rate must be between 0 and 1, not {rate}"
-  return where(uniform(_shape(x)) >= rate, x * (1 / (1 - rate)), 0)
+  return where(uniform(shape(x)) >= rate, x * (1 / (1 - rate)), 0)
 }
 
-def _surprise(logits: tensor[..., n], ids: int[...]) {
+def _negative_log_likelihood(logits: tensor[..., n], ids: int[...]) {
   let shifted = _shifted(logits)
   let wanted = one_hot(ids, n) > 0
   let picked = sum(where(wanted, shifted, 0), axis = -1)
@@ -59,9 +68,9 @@ def _surprise(logits: tensor[..., n], ids: int[...]) {
 }
 
 def cross_entropy(logits: tensor[..., n], ids: int[...], ignore = none) -> tensor {
-  if ignore == none { return mean(_surprise(logits, ids)) }
+  if ignore == none { return mean(_negative_log_likelihood(logits, ids)) }
   let counts = ids != ignore
-  let losses = _surprise(where(counts[..., none], logits, 0), where(counts, ids, 0))
+  let losses = _negative_log_likelihood(where(counts[..., none], logits, 0), where(counts, ids, 0))
   return sum(where(counts, losses, 0)) / maximum(sum(counts), 1)
 }
 
@@ -72,28 +81,28 @@ def sinusoids(time, d, base = 10000) {
   return where(column % 2 == 0, sin(angle), cos(angle))
 }
 
-def _with_last(x, a, b) {
+def _unflatten_last(x, a, b) {
   let n = rank(x)
   return reshape(x, (size(x, i) if i < n - 1 else a if i < n else b for i in range(n + 1)))
 }
 
 # Turn pairs of features, each by its angle. A pair is one from each half, or else two neighbours.
 def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
-  let pairs = transpose(_with_last(x, n, 2)) if interleaved else _with_last(x, 2, n)
+  let pairs = transpose(_unflatten_last(x, n, 2)) if interleaved else _unflatten_last(x, 2, n)
   let sine, cosine = sin(angles)[..., none, :], cos(angles)[..., none, :]
   let turned = pairs * cosine + pairs[..., ::-1, :] * concat((-sine, sine), axis = -2)
-  return reshape(transpose(turned) if interleaved else turned, _shape(x))
+  return reshape(transpose(turned) if interleaved else turned, shape(x))
 }
 
 def _at_rank(x, n) = reshape(x, (1 if i < 0 else size(x, i) for i in range(rank(x) - n, rank(x))))
 def _is_one(x, axis) {
   if x == none { return true }
-  return true if rank(x) < -axis else _surely(size(x, axis) == 1)
+  return true if rank(x) < -axis else known_true(size(x, axis) == 1)
 }
 def _is_scalar(x) = true if x == none else rank(x) == 0
-def _within(x, low, high) = minimum(maximum(x, low), high)
+def _clamp(x, low, high) = minimum(maximum(x, low), high)
 
-# Attention for a few queries, whose scores are small enough to be had all at once.
+# Attention without blocks, for so few queries that all their scores fit in memory.
 def _attend_at_once(x, sight, rule, first, end) {
   let n = rank(sight.high)
   def cut(y) = y if _is_one(y, -1) else y[..., first:end]
@@ -101,7 +110,7 @@ def _attend_at_once(x, sight, rule, first, end) {
   let raw = _at_rank(x.q @ transpose(near), n)
   let seen = flash.sees(sight.low, sight.high, cut(sight.mask), first, size(near, -2))
   let scores = where(seen, flash.score(raw, cut(x.bias), map(cut, rule)), -inf)
-  let top = stop_grad(_top(scores, axis = -1, keep = true))
+  let top = stop_grad(max(scores, axis = -1, keep = true, initial = -inf))
   let shift = where(top == -inf, 0, top)
   let weights = exp(scores - shift)
   let total = sum(weights, axis = -1, keep = true)
@@ -109,34 +118,34 @@ def _attend_at_once(x, sight, rule, first, end) {
   return weights * (1 / divisor) @ x.v[..., first:end, :], shift + log(divisor)
 }
 
-# A query at this position sees the keys from the first of these up to the second.
-def _range_from(place, keys, causal, window) {
-  let low = none if window == none else _within(place + 1 - minimum(window, 2 ** 61), 0, keys)
-  return low, _within(where(causal, place + 1, keys), 0, keys)
+# The keys that a query at `place` sees, as (first, end). Without a window, `first` is none.
+def _key_range(place, keys, causal, window) {
+  let low = none if window == none else _clamp(place + 1 - minimum(window, 2 ** 61), 0, keys)
+  return low, _clamp(where(causal, place + 1, keys), 0, keys)
 }
 
-# Of a GPU's blocks: the largest whose factors all fit in 99 kB of shared memory.
-def _block_side(features) {
+# The block size on a GPU: the largest whose operands all fit in 99 kB of shared memory.
+def _gpu_block_size(features) {
   let row = features * operand_bytes()
-  return 64 if operand_bytes() == 2 and _surely(row <= 256) else 32 if _surely(row <= 512) else 16
+  return 64 if operand_bytes() == 2 and known_true(row <= 256) else 32 if known_true(row <= 512) else 16
 }
 
-# The mistakes that the arithmetic would accept, or refuse for a reason that misleads.
+# Catches the mistakes that broadcasting would accept, or would report in a misleading way.
 def _check_attention(q, k, mask, start, by_sequence) {
-  if false if mask == none else _is_real(mask) {
-    _mistake("a mask must be bools, true where a key is seen: pass one of 0 and -inf as the bias")
-  }
+  require(kind(mask) != "real",
+          "a mask must be bools, true where a key is seen: pass one of 0 and -inf as the bias")
   let advice = "write x[:, none, none], or with heads x[:, none, none, none]"
   for x in by_sequence {
-    if not _is_one(x, -1) { _mistake("window, lengths and sinks cannot differ from key to key: {advice}") }
+    require(_is_one(x, -1), "window, lengths and sinks cannot differ from key to key: {advice}")
   }
-  if false if _is_one(start, -1) else _surely(size(start, -1) != size(k, -2)) {
-    _mistake("start broadcasts to the scores, so for one in each sequence {advice}")
+  if not _is_one(start, -1) {
+    require(not known_true(size(start, -1) != size(k, -2)),
+            "start broadcasts to the scores, so for one in each sequence {advice}")
   }
   if not (_is_one(q, -3) or _is_one(k, -3)) {
-    if _surely(size(q, -3) > size(k, -3) and size(q, -3) % maximum(size(k, -3), 1) == 0) {
-      _mistake("{size(q, -3)} heads cannot share {size(k, -3)} as they are: reshape q to [..., {size(k, -3)}, -1, time, features], and pass k[..., none, :, :] and the same of v")
-    }
+    let heads, kv_heads = size(q, -3), size(k, -3)
+    require(not known_true(heads > kv_heads and heads % maximum(kv_heads, 1) == 0),
+            "{heads} heads cannot share {kv_heads} as they are: reshape q to [..., {kv_heads}, -1, time, features], and pass k[..., none, :, :] and the same of v")
   }
 }
 
@@ -145,8 +154,8 @@ def _check_attention(q, k, mask, start, by_sequence) {
 def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, window = none,
               lengths = none, bias = none, cap = none, sinks = none) {
   _check_attention(q, k, mask, start, (window, lengths, sinks))
-  def shape_for(a, b) = _shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
-  let shape = shape_for(q, v)
+  def shape_for(a, b) = shape(where(true if mask == none else mask, a @ transpose(k), 0) @ b)
+  let result_shape = shape_for(q, v)
   let all_q, all_v = q if rank(q) > 1 else q[none], v if rank(v) > 1 else v[:, none]
   let heads, queries, keys = shape_for(all_q, all_v)[:-2], size(all_q, -2), size(k, -2)
   let n = len(heads) + 2
@@ -163,9 +172,9 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   }
 
   # Clamping keeps the ints from wrapping around.
-  let origin = _within(int(floor(start)) if _is_real(start) else start, -(2 ** 61), 2 ** 61)
+  let origin = _clamp(int(floor(start)) if kind(start) == "real" else start, -(2 ** 61), 2 ** 61)
   let places = _at_rank(arange(queries)[:, none], n) + fitted(origin)
-  let low, reach = _range_from(places, keys, fitted(causal), fitted(window))
+  let low, reach = _key_range(places, keys, fitted(causal), fitted(window))
   let high = reach if lengths == none else minimum(reach, fitted(int(lengths)))
   let seen = flash.sees(low, high, fitted(mask), 0, keys)
   let is_plain = _is_one(low, -1) and _is_one(high, -1)
@@ -180,28 +189,28 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
            bias = fitted(bias))
   let rule = (scale = size(q, -1) ** -0.5 if scale == none else fitted(scale), cap = fitted(cap))
   def finished(out, log_total) {
-    return reshape(out if sinks == none else out * sigmoid(log_total - fitted(sinks)), shape)
+    return reshape(out if sinks == none else out * sigmoid(log_total - fitted(sinks)), result_shape)
   }
 
   # Whether every sequence sees the same keys.
   let is_alike = lengths == none and rank(start) + rank(causal) == 0 and _is_scalar(window)
-  let end = _range_from(origin + queries - 1, keys, causal, none)[1] if is_alike else keys
-  if is_alike and _surely(queries <= (16 if on_gpu() else 64)) {
-    let first = 0 if window == none else minimum(_range_from(origin, keys, causal, window)[0], end)
+  let end = _key_range(origin + queries - 1, keys, causal, none)[1] if is_alike else keys
+  if is_alike and known_true(queries <= (16 if on_gpu() else 64)) {
+    let first = 0 if window == none else minimum(_key_range(origin, keys, causal, window)[0], end)
     let out, log_total = _attend_at_once(x, sight, rule, first, end)
     return finished(out, log_total)
   }
-  let reads_all = has_gaps or (is_alike and window == none and _surely(end == keys))
-  let side = _block_side(maximum(size(q, -1), size(all_v, -1))) if on_gpu() else 64
-  let height = 1 if _surely(queries == 1) else 16 if _surely(queries <= 16) else side
+  let reads_all = has_gaps or (is_alike and window == none and known_true(end == keys))
+  let side = _gpu_block_size(maximum(size(q, -1), size(all_v, -1))) if on_gpu() else 64
+  let height = 1 if known_true(queries == 1) else 16 if known_true(queries <= 16) else side
   let width = side if on_gpu() else 512
   let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height, width)
   return finished(out, log_total)
 }
 
-# The largest score such that it and those above it have `wanted` of the amounts, for each row.
-# It is found by halving a range whose ends are always scores.
-def _floor(scores, amounts, wanted) {
+# The cut-off of top-k or top-p, for each row: the largest score such that the `amounts` of it and
+# of those above it add up to `wanted`. Bisection finds it without sorting.
+def _threshold(scores, amounts, wanted) {
   def least_from(x) = min(where(scores >= x and scores > -inf, scores, inf), axis = -1, keep = true)
   var low, high = least_from(-inf), max(scores, axis = -1, keep = true)
   while any(low < high) {
@@ -221,21 +230,29 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
     "cannot sample from logits that hold a NaN or inf, or that are all -inf"
   if temperature == 0 { return argmax(logits, axis = -1) }
   var scores = stop_grad(_shifted(logits) / temperature)
-  if top_k > 0 { scores = where(scores >= _floor(scores, 1, top_k), scores, -inf) }
-  if top_p < 1 { scores = where(scores >= _floor(scores, softmax(scores), top_p), scores, -inf) }
+  if top_k > 0 { scores = where(scores >= _threshold(scores, 1, top_k), scores, -inf) }
+  if top_p < 1 { scores = where(scores >= _threshold(scores, softmax(scores), top_p), scores, -inf) }
   let totals = cumsum(exp(scores))
   let last = totals[..., -1:]
-  return argmax(totals > uniform(_shape(last)) * last, axis = -1)
+  return argmax(totals > uniform(shape(last)) * last, axis = -1)
 }
 
-# Convolutions and pools, on [batch, channels, height, width].
+# Convolutions, upsampling and pools, on [batch, channels, height, width].
+
+# A tuple of so many ints, from that or from one int for all.
+def _for_each_axis(x, axes, what) {
+  let given = leaves(x)
+  for n in given {
+    require(rank(n) == 0 if kind(n) == "int" else false, "{what} must be a single int, not {describe(n)}",
+            help = "int(x) truncates, and // divides ints" if kind(n) == "real" else none)
+  }
+  require(len(given) == 1 or len(given) == axes, "{what} is one int, or one for each axis")
+  return (given[i % len(given)] for i in range(axes))
+}
 
 # A number, or one for the height and one for the width.
 def _pair(x, axes = 2) {
-  let given = (_whole(n, "a window, stride, padding or dilation") for n in leaves(x))
-  if len(given) != 1 and len(given) != axes {
-    _mistake("a window, stride, padding or dilation is one int, or one for each axis")
-  }
+  let given = _for_each_axis(x, axes, "a window, stride, padding or dilation")
   return given[0], given[-1]
 }
 
@@ -243,7 +260,7 @@ def _pair(x, axes = 2) {
 def _patches(x, window, stride, padding, dilation, blank) {
   let high, wide = _pair(padding)
   let height, width = size(x, 2), size(x, 3)
-  assert high >= 0 and wide >= 0, "padding cannot be negative"
+  require(high >= 0 and wide >= 0, "padding cannot be negative")
   var framed = full(tensor(blank), size(x, 0), size(x, 1), height + 2 * high, width + 2 * wide)
   framed[:, :, high : high + height, wide : wide + width] = x
   def slide(y, i) = windows(y, _pair(window)[i], i + 2, _pair(stride)[i], _pair(dilation)[i])
@@ -271,6 +288,68 @@ def conv1d(x, weight: tensor[outputs, inputs, wide], stride = 1, padding = 0, di
   let step, margin, apart = (_pair(given, 1)[0] for given in (stride, padding, dilation))
   let flat = conv2d(x[..., none, :], weight[:, :, none], step, (0, margin), apart, groups)
   return flat[..., 0, :]
+}
+
+# A transposed convolution is the gradient of a convolution with respect to its input. That is one
+# matrix product, whose overlapping windows are then added up: no zeros are inserted.
+def conv_transpose2d(x: tensor[...], weight: tensor[inputs, outputs, high, wide], stride = 1,
+                     padding = 0, output_padding = 0, groups = 1, dilation = 1) {
+  require(rank(x) == 3 or rank(x) == 4,
+          "conv_transpose2d needs [batch, channels, height, width], not {describe(x)}")
+  require(size(x, -3) == inputs, "the weight is for {inputs} input channels, not {size(x, -3)}",
+          help = "a transposed convolution's weight is [inputs, outputs / groups, ...]")
+  require(groups > 0 and inputs % maximum(groups, 1) == 0,
+          "{inputs} input channels cannot be shared among {groups} groups")
+  def output_size(i) {
+    let step, margin, apart = (_pair(given)[i] for given in (stride, padding, dilation))
+    let extra, length = _for_each_axis(output_padding, 2, "output_padding")[i], size(x, i - 2)
+    require(step >= 1 and apart >= 1, "a stride or a dilation must be at least 1")
+    require(0 <= extra and extra < step,
+            "output_padding must be from 0 to {step - 1} for a stride of {step}, not {extra}")
+    let result = (length - 1) * step + ((high, wide)[i] - 1) * apart + 1 + extra - 2 * margin
+    require(length > 0 and result > 0, "a size of {length} with a padding of {margin} gives no output")
+    return result
+  }
+  let blank = zeros(leaves((shape(x)[:-3], groups * outputs, output_size(0), output_size(1))))
+  return grad(y => sum(conv2d(y, weight, stride, padding, dilation, groups) * x))(blank)
+}
+
+def conv_transpose1d(x: tensor[...], weight: tensor[inputs, outputs, wide], stride = 1, padding = 0,
+                     output_padding = 0, groups = 1, dilation = 1) {
+  require(rank(x) == 2 or rank(x) == 3,
+          "conv_transpose1d needs [batch, channels, time], not {describe(x)}")
+  let step, margin, extra, apart = (
+    _pair(given, 1)[0] for given in (stride, padding, output_padding, dilation))
+  let flat = conv_transpose2d(x[..., none, :], weight[:, :, none], (1, step), (0, margin),
+                              (0, extra), groups, apart)
+  return flat[..., 0, :]
+}
+
+# Linear interpolation along the last axis. Each entry becomes `factor` of them, spaced evenly
+# around it, and each of those leans towards the neighbour on its side. The ends have none.
+def _interpolate(x: tensor[..., n], factor) {
+  let offset = (arange(factor) + 0.5) / factor - 0.5
+  let framed = concat((x[..., :1], x, x[..., -1:]), axis = -1)
+  def spread(y) = broadcast_to(y[..., none], leaves((shape(x), factor)))
+  let neighbour = where(offset < 0, spread(framed[..., :n]), spread(framed[..., 2:]))
+  let mixed = spread(x) * (1 - abs(offset)) + neighbour * abs(offset)
+  return reshape(mixed, leaves((shape(x)[:-1], n * factor)))
+}
+
+# Enlarges every axis after [batch, channels]. "bilinear" is PyTorch's, with align_corners false.
+def upsample(x, factor, mode = "nearest") {
+  require(known_true(mode == "nearest" or mode == "bilinear") if kind(mode) == "string" else false,
+          "upsample's mode must be the constant \"nearest\" or \"bilinear\"")
+  require(rank(x) == 4 if mode == "bilinear" else rank(x) >= 3,
+          "upsample needs [batch, channels, height, width], not {describe(x)}")
+  let factors = _for_each_axis(factor, rank(x) - 2, "upsample's factor")
+  for f in factors { require(f >= 1, "upsample's factor must be at least 1, not {f}") }
+  if mode == "bilinear" {
+    return _interpolate(transpose(_interpolate(transpose(x), factors[0])), factors[1])
+  }
+  let outer, pairs = shape(x)[:2], zip(shape(x)[2:], factors)
+  let copies = broadcast_to(reshape(x, leaves((outer, ((n, 1) for n, _ in pairs)))), leaves((outer, pairs)))
+  return reshape(copies, leaves((outer, (n * f for n, f in pairs))))
 }
 
 def _pool(reduce, x, window, stride, padding, blank) {

@@ -1,10 +1,11 @@
-# Optimisers. Weights and slopes are like trees, and each step gives new weights and a new state.
+# Optimisers. Weights and gradients are trees of one structure, and each step gives new weights and a
+# new state.
 
-def _shape(x) = (size(x, axis) for axis in range(rank(x)))
-def _zeros(x) = zeros(_shape(x))
+def _zeros(x) = zeros(shape(x))
 
-# Ids and masks among the weights stay as they are. A lone 0 is more likely a slip for 0.0.
-def _unless_fixed(old, new) = old if rank(old) > 0 and not _is_real(old) else new
+# Int and bool tensors among the weights, such as ids and masks, are not trained. A single int is
+# updated all the same, since it was probably meant as a real, and assigning it then says so.
+def _unless_fixed(old, new) = old if rank(old) > 0 and kind(old) != "real" else new
 
 def sgd_state(w) = (velocity = map(_zeros, w))
 
@@ -41,11 +42,11 @@ def _orthogonal(matrix) {
 # longer of its first and last axes makes one side, and all the rest the other.
 def _muon_direction(x) {
   let first, last = size(x, 0), size(x, -1)
-  let rows = first if _surely(first >= last) or rank(x) == 2 else size(x) // last
+  let rows = first if known_true(first >= last) or rank(x) == 2 else size(x) // last
   let matrix = reshape(x, rows, -1)
-  let is_tall = _surely(rows > size(matrix, 1))
+  let is_tall = known_true(rows > size(matrix, 1))
   let even = transpose(_orthogonal(transpose(matrix))) if is_tall else _orthogonal(matrix)
-  return reshape(even * (0.2 * sqrt(tensor(maximum(rows, size(matrix, 1))))), _shape(x))
+  return reshape(even * (0.2 * sqrt(tensor(maximum(rows, size(matrix, 1))))), shape(x))
 }
 
 def muon_state(w) = adamw_state(w)
@@ -55,7 +56,7 @@ def muon_state(w) = adamw_state(w)
 def muon(w, slope, state, rate, momentum = 0.95, decay = 0.0, adam = false, beta2 = 0.99) {
   let plain, next = adamw(w, slope, state, rate, momentum, beta2, decay = decay)
   def moved(weight, by_adam, gradient, mean, shrinking, is_adam) {
-    if rank(weight) < 2 or not _is_real(weight) or is_adam { return by_adam }
+    if rank(weight) < 2 or kind(weight) != "real" or is_adam { return by_adam }
     let ahead = momentum * mean + (1 - momentum) * gradient
     return weight * (1 - rate * shrinking) - rate * _muon_direction(ahead)
   }

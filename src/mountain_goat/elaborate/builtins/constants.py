@@ -127,11 +127,6 @@ def refuse(context: Context, message: Meaning) -> None:
     raise CompileError(files.visible(_string(context, message, "the message of refuse")))
 
 
-def _mistake(context: Context, message: Text) -> None:
-    """A compile error at the line that called the library."""
-    raise context.error(_string(context, message, "a message"))
-
-
 def _fields(context: Context, record: Meaning) -> Meaning:
     """The names in a record, so that the library can refuse a setting that it does not know."""
     return tuple(Text((name,)) for name in record) if isinstance(record, dict) else ()
@@ -146,5 +141,5 @@ def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figu
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
-    for function in (load, save, metadata, found, starts_with, ends_with, refuse, _mistake, _fields)
+    for function in (load, save, metadata, found, starts_with, ends_with, refuse, _fields)
 }

@@ -1,14 +1,16 @@
 """Reductions, running sums and sorting."""
 
+import math
 from collections.abc import Callable, Sequence
 
-from mountain_goat.elaborate import checks, coerce
+from mountain_goat.elaborate import arithmetic, checks, coerce
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Number, is_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 _LAST = Number.of(-1)
@@ -29,8 +31,6 @@ def _reduce(context: Context, name: str, value: Value, axes: Sequence[int]) -> V
         return builder.apply("div", total, divisor)
     if name == "sum":
         return builder.reduce(name, _countable(builder, value), axes)
-    if name == "_top":  # The maximum, which of nothing is -inf.
-        return builder.reduce("max", value, axes)
     if not isinstance(count, int) or count == 0:
         checks.require(
             context, checks.compare(context, "gt", count, 0), [f"{name} needs at least one element"]
@@ -66,34 +66,50 @@ def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
     return axes
 
 
-def _reduced_first(context: Context, x: Value, axis: Meaning) -> Value:
-    """As a matrix, with a column for each result of a reduction."""
-    axes, shape = _axes(context, x, axis), shape_of(x)
-    rest = [i for i in range(len(shape)) if i not in axes]
-    sides = tuple(sizes.product(shape[i] for i in side) for side in (axes, rest))
-    return context.builder.reshape(context.builder.transpose(x, axes + rest), sides)
+def _reduce_from(
+    context: Context, name: str, value: Value, axes: Sequence[int], initial: Meaning
+) -> Value:
+    """`max` or `min` with one more candidate, so that there may be no elements."""
+    builder, pairwise = context.builder, f"{name}imum"
+    coerce.tensor(context, initial, purpose="initial")
+    value, first = arithmetic.promote(context, pairwise, (value, initial))
+    if shape_of(first):
+        raise context.error(f"initial must be a single number, not {describe(first)}")
+    reduced = builder.reduce(name, value, axes)
+    if uniform_of(first) == (-math.inf if name == "max" else math.inf):
+        return reduced  # The reduction itself starts from there.
+    return builder.apply(pairwise, reduced, builder.broadcast(first, shape_of(reduced)))
+
+
+def _reduction(
+    context: Context, name: str, x: Meaning, axis: Meaning, keep: Meaning, initial: Meaning = None
+) -> Value:
+    if is_tree(x):
+        help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
+        raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
+    value = coerce.tensor(context, coerce.settled(context, x), purpose=name)
+    axes = _axes(context, value, axis)
+    if initial is None:
+        reduced = _reduce(context, name, value, axes)
+    else:
+        reduced = _reduce_from(context, name, value, axes, initial)
+    if keep is not None and coerce.constant_bool(context, keep, "keep"):
+        return reduced
+    left = tuple(size for index, size in enumerate(shape_of(value)) if index not in axes)
+    return context.builder.reshape(reduced, left)
 
 
 def _general(name: str) -> Callable[..., Meaning]:
-    def reduction(
-        context: Context, x: Meaning, *, axis: Meaning = None, keep: Meaning = None
-    ) -> Value:
-        if is_tree(x):
-            help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
-            raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
-        value = coerce.tensor(context, coerce.settled(context, x), purpose=name)
-        shape = shape_of(value)
-        axes = _axes(context, value, axis)
-        reduced = _reduce(context, name, value, axes)
-        if keep is not None and coerce.constant_bool(context, keep, "keep"):
-            return reduced
-        left = tuple(size for index, size in enumerate(shape) if index not in axes)
-        return context.builder.reshape(reduced, left)
-
-    return reduction
+    return lambda context, x, *, axis=None, keep=None: _reduction(context, name, x, axis, keep)
 
 
-def _core(name: str) -> Callable[..., Meaning]:
+def _extreme(name: str) -> Callable[..., Meaning]:
+    return lambda context, x, *, axis=None, keep=None, initial=None: _reduction(
+        context, name, x, axis, keep, initial
+    )
+
+
+def _row_or_column(name: str) -> Callable[..., Meaning]:
     direction, kind = name.split("_")
 
     def reduction(context: Context, x: Meaning) -> Value:
@@ -125,10 +141,13 @@ def _sort(builder: Builder, value: Value) -> Value:
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
-    **{name: _general(name) for name in ("sum", "mean", "max", "min", "argmax", "any", "all")},
-    **{f"{a}_{b}": _core(f"{a}_{b}") for a in ("row", "col") for b in ("sum", "max", "mean")},
-    "_reduced_first": _reduced_first,
-    "_top": _general("_top"),
+    **{name: _general(name) for name in ("sum", "mean", "argmax", "any", "all")},
+    **{name: _extreme(name) for name in ("max", "min")},
+    **{
+        f"{a}_{b}": _row_or_column(f"{a}_{b}")
+        for a in ("row", "col")
+        for b in ("sum", "max", "mean")
+    },
     "cumsum": _along("cumsum", Builder.cumsum),
     "argsort": _along("argsort", Builder.argsort),
     "sort": _along("sort", _sort),

@@ -68,6 +68,10 @@ def size(context: Context, x: Meaning, axis: Meaning = None) -> Value:
     return context.builder.size(sizes.product(chosen))
 
 
+def shape_tuple(context: Context, x: Meaning) -> Meaning:
+    return tuple(map(context.builder.size, shape_of(coerce.tensor(context, x, purpose="shape"))))
+
+
 def rank(context: Context, x: Meaning) -> Value:
     return context.builder.size(len(shape_of(coerce.tensor(context, x, purpose="rank"))))
 
@@ -205,6 +209,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         )
     },
     "stack": stack_trees,
+    "shape": shape_tuple,
     "len": length,
     "zeros": lambda context, *shape: full(context, Number(0.0), *shape),
     "ones": lambda context, *shape: full(context, Number(1.0), *shape),

@@ -1,14 +1,16 @@
-"""Built-ins on trees, ranges and functions. None leaves anything to run."""
+"""Built-ins on trees and ranges, and those with which a def inspects and checks its arguments."""
 
 from collections.abc import Callable
 
+from mountain_goat.abi.requests import Param
+from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import checks, coerce, trees, values
-from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
-from mountain_goat.elaborate.values import Function, Lines, Meaning, Range, Text
-from mountain_goat.ir.known import uniform_of
-from mountain_goat.ir.types import BOOL, Value, element_of
+from mountain_goat.elaborate.values import Figure, Function, Lines, Meaning, Range, Tensor, Text
+from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
 def function_of(context: Context, name: str, meaning: Meaning) -> Function:
@@ -27,14 +29,14 @@ def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Me
     )
 
 
-def numbered(context: Context, items: Meaning) -> Meaning:
+def enumerate_items(context: Context, items: Meaning) -> Meaning:
     if isinstance(items, Lines) and not items.numbered:
         return Lines(items.path, numbered=True)
     given = trees.items(context, items, "enumerate")
     return tuple((context.builder.size(index), item) for index, item in enumerate(given))
 
 
-def paired(context: Context, first: Meaning, *more: Meaning) -> Meaning:
+def zip_items(context: Context, first: Meaning, *more: Meaning) -> Meaning:
     columns = [trees.items(context, meaning, "zip") for meaning in (first, *more)]
     lengths = [len(column) for column in columns]
     if len(set(lengths)) > 1:
@@ -49,7 +51,9 @@ def has(context: Context, record: Meaning, name: Meaning) -> Value:
     return context.constant(isinstance(fields, dict) and name.constant in fields)
 
 
-def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None) -> Range:
+def make_range(
+    context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None
+) -> Range:
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
     bounds = [
@@ -62,20 +66,81 @@ def counting(context: Context, start: Meaning, stop: Meaning = None, step: Meani
     return Range(*bounds)
 
 
+def unflatten(context: Context, tree: Meaning, items: Meaning) -> Meaning:
+    given, count = trees.items(context, items, "unflatten"), len(values.leaves(tree))
+    if len(given) != count:
+        raise context.error(
+            f"unflatten needs an item for each leaf, but got {counted(len(given), 'item')} "
+            f"for {counted(count, 'leaf', 'leaves')}"
+        )
+    remaining = iter(given)
+    result: Meaning = values.map_leaves(lambda _: next(remaining), tree)
+    return result
+
+
+def kind(context: Context, x: Meaning) -> Text:
+    if values.is_tree(x):
+        return Text(("tuple" if isinstance(x, tuple) else "record",))
+    match coerce.solid(context, x):
+        case Tensor() as value:
+            name = {INT: "int", BOOL: "bool"}.get(element_of(value), "real")
+        case Text():
+            name = "string"
+        case None:
+            name = "none"
+        case _:
+            name = "function" if isinstance(x, Function) else "other"
+    return Text((name,))
+
+
+def known_true(context: Context, condition: Meaning) -> Value:
+    holds = coerce.condition(context, condition, "the argument of known_true")
+    return context.constant(bool(uniform_of(holds)))
+
+
+def require(context: Context, condition: Meaning, message: Meaning, help: Meaning = None) -> None:
+    holds = coerce.condition(context, condition, "what is required")
+    if not isinstance(message, Text):
+        raise context.error(f"the message of require must be a string, not {describe(message)}")
+    advice = "" if help is None else _constant_string(context, help, "the help of require")
+    if (known := uniform_of(holds)) is None:
+        checks.check(context, holds, message, advice)
+    elif not known:
+        if context.defining and message.constant is None:
+            raise Undecidable
+        raise context.error("".join(map(_before_running, message.parts)), advice)
+
+
+def _before_running(part: str | Param | Figure) -> str:
+    """A part of a string, as well as it can be shown in a compile error."""
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Param):
+        return part.name
+    if (number := uniform_of(part.value)) is not None:
+        return str(number).lower() if isinstance(number, bool) else f"{number:g}"
+    return str(size_of(part.value) or describe(part.value))
+
+
+def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning) -> None:
+    opening = _constant_string(context, message, "the message of require_like")
+    trees.conform(context, x, coerce.solid(context, model), opening)
+
+
+def _constant_string(context: Context, meaning: Meaning, purpose: str) -> str:
+    if not isinstance(meaning, Text):
+        raise context.error(f"{purpose} must be a string, not {describe(meaning)}")
+    if meaning.constant is None:
+        raise coerce.not_constant(context, purpose)
+    return meaning.constant
+
+
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "map": map_trees,
     "leaves": lambda context, tree: tuple(values.leaves(tree)),
-    "enumerate": numbered,
-    "zip": paired,
-    "has": has,
-    "_refilled": lambda context, tree, items: values.refilled(
-        coerce.solid(context, tree), iter(items)
-    ),
-    "_like": lambda context, x, model, why: trees.conform(context, x, model, why.constant),
-    "_tensor": lambda context, x, name: coerce.tensor(context, x, purpose=name.constant),
-    "_whole": lambda context, x, what: coerce.scalar_int(context, x, what.constant),
-    "_surely": lambda context, x: context.constant(bool(uniform_of(coerce.tensor(context, x)))),
-    "_is_real": lambda context, x: context.constant(element_of(coerce.tensor(context, x)).is_real),
-    "_is_bool": lambda context, x: context.constant(element_of(coerce.tensor(context, x)) is BOOL),
-    "range": counting,
+    "enumerate": enumerate_items,
+    "zip": zip_items,
+    "describe": lambda context, x: Text((describe(x),)),
+    **{f.__name__: f for f in (has, unflatten, kind, known_true, require, require_like)},
+    "range": make_range,
 }
