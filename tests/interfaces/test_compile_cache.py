@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from mountain_goat.driver import pipeline
+from mountain_goat.runtime import cache
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +71,26 @@ def test_a_data_file_recompiles_only_when_its_shape_changes(mgc, compilations):
         assert len(compilations) == count
     np.save("y.npy", np.ones((3, 3)))
     assert mgc("run f.mg path=y.npy").out == "9\n"
+
+
+def test_alternating_between_files_compiles_once_for_each(mgc, compilations):
+    source = 'param name = "a"\nprint sum(load("{name}.npy")) * load("{name}.json").scale'
+    for name, size, scale in [("a", 2, 1), ("b", 3, 1), ("c", 3, 10)]:
+        np.save(f"{name}.npy", np.ones(size))
+        Path(f"{name}.json").write_text(json.dumps({"scale": scale}))
+    printed = [mgc(f"run f.mg name={name}", source).out for name in "abcacb"]
+    assert (printed, len(compilations)) == (["2\n", "3\n", "30\n", "2\n", "30\n", "3\n"], 3)
+
+
+def test_the_variant_unused_for_longest_is_evicted(mgc, compilations, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_VARIANTS", 2)
+    entries = []
+    for size, count in [(1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)]:
+        np.save("x.npy", np.ones(size))
+        assert mgc("run f.mg", 'print len(load("x.npy"))').out == f"{size}\n"
+        assert len(compilations) == count
+        entries.append(len(list(Path("cache").iterdir())))
+    assert entries[-1] == entries[-2]
 
 
 def test_a_file_is_saved_as_its_own_suffix_asks_and_not_as_an_earlier_one_did(mgc):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from mountain_goat import files
@@ -33,7 +34,7 @@ class Options:
     """Whether loading a module runs its whole top level, with its prints and saves."""
 
     chip: Gpu | None = field(default=None, init=False)
-    """The GPU that is here. If there is none, that is said before any compiling."""
+    """This machine's GPU, found now so that a missing one is reported before any compiling."""
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
@@ -65,25 +66,29 @@ def new_workspace(
     return CpuWorkspace(native, host, symbols, thread_count or threads.available())
 
 
-@cache.in_turn()
+@cache.locked_across_processes()
 def compile_program(source: Source, options: Options) -> Compiled:
-    """Which settings are consts is known only from compiling, so the cache has two levels: the
-    source leads to the names of its consts, and the source with their values leads to the code."""
-    copies = mpi.count(), mpi.is_uncounted()
-    program = cache.key(source.location, source.text, replace(options, settings={}), copies)
+    """Only compiling tells which settings are consts and which files are read. So a lookup has
+    three steps: the source gives the names of its consts, the source and their values give a few
+    variants, and the one to use is that whose imports and data files are still as it found them."""
+    processes = mpi.count(), mpi.is_uncounted()
+    program = cache.key(source.location, source.text, replace(options, settings={}), processes)
 
-    def variant(consts: set[str]) -> str:
+    def with_values(consts: set[str]) -> str:
         return cache.key(
             program, sorted((n, v) for n, v in options.settings.items() if n in consts)
         )
 
     consts: set[str] = cache.fetch(program) or set()
-    compiled: Compiled | None = cache.fetch(variant(consts))
+    layout_of = functools.cache(files.layout)  # For a .csv file, this reads all of it.
+    compiled: Compiled | None = cache.fetch_variant(
+        with_values(consts),
+        lambda found: _is_current(replace(found, settings=options.settings), consts, layout_of),
+    )
     if compiled:
         compiled.interface = replace(compiled.interface, settings=options.settings)
-        if _is_current(compiled.interface, consts):
-            compiled.interface.check_settings()
-            return compiled
+        compiled.interface.check_settings()
+        return compiled
 
     from mountain_goat.driver import pipeline
 
@@ -94,11 +99,14 @@ def compile_program(source: Source, options: Options) -> Compiled:
         artifact = pipeline.assemble(layout, whole_program=True)
     consts = interface.const_names()
     cache.keep(program, consts)
-    cache.keep(variant(consts), Compiled(artifact, replace(interface, settings={})))
+    stored = replace(interface, settings={})
+    # Tokenizers are large, and their files are among those that were consulted.
+    dependencies = replace(stored, tokenizers={})
+    cache.keep_variant(with_values(consts), dependencies, Compiled(artifact, stored))
     return Compiled(artifact, interface)
 
 
-def _is_current(interface: Interface, consts: set[str]) -> bool:
+def _is_current(interface: Interface, consts: set[str], layout_of: Callable[[str], str]) -> bool:
     """Whether all that was read while compiling would read the same now."""
     try:
         params = interface.params()
@@ -111,7 +119,7 @@ def _is_current(interface: Interface, consts: set[str]) -> bool:
             and all(time.strftime(format) == was for format, was in interface.dates.items())
             and all(files.stamp(p.filled(params)) == was for p, was in interface.consulted.items())
             and all(files.family_of(p.filled(params)) == x for p, x in interface.families.items())
-            and all(files.layout(path.filled(params)) == was for path, was in interface.layouts)
+            and all(layout_of(path.filled(params)) == was for path, was in interface.layouts)
         )
     except (UsageError, files.FileError):
         return False

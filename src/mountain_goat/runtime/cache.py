@@ -6,7 +6,7 @@ import fcntl
 import hashlib
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from mountain_goat.codegen.machine import llvm_version
 from mountain_goat.environment import mpi
 
 LIMIT_BYTES = 512 << 20
+LIMIT_VARIANTS = 8
 _SUFFIX = ".mgcache"
 
 
@@ -29,7 +30,7 @@ def folder() -> Path:
 
 
 @cache
-def _compiler() -> bytes:
+def _compiler_digest() -> bytes:
     digest = hashlib.sha256(llvm_version().encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -37,8 +38,8 @@ def _compiler() -> bytes:
 
 
 def key(*parts: object) -> str:
-    """A name for whatever this very compiler makes from `parts`."""
-    digest = hashlib.sha256(_compiler())
+    """The name of the entry for `parts`. It changes with the compiler's own source."""
+    digest = hashlib.sha256(_compiler_digest())
     for part in parts:
         data = str(part).encode(errors="surrogatepass")
         digest.update(len(data).to_bytes(8) + data)
@@ -68,9 +69,35 @@ def keep(name: str, value: object) -> None:
         trim(LIMIT_BYTES)
 
 
+def fetch_variant(name: str, is_valid: Callable[[Any], bool]) -> Any:
+    """The value under `name` whose dependencies are valid now, if there is one.
+
+    The entry `name` is an index of (key, dependencies), most recently used first. The values are
+    entries of their own, so that only the one that is wanted is read."""
+    index: list[tuple[str, object]] = fetch(name) or []
+    for position, (variant, dependencies) in enumerate(index):
+        if is_valid(dependencies) and (value := fetch(variant)) is not None:
+            if position:
+                keep(name, [index[position], *index[:position], *index[position + 1 :]])
+            return value
+    return None
+
+
+def keep_variant(name: str, dependencies: object, value: object) -> None:
+    """Add a value under `name`, and evict the least recently used if there are then too many."""
+    variant = key(name, pickle.dumps(dependencies).hex())
+    others = [entry for entry in fetch(name) or [] if entry[0] != variant]
+    index = [(variant, dependencies), *others]
+    keep(variant, value)
+    keep(name, index[:LIMIT_VARIANTS])
+    for evicted, _ in index[LIMIT_VARIANTS:]:
+        with suppress(OSError):
+            (folder() / (evicted + _SUFFIX)).unlink()
+
+
 @contextmanager
-def in_turn() -> Iterator[None]:
-    """Copies that were launched together wait here, and then find what the first has made."""
+def locked_across_processes() -> Iterator[None]:
+    """Under MPI, one process compiles while the others wait, and then they find its entry."""
     with ExitStack() as held:
         with suppress(OSError):
             if mpi.count() > 1:
