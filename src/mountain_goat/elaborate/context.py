@@ -32,23 +32,12 @@ class Notebook:
     """Whether it may have saved anything, so that a file is no longer as it was found."""
     checks: list[Value] = field(default_factory=list)
     """The conditions of the checks that guard more than output."""
-    narrow: dict[Value, str] = field(default_factory=dict)
-    """The formats of what has been read from narrow vars."""
     defs: dict[tree.Def, Closure] = field(default_factory=dict)
     """Those at the top level of a file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)
     """What each def that could be checked for all sizes gives."""
     leaf_names: dict[object, list[str]] = field(default_factory=dict)
     """For each `mg.grad`, the names of the leaves that it is taken with respect to."""
-
-
-@dataclass
-class Sketch:
-    """What `sketching.py` keeps."""
-
-    results: dict[object, Meaning] = field(default_factory=dict)
-    has_gaps: bool = False
-    """Whether any call has been left out."""
 
 
 @dataclass
@@ -60,7 +49,6 @@ class Inquiry:
     """Texts that stand in for the files at these absolute paths."""
     seen: dict[Span, list[tuple[Meaning, Site | None]]] | None = None
     """Each meaning that was found at a span, with the call that it was found in."""
-    sketch: Sketch | None = None
 
 
 class Consequence(CompileError):
@@ -127,9 +115,9 @@ class Context:
     def new_exits(self) -> Exits:
         return Exits(*(Variable(self.constant(False)) for _ in range(3)))
 
-    def observe(self, span: Span, meaning: Meaning) -> None:
+    def observe(self, span: Span, meaning: Meaning, caller: Site | None = None) -> None:
         if self.inquiry and self.inquiry.seen is not None and not span.source.library:
-            self.inquiry.seen.setdefault(span, []).append((meaning, self.caller))
+            self.inquiry.seen.setdefault(span, []).append((meaning, caller or self.caller))
 
     def at(self, span: Span) -> None:
         self.builder.site = Site(span, self.caller)

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate.patterns import Pattern, tuple_like
+from mountain_goat.formats import Format
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.syntax import tree
 
@@ -135,7 +136,7 @@ Function: TypeAlias = Closure | Builtin | Derived
 Tensor = SSAValue
 Meaning: TypeAlias = (
     "Value | Number | Flexible | Text | Function | Range | Lines | Vocabulary | Namespace"
-    " | tuple[Meaning, ...] | dict[str, Meaning] | None"
+    " | Reference | tuple[Meaning, ...] | dict[str, Meaning] | None"
 )
 """A tuple is a tuple, a record is a dict, and `none` is None."""
 
@@ -145,8 +146,20 @@ class Variable:
     """Anything that changes as statements run: a `var`, the random state, or a pending return."""
 
     value: Meaning
-    formats: list[str] = field(default_factory=list)
+    formats: list[Format | None] = field(default_factory=list)
     """For each of its tensors, what that is rounded to. Empty if none is."""
+    window: Sequence[Any] = ()
+    """A var parameter that was given a part of a tensor holds the whole, so that it is changed in
+    place. These are the subscripts that lead to the part."""
+    is_parameter: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A `var` argument. The callee changes `variable`, and the caller takes that back."""
+
+    value: Meaning
+    variable: Variable
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,24 @@ def has(context: Context, record: Meaning, name: Meaning) -> Value:
     return context.constant(isinstance(fields, dict) and name.constant in fields)
 
 
+def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> Meaning:
+    if not isinstance(path, Text) or path.constant is None:
+        raise context.error(f"get needs a field's path as a plain string, not {describe(path)}")
+    for name in path.constant.split("."):
+        record = (
+            dict(values.children(as_record(record))).get(name) if values.is_tree(record) else None
+        )
+    return default if record is None else record
+
+
+def fold(context: Context, f: Meaning, first: Meaning, items: Meaning) -> Meaning:
+    function, site = function_of(context, "fold", f), context.site
+    for item in trees.paced(context, trees.items(context, items, "fold")):
+        context.builder.site = site
+        first = context.call(function, (first, item), {})
+    return first
+
+
 def make_range(
     context: Context, start: Meaning, stop: Meaning = None, step: Meaning = None
 ) -> Range:
@@ -141,6 +159,6 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "enumerate": enumerate_items,
     "zip": zip_items,
     "describe": lambda context, x: Text((describe(x),)),
-    **{f.__name__: f for f in (has, unflatten, kind, known_true, require, require_like)},
+    **{f.__name__: f for f in (has, get, fold, unflatten, kind, known_true, require, require_like)},
     "range": make_range,
 }
