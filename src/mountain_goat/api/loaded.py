@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from mountain_goat.api.arguments import result_maker
@@ -23,6 +23,9 @@ from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime.host import Console, Host
 from mountain_goat.runtime.native import idle_arenas
 from mountain_goat.syntax import tree
+
+Elaborate: TypeAlias = Callable[[Interface], Program]
+"""Makes the program, for a caller with more than a source to go on."""
 
 compiler = threading.RLock()
 _everything_loaded: WeakSet[Loaded] = WeakSet()
@@ -48,7 +51,9 @@ class Loaded:
         options: Options,
         threads: int | None,
         unpickled: Callable[[bytes], object],
+        elaborate: Elaborate | None = None,
     ) -> None:
+        self._elaborate = elaborate
         self._source, self._options, self._threads = source, options, threads
         self._unpickled, self.has_gpu = unpickled, options.chip is not None
         with compiler, pipeline.compiling():
@@ -70,10 +75,16 @@ class Loaded:
 
     def _exports(self, reroll: bool) -> Exports:
         interface = Interface(self._options.settings, device=self._options.device)
+        if self._elaborate:
+            return Exports(self._elaborate(interface))
         return Exports(Program(self._source, interface, self._options.precision, True, reroll))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a whole `Module`, compiled for the processor that it arrives at."""
+        if not self.exports.program.is_standalone:
+            raise pickle.PicklingError(
+                f"{self._source.path} uses names from other cells, so its defs cannot be pickled"
+            )
         portable = {
             name: x for name, x in vars(self._options).items() if name not in ("target", "chip")
         }

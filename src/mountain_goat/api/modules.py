@@ -8,7 +8,7 @@ from typing import Any
 
 from mountain_goat import limits
 from mountain_goat.api.defs import Def
-from mountain_goat.api.loaded import Loaded
+from mountain_goat.api.loaded import Elaborate, Loaded
 from mountain_goat.diagnostics import Source, UsageError, did_you_mean
 from mountain_goat.driver.programs import Options
 from mountain_goat.syntax.sources import opening_comment
@@ -17,13 +17,19 @@ from mountain_goat.syntax.sources import opening_comment
 class Module:
     """A loaded program. Each of its defs and top-level values is an attribute."""
 
-    def __init__(self, source: Source, options: Options, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        threads: int | None = None,
+        elaborate: Elaborate | None = None,
+    ) -> None:
         if (precision := options.precision) not in (None, "f32", "f64", "mixed"):
             raise UsageError(f"precision must be 'f32', 'f64' or 'mixed', not {precision!r}")
         if threads is not None and threads not in range(1, limits.THREADS + 1):
             raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
         self.__path = source.path
-        loaded = Loaded(source, options, threads, _unpickled)
+        loaded = Loaded(source, options, threads, _unpickled, elaborate)
         defs = {name: Def(loaded, name) for name in loaded.exports.defs}
         parts = opening_comment(source), *(each.__doc__ or "" for each in defs.values())
         self.__doc__ = "\n\n".join(filter(None, parts))

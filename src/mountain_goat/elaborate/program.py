@@ -7,7 +7,7 @@ from functools import partial
 
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate import calls, modules, statements
-from mountain_goat.elaborate.context import Consequence, Context, Inquiry
+from mountain_goat.elaborate.context import Consequence, Context, Execute, Inquiry
 from mountain_goat.elaborate.rerolling import execute_rerolled
 from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax import tree
@@ -16,6 +16,9 @@ from mountain_goat.syntax.parser import parse
 
 class Program:
     """A program that has been elaborated into `builder`, with its top-level names in `scope`."""
+
+    is_standalone = True
+    """Whether its source is enough to make it again. A notebook's cell may need earlier ones."""
 
     def __init__(
         self,
@@ -39,6 +42,9 @@ class Program:
         execute = partial(execute_rerolled, context) if reroll else context.execute
         context.inquiry = inquiry
         with suppress(Consequence):
-            modules.run_file(context, self.statements, execute)
+            self.run(execute)
         if not (inquiry and inquiry.errors):
             interface.check_settings()
+
+    def run(self, execute: Execute) -> None:
+        modules.run_file(self.context, self.statements, execute)
