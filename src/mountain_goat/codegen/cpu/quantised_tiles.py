@@ -101,7 +101,7 @@ def _from_panel(tile: BlockTile, panel: Value, group: Index, vector: int) -> _Gr
     return _Group(
         lambda four: [word(four * planes + plane) for plane in range(planes)],
         lambda: [
-            word(tile.group_words - back).seen_as("float") for back in range(tile.factors, 0, -1)
+            word(tile.group_words - back).bitcast("float") for back in range(tile.factors, 0, -1)
         ],
     )
 
@@ -112,20 +112,20 @@ def _fetch_ahead(tile: BlockTile, fields: Fields, level: int) -> None:
 
 
 def define_decoder(tile: BlockTile, code: Function) -> None:
-    matrix, blocks, column, last, panel = code.arguments
+    matrix, pitch, blocks, column, last, panel = code.arguments
     coding, groups = tile.coding, tile.format.block // tile.coding.group
     for block in code.loop(0, blocks):
         for vector in range(tile.vectors):
             # A tile may be wider than a band, and so overhang the last one.
             first = column + vector * tile.lanes
-            fields = Fields.of(matrix, tile.format, blocks, (first <= last).select(first, 0), block)
+            fields = Fields.of(matrix, tile.format, pitch, (first <= last).select(first, 0), block)
             if not vector:
                 _fetch_ahead(tile, fields, level=2)
             for group in range(groups):
                 source = _from_blocks(tile, fields._replace(lanes=tile.lanes), group)
                 codes = [plane for i in range(coding.group // 4) for plane in source.planes(i)]
                 if tile.centred:
-                    codes = [each.seen_as("i8") - coding.zero for each in codes]
+                    codes = [each.bitcast("i8") - coding.zero for each in codes]
                 start = _word_at(tile, panel, block * groups + group, vector, 0)
                 for word, value in enumerate((*codes, *source.factors())):
                     start.at(word * tile.columns, I32).store(value)
@@ -229,7 +229,7 @@ def _add_on_unit(
 
 
 def define_streams(tile: BlockTile, code: Function) -> None:
-    """One row times some bands that lie `apart` rows apart, a block of each in turn."""
+    """One row times some bands that lie `apart` blocks apart, a block of each in turn."""
     left, blocks, matrix, bands, apart, sums = code.arguments
     format, halves = tile.format, STEP // tile.coding.group
     type, together = FLOAT.times(tile.lanes), format.block // STEP
@@ -238,7 +238,7 @@ def define_streams(tile: BlockTile, code: Function) -> None:
         rows = [left.at((block * together + i) * _STEP_WORDS, I32) for i in range(together)]
         excesses = [_excess(tile, row) for row in rows]
         for band in code.loop(0, bands):
-            start = matrix.at((band * apart * blocks + block * format.band) * format.bytes, I8)
+            start = matrix.at((band * apart + block * format.band) * format.bytes, I8)
             fields = [
                 Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
             ]
