@@ -27,8 +27,8 @@ class Snippet(NamedTuple):
     output: str | None
 
 
-def snippets(language):
-    for page in PAGES:
+def snippets(language, pages=PAGES):
+    for page in pages:
         text = page.read_text(encoding="utf-8")
         for match in SNIPPET.finditer(text):
             if match["language"] == language:
@@ -48,8 +48,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("snippet", list(snippets("mg")))
-def test_program(snippet, capsys):
+def check_program(snippet, capsys):
     Path("example.mg").write_text(snippet.code, encoding="utf-8")
     status = execute(["run", "example.mg"])
     out, err = capsys.readouterr()
@@ -60,8 +59,17 @@ def test_program(snippet, capsys):
         assert status in ((1, 3) if err else (0,))
 
 
-@pytest.mark.parametrize("snippet", list(snippets("python")))
-def test_python(snippet, capsys):
+def check_python(snippet, capsys):
     exec(compile(snippet.code, snippet.place, "exec"), {"__name__": "__main__"})
     if snippet.output is not None:
         assert lines(capsys.readouterr().out) == lines(snippet.output)
+
+
+@pytest.mark.parametrize("snippet", list(snippets("mg")))
+def test_program(snippet, capsys):
+    check_program(snippet, capsys)
+
+
+@pytest.mark.parametrize("snippet", list(snippets("python")))
+def test_python(snippet, capsys):
+    check_python(snippet, capsys)

@@ -5,4 +5,4 @@ set -e
 qwen=${1:?give the folder that QWEN.write_folder of tests/models/tiny_models.py wrote}
 
 mgc run -m finetune model="$qwen" rank=4 rate=0.02 steps=2 batch=1 out=.
-rm -r merged adapter_model.safetensors
+rm -r merged
