@@ -1,5 +1,7 @@
 """Settings shared by every test."""
 
+import signal
+
 import pytest
 
 
@@ -9,6 +11,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MGC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_configure():
+    """A shell starts `pytest &` with SIGINT ignored, and every command that the tests of Ctrl-C
+    start would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -56,7 +56,7 @@ def main() -> None:
     try:
         folder = find_model(name)
     except ImportError as error:
-        parser.exit(2, f"{error}: pip install 'mountain-goat[gpt2]'\n")
+        parser.exit(2, f"{error}: pip install 'mountain-goat[models]'\n")
     except (OSError, ValueError) as error:
         parser.exit(2, f"{name} is not a folder, and could not be downloaded: {error}\n")
     if missing := [file for file in FILES if not (folder / file).is_file()]:

@@ -98,7 +98,6 @@ def test_ctrl_c_is_heard_whichever_thread_never_ends(endless, tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "mountain_goat", "run", "--threads", "2", path],
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             process.stdout.readline()

@@ -57,10 +57,7 @@ def test_stops_for_an_interrupt_a_closed_pipe_and_a_full_disk():
     program = build(f"param chatty = false\n{ENDLESS}")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
-    def heed_interrupts():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen([program], preexec_fn=heed_interrupts, **pipes) as process:
+    with subprocess.Popen([program], **pipes) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.wait(30), process.stderr.read()) == (130, b"mgc: interrupted\n")
