@@ -7,7 +7,8 @@ static char *npy_field(char *header, const char *key) {
     char *cursor = strstr(header, key);
     if (!cursor) return NULL;
     cursor += strlen(key);
-    return (accept(&cursor, "'") || accept(&cursor, "\"")) && accept(&cursor, ":") ? cursor : NULL;
+    bool is_quoted = accept_text(&cursor, "'") || accept_text(&cursor, "\"");
+    return is_quoted && accept_text(&cursor, ":") ? cursor : NULL;
 }
 
 /* NumPy's other spellings of a type, after the usual one. */
@@ -19,7 +20,7 @@ static const char *const NPY_SYNONYMS[] = {
 
 /* A type such as `<f8`, `f8`, `<d` or `float64`. */
 static bool npy_type(char *quoted, Stored *stored, Text *why) {
-    if (!(accept(&quoted, "'") || accept(&quoted, "\"")) || !quoted[0] || !quoted[1])
+    if (!(accept_text(&quoted, "'") || accept_text(&quoted, "\"")) || !quoted[0] || !quoted[1])
         return say(why, "the tensor holds records, not reals, ints or bools");
     stored->big_endian = quoted[0] == '>';
     const char *code = quoted + (strchr("<>=|", quoted[0]) != NULL);
@@ -71,7 +72,7 @@ static bool npy_catalogue(const File *file, Catalogue *catalogue, Text *why) {
         return say_damaged(why, "its header cannot be parsed");
     stored->name = "";
     stored->offset = start + length;
-    stored->fortran_order = accept(&order, "True");
+    stored->fortran_order = accept_text(&order, "True");
     if (!npy_type(type, stored, why)) return false;
 
     int64_t needed = stored_bytes(stored), present = file->size - stored->offset;

@@ -29,7 +29,7 @@ static bool unescape_character(char **cursor, char **end) {
     unsigned code, low;
     if (!accept_code_unit(cursor, &code)) return false;
     if (code >= 0xD800 && code < 0xDC00) {
-        if (!accept(cursor, "\\u") || !accept_code_unit(cursor, &low)) return false;
+        if (!accept_text(cursor, "\\u") || !accept_code_unit(cursor, &low)) return false;
         code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
     }
     int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -41,7 +41,7 @@ static bool unescape_character(char **cursor, char **end) {
 /* Unescaping never lengthens a string, so it is done where the string lies. */
 static bool accept_string(char **cursor, const char **string) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    if (!accept(cursor, "\"")) return false;
+    if (!accept_text(cursor, "\"")) return false;
     char *end = *cursor;
     *string = end;
     for (char next; (next = *(*cursor)++) != '"';) {
@@ -61,9 +61,9 @@ static bool accept_string(char **cursor, const char **string) {
 
 static bool accept_metadata(char **cursor) {
     const char *unused;
-    if (!accept(cursor, "{")) return accept(cursor, "null");
-    for (; !accept(cursor, "}"); accept(cursor, ","))
-        if (!accept_string(cursor, &unused) || !accept(cursor, ":") ||
+    if (!accept_text(cursor, "{")) return accept_text(cursor, "null");
+    for (; !accept_text(cursor, "}"); accept_text(cursor, ","))
+        if (!accept_string(cursor, &unused) || !accept_text(cursor, ":") ||
             !accept_string(cursor, &unused))
             return false;
     return true;
@@ -72,11 +72,11 @@ static bool accept_metadata(char **cursor) {
 /* Any JSON value, as deep as the safetensors library allows. */
 static bool accept_value(char **cursor, int depth) {
     const char *unused;
-    bool is_object = accept(cursor, "{");
-    if (is_object || accept(cursor, "[")) {
-        for (; !accept(cursor, is_object ? "}" : "]"); accept(cursor, ","))
+    bool is_object = accept_text(cursor, "{");
+    if (is_object || accept_text(cursor, "[")) {
+        for (; !accept_text(cursor, is_object ? "}" : "]"); accept_text(cursor, ","))
             if (depth == 128 ||
-                (is_object && !(accept_string(cursor, &unused) && accept(cursor, ":"))) ||
+                (is_object && !(accept_string(cursor, &unused) && accept_text(cursor, ":"))) ||
                 !accept_value(cursor, depth + 1))
                 return false;
         return true;
@@ -84,15 +84,16 @@ static bool accept_value(char **cursor, int depth) {
     if (**cursor == '"') return accept_string(cursor, &unused);
     size_t digits = strspn(*cursor, "+-.0123456789eE");
     *cursor += digits;
-    return digits || accept(cursor, "true") || accept(cursor, "false") || accept(cursor, "null");
+    return digits || accept_text(cursor, "true") || accept_text(cursor, "false") ||
+           accept_text(cursor, "null");
 }
 
 /* One tensor's fields. `span` gets where its data starts and ends. */
 static bool accept_entry(char **cursor, Stored *stored, Shape *span) {
-    if (!accept(cursor, "{")) return false;
-    for (; !accept(cursor, "}"); accept(cursor, ",")) {
+    if (!accept_text(cursor, "{")) return false;
+    for (; !accept_text(cursor, "}"); accept_text(cursor, ",")) {
         const char *key;
-        if (!accept_string(cursor, &key) || !accept(cursor, ":")) return false;
+        if (!accept_string(cursor, &key) || !accept_text(cursor, ":")) return false;
         bool accepted = !strcmp(key, "dtype")   ? accept_string(cursor, &stored->type)
                         : !strcmp(key, "shape") ? accept_sizes(cursor, "[", "]", &stored->shape)
                         : !strcmp(key, "data_offsets") ? accept_sizes(cursor, "[", "]", span)
@@ -125,11 +126,11 @@ static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *
     int64_t data_start = LENGTH_BYTES + length, data_bytes = file->size - data_start;
 
     char *cursor = catalogue->header;
-    if (!accept(&cursor, "{")) return say_damaged(why, unparsed);
-    for (size_t room = 0; !accept(&cursor, "}"); accept(&cursor, ",")) {
+    if (!accept_text(&cursor, "{")) return say_damaged(why, unparsed);
+    for (size_t room = 0; !accept_text(&cursor, "}"); accept_text(&cursor, ",")) {
         Stored stored = {.encoding = UNSUPPORTED};
         Shape span = {0};
-        if (!accept_string(&cursor, &stored.name) || !accept(&cursor, ":"))
+        if (!accept_string(&cursor, &stored.name) || !accept_text(&cursor, ":"))
             return say_damaged(why, unparsed);
         bool is_metadata = !strcmp(stored.name, METADATA);
         if (is_metadata ? !accept_metadata(&cursor) : !accept_entry(&cursor, &stored, &span))

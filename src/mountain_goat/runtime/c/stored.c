@@ -218,7 +218,7 @@ static bool fill(const Tensor *target, const File *file, const Stored *stored, T
 
 /* Reading headers. Each of these moves past what it accepts. */
 
-static bool accept(char **cursor, const char *wanted) {
+static bool accept_text(char **cursor, const char *wanted) {
     *cursor += strspn(*cursor, " \t\r\n");
     if (strncmp(*cursor, wanted, strlen(wanted))) return false;
     *cursor += strlen(wanted);
@@ -226,13 +226,13 @@ static bool accept(char **cursor, const char *wanted) {
 }
 
 static bool accept_sizes(char **cursor, const char *opening, const char *closing, Shape *shape) {
-    if (!accept(cursor, opening)) return false;
-    for (shape->rank = 0; !accept(cursor, closing); accept(cursor, ",")) {
+    if (!accept_text(cursor, opening)) return false;
+    for (shape->rank = 0; !accept_text(cursor, closing); accept_text(cursor, ",")) {
         if (!isdigit((unsigned char)**cursor) || shape->rank == MOST_AXES) return false;
         errno = 0;
         shape->sizes[shape->rank++] = strtoll(*cursor, cursor, 10);
         if (errno) return false;
-        accept(cursor, "L"); /* Python 2 wrote this. */
+        accept_text(cursor, "L"); /* Python 2 wrote this. */
     }
     return true;
 }
