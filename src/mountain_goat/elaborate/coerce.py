@@ -8,7 +8,7 @@ from mountain_goat import limits
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
-from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, map_leaves
+from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text, map_leaves
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import polynomial_of, size_of, uniform_of
 from mountain_goat.ir.printing import show_shape
@@ -118,6 +118,14 @@ def constant_bool(context: Context, meaning: Meaning, purpose: str) -> bool:
     if known is None:
         raise not_constant(context, purpose)
     return bool(known)
+
+
+def constant_string(context: Context, meaning: Meaning, purpose: str) -> str:
+    if not isinstance(meaning, Text):
+        raise context.error(f"{purpose} must be a string, not {describe(meaning)}")
+    if meaning.constant is None:
+        raise not_constant(context, purpose)
+    return meaning.constant
 
 
 def not_constant(context: Context, purpose: str) -> Exception:

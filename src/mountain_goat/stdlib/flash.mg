@@ -5,7 +5,7 @@
 #   x       q, k, v, and a bias or none: all that has a gradient here.
 #   sight   For each query, the keys from `low` (or none) up to `high`; and a mask or none.
 #   rule    Whatever else `score` needs: numbers, or tensors that broadcast to the scores.
-#   task    Those two, with the sizes. `own` is the sight before it is spread over the heads.
+#   task    Those two, with the sizes. `own` is the sight before it is broadcast over the heads.
 #   head    A tuple: one index for each leading axis.
 #   rows    The start and the end of a block of queries. `keys` is the same for keys.
 
@@ -22,15 +22,15 @@ def sees(low, high, mask, first, count) {
   return ranged if mask == none else ranged and mask
 }
 
-def _blocks(count, each) = (count + each - 1) // each
+def _ceil_div(count, each) = (count + each - 1) // each
 def _span(i, each, count) = (i * each, i * each + minimum(each, count - i * each))
-def _inside(i, count) = minimum(maximum(i, 0), count)
+def _clamp(i, count) = minimum(maximum(i, 0), count)
 
 def _rows(x, head, rows) = none if x == none else x[head, rows[0] : rows[1]]
 def _block(x, head, rows, keys) = none if x == none else _rows(x, head, rows)[:, keys[0] : keys[1]]
 def _if_tensor(f, x) = x if x == none else x if rank(x) == 0 else f(x)
 def _leading(x) = (size(x, axis) for axis in range(rank(x) - 2))
-def _spread(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
+def _broadcast(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
 
 # The last block may be short. It is padded so that all stack, and cut again when they are joined.
 def _padded(x, rows) {
@@ -53,15 +53,15 @@ def _scores(given, task, head, rows, keys) {
   return where(seen, score(given.product, given.bias, rule), -inf)
 }
 
-# Fold `step(state, keys)` over the blocks of keys that some queries see. They stop just where the
-# sight does, but a GPU is quicker with whole blocks, if it may read them.
+# Fold `step(state, keys)` over the blocks of keys that some queries see. The last block is cut at
+# the last visible key, except on a GPU, where whole blocks are faster if `reads_all` allows them.
 def _over_keys(step, initial, task, head, rows) {
   let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
-  let first = 0 if low == none else _inside(min(low), task.keys)
-  let end = _inside(max(high), task.keys)
+  let first = 0 if low == none else _clamp(min(low), task.keys)
+  let end = _clamp(max(high), task.keys)
   var state = initial
   if on_gpu() and task.reads_all {
-    for j in range(first // task.width, _blocks(end, task.width)) {
+    for j in range(first // task.width, _ceil_div(end, task.width)) {
       state = step(state, _span(j, task.width, task.keys))
     }
   } else {
@@ -72,22 +72,22 @@ def _over_keys(step, initial, task, head, rows) {
   return state
 }
 
-# Gives what each query gathers, and the log of its softmax's total.
+# Gives the attention output, and the logsumexp of each query's scores.
 def _forward(x, task) {
   def block(head, i) {
     let rows = _span(i, task.height, task.queries)
     let q = _rows(x.q, head, rows)
 
-    # The sums are relative to the largest score so far, and shrink when a larger one comes.
+    # Online softmax: the sums are relative to the running maximum, and are rescaled when it grows.
     def step(sums, keys) {
       let product = q @ transpose(_rows(x.k, head, keys))
       let given = (product = product, bias = _block(x.bias, head, rows, keys))
       let scores = _scores(given, task, head, rows, keys)
       let top = stop_grad(maximum(sums.top, max(scores, axis = -1, keep = true)))
       let shift = where(top == -inf, 0, top)
-      let weights, kept = exp(scores - shift), exp(sums.top - shift)
-      return (top = top, total = sums.total * kept + sum(weights, axis = -1, keep = true),
-              out = sums.out * kept + weights @ _rows(x.v, head, keys))
+      let weights, rescale = exp(scores - shift), exp(sums.top - shift)
+      return (top = top, total = sums.total * rescale + sum(weights, axis = -1, keep = true),
+              out = sums.out * rescale + weights @ _rows(x.v, head, keys))
     }
 
     let n = size(q, 0)
@@ -97,20 +97,20 @@ def _forward(x, task) {
     let log_total = where(sums.top == -inf, 0, sums.top) + log(total)
     return _padded(sums.out * (1 / total), task.height), _padded(log_total, task.height)
   }
-  let blocks = tabulate(block, task.heads, _blocks(task.queries, task.height))
+  let blocks = tabulate(block, task.heads, _ceil_div(task.queries, task.height))
   return map(y => _joined(y, task.heads, task.queries), blocks)
 }
 
-# What one block adds to each gradient. Its scores are worked out again. If `turned`, they are made
+# What one block adds to each gradient. Its scores are worked out again. If `transposed`, they are made
 # with a row for each key, which is how the products for the keys' gradients take them.
-def _slopes(x, back, task, head, rows, keys, turned = false) {
-  def times(a, b) = transpose(b @ transpose(a)) if turned else a @ transpose(b)
+def _block_gradients(x, back, task, head, rows, keys, transposed = false) {
+  def times(a, b) = transpose(b @ transpose(a)) if transposed else a @ transpose(b)
   def scores(given) = _scores(given, task, head, rows, keys)
   let q, up = _rows(x.q, head, rows), _rows(back.upstream, head, rows)
   let k, v = _rows(x.k, head, keys), _rows(x.v, head, keys)
   let given = (product = times(q, k), bias = _block(x.bias, head, rows, keys))
   let weights = exp(scores(given) - _rows(back.log_total, head, rows))
-  let change = weights * (times(up, v) - _rows(back.offset, head, rows))
+  let change = weights * (times(up, v) - _rows(back.delta, head, rows))
   let slope = grad(y => sum(scores(y) * change))(given)
   return (q = slope.product @ k, k = transpose(slope.product) @ q, v = transpose(weights) @ up,
           bias = slope.bias)
@@ -120,10 +120,10 @@ def _slopes(x, back, task, head, rows, keys, turned = false) {
 def _one_pass(x, back, task) {
   def whole(head) {
     var totals = map(y => zeros(size(y, -2), size(y, -1)), (q = x.q, k = x.k, v = x.v))
-    for i in range(_blocks(task.queries, task.height)) {
+    for i in range(_ceil_div(task.queries, task.height)) {
       let rows = _span(i, task.height, task.queries)
       def step(before, keys) {
-        let part = _slopes(x, back, task, head, rows, keys)
+        let part = _block_gradients(x, back, task, head, rows, keys)
         var after = before
         after.q[rows[0] : rows[1]] += part.q
         after.k[keys[0] : keys[1]] += part.k
@@ -138,52 +138,52 @@ def _one_pass(x, back, task) {
 }
 
 # For each block of keys, the first block of queries that sees any of it, and the end of those.
-def _watchers(task) {
-  let blocks = _blocks(task.keys, task.width)
-  def in_a_row(ends) = transpose(_spread(ends, _leading(ends), (task.queries, 1)))
+def _query_ranges(task) {
+  let blocks = _ceil_div(task.keys, task.width)
+  def in_a_row(ends) = transpose(_broadcast(ends, _leading(ends), (task.queries, 1)))
   let starts = arange(blocks)[:, none] * task.width
-  let firsts = _spread(starts, (1 for axis in _leading(task.own.high)), (blocks, 1))
+  let firsts = _broadcast(starts, (1 for axis in _leading(task.own.high)), (blocks, 1))
   let reached = true if task.own.low == none else in_a_row(task.own.low) < firsts + task.width
-  let watches, places = reached and in_a_row(task.own.high) > firsts, arange(task.queries)
+  let is_seen, places = reached and in_a_row(task.own.high) > firsts, arange(task.queries)
   def extreme(reduce, x) = reduce(x, axis = -1) if task.queries > 0 else sum(x, axis = -1)
-  let first = extreme(min, where(watches, places, task.queries)) // task.height
-  let end = _blocks(extreme(max, where(watches, places + 1, 0)), task.height)
-  return _spread(first, task.heads, blocks), _spread(end, task.heads, blocks)
+  let first = extreme(min, where(is_seen, places, task.queries)) // task.height
+  let end = _ceil_div(extreme(max, where(is_seen, places + 1, 0)), task.height)
+  return _broadcast(first, task.heads, blocks), _broadcast(end, task.heads, blocks)
 }
 
 # A GPU makes one pass by queries and one by keys, so that no two programs add to the same place.
 def _two_passes(x, back, task) {
-  let blocks, (first, end) = _blocks(task.queries, task.height), _watchers(task)
+  let blocks, (first, end) = _ceil_div(task.queries, task.height), _query_ranges(task)
   def empty(y, head, rows) = zeros(len(_rows(y, head, rows)), size(y, -1))
 
   def by_queries(head, i) {
     let rows = _span(i, task.height, task.queries)
-    def step(total, keys) = total + _slopes(x, back, task, head, rows, keys).q
+    def step(total, keys) = total + _block_gradients(x, back, task, head, rows, keys).q
     return _padded(_over_keys(step, empty(x.q, head, rows), task, head, rows), task.height)
   }
 
   def by_keys(head, j) {
     let keys = _span(j, task.width, task.keys)
     var k, v = empty(x.k, head, keys), empty(x.v, head, keys)
-    for i in range(_inside(first[head, j], blocks), _inside(end[head, j], blocks)) {
-      let part = _slopes(x, back, task, head, _span(i, task.height, task.queries), keys, true)
+    for i in range(_clamp(first[head, j], blocks), _clamp(end[head, j], blocks)) {
+      let part = _block_gradients(x, back, task, head, _span(i, task.height, task.queries), keys, true)
       k, v = k + part.k, v + part.v
     }
     return _padded(k, task.width), _padded(v, task.width)
   }
 
   let q = _joined(tabulate(by_queries, task.heads, blocks), task.heads, task.queries)
-  let k, v = tabulate(by_keys, task.heads, _blocks(task.keys, task.width))
+  let k, v = tabulate(by_keys, task.heads, _ceil_div(task.keys, task.width))
   return (q = q, k = _joined(k, task.heads, task.keys), v = _joined(v, task.heads, task.keys))
 }
 
-def _bias_slope(x, back, task) {
+def _bias_gradient(x, back, task) {
   def block(head, i, j) {
     let rows, keys = _span(i, task.height, task.queries), _span(j, task.width, task.keys)
-    let part = _padded(_slopes(x, back, task, head, rows, keys).bias, task.height)
+    let part = _padded(_block_gradients(x, back, task, head, rows, keys).bias, task.height)
     return transpose(_padded(transpose(part), task.width))
   }
-  let down, across = _blocks(task.queries, task.height), _blocks(task.keys, task.width)
+  let down, across = _ceil_div(task.queries, task.height), _ceil_div(task.keys, task.width)
   let n, blocks = len(task.heads), tabulate(block, task.heads, down, across)
   let ordered = permute(blocks, leaves(((axis for axis in range(n)), n, n + 2, n + 1, n + 3)))
   let rows = reshape(ordered, leaves((task.heads, down * task.height, across * task.width)))
@@ -191,22 +191,22 @@ def _bias_slope(x, back, task) {
 }
 
 def _backward(upstream, result, x, task) {
-  let offset = sum(upstream[0] * result[0], axis = -1, keep = true) - upstream[1]
-  let back = (upstream = upstream[0], log_total = result[1], offset = offset)
+  let delta = sum(upstream[0] * result[0], axis = -1, keep = true) - upstream[1]
+  let back = (upstream = upstream[0], log_total = result[1], delta = delta)
   let found = _two_passes(x, back, task) if on_gpu() else _one_pass(x, back, task)
-  let bias = none if x.bias == none else _bias_slope(x, back, task)
+  let bias = none if x.bias == none else _bias_gradient(x, back, task)
   return (q = found.q, k = found.k, v = found.v, bias = bias)
 }
 
-# Gives what each query gathers, and the log of its softmax's total. Everything broadcasts to the
+# Gives the attention output, and the logsumexp of each query's scores. Everything broadcasts to the
 # leading sizes in `heads`. `reads_all` promises that a key which no query sees holds no NaN. A
 # block has `height` queries and `width` keys, and must fit a GPU's shared memory or a core's cache.
 def attend(x, sight, rule, heads = _leading(x.q), reads_all = false,
            height = 32 if on_gpu() else 64, width = 32 if on_gpu() else 512) {
   let queries, keys = size(x.q, -2), size(x.k, -2)
-  def by_head(y) = _spread(y, heads, (size(y, -2), size(y, -1)))
-  def by_row(y) = _spread(y, heads, (queries, 1))
-  def by_score(y) = _spread(y, heads, (queries, keys))
+  def by_head(y) = _broadcast(y, heads, (size(y, -2), size(y, -1)))
+  def by_row(y) = _broadcast(y, heads, (queries, 1))
+  def by_score(y) = _broadcast(y, heads, (queries, keys))
   let whole = (low = by_row(sight.low), high = by_row(sight.high), mask = by_score(sight.mask))
   let task = (sight = whole, own = sight, rule = map(y => _if_tensor(by_score, y), rule),
               heads = heads, queries = queries, keys = keys, reads_all = reads_all,

@@ -162,7 +162,7 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   def fitted(y) {
     if y == none { return none }
     if rank(y) == 0 { return y }
-    let _ = broadcast_to(y, leaves((heads, queries, keys)))
+    let _ = broadcast_to(y, ...heads, queries, keys)
     return _at_rank(y, n)
   }
   if window != none { assert all(window >= 1), "a window must be at least 1, not {window}" }
@@ -243,7 +243,8 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
 def _for_each_axis(x, axes, what) {
   let given = leaves(x)
   for n in given {
-    require(rank(n) == 0 if kind(n) == "int" else false, "{what} must be a single int, not {describe(n)}",
+    require(rank(n) == 0 if kind(n) == "int" else false,
+            "{what} must be a single int, not {describe(n)}",
             help = "int(x) truncates, and // divides ints" if kind(n) == "real" else none)
   }
   require(len(given) == 1 or len(given) == axes, "{what} is one int, or one for each axis")
@@ -310,7 +311,7 @@ def conv_transpose2d(x: tensor[...], weight: tensor[inputs, outputs, high, wide]
     require(length > 0 and result > 0, "a size of {length} with a padding of {margin} gives no output")
     return result
   }
-  let blank = zeros(leaves((shape(x)[:-3], groups * outputs, output_size(0), output_size(1))))
+  let blank = zeros(...shape(x)[:-3], groups * outputs, output_size(0), output_size(1))
   return grad(y => sum(conv2d(y, weight, stride, padding, dilation, groups) * x))(blank)
 }
 
@@ -330,10 +331,10 @@ def conv_transpose1d(x: tensor[...], weight: tensor[inputs, outputs, wide], stri
 def _interpolate(x: tensor[..., n], factor) {
   let offset = (arange(factor) + 0.5) / factor - 0.5
   let framed = concat((x[..., :1], x, x[..., -1:]), axis = -1)
-  def spread(y) = broadcast_to(y[..., none], leaves((shape(x), factor)))
+  def spread(y) = broadcast_to(y[..., none], ...shape(x), factor)
   let neighbour = where(offset < 0, spread(framed[..., :n]), spread(framed[..., 2:]))
   let mixed = spread(x) * (1 - abs(offset)) + neighbour * abs(offset)
-  return reshape(mixed, leaves((shape(x)[:-1], n * factor)))
+  return reshape(mixed, ...shape(x)[:-1], n * factor)
 }
 
 # Enlarges every axis after [batch, channels]. "bilinear" is PyTorch's, with align_corners false.
@@ -348,8 +349,9 @@ def upsample(x, factor, mode = "nearest") {
     return _interpolate(transpose(_interpolate(transpose(x), factors[0])), factors[1])
   }
   let outer, pairs = shape(x)[:2], zip(shape(x)[2:], factors)
-  let copies = broadcast_to(reshape(x, leaves((outer, ((n, 1) for n, _ in pairs)))), leaves((outer, pairs)))
-  return reshape(copies, leaves((outer, (n * f for n, f in pairs))))
+  let spaced = reshape(x, ...outer, ...leaves(((n, 1) for n, _ in pairs)))
+  let copies = broadcast_to(spaced, ...outer, ...leaves(pairs))
+  return reshape(copies, ...outer, ...(n * f for n, f in pairs))
 }
 
 def _pool(reduce, x, window, stride, padding, blank) {

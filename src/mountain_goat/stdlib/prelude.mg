@@ -9,7 +9,8 @@ def _require_tensor(x, name) {
 }
 
 def _require_int(n, what) {
-  require(rank(n) == 0 if kind(n) == "int" else false, "{what} must be a single int, not {describe(n)}",
+  require(rank(n) == 0 if kind(n) == "int" else false,
+          "{what} must be a single int, not {describe(n)}",
           help = "int(x) truncates, and // divides ints" if kind(n) == "real" else none)
 }
 
@@ -80,7 +81,8 @@ def split(x, n, axis = -1) {
       _require_int(part, "the size of a part")
       require(part >= 0, "the size of a part cannot be negative, but is {part}")
     }
-    require(_total(n) == length, "cannot split a size of {length} into parts that add up to {_total(n)}")
+    require(_total(n) == length,
+            "cannot split a size of {length} into parts that add up to {_total(n)}")
     return (_slice(x, axis, _total(n[:i]), _total(n[:i]) + n[i]) for i in range(len(n)))
   }
   require(rank(n) == 0 if kind(n) == "int" else false,
@@ -98,9 +100,9 @@ def repeat(x, n, axis = none) {
   let source = reshape(x, size(x)) if axis == none else x
   let along, sizes = _axis_of(source, 0 if axis == none else axis), shape(source)
   let before, length, after = sizes[:along], sizes[along], sizes[along + 1:]
-  let copies = broadcast_to(reshape(source, leaves((before, length, 1, after))),
-                            leaves((before, length, n, after)))
-  return reshape(copies, leaves((before, length * n, after)))
+  let copies = broadcast_to(reshape(source, ...before, length, 1, ...after),
+                            ...before, length, n, ...after)
+  return reshape(copies, ...before, length * n, ...after)
 }
 
 def _roll_along(x, shift, axis) {
@@ -221,7 +223,7 @@ def _reduced_axes_first(x, axis) {
     return leaves(((i,) if known_true(size(kept, i) == 1) == reduced else () for i in range(rank(x))))
   }
   let count = size(zeros((size(x, i) for i in axes(true))))
-  return reshape(permute(x, leaves((axes(true), axes(false)))), count, size(kept))
+  return reshape(permute(x, ...axes(true), ...axes(false)), count, size(kept))
 }
 
 # The factors are multiplied 256 at a time, so that a long vector does not take a trip for each.
@@ -300,7 +302,7 @@ def _unravel(x, axis, model) {
   def part(i) {
     let first, own = _total_size(parts[:i]), shape(parts[i])
     let cut = x[first : first + size(parts[i])] if axis == 0 else x[..., first : first + size(parts[i])]
-    return reshape(cut, leaves((own, shape(x)[1:]) if axis == 0 else (shape(x)[:-1], own)))
+    return reshape(cut, (...own, ...shape(x)[1:]) if axis == 0 else (...shape(x)[:-1], ...own))
   }
   return unflatten(model, (part(i) for i in range(len(parts))))
 }
@@ -317,7 +319,8 @@ def vjp(f, x) {
 # Forward mode takes a pass for each input, and reverse mode one for each output, all as one batch.
 def _jacobian(f, x) {
   let again, result = _replay(f), f(x)
-  def flat(y) = _ravel(again(map((old, new) => new if kind(old) == "real" else old, x, _unravel(y, 0, x))))
+  def if_real(old, new) = new if kind(old) == "real" else old
+  def flat(y) = _ravel(again(map(if_real, x, _unravel(y, 0, x))))
   let point, outputs = _ravel(x), _total_size(result)
   def forward() = transpose(vmap(along => jvp(flat, point, along)[1])(eye(len(point))))
   def backward() = vmap(upstream => grad(y => sum(flat(y) * upstream))(point))(eye(outputs))

@@ -17,7 +17,6 @@ from mountain_goat.diagnostics import CompileError
 from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.builtins import data
 from mountain_goat.elaborate.context import Context, Undecidable
-from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Meaning, Number, Text, map_leaves
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
@@ -46,14 +45,6 @@ def _constant(context: Context, found: Any) -> Meaning:
     return None if found is None else Number.of(found)
 
 
-def _string(context: Context, meaning: Meaning, purpose: str) -> str:
-    if not isinstance(meaning, Text):
-        raise context.error(f"{purpose} must be a string, not {describe(meaning)}")
-    if meaning.constant is None:
-        raise coerce.not_constant(context, purpose)
-    return meaning.constant
-
-
 def load(context: Context, path: Meaning) -> Meaning:
     if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.load(context, path)
@@ -77,7 +68,7 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
         if isinstance(leaf, Number):
             return leaf.real if leaf.whole is None else leaf.whole
         if isinstance(leaf, Text):
-            return _string(context, leaf, "a string in a .json file")
+            return coerce.constant_string(context, leaf, "a string in a .json file")
         if leaf is not None:
             tensors.append(coerce.tensor(context, leaf, whole=True, purpose="a file"))
         return None if leaf is None else mark
@@ -103,18 +94,23 @@ def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
     except CompileError as error:
         if complaint is None:
             raise
-        opening = _string(context, complaint, "a complaint")
+        opening = coerce.constant_string(context, complaint, "a complaint")
         refuse(context, Text((f"{opening}, and {error.diagnostic.message}",)))
     return context.constant(os.path.exists(files.expanded(name)))
 
 
 def starts_with(context: Context, string: Meaning, opening: Meaning) -> Value:
-    whole, start = (_string(context, x, "an argument of starts_with") for x in (string, opening))
+    whole, start = (
+        coerce.constant_string(context, x, "an argument of starts_with") for x in (string, opening)
+    )
     return context.constant(whole.startswith(start))
 
 
 def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
-    whole, end = (_string(context, each, "an argument of ends_with") for each in (string, ending))
+    whole, end = (
+        coerce.constant_string(context, each, "an argument of ends_with")
+        for each in (string, ending)
+    )
     return context.constant(whole.endswith(end))
 
 
@@ -124,7 +120,9 @@ def refuse(context: Context, message: Meaning) -> None:
         raise Undecidable
     if isinstance(message, Text):
         message = Text(tuple(map(_spelled, message.parts)))
-    raise CompileError(files.visible(_string(context, message, "the message of refuse")))
+    raise CompileError(
+        files.visible(coerce.constant_string(context, message, "the message of refuse"))
+    )
 
 
 def _fields(context: Context, record: Meaning) -> Meaning:

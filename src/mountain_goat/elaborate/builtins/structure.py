@@ -120,7 +120,7 @@ def require(context: Context, condition: Meaning, message: Meaning, help: Meanin
     holds = coerce.condition(context, condition, "what is required")
     if not isinstance(message, Text):
         raise context.error(f"the message of require must be a string, not {describe(message)}")
-    advice = "" if help is None else _constant_string(context, help, "the help of require")
+    advice = "" if help is None else coerce.constant_string(context, help, "the help of require")
     if (known := uniform_of(holds)) is None:
         checks.check(context, holds, message, advice)
     elif not known:
@@ -141,16 +141,8 @@ def _before_running(part: str | Param | Figure) -> str:
 
 
 def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning) -> None:
-    opening = _constant_string(context, message, "the message of require_like")
+    opening = coerce.constant_string(context, message, "the message of require_like")
     trees.conform(context, x, coerce.solid(context, model), opening)
-
-
-def _constant_string(context: Context, meaning: Meaning, purpose: str) -> str:
-    if not isinstance(meaning, Text):
-        raise context.error(f"{purpose} must be a string, not {describe(meaning)}")
-    if meaning.constant is None:
-        raise coerce.not_constant(context, purpose)
-    return meaning.constant
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
