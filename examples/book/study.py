@@ -1,6 +1,6 @@
 """Why does IR Forge's two-block transformer generalise worse than its one-block one?
 
-Runs the sweeps of docs/study.md, and writes that page's tables and figures.
+Runs the sweeps of study.md, and writes that page's tables and figures.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parents[1] / "docs" / "study.md"
+PAGE = HERE / "study.md"
 
 Settings = Mapping[str, float]
 Runs = dict[str, np.ndarray]
@@ -320,7 +320,7 @@ def with_tables(page: str, tables: Mapping[str, str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200, help="runs of each setting (default 200)")
-    parser.add_argument("--out", type=Path, default=PAGE.parent, help="a folder other than docs/")
+    parser.add_argument("--out", type=Path, default=PAGE.parent, help="another folder to write in")
     parser.add_argument("--rows", type=Path, help="keep every run here as CSV, and reuse them")
     arguments = parser.parse_args()
     if arguments.seeds < 2:
