@@ -20,9 +20,7 @@ for round in range(-1, rounds) {  # The first fills the cache, and warms up.
   let count = maximum(depth, 64) if round < 0 else prompt
   if count > 0 {
     let began = clock()
-    let scores, filled = llama.read_long(net, cache, ids[:count], start)
-    cache = filled
-    total += sum(scores)
+    total += sum(llama.step(net, var cache, ids[:count], start))
     if round >= 0 { report(prompt = count / (clock() - began), total = total) }
   }
   let began = clock()

@@ -33,7 +33,7 @@ from mountain_goat.ir import control_ops, intervals
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.cloning import binders, varying_sizes
 from mountain_goat.ir.known import constant_of, size_of, uniform_of
-from mountain_goat.ir.operation import walk
+from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value, type_of
 from mountain_goat.syntax import tree
 
@@ -241,9 +241,25 @@ def _require_rollable(
     is_light = 0 < len(operations) < _FEWEST_OPERATIONS and not any(
         isinstance(x, ops.Matmul) for x in operations
     )
+    is_copied = any(_is_outside_view(x, block) for x in results)
     escapes = not binders(block).keys().isdisjoint(varying_sizes(results))
-    if is_light or escapes or any(map(_is_known, state)) or not known.isdisjoint(state + results):
+    if (
+        is_light
+        or is_copied
+        or escapes
+        or any(map(_is_known, state))
+        or not known.isdisjoint(state + results)
+    ):
         raise _MustUnroll
+
+
+def _is_outside_view(x: Value, block: Block) -> bool:
+    """Whether the block makes it as a mere view of an item, or of what lies outside."""
+    if not (isinstance(op := x.owner, ops.TensorOp) and op.VIEW and op.parent is block):
+        return False
+    source = op.operands[0]
+    is_made_here = isinstance(source.owner, Op) and source.owner.parent is block
+    return not is_made_here or _is_outside_view(source, block)
 
 
 def _is_number(x: Meaning, number: int) -> bool:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import places
-from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS, LIBRARY_BUILTINS
+from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS
 from mountain_goat.elaborate.context import Consequence, Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
 from mountain_goat.elaborate.suggestions import FOREIGN_NAMES
@@ -59,8 +59,6 @@ def function_named(
         return sound(holder.functions[name])
     if name in BUILTINS:
         return BUILTINS[name]
-    if name in LIBRARY_BUILTINS:
-        return LIBRARY_BUILTINS[name]
     context.at(node.span)
     if scope.with_value(name) and name not in prelude_names():
         return look_up(context, node, scope)

@@ -116,7 +116,7 @@ class Narrowing:
     def _read(self, form: Form, value: Value, target: Buffer, row_stride: Size) -> None:
         (buffer, numbers), (*leading, count) = self.blocks[value], in_blocks(value)
         grid = product(leading), count
-        if not (flat := numbers.reshaped(grid)) or numbers.buffer.in_memory:
+        if not (flat := numbers.reshaped(grid)) or numbers.buffer.in_memory or numbers.shifts:
             flat = self._nodes.dense(numbers).reshaped(grid)
         assert flat
         self._nodes.items.append(

@@ -23,15 +23,11 @@ _FAMILIES = (
     elementwise, reductions, shapes, einsum, random, structure, derivatives, batching, data,
     constants, output, text, processes,
 )  # fmt: skip
-_ALL = {
+BUILTINS = {
     name: Builtin(name, function)
     for family in _FAMILIES
     for name, function in family.FUNCTIONS.items()
 }
-
-BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] != "_"}
-LIBRARY_BUILTINS = {name: builtin for name, builtin in _ALL.items() if name[0] == "_"}
-"""These are for the standard library. No doc or advice names them, so they are free to change."""
 
 CONSTANTS: dict[str, float | None] = {
     "true": True,

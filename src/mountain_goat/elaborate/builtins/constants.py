@@ -131,11 +131,6 @@ def refuse(context: Context, message: Meaning) -> None:
     )
 
 
-def _fields(context: Context, record: Meaning) -> Meaning:
-    """The names in a record, so that the library can refuse a setting that it does not know."""
-    return tuple(Text((name,)) for name in record) if isinstance(record, dict) else ()
-
-
 def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figure:
     if not isinstance(part, Figure) or part.spec == "bytes":
         return part
@@ -145,5 +140,5 @@ def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figu
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
-    for function in (load, save, metadata, found, starts_with, ends_with, refuse, _fields)
+    for function in (load, save, metadata, found, starts_with, ends_with, refuse)
 }

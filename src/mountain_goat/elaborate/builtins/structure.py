@@ -51,6 +51,11 @@ def has(context: Context, record: Meaning, name: Meaning) -> Value:
     return context.constant(isinstance(fields, dict) and name.constant in fields)
 
 
+def fields(context: Context, record: Meaning) -> Meaning:
+    names = as_record(record)
+    return tuple(Text((name,)) for name in names) if isinstance(names, dict) else ()
+
+
 def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> Meaning:
     if not isinstance(path, Text) or path.constant is None:
         raise context.error(f"get needs a field's path as a plain string, not {describe(path)}")
@@ -151,6 +156,9 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "enumerate": enumerate_items,
     "zip": zip_items,
     "describe": lambda context, x: Text((describe(x),)),
-    **{f.__name__: f for f in (has, get, fold, unflatten, kind, known_true, require, require_like)},
+    **{
+        f.__name__: f
+        for f in (has, fields, get, fold, unflatten, kind, known_true, require, require_like)
+    },
     "range": make_range,
 }

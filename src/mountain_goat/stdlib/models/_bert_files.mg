@@ -3,7 +3,7 @@ import nn
 import _files
 import _sentence_files
 
-let _or, _require = _files.field, _files.require
+let _require = _files.require
 
 def _activation(source, name) {
   if name == "gelu" { return nn.gelu_exact }
@@ -44,35 +44,35 @@ def _layer(x, family) {
 
 def model(source, weights, prompt) {
   let config = _files.config(source)
-  let family = _or(config, "model_type", "unnamed")
+  let family = get(config, "model_type", "unnamed")
   let is_roberta = family == "roberta" or family == "xlm-roberta"
   _require(family == "bert" or family == "distilbert" or family == "mpnet" or is_roberta, source,
            "its architecture is {family}, not bert, distilbert, mpnet, roberta or xlm-roberta")
-  let position_type = _or(config, "position_embedding_type", "absolute")
+  let position_type = get(config, "position_embedding_type", "absolute")
   _require(position_type == "absolute", source, "its positions are {position_type}")
-  _require(not _or(config, "is_decoder", false), source, "it is a decoder")
-  _require(_or(config, "relative_attention_num_buckets", 32) == 32, source,
+  _require(not get(config, "is_decoder", false), source, "it is a decoder")
+  _require(get(config, "relative_attention_num_buckets", 32) == 32, source,
            "it does not have 32 buckets of distances")
-  _require(_or(config, "quantization_config", none) == none, source, "it is quantised")
-  _require(not _or(config, "is_causal", false), source, "its config.json sets is_causal")
+  _require(get(config, "quantization_config", none) == none, source, "it is quantised")
+  _require(not get(config, "is_causal", false), source, "its config.json sets is_causal")
   for name in ("auto_map", "pruned_heads") {
-    _require(len(_or(config, name, ())) == 0, source, "its config.json sets {name}")
+    _require(len(get(config, name, ())) == 0, source, "its config.json sets {name}")
   }
   _require(not found(_files.path(source, "adapter_config.json")), source,
            "it has an adapter_config.json; merge the adapter into its weights")
 
   let stored = _files.tensors(source)
-  let w = _or(stored, "roberta" if is_roberta else family, stored)
+  let w = get(stored, "roberta" if is_roberta else family, stored)
   _require(has(w, "embeddings"), source, "its tensors are not named as those of {family} are")
   let layers = w.transformer.layer if family == "distilbert" else w.encoder.layer
-  let depth = _or(config, "num_hidden_layers", _or(config, "n_layers", 0))
+  let depth = get(config, "num_hidden_layers", get(config, "n_layers", 0))
   _require(len(layers) == depth, source, "it has {len(layers)} layers, but its config says {depth}")
 
   let table = w.embeddings.position_embeddings.weight
-  let first = _or(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
+  let first = get(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
   let sentence = _sentence_files.read(source, size(table, 0) - first, size(table, 1), prompt)
   let limit = sentence.limit
-  let token_type = _or(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
+  let token_type = get(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
   return (
     tokenizer = sentence.tokenizer, limit = limit, prompt = sentence.prompt,
     embed = w.embeddings.word_embeddings.weight,
@@ -81,9 +81,9 @@ def model(source, weights, prompt) {
     layers = _files.stored_as((_layer(x, family) for x in layers), weights),
     distances = (
       _position_bias(w.encoder.relative_attention_bias, limit) if family == "mpnet" else none),
-    heads = _or(config, "num_attention_heads", _or(config, "n_heads", 0)),
-    eps = _or(config, "layer_norm_eps", 1e-12),
-    activation = _activation(source, _or(config, "hidden_act", _or(config, "activation", "gelu"))),
+    heads = get(config, "num_attention_heads", get(config, "n_heads", 0)),
+    eps = get(config, "layer_norm_eps", 1e-12),
+    activation = _activation(source, get(config, "hidden_act", get(config, "activation", "gelu"))),
     pooling = sentence.pooling, skipped = sentence.skipped,
     finish = sentence.finish, dimensions = sentence.dimensions)
 }

@@ -1,7 +1,8 @@
 # What a fine-tuning checkpoint was made from, so that another run's is never taken up by mistake.
 #
 # A run is its `adapters`, the optimiser's `state`, how many examples were `drawn`, and its
-# `settings`. Old checkpoints have only the first two, and an `origin` of three numbers.
+# `settings`. Those of version 0.1 have only the first two, with each layer's apart, and an
+# `origin` of three numbers.
 
 let ORIGIN = int([-1, -1, -1])  # Marks a checkpoint that is not old.
 
@@ -16,9 +17,11 @@ def _digest(tree) {
 }
 
 def model_digest(network) {
-  let weights = (network.embed, network.unembed, network.layers, network.final_norm)
+  def of(weights) = _digest(map(x => int(x * 16_777_216), weights))
   let constants = int(100 * log(pad(network.frequencies, 0, 1, value = network.eps)))
-  return _digest((map(x => int(x * 16_777_216), weights), constants))
+  var digest = of((network.embed, network.unembed, network.final_norm)) + _digest((constants,))
+  for layer in network.layers { digest = digest * 1_000_003 + of(layer) }
+  return digest
 }
 
 def data_digest(examples) {
@@ -30,8 +33,13 @@ def path(folder) = "{folder}/checkpoint.safetensors"
 
 let _ADVICE = "choose another out to start again"
 
+def _with_item(stack, i, item) {
+  var changed = stack
+  changed[i] = item
+  return changed
+}
+
 def _from_old(folder, fresh, origin) {
-  var old = (adapters = fresh.adapters, state = fresh.state)
   var head = (origin = ORIGIN)
   head = load(path(folder))
   let is_same = head.origin == origin
@@ -44,11 +52,17 @@ def _from_old(folder, fresh, origin) {
       "the checkpoint has rank={rank}; give that, or {_ADVICE}"
   }
   write_error("this older checkpoint needs the rank, context and batch that it was made with\n")
+  let blank = map(x => zeros(size(x, 1), size(x, 2)), fresh.adapters)
+  let blanks = (blank for _ in range(size(leaves(fresh.adapters)[0], 0)))
+  var old = (adapters = blanks, state = (step = 0, mean = blanks, square = blanks))
   old = load(path(folder))
-  var run = fresh
-  run.adapters, run.state = old.adapters, old.state
-  run.drawn = old.state.step * fresh.settings.batch
-  return run
+  var stacks = (fresh.adapters, fresh.state.mean, fresh.state.square)
+  for i, layer in enumerate(zip(old.adapters, old.state.mean, old.state.square)) {
+    stacks = map((stack, x) => _with_item(stack, i, x), stacks, layer)
+  }
+  let step = old.state.step
+  return (...fresh, adapters = stacks[0], state = (step = step, mean = stacks[1], square = stacks[2]),
+          drawn = step * fresh.settings.batch)
 }
 
 def _from_current(folder, fresh, steps) {

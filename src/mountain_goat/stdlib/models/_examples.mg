@@ -91,7 +91,7 @@ def _from_records(path, source, context) {
   }
 
   def with_text(so_far, i) {
-    let named = _files.field(_files.settings(source, "tokenizer_config.json"), "eos_token", "")
+    let named = get(_files.settings(source, "tokenizer_config.json"), "eos_token", "")
     let closing = named.content if has(named, "content") else named
     if closing != "" {
       assert not _contains(bytes(said(i)), closing),

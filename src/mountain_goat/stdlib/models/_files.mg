@@ -1,10 +1,5 @@
 # Finding a published model's files, and refusing what cannot be run. Only the models use this.
 
-def field(record, name, otherwise) {
-  if not has(record, name) { return otherwise }
-  return otherwise if record[name] == none else record[name]
-}
-
 def require(holds, source, complaint) {
   if not holds { refuse("cannot run {source}: {complaint}") }
 }

@@ -36,8 +36,8 @@ def _is_harmless(name, values, known, off) {
 # `known` names, or has the value that one of the records in `off` gives it.
 def check(source, file, given, known, off = ()) {
   let names = leaves(known)
-  for name in _fields(given) {
-    _files.require(_is_harmless(name, leaves(_files.field(given, name, ())), names, off), source,
+  for name in fields(given) {
+    _files.require(_is_harmless(name, leaves(() if given[name] == none else given[name]), names, off), source,
                    "its {file} sets {name}, which is not supported")
   }
 }

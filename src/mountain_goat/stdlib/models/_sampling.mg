@@ -3,34 +3,32 @@ import nn
 import _files
 import _keys
 
-let _or = _files.field
-
 # The last three only tune samplers that must be off.
 let _GGUF_KNOWN = ("temp", "top_k", "top_p", "min_p", "penalty_repeat", "penalty_last_n",
                    "xtc_threshold", "mirostat_tau", "mirostat_eta")
 
 def _settings(given, temperature, penalty, last_n, length) = (
-  temperature = tensor(temperature), top_k = maximum(int(_or(given, "top_k", 40)), 0),
-  top_p = tensor(_or(given, "top_p", 0.9)), min_p = tensor(_or(given, "min_p", 0)),
+  temperature = tensor(temperature), top_k = maximum(int(get(given, "top_k", 40)), 0),
+  top_p = tensor(get(given, "top_p", 0.9)), min_p = tensor(get(given, "min_p", 0)),
   repeat_penalty = tensor(penalty), repeat_last_n = last_n, length = length)
 
 # The sampling settings in the model's files, and ours for those that they leave out.
 def defaults(source) {
   if ends_with(source, ".gguf") {
-    let given = _or(metadata(source).general, "sampling", none)
+    let given = get(metadata(source).general, "sampling", none)
     _keys.check(source, "header", given, _GGUF_KNOWN, ((mirostat = 0, xtc_probability = 0),))
-    let last_n = _or(given, "penalty_last_n", 64 if has(given, "penalty_repeat") else -1)
-    return _settings(given, _or(given, "temp", 0.6), _or(given, "penalty_repeat", 1), last_n, 1024)
+    let last_n = get(given, "penalty_last_n", 64 if has(given, "penalty_repeat") else -1)
+    return _settings(given, get(given, "temp", 0.6), get(given, "penalty_repeat", 1), last_n, 1024)
   }
   let own = _files.settings(source, "generation_config.json")
   _keys.check(source, "generation_config.json", own, (_keys.SAMPLING, _keys.GENERATION_IGNORED),
               (_keys.GENERATION_OFF,))
   let given = _files.config(source) if own == none else own
   # Old files spell out the 20 that transformers uses when nobody has chosen.
-  let most = _or(given, "max_length", 20)
-  let length = _or(given, "max_new_tokens", 1024 if most == 20 else most)
-  let temperature = _or(given, "temperature", 0.6) if _or(given, "do_sample", true) else 0
-  return _settings(given, temperature, _or(given, "repetition_penalty", 1), -1, length)
+  let most = get(given, "max_length", 20)
+  let length = get(given, "max_new_tokens", 1024 if most == 20 else most)
+  let temperature = get(given, "temperature", 0.6) if get(given, "do_sample", true) else 0
+  return _settings(given, temperature, get(given, "repetition_penalty", 1), -1, length)
 }
 
 # The repetition penalty. It lowers the logit of each `used` token once, however often it occurs.

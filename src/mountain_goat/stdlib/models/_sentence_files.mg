@@ -3,7 +3,7 @@ import nn
 import _files
 import _keys
 
-let _or, _require = _files.field, _files.require
+let _require = _files.require
 
 # Each pooling mode, and the end of the name of its flag in older files.
 let _MODES = (cls = "cls_token", max = "max_tokens", mean = "mean_tokens",
@@ -33,9 +33,9 @@ def _input_settings(source) {
       let known = ("max_seq_length", "do_lower_case", "unpad_inputs", "modality_config")
       let plain = (transformer_task = "feature-extraction", module_output_name = "token_embeddings")
       _keys.check(source, file, given, known, (plain,))
-      let modalities = _or(given, "modality_config", none)
+      let modalities = get(given, "modality_config", none)
       _keys.check(source, "modality_config", modalities, "text")
-      _keys.check(source, "modality_config", _or(modalities, "text", none), (),
+      _keys.check(source, "modality_config", get(modalities, "text", none), (),
                   ((method = "forward", method_output_name = "last_hidden_state"),))
       return given
     }
@@ -44,11 +44,11 @@ def _input_settings(source) {
 }
 
 def _prompt(source, general, chosen) {
-  let name = _or(general, "default_prompt_name", "") if chosen == "" else chosen
+  let name = get(general, "default_prompt_name", "") if chosen == "" else chosen
   if name == "" { return "" }
-  let prompts = _or(general, "prompts", none)
+  let prompts = get(general, "prompts", none)
   _require(has(prompts, name), source, "it has no prompt called {name}")
-  return _or(prompts, name, "")
+  return get(prompts, name, "")
 }
 
 def _pooling(source, module) {
@@ -58,10 +58,10 @@ def _pooling(source, module) {
   _keys.check(source, file, given, (flags, "pooling_mode", "include_prompt",
                                     "embedding_dimension", "word_embedding_dimension"))
   let flagged = leaves(
-    ((mode,) if _or(given, name, false) else () for mode, name in zip(_fields(_MODES), flags)))
-  let modes = leaves(_or(given, "pooling_mode", flagged if len(flagged) > 0 else "mean"))
+    ((mode,) if get(given, name, false) else () for mode, name in zip(fields(_MODES), flags)))
+  let modes = leaves(get(given, "pooling_mode", flagged if len(flagged) > 0 else "mean"))
   for mode in modes { _require(has(_MODES, mode), source, "its pooling_mode is {mode}") }
-  return (modes = modes, has_prompt = _or(given, "include_prompt", true))
+  return (modes = modes, has_prompt = get(given, "include_prompt", true))
 }
 
 def _identity(x) = x
@@ -70,7 +70,7 @@ def _normalize(x) = x / maximum(norm(x, axis = -1, keep = true), 1e-12)
 def _activation(source, name) {
   let known = (Identity = _identity, Tanh = tanh, ReLU = relu, GELU = nn.gelu_exact,
                Sigmoid = sigmoid)
-  for kind in _fields(known) {
+  for kind in fields(known) {
     if starts_with(name, "torch.nn.") and ends_with(name, ".{kind}") { return known[kind] }
   }
   refuse("cannot run {source}: its activation_function is {name}")
@@ -83,12 +83,12 @@ def _weights(source, module) {
 }
 
 def _dense(source, given, w) {
-  let activation = _activation(source, _or(given, "activation_function", "torch.nn.Tanh"))
+  let activation = _activation(source, get(given, "activation_function", "torch.nn.Tanh"))
   def dense(x) {
     _require(size(x, 1) == size(w.linear.weight, 1), source,
              "a Dense step takes {size(w.linear.weight, 1)} numbers, but is given {size(x, 1)}")
     let y = activation(nn.linear(x, w.linear))
-    if not _or(given, "use_residual", false) { return y }
+    if not get(given, "use_residual", false) { return y }
     return y + (x if size(x, 1) == size(y, 1) else nn.linear(x, w.residual))
   }
   return dense
@@ -120,14 +120,14 @@ def read(source, positions, width, chosen_prompt) {
   let is_bare = len(modules) == 0
   let own = none if is_bare else _input_settings(source)
   let general = none if is_bare else _files.settings(source, "config_sentence_transformers.json")
-  let kind = _or(general, "model_type", "SentenceTransformer")
+  let kind = get(general, "model_type", "SentenceTransformer")
   _require(kind == "SentenceTransformer", source, "it is a {kind}")
 
   let tokenizer_config = _files.settings(source, "tokenizer_config.json")
-  _require(_or(tokenizer_config, "truncation_side", "right") == "right", source,
+  _require(get(tokenizer_config, "truncation_side", "right") == "right", source,
            "its tokenizer_config.json sets truncation_side")
-  let tokenizer = _files.load_tokenizer(source, lowercase = _or(own, "do_lower_case", false))
-  let stated = _or(own, "max_seq_length", _or(tokenizer_config, "model_max_length", positions))
+  let tokenizer = _files.load_tokenizer(source, lowercase = get(own, "do_lower_case", false))
+  let stated = get(own, "max_seq_length", get(tokenizer_config, "model_max_length", positions))
   let limit = int(stated) if stated < positions else positions
   let prompt = _prompt(source, general, chosen_prompt)
 
@@ -137,7 +137,7 @@ def read(source, positions, width, chosen_prompt) {
   def finish(pooled) {
     def step(i, x) = steps[i](x) if i < len(steps) else x
     let x = step(3, step(2, step(1, step(0, pooled))))
-    let kept = _or(general, "truncate_dim", size(x, 1))
+    let kept = get(general, "truncate_dim", size(x, 1))
     return x[:, :kept] if kept < size(x, 1) else x
   }
   return (

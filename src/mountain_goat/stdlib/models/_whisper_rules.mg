@@ -20,7 +20,7 @@ let _FEATURES = (sampling_rate = 16000, hop_length = 160, n_fft = 400, do_normal
 
 # The token of a language that is given as "de", "<|de|>" or "german", or else -1.
 def language_token(rules, language) {
-  let known = _files.field(rules, "lang_to_id", none)
+  let known = get(rules, "lang_to_id", none)
   var token = -1
   for name, code in _languages.CODES {
     if has(known, "<|{code}|>") {
@@ -43,18 +43,18 @@ def _forced(pairs, position) {
 # The fields of generation_config.json, and the tokens of the `language` and the `task` that they
 # choose. A language of -1 is to be detected.
 def read(source, config) {
-  let rules, field = _files.settings(source, "generation_config.json"), _files.field
+  let rules = _files.settings(source, "generation_config.json")
   _files.require(has(rules, "no_timestamps_token_id"), source,
                  "it has no generation_config.json that names its special tokens")
   _keys.check(source, "generation_config.json", rules, (_GENERATION, _keys.GENERATION_IGNORED),
               (_keys.GENERATION_OFF, (prompt_condition_type = "first-segment")))
   let preprocessor = "preprocessor_config.json"
   _keys.check(source, preprocessor, _files.settings(source, preprocessor), _DERIVED, (_FEATURES,))
-  if not field(rules, "is_multilingual", has(rules, "lang_to_id")) { return rules, none }
+  if not get(rules, "is_multilingual", has(rules, "lang_to_id")) { return rules, none }
 
-  let language, task = field(rules, "language", ""), field(rules, "task", "")
+  let language, task = get(rules, "language", ""), get(rules, "task", "")
   if language == "" and task == "" {
-    let forced = field(rules, "forced_decoder_ids", field(config, "forced_decoder_ids", ()))
+    let forced = get(rules, "forced_decoder_ids", get(config, "forced_decoder_ids", ()))
     for pair in forced {
       _files.require(pair[0] <= 3, source, "its forced_decoder_ids go beyond the language and task")
     }

@@ -3,7 +3,7 @@
 import _files
 import _keys
 
-let _or, _require = _files.field, _files.require
+let _require = _files.require
 
 # Keys of config.json that are applied or checked below, and those that do not affect inference.
 let _APPLIED = (
@@ -18,7 +18,7 @@ let _IGNORED = (
   "return_dict", "torchscript", "use_bfloat16", "tf_legacy_loss", "chunk_size_feed_forward",
   "is_decoder", "model_name", "is_llama_config", "transformers.js_config", "unsloth_fixed")
 
-# Features of other families, each with the value that periods it off.
+# Features of other families, each with the value that turns it off.
 let _OFF = (
   is_causal = true, is_encoder_decoder = false, add_cross_attention = false, alibi = false,
   tie_encoder_decoder = false, rope_interleaved = false, rope_traditional = false,
@@ -67,37 +67,37 @@ def _checked(network, source, unused, width, heads, kv_heads, inner) {
 
 def _config(source) {
   let config = _files.config(source)
-  _check_family(source, _or(config, "model_type", "unnamed"))
+  _check_family(source, get(config, "model_type", "unnamed"))
   return config
 }
 
 def _header(source) {
   _require(found(source), source, "there is no such file")
   let header = metadata(source)
-  _require(_or(_or(header, "split", none), "count", 1) <= 1, source, "it is one part of several")
-  _check_family(source, _or(_or(header, "general", none), "architecture", "unnamed"))
+  _require(get(header, "split.count", 1) <= 1, source, "it is one part of several")
+  _check_family(source, get(header, "general.architecture", "unnamed"))
   return header
 }
 
 def _from_folder(source, weights) {
   let config = _config(source)
-  let activation = _or(config, "hidden_act", "silu")
+  let activation = get(config, "hidden_act", "silu")
   _require(activation == "silu", source, "its activation is {activation}, not silu")
-  _require(not _or(config, "use_sliding_window", false), source, "it attends in a sliding window")
-  let positions = _or(config, "max_position_embeddings", 2048)
-  _require(config.model_type == "qwen2" or _or(config, "sliding_window", positions) >= positions,
+  _require(not get(config, "use_sliding_window", false), source, "it attends in a sliding window")
+  let positions = get(config, "max_position_embeddings", 2048)
+  _require(config.model_type == "qwen2" or get(config, "sliding_window", positions) >= positions,
            source, "it attends in a sliding window")
-  for kind in _or(config, "layer_types", ("full_attention",)) {
+  for kind in get(config, "layer_types", ("full_attention",)) {
     _require(kind == "full_attention", source, "its layer_types include {kind}")
   }
   _require(not found(_files.path(source, "adapter_config.json")), source,
            "its adapter_config.json asks for an adapter; merge that into the weights")
-  _require(_or(config, "quantization_config", none) == none, source, "it is quantised; try a .gguf")
+  _require(get(config, "quantization_config", none) == none, source, "it is quantised; try a .gguf")
   _keys.check(source, "config.json", config,
               (_APPLIED, _IGNORED, _keys.SAMPLING, _keys.GENERATION_IGNORED),
               (_OFF, _keys.GENERATION_OFF))
-  let rope = _or(config, "rope_scaling", _or(config, "rope_parameters", none))
-  let scaling = _or(rope, "rope_type", _or(rope, "type", "default"))
+  let rope = get(config, "rope_scaling", get(config, "rope_parameters", none))
+  let scaling = get(rope, "rope_type", get(rope, "type", "default"))
   _require(scaling == "default" or scaling == "llama3", source, "its rope scaling is {scaling}")
   _keys.check(source, "config.json", rope, _ROPE, (_OFF,))
 
@@ -105,11 +105,11 @@ def _from_folder(source, weights) {
   _require(has(w, "model"), source, "its tensors are not named as a Llama's are")
   _require(len(w.model.layers) == config.num_hidden_layers, source,
            "it has {len(w.model.layers)} layers, but its config says {config.num_hidden_layers}")
-  _require(has(w, "lm_head") or _or(config, "tie_word_embeddings", false), source,
+  _require(has(w, "lm_head") or get(config, "tie_word_embeddings", false), source,
            "it has no lm_head, yet its embeddings are not tied")
   let heads = config.num_attention_heads
-  let head_dim = _or(config, "head_dim", config.hidden_size // heads)
-  let plain = _frequencies(_or(rope, "rope_theta", _or(config, "rope_theta", 1e4)), head_dim)
+  let head_dim = get(config, "head_dim", config.hidden_size // heads)
+  let plain = _frequencies(get(rope, "rope_theta", get(config, "rope_theta", 1e4)), head_dim)
   def layer(x) = (
     attention_norm = x.input_layernorm.weight, feed_norm = x.post_attention_layernorm.weight,
     query = _linear(x.self_attn.q_proj), key = _linear(x.self_attn.k_proj),
@@ -117,24 +117,24 @@ def _from_folder(source, weights) {
     gate = _linear(x.mlp.gate_proj), up = _linear(x.mlp.up_proj), down = _linear(x.mlp.down_proj))
   let network = (
     embed = w.model.embed_tokens.weight,
-    unembed = _or(w, "lm_head", w.model.embed_tokens).weight,
+    unembed = get(w, "lm_head", w.model.embed_tokens).weight,
     layers = (layer(x) for x in w.model.layers),
     final_norm = w.model.norm.weight,
     frequencies = _llama3_scaled(plain, rope) if scaling == "llama3" else plain,
     interleaved = false,
-    eps = _or(config, "rms_norm_eps", 1e-6),
+    eps = get(config, "rms_norm_eps", 1e-6),
     positions = positions)
   let first = network.layers[0]
   for key, linear in (("attention_bias", first.output), ("mlp_bias", first.gate)) {
     let is_biased = has(linear, "bias")
-    _require(config.model_type == "qwen2" or _or(config, key, is_biased) == is_biased, source,
+    _require(config.model_type == "qwen2" or get(config, key, is_biased) == is_biased, source,
              "its tensors disagree with its {key}")
   }
   # Old files keep a copy of the frequencies in each layer.
   let copies = len(w.model.layers) * int(has(w.model.layers[0].self_attn, "rotary_emb"))
   let used = len(leaves(network.layers)) + 2 + int(has(w, "lm_head")) + copies
   return _checked(network, source, len(leaves(w)) - used, config.hidden_size, heads,
-                  _or(config, "num_key_value_heads", heads), config.intermediate_size)
+                  get(config, "num_key_value_heads", heads), config.intermediate_size)
 }
 
 def _check_header_keys(source, config) {
@@ -146,9 +146,9 @@ def _check_header_keys(source, config) {
   check(config.attention, ("head_count", "head_count_kv", "key_length", "value_length",
                            "layer_norm_rms_epsilon", "sliding_window"),
         (causal = true, scale = 0, clamp_kqv = 0, max_alibi_bias = 0))
-  let rope = _or(config, "rope", none)
+  let rope = get(config, "rope", none)
   check(rope, ("freq_base", "dimension_count", "scale_linear", "scaling"))
-  check(_or(rope, "scaling", none), ("type", "factor", "original_context_length", "finetuned"),
+  check(get(rope, "scaling", none), ("type", "factor", "original_context_length", "finetuned"),
         (attn_factor = 1))
 }
 
@@ -156,14 +156,14 @@ def _from_gguf(source, weights) {
   let header = _header(source)
   let family = header.general.architecture
   let config = header[family]
-  let rope = _or(config, "rope", none)
-  let scaling = _or(rope, "scaling", none)
-  let kind = _or(scaling, "type", "none")
+  let rope = get(config, "rope", none)
+  let scaling = get(rope, "scaling", none)
+  let kind = get(scaling, "type", "none")
   _require(kind == "none", source, "its rope scaling is {kind}")
-  let factor = _or(scaling, "factor", _or(rope, "scale_linear", 1))
+  let factor = get(scaling, "factor", get(rope, "scale_linear", 1))
   _require(factor == 1 or factor == 0, source, "its rope is scaled by a factor")
-  _require(_or(config, "expert_count", 0) == 0, source, "it is a mixture of experts")
-  let window = _or(config.attention, "sliding_window", 0)
+  _require(get(config, "expert_count", 0) == 0, source, "it is a mixture of experts")
+  let window = get(config.attention, "sliding_window", 0)
   _require(window == 0 or window >= config.context_length, source, "it attends in a sliding window")
   _check_header_keys(source, config)
 
@@ -172,10 +172,10 @@ def _from_gguf(source, weights) {
   _require(depth == config.block_count, source,
            "it has {depth} layers, but its config says {config.block_count}")
   let heads = config.attention.head_count
-  let head_dim = _or(config.attention, "key_length", config.embedding_length // heads)
-  _require(_or(rope, "dimension_count", head_dim) == head_dim, source,
+  let head_dim = get(config.attention, "key_length", config.embedding_length // heads)
+  _require(get(rope, "dimension_count", head_dim) == head_dim, source,
            "its rope covers only a part of each head")
-  let plain = _frequencies(_or(rope, "freq_base", 1e4), head_dim)
+  let plain = _frequencies(get(rope, "freq_base", 1e4), head_dim)
   def layer(x) = (
     attention_norm = x.attn_norm.weight, feed_norm = x.ffn_norm.weight,
     query = _linear(x.attn_q), key = _linear(x.attn_k), value = _linear(x.attn_v),
@@ -183,7 +183,7 @@ def _from_gguf(source, weights) {
     gate = _linear(x.ffn_gate), up = _linear(x.ffn_up), down = _linear(x.ffn_down))
   let network = (
     embed = w.token_embd.weight,
-    unembed = _or(w, "output", w.token_embd).weight,
+    unembed = get(w, "output", w.token_embd).weight,
     layers = (layer(x) for x in w.blk),
     final_norm = w.output_norm.weight,
     frequencies = plain / w.rope_freqs.weight if has(w, "rope_freqs") else plain,
@@ -192,7 +192,7 @@ def _from_gguf(source, weights) {
     positions = config.context_length)
   let used = len(leaves(network.layers)) + 2 + int(has(w, "output")) + int(has(w, "rope_freqs"))
   return _checked(network, source, len(leaves(w)) - used, config.embedding_length, heads,
-                  _or(config.attention, "head_count_kv", heads), config.feed_forward_length)
+                  get(config.attention, "head_count_kv", heads), config.feed_forward_length)
 }
 
 def model(source, weights) {
@@ -214,16 +214,16 @@ def _language(tok, template, listed) {
 def language(source) {
   let base = "it has no chat template, as is usual for a base model; try an Instruct one"
   if _is_gguf(source) {
-    let given = _or(_header(source), "tokenizer", none)
+    let given = get(_header(source), "tokenizer", none)
     _require(has(given, "chat_template"), source, base)
     let names = ("eos_token_id", "eot_token_id", "eom_token_id")
     let tok = tokenizer(source)
-    return _language(tok, chat_template(source), (_or(given.ggml, name, -1) for name in names))
+    return _language(tok, chat_template(source), (get(given.ggml, name, -1) for name in names))
   }
   let config = _config(source)
   let path = _files.either(source, "chat_template.jinja", "tokenizer_config.json")
   if ends_with(path, ".json") { _require(has(load(path), "chat_template"), source, base) }
   let settings = load(_files.either(source, "generation_config.json", "config.json"))
   return _language(_files.load_tokenizer(source), chat_template(path),
-                   _or(settings, "eos_token_id", _or(config, "eos_token_id", -1)))
+                   get(settings, "eos_token_id", get(config, "eos_token_id", -1)))
 }

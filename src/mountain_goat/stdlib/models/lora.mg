@@ -6,35 +6,46 @@ import _files
 
 let _SCALE = 2  # PEFT's alpha, over the rank.
 
-# Adapters for every layer, under PEFT's names. They start by adding nothing.
-def new(network, rank) {
+def _fresh(layer, rank, leading) {
   def pair(linear) {
     let outputs, inputs = size(linear.weight, 0), size(linear.weight, 1)
-    return (lora_A = (weight = (2 * uniform(rank, inputs) - 1) * inputs ** -0.5),
-            lora_B = (weight = zeros(outputs, rank)))
+    return (lora_A = (weight = (2 * uniform(...leading, rank, inputs) - 1) * inputs ** -0.5),
+            lora_B = (weight = zeros(...leading, outputs, rank)))
   }
-  return (
-    (self_attn = (q_proj = pair(x.query), k_proj = pair(x.key), v_proj = pair(x.value),
-                  o_proj = pair(x.output)),
-     mlp = (gate_proj = pair(x.gate), up_proj = pair(x.up), down_proj = pair(x.down)))
-    for x in network.layers)
+  return (self_attn = (q_proj = pair(layer.query), k_proj = pair(layer.key),
+                       v_proj = pair(layer.value), o_proj = pair(layer.output)),
+          mlp = (gate_proj = pair(layer.gate), up_proj = pair(layer.up),
+                 down_proj = pair(layer.down)))
+}
+
+# Adapters under PEFT's names, which start by adding nothing: a tuple with an item for each layer.
+# Stacked, they are one such item with a first axis for the layers, which suits an optimiser better.
+def new(network, rank, stacked = false) {
+  if stacked { return _fresh(network.layers[0], rank, (len(network.layers),)) }
+  return (_fresh(layer, rank, ()) for layer in network.layers)
+}
+
+def _is_stacked(adapters) = kind(adapters) == "record"
+
+def per_layer(adapters) {
+  if not _is_stacked(adapters) { return adapters }
+  return (map(x => x[i], adapters) for i in range(size(leaves(adapters)[0], 0)))
+}
+
+def _with_adapters(x, a) {
+  def beside(linear, pair) = (
+    ...linear, adapter = (down = pair.lora_A.weight, up = pair.lora_B.weight, scale = _SCALE))
+  return (...x, query = beside(x.query, a.self_attn.q_proj), key = beside(x.key, a.self_attn.k_proj),
+          value = beside(x.value, a.self_attn.v_proj), output = beside(x.output, a.self_attn.o_proj),
+          gate = beside(x.gate, a.mlp.gate_proj), up = beside(x.up, a.mlp.up_proj),
+          down = beside(x.down, a.mlp.down_proj))
 }
 
 def _adapted(network, adapters) {
-  def beside(linear, pair) {
-    let adapter = (down = pair.lora_A.weight, up = _SCALE * pair.lora_B.weight)
-    if not has(linear, "bias") { return (weight = linear.weight, adapter = adapter) }
-    return (weight = linear.weight, bias = linear.bias, adapter = adapter)
+  if _is_stacked(adapters) {
+    return (...network, adapt = (layer, i) => _with_adapters(layer, map(x => x[i], adapters)))
   }
-  def layer(x, a) = (
-    attention_norm = x.attention_norm, feed_norm = x.feed_norm,
-    query = beside(x.query, a.self_attn.q_proj), key = beside(x.key, a.self_attn.k_proj),
-    value = beside(x.value, a.self_attn.v_proj), output = beside(x.output, a.self_attn.o_proj),
-    gate = beside(x.gate, a.mlp.gate_proj), up = beside(x.up, a.mlp.up_proj),
-    down = beside(x.down, a.mlp.down_proj))
-  return (layers = (layer(x, a) for x, a in zip(network.layers, adapters)),
-          embed = network.embed, final_norm = network.final_norm, eps = network.eps,
-          frequencies = network.frequencies, interleaved = network.interleaved)
+  return (...network, layers = (_with_adapters(x, a) for x, a in zip(network.layers, adapters)))
 }
 
 # The total cross-entropy of the tokens that are `learned`. The first never is.
@@ -47,8 +58,9 @@ def loss(adapters, network, tokens: int[time], learned: bool[time]) {
 }
 
 def save_adapters(folder, adapters, source) {
-  let rank = size(adapters[0].mlp.up_proj.lora_A.weight, 0)
-  save("{folder}/adapter_model.safetensors", (base_model = (model = (model = (layers = adapters)))))
+  let layers = per_layer(adapters)
+  let rank = size(layers[0].mlp.up_proj.lora_A.weight, 0)
+  save("{folder}/adapter_model.safetensors", (base_model = (model = (model = (layers = layers)))))
   save("{folder}/adapter_config.json", (
     peft_type = "LORA", task_type = "CAUSAL_LM", base_model_name_or_path = source,
     r = rank, lora_alpha = _SCALE * rank, lora_dropout = 0.0, bias = "none",
@@ -67,7 +79,7 @@ def _replaced(content, old, new) {
 # The model that `source` names, with the adapters added into its weights, in f32.
 def save_merged(folder, adapters, source) {
   var w = _files.tensors(source)
-  for i, layer in enumerate(adapters) {
+  for i, layer in enumerate(per_layer(adapters)) {
     for part, names in (("self_attn", ("q", "k", "v", "o")), ("mlp", ("gate", "up", "down"))) {
       for name in ("{each}_proj" for each in names) {
         let pair = layer[part][name]

@@ -13,19 +13,19 @@ let RATE, HOP = 16000, 160  # Samples in a second, and in a frame.
 # tokens of its `language` and `task`.
 def open(source, weights = "stored") {
   let config, require = _files.config(source), _files.require
-  let family = _files.field(config, "model_type", "unnamed")
+  let family = get(config, "model_type", "unnamed")
   require(family == "whisper", source, "its architecture is {family}, not whisper")
-  require(_files.field(config, "activation_function", "gelu") == "gelu", source,
+  require(get(config, "activation_function", "gelu") == "gelu", source,
           "its activation is not gelu")
-  require(not _files.field(config, "scale_embedding", false), source, "it scales its embeddings")
-  require(_files.field(config, "quantization_config", none) == none, source, "it is quantised")
+  require(not get(config, "scale_embedding", false), source, "it scales its embeddings")
+  require(get(config, "quantization_config", none) == none, source, "it is quantised")
   let rules, opening = _whisper_rules.read(source, config)
   let stored = _files.tensors(source)
-  let w = _files.field(stored, "model", stored)
+  let w = get(stored, "model", stored)
   var encoder, decoder = w.encoder, w.decoder
   encoder.layers = _files.stored_as(encoder.layers, weights)
   decoder.layers = _files.stored_as(decoder.layers, weights)
-  let unembed = _files.stored_as(_files.field(stored, "proj_out", decoder.embed_tokens), weights)
+  let unembed = _files.stored_as(get(stored, "proj_out", decoder.embed_tokens), weights)
   return (encoder = encoder, decoder = decoder, unembed = unembed, config = config, rules = rules,
           opening = opening, tokenizer = _files.load_tokenizer(source),
           frames = 2 * size(encoder.embed_positions.weight, 0))

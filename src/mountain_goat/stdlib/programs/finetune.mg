@@ -44,7 +44,7 @@ def on_example(f, adapters, i) {
   return f(adapters, network, tokens, learned), sum(learned)
 }
 
-let start = lora.new(network, rank)
+let start = lora.new(network, rank, stacked = true)
 let settings = (
   model = _checkpoints.model_digest(network), data = _checkpoints.data_digest(examples),
   rank = rank, context = longest, seed = seed, rate = rate, batch = batch)

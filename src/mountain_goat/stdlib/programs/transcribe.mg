@@ -21,16 +21,16 @@ let vocabulary = arange(size(network.unembed.weight, 0))
 # The vocabulary has text tokens, then special ones, then timestamps, which are two frames apart.
 let end, no_timestamps = rules.eos_token_id, rules.no_timestamps_token_id
 let no_speech, timestamp_0 = no_timestamps - 1, no_timestamps + 1
-let previous = _files.field(rules, "prev_sot_token_id", no_timestamps - 2)
+let previous = get(rules, "prev_sot_token_id", no_timestamps - 2)
 let is_multilingual = network.opening != none
 
-let no_speech_threshold = _files.field(rules, "no_speech_threshold", 0.6)
-let logprob_threshold = _files.field(rules, "logprob_threshold", -1.0)
-let remembers = _files.field(rules, "condition_on_prev_tokens", true)
-let max_length = _files.field(rules, "max_length", max_positions)
-let most = minimum(max_positions // 2, _files.field(rules, "max_new_tokens", max_length))
+let no_speech_threshold = get(rules, "no_speech_threshold", 0.6)
+let logprob_threshold = get(rules, "logprob_threshold", -1.0)
+let remembers = get(rules, "condition_on_prev_tokens", true)
+let max_length = get(rules, "max_length", max_positions)
+let most = minimum(max_positions // 2, get(rules, "max_new_tokens", max_length))
 
-let suppressed = stack(leaves((-1, _files.field(rules, "suppress_tokens", ()))))
+let suppressed = stack(leaves((-1, get(rules, "suppress_tokens", ()))))
 let is_special = vocabulary > end and vocabulary < timestamp_0
 let suppress_mask = is_special or any(vocabulary[:, none] == suppressed[none, :], axis = 1)
 
@@ -38,7 +38,7 @@ var spoken = -1
 if is_multilingual {
   spoken = network.opening.language
   if language != "" { spoken = _whisper_rules.language_token(rules, language) }
-  let named = _files.field(rules, "language", "")
+  let named = get(rules, "language", "")
   assert spoken >= 0 or language != "" or named == "",
     "the model's generation_config.json sets the unknown language '{named}'; give language=..."
 }
@@ -66,7 +66,7 @@ def with_timestamp_rules(logits, tokens, count) {
   let latest = max(where(arange(max_positions) < count, tokens, 0))
   let after_time = count > 0 and tokens[maximum(count - 1, 0)] >= timestamp_0
   let closes = after_time and count > 1 and tokens[maximum(count - 2, 0)] < timestamp_0
-  let last_initial = timestamp_0 + _files.field(rules, "max_initial_timestamp_index", 50)
+  let last_initial = timestamp_0 + get(rules, "max_initial_timestamp_index", 50)
   let masked = (
     suppress_mask
     or (is_time and (vocabulary < latest + int(not closes) or (after_time and not closes)))
