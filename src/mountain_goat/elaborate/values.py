@@ -258,7 +258,13 @@ def named_leaves(meaning: Meaning, path: str = "") -> Iterator[tuple[str, Meanin
 
 
 def leaves(meaning: Meaning) -> list[Meaning]:
-    return [leaf for _, leaf in named_leaves(meaning)]
+    if isinstance(meaning, dict):
+        meaning = tuple(meaning.values())
+    return (
+        [leaf for part in meaning for leaf in leaves(part)]
+        if isinstance(meaning, tuple)
+        else [meaning]
+    )
 
 
 def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:

@@ -230,27 +230,35 @@ class Blocks:
             i for i in range(count) if any(x[i] is not b.args[i] for b, x in zip(blocks, gives))
         ]
         operands, results = [initial[i] for i in changed], [types[i] for i in changed]
-        for number, (block, given) in enumerate(zip(blocks, gives)):
+        made: list[list[Value]] = []
+        for number, (block, given, columns_of) in enumerate(zip(blocks, gives, items)):
             same: dict[Any, Value] = {
-                block.args[i]: initial[i] for i in range(count) if i not in changed
+                block.args[i]: initial[i] for i in set(range(count)) - {*changed}
             }
             gives[number] = [same.get(x, x) for x in given[count:]]
-            made = [
-                x
-                for x in dict.fromkeys(gives[number])
-                if _block_of(x) is block and x not in items[number]
-            ]
-            self.finish(block, [*(given[i] for i in changed), *made])
-            operands += itertools.chain(*items[number].values())
-            _substitute(block, same)
-            results += (type_of(x) for x in made for _ in range(order.count(number)))
-        properties = {"order": integers(tuple(order)), "carries": SizeAttr(len(changed))}
-        op = self._append(self.innermost, control.ForEach, operands, results, properties, blocks)
-        assert isinstance(op, control.ForEach)
-        final, found = dict(zip(changed, op.outputs)), []
-        for number, body in enumerate(op.bodies):
-            column_of = items[number] | dict(body.gives)
-            found.append([column_of.get(x, [x] * order.count(number)) for x in gives[number]])
+            made.append(
+                [
+                    x
+                    for x in dict.fromkeys(gives[number])
+                    if _block_of(x) is block and x not in columns_of
+                ]
+            )
+            self.finish(block, [*(given[i] for i in changed), *made[-1]])
+            operands += (x for item, column in columns_of.items() if item.first_use for x in column)
+            _substitute(block, same | {x: x for x in columns_of if not x.first_use})
+            results += (type_of(x) for x in made[-1] for _ in range(order.count(number)))
+        outputs: Iterator[Value] = iter(())
+        if results or any(block.first_op is not block.last_op for block in blocks):
+            properties = {"order": integers(tuple(order)), "carries": SizeAttr(len(changed))}
+            op = self._append(
+                self.innermost, control.ForEach, operands, results, properties, blocks
+            )
+            outputs = iter(op.results)
+        final, found = dict(zip(changed, outputs)), []
+        for number, columns_of in enumerate(items):
+            trips = order.count(number)
+            columns_of |= {x: list(itertools.islice(outputs, trips)) for x in made[number]}
+            found.append([columns_of.get(x, [x] * trips) for x in gives[number]])
         return [final.get(i, start) for i, start in enumerate(initial)], [*found]
 
     def join(
@@ -370,11 +378,12 @@ def _state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) 
     return [type._replace(narrow=each) if each else type for type, each in pairs]
 
 
-def _substitute(block: Block, values: Mapping[BlockArgument, Value]) -> None:
+def _substitute(block: Block, values: Mapping[Any, Value]) -> None:
     """Replace arguments that turned out never to change. If one seemed wide and is narrow, then
     so may be its views."""
-    for argument, value in reversed(list(values.items())):
-        argument.replace_all_uses_with(value)
+    for user in dict.fromkeys(use.operation for argument in values for use in argument.uses):
+        user.operands = [values.get(x, x) for x in user.operands]
+    for argument in sorted(values, key=lambda argument: -argument.index):
         block.erase_arg(argument)
     for op in walk(block) if any(x.type != value.type for x, value in values.items()) else ():
         if isinstance(op, TensorOp):

@@ -308,7 +308,7 @@ def _unravel(x, axis, model) {
 }
 
 def vjp(f, x) {
-  let again, result = _replay(f), f(x)
+  let again, result = replay(f), f(x)
   def pull(upstream) {
     require_like(upstream, tensor(result), "an upstream gradient must be like the result")
     return grad(y => sum(stack(leaves(map(sum, tensor(upstream) * again(y))))))(x)
@@ -318,15 +318,15 @@ def vjp(f, x) {
 
 # Forward mode takes a pass for each input, and reverse mode one for each output, all as one batch.
 def _jacobian(f, x) {
-  let again, result = _replay(f), f(x)
+  let again, result = replay(f), f(x)
   def if_real(old, new) = new if kind(old) == "real" else old
   def flat(y) = _ravel(again(map(if_real, x, _unravel(y, 0, x))))
   let point, outputs = _ravel(x), _total_size(result)
   def forward() = transpose(vmap(along => jvp(flat, point, along)[1])(eye(len(point))))
   def backward() = vmap(upstream => grad(y => sum(flat(y) * upstream))(point))(eye(outputs))
-  let has_while, has_custom = _obstacles(again, x)
-  let matrix = (
-    backward() if has_custom else forward() if has_while or len(point) <= outputs else backward())
+  let modes = autodiff_modes(again, x)
+  let prefers_forward = not modes.reverse or len(point) <= outputs
+  let matrix = backward() if not modes.forward else forward() if prefers_forward else backward()
   return map(rows => _unravel(rows, -1, x), _unravel(matrix, 0, result))
 }
 

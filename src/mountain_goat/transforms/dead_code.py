@@ -68,7 +68,8 @@ def _sweep_for_each(op: control.ForEach, live: Liveness) -> None:
         block.last_op.operands = [*(following[i] for i in kept), *(value for value, _ in gives)]
         _sweep(block, live)
         _keep_arguments(block, {*(state[i] for i in kept), *(argument for argument, _ in items)})
-    _replace(op, operands, results, {**op.properties, "carries": SizeAttr(len(kept))})
+    if (len(operands), len(results)) != (len(op.operands), len(op.results)):
+        _replace(op, operands, results, {**op.properties, "carries": SizeAttr(len(kept))})
 
 
 def _keep_arguments(block: Block, staying: Container[Value]) -> None:

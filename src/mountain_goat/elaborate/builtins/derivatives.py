@@ -190,7 +190,7 @@ def _through_prelude(name: str) -> Callable[..., Meaning]:
     return make
 
 
-def _replay(context: Context, f: Meaning) -> Derived:
+def replay(context: Context, f: Meaning) -> Derived:
     """`f`, always drawing what a call now would draw, and never printing."""
     stream = context.stream.value
 
@@ -202,11 +202,11 @@ def _replay(context: Context, f: Meaning) -> Derived:
         finally:
             context.stream.value, context.is_replaying = outer
 
-    return Derived(function_of(context, "vjp", f), call, stream)
+    return Derived(function_of(context, "replay", f), call, stream)
 
 
-def _obstacles(context: Context, f: Meaning, x: Meaning) -> Meaning:
-    """Whether `f` has what only a forward pass, or only a backward one, can go through."""
+def autodiff_modes(context: Context, f: Meaning, x: Meaning) -> Meaning:
+    """Whether `jvp`, and whether `grad`, can go through `f` at an argument like `x`."""
 
     def kinds(block: Block) -> Iterator[type]:
         """Of the operations that may depend on `x`."""
@@ -224,11 +224,12 @@ def _obstacles(context: Context, f: Meaning, x: Meaning) -> Meaning:
     with context.builder.scratch(types_of(_reals(x))) as block:
         context.call(f, [_with_reals(x, block.args)], {})
         seen = set(kinds(block))
-    return tuple(context.constant(kind in seen) for kind in (control.While, control.CustomGrad))
+    obstacles = {"forward": control.CustomGrad, "reverse": control.While}
+    return {mode: context.constant(kind not in seen) for mode, kind in obstacles.items()}
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     **{name: _gradient(name) for name in ("grad", "value_and_grad")},
     **{name: _through_prelude(name) for name in ("jacobian", "hessian")},
-    **{f.__name__: f for f in (jvp, checkpoint, custom_grad, _replay, _obstacles)},
+    **{f.__name__: f for f in (jvp, checkpoint, custom_grad, replay, autodiff_modes)},
 }

@@ -29,7 +29,8 @@ def _is_stacked(adapters) = kind(adapters) == "record"
 
 def per_layer(adapters) {
   if not _is_stacked(adapters) { return adapters }
-  return (map(x => x[i], adapters) for i in range(size(leaves(adapters)[0], 0)))
+  # Copies, which one loop makes. Views would each be compiled by themselves.
+  return (map(x => narrow(x[i], "f32"), adapters) for i in range(size(leaves(adapters)[0], 0)))
 }
 
 def _with_adapters(x, a) {

@@ -181,9 +181,9 @@ while true {
         }
         talk = shortened(talk, head)
       }
-      let logits, longer = llama.read_long(
-        network, kv_cache, talk.ids[talk.cached : talk.count], talk.cached)
-      kv_cache, talk.cached = longer, talk.count
+      let unseen = talk.ids[talk.cached : talk.count]
+      let logits = llama.step(network, var kv_cache, unseen, talk.cached)
+      talk.cached = talk.count
 
       let oldest = 0 if repeat_last_n < 0 else maximum(talk.count - repeat_last_n, 0)
       let penalised = _sampling.penalised(logits, talk.ids[oldest : talk.count], repeat_penalty)
