@@ -23,6 +23,13 @@ REFUSED = [
     ("constant", "", "<{value = dense<1> : tensor<i64>}>", "real", "not of the result's type"),
     ("size", "", '<{value = #mg.size<"n">}>', "real", "the result should be"),
     ("bind_size", "int", '<{value = #mg.size<"n">}>', "int", "a size that varies"),
+    (
+        "for_each",
+        "",
+        f'<{{order = array<i64: 1>, carries = #mg.size<"0">}}> ({EMPTY})',
+        "",
+        "a trip",
+    ),
     ("iota", "", "", "vector", "a vector of ints"),
     ("add", "vector matrix", "", "matrix", "do not match"),
     ("add", "real real", "", "vector", "the result should be"),

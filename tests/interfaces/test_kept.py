@@ -22,6 +22,8 @@ def step(model, var cache, x) {
 def double(var x) { x *= 2 }
 def add(var x, y) { x[::-1] = x + y }
 def both(var x, var y) { x, y = y, x }
+def flip(var on) { on = not on }
+def shaped(on) = zeros(1) if on else zeros(2)
 def total(x) = sum(x)
 def positive(x: tensor[n]) = x[:sum(x > 0)]
 """
@@ -73,6 +75,13 @@ def test_an_ordinary_argument_keeps_the_value_that_it_was_read_with(module):
     kept = keep(np.arange(1000.0))
     module.add(kept, kept)
     np.testing.assert_array_equal(kept.get(), 2 * np.arange(1000.0)[::-1])
+
+
+def test_a_kept_bool_is_a_constant_except_to_a_var_parameter(module):
+    kept = keep(True)
+    assert len(module.shaped(kept)) == 1
+    module.flip(kept)
+    assert len(module.shaped(kept)) == 2
 
 
 def test_two_vars_trade_places(module):

@@ -36,7 +36,7 @@ class Loose:
         self.array, self.axes = array, axes
 
 
-def flatten(value: Any, arrays: list[Any]) -> Hashable:
+def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
     """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
     if isinstance(value, np.ndarray | CudaArray):
         arrays.append(value)
@@ -47,7 +47,7 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
             raise UsageError(f"{np.max(value)} is too large for a 64-bit int")
         return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
     if isinstance(value, Kept):
-        form, own = value.flattened(flatten)
+        form, own = value.flattened(flatten, is_lent)
         arrays += own
         return form
     if isinstance(value, Cell):
@@ -60,7 +60,7 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
         return _kind(value.array), tuple(None if i in value.axes else n for i, n in shape)
     if isinstance(value, tuple | list):
         maker = type(value) if hasattr(value, "_make") else tuple
-        return (maker, *[flatten(item, arrays) for item in value])
+        return (maker, *[flatten(item, arrays, is_lent) for item in value])
     if isinstance(value, float):
         arrays.append(value)
         return "f", ()
@@ -70,7 +70,10 @@ def flatten(value: Any, arrays: list[Any]) -> Hashable:
     if isinstance(value, bool) or value is None:
         return (None, value)
     if isinstance(value := undressed(value), Mapping):
-        return (dict, *[(str(name), flatten(item, arrays)) for name, item in value.items()])
+        return (
+            dict,
+            *[(str(name), flatten(item, arrays, is_lent)) for name, item in value.items()],
+        )
     if dlpack.is_on_gpu(value):
         return flatten(shared(value), arrays)
     with suppress(TypeError):

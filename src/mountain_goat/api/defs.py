@@ -167,7 +167,7 @@ class Def:
                 pattern = self._patterns.get(key)
                 value = converted(pattern, undressed(value), self._tensor) if pattern else value
             first = len(arrays)
-            forms.append((key, flatten(value, arrays)))
+            forms.append((key, flatten(value, arrays, key in self._vars)))
             if key in self._vars and not (
                 type(value) is Kept or all(type(x) is Cell for x in arrays[first:])
             ):

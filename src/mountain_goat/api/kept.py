@@ -146,7 +146,8 @@ class Kept:
     def __init__(self, value: Any) -> None:
         self._value = value
         self.cells: list[Any] = [x for x in leaves(value) if isinstance(x, Cell)]
-        self._form: tuple[Hashable, list[Any]] | None = None
+        self._flags = [x for x in self.cells if not x.shape and x.dtype.kind == "b"]
+        self._forms: dict[tuple[bool, ...], tuple[Hashable, list[Any]]] = {}
 
     def get(self) -> Any:
         """Its value, as NumPy copies."""
@@ -156,13 +157,16 @@ class Kept:
             )
 
     def flattened(
-        self, flatten: Callable[[Any, list[Any]], Hashable]
+        self, flatten: Callable[[Any, list[Any]], Hashable], is_lent: bool
     ) -> tuple[Hashable, list[Any]]:
-        """What `flatten` gives and collects for its value, worked out only once."""
-        if self._form is None:
+        """What `flatten` gives and collects for its value, which is worked out only once. Unless
+        it may change, a single bool is a constant, as one of Python's is."""
+        flags = {} if is_lent else {cell: bool(np.asarray(cell)) for cell in self._flags}
+        if (key := tuple(flags.values())) not in self._forms:
             arrays: list[Any] = []
-            self._form = flatten(self._value, arrays), arrays
-        return self._form
+            value = map_leaves(lambda x: flags.get(x, x), self._value)
+            self._forms[key] = flatten(value, arrays), arrays
+        return self._forms[key]
 
     def _parts(self) -> Any:
         if not isinstance(self._value, tuple | dict):
