@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter, Signature
 from operator import attrgetter
 from textwrap import indent
@@ -28,7 +28,7 @@ from mountain_goat.api.arguments import (
     shared,
     undressed,
 )
-from mountain_goat.api.kept import Cell, Kept, borrowed
+from mountain_goat.api.kept import Cell, Kept, call_on_cells
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.driver import pipeline
@@ -76,10 +76,10 @@ class _Specialised:
         if on_gpu and not loaded.has_gpu:
             help = 'load the program with device="cuda", or copy the array to the CPU'
             raise UsageError("this array is on a GPU, but the def runs on the CPU", help)
-        if Cell not in kinds and not self._keeps:
+        if not (Cell in kinds or self._keeps):
             return self._result(iter(self._run(arrays, on_gpu)))
-        with borrowed(arrays, self._lent, loaded.home) as given:
-            outputs = self._run(given, loaded.has_gpu if self._keeps else on_gpu)
+        run = partial(self._run, on_gpu=loaded.has_gpu if self._keeps else on_gpu)
+        outputs = call_on_cells(run, arrays, self._lent, loaded.home)
         if not self._keeps:
             return self._result(iter(outputs))
         cells: Iterator[Any] = (
@@ -166,15 +166,8 @@ class Def:
             if type(value) is not np.ndarray or self._loose:
                 pattern = self._patterns.get(key)
                 value = converted(pattern, undressed(value), self._tensor) if pattern else value
-            first = len(arrays)
-            forms.append((key, flatten(value, arrays, key in self._vars)))
-            if key in self._vars and not (
-                type(value) is Kept or all(type(x) is Cell for x in arrays[first:])
-            ):
-                raise UsageError(
-                    f"{self.__name__} changes '{self._vars[key]}' in place, so that must be a Kept",
-                    "make one with mountain_goat.keep(value), or with the .keep of a def",
-                )
+            arrange = partial(self._flatten_var, key) if key in self._vars else flatten
+            forms.append((key, arrange(value, arrays)))
         form = tuple(forms)
         try:
             fixed, versions = self._forms[form]
@@ -182,6 +175,15 @@ class Def:
         except KeyError:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
+
+    def _flatten_var(self, key: int | str, value: Any, arrays: list[Any]) -> Hashable:
+        first, form = len(arrays), flatten(value, arrays, is_lent=True)
+        if type(value) is not Kept and not all(type(x) is Cell for x in arrays[first:]):
+            raise UsageError(
+                f"{self.__name__} changes '{self._vars[key]}' in place, so that must be a Kept",
+                "make one with mountain_goat.keep(value), or with the .keep of a def",
+            )
+        return form
 
     def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
         value = self._listed(pattern, shared(value))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from mountain_goat.elaborate.values import leaves, map_leaves
 from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
 
+_T = TypeVar("_T")
 _turns = threading.Condition()
-_CHANGING = -1
+_running: list[tuple[Sequence[Any], set[Cell]]] = []
+"""The arguments of each call that has cells among them, and the cells that it changes."""
+_spoilt: WeakSet[Cell] = WeakSet()
 
 
 class Home(NamedTuple):
@@ -31,8 +35,6 @@ class Home(NamedTuple):
 class Cell:
     """One tensor of a `Kept`. Any number of calls may read it at once, or one may change it."""
 
-    __slots__ = ("copies", "is_spoilt", "narrow", "shape", "users")
-
     def __init__(
         self,
         memory: Array | CudaArray,
@@ -40,10 +42,9 @@ class Cell:
         shape: tuple[int, ...],
         narrow: Narrowness | None,
     ) -> None:
-        self.copies = {home: memory}
-        """The first is the original. Modules of another precision or device get their own."""
-        self.shape, self.narrow = shape, narrow
-        self.users, self.is_spoilt = 0, False
+        self.memory, self.home, self.shape, self.narrow = memory, home, shape, narrow
+        self.copies: dict[Home, Array | CudaArray] = {}
+        """For modules of another precision or device."""
 
     @property
     def ndim(self) -> int:
@@ -52,12 +53,12 @@ class Cell:
     @property
     def dtype(self) -> np.dtype[Any]:
         """That of its NumPy copy."""
-        home, memory = next(iter(self.copies.items()))
-        return np.dtype(home.real if home else np.float32) if self.narrow else memory.dtype
+        if self.narrow:
+            return np.dtype(self.home.real if self.home else np.float32)
+        return self.memory.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        home, memory = next(iter(self.copies.items()))
-        array = np.asarray(memory)
+        home, array = self.home, np.asarray(self.memory)
         if self.narrow and (home is None or home.band):
             format = self.narrow.format
             if format.coding and home:
@@ -67,6 +68,15 @@ class Cell:
 
     def __int__(self) -> int:
         return int(np.asarray(self))
+
+    def memory_for(self, home: Home) -> Array | CudaArray:
+        if home == self.home:
+            return self.memory
+        return (
+            self.copies[home]
+            if home in self.copies
+            else self.copies.setdefault(home, self.copy_for(home))
+        )
 
     def copy_for(self, home: Home) -> Array | CudaArray:
         array = np.asarray(self)
@@ -80,7 +90,7 @@ class Cell:
         return CudaArray.holding(array) if home.is_gpu else array
 
     def _blocks_for(self, home: Home) -> Array | CudaArray:
-        first, memory = next(iter(self.copies.items()))
+        first, memory = self.home, self.memory
         if first is None or (first.is_gpu, first.band) != (home.is_gpu, home.band):
             raise UsageError(
                 "this Kept is quantised for a module with another device or other settings",
@@ -90,53 +100,60 @@ class Cell:
 
 
 @contextmanager
-def borrowed(
-    arguments: Sequence[Any], lent: Sequence[int], home: Home | None
-) -> Iterator[list[Any]]:
-    """Wait for the cells among the arguments, of which those at the positions `lent` will change.
-    Gives the arguments with each cell's memory in its place, if there is a `home` for that."""
-    changing = {arguments[index] for index in lent}
-    if len(changing) < len(lent):
-        raise UsageError("the same Kept is given to two var parameters", "make another with keep")
-    read = {x for x in arguments if type(x) is Cell} - changing
-    with _turns:
-        _turns.wait_for(
-            lambda: all(x.users == 0 for x in changing) and all(x.users != _CHANGING for x in read)
+def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
+    """Wait until a call may read the cells among its arguments, and change those of them."""
+
+    def cells(given: Sequence[Any]) -> Iterator[Cell]:
+        return (x for x in given if type(x) is Cell)
+
+    def is_free() -> bool:
+        return all(
+            changing.isdisjoint(cells(others)) and theirs.isdisjoint(cells(arguments))
+            for others, theirs in _running
         )
-        if any(cell.is_spoilt for cell in (*changing, *read)):
+
+    call = arguments, changing
+    with _turns:
+        _turns.wait_for(is_free)
+        if _spoilt and not _spoilt.isdisjoint(cells(arguments)):
             raise UsageError(
                 "a call that was changing this Kept failed, so it may be half changed",
                 "make it again, or go back to a copy from kept.get()",
             )
-        for cell in read:
-            cell.users += 1
-        for cell in changing:
-            cell.users = _CHANGING
+        _running.append(call)
     try:
-        given = [_memory(x, home) if home and type(x) is Cell else x for x in arguments]
-        if home and changing:
-            # An ordinary argument keeps the value that it was read with.
-            for index in {
-                i for i, x in enumerate(arguments) if type(x) is Cell and x in changing
-            } - {*lent}:
-                given[index] = arguments[index].copy_for(home)
-            for cell in changing:
-                cell.copies, cell.is_spoilt = {home: cell.copies[home]}, True
-        yield given
-        for cell in changing:
-            cell.is_spoilt = False
+        yield
     finally:
         with _turns:
-            for cell in read:
-                cell.users -= 1
-            for cell in changing:
-                cell.users = 0
+            _running[:] = [each for each in _running if each is not call]
             _turns.notify_all()
 
 
-def _memory(cell: Cell, home: Home) -> Array | CudaArray:
-    memory = cell.copies.get(home)
-    return cell.copies.setdefault(home, cell.copy_for(home)) if memory is None else memory
+def call_on_cells(
+    run: Callable[[list[Any]], _T], arguments: list[Any], lent: Sequence[int], home: Home
+) -> _T:
+    """Run with each cell's memory in its place. Those at the positions `lent` may change."""
+    changing = {arguments[index] for index in lent}
+    if len(changing) < len(lent):
+        raise UsageError("the same Kept is given to two var parameters", "make another with keep")
+    with taking_turn(arguments, changing):
+        given = [
+            x if type(x) is not Cell else x.memory if x.home is home else x.memory_for(home)
+            for x in arguments
+        ]
+        if len(set(map(id, arguments))) < len(arguments):
+            # An ordinary argument keeps the value that it was read with.
+            for index, x in enumerate(arguments):
+                if type(x) is Cell and x in changing and index not in lent:
+                    given[index] = x.copy_for(home)
+        for index in lent:
+            cell = arguments[index]
+            cell.memory, cell.home, cell.copies = given[index], home, {}
+        try:
+            return run(given)
+        except BaseException:
+            _spoilt.update(changing)
+            raise
 
 
 class Kept:
@@ -151,7 +168,7 @@ class Kept:
 
     def get(self) -> Any:
         """Its value, as NumPy copies."""
-        with borrowed(self.cells, (), None):
+        with taking_turn(self.cells, set()):
             return map_leaves(
                 lambda x: np.asarray(x)[()] if isinstance(x, Cell) else x, self._value
             )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from mountain_goat.ir.types import Array, Type, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import CpuWorkspace, Native, pages
+from mountain_goat.runtime.native import CpuWorkspace, Native, Resident, pages
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.schedule.narrow import band_for, grid_of
 
@@ -64,15 +64,15 @@ class NativeFunction:
                 pipeline.generate(function, options.target, options.optimise, options.chip)
             )
         self._native = Native(artifact)
+        self._dense: Callable[..., Any] = _dense if artifact.gpu else np.asanyarray
         self._idle: list[CpuWorkspace | GpuWorkspace] = []
 
     def __call__(
         self, given: Sequence[Any], on_gpu: bool = False, is_kept: bool = False
     ) -> list[Any]:
         """With `on_gpu`, the results stay there. What changes in place must be dense already."""
-        dense: Callable[..., Any] = _dense if self._native.artifact.gpu else np.ascontiguousarray
         empty: Callable[..., Any] = CudaArray.empty if on_gpu else np.empty
-        inputs = list(map(dense, given, self._input_types))
+        inputs: list[Any] = list(map(self._dense, given, self._input_types, repeat("C")))
         symbols = self._symbols
         if self._axes:
             symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
@@ -87,7 +87,9 @@ class NativeFunction:
             workspace = new_workspace(self._native, self._host, self._threads, symbols)
         if self._axes:
             workspace = workspace.resize(symbols)
-        workspace.run(inputs + [inputs[index] for index in self._in_place] + outputs)
+        if self._in_place:
+            inputs += [inputs[index] for index in self._in_place]
+        workspace.run(inputs + outputs)
         self._idle.append(workspace)
         return self._trimmed(outputs, symbols) if self._varying else outputs
 
@@ -117,13 +119,16 @@ def _together(room: Sequence[_Room]) -> list[Array]:
     lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in room)
     starts = list(accumulate(lengths, initial=0))
     memory = pages(starts[-1])
-    return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(room, starts)]
+    arrays = [Resident(shape, dtype, memory, start) for (shape, dtype), start in zip(room, starts)]
+    for array in arrays:
+        array.address = array.ctypes.data
+    return [*arrays]
 
 
-def _dense(array: Any, dtype: np.dtype[Any] | None) -> Array | CudaArray:
+def _dense(array: Any, dtype: np.dtype[Any] | None, order: Any) -> Array | CudaArray:
     if isinstance(array, CudaArray):
         return conformed(array, array.dtype if dtype is None else dtype)
-    return np.ascontiguousarray(array, dtype)
+    return np.asarray(array, dtype, order)
 
 
 def _first(array: Array | CudaArray, shape: tuple[int, ...]) -> Array | CudaArray:

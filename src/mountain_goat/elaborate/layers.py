@@ -68,7 +68,8 @@ def rolled(
     body: Callable[[Scope], Meaning],
 ) -> list[Meaning] | None:
     """What the body gives for each item. None, with nothing changed, if the loop must unroll."""
-    if len(items) < FEWEST_ITEMS or (isinstance(node, tree.For) and node.body.breaks):
+    fewest = 2 if context.inquiry else FEWEST_ITEMS  # A mere check has no code to tune.
+    if len(items) < fewest or (isinstance(node, tree.For) and node.body.breaks):
         return None
     state = [x for name, x in scope.variables().items() if name.split("[")[0] in _assigned(node)]
     state.append(context.stream)

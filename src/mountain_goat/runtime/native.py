@@ -56,6 +56,12 @@ def _runner(code: bytes) -> Any:
     return _runners[code]
 
 
+class Resident(np.ndarray[Any, Any]):
+    """An array that is given to many calls, and so remembers where it is."""
+
+    address = 0
+
+
 class Native:
     """Machine code in memory. Any number of workspaces may run it at once."""
 
@@ -150,6 +156,9 @@ class CpuWorkspace(Workspace):
         """Takes the inputs and then the outputs, all dense."""
         for slot, array in zip(self._tensor_slots, tensors):
             try:
+                if type(array) is Resident and array.address:
+                    self.slots[slot] = array.address
+                    continue
                 self.slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array.data))
             except (TypeError, ValueError):  # Read-only or empty. This way is several times slower.
                 self.slots[slot] = array.ctypes.data
