@@ -45,6 +45,7 @@ check-gpt2: .venv/installed-bench
 check-models: .venv/installed-bench
 	$(BIN)/python tests/models/check.py
 	$(BIN)/python tests/models/check_others.py
+	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_converted $(LLAMA_CPP_SOURCE))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

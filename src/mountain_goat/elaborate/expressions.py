@@ -228,7 +228,7 @@ def _spreading(context: Context, node: tree.Spreading, scope: Scope) -> Meaning:
         context.at(item.span)
         if not isinstance(item, tree.Spread):
             raise context.error("name every field of a record, or none to make a tuple")
-        if not isinstance(fields := as_record(value), dict):
+        if not isinstance(fields := {} if value == () else as_record(value), dict):
             raise context.error(f"only a record can be spread into a record, not {describe(value)}")
         record |= fields
     return record | {name: member(context, item, scope) for name, item in node.fields.items()}

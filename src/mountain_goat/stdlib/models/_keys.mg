@@ -9,7 +9,9 @@ let GENERATION_IGNORED = (
   "return_dict_in_generate", "return_legacy_cache", "remove_invalid_values", "renormalize_logits",
   "disable_compile", "trust_remote_code", "chat_format", "is_assistant", "num_assistant_tokens",
   "num_assistant_tokens_schedule", "assistant_confidence_threshold", "assistant_lookbehind",
-  "target_lookbehind", "early_stopping", "length_penalty", "diversity_penalty", "low_memory")
+  "target_lookbehind", "early_stopping", "length_penalty", "diversity_penalty", "low_memory",
+  "decoder_start_token_id", "compile_config", "max_cache_len", "prefill_chunk_size",
+  "continuous_batching_config", "prompt_lookup_num_tokens", "max_matching_ngram_size", "use_mtp")
 
 # Those that do, each with the value that turns it off.
 let GENERATION_OFF = (

@@ -21,6 +21,8 @@ def _fresh(layer, rank, leading) {
 # Adapters under PEFT's names, which start by adding nothing: a tuple with an item for each layer.
 # Stacked, they are one such item with a first axis for the layers, which suits an optimiser better.
 def new(network, rank, stacked = false) {
+  let family = get(network, "family", "llama")
+  if family == "phi3" or has(network, "chosen") { refuse("cannot fine-tune a {family} yet") }
   if stacked { return _fresh(network.layers[0], rank, (len(network.layers),)) }
   return (_fresh(layer, rank, ()) for layer in network.layers)
 }
@@ -51,7 +53,7 @@ def _adapted(network, adapters) {
 
 # The total cross-entropy of the tokens that are `learned`. The first never is.
 def loss(adapters, network, tokens: int[time], learned: bool[time]) {
-  let cache = llama.new_cache(network, time, "f32")
+  let cache = llama.new_cache(network, time, "f32", slides = false)
   let features, _ = llama.read(_adapted(network, adapters), cache, tokens, 0)
   let places = argsort(not learned)[:sum(learned)]
   let logits = llama.logits(network, features[places - 1])

@@ -1,7 +1,7 @@
-# Talk with a Llama, SmolLM2 or Qwen2 model: about a prompt, or else about each line of input.
+# Talk with a language model: about a prompt, or else about each line of input.
 # The `default` settings come from the model's files, where it has them.
 precision f32
-import llama
+import decoder
 import llama_files
 import _sampling
 
@@ -12,8 +12,8 @@ const cache = "f32" if weights == "f32" else "f16"   # The KV cache's format. Or
 if cache != "f32" and cache != "f16" and cache != "bf16" {
   refuse("cache must be f32, f16 or bf16, not {cache}")
 }
+let network = decoder.open(model, weights)
 let language = llama_files.language(model)
-let network = llama.open(model, weights)
 let default = _sampling.defaults(model)
 
 param prompt = ""                                 # The one question to answer. Piped input follows it.
@@ -148,7 +148,8 @@ if system == "" {
 let head = talk.count
 assert head < context, "the system message does not fit in a context of {context} tokens"
 
-var kv_cache = llama.new_cache(network, context, cache)
+var kv_cache = decoder.new_cache(network, context, cache)
+var furthest = 0  # The tokens that it has last read up to.
 seed(seed)
 while true {
   let before = talk
@@ -181,9 +182,10 @@ while true {
         }
         talk = shortened(talk, head)
       }
+      if talk.cached < furthest and not decoder.rewinds(kv_cache) { talk.cached = 0 }
       let unseen = talk.ids[talk.cached : talk.count]
-      let logits = llama.step(network, var kv_cache, unseen, talk.cached)
-      talk.cached = talk.count
+      let logits = decoder.step(network, var kv_cache, unseen, talk.cached)
+      talk.cached, furthest = talk.count, talk.count
 
       let oldest = 0 if repeat_last_n < 0 else maximum(talk.count - repeat_last_n, 0)
       let penalised = _sampling.penalised(logits, talk.ids[oldest : talk.count], repeat_penalty)

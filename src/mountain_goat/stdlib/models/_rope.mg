@@ -1,0 +1,95 @@
+# RoPE's frequencies, and the ways in which models stretch them to reach a longer context.
+import _files
+import _keys
+
+let _KEYS = (
+  "rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "attention_factor",
+  "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow",
+  "truncate", "short_factor", "long_factor",
+  "mrope_section", "mrope_interleaved")  # These two change nothing for text alone.
+
+def _ramp(x, low, high) = minimum(maximum((x - low) / (high - low), 0), 1)
+
+# Llama 3 divides the low frequencies, keeps the high ones, and blends those between.
+def _llama3(frequencies, rope) {
+  let turns = frequencies * rope.original_max_position_embeddings / (2 * pi)
+  let kept = _ramp(turns, rope.low_freq_factor, rope.high_freq_factor)
+  return frequencies * (kept + (1 - kept) / rope.factor)
+}
+
+# YaRN (Peng and others, 2023) does likewise, but blends by each frequency's place.
+def _yarn(frequencies: tensor[n], rope, factor) {
+  def place(turns) {
+    return n * log(rope.original_max_position_embeddings / (turns * 2 * pi)) / log(tensor(rope.rope_theta))
+  }
+  let fast, slow = place(get(rope, "beta_fast", 32)), place(get(rope, "beta_slow", 1))
+  let truncates = get(rope, "truncate", true)
+  let low = maximum(floor(fast) if truncates else fast, 0)
+  let high = minimum(-floor(-slow) if truncates else slow, 2 * n - 1)
+  let divided = _ramp(arange(n), low, where(high == low, high + 0.001, high))
+  return frequencies * (1 - divided + divided / factor)
+}
+
+# A .gguf's settings, under the names of config.json.
+def _from_header(files, theta) {
+  def check(given, known, off = ()) { _keys.check(files.source, "header", given, known, (off,)) }
+  let rope, w = get(files.config, "rope", none), files.tensors
+  let scaling, is_long = get(rope, "scaling", none), has(w, "rope_factors_long")
+  check(rope, ("freq_base", "freq_base_swa", "dimension_count", "dimension_sections", "scale_linear", "scaling"))
+  check(scaling, ("type", "factor", "original_context_length", "finetuned", "yarn_beta_fast",
+                  "yarn_beta_slow", "yarn_truncate", ...(("attn_factor",) if is_long else ())), (attn_factor = 1))
+  let factor = get(scaling, "factor", get(rope, "scale_linear", 0))
+  let way = get(scaling, "type", "none" if factor == 0 else "linear")
+  _files.require(factor != 0 or way == "none" or is_long, files.source,
+                 "its rope scaling is {way}, but has no factor")
+  return (
+    rope_type = "longrope" if is_long else "default" if way == "none" else way,
+    rope_theta = get(rope, "freq_base", theta), factor = none if factor == 0 else factor,
+    dimensions = get(rope, "dimension_count", files.head_dim),
+    original_max_position_embeddings = get(scaling, "original_context_length", files.positions),
+    beta_fast = get(scaling, "yarn_beta_fast", none), beta_slow = get(scaling, "yarn_beta_slow", none),
+    truncate = get(scaling, "yarn_truncate", none),
+    attention_factor = get(scaling, "attn_factor", none) if is_long else none,
+    short_factor = get(w, "rope_factors_short.weight", none),
+    long_factor = get(w, "rope_factors_long.weight", none))
+}
+
+def _from_config(files, given, theta) {
+  _keys.check(files.source, "config.json", given, _KEYS)
+  def either(name, default) = get(given, name, get(files.config, name, default))
+  let original = "original_max_position_embeddings"
+  return (
+    ...(() if given == none else given), rope_type = get(given, "rope_type", get(given, "type", "default")),
+    rope_theta = get(given, "rope_theta", theta),
+    dimensions = int(files.head_dim * either("partial_rotary_factor", 1)),
+    original_max_position_embeddings = get(files.config, original, get(given, original, files.positions)))
+}
+
+# The `frequencies`, and perhaps a `rope_scale` for what they rotate. LongRoPE also has
+# `long_frequencies`, for a context of more than `short_context` tokens.
+def scaled(files, rope) {
+  let count, way, original = rope.dimensions // 2, rope.rope_type, rope.original_max_position_embeddings
+  let plain = rope.rope_theta ** (-arange(count) / count)
+  let factor = tensor(get(rope, "factor", files.positions / original))
+  def scale(usual) = get(rope, "attention_factor", where(factor > 1, usual, 1.0))
+  def vector(x) = tensor(stack(x)) if kind(x) == "tuple" else x
+  if way == "default" { return (frequencies = plain / get(files, "tensors.rope_freqs.weight", 1)) }
+  if way == "linear" { return (frequencies = plain / factor) }
+  if way == "llama3" { return (frequencies = _llama3(plain, rope)) }
+  if way == "yarn" {
+    return (frequencies = _yarn(plain, rope, factor), rope_scale = scale(0.1 * log(factor) + 1))
+  }
+  _files.require(way == "longrope", files.source, "its rope scaling is {way}")
+  return (frequencies = plain / vector(rope.short_factor), short_context = original,
+          long_frequencies = plain / vector(rope.long_factor),
+          rope_scale = scale(sqrt(1 + log(factor) / log(tensor(original)))))
+}
+
+# `part` names the kind of layer, where a config has settings for each.
+def settings(files, theta = 1e4, part = "full_attention") {
+  if files.is_gguf { return _from_header(files, theta) }
+  let given = get(files.config, "rope_scaling", get(files.config, "rope_parameters", none))
+  return _from_config(files, get(given, part, given), get(files.config, "rope_theta", theta))
+}
+
+def read(files, theta = 1e4) = scaled(files, settings(files, theta))

@@ -1,0 +1,155 @@
+# The parts that decoders share: attention over a KV cache, feed-forward layers and experts, short
+# convolutions, and reading a long text in chunks. Each family's page puts them together.
+import nn
+
+let CHUNK = 256  # Tokens that are read together. More would only take more memory.
+
+# Fine-tuning adds a low-rank adapter beside a layer's weight, which stays as it is.
+def linear(x, layer) {
+  if not has(layer, "adapter") { return nn.linear(x, layer) }
+  let down, up = layer.adapter.down, layer.adapter.scale * layer.adapter.up
+  return x @ transpose(down) @ transpose(up) + nn.linear(x, layer)
+}
+
+# RoPE. Queries and keys rotate by angles that grow with position, so that their product tells
+# distance. Gives the def that rotates them. Features beyond the frequencies' stay as they are.
+def rope(frequencies: tensor[n], positions, interleaved = false, scale = 1.0) {
+  let angles = positions[:, none] * frequencies[none, :]
+  def rotated(x) {
+    let first = scale * nn.rotary(x[..., :2 * n], angles, interleaved)
+    return first if size(x, -1) == 2 * n else concat((first, x[..., 2 * n:]), axis = -1)
+  }
+  return rotated
+}
+
+# A token's keys and values never change, so a layer keeps them: [kv_heads, room, head_dim] of each.
+# One with a `window` needs only the latest, and notes the position of the `first` that it holds.
+def kv_cache(layer, head_dim, context, format, slides = true) {
+  def empty(room) {
+    let none_yet = narrow(zeros(size(layer.key.weight, 0) // head_dim, room, head_dim), format)
+    return (keys = none_yet, values = none_yet)
+  }
+  if not (slides and has(layer, "window")) { return empty(context) }
+  return (...empty(minimum(context, layer.window + CHUNK)), first = 0)
+}
+
+# Make room for `time` tokens from `start` on, and give where in the cache they go.
+def _slide(var cache, window, start, time) {
+  if start == 0 { cache.first = 0 }
+  let kept = minimum(window - 1, start)
+  assert start - kept >= cache.first,
+    "this cache has slid past position {start}, and cannot go back; read again from 0"
+  if start + time - cache.first > size(cache.keys, 1) {
+    let oldest = start - kept - cache.first
+    cache.keys[:, :kept] = cache.keys[:, oldest : oldest + kept]
+    cache.values[:, :kept] = cache.values[:, oldest : oldest + kept]
+    cache.first = start - kept
+  }
+  return start - cache.first
+}
+
+# The layer has `query`, `key`, `value` and `output`. It may also have a `window`, `sinks`, a
+# `query_norm` and a `key_norm` for each head, and `is_gated` queries, each followed by its gate.
+def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = none, cap = none) {
+  let kv_heads, head_dim = size(cache.keys, 0), size(cache.keys, 2)
+
+  # A group of query heads shares one head of keys: [kv_heads, group, time, head_dim].
+  def heads(projection, parts = 1) {
+    let group = size(projection.weight, 0) // (kv_heads * parts * head_dim)
+    let y = reshape(linear(x, projection), time, kv_heads, group, parts * head_dim)
+    return permute(y, 1, 2, 0, 3)
+  }
+  def normed(y, gain) = nn.rms_norm(y, layer[gain], eps) if has(layer, gain) else y
+
+  let at = _slide(var cache, layer.window, start, time) if has(cache, "first") else start
+  cache.keys[:, at : at + time] = rope(normed(heads(layer.key), "key_norm"))[:, 0]
+  cache.values[:, at : at + time] = heads(layer.value)[:, 0]
+
+  let queries = heads(layer.query, 2 if has(layer, "is_gated") else 1)
+  var attended = nn.attention(
+    rope(normed(queries[..., :head_dim], "query_norm")), cache.keys[:, none], cache.values[:, none],
+    start = at, scale = scale, cap = cap, window = get(layer, "window", none),
+    sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none)
+  if has(layer, "is_gated") { attended *= sigmoid(queries[..., head_dim:]) }
+  let joined = reshape(permute(attended, 2, 0, 1, 3), time, size(layer.output.weight, 1))
+  return linear(joined, layer.output)
+}
+
+def swiglu(gate, up) = nn.silu(gate) * up
+
+# One set of features, the `gate`, decides how much of another gets through.
+def feed(x, layer, gated = swiglu) {
+  return linear(gated(linear(x, layer.gate), linear(x, layer.up)), layer.down)
+}
+
+# A mixture of experts. The `router` scores them, and each token goes through its best `chosen`.
+# The `experts` are as `feed` wants a layer, with a first axis that counts them.
+def mixture(x: tensor[time, width], layer, chosen, normalised = true, gated = swiglu) {
+  let shares, ids = top_k(nn.softmax(nn.linear(x, layer.router)), chosen)
+  def through(y, all) {
+    let product = y @ transpose(all.weight[ids])  # [time, chosen, 1, outputs]
+    return product + all.bias[ids][:, :, none] if has(all, "bias") else product
+  }
+  let rows, experts = x[:, none, none], layer.experts
+  let each = through(gated(through(rows, experts.gate), through(rows, experts.up)), experts.down)
+  let weights = shares / sum(shares, axis = -1, keep = true) if normalised else shares
+  return sum(each[:, :, 0] * weights[:, :, none], axis = 1)
+}
+
+# A recurrent layer's state sums up all that it has read, so it can only go on, or start again.
+def advance(var cache, start, time) {
+  assert start == 0 or start == cache.count,
+    "this cache is at position {cache.count}, and cannot go to {start}; read again from 0"
+  if start == 0 { cache = zeros_like(cache) }
+  cache.count = start + time
+}
+
+# Each feature is a weighted sum of its own last few values. `recent` holds those before `x`.
+def causal_conv(x: tensor[time, width], taps: tensor[length, width], var recent) {
+  let all = concat((recent, x))
+  recent = all[time:]
+  return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(length))
+}
+
+# A cache that slides has room for only a chunk at a time.
+def _read(forward, model, cache, tokens: int[time], start) {
+  var longer = cache
+  let slides = fold((so_far, layer) => so_far or has(layer, "first"), false, cache)
+  if known_true(time <= CHUNK) or not slides { return forward(model, var longer, tokens, start), longer }
+  var features = zeros(time, size(model.embed, 1))
+  for first in range(0, time, CHUNK) {
+    let end = first + minimum(CHUNK, time - first)
+    features[first:end] = forward(model, var longer, tokens[first:end], start + first)
+  }
+  return features, longer
+}
+
+# Read any number of tokens but none into the cache, and give the last one's features.
+def _last_features(forward, model, var cache, tokens: int[time], start) {
+  var last = zeros(size(model.embed, 1))
+  if time == 1 {  # With its sizes known, a lone token gets code of its own.
+    last = forward(model, var cache, tokens[:1], start)[0]
+  } else {
+    for first in range(0, time, CHUNK) {
+      let count = minimum(CHUNK, time - first)
+      last = forward(model, var cache, tokens[first : first + count], start + first)[count - 1]
+    }
+  }
+  assert all(isfinite(last)),
+    "the model's numbers are no longer finite; f16 ends at 65504, so try cache=f32 or weights=f32"
+  return last
+}
+
+# The defs that every family has, from its own `forward(model, var cache, tokens, start)`, which gives
+# a row of features for each token, and its `logits`. llama.mg describes them.
+def interface(forward, logits) {
+  def read(model, cache, tokens, start) = _read(forward, model, cache, tokens, start)
+  def step(model, var cache, tokens, start) {
+    return logits(model, _last_features(forward, model, var cache, tokens, start))
+  }
+  def read_long(model, cache, tokens, start) {
+    var longer = cache
+    return step(model, var longer, tokens, start), longer
+  }
+  return read, step, read_long
+}

@@ -1,0 +1,65 @@
+"""Each family of decoders, against transformers."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from mountain_goat import RunError
+from tests.models.families import FAMILIES, IDS, opened, saved, stepwise
+from tests.models.tiny_models import QWEN
+
+
+def assert_agree(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.thinned(3)
+@pytest.mark.parametrize("way", ["whole", "stepwise"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_logits(name, way, tmp_path):
+    expected, module = saved(name, tmp_path), opened(tmp_path)
+    if way == "whole":
+        assert_agree(module.whole(IDS), expected)
+    else:
+        assert_agree(stepwise(module), expected[2:])
+
+
+@pytest.mark.thinned(2)
+@pytest.mark.parametrize("name", ["lfm2", "mistral"])
+def test_a_cache_that_cannot_go_back_says_so_and_can_start_again(name, tmp_path):
+    expected, module = saved(name, tmp_path), opened(tmp_path)
+    cache = module.empty.keep()
+    assert_agree(module.step(cache, IDS, 0), expected[-1])
+    assert_agree(module.step(cache, IDS[:290], 0), expected[289])
+    with pytest.raises(RunError, match="read again from 0"):
+        module.step(cache, IDS[20:30], 20)
+
+
+def test_chat_reads_a_recurrent_model_afresh_when_it_drops_old_turns(tmp_path):
+    saved("lfm2", tmp_path)
+    QWEN.write_text_files(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    opening, turn, out = QWEN.opening(), [], b""
+    for line in (first := "Why does the goat climb the steep mountain?", "Why"):
+        turn = QWEN.question(line)
+        for _ in range(5):
+            turn.append(int(model(torch.tensor([opening + turn])).logits[0, -1].argmax()))
+        out += QWEN.spelled(turn[-5:]) + b"\n"
+    # The second question does not fit after the first answer.
+    context = len(opening + QWEN.question(first)) + 6
+    settings = [
+        f"model={tmp_path}",
+        f"context={context}",
+        "length=5",
+        "temperature=0",
+        "stop=false",
+    ]
+    command = [sys.executable, "-m", "mountain_goat", "run", "-m", "chat", "weights=f32", *settings]
+    done = subprocess.run(
+        command, input=f"{first}\nWhy\n".encode(), capture_output=True, check=True
+    )
+    assert done.stdout == out and b"oldest turns are dropped" in done.stderr
