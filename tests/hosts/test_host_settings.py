@@ -77,6 +77,7 @@ def test_the_last_value_counts_and_a_full_name_before_a_short_one(host):
 def test_an_unknown_name_is_refused(host):
     for name, help in [
         ("cuont", "did you mean 'count'?"),
+        ("amount", "it has count, twice, rate, loud, name"),
         ("zzz", "it has count, twice, rate, loud, name"),
     ]:
         message = f"mgc: error: the program has no const or param '{name}'\nhelp: {help}\n"

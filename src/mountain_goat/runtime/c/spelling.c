@@ -16,6 +16,23 @@ static size_t shared_length(const char *a, size_t a_length, const char *b, size_
            shared_length(a + a_end, a_length - a_end, b + b_end, b_length - b_end);
 }
 
+/* At most one typo for every four letters, or else one is a long prefix of the other. */
+static bool is_close(const char *written, const char *candidate) {
+    bool swaps = strlen(candidate) < strlen(written);
+    char *a = strdup(swaps ? candidate : written), *b = strdup(swaps ? written : candidate);
+    bool close = a && b;
+    if (close) {
+        size_t shorter = strlen(a), longer = strlen(b);
+        for (char *at = a; *at; at++) *at = (char)tolower((unsigned char)*at);
+        for (char *at = b; *at; at++) *at = (char)tolower((unsigned char)*at);
+        size_t typos = longer - shared_length(a, shorter, b, longer);
+        close = (typos < shorter && (typos <= 1 || typos <= longer / 4)) ||
+                (shorter > 3 && !strncmp(a, b, shorter));
+    }
+    free(a), free(b);
+    return close;
+}
+
 typedef struct {
     const char *name; /* NULL until one is close enough. */
     double likeness;
@@ -27,6 +44,6 @@ static void consider(Guess *guess, const char *candidate, const char *written) {
     double likeness = 2.0 * (double)shared_length(candidate, a, written, b) / (double)(a + b);
     bool wins_tie =
         guess->name && likeness == guess->likeness && strcmp(candidate, guess->name) > 0;
-    if (likeness >= 0.6 && (likeness > guess->likeness || wins_tie))
+    if (likeness >= 0.6 && (likeness > guess->likeness || wins_tie) && is_close(written, candidate))
         *guess = (Guess){candidate, likeness};
 }
