@@ -1,5 +1,6 @@
 """What a module keeps, and what it takes to another process."""
 
+import os
 import pickle
 
 import numpy as np
@@ -30,7 +31,7 @@ def test_modules_defs_and_errors_pickle():
     module, twin = (mountain_goat.compile(SCALE, lr=3.0) for _ in range(2))
     assert copy(module.f)(2.0) == 6
     assert copy(module.f) is copy(module).f
-    assert (copy(module.draw)() == copy(twin.draw)()).all()
+    assert (copy(module.draw)() != copy(twin.draw)()).all()
     with pytest.raises(mountain_goat.UsageError) as caught:
         module.f(object())
     assert str(copy(caught.value)) == str(caught.value)
@@ -63,3 +64,23 @@ def test_the_quota_of_any_enclosing_group_counts(line, files, tmp_path, monkeypa
     monkeypatch.setattr(threads, "_GROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     assert threads.available.__wrapped__() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_module_draws_its_own_numbers_until_it_is_seeded():
+    module = mountain_goat.compile("def draw() = uniform()\ndef restart() { seed(7) }")
+
+    def draws():
+        return np.array([module.draw(), (module.restart(), module.draw())[1]])
+
+    draws()
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(writing, draws().tobytes())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        assert (np.frombuffer(pipe.read()) == draws()).tolist() == [False, True]
+    os.waitpid(child, 0)

@@ -34,10 +34,11 @@ _everything_loaded: WeakSet[Loaded] = WeakSet()
 
 
 def _unlock_in_child() -> None:
-    """A call that was drawing has no thread in the child, and has not yet moved the stream."""
+    """A call that was drawing has no thread in the child."""
     compiler.release()
     for loaded in _everything_loaded:
         loaded.drawing = threading.Lock()
+        loaded.reseed()
 
 
 # A fork waits for the compiler, whose state would otherwise be copied half changed.
@@ -76,6 +77,10 @@ class Loaded:
         self.fixed = self.values | {option.short_name for option in self.host.interface.options}
         # Two modules of one source stay apart, since each has its own random stream.
         self._origin = os.urandom(16)
+
+    def reseed(self) -> None:
+        """Start a stream that no other copy of the module has."""
+        self.stream = [int.from_bytes(os.urandom(8), signed=True), 0]
 
     def _exports(self, reroll: bool) -> Exports:
         interface = Interface(self._options.settings, device=self._options.device)

@@ -23,6 +23,7 @@ class Module:
         options: Options,
         threads: int | None = None,
         elaborate: Elaborate | None = None,
+        is_copy: bool = False,
     ) -> None:
         if (precision := options.precision) not in (None, "f32", "f64", "mixed"):
             raise UsageError(f"precision must be 'f32', 'f64' or 'mixed', not {precision!r}")
@@ -30,6 +31,8 @@ class Module:
             raise UsageError(f"threads must be from 1 to {limits.THREADS}, not {threads!r}")
         self.__path = source.path
         loaded = Loaded(source, options, threads, _unpickled, elaborate)
+        if is_copy:
+            loaded.reseed()
         defs = {name: Def(loaded, name) for name in loaded.exports.defs}
         parts = opening_comment(source), *(each.__doc__ or "" for each in defs.values())
         self.__doc__ = "\n\n".join(filter(None, parts))
@@ -65,4 +68,4 @@ class Module:
 def _unpickled(pickled: bytes) -> Module:
     """A pool sends a def with every task, and a worker should compile it only once."""
     _, source, options, threads = pickle.loads(pickled)
-    return Module(source, Options(**options), threads)
+    return Module(source, Options(**options), threads, is_copy=True)
