@@ -111,8 +111,8 @@ def test_repeated_eigenvalues_have_a_gradient():
 
 @pytest.mark.parametrize(
     "root",
-    ["let w, v = linalg.eigh(a)\nreturn v * sqrt(w) @ transpose(v)",
-     "let u, s, right = linalg.svd(a)\nreturn u * sqrt(s) @ right"],
+    ["let w, v = linalg.eigh(a)\nreturn v * log(w) @ transpose(v)",
+     "let u, s, right = linalg.svd(a)\nreturn u * log(s) @ right"],
 )  # fmt: skip
 def test_the_vectors_of_repeated_values_have_none(root):
     text = f"import linalg\ndef root(a) {{ {root} }}\nlet slope = grad(a => root(a)[0, 1])"
@@ -120,4 +120,11 @@ def test_the_vectors_of_repeated_values_have_none(root):
     with pytest.raises(mountain_goat.RunError, match="repeated value"):
         slope(np.eye(2))
     near = slope(np.diag([1, 1 + 1e-6]))
-    assert near[0, 1] + near[1, 0] == pytest.approx(0.5, abs=1e-5)
+    assert near[0, 1] + near[1, 0] == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("vector", ["eigh(a, largest = 1)[1]", "svd(a, largest = 1)[0]"])
+def test_repeats_among_the_values_left_out_do_not_matter(vector):
+    text = f"import linalg\ndef f(a) = sum(linalg.{vector}) ** 2\nlet slope = grad(f)"
+    module = mountain_goat.compile(text)
+    assert mountain_goat.gradcheck(module.f, module.slope, np.diag([1.0, 1, 3]))

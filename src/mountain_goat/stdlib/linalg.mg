@@ -255,16 +255,29 @@ def _eigen(a: tensor[n, n]) {
   return sort(diagonal) * _scale(a), rows[argsort(diagonal)]
 }
 
-# The vectors of a repeated value are not unique, so a result that depends on them has no gradient.
-# `along` is the vectors' upstream gradient, in their own basis.
-def _require_distinct(values, along, name) {
-  let places, tiny = arange(len(values)), 32 * _epsilon()
-  let tied = abs(values[:, none] - values[none, :]) <= tiny * _largest(abs(values))
-  let matters = abs(along) > tiny * _largest(abs(along)) and places[:, none] != places[none, :]
-  assert not any(tied and matters), "{name} has no gradient through the vectors of a repeated value"
+# The `largest` of n values that are wanted.
+def _wanted(largest, n) {
+  if largest == none { return n }
+  require(largest >= 0 and largest <= n, "there are {n} values, so largest cannot be {largest}")
+  return largest
 }
 
-def eigh(a) {
+# The vectors of the values from `first` to `end`, unchanged. Those of a repeated value are not
+# unique, so a gradient that reaches them is an error. Even one of 0 is: it can stand for the 0 / 0
+# of a function of the matrix, such as the logarithm of I.
+def _if_distinct(vectors, values, first, end, name) {
+  def backward(upstream, result, given) {
+    let all_values = given[1]
+    let gaps = abs(all_values[..., first:end, none] - all_values[..., none, :])
+    let scale = max(abs(all_values), axis = -1, initial = 0)[..., none, none]
+    assert all(sum(gaps <= 32 * _epsilon() * scale, axis = -1) <= 1),
+      "{name} has no gradient through the vectors of a repeated value; largest = k leaves some out"
+    return upstream, 0 * all_values
+  }
+  return custom_grad(given => given[0], backward)((vectors, values))
+}
+
+def eigh(a, largest = none) {
   def forward(x) {
     let values, rows = _eigen(x)
     return values, transpose(rows)
@@ -272,11 +285,13 @@ def eigh(a) {
   def backward(upstream, result, x) {
     let values, vectors = result
     let along = transpose(vectors) @ upstream[1]
-    _require_distinct(values, along, "eigh")
     let turning = _safe_divide(along, values[none, :] - values[:, none])
     return vectors @ (turning + eye(len(x)) * upstream[0]) @ transpose(vectors)
   }
-  return _batched(custom_grad(forward, backward), _symmetric(_square(a)))
+  let values, vectors = _batched(custom_grad(forward, backward), _symmetric(_square(a)))
+  let n = shape(values)[-1]
+  let first = n - _wanted(largest, n)
+  return values[..., first:], _if_distinct(vectors[..., first:], values, first, n, "eigh")
 }
 
 # Singular values. The eigenvectors of a @ transpose(a) make its rows nearly orthogonal, to half the
@@ -333,11 +348,15 @@ def _svd(a: tensor[m, n]) {
 def _svd_backward(upstream, result, a) {
   let (grad_u, grad_s, grad_right), (u, s, right) = upstream, result
   let along_u, along_v = transpose(u) @ grad_u, right @ transpose(grad_right)
-  _require_distinct(s, abs(along_u) + abs(along_v), "svd")
   let skew = (along_u - transpose(along_u)) * s + s[:, none] * (along_v - transpose(along_v))
   let inner = _safe_divide(skew, (s * s)[none, :] - (s * s)[:, none]) + eye(len(s)) * grad_s
   let beyond_u, beyond_v = grad_u - u @ along_u, grad_right - transpose(along_v) @ right
   return (u @ inner + _safe_divide(beyond_u, s)) @ right + u @ _safe_divide(beyond_v, s[:, none])
 }
 
-def svd(a) = _batched(custom_grad(_svd, _svd_backward), a)
+def svd(a, largest = none) {
+  let u, s, right = _batched(custom_grad(_svd, _svd_backward), a)
+  let k = _wanted(largest, shape(s)[-1])
+  def checked(vectors) = _if_distinct(vectors, s, 0, k, "svd")
+  return checked(u[..., :k]), s[..., :k], checked(right[..., :k, :])
+}
