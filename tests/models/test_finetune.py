@@ -227,6 +227,13 @@ def test_bad_data(finetune, lines, words):
     assert not Path("finetuned").exists()
 
 
+def test_a_long_conversation_is_not_cut_unasked(finetune):
+    lines = [GOOD, answering(content=ANSWER * 200), answering(content=ANSWER * 300)]
+    status, _, errors = finetune(lines, "steps=0")
+    assert status == 3 and "data.jsonl:3: the longest conversation" in errors
+    assert not Path("finetuned").exists()
+
+
 def test_plain_text_over_narrow_weights(finetune):
     words = "steps=10", "weights=q8_0", "context=16"
     first, last = reports(finetune([ANSWER] * 20, *words, name="data.txt"))

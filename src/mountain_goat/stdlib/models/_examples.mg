@@ -64,7 +64,7 @@ def _common_prefix(a, b) {
 }
 
 # Conversations in the model's own template, of which only the answers are learned; and texts.
-def _from_records(path, source, context) {
+def _from_records(path, source, context, may_cut) {
   let language, table = llama_files.language(source), _records.read(path)
   let template = language.template
   # Room for the text, and the template's bytes for each exchange, which takes over 24 bytes of the
@@ -108,6 +108,7 @@ def _from_records(path, source, context) {
   let blank = int(zeros(room))
   var all = (ids = blank, learned = blank > 0, end = 0)
   var starts, lengths, count, start = blank[:size], blank[:size], 0, 0
+  var longest = (length = 0, line = 0)
   for i in range(table.count) {
     let first, origin = table.records[i], "{path}:{table.lines[i]}"
     if table.roles[i] == _records.TEXT {
@@ -139,7 +140,11 @@ def _from_records(path, source, context) {
       let length = minimum(all.end - start, context)
       let is_useful = any(all.learned[start : start + length])
       let needed = "it needs context={all.end - start}"
-      if not is_useful {
+      if not may_cut and all.end - start > context {
+        if all.end - start > longest.length {
+          longest = (length = all.end - start, line = table.lines[i])
+        }
+      } else if not is_useful {
         write_error("{origin}: note: left out, as no answer starts in {context} tokens; {needed}\n")
       } else if all.end - start > context {
         write_error("{origin}: note: cut to the context of {context} tokens; {needed}\n")
@@ -148,6 +153,9 @@ def _from_records(path, source, context) {
       count, start = count + int(is_useful), all.end
     }
   }
+  let advice = "give context={longest.length} to fit them all, or context={context} to cut them"
+  assert longest.length == 0,
+    "{path}:{longest.line}: the longest conversation has {longest.length} tokens; {advice}"
   return (ids = all.ids, learned = all.learned, starts = starts, lengths = lengths, count = count)
 }
 
@@ -161,8 +169,10 @@ def _is_text(path) {
   refuse("cannot learn from {path}: give JSON in a .jsonl or .json, or text in a .txt or .md")
 }
 
-def read(path, source, context) {
-  return (_from_text if _is_text(path) else _from_records)(path, source, context)
+# A conversation of more than `context` tokens is refused, unless it `may_cut` them.
+def read(path, source, context, may_cut = true) {
+  if _is_text(path) { return _from_text(path, source, context) }
+  return _from_records(path, source, context, may_cut)
 }
 
 # The checksum of the data that old checkpoints hold. They tokenised each turn apart, and plain text

@@ -10,7 +10,7 @@ const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name or a folder.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
 const data = "data.jsonl"                            # Or a .json; or plain text, in a .txt or .md.
 const rank = 8
-const context = 512  # The most tokens in an example.
+const context = 0  # The most tokens in an example. With 0 it is 512, and no conversation is cut.
 param out = "finetuned"
 param steps = 100
 param rate = 5e-4
@@ -19,14 +19,19 @@ param batch = 4   # Examples in a step.
 param every = 10  # Steps from one report and checkpoint to the next.
 
 if ends_with(model, ".gguf") { refuse("cannot fine-tune a .gguf; give a hub name or a folder") }
-if rank < 1 or context < 2 { refuse("rank must be at least 1, and context at least 2") }
+if rank < 1 or context < 0 or context == 1 {
+  refuse("rank must be at least 1, and context at least 2")
+}
 assert exists(data), "there is no file {data}; name your examples with data=..."
 assert steps >= 0 and batch > 0 and every > 0 and rate > 0 and rate < inf,
   "steps cannot be negative, and batch, every and rate must be above 0"
 
 let network = llama.open(model, weights)
-let longest = minimum(context, network.positions)
-let examples = _examples.read(data, model, longest)
+let longest = minimum(512 if context == 0 else context, network.positions)
+let checkpoint = _checkpoints.path(out)
+# A run that has begun goes on with its examples as they were cut.
+let may_cut = context != 0 or from_first(exists(checkpoint))
+let examples = _examples.read(data, model, longest, may_cut)
 assert examples.count > 0, "{data} has no examples to learn from"
 
 # The examples are shuffled once, and a tenth of them, up to 32, is held out.
@@ -50,7 +55,6 @@ let settings = (
   rank = rank, context = longest, seed = seed, rate = rate, batch = batch)
 var run = (adapters = start, state = optim.adamw_state(start), drawn = 0, settings = settings,
            origin = _checkpoints.ORIGIN)
-let checkpoint = _checkpoints.path(out)
 if exists(checkpoint) {
   def old_origin() = [_examples.old_sum(examples, data, model), seed,
                       sum(int(1e6 * network.layers[0].up.weight[0]))]
