@@ -97,6 +97,18 @@ def test_weights_are_not_run_under_another_models_config():
     assert start(program).output == b"12\n"
 
 
+def test_a_param_cannot_choose_other_constants():
+    for name, scale in ("a", 2), ("same", 2), ("other", 3), ("marked", 2):
+        Path(f"{name}.json").write_text(f'{{"scale": {scale}}}')
+    Path("marked.flag").touch()
+    program = build('param n = "a"\nprint load("{n}.json").scale + int(found("{n}.flag"))')
+    Path("a.json").unlink()
+    assert start(program).output == start(program, "n=same").output == b"2\n"
+    for name in ("other", "marked", "missing"):
+        status, _, errors = start(program, f"n={name}")
+        assert status == 3 and f"build it again with n={name}" in errors
+
+
 def test_a_closed_pipe_is_a_failure_if_a_file_was_to_come():
     program = build('for i in range(1000000000) { print i }\nsave("late.npy", 1)')
     for command in ([program], [sys.executable, "-m", "mountain_goat", "run", "program.mg"]):

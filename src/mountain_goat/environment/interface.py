@@ -37,6 +37,8 @@ class Interface:
     """Each file that it loads or saves, and its `files.family_of`."""
     consulted: dict[Template, object] = field(default_factory=dict)
     """Each file that constants were read from, or that was looked for, and its `files.stamp`."""
+    parsed: set[Template] = field(default_factory=set)
+    """Those of the `consulted` files whose content matters."""
     dates: dict[str, str] = field(default_factory=dict)
     """Each format that the date was asked for in, and the answer."""
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
@@ -50,10 +52,12 @@ class Interface:
     """Whether loads may keep a file's narrow formats, because no other file will be read."""
     device: str = "cpu"
 
-    def consult(self, path: Template) -> str:
+    def consult(self, path: Template, parses: bool = False) -> str:
         """Fill in the path, and record the file so that a change to it invalidates the cache."""
         name = path.filled(self.params())
         self.consulted[path] = files.stamp(name)
+        if parses:
+            self.parsed.add(path)
         return name
 
     def length(self, what: str, text: Template) -> str:

@@ -20,6 +20,7 @@ from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping import kernels
+from mountain_goat.shipping.fingerprints import chosen_by_params
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import AMX, architecture, required_features
 from mountain_goat.shipping.templates import (
@@ -99,6 +100,10 @@ class Description:
         params, features = self._interface.params(), required_features(self._target)
         if any(amx.CONFIGURE in module.declarations for module in modules):
             features = [*features, AMX]
+        choices = (
+            braces(string(path.filled(params)), braces(self.text(path), *rest))
+            for path, *rest in chosen_by_params(self._interface)
+        )
         program = braces(
             "run",
             "stop_pool",
@@ -106,6 +111,7 @@ class Description:
             listed("Symbol", (symbols.get(name, argument) for name in self._symbols)),
             listed("Embedded", files),
             listed("Feature", (braces(string(name), *rest) for name, *rest in features)),
+            listed("Choice", choices),
         )
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 

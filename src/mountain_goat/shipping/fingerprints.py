@@ -16,12 +16,13 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.files import gguf_format
 
 _DESCRIPTIONS = (".json", ".jinja", ".txt", ".gguf")
+_MISSING, _PRESENT = -1, -2
 
 
 class Fingerprint(NamedTuple):
     path: Template
     size: int
-    """-1 for a file that was looked for and missing."""
+    """Or, of a file that was only looked for, `_MISSING` or `_PRESENT`."""
     length: int
     """How many bytes, from the start, the checksum covers."""
     crc: int
@@ -40,10 +41,26 @@ def fingerprints(
         if file.suffix.lower() not in _DESCRIPTIONS or folders.isdisjoint(file.parents):
             continue
         path = template if template.has_params else Template((files.expanded(template.filled({})),))
-        if not file.is_file():
-            yield Fingerprint(path, -1, 0, 0)
-            continue
-        with file.open("rb") as stream:
-            is_gguf = file.suffix.lower() == ".gguf"
-            content = gguf_format.header(stream).data if is_gguf else stream.read()
-        yield Fingerprint(path, file.stat().st_size, len(content), zlib.crc32(content))
+        yield _of_content(path, file) if file.is_file() else Fingerprint(path, _MISSING, 0, 0)
+
+
+def chosen_by_params(interface: Interface) -> Iterator[Fingerprint]:
+    """Each file that was read or looked for while compiling, and that a param may now replace."""
+    for path in (x for x in interface.consulted if x.has_params):
+        file = Path(files.expanded(path.filled(interface.params())))
+        if path in interface.parsed and file.is_file():
+            yield _of_content(path, file)
+        else:
+            yield Fingerprint(path, _PRESENT if file.exists() else _MISSING, 0, 0)
+
+
+def _of_content(path: Template, file: Path) -> Fingerprint:
+    """Of a file of tensors, only the header gives constants."""
+    with file.open("rb") as stream:
+        if file.suffix.lower() == ".gguf":
+            content = gguf_format.header(stream).data
+        elif file.suffix.lower() == ".safetensors":
+            content = (start := stream.read(8)) + stream.read(int.from_bytes(start, "little"))
+        else:
+            content = stream.read()
+    return Fingerprint(path, file.stat().st_size, len(content), zlib.crc32(content))

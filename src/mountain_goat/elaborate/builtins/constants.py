@@ -22,11 +22,11 @@ from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.types import Value
 
 
-def consult(context: Context, path: Meaning) -> str:
+def consult(context: Context, path: Meaning, parses: bool = True) -> str:
     """The name of a file that is read while compiling, which the compile cache then watches."""
     purpose, help = "a path that is used while compiling", "build it from consts and params only"
     return context.interface.consult(
-        data.fixed(context, data.path_of(context, path), purpose, help)
+        data.fixed(context, data.path_of(context, path), purpose, help), parses
     )
 
 
@@ -96,7 +96,7 @@ def metadata(context: Context, path: Meaning) -> Meaning:
 def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
     """If the hub gives no answer, the error opens with the `complaint`, as one of `refuse`."""
     try:
-        name = consult(context, path)
+        name = consult(context, path, parses=False)
     except CompileError as error:
         if complaint is None:
             raise

@@ -23,33 +23,14 @@ static bool spares_inputs(Session *session, const Executable *executable) {
     return true;
 }
 
-/* zlib's CRC-32, which the C library lacks. */
-static bool crc_of(const File *file, int64_t length, uint32_t *crc, Text *why) {
-    uint32_t table[256], state = ~0u;
-    for (uint32_t i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1) * 0xEDB88320u;
-    }
-    unsigned char block[1 << 16];
-    for (int64_t at = 0; at < length; at += (int64_t)sizeof block) {
-        int64_t size = length - at < (int64_t)sizeof block ? length - at : (int64_t)sizeof block;
-        if (!read_at(file, at, block, size, why)) return false;
-        for (int64_t i = 0; i < size; i++) state = state >> 8 ^ table[(state ^ block[i]) & 0xFF];
-    }
-    *crc = ~state;
-    return true;
-}
-
 /* Fail if a file read while building has changed. It may be missing, as the code has its values. */
 static bool is_as_built(Session *session, const Fingerprint *fingerprint) {
     struct stat facts;
     if (!look_up(session, fingerprint->path, &session->text, &facts)) return true;
     const char *path = string_of(&session->text);
     File file;
-    uint32_t crc = 0;
     if (!open_file(session->program, path, &file, &session->other)) return true;
-    bool same = file.size == fingerprint->size &&
-                crc_of(&file, fingerprint->length, &crc, &session->other) && crc == fingerprint->crc;
+    bool same = has_fingerprint(&file, fingerprint, &session->other);
     close_file(&file);
     return same || say(failure(session, MG_IO_ERROR),
                        "$s is not as it was when this was built, and the code depends on it\n"

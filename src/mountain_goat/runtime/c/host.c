@@ -59,9 +59,20 @@ static int64_t length_in(const File *file, const Symbol *symbol, Text *why) {
     return symbol->source == RATE_LENGTH ? rate : samples.shape.sizes[symbol->source - FRAMES_LENGTH];
 }
 
+static bool check_choices(Session *session) {
+    for (size_t i = 0; i < session->program->choices.count; i++) {
+        const Choice *choice = &session->program->choices.items[i];
+        if (!fill_in(session, &session->text, choice->fingerprint.path, NULL, NULL)) return false;
+        const char *path = string_of(&session->text);
+        if (!is_same_choice(session, choice, path)) return refuse_choice(session, choice, path);
+    }
+    return true;
+}
+
 /* Find the sizes that params and files fix. */
 static bool find_symbols(Session *session) {
     const Program *program = session->program;
+    if (!check_choices(session)) return false;
     for (size_t i = 0; i < program->symbols.count; i++) {
         const Symbol *symbol = &program->symbols.items[i];
         int64_t *value = &session->symbols[i];

@@ -141,6 +141,21 @@ typedef struct {
     unsigned state; /* The registers that the operating system must save. */
 } Feature;
 
+/* See `shipping/fingerprints.py`. */
+typedef struct {
+    Template path;
+    int64_t size, length;
+    uint32_t crc;
+} Fingerprint;
+
+enum { WAS_MISSING = -1, WAS_PRESENT = -2 }; /* In place of a size. */
+
+/* A file that the code depends on, and whose path has a param in it. */
+typedef struct {
+    const char *built_with;
+    Fingerprint fingerprint;
+} Choice;
+
 typedef struct {
     int64_t (*run)(int64_t *frame);
     void (*stop_pool)(int64_t *pool);
@@ -148,14 +163,8 @@ typedef struct {
     LIST(Symbol) symbols;
     LIST(Embedded) files;
     LIST(Feature) features;
+    LIST(Choice) choices;
 } Program;
-
-/* See `shipping/fingerprints.py`. */
-typedef struct {
-    Template path;
-    int64_t size, length;
-    uint32_t crc;
-} Fingerprint;
 
 /* What only an executable has. */
 typedef struct {

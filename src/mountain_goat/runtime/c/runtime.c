@@ -50,4 +50,5 @@
 #include "saving.c"
 #include "lines.c"
 #include "tokenizer.c"
+#include "fingerprints.c"
 #include "host.c"
