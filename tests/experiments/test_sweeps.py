@@ -11,6 +11,7 @@ import pytest
 from mountain_goat.driver import pipeline
 from mountain_goat.runtime import threads
 from mountain_goat.sweeps import jobs
+from mountain_goat.sweeps.journal import Journal
 from tests.experiments.sweeping import finish, rows_in, started, wait_until
 from tests.experiments.variants import BOOK
 from tests.reference import published
@@ -185,6 +186,31 @@ def test_workers_end_with_their_sweep(ending):
         wait_until(lambda: journal.exists() and journal.read_text().count("score") == 2)
         sweep.send_signal(ending)
         assert finish(sweep)[0] == -ending  # A worker that lived would hold the pipes open.
+
+
+def test_resuming_repeats_the_runs_whose_data_changed(mgc, monkeypatch):
+    monkeypatch.setattr(Journal, "discard", lambda _: None)
+    source = 'param n = 1\nlet x: tensor[2] = load("d{n}.csv")\nreport(y = sum(x))'
+    for name in ("d1.csv", "d2.csv"):
+        Path(name).write_text("1,2")
+    assert mgc("sweep f.mg n=1,2 --out rows.csv", source).status == 0
+    Path("d1.csv").write_text("1,2")
+    Path("d2.csv").write_text("3,4")
+    assert "with 1 of 2 runs done" in mgc("sweep f.mg n=1,2 --out rows.csv").err
+    assert [float(row["y"]) for row in rows_in("rows.csv")] == [3, 7]
+
+
+def test_runs_do_not_share_a_checkpoint(mgc):
+    source = """param seed = 1
+param out = "c.npy"
+var x = seed
+if exists(out) { x = load(out) } else { save(out, x) }
+report(x = x)"""
+    assert mgc("sweep f.mg seed=1..3 --out rows.csv", source).status == 0
+    first, *rest = rows_in("rows.csv")
+    assert first["x"] == "1" and all("another run saves c.npy" in row["error"] for row in rest)
+    assert mgc("sweep f.mg seed=1..3 out=c{seed}.npy --out rows.csv").status == 0
+    assert [row["x"] for row in rows_in("rows.csv")] == ["1", "2", "3"]
 
 
 def test_the_books_24_cells(mgc):

@@ -6,8 +6,8 @@ import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,10 +22,11 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, threads
 from mountain_goat.runtime.formatting import number
 from mountain_goat.sweeps import executors
-from mountain_goat.sweeps.grids import Cell, axes_of, by_consts, cells_of
+from mountain_goat.sweeps.grids import Cell, axes_of, by_consts, cells_of, settings_for
 from mountain_goat.sweeps.jobs import Job, Outcome, own_imports
 from mountain_goat.sweeps.journal import Journal, SweptProgram
 from mountain_goat.sweeps.summaries import Group, groups_of, row_of, settings_of, without_clashes
+from mountain_goat.sweeps.watching import Claims
 from mountain_goat.syntax.sources import read_source
 
 _CLUSTER_BACKLOG = 1000
@@ -47,17 +48,20 @@ def sweep(arguments: Namespace) -> int:
     check_unread(arguments, ("out", "plot", "curves"), interface)
     program = SweptProgram(source.text, interface.sources, arguments.precision, arguments.level > 0)
     partial = arguments.out and Path(f"{arguments.out}.partial")
-    journal = Journal(partial or program.journal_in(cache.folder(), axes), program)
+    place = partial or program.journal_in(cache.folder(), axes)
+    journal = Journal(place, program, is_remote=bool(arguments.scheduler))
     pending = [cell for cell in cells if cell not in journal.outcomes]
-    if resumed := len(cells) - len(pending):
+    finished = {cell: journal.outcomes[cell] for cell in cells if cell in journal.outcomes}
+    if resumed := len(finished):
         print(f"mgc: resuming, with {resumed} of {len(cells)} runs done", file=sys.stderr)
 
     bar, started = Bar() if sys.stderr.isatty() else None, time.monotonic()
     try:
-        for count, (cell, outcome) in enumerate(_run(arguments, source, interface, pending), 1):
-            journal.add(cell, outcome)
-            if bar:
-                bar.show(resumed + count, len(cells), count / (time.monotonic() - started))
+        with closing(_run(arguments, source, interface, pending, finished)) as ending:
+            for count, (cell, outcome) in enumerate(ending, 1):
+                journal.add(cell, outcome)
+                if bar:
+                    bar.show(resumed + count, len(cells), count / (time.monotonic() - started))
     finally:
         if bar:
             bar.hide()
@@ -99,7 +103,7 @@ def _interface(
     """The program's consts, params and imports. A mistyped name or value is refused at once."""
     refusals = []
     for settings in (cells[0], (), cells[-1]):
-        interface = Interface(dict(settings))
+        interface = Interface(settings_for(settings))
         try:
             with pipeline.compiling():
                 pipeline.elaborate(source, interface, precision)
@@ -116,8 +120,12 @@ def _interface(
 
 
 def _run(
-    arguments: Namespace, source: Source, interface: Interface, cells: list[Cell]
-) -> Iterator[tuple[Cell, Outcome]]:
+    arguments: Namespace,
+    source: Source,
+    interface: Interface,
+    cells: list[Cell],
+    finished: Mapping[Cell, Outcome],
+) -> Generator[tuple[Cell, Outcome], None, None]:
     threads_each = arguments.threads or 1
     imports = own_imports(interface.sources) if arguments.scheduler else None
     options = arguments.precision, arguments.level > 0, threads_each, arguments.device
@@ -127,9 +135,10 @@ def _run(
     processes = max(1, min(cpus // threads_each, len(cells)))
     at_once = _CLUSTER_BACKLOG if arguments.scheduler else 2 * processes
     with (
+        Claims(job.sweep).held({cell: x.outputs for cell, x in finished.items()}),
         executors.cluster(arguments.scheduler, _data(source, interface, cells, arguments.precision))
         if arguments.scheduler
-        else executors.local(processes) as submit
+        else executors.local(processes) as submit,
     ):
         yield from executors.outcomes(submit, job, cells, interface.const_names(), at_once)
 
@@ -138,12 +147,13 @@ def _data(source: Source, first: Interface, cells: list[Cell], precision: str | 
     """The local files that any run reads, and does not write."""
     paths: set[str] = set()
     for group in by_consts(cells, first.const_names()):
-        compiled = Interface(dict(group[0]))
+        compiled = Interface(settings_for(group[0]))
         with suppress(CompileError), pipeline.compiling():
             pipeline.elaborate(source, compiled, precision)
         read = [*compiled.consulted, *(x for x, writes in compiled.paths.items() if not writes)]
         for cell in group:
-            paths |= replace(compiled, settings=dict(cell)).paths_at(x for x in read if x.is_fixed)
+            run = replace(compiled, settings=settings_for(cell))
+            paths |= run.paths_at(x for x in read if x.is_fixed)
     return [x for x in sorted(paths) if "://" not in x and os.path.isfile(files.expanded(x))]
 
 

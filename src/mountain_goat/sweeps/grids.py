@@ -11,6 +11,7 @@ from mountain_goat.diagnostics import UsageError
 Cell = tuple[tuple[str, str], ...]
 """One run's settings, as they were typed."""
 
+_NAME = re.compile(r"\{([\w.]+)\}")
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})")
 
 
@@ -40,6 +41,12 @@ def axes_of(settings: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
 
 def cells_of(axes: Mapping[str, Sequence[str]]) -> list[Cell]:
     return [tuple(zip(axes, values)) for values in itertools.product(*axes.values())]
+
+
+def settings_for(cell: Cell) -> dict[str, str]:
+    """In a value, `{name}` stands for the run's value of another setting."""
+    given = dict(cell)
+    return {name: _NAME.sub(lambda x: given.get(x[1], x[0]), text) for name, text in cell}
 
 
 def by_consts(cells: Sequence[Cell], consts: Container[str]) -> list[list[Cell]]:

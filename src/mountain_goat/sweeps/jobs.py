@@ -8,7 +8,7 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -17,9 +17,11 @@ from typing import NamedTuple
 from mountain_goat import files
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import MountainGoatError, Source
-from mountain_goat.driver.programs import Options, compile_program
+from mountain_goat.driver.programs import Options, compile_program, new_workspace
 from mountain_goat.runtime.host import SilentConsole
-from mountain_goat.sweeps.grids import Cell
+from mountain_goat.runtime.native import Native
+from mountain_goat.sweeps.grids import Cell, settings_for
+from mountain_goat.sweeps.watching import Claims, SweepHost
 from mountain_goat.syntax.sources import LIBRARY
 
 _POINTS = 200
@@ -34,6 +36,9 @@ class Outcome(NamedTuple):
     error: str = ""
     reports: Sequence[dict[str, Scalar]] = ()
     """For drawing curves. If there were many, the later ones are thinned out."""
+    inputs: Mapping[str, str] = {}
+    """The checksum of each file that it read."""
+    outputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Job:
     optimise: bool
     threads: int
     device: str = "cpu"
+    sweep: str = field(default_factory=lambda: os.urandom(16).hex())
+    """A name for the `Claims` of its runs."""
 
 
 class _Collector(SilentConsole):
@@ -117,11 +124,14 @@ def run_cell(job: Job, cell: Cell, data_files: DataFiles | None = None) -> Outco
             files.stand_ins.set(data_files.copies if data_files else {})
             if job.imports is not None:
                 path = str(Path(_unpacked(job.imports).name, Path(path).name))
-            options = Options(dict(cell), job.precision, job.optimise, device=job.device)
+            options = Options(settings_for(cell), job.precision, job.optimise, device=job.device)
             compiled = compile_program(Source(path, job.text), options)
-            workspace = compiled.workspace(collector, job.threads)
+            compiled.interface.check_destinations()
+            host = SweepHost(compiled.interface, collector, cell, Claims(job.sweep))
+            workspace = new_workspace(Native(compiled.artifact), host, job.threads)
+        host.begin()
         workspace.run()
     except MountainGoatError as error:
         place, cause = error.diagnostic.place, error.diagnostic.message.partition("\n")[0]
         return Outcome(collector.figures, f"{Path(str(place)).name}: {cause}" if place else cause)
-    return Outcome(collector.figures, "", collector.reports)
+    return Outcome(collector.figures, "", collector.reports, host.inputs, sorted(host.outputs))

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
+from itertools import starmap
 from pathlib import Path
 
 from mountain_goat import files
 from mountain_goat.sweeps.grids import Cell
 from mountain_goat.sweeps.jobs import Outcome, own_imports
+from mountain_goat.sweeps.watching import checksum
 from mountain_goat.syntax.sources import LIBRARY
 
 _VERSION_1_COMPILER = bytes.fromhex(
@@ -61,9 +63,15 @@ def _digest(start: bytes, *parts: object) -> str:
 
 class Journal:
     """One line of JSON for each run: a key, its params, its figures, and its reports if it made
-    several. Lines made by another program, or cut short, are ignored."""
+    several. If it used files, the key is in a list with its inputs and outputs. Lines made by
+    another program or from other data, or cut short, are ignored."""
 
-    def __init__(self, path: Path, program: SweptProgram) -> None:
+    def __init__(self, path: Path, program: SweptProgram, is_remote: bool = False) -> None:
+        """If `is_remote`, a file that is missing here may be one that only the workers have."""
+
+        def is_unchanged(name: str, was: str) -> bool:
+            return checksum(name) == was or (is_remote and not checksum(name))
+
         self._path, self._key = path, program.key()
         keys = (self._key, program.version_1_key())
         self.outcomes: dict[Cell, Outcome] = {}
@@ -71,8 +79,9 @@ class Journal:
             for line in file:
                 with suppress(ValueError, TypeError):
                     made_by, cell, figures, *reports = json.loads(line)
-                    if made_by in keys:
-                        outcome = Outcome(figures, "", reports or [figures])
+                    key, inputs, outputs = (made_by, {}, ()) if made_by in keys else made_by
+                    if key in keys and all(starmap(is_unchanged, dict(inputs).items())):
+                        outcome = Outcome(figures, "", reports or [figures], inputs, outputs)
                         self.outcomes[tuple(map(tuple, cell))] = outcome
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
@@ -83,7 +92,9 @@ class Journal:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("a") as file:
                     reports = outcome.reports if len(outcome.reports) > 1 else ()
-                    file.write("\n" + json.dumps([self._key, cell, outcome.figures, *reports]))
+                    used = outcome.inputs, outcome.outputs
+                    made_by = [self._key, *used] if any(used) else self._key
+                    file.write("\n" + json.dumps([made_by, cell, outcome.figures, *reports]))
 
     def discard(self) -> None:
         with suppress(OSError):
