@@ -26,6 +26,9 @@ if fault != 2 or me != 1 {
   let alike = all_sum(int(all(from_first(sums.x) == sums.x) and from_first(shared) == shared))
   print (processes(), sums.n, sums.odd, all_mean(2 * me), from_first(mine).odd, alike)
   save("saved{me}.npy", mine.x)
+  save("first{from_first(me)}.npy", me)
+  for i in range(me, 4, processes()) { write_file("item{i}.txt", "{me}") }
+  if exists("lose") and me == 1 { save("lost.npy", me) }
 }
 """
 
@@ -44,8 +47,16 @@ def launch(program):
 
 def test_copies_combine_and_only_the_first_is_heard(launch):
     assert json.loads(succeed(launch(3))) == [3, 3, 1, 2.0, False, 3]
-    assert [path.name for path in Path().glob("*.npy")] == ["saved0.npy"]
+    assert len({np.load(f"saved{me}.npy")[0] for me in range(3)}) == 3
+    assert np.load("first0.npy") == 0
+    assert [Path(f"item{i}.txt").read_text() for i in range(4)] == list("0120")
     assert json.loads(succeed(launch(1))) == [1, 0, 0, 0.0, False, 1]
+
+
+def test_a_save_that_no_copy_writes_is_an_error(launch):
+    Path("lose").touch()
+    outcome = launch(2)
+    assert outcome.status == 3 and "lost.npy was not written, since copy 1" in outcome.errors
 
 
 def test_a_copy_that_ends_first_lets_the_others_finish(program, monkeypatch):

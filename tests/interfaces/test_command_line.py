@@ -219,6 +219,28 @@ def test_metrics(mgc):
     assert Path("m.jsonl").read_text() == out
 
 
+@pytest.mark.parametrize("name", ["m.csv", "m.jsonl"])
+def test_a_resumed_run_keeps_its_earlier_metrics(mgc, name):
+    source = """var step = 0
+report(loss = -0.5)
+if exists("at.npy") { step = load("at.npy") }
+if step == 0 { report(step = step) } else { report(step = step, note = "-x") }
+save("at.npy", step + 1)
+step = load("at.npy")"""
+
+    def lines():
+        assert mgc(f"run f.mg --metrics {name}", source).status == 0
+        return Path(name).read_text().splitlines()
+
+    first, _, third = lines(), lines(), lines()
+    if name == "m.csv":
+        assert third == ["loss,step,note", "-0.5,,", ",0,", "-0.5,,", ",1,'-x", "-0.5,,", ",2,'-x"]
+    else:
+        assert third[:2] == first and len(third) == 6
+    Path("at.npy").unlink()
+    assert lines() == first
+
+
 def test_metrics_and_plot_survive_a_failed_run(mgc):
     source = REPORTS + '\nassert uniform() > 2, "no"'
     assert mgc("run f.mg --metrics m.csv --plot p.png", source).status == 3

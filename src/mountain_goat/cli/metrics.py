@@ -1,7 +1,10 @@
 """`--metrics` and `--plot`: keeping a run's reports."""
 
 import json
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from mountain_goat import files
 from mountain_goat.abi.settings import Scalar
@@ -20,20 +23,37 @@ class Metrics:
         self._path, self._plot, self._log = path, plot, log
         self._rows: list[dict[str, Scalar]] = []
         self._columns: list[str] = []
+        # Read now, since a program may report before it turns out to be resuming.
+        self._old = Path(path).read_bytes() if path and os.path.isfile(path) else b""
+        self._earlier: list[dict[str, Scalar]] = []
+
+    def resume(self) -> None:
+        """Keep the reports that the file held, ahead of this run's."""
+        if self._path and self._old:
+            text = self._old.decode("utf-8-sig", "surrogateescape")
+            self._earlier = _json_rows(text) if _is_json(self._path) else tables.csv_rows(text)
+            self._old = b""
+            if self._rows:
+                self._rewrite(self._path)
 
     def add(self, figures: dict[str, Scalar]) -> None:
         self._rows.append(figures)
-        known = len(self._columns)
-        self._columns += [name for name in figures if name not in self._columns]
         if not self._path:
             return
-        if self._path.lower().endswith(".jsonl"):
-            self._write(self._path, json.dumps(figures) + "\n", afresh=not known)
-        elif len(self._columns) > known:
-            self._write(self._path, tables.csv_text(self._rows), afresh=True)
+        is_json = _is_json(self._path)
+        if len(self._rows) == 1 or not (is_json or figures.keys() <= set(self._columns)):
+            self._rewrite(self._path)
+        elif is_json:
+            self._write(self._path, json.dumps(figures) + "\n", afresh=False)
         else:
             line = tables.csv_line([figures.get(name, "") for name in self._columns])
             self._write(self._path, line, afresh=False)
+
+    def _rewrite(self, path: str) -> None:
+        rows = self._earlier + self._rows
+        self._columns = tables.columns(rows)
+        lines = (json.dumps(row) + "\n" for row in rows)
+        self._write(path, "".join(lines) if _is_json(path) else tables.csv_text(rows), afresh=True)
 
     def _write(self, path: str, text: str, afresh: bool) -> None:
         data = text.encode(errors="surrogateescape")
@@ -52,4 +72,16 @@ class Metrics:
             note = "the program reported nothing, so no file was written"
             print(f"mgc: note: {note}", file=sys.stderr)
         elif self._plot:
-            plots.draw_reports([("", self._rows)], self._plot, self._log)
+            plots.draw_reports([("", self._earlier + self._rows)], self._plot, self._log)
+
+
+def _is_json(path: str) -> bool:
+    return path.lower().endswith(".jsonl")
+
+
+def _json_rows(text: str) -> list[dict[str, Scalar]]:
+    rows = []
+    for line in text.split("\n"):
+        with suppress(ValueError):  # A kill may have cut the last line short.
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict)]

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.runtime.formatting import number
@@ -25,6 +26,20 @@ def csv_line(cells: Sequence[Scalar]) -> str:
 def csv_text(rows: Sequence[Row]) -> str:
     names = columns(rows)
     return csv_line(names) + "".join(csv_line([row.get(n, "") for n in names]) for row in rows)
+
+
+def csv_rows(text: str) -> list[dict[str, Scalar]]:
+    """The rows that `csv_text` would write as this text."""
+    names, *lines = list(csv.reader(io.StringIO(text, newline=""))) or [[]]
+    return [{name: _value(cell) for name, cell in zip(names, line) if cell} for line in lines]
+
+
+def _value(cell: str) -> Scalar:
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(kind(cell)) == cell or cell.startswith("-"):
+                return kind(cell)
+    return {"true": True, "false": False}.get(cell, cell)
 
 
 def _cell(value: Scalar) -> Scalar:

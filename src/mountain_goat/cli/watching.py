@@ -67,6 +67,10 @@ class Watcher(Console):
             self._metrics.add(figures)
         super().report(figures)
 
+    def resume(self) -> None:
+        if self._metrics:
+            self._metrics.resume()
+
     def progress(self, loop: str | None, done: int, trips: int) -> None:
         # Text that is streaming onto the line shows its own progress.
         if not self._on_terminal or self._mid_line:

@@ -27,6 +27,7 @@ from mountain_goat.runtime import cache, threads
 from mountain_goat.schedule.machines import Cpu, Gpu
 from mountain_goat.schedule.planning import plan
 from mountain_goat.transforms.dead_code import remove_dead_code
+from mountain_goat.transforms.own_files import own_files
 from mountain_goat.transforms.passes import optimise
 from mountain_goat.transforms.precision import is_mixed, round_factors
 from mountain_goat.transforms.products import split_products
@@ -39,7 +40,10 @@ _DEEPEST_RECURSION = 100_000
 def elaborate(
     source: Source, interface: Interface, precision: str | None, reroll: bool = True
 ) -> Function:
-    return Program(source, interface, precision, reroll=reroll).builder.function("main")
+    function = Program(source, interface, precision, reroll=reroll).builder.function("main")
+    if process := [name for name, (what, _) in interface.lengths.items() if what == "process"]:
+        interface.own_files = own_files(function, process)
+    return function
 
 
 def generate(

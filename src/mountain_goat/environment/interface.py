@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -44,6 +45,8 @@ class Interface:
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
     paths: dict[Template, bool] = field(default_factory=dict)
     """Each file that it uses while running, and whether it writes it."""
+    own_files: set[Template] = field(default_factory=set)
+    """The paths that are made from `process()`, which every copy writes."""
     destinations: list[tuple[Template, bool, Diagnostic]] = field(default_factory=list)
     """Each file that it is sure to save, whether that holds a tree, and where to report failure."""
     processes: int | None = field(default_factory=mpi.count)
@@ -95,6 +98,15 @@ class Interface:
 
     def outputs(self) -> list[Template]:
         return [path for path, writes in self.paths.items() if writes and path.is_fixed]
+
+    def may_write(self, path: str) -> bool:
+        """Whether it writes to a path that is, or when running could be, spelt so."""
+        for template in (x for x, writes in self.paths.items() if writes):
+            pieces = (Template((part,)) for part in template.parts)
+            pattern = (re.escape(x.filled(self.params())) if x.is_fixed else ".*" for x in pieces)
+            if re.fullmatch("".join(pattern), path):
+                return True
+        return False
 
     def paths_at(self, templates: Iterable[Template]) -> set[str]:
         """The paths as the program spells them. Each index comes with its shards."""

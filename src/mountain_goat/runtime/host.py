@@ -58,6 +58,9 @@ class Console:
     def note(self, text: str) -> None:
         print(f"mgc: note: {text}", file=sys.stderr)
 
+    def resume(self) -> None:
+        """The program has read a file that an earlier run of it saved."""
+
     def progress(self, loop: str | None, done: int, trips: int) -> None:
         """Called many times a second, with the outermost counted loop if one is running."""
 
@@ -80,8 +83,11 @@ class Host:
         self._symbols: dict[str, int] = {}
         self._noted: set[str] = set()
         self._history: list[str] = []
-        is_shared = any(what == "process" for what, _ in interface.lengths.values())
-        self.is_first = not (is_shared and processes.number())
+        self._written: set[str] = set()
+        self._is_shared = any(what == "process" for what, _ in interface.lengths.values())
+        self.is_first = not (self._is_shared and processes.number())
+        if any(stamp and interface.paths.get(x) for x, stamp in interface.consulted.items()):
+            console.resume()
 
     def symbols(self) -> dict[str, int]:
         """The sizes that are fixed at start-up. Each keeps the value that it first had."""
@@ -106,7 +112,11 @@ class Host:
             return formatting.text(template, operands, self.sources)
 
         match request:
-            case requests.Print() | requests.Save() | requests.WriteFile() if not self.is_first:
+            case requests.Print() if not self.is_first:
+                pass
+            case requests.Save(path) | requests.WriteFile(path) if not self._writes(
+                path, text(path)
+            ):
                 pass
             case requests.Combine(sums, failure):
                 processes.combine(sums, operands, failure)
@@ -120,6 +130,8 @@ class Host:
             case requests.Load(path, failure, names, beyond):
                 with _failing(failure):
                     self.load(text(path), _named(names, operands), beyond)
+                if text(path) not in self._written and self.interface.may_write(text(path)):
+                    self.console.resume()
             case requests.ReadLine(failure=failure) | requests.ReadInput(failure):
                 if isinstance(request, requests.ReadInput):
                     self.interrupts.poll(awaits=False)
@@ -170,6 +182,13 @@ class Host:
                 operands[-1][...] = os.isatty(stream)
             case _:
                 assert_never(request)
+
+    def _writes(self, template: requests.Template, path: str) -> bool:
+        """Whether this copy of the program is to write the file."""
+        if self._is_shared and (self.is_first or template not in self.interface.own_files):
+            processes.shared_files.add(path)
+        self._written.add(path)
+        return self.is_first or template in self.interface.own_files
 
     def save(self, path: str, tensors: dict[str, Array]) -> None:
         files.write(path, tensors)

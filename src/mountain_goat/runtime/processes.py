@@ -19,8 +19,12 @@ from mountain_goat.runtime.formatting import Array
 
 DISAGREEMENT = "another process has ended, or is not combining a tree of this shape at this point"
 _ENDING = -1
+_RUN_ERROR = 3
 _ABORT_DELAY = 0.2
 """Seconds for the launcher to forward an error message, before the job is aborted."""
+
+shared_files: set[str] = set()
+"""The files that copy 0 wrote or, in another copy, those that were left to it."""
 
 
 @cache
@@ -57,12 +61,25 @@ def combine(sums: bool, operands: Sequence[Array], failure: Diagnostic) -> None:
             _mpi().COMM_WORLD.Bcast(result)
 
 
+def _all_were_written() -> bool:
+    lost = sorted(shared_files - _mpi().COMM_WORLD.bcast(shared_files))
+    if lost:
+        print(
+            f"mgc: error: {lost[0]} was not written, since copy {number()} saved it and copy 0 did "
+            "not\nhelp: put process() in the path of a file that one copy writes",
+            file=sys.stderr,
+            flush=True,
+        )
+    return not lost
+
+
 def leave(status: int) -> None:
     """Abort the job if this rank failed. Otherwise finalise, failing any rank that waits for it."""
     if _mpi.cache_info().currsize:
         sys.stderr.flush()
+        if not status and _agree(_ENDING) and not _all_were_written():
+            status = _RUN_ERROR
         if status:
             time.sleep(_ABORT_DELAY)
             _mpi().COMM_WORLD.Abort(status)
-        _agree(_ENDING)
         _mpi().Finalize()

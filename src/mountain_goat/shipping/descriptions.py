@@ -217,6 +217,8 @@ class Description:
             fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
         if isinstance(request, requests.Save | requests.Load):
             fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))
+        if isinstance(request, requests.FileRequest) and request.path in self._interface.own_files:
+            fields["is_own"] = 1
         if isinstance(request, requests.Load):
             fields["beyond"] = listed("Bytes", map(counted_string, request.beyond))
         return braces(action=action, **fields)

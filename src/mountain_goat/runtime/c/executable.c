@@ -27,7 +27,7 @@ static long long launched(const char *name, const char *other) {
 #include "processes.c"
 #else
 #define join_processes(session) true
-#define leave_processes(status)
+#define leave_processes(session, status)
 #endif
 
 #ifndef __APPLE__
@@ -200,7 +200,7 @@ int main(int count, char **words) {
     signal(SIGXFSZ, SIG_IGN);
     Session session;
     int status = execute(&session, words);
+    leave_processes(&session, status);
     close_session(&session);
-    leave_processes(status);
     return status;
 }

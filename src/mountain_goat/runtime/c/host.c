@@ -235,12 +235,17 @@ static bool serve(Call *call, const Request *request) {
     char room[PATH_MAX + 1];
     Text *text = &session->text, *other = &session->other;
     int action = request->action;
-    bool shows = action == PRINT || action == PRINT_ERROR || action == SAVE || action == WRITE_FILE;
-    if (shows && session->process) return true;
+    if ((action == PRINT || action == PRINT_ERROR) && session->process) return true;
     bool as_json = action == PRINT && session->as_json;
     if (!fill_in(session, text, as_json ? request->other : request->text, frame, request))
         return false;
     const char *string = string_of(text);
+    bool writes = action == SAVE || action == WRITE_FILE;
+    if (writes && session->processes > 1 && !(session->process && request->is_own)) {
+        if (!is_listed(&session->shared_files, string))
+            add_bytes(&session->shared_files, string, strlen(string) + 1);
+        if (session->process) return true;
+    }
     const Setting *setting = &session->settings[request->option];
     size_t count = request->operands.count;
     Tensor last = count ? tensor_at(frame, &request->operands.items[count - 1]) : (Tensor){0};

@@ -77,9 +77,30 @@ static bool join_processes(Session *session) {
     return found == count || say(why, "this mpiexec belongs to another MPI than the one loaded");
 }
 
-static void leave_processes(int status) {
+static bool all_were_written(const Session *session) {
+    const Text *own = &session->shared_files;
+    int64_t length = session->process ? 0 : (int64_t)own->length, total;
+    all_reduce(&length, &total, 1, OF_INT64, SUM);
+    int words = (int)(total / 8 + 1);
+    Text written = {.start = calloc((size_t)words, 8), .length = (size_t)total};
+    if (!written.start) return fputs("mgc: error: out of memory\n", stderr), false;
+    if (length) memcpy(written.start, own->start, own->length);
+    MPI(Bcast, void *, int, intptr_t, int, intptr_t)(
+        written.start, words, mpi.handles[OF_INT64], 0, mpi.handles[WORLD]);
+    size_t at = 0;
+    while (at < own->length && is_listed(&written, own->start + at))
+        at += strlen(own->start + at) + 1;
+    free(written.start);
+    if (at == own->length) return true;
+    fprintf(stderr, "mgc: error: %s was not written, since copy %d saved it and copy 0 did not\n"
+                    "help: put process() in the path of a file that one copy writes\n",
+            own->start + at, (int)session->process);
+    return false;
+}
+
+static void leave_processes(const Session *session, int status) {
     if (!mpi.library) return;
+    if (!status && agree(ENDING) && !all_were_written(session)) status = RUN_ERROR;
     if (status) usleep(200000), MPI(Abort, intptr_t, int)(mpi.handles[WORLD], status);
-    agree(ENDING);
     MPI(Finalize, void)();
 }

@@ -81,6 +81,7 @@ typedef struct {
     const char *tokenizer;
     size_t opening, closing; /* How many tokens are put round a text. They outlast truncation. */
     bool trims, sums;
+    bool is_own; /* The path is made from `process()`, so every copy writes it. */
     int stream;
 } Request;
 

@@ -24,6 +24,7 @@ typedef struct {
     int output_error; /* The `errno` of a failure to print. */
     double started;
     int64_t process, processes;
+    Text shared_files; /* Those that copy 0 wrote, or that were left to it. Each ends in a NUL. */
     bool (*combine)(const int64_t *frame, const Request *request);
 } Session;
 
@@ -121,6 +122,7 @@ static void close_session(Session *session) {
     free(session->symbols);
     free(session->text.start);
     free(session->other.start);
+    free(session->shared_files.start);
     free(session->unfinished.start);
     free(session->message.start);
 }

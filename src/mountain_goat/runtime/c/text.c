@@ -24,6 +24,13 @@ static void add_bytes(Text *text, const char *bytes, size_t length) {
 
 static void add(Text *text, const char *string) { add_bytes(text, string, strlen(string)); }
 
+/* Whether `string` is among those in `list`, which each end in a NUL. */
+static bool is_listed(const Text *list, const char *string) {
+    for (size_t at = 0; at < list->length; at += strlen(list->start + at) + 1)
+        if (!strcmp(list->start + at, string)) return true;
+    return false;
+}
+
 static void add_repeated(Text *text, char character, int count) {
     for (; count > 0; count--) add_bytes(text, &character, 1);
 }
