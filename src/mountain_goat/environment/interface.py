@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -37,11 +38,15 @@ class Interface:
     """Each file that it loads or saves, and its `files.family_of`."""
     consulted: dict[Template, object] = field(default_factory=dict)
     """Each file that constants were read from, or that was looked for, and its `files.stamp`."""
+    parsed: set[Template] = field(default_factory=set)
+    """Those of the `consulted` files whose content matters."""
     dates: dict[str, str] = field(default_factory=dict)
     """Each format that the date was asked for in, and the answer."""
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
     paths: dict[Template, bool] = field(default_factory=dict)
     """Each file that it uses while running, and whether it writes it."""
+    own_files: set[Template] = field(default_factory=set)
+    """The paths that are made from `process()`, which every copy writes."""
     destinations: list[tuple[Template, bool, Diagnostic]] = field(default_factory=list)
     """Each file that it is sure to save, whether that holds a tree, and where to report failure."""
     processes: int | None = field(default_factory=mpi.count)
@@ -50,10 +55,12 @@ class Interface:
     """Whether loads may keep a file's narrow formats, because no other file will be read."""
     device: str = "cpu"
 
-    def consult(self, path: Template) -> str:
+    def consult(self, path: Template, parses: bool = False) -> str:
         """Fill in the path, and record the file so that a change to it invalidates the cache."""
         name = path.filled(self.params())
         self.consulted[path] = files.stamp(name)
+        if parses:
+            self.parsed.add(path)
         return name
 
     def length(self, what: str, text: Template) -> str:
@@ -91,6 +98,15 @@ class Interface:
 
     def outputs(self) -> list[Template]:
         return [path for path, writes in self.paths.items() if writes and path.is_fixed]
+
+    def may_write(self, path: str) -> bool:
+        """Whether it writes to a path that is, or when running could be, spelt so."""
+        for template in (x for x, writes in self.paths.items() if writes):
+            pieces = (Template((part,)) for part in template.parts)
+            pattern = (re.escape(x.filled(self.params())) if x.is_fixed else ".*" for x in pieces)
+            if re.fullmatch("".join(pattern), path):
+                return True
+        return False
 
     def paths_at(self, templates: Iterable[Template]) -> set[str]:
         """The paths as the program spells them. Each index comes with its shards."""

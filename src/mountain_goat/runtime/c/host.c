@@ -59,9 +59,20 @@ static int64_t length_in(const File *file, const Symbol *symbol, Text *why) {
     return symbol->source == RATE_LENGTH ? rate : samples.shape.sizes[symbol->source - FRAMES_LENGTH];
 }
 
+static bool check_choices(Session *session) {
+    for (size_t i = 0; i < session->program->choices.count; i++) {
+        const Choice *choice = &session->program->choices.items[i];
+        if (!fill_in(session, &session->text, choice->fingerprint.path, NULL, NULL)) return false;
+        const char *path = string_of(&session->text);
+        if (!is_same_choice(session, choice, path)) return refuse_choice(session, choice, path);
+    }
+    return true;
+}
+
 /* Find the sizes that params and files fix. */
 static bool find_symbols(Session *session) {
     const Program *program = session->program;
+    if (!check_choices(session)) return false;
     for (size_t i = 0; i < program->symbols.count; i++) {
         const Symbol *symbol = &program->symbols.items[i];
         int64_t *value = &session->symbols[i];
@@ -224,12 +235,17 @@ static bool serve(Call *call, const Request *request) {
     char room[PATH_MAX + 1];
     Text *text = &session->text, *other = &session->other;
     int action = request->action;
-    bool shows = action == PRINT || action == PRINT_ERROR || action == SAVE || action == WRITE_FILE;
-    if (shows && session->process) return true;
+    if ((action == PRINT || action == PRINT_ERROR) && session->process) return true;
     bool as_json = action == PRINT && session->as_json;
     if (!fill_in(session, text, as_json ? request->other : request->text, frame, request))
         return false;
     const char *string = string_of(text);
+    bool writes = action == SAVE || action == WRITE_FILE;
+    if (writes && session->processes > 1 && !(session->process && request->is_own)) {
+        if (!is_listed(&session->shared_files, string))
+            add_bytes(&session->shared_files, string, strlen(string) + 1);
+        if (session->process) return true;
+    }
     const Setting *setting = &session->settings[request->option];
     size_t count = request->operands.count;
     Tensor last = count ? tensor_at(frame, &request->operands.items[count - 1]) : (Tensor){0};
