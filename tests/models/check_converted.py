@@ -6,12 +6,8 @@ python -m tests.models.check_converted FOLDER_OF_ITS_SOURCE
 import json
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
-
-sys.path[:0] = [f"{sys.argv[1]}/gguf-py", sys.argv[1]]
-
-import conversion
-import gguf
 
 from tests.models.families import FAMILIES, IDS, opened, saved, stepwise
 
@@ -27,6 +23,7 @@ CHANGES = {
 
 def converted(folder):
     """The tiny models have no tokenizer, and need none."""
+    conversion, gguf = map(import_module, ("conversion", "gguf"))
     vocabulary = {"model": {"vocab": list(range(320))}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(vocabulary))
     settings = conversion.ModelBase.load_hparams(folder, False)
@@ -53,6 +50,7 @@ def error_of(name):
 
 
 if __name__ == "__main__":
+    sys.path[:0] = [f"{sys.argv[1]}/gguf-py", sys.argv[1]]
     errors = {name: error_of(name) for name in sys.argv[2:] or FAMILIES if name not in PASSED_OVER}
     print(*(f"{name}: off by {error:.1e}" for name, error in errors.items()), sep="\n")
     sys.exit(not max(errors.values()) < 1e-4)

@@ -1,5 +1,7 @@
 """A tiny random model of each family, as transformers makes and saves it."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 import transformers
@@ -28,29 +30,51 @@ _FACTORS = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [1.5, 2.0, 3.0,
 FAMILIES = {
     "llama, linear": ("llama", {"rope_parameters": _rope("linear", factor=2.0)}),
     "mistral": ("mistral", {"sliding_window": 7}),
-    "qwen2, windows": ("qwen2", {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 2}),
+    "qwen2, windows": (
+        "qwen2",
+        {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 2},
+    ),
     "qwen3, yarn": ("qwen3", {"head_dim": 32, "rope_parameters": _YARN}),
     "qwen3_moe": ("qwen3_moe", _EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe, unnormalised": ("qwen3_moe", _EXPERTS | {"mlp_only_layers": [1]}),
     "phi3": ("phi3", {"sliding_window": 9}),
-    "phi3, longrope": ("phi3", {
-        "original_max_position_embeddings": 16,
-        "rope_parameters": _rope("longrope", partial_rotary_factor=0.5, **_FACTORS),
-    }),
+    "phi3, longrope": (
+        "phi3",
+        {
+            "original_max_position_embeddings": 16,
+            "rope_parameters": _rope("longrope", partial_rotary_factor=0.5, **_FACTORS),
+        },
+    ),
     "smollm3": ("smollm3", {}),
     "gemma2": ("gemma2", _GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
-    "gemma3": ("gemma3_text", _GEMMA | {
-        "num_hidden_layers": 12,
-        "rope_parameters": {"sliding_attention": _rope("default", rope_theta=50.0), "full_attention": _rope("linear", factor=8.0)},
-    }),
+    "gemma3": (
+        "gemma3_text",
+        _GEMMA
+        | {
+            "num_hidden_layers": 12,
+            "rope_parameters": {
+                "sliding_attention": _rope("default", rope_theta=50.0),
+                "full_attention": _rope("linear", factor=8.0),
+            },
+        },
+    ),
     "lfm2": ("lfm2", {"full_attn_idxs": [2], "block_multiple_of": 32}),
-    "gpt_oss": ("gpt_oss", {
-        "head_dim": 32, "sliding_window": 5, "num_local_experts": 5, "num_experts_per_tok": 2,
-        "rope_parameters": _YARN | {"truncate": False},
-    }),
+    "gpt_oss": (
+        "gpt_oss",
+        {
+            "head_dim": 32,
+            "sliding_window": 5,
+            "num_local_experts": 5,
+            "num_experts_per_tok": 2,
+            "rope_parameters": _YARN | {"truncate": False},
+        },
+    ),
     "qwen3_5": ("qwen3_5_text", _DELTA),
-    "qwen3_5_moe": ("qwen3_5_moe_text", _DELTA | _EXPERTS | {"shared_expert_intermediate_size": 32}),
-}  # fmt: skip
+    "qwen3_5_moe": (
+        "qwen3_5_moe_text",
+        _DELTA | _EXPERTS | {"shared_expert_intermediate_size": 32},
+    ),
+}
 IDS = np.random.default_rng(0).integers(3, 320, 300)
 """More than a sliding cache has room for."""
 
@@ -81,4 +105,4 @@ def opened(source, weights="f32"):
 def stepwise(module, first=3):
     """The logits from the end of a prompt on, with the rest read a token at a time."""
     cache, cuts = module.empty.keep(), [0, *range(first, len(IDS) + 1)]
-    return np.array([module.step(cache, IDS[a:b], a) for a, b in zip(cuts, cuts[1:])])
+    return np.array([module.step(cache, IDS[a:b], a) for a, b in pairwise(cuts)])

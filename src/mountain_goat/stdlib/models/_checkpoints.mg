@@ -61,7 +61,8 @@ def _from_old(folder, fresh, origin) {
     stacks = map((stack, x) => _with_item(stack, i, x), stacks, layer)
   }
   let step = old.state.step
-  return (...fresh, adapters = stacks[0], state = (step = step, mean = stacks[1], square = stacks[2]),
+  return (...fresh, adapters = stacks[0], state = (step = step, mean = stacks[1],
+                                                   square = stacks[2]),
           drawn = step * fresh.settings.batch)
 }
 

@@ -52,10 +52,13 @@ def _from_folder(source, keys, defaults) {
               (_APPLIED, _IGNORED, keys, _keys.SAMPLING, _keys.GENERATION_IGNORED),
               (_OFF, _keys.GENERATION_OFF))
   let config, all = (...defaults, ...given), _files.tensors(source)
-  let w = get(all, "language_model.model", get(all, "model.language_model", get(all, "model", none)))
-  require(has(w, "layers") and has(w, "embed_tokens"), "its tensors are not named as a decoder's are")
+  let w = get(all, "language_model.model", get(all, "model.language_model",
+                                               get(all, "model", none)))
+  require(has(w, "layers") and has(w, "embed_tokens"),
+          "its tensors are not named as a decoder's are")
   let head = get(all, "lm_head", get(all, "language_model.lm_head", none))
-  require(head != none or get(config, "tie_word_embeddings", get(whole, "tie_word_embeddings", false)),
+  require(head != none or get(config, "tie_word_embeddings",
+                              get(whole, "tie_word_embeddings", false)),
           "it has no lm_head, yet its embeddings are not tied")
   let ours = len(leaves(w)) if has(whole, "text_config") else len(leaves(all)) - int(head != none)
   let heads = config.num_attention_heads
@@ -89,9 +92,11 @@ def _from_gguf(source, keys) {
     config = config, layers = get(w, "blk", ()), embed = w.token_embd.weight, tensors = w,
     unembed = get(w, "output", w.token_embd).weight,
     final_norm = get(w, "output_norm", get(w, "token_embd_norm", none)).weight,
-    others = len(leaves(w)) - len(leaves(get(w, "blk", ()))) - claimed, depth = config.block_count, width = config.embedding_length,
+    others = len(leaves(w)) - len(leaves(get(w, "blk", ()))) - claimed, depth = config.block_count,
+    width = config.embedding_length,
     # There may be a count for each layer, which is 0 in those that do not attend.
-    heads = heads, kv_heads = fold(maximum, 0, leaves(get(config.attention, "head_count_kv", heads))),
+    heads = heads, kv_heads = fold(maximum, 0, leaves(get(config.attention, "head_count_kv",
+                                                          heads))),
     head_dim = get(config.attention, "key_length", config.embedding_length // heads),
     eps = config.attention.layer_norm_rms_epsilon, positions = config.context_length,
     chosen = get(config, "expert_used_count", 0))
@@ -119,7 +124,8 @@ def require_activation(files, wanted, key = "hidden_act") {
 # None if there is no window, or if it spans all positions.
 def window(files, default = none) {
   let config = files.config
-  let given = config.sliding_window if has(config, "sliding_window") else get(config, "attention.sliding_window", default)
+  let usual = get(config, "attention.sliding_window", default)
+  let given = config.sliding_window if has(config, "sliding_window") else usual
   if given == none { return none }
   return given if 0 < given and given < files.positions else none
 }
@@ -128,9 +134,12 @@ def window(files, default = none) {
 def are_sliding(files, period = 1) {
   let pattern = get(files.config, "attention.sliding_window_pattern", period)
   if kind(pattern) == "tuple" { return pattern }
-  let usual = ("full_attention" if (i + 1) % pattern == 0 else "sliding_attention" for i in range(files.depth))
-  let types = get(files.config, "layer_types", usual)
-  _files.require(len(types) == files.depth, files.source, "its layer_types are not one for each layer")
+  if get(files.config, "layer_types", none) == none {
+    return ((i + 1) % pattern != 0 for i in range(files.depth))
+  }
+  let types = files.config.layer_types
+  _files.require(len(types) == files.depth, files.source,
+                 "its layer_types are not one for each layer")
   for type in types {
     _files.require(type == "full_attention" or type == "sliding_attention", files.source,
                    "its layer_types include {type}")
@@ -153,11 +162,14 @@ def linear(x) = (weight = x.weight, bias = x.bias) if has(x, "bias") else (weigh
 # A convolution of each feature by itself, as [length, width].
 def taps(weight) = transpose(reshape(weight, size(weight, 0), -1))
 
-def _rows(x, sizes) = (unflatten(x, parts) for parts in zip(...(split(y, sizes, 0) for y in leaves(x))))
+# One linear layer as several, with so many outputs each.
+def _rows(x, sizes) = (
+  unflatten(x, parts) for parts in zip(...(split(y, sizes, 0) for y in leaves(x))))
 
 def _expect(files, name, x, rows) {
+  let shown = "{size(x, 0)}x{size(x, 1)}"
   _files.require(size(x, 0) == rows and size(x, 1) == files.width, files.source,
-                 "its {name} matrix is {size(x, 0)}x{size(x, 1)}, but its config says {rows}x{files.width}")
+                 "its {name} matrix is {shown}, but its config says {rows}x{files.width}")
 }
 
 def _expect_bias(files, key, layer) {
@@ -168,7 +180,8 @@ def _expect_bias(files, key, layer) {
 
 def norms(x) = (
   attention_norm = part(x, ("input_layernorm", "operator_norm", "attn_norm")).weight,
-  feed_norm = part(x, ("pre_feedforward_layernorm", "ffn_norm", "post_attention_layernorm", "post_attention_norm")).weight)
+  feed_norm = part(x, ("pre_feedforward_layernorm", "ffn_norm", "post_attention_layernorm",
+                       "post_attention_norm")).weight)
 
 # A layer's attention, as `transformer.attend` wants it. Phi keeps its three projections in one.
 def attention(files, x, has_norms, is_gated = false) {
@@ -214,7 +227,8 @@ def feed(files, x) {
 # In all the layers. Old files keep a copy of RoPE's frequencies in each, which does not count.
 def _elements(layers) {
   def of(x) = fold((n, leaf) => n + size(leaf) * int(rank(leaf) > 0), 0, leaves(x))
-  return fold((n, count) => n + count, 0, (of(x) - of(get(x, "self_attn.rotary_emb", ())) for x in layers))
+  return fold((n, count) => n + count, 0, (of(x) - of(get(x, "self_attn.rotary_emb",
+                                                          ())) for x in layers))
 }
 
 # The model's record, once the family has made its `layers`. Tensors that they left out would mean
@@ -223,7 +237,8 @@ def finished(files, layers, weights) {
   _files.require(files.others == 0 and _elements(layers) == _elements(files.layers), files.source,
                  "it has tensors that are no part of a {files.family}")
   _expect(files, "embedding", files.embed, size(files.unembed, 0))
-  let narrowed = _files.stored_as((embed = files.embed, unembed = files.unembed, layers = layers), weights)
+  let narrowed = _files.stored_as((embed = files.embed, unembed = files.unembed, layers = layers),
+                                  weights)
   def steering(x) = (...((router = x.router) if has(x, "router") else ()),
                      ...((exact = x.exact) if has(x, "exact") else ()))
   return (...narrowed, layers = ((...x, ...steering(y)) for x, y in zip(narrowed.layers, layers)),

@@ -39,7 +39,8 @@ def _is_harmless(name, values, known, off) {
 def check(source, file, given, known, off = ()) {
   let names = leaves(known)
   for name in fields(given) {
-    _files.require(_is_harmless(name, leaves(() if given[name] == none else given[name]), names, off), source,
+    _files.require(_is_harmless(name, leaves(() if given[name] == none else given[name]), names,
+                                off), source,
                    "its {file} sets {name}, which is not supported")
   }
 }

@@ -4,7 +4,8 @@ import _keys
 
 let _KEYS = (
   "rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "attention_factor",
-  "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow",
+  "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
+  "beta_slow",
   "truncate", "short_factor", "long_factor",
   "mrope_section", "mrope_interleaved")  # These two change nothing for text alone.
 
@@ -20,7 +21,8 @@ def _llama3(frequencies, rope) {
 # YaRN (Peng and others, 2023) does likewise, but blends by each frequency's place.
 def _yarn(frequencies: tensor[n], rope, factor) {
   def place(turns) {
-    return n * log(rope.original_max_position_embeddings / (turns * 2 * pi)) / log(tensor(rope.rope_theta))
+    let wavelength = rope.original_max_position_embeddings / turns
+    return n * log(wavelength / (2 * pi)) / log(tensor(rope.rope_theta))
   }
   let fast, slow = place(get(rope, "beta_fast", 32)), place(get(rope, "beta_slow", 1))
   let truncates = get(rope, "truncate", true)
@@ -35,9 +37,11 @@ def _from_header(files, theta) {
   def check(given, known, off = ()) { _keys.check(files.source, "header", given, known, (off,)) }
   let rope, w = get(files.config, "rope", none), files.tensors
   let scaling, is_long = get(rope, "scaling", none), has(w, "rope_factors_long")
-  check(rope, ("freq_base", "freq_base_swa", "dimension_count", "dimension_sections", "scale_linear", "scaling"))
+  check(rope, ("freq_base", "freq_base_swa", "dimension_count", "dimension_sections",
+               "scale_linear", "scaling"))
   check(scaling, ("type", "factor", "original_context_length", "finetuned", "yarn_beta_fast",
-                  "yarn_beta_slow", "yarn_truncate", ...(("attn_factor",) if is_long else ())), (attn_factor = 1))
+                  "yarn_beta_slow", "yarn_truncate", ...(("attn_factor",) if is_long else ())),
+        (attn_factor = 1))
   let factor = get(scaling, "factor", get(rope, "scale_linear", 0))
   let way = get(scaling, "type", "none" if factor == 0 else "linear")
   _files.require(factor != 0 or way == "none" or is_long, files.source,
@@ -47,7 +51,8 @@ def _from_header(files, theta) {
     rope_theta = get(rope, "freq_base", theta), factor = none if factor == 0 else factor,
     dimensions = get(rope, "dimension_count", files.head_dim),
     original_max_position_embeddings = get(scaling, "original_context_length", files.positions),
-    beta_fast = get(scaling, "yarn_beta_fast", none), beta_slow = get(scaling, "yarn_beta_slow", none),
+    beta_fast = get(scaling, "yarn_beta_fast", none),
+    beta_slow = get(scaling, "yarn_beta_slow", none),
     truncate = get(scaling, "yarn_truncate", none),
     attention_factor = get(scaling, "attn_factor", none) if is_long else none,
     short_factor = get(w, "rope_factors_short.weight", none),
@@ -59,16 +64,19 @@ def _from_config(files, given, theta) {
   def either(name, default) = get(given, name, get(files.config, name, default))
   let original = "original_max_position_embeddings"
   return (
-    ...(() if given == none else given), rope_type = get(given, "rope_type", get(given, "type", "default")),
+    ...(() if given == none else given), rope_type = get(given, "rope_type",
+                                                         get(given, "type", "default")),
     rope_theta = get(given, "rope_theta", theta),
     dimensions = int(files.head_dim * either("partial_rotary_factor", 1)),
-    original_max_position_embeddings = get(files.config, original, get(given, original, files.positions)))
+    original_max_position_embeddings = get(files.config, original,
+                                           get(given, original, files.positions)))
 }
 
 # The `frequencies`, and perhaps a `rope_scale` for what they rotate. LongRoPE also has
 # `long_frequencies`, for a context of more than `short_context` tokens.
 def scaled(files, rope) {
-  let count, way, original = rope.dimensions // 2, rope.rope_type, rope.original_max_position_embeddings
+  let count, way = rope.dimensions // 2, rope.rope_type
+  let original = rope.original_max_position_embeddings
   let plain = rope.rope_theta ** (-arange(count) / count)
   let factor = tensor(get(rope, "factor", files.positions / original))
   def scale(usual) = get(rope, "attention_factor", where(factor > 1, usual, 1.0))

@@ -142,6 +142,7 @@ def read(source, positions, width, chosen_prompt) {
   }
   return (
     tokenizer = tokenizer, limit = limit, prompt = prompt, pooling = pooling.modes,
-    skipped = 0 if pooling.has_prompt or prompt == "" else len(encode(tokenizer, prompt, limit)) - 1,
+    skipped = 0 if pooling.has_prompt or prompt == "" else len(encode(tokenizer, prompt,
+                                                                      limit)) - 1,
     finish = finish, dimensions = size(finish(zeros(1, len(pooling.modes) * width)), 1))
 }

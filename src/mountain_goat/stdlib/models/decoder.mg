@@ -9,7 +9,8 @@ import _decoders
 import _files
 
 def _module(family) {
-  for module, families in ((llama, llama_files.FAMILIES), (gemma, gemma.FAMILIES), (qwen35, qwen35.FAMILIES),
+  for module, families in ((llama, llama_files.FAMILIES), (gemma, gemma.FAMILIES),
+                           (qwen35, qwen35.FAMILIES),
                            (lfm2, lfm2.FAMILIES), (gpt_oss, gpt_oss.FAMILIES)) {
     if _files.is_among(family, families) { return module }
   }
@@ -19,15 +20,19 @@ def _module(family) {
 def open(source, weights = "stored") {
   let family = _decoders.family(source)
   _files.require(_module(family) != none, source,
-                 "its architecture is {family}; the manual's page on models lists those that are known")
+                 "its architecture is {family}, which is not a known family")
   return _module(family).open(source, weights)
 }
 
-def new_cache(model, context, format = "f16") = _module(model.family).new_cache(model, context, format)
-def read(model, cache, tokens, start) = _module(model.family).read(model, cache, tokens, start)
-def logits(model, features) = _module(model.family).logits(model, features)
-def step(model, var cache, tokens, start) = _module(model.family).step(model, var cache, tokens, start)
-def read_long(model, cache, tokens, start) = _module(model.family).read_long(model, cache, tokens, start)
+def _of(model) = _module(model.family)
+
+def new_cache(model, context, format = "f16") = _of(model).new_cache(model, context, format)
+def read(model, cache, tokens, start) = _of(model).read(model, cache, tokens, start)
+def logits(model, features) = _of(model).logits(model, features)
+def step(model, var cache, tokens, start) = _of(model).step(model, var cache, tokens, start)
+def read_long(model, cache, tokens, start) = _of(model).read_long(model, cache, tokens, start)
 
 # Whether a cache can always go back to an earlier position. One that slides or is recurrent cannot.
-def rewinds(cache) = fold((so_far, x) => so_far and not (has(x, "first") or has(x, "count")), true, cache)
+def rewinds(cache) {
+  return fold((so_far, x) => so_far and not (has(x, "first") or has(x, "count")), true, cache)
+}

@@ -1,5 +1,5 @@
-# gpt-oss. Every layer is a mixture of experts, and every other one attends to a window. Each head has
-# a *sink*: a score that takes a share of the attention and gives nothing back.
+# gpt-oss. Every layer is a mixture of experts, and every other one attends to a window. Each head
+# has a *sink*: a score that takes a share of the attention and gives nothing back.
 import nn
 import transformer
 import _decoders
@@ -17,7 +17,8 @@ def _experts(x) {
 
 # Gives a record as llama.mg's.
 def open(source, weights = "stored") {
-  let files = _decoders.open(source, FAMILIES, _KEYS, (head_dim = 64, sliding_window = 128, rms_norm_eps = 1e-5))
+  let files = _decoders.open(source, FAMILIES, _KEYS,
+                             (head_dim = 64, sliding_window = 128, rms_norm_eps = 1e-5))
   let window = _decoders.window(files)
   def layer(x, slides) = (
     ..._decoders.norms(x), ..._decoders.attention(files, x, has_norms = false),
@@ -44,11 +45,12 @@ def _forward(model, var cache, tokens: int[time], start) {
     let held = minimum(gate, model.limit)
     return held * sigmoid(model.alpha * held) * (clip(up, -model.limit, model.limit) + 1)
   }
-  let rope = transformer.rope(model.frequencies, start + arange(time), scale = get(model, "rope_scale", 1.0))
+  let rope = transformer.rope(model, start + arange(time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {
-    x += transformer.attend(norm(x, layer.attention_norm), layer, var cache[i], start, rope, model.eps)
+    x += transformer.attend(norm(x, layer.attention_norm), layer, var cache[i], start, rope,
+                            model.eps)
     x += transformer.mixture(norm(x, layer.feed_norm), layer, model.chosen, gated = gated)
   }
   return norm(x, model.final_norm)

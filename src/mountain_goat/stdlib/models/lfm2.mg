@@ -1,4 +1,4 @@
-# LFM2. Most of its layers mix in the last few tokens with a gated convolution, in place of attention.
+# LFM2. Most of its layers mix in the last few tokens by a gated convolution, and do not attend.
 import nn
 import transformer
 import _decoders
@@ -11,7 +11,8 @@ let _KEYS = (
   "norm_eps", "conv_L_cache", "conv_bias", "conv_dim", "conv_dim_out", "conv_use_xavier_init",
   "full_attn_idxs", "block_dim", "block_ff_dim", "block_ffn_dim_multiplier", "block_multiple_of",
   "block_auto_adjust_ff_dim", "block_mlp_init_scale", "block_out_init_scale", "block_norm_eps",
-  "block_use_swiglu", "block_use_xavier_init", "num_heads", "use_pos_enc", "tie_embedding", "shortconv")
+  "block_use_swiglu", "block_use_xavier_init", "num_heads", "use_pos_enc", "tie_embedding",
+  "shortconv")
 
 # Gives a record as llama.mg's. A layer that does not attend has `mix_in`, [3 * width, width];
 # `exact.taps`, [length, width], perhaps with an `exact.bias`; and `output`.
@@ -24,9 +25,11 @@ def open(source, weights = "stored") {
   def layer(x) {
     let conv = _decoders.optional(x, ("conv", "shortconv"))
     return (..._decoders.norms(x), ..._decoders.feed(files, x),
-            ...(_decoders.attention(files, x, has_norms = true) if conv == none else convolution(conv)))
+            ...(_decoders.attention(files, x, has_norms = true) if conv == none
+                else convolution(conv)))
   }
-  return (..._decoders.finished(files, (layer(x) for x in files.layers), weights), ..._rope.read(files, 1e6))
+  return (..._decoders.finished(files, (layer(x) for x in files.layers), weights),
+          ..._rope.read(files, 1e6))
 }
 
 def new_cache(model, context, format = "f16") = (
@@ -43,7 +46,7 @@ def _convolve(x: tensor[time, width], layer, var cache, start) {
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(model.frequencies, start + arange(time), scale = get(model, "rope_scale", 1.0))
+  let rope = transformer.rope(model, start + arange(time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {

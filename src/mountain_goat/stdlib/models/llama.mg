@@ -24,8 +24,8 @@ import transformer
 #   eps, positions      for the norms; and the longest context that the model was trained for
 #
 # Some relatives have more: what `transformer.attend` and `transformer.mixture` describe, a layer
-# that `skips_rope`, and what `_rope.scaled` gives. A model may also be given `adapt(layer, i)`, a def
-# that gives each layer its adapters.
+# that `skips_rope`, and what `_rope.scaled` gives. A model may also be given `adapt(layer, i)`, a
+# def that gives each layer its adapters.
 def open(source, weights = "stored") = llama_files.model(source, weights)
 
 # The KV cache, with room for `context` tokens. Unless it `slides`, that is so despite any window.
@@ -35,15 +35,15 @@ def new_cache(model, context, format = "f16", slides = true) {
 }
 
 # LongRoPE goes by the size of the cache, so that all of one text is read alike.
-def _frequencies(model, cache) {
-  if not has(model, "long_frequencies") { return model.frequencies }
-  return where(size(cache[0].keys, 1) > model.short_context, model.long_frequencies, model.frequencies)
+def _rope_settings(model, context) {
+  if not has(model, "long_frequencies") { return model }
+  let is_long = context > model.short_context
+  return (...model, frequencies = where(is_long, model.long_frequencies, model.frequencies))
 }
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(_frequencies(model, cache), start + arange(time), model.interleaved,
-                              get(model, "rope_scale", 1.0))
+  let rope = transformer.rope(_rope_settings(model, size(cache[0].keys, 1)), start + arange(time))
 
   var x = model.embed[tokens]  # [time, width]
   for i, stored in enumerate(model.layers) {

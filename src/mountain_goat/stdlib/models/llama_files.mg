@@ -7,7 +7,8 @@ let FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3moe", "
 
 # Their own keys in config.json, and in a .gguf's header.
 let _KEYS = ("use_sliding_window", "max_window_layers", "no_rope_layers", "no_rope_layer_interval",
-             "norm_topk_prob", "decoder_sparse_step", "mlp_only_layers", "resid_pdrop", "embd_pdrop",
+             "norm_topk_prob", "decoder_sparse_step", "mlp_only_layers", "resid_pdrop",
+             "embd_pdrop",
              "rope_pattern", "auto_map", "full_attn_mod", "interpolate_factor", "lm_head_bias")
 
 def _is(files, families) = _files.is_among(files.family, families)
@@ -48,7 +49,8 @@ def model(source, weights) {
   _decoders.require_activation(files, "silu")
   _files.require(files.family == "phi3" or 2 * len(rope.frequencies) == files.head_dim, source,
                  "its rope covers only a part of each head")
-  _files.require(get(config, "expert_count", files.chosen) == 0 or _is(files, ("qwen3_moe", "qwen3moe")),
+  _files.require(get(config, "expert_count", files.chosen) == 0 or _is(files,
+                                                                       ("qwen3_moe", "qwen3moe")),
                  source, "it is a mixture of experts, which a {files.family} cannot be here")
   let has_norms = starts_with(files.family, "qwen3")
   def layer(x, slides, rotates) = (

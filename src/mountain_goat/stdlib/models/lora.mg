@@ -38,8 +38,10 @@ def per_layer(adapters) {
 def _with_adapters(x, a) {
   def beside(linear, pair) = (
     ...linear, adapter = (down = pair.lora_A.weight, up = pair.lora_B.weight, scale = _SCALE))
-  return (...x, query = beside(x.query, a.self_attn.q_proj), key = beside(x.key, a.self_attn.k_proj),
-          value = beside(x.value, a.self_attn.v_proj), output = beside(x.output, a.self_attn.o_proj),
+  return (...x, query = beside(x.query, a.self_attn.q_proj),
+          key = beside(x.key, a.self_attn.k_proj),
+          value = beside(x.value, a.self_attn.v_proj),
+          output = beside(x.output, a.self_attn.o_proj),
           gate = beside(x.gate, a.mlp.gate_proj), up = beside(x.up, a.mlp.up_proj),
           down = beside(x.down, a.mlp.down_proj))
 }

@@ -1,5 +1,6 @@
 # Qwen3.5. Three layers in four are gated delta nets (Yang and others, 2025). In place of a KV cache
-# that grows, each of their heads has one matrix, which maps keys to values and is corrected by each token.
+# that grows, each of their heads has one matrix, which maps keys to values and is corrected by
+# each token.
 import nn
 import transformer
 import _decoders
@@ -9,22 +10,26 @@ import _rope
 let FAMILIES = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
 let _KEYS = (
   "linear_conv_kernel_dim", "linear_key_head_dim", "linear_value_head_dim", "linear_num_key_heads",
-  "linear_num_value_heads", "shared_expert_intermediate_size", "full_attention_interval", "attn_output_gate",
+  "linear_num_value_heads", "shared_expert_intermediate_size", "full_attention_interval",
+  "attn_output_gate",
   "mlp_only_layers", "mamba_ssm_dtype", "mtp_num_hidden_layers", "mtp_use_dedicated_embeddings")
 
 def _delta_layer(x) = (
   mix_in = _decoders.linear(x.in_proj_qkv), output_gate = _decoders.linear(x.in_proj_z),
   output = _decoders.linear(x.out_proj),
   exact = (taps = _decoders.taps(x.conv1d.weight), rate = _decoders.linear(x.in_proj_b),
-           decay = (weight = x.in_proj_a.weight, bias = x.dt_bias), log_decay = x.A_log, norm = x.norm.weight))
+           decay = (weight = x.in_proj_a.weight, bias = x.dt_bias), log_decay = x.A_log,
+           norm = x.norm.weight))
 
 def _shared_expert(x) = (
-  gate = _decoders.linear(x.shared_expert.gate_proj), up = _decoders.linear(x.shared_expert.up_proj),
+  gate = _decoders.linear(x.shared_expert.gate_proj),
+  up = _decoders.linear(x.shared_expert.up_proj),
   down = _decoders.linear(x.shared_expert.down_proj), share = x.shared_expert_gate.weight[0])
 
 # Gives a record as llama.mg's. A layer has a `key` if it attends.
 def open(source, weights = "stored") {
-  let files = _decoders.open(source, FAMILIES, _KEYS, (head_dim = 256, partial_rotary_factor = 0.25))
+  let files = _decoders.open(source, FAMILIES, _KEYS,
+                             (head_dim = 256, partial_rotary_factor = 0.25))
   _decoders.require_activation(files, "silu")
   # The files hold each gain less 1.
   def attention(x) {
@@ -35,7 +40,8 @@ def open(source, weights = "stored") {
     ...(_decoders.norms(x) + 1), ..._decoders.feed(files, x),
     ...(_delta_layer(x.linear_attn) if has(x, "linear_attn") else attention(x)),
     ...((shared = _shared_expert(x.mlp)) if has(x.mlp, "shared_expert") else ()))
-  return (..._decoders.finished(files, (layer(x) for x in files.layers), weights), ..._rope.read(files),
+  return (..._decoders.finished(files, (layer(x) for x in files.layers), weights),
+          ..._rope.read(files),
           final_norm = files.final_norm + 1, chosen = files.chosen,
           key_dim = get(files.config, "linear_key_head_dim", 128))
 }
@@ -64,7 +70,8 @@ def _delta(x: tensor[time, width], layer, var cache, start, eps) {
   transformer.advance(var cache, start, time)
   let memory, w = cache.memory, layer.exact
   let heads, key_dim, value_dim = shape(memory)
-  let mixed = nn.silu(transformer.causal_conv(transformer.linear(x, layer.mix_in), w.taps, var cache.recent))
+  let mixed = nn.silu(transformer.causal_conv(transformer.linear(x, layer.mix_in), w.taps,
+                                              var cache.recent))
   let key_heads = (size(mixed, 1) - heads * value_dim) // (2 * key_dim)
   let q, k, v = split(mixed, (key_heads * key_dim, key_heads * key_dim, heads * value_dim))
   def unit(y) {
@@ -75,12 +82,14 @@ def _delta(x: tensor[time, width], layer, var cache, start, eps) {
   let fades = exp(-exp(w.log_decay) * nn.softplus(nn.linear(x, w.decay)))
   let rates, group = sigmoid(nn.linear(x, w.rate)), heads // key_heads
 
-  let recalled, updated = tabulate(
-    h => _delta_rule(memory[h], queries[:, h // group], keys[:, h // group], values[:, h], fades[:, h], rates[:, h]),
-    heads)
+  def head(h) = _delta_rule(memory[h], queries[:, h // group], keys[:, h // group], values[:, h],
+                            fades[:, h], rates[:, h])
+  let recalled, updated = tabulate(head, heads)
   cache.memory = updated
-  let normed = reshape(nn.rms_norm(permute(recalled, 1, 0, 2), w.norm, eps), time, heads * value_dim)
-  return transformer.linear(normed * nn.silu(transformer.linear(x, layer.output_gate)), layer.output)
+  let normed = reshape(nn.rms_norm(permute(recalled, 1, 0, 2), w.norm, eps), time,
+                       heads * value_dim)
+  return transformer.linear(normed * nn.silu(transformer.linear(x, layer.output_gate)),
+                            layer.output)
 }
 
 def _feed(x, layer, chosen) {
@@ -91,7 +100,7 @@ def _feed(x, layer, chosen) {
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(model.frequencies, start + arange(time), scale = get(model, "rope_scale", 1.0))
+  let rope = transformer.rope(model, start + arange(time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {

@@ -13,8 +13,10 @@ def linear(x, layer) {
 
 # RoPE. Queries and keys rotate by angles that grow with position, so that their product tells
 # distance. Gives the def that rotates them. Features beyond the frequencies' stay as they are.
-def rope(frequencies: tensor[n], positions, interleaved = false, scale = 1.0) {
-  let angles = positions[:, none] * frequencies[none, :]
+# The settings have `frequencies`, and perhaps `interleaved` and a `rope_scale`.
+def rope(settings, positions) {
+  let n, angles = len(settings.frequencies), positions[:, none] * settings.frequencies[none, :]
+  let interleaved, scale = get(settings, "interleaved", false), get(settings, "rope_scale", 1.0)
   def rotated(x) {
     let first = scale * nn.rotary(x[..., :2 * n], angles, interleaved)
     return first if size(x, -1) == 2 * n else concat((first, x[..., 2 * n:]), axis = -1)
@@ -115,7 +117,9 @@ def causal_conv(x: tensor[time, width], taps: tensor[length, width], var recent)
 def _read(forward, model, cache, tokens: int[time], start) {
   var longer = cache
   let slides = fold((so_far, layer) => so_far or has(layer, "first"), false, cache)
-  if known_true(time <= CHUNK) or not slides { return forward(model, var longer, tokens, start), longer }
+  if known_true(time <= CHUNK) or not slides {
+    return forward(model, var longer, tokens, start), longer
+  }
   var features = zeros(time, size(model.embed, 1))
   for first in range(0, time, CHUNK) {
     let end = first + minimum(CHUNK, time - first)
@@ -140,8 +144,8 @@ def _last_features(forward, model, var cache, tokens: int[time], start) {
   return last
 }
 
-# The defs that every family has, from its own `forward(model, var cache, tokens, start)`, which gives
-# a row of features for each token, and its `logits`. llama.mg describes them.
+# The defs that every family has, from its own `forward(model, var cache, tokens, start)`, which
+# gives a row of features for each token, and its `logits`. llama.mg describes them.
 def interface(forward, logits) {
   def read(model, cache, tokens, start) = _read(forward, model, cache, tokens, start)
   def step(model, var cache, tokens, start) {
