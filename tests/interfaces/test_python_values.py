@@ -99,7 +99,6 @@ def test_check_nan():
     assert module.f(np.ones(3)).tolist() == [0, 0, 0]
     with pytest.raises(RunError, match=r"<source>:2: error: log made a NaN .* at \[1\]"):
         pickle.loads(pickle.dumps(module)).f(np.array([1.0, -1]))
-    assert compile("param check_nan = 1", check_nan=4).check_nan == 4
 
 
 def test_many_compilations_bring_advice():

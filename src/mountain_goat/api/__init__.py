@@ -26,12 +26,12 @@ def load(
     optimise: bool = True,
     threads: int | None = None,
     device: str = "cpu",
-    check_nan: Scalar | None = None,
+    check_nan: bool = False,
     **settings: Scalar,
 ) -> Module:
     """The program in a file. Other keywords set its consts and params."""
-    options = Options(settings, precision, optimise, device=device)
-    return _module(read_source(os.fspath(path)), options, threads, check_nan)
+    options = Options(settings, precision, optimise, device=device, check_nan=check_nan)
+    return Module(read_source(os.fspath(path)), options, threads)
 
 
 def compile(
@@ -42,19 +42,9 @@ def compile(
     optimise: bool = True,
     threads: int | None = None,
     device: str = "cpu",
-    check_nan: Scalar | None = None,
+    check_nan: bool = False,
     **settings: Scalar,
 ) -> Module:
     """The program in a string. It finds its imports in the working folder."""
-    options = Options(settings, precision, optimise, device=device)
-    return _module(source_from_text(source, "<source>"), options, threads, check_nan)
-
-
-def _module(
-    source: Source, options: Options, threads: int | None, check_nan: Scalar | None
-) -> Module:
-    if check_nan is not None and re.search(r"(?m)^\s*(const|param) +check_nan\b", source.text):
-        options = replace(options, settings={**options.settings, "check_nan": check_nan})
-    elif check_nan:
-        options = replace(options, check_nan=True)
-    return Module(source, options, threads)
+    options = Options(settings, precision, optimise, device=device, check_nan=check_nan)
+    return Module(source_from_text(source, "<source>"), options, threads)

@@ -1,4 +1,8 @@
-"""A def as a callable. It is compiled for each set of shapes that it is called with."""
+"""A def as a callable, specialised like a JIT to the arguments that it is called with.
+
+The cache key is the arguments' *form* (their structure, dtypes and shapes), and the values of the
+*static* ones: those ints and strings that must be known while compiling.
+"""
 
 from __future__ import annotations
 
@@ -55,14 +59,21 @@ from mountain_goat.syntax.sources import comment_above
 
 _MOST_VERSIONS = 256
 _MANY_VERSIONS = 10
-_Known = tuple[int | str, ...]
+_StaticValues = tuple[int | str, ...]
 
 
 class _Specialised:
-    """A def for one form of arguments, and for the values of the ints and strings it must know."""
+    """A def compiled for one form of arguments, and for the values of its static ones."""
 
-    def __init__(self, loaded: Loaded, export: Export, lent: list[int], keeps: bool) -> None:
-        self._loaded, self._lent, self._keeps, self._types = loaded, lent, keeps, export.types
+    def __init__(
+        self, loaded: Loaded, export: Export, var_positions: list[int], keeps: bool
+    ) -> None:
+        self._loaded, self._var_positions, self._keeps, self._types = (
+            loaded,
+            var_positions,
+            keeps,
+            export.types,
+        )
         self._result = result_maker(loaded.exports.program.context, export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
@@ -79,7 +90,7 @@ class _Specialised:
         if not (Cell in kinds or self._keeps):
             return self._result(iter(self._run(arrays, on_gpu)))
         run = partial(self._run, on_gpu=loaded.has_gpu if self._keeps else on_gpu)
-        outputs = call_on_cells(run, arrays, self._lent, loaded.home)
+        outputs = call_on_cells(run, arrays, self._var_positions, loaded.home)
         if not self._keeps:
             return self._result(iter(outputs))
         cells: Iterator[Any] = (
@@ -94,9 +105,8 @@ class _Specialised:
             return self._compiled(given, on_gpu, self._keeps)
         with loaded.drawing:
             *outputs, key, drawn = self._compiled(given + loaded.stream, on_gpu, self._keeps)
-            loaded.stream = (
-                [key.copy(), drawn.copy()] if self._keeps and not on_gpu else [key, drawn]
-            )
+            is_shared = self._keeps and not on_gpu  # A view would keep all the results alive.
+            loaded.stream = [key.copy(), drawn.copy()] if is_shared else [key, drawn]
         return outputs
 
 
@@ -107,7 +117,9 @@ def _leaf_forms(form: Any) -> list[Any]:
     return forms
 
 
-class _Written(str):
+class _SourceText(str):
+    """A default as the source writes it, which a signature shows without quotes."""
+
     __repr__ = str.__str__
 
 
@@ -115,9 +127,9 @@ class Def:
     def __init__(self, loaded: Loaded, name: str, keeps: bool = False) -> None:
         self.__name__, self._keeps = name, keeps
         self._loaded = loaded
-        self._forms: dict[Hashable, tuple[list[int], dict[_Known, _Specialised]]] = {}
-        """For each form of arguments: which must be known, and the code for their values."""
-        self._ages: deque[tuple[Hashable, _Known]] = deque()
+        self._forms: dict[Hashable, tuple[list[int], dict[_StaticValues, _Specialised]]] = {}
+        """For each form: the positions of its static arguments, and the code for their values."""
+        self._oldest_first: deque[tuple[Hashable, _StaticValues]] = deque()
         function = loaded.exports.defs[name]
         parameters = parameters_of(function)
         self.__doc__ = f"{name}({', '.join(parameters)})"
@@ -127,11 +139,14 @@ class Def:
             comment = indent(comment_above(function.definition.span), "    ")
             self.__doc__ = f"{heading}\n{comment}".rstrip()
         self._patterns = dict([*enumerate(parameters.values()), *parameters.items()])
-        """By position and by name. Where they ask for a tensor, a list means one."""
+        """The parameters' types, by position and by name."""
         leaves = (leaf for each in parameters.values() if each for leaf in tensor_patterns(each))
-        self._loose = {leaf: axes for leaf in leaves if (axes := leaf.unknown_axes)}
-        written = function.definition.parameters if isinstance(function, Closure) else ()
-        self._vars = {key: x.name for i, x in enumerate(written) if x.is_var for key in (i, x.name)}
+        self._dynamic_axes = {leaf: axes for leaf in leaves if (axes := leaf.unknown_axes)}
+        self._parameters = function.definition.parameters if isinstance(function, Closure) else ()
+        self._vars = {
+            key: x.name for i, x in enumerate(self._parameters) if x.is_var for key in (i, x.name)
+        }
+        """The names of the var parameters, by position and by name."""
 
     @cached_property
     def keep(self) -> Def:
@@ -144,8 +159,7 @@ class Def:
     @property
     def __signature__(self) -> Signature:
         function = self._loaded.exports.defs[self.__name__]
-        written = function.definition.parameters if isinstance(function, Closure) else ()
-        defaults = {p.name: _Written(p.default.span.text) for p in written if p.default}
+        defaults = {p.name: _SourceText(p.default.span.text) for p in self._parameters if p.default}
         kind, names = Parameter.POSITIONAL_OR_KEYWORD, parameters_of(function)
         with suppress(ValueError):  # Python has stricter rules for names and defaults.
             return Signature(
@@ -159,19 +173,17 @@ class Def:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         arrays: list[Any] = []
         forms: list[Hashable] = []
-        key: Any
-        for key, value in (
-            [*enumerate(positional), *named.items()] if named else enumerate(positional)
-        ):
-            if type(value) is not np.ndarray or self._loose:
+        given: Any = [*enumerate(positional), *named.items()] if named else enumerate(positional)
+        for key, value in given:
+            if type(value) is not np.ndarray or self._dynamic_axes:
                 pattern = self._patterns.get(key)
                 value = converted(pattern, undressed(value), self._tensor) if pattern else value
             arrange = partial(self._flatten_var, key) if key in self._vars else flatten
             forms.append((key, arrange(value, arrays)))
         form = tuple(forms)
         try:
-            fixed, versions = self._forms[form]
-            version = versions[tuple([known(arrays[index]) for index in fixed]) if fixed else ()]
+            static, versions = self._forms[form]
+            version = versions[tuple([known(arrays[index]) for index in static]) if static else ()]
         except KeyError:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
@@ -186,88 +198,87 @@ class Def:
         return form
 
     def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
-        value = self._listed(pattern, shared(value))
+        """An argument whose parameter is a tensor: a list becomes an array, and `?` is noted."""
+        if isinstance(value := shared(value), list):
+            try:
+                value = np.array(value)
+            except ValueError as error:
+                message = f"{self.__name__} was given a list that is no tensor: {error}"
+                raise UsageError(message) from None
+            value = value if value.size else value.astype(pattern.element)
         is_array = isinstance(value, np.ndarray | CudaArray)
-        axes = self._loose.get(pattern) if is_array and value.ndim else None
+        axes = self._dynamic_axes.get(pattern) if is_array and value.ndim else None
         return Loose(value, axes) if axes else value
-
-    def _listed(self, pattern: TensorPattern, value: Any) -> Any:
-        if not isinstance(value, list):
-            return value
-        try:
-            array = np.array(value)
-            return array if array.size else array.astype(pattern.element)
-        except ValueError as error:
-            raise UsageError(
-                f"{self.__name__} was given a list that is no tensor: {error}"
-            ) from None
 
     def _specialise(self, form: Any, arrays: list[Any]) -> _Specialised:
         with compiler, pipeline.compiling():
             if form in self._forms:
-                fixed = self._forms[form][0]
-                export = self._export(form, arrays, fixed)
+                static = self._forms[form][0]
+                export = self._export(form, arrays, static)
             else:
-                fixed, export = self._fewest_fixed(form, arrays)
-            version = _Specialised(self._loaded, export, self._lent(form), self._keeps)
-            self._remember(form, fixed, tuple(known(arrays[i]) for i in fixed), version)
+                static, export = self._choose_static(form, arrays)
+            version = _Specialised(self._loaded, export, self._var_positions(form), self._keeps)
+            self._cache(form, static, tuple(known(arrays[i]) for i in static), version)
         return version
 
-    def _lent(self, form: Any) -> list[int]:
+    def _var_positions(self, form: Any) -> list[int]:
         """The positions, among the arrays, of those that are given to var parameters."""
         leaves = ((key, leaf) for key, part in form for leaf in _leaf_forms([(key, part)]))
         return [i for i, (key, leaf) in enumerate(leaves) if key in self._vars and leaf != STRING]
 
-    def _remember(
-        self, form: Hashable, fixed: list[int], values: _Known, version: _Specialised
+    def _cache(
+        self, form: Hashable, static: list[int], values: _StaticValues, version: _Specialised
     ) -> None:
-        """The oldest goes, since tracking which was used last would slow every call."""
-        versions = self._forms.setdefault(form, (fixed, {}))[1]
+        """Cache a version, evicting the oldest: tracking the least recently used would slow every
+        call."""
+        versions = self._forms.setdefault(form, (static, {}))[1]
         if values not in versions:
-            self._ages.append((form, values))
+            self._oldest_first.append((form, values))
         versions[values] = version
-        if len(self._ages) == _MANY_VERSIONS:
+        if len(self._oldest_first) == _MANY_VERSIONS:
             warnings.warn(
                 f"{self.__name__} has been compiled {_MANY_VERSIONS} times, for as many shapes. "
                 "Write ? for the axes that vary, as in x: tensor[?, 3], and it is compiled once",
                 stacklevel=4,
             )
-        if len(self._ages) > _MOST_VERSIONS:
-            form, values = self._ages.popleft()
+        if len(self._oldest_first) > _MOST_VERSIONS:
+            form, values = self._oldest_first.popleft()
             del self._forms[form][1][values]
             if not self._forms[form][1]:
                 del self._forms[form]
 
-    def _fewest_fixed(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
-        """An int is a run-time value where it can be, and a constant where it is, say, a size.
-        A string is a constant, unless the def encodes text and can do without knowing it."""
-        strings = [i for i, each in enumerate(_leaf_forms(form)) if each == STRING]
-        ints = [i for i, each in enumerate(_leaf_forms(form)) if each == WHOLE]
-        ints = sorted({*ints} - {*self._lent(form)})
-        fixed, export = strings, None
+    def _choose_static(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
+        """Choose as few static arguments as compile. An int is static only where it must be, as for
+        a size. A string is static, unless the def encodes text and compiles without it."""
+        forms, var_positions = _leaf_forms(form), self._var_positions(form)
+        strings = [i for i, each in enumerate(forms) if each == STRING]
+        ints = [i for i, each in enumerate(forms) if each == WHOLE and i not in var_positions]
+        static, export = strings, None
         with suppress(CompileError):
-            export = self._export(form, arrays, fixed)
+            export = self._export(form, arrays, static)
         if export is None or has_unplanned_history(export.function):
-            fixed = ints + strings
-            export = self._export(form, arrays, fixed)
+            static = ints + strings
+            export = self._export(form, arrays, static)
         reads = (op.request for op in walk(export.function.body.block) if isinstance(op, Read))
         encodes = bool(strings) and any(isinstance(request, Encode) for request in reads)
-        for index in [i for i in fixed if encodes or i in ints]:
+        for index in [i for i in static if encodes or i in ints]:
             with suppress(CompileError):
-                freer = self._export(form, arrays, [i for i in fixed if i != index])
-                if has_unplanned_history(freer.function) <= has_unplanned_history(export.function):
-                    export = freer
-                    fixed.remove(index)
-        return fixed, export
+                with_fewer = self._export(form, arrays, [i for i in static if i != index])
+                if has_unplanned_history(with_fewer.function) <= has_unplanned_history(
+                    export.function
+                ):
+                    export = with_fewer
+                    static.remove(index)
+        return static, export
 
-    def _export(self, form: Any, arrays: list[Any], fixed: list[int]) -> Export:
+    def _export(self, form: Any, arrays: list[Any], static: list[int]) -> Export:
         program = self._loaded.exports.program
         forms = _leaf_forms(form)
         given = (x if isinstance(x, CudaArray | Cell) else np.asarray(x) for x in arrays)
         types = [self._type(x, each, i) for i, (x, each) in enumerate(zip(given, forms))]
 
         def argument(index: int, value: Value) -> Meaning:
-            if index not in fixed:
+            if index not in static:
                 return Text((Figure(value, "bytes"),)) if forms[index] == STRING else value
             given = known(arrays[index])
             return Text((Plain(given),)) if isinstance(given, str) else program.builder.size(given)
@@ -300,15 +311,10 @@ class Def:
             raise UsageError(
                 f"{self.__name__} cannot take an array of {array.dtype}, of shape {array.shape}"
             )
-        extents = enumerate(form[1] if array.ndim else ())
-        return Type(
-            element,
-            tuple(
-                symbol(f"size(argument{index + 1}, {i})") if n is None else n for i, n in extents
-            ),
-            array.narrow
-            if isinstance(array, Cell)
-            else Narrowness(BF16)
-            if form[0] == BF16.name
-            else None,
+        shape = tuple(
+            symbol(f"size(argument{index + 1}, {axis})") if size is None else size
+            for axis, size in enumerate(form[1] if array.ndim else ())
         )
+        if isinstance(array, Cell):
+            return Type(element, shape, array.narrow)
+        return Type(element, shape, Narrowness(BF16) if form[0] == BF16.name else None)

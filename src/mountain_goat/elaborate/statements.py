@@ -82,17 +82,15 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
                 _evaluate(context, node.call, scope)
         case tree.If():
             sides = [partial(_block, context, side, scope) for side in (node.then, node.otherwise)]
-            control.branch(
-                context, _test(context, node, scope), sides, list(scope.variables().values())
-            )
+            condition = _test(context, node, scope)
+            control.branch(context, condition, sides, list(scope.variables().values()))
         case tree.For():
             _for(context, node, scope)
         case tree.While():
             context.at(node.span)
             body = partial(_block, context, node.body.statements, scope)
-            control.repeat(
-                context, partial(_test, context, node, scope), body, _assigned(node.body, scope)
-            )
+            variables = scope.variables_named(node.body.assigned)
+            control.repeat(context, partial(_test, context, node, scope), body, variables)
         case tree.Jump():
             flag = context.exits.broke if node.keyword == "break" else context.exits.continued
             flag.value = context.constant(True)
@@ -173,17 +171,18 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
         trip(members.scope_with(context, node.pattern, item, scope))
 
     if isinstance(over, Range):
-        control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)
+        control.count(
+            context, over, body, scope.variables_named(node.body.assigned), node.body.breaks
+        )
         return
     if isinstance(over, Lines):
-        _for_lines(context, over, body, _assigned(node.body, scope))
+        _for_lines(context, over, body, scope.variables_named(node.body.assigned))
         return
     items = trees.items(context, over, "for")
     if layers.rolled(context, node, scope, items, trip) is not None:
         return
-    rounds = (
-        partial(body, x) for x in (items if node.body.breaks else trees.paced(context, items))
-    )
+    unrolled = items if node.body.breaks else trees.paced(context, items)
+    rounds = (partial(body, item) for item in unrolled)
     control.in_turn(context, rounds, lambda: list(scope.variables().values()))
     context.exits.broke.value = context.constant(False)
 
@@ -208,12 +207,3 @@ def _for_lines(
         body((number, line) if over.numbered else line)
 
     control.repeat(context, test, step, [*variables, place])
-
-
-def _assigned(body: tree.Body, scope: Scope) -> list[Variable]:
-    """Inside a loop over layers, the current item of the var `t` is a var called `t[i]`."""
-    return [
-        variable
-        for name, variable in scope.variables().items()
-        if name.split("[")[0] in body.assigned
-    ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -213,6 +213,10 @@ class Scope:
             visible.update({n: v for n, v in scope.values.items() if isinstance(v, Variable)})
         return visible
 
+    def variables_named(self, names: Container[str]) -> list[Variable]:
+        """In a loop over layers, these include `t[i]`, which is the current item of the var `t`."""
+        return [x for name, x in self.variables().items() if name.split("[")[0] in names]
+
     def bind(self, name: str, meaning: Meaning | Variable) -> None:
         self.values[name] = meaning
         if isinstance(meaning, Function):
@@ -260,11 +264,9 @@ def named_leaves(meaning: Meaning, path: str = "") -> Iterator[tuple[str, Meanin
 def leaves(meaning: Meaning) -> list[Meaning]:
     if isinstance(meaning, dict):
         meaning = tuple(meaning.values())
-    return (
-        [leaf for part in meaning for leaf in leaves(part)]
-        if isinstance(meaning, tuple)
-        else [meaning]
-    )
+    if isinstance(meaning, tuple):
+        return [leaf for part in meaning for leaf in leaves(part)]
+    return [meaning]
 
 
 def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -21,15 +21,13 @@ from mountain_goat.diagnostics import Site
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import narrowness, sizes
 from mountain_goat.ir.known import constant_of, polynomial_of, size_of
-from mountain_goat.ir.operation import Op, SizeAttr, integers, property_of, walk, word
+from mountain_goat.ir.operation import Op, integers, property_of, walk, word
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.tensor_ops import BindSize, SizeOf, TensorOp
 from mountain_goat.ir.types import INT, Narrowness, Type, Value, attribute_of, type_of
 
 Properties = Mapping[str, Attribute]
-Columns = Sequence[Sequence[Value]]
-Trip = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
-"""From the state and the items, to the next state followed by the results."""
+
 _numbers = itertools.count()
 
 
@@ -81,7 +79,7 @@ class Blocks:
             if home.role is not Role.ROOT and not _is_guarded(kind, operands, settings, result):
                 home = self._outermost_home(operands)
             properties = {n: property_of(x) for n, x in settings.items() if n not in kind.TOLD}
-            op = self._append(home.block, kind, operands, [result], properties)
+            op = self.append(home.block, kind, operands, [result], properties)
             value = self._known[key] = op.results[0]
             home.keys.append(key)
         return value
@@ -133,7 +131,7 @@ class Blocks:
             if key in self._known:
                 return []
             self._remember(key, inputs[0])
-        op = self._append(self.innermost, kind, inputs, outputs, {"details": details})
+        op = self.append(self.innermost, kind, inputs, outputs, {"details": details})
         op.__dict__["request"] = request
         return op.results
 
@@ -185,7 +183,7 @@ class Blocks:
         narrow: Sequence[Narrowness | None] = (),
     ) -> list[Value]:
         """The state is wide, unless the body is known to keep the first of it as `narrow` says."""
-        with self.region(Role.LOOP, [Type(INT), *_state_types(initial, narrow)]) as block:
+        with self.region(Role.LOOP, [Type(INT), *state_types(initial, narrow)]) as block:
             following = body(block.args[0], block.args[1:])
         return self._close_loop(control.For, block, [trips], [], initial, following)
 
@@ -195,71 +193,9 @@ class Blocks:
         body: Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]],
         narrow: Sequence[Narrowness | None] = (),
     ) -> list[Value]:
-        with self.region(Role.LOOP, _state_types(initial, narrow)) as block:
+        with self.region(Role.LOOP, state_types(initial, narrow)) as block:
             again, following = body(block.args)
         return self._close_loop(control.While, block, [], [again], initial, following)
-
-    def for_each(
-        self,
-        order: Sequence[int],
-        initial: Sequence[Value],
-        bodies: Iterable[tuple[Columns, Trip]],
-        narrow: Sequence[Narrowness | None] = (),
-    ) -> tuple[list[Value], list[Columns]]:
-        """Each body comes with its columns of items. Gives the final state, and each body's
-        columns of results. Only what differs from trip to trip is an item or a result."""
-        count, types = len(initial), _state_types(initial, narrow)
-        blocks: list[Block] = []
-        items: list[dict[Value, Sequence[Value]]] = []
-        gives: list[Sequence[Value]] = []
-        with ExitStack() as undo:
-            for columns, trip in bodies:
-                distinct = list(dict.fromkeys(tuple(x) for x in columns if len(set(x)) > 1))
-                own = [type_of(x[0])._replace(narrow=narrowness.common(x)) for x in distinct]
-                with self.region(Role.LOOP, [*types, *own]) as block:
-                    taken = dict(zip(distinct, block.args[count:]))
-                    gives.append(
-                        trip(block.args[:count], [taken.get(tuple(x), x[0]) for x in columns])
-                    )
-                undo.callback(block.drop_all_references)
-                blocks.append(block)
-                items.append({argument: column for column, argument in taken.items()})
-            undo.pop_all()
-
-        changed = [
-            i for i in range(count) if any(x[i] is not b.args[i] for b, x in zip(blocks, gives))
-        ]
-        operands, results = [initial[i] for i in changed], [types[i] for i in changed]
-        made: list[list[Value]] = []
-        for number, (block, given, columns_of) in enumerate(zip(blocks, gives, items)):
-            same: dict[Any, Value] = {
-                block.args[i]: initial[i] for i in set(range(count)) - {*changed}
-            }
-            gives[number] = [same.get(x, x) for x in given[count:]]
-            made.append(
-                [
-                    x
-                    for x in dict.fromkeys(gives[number])
-                    if _block_of(x) is block and x not in columns_of
-                ]
-            )
-            self.finish(block, [*(given[i] for i in changed), *made[-1]])
-            operands += (x for item, column in columns_of.items() if item.first_use for x in column)
-            _substitute(block, same | {x: x for x in columns_of if not x.first_use})
-            results += (type_of(x) for x in made[-1] for _ in range(order.count(number)))
-        outputs: Iterator[Value] = iter(())
-        if results or any(block.first_op is not block.last_op for block in blocks):
-            properties = {"order": integers(tuple(order)), "carries": SizeAttr(len(changed))}
-            op = self._append(
-                self.innermost, control.ForEach, operands, results, properties, blocks
-            )
-            outputs = iter(op.results)
-        final, found = dict(zip(changed, outputs)), []
-        for number, columns_of in enumerate(items):
-            trips = order.count(number)
-            columns_of |= {x: list(itertools.islice(outputs, trips)) for x in made[number]}
-            found.append([columns_of.get(x, [x] * trips) for x in gives[number]])
-        return [final.get(i, start) for i, start in enumerate(initial)], [*found]
 
     def join(
         self, condition: Value, blocks: Sequence[Block], pairs: Sequence[tuple[Value, Value]]
@@ -269,7 +205,7 @@ class Blocks:
         for side, block in enumerate(blocks):
             self.finish(block, [pair[side] for pair in differing])
         types = [type_of(pair[0])._replace(narrow=narrowness.common(pair)) for pair in differing]
-        op = self._append(self.innermost, control.If, [condition], types, {}, blocks)
+        op = self.append(self.innermost, control.If, [condition], types, {}, blocks)
         merged = dict(zip(differing, op.results))
         return [merged.get(pair, pair[0]) for pair in pairs]
 
@@ -286,13 +222,13 @@ class Blocks:
         self, kind: type[control.Transform], inputs: Sequence[Value], *blocks: Block
     ) -> Sequence[Value]:
         types = kind.output_types(*map(control.types_of, (inputs, control.yielded(blocks[0]))))
-        return self._append(self.innermost, kind, inputs, types, {}, blocks).results
+        return self.append(self.innermost, kind, inputs, types, {}, blocks).results
 
     def tabulate(self, counts: Sequence[Value], block: Block) -> Sequence[Value]:
         gives = control.yielded(block)
         stacks = zip(control.Tabulate.output_types(counts, control.types_of(gives)), gives)
         types = [type._replace(narrow=narrowness.stacked([x])) for type, x in stacks]
-        op = self._append(self.innermost, control.Tabulate, counts, types, {}, [block])
+        op = self.append(self.innermost, control.Tabulate, counts, types, {}, [block])
         return op.results
 
     def branch(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> list[Value]:
@@ -320,7 +256,7 @@ class Blocks:
         return control.Function.create(properties=properties, regions=[Region(self.root)])
 
     def finish(self, block: Block, values: Sequence[Value]) -> None:
-        self._append(block, control.Yield, values, [], {})
+        self.append(block, control.Yield, values, [], {})
 
     def _close_loop(
         self,
@@ -336,23 +272,23 @@ class Blocks:
         changed = [i for i, value in enumerate(following) if value is not arguments[i]]
         self.finish(block, [*footer, *(following[i] for i in changed)])
         types = [type_of(arguments[i]) for i in changed]
-        _substitute(
+        substitute_arguments(
             block, {x: start for x, start, y in zip(arguments, initial, following) if x is y}
         )
         state = [initial[i] for i in changed]
-        op = self._append(self.innermost, kind, [*header, *state], types, {}, [block])
+        op = self.append(self.innermost, kind, [*header, *state], types, {}, [block])
         final = dict(zip(changed, op.results))
         return [final.get(i, start) for i, start in enumerate(initial)]
 
     def _outermost_home(self, operands: Sequence[Value]) -> _Open:
-        homes = [_block_of(value) for value in operands]
+        homes = [block_of(value) for value in operands]
         for entry in reversed(self._open):
             confined = entry.role is Role.BRANCH and operands
             if entry.role is Role.ROOT or confined or any(entry.block is home for home in homes):
                 break
         return entry
 
-    def _append(
+    def append(
         self,
         block: Block,
         kind: type[Op],
@@ -373,12 +309,12 @@ class Blocks:
         return op
 
 
-def _state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) -> list[Type]:
+def state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) -> list[Type]:
     pairs = itertools.zip_longest(control.types_of(initial), narrow)
     return [type._replace(narrow=each) if each else type for type, each in pairs]
 
 
-def _substitute(block: Block, values: Mapping[Any, Value]) -> None:
+def substitute_arguments(block: Block, values: Mapping[Any, Value]) -> None:
     """Replace arguments that turned out never to change. If one seemed wide and is narrow, then
     so may be its views."""
     for user in dict.fromkeys(use.operation for argument in values for use in argument.uses):
@@ -391,7 +327,7 @@ def _substitute(block: Block, values: Mapping[Any, Value]) -> None:
             op.result._type = attribute_of(type_of(op.result)._replace(narrow=narrow))
 
 
-def _block_of(value: Value) -> Block | None:
+def block_of(value: Value) -> Block | None:
     if isinstance(value, OpResult):
         return value.op.parent
     assert isinstance(value, BlockArgument)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 from xdsl.ir import Block
@@ -11,8 +12,8 @@ from xdsl.ir import Block
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Columns
 from mountain_goat.ir.builder import Builder
+from mountain_goat.ir.for_each import Columns, build_for_each
 from mountain_goat.ir.known import size_of, uniform_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
 from mountain_goat.ir.sizes import Size
@@ -46,6 +47,9 @@ class Copier:
             return setting
         return sizes.within(setting, lambda size: sizes.substitute(size, self.sizes))
 
+    def settings_of(self, op: ops.TensorOp) -> dict[str, Any]:
+        return {name: self.resized(each) for name, each in op.settings.items()}
+
     def type_of(self, value: Value) -> Type:
         """That of its copy, which need not exist, but with no format."""
         return Type(element_of(value), self.resized(shape_of(value)))
@@ -66,8 +70,7 @@ class Copier:
                 size = self.sizes[str(name)] = builder.vary(operands[0], sizes.bound_of(name), name)
                 return [builder.size(size)]
             case ops.TensorOp():
-                settings = {name: self.resized(each) for name, each in op.settings.items()}
-                return [builder.build(type(op), *operands, **settings)]
+                return [builder.build(type(op), *operands, **self.settings_of(op))]
             case control.Host():
                 if isinstance(op, control.Check) and uniform_of(operands[0]):
                     return []
@@ -99,14 +102,12 @@ class Copier:
             case control.Tabulate():
                 return self.tabulated(operands, partial(self.block, op.body.block))
             case control.Transform():
-                blocks = [
-                    builder.block(
-                        list(map(self.type_of, r.block.args)), partial(self.block, r.block)
-                    )
-                    for r in op.regions
-                ]
+                blocks = [self._cloned_block(region.block) for region in op.regions]
                 return builder.transform(type(op), operands, *blocks)
         raise AssertionError(f"{op.name} cannot be copied")
+
+    def _cloned_block(self, block: Block) -> Block:
+        return self.builder.block(list(map(self.type_of, block.args)), partial(self.block, block))
 
     def for_each(
         self, op: control.ForEach, noted: Callable[[Block], Sequence[Value]] = lambda _: ()
@@ -117,18 +118,15 @@ class Copier:
             return self.block(block, [*state, *items]) + self.all(noted(block))
 
         bodies = op.bodies
-        results, columns = self.builder.for_each(
+        results, columns = build_for_each(
+            self.builder,
             op.order.get_values(),
             self.all(op.initial),
             [([self.all(column) for _, column in x.items], partial(trip, x.block)) for x in bodies],
             narrow_state(op),
         )
-        results += (
-            x
-            for body, own in zip(bodies, columns)
-            for column in own[: len(body.gives)]
-            for x in column
-        )
+        for body, own in zip(bodies, columns):
+            results += chain(*own[: len(body.gives)])
         return results, [own[len(body.gives) :] for body, own in zip(bodies, columns)]
 
     def tabulated(

@@ -1,58 +1,32 @@
-"""From IR values to views of buffers, and from operations to nodes and steps.
+"""Lowering tensor operations: each result becomes a view of a buffer, which nodes compute.
 
 Every node writes a buffer of its own, and every change of state is a whole-buffer `Copy`. That is
 plainly correct; fusion and coalescing then remove the buffers and copies that are not needed.
+`control_flow.py` lowers the operations that have regions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 
-from mountain_goat.abi.requests import Load, ReadBytes, ReadInput, Save
-from mountain_goat.formats import BYTE, FORMATS, Format
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.known import size_of
-from mountain_goat.ir.operation import operations, site_of, walk
-from mountain_goat.ir.sizes import Shape, Size, as_atom, floordiv, product, varying_in
-from mountain_goat.ir.types import BOOL, F32, F64, INT, Type, Value, element_of, shape_of, type_of
+from mountain_goat.ir.operation import walk
+from mountain_goat.ir.sizes import Shape, Size, floordiv, product, varying_in
+from mountain_goat.ir.types import F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms
-from mountain_goat.schedule.gpu.fitting import obstacle
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Blocks, Narrowing, in_blocks, is_lenient
 from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
-from mountain_goat.schedule.pointers import Pointer, before_updates, pointer_to
-from mountain_goat.schedule.steps import (
-    Address,
-    Argument,
-    Bind,
-    Call,
-    Choose,
-    Copy,
-    Iterate,
-    Parallel,
-    Repeat,
-    Step,
-    Subroutine,
-    inputs_of,
-)
-from mountain_goat.schedule.views import (
-    Buffer,
-    Storage,
-    View,
-    counting,
-    dense_strides,
-    squeezed,
-    zeros,
-)
+from mountain_goat.schedule.steps import Address, Bind, Copy
+from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 _SHALLOW = 64
 _FEW_TERMS = 4096
@@ -62,53 +36,19 @@ _SMALL_TABLE = 1 << 16
 class Lowering(Nodes):
     def __init__(self, function: control.Function, machine: Machine, optimise: bool) -> None:
         super().__init__(optimise)
+        self.views: dict[Value, View] = {}
+        self.narrow = Narrowing(self, machine)
         self._body = function.body.block
-        self._narrow = Narrowing(self, machine)
         self._gpu = Algorithms(self, machine) if isinstance(machine, Gpu) else None
-        self._views: dict[Value, View] = {}
         self._unreshaped: dict[Value, View] = {}
-        """For a reshape that took a copy, its operand, which a writer may prefer."""
+        """The operand of each reshape that took a copy. Writing from it can save that copy."""
         self._destinations = Destinations(self)
-        self.inputs = self._interface(function.argument_types, Storage.INPUT)
-        # What changes in place is an output that holds something from the start.
-        results, changed = (
-            function.returned_types,
-            list(map(self.inputs.__getitem__, function.in_place)),
-        )
-        self.outputs = changed + self._interface(results[len(changed) :], Storage.OUTPUT)
-        for buffer in changed:
-            buffer.storage = Storage.OUTPUT
-        self._bind(self._body.args, self.inputs)
-        self.items += self._nested(self._body, self.outputs, overlapping=bool(changed))
 
-    def _interface(self, types: Sequence[Type], storage: Storage) -> list[Buffer]:
-        buffers = [self._narrow.room(type, type.format) for type in types]
-        for buffer in buffers:
-            buffer.storage, buffer.site = storage, None
-        return buffers
-
-    def _block(self, block: Block) -> None:
-        for op in operations(block)[:-1]:
-            self.site = site_of(op)
-            if isinstance(op, ops.TensorOp):
-                views = [self._views[operand] for operand in op.operands]
-                format = type_of(op.result).format
-                is_view_of_blocks = format and format.coding and not isinstance(op, ops.Narrow)
-                lowering = Lowering._of_blocks if is_view_of_blocks else LOWERINGS[type(op)]
-                self._views[op.result] = lowering(self, op, *views)
-            elif isinstance(op, control.Host):
-                self._host(op)
-            elif isinstance(op, control.If):
-                self._branch(op)
-            elif isinstance(op, control.ForEach):
-                self._for_each(op)
-            elif isinstance(op, control.Tabulate):
-                self._tabulate(op)
-            else:
-                assert isinstance(op, control.For | control.While), f"{op.name} has no lowering"
-                self._loop(op)
-
-    # Tensor operations
+    def tensor_operation(self, op: ops.TensorOp) -> None:
+        format = type_of(op.result).format
+        is_view_of_blocks = format and format.coding and not isinstance(op, ops.Narrow)
+        lowering = Lowering._of_blocks if is_view_of_blocks else LOWERINGS[type(op)]
+        self.views[op.result] = lowering(self, op, *(self.views[x] for x in op.operands))
 
     def _elementwise(self, op: ops.Elementwise, *views: View) -> View:
         if op.primitive == "stop_grad":
@@ -121,7 +61,7 @@ class Lowering(Nodes):
         return Buffer(element, squeezed(shape), self.site, storage, op.array.tobytes()).view()
 
     def _bind_size(self, op: ops.BindSize, view: View) -> View:
-        self.items.append(Bind(op.value.data, self._address(view)))
+        self.items.append(Bind(op.value.data, self.address(view)))
         return counting(offset=op.value.data)
 
     def _broadcast(self, op: ops.Broadcast, _: View) -> View:
@@ -173,10 +113,10 @@ class Lowering(Nodes):
     def _of_blocks(self, op: ops.TensorOp, *_: View) -> View:
         """A view or a lookup that cuts no block does the same to the blocks' numbers."""
         source, shape = op.operands[0], in_blocks(op.result)
-        (buffer, numbers), whole = self._narrow.blocks[source], in_blocks(source)
+        (buffer, numbers), whole = self.narrow.blocks[source], in_blocks(source)
         match op:
             case ops.Gather():
-                numbers = self._narrow.gathered(*self._picked(numbers, whole, op, shape))
+                numbers = self.narrow.gathered(*self._picked(numbers, whole, op, shape))
             case ops.Transpose():
                 strides = numbers.strides_in(whole)
                 numbers = numbers.laid_out(shape, [strides[axis] for axis in op.order])
@@ -186,7 +126,7 @@ class Lowering(Nodes):
             case _:
                 numbers = numbers.reshaped(shape) or self.copy(numbers)
                 numbers = numbers.reshaped(shape) or numbers
-        return self._narrow.widened(op.result, Blocks(buffer, numbers))
+        return self.narrow.widened(op.result, Blocks(buffer, numbers))
 
     def _scan(self, op: ops.AlongRows, view: View) -> View:
         (element, shape, _), sums = type_of(op.result), isinstance(op, ops.Cumsum)
@@ -194,28 +134,27 @@ class Lowering(Nodes):
             return view if sums else counting().laid_out(shape, [0] * len(shape))
         if self._gpu:
             return self._gpu.cumsum(view) if sums else self._gpu.argsort(view)
-        return self.compute(
-            Scan(Form.CUMSUM if sums else Form.ARGSORT), element, [self.dense(view)]
-        )
+        form = Form.CUMSUM if sums else Form.ARGSORT
+        return self.compute(Scan(form), element, [self.dense(view)])
 
     def _strides(self, value: Value) -> list[Size]:
-        return self._views[value].strides_in(shape_of(value))
+        return self.views[value].strides_in(shape_of(value))
 
     def _spread(self, value: Value, padded: Shape, shape: Shape) -> View:
         """`value`, seen as having the last axes of `padded`, stretched to `shape`."""
-        view = self._views[value]
+        view = self.views[value]
         return view.laid_out(shape, view.strides_in(padded[len(padded) - len(shape) :]))
 
     def _matmul(self, op: ops.Matmul, a: View, b: View) -> View:
         left, right = op.operands
         *batch, rows, depth = shape_of(left)
         columns = shape_of(right)[-1]
-        if result := self._narrow.product(op, a, b):
+        if result := self.narrow.product(op, a, b):
             return result
         shape = (*batch, rows, columns, depth)
         *outer, along_depth, along_columns = [0] * len(shape) + self._strides(right)
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
-        second = self._views[right].laid_out(shape, strides)
+        second = self.views[right].laid_out(shape, strides)
         first = self._spread(left, (*batch, rows, 1, depth), shape)
         may_round = op.rounding is not None or is_lenient(left) or is_lenient(right)
         if self._gpu:
@@ -241,7 +180,7 @@ class Lowering(Nodes):
             if (size := size_of(start)) is not None:
                 offset = offset + floordiv(size, unit) * stride
             elif stride != 0:
-                index = self._views[start]
+                index = self.views[start]
                 if unit > 1:
                     index = self.compute(Map("floordiv"), INT, [index, counting(offset=unit)])
                 shifts += ((index if index.buffer.is_plain else self.copy(index), stride),)
@@ -256,11 +195,8 @@ class Lowering(Nodes):
         outer = shape_of(indices[0])
         rows = table.laid_out(shape, [0] * len(outer) + strides[len(indices) :])
         padded = outer + (1,) * (len(shape) - len(outer))
-        return (
-            rows,
-            [self._spread(i, padded, shape) for i in indices],
-            tuple(strides[: len(indices)]),
-        )
+        spread = [self._spread(index, padded, shape) for index in indices]
+        return rows, spread, tuple(strides[: len(indices)])
 
     def _scatter(self, op: ops.Scatter, table: View, updates: View, *indices: View) -> View:
         adds, convert = op.kind.data == "add", Map("convert")
@@ -286,7 +222,7 @@ class Lowering(Nodes):
         return self._destinations.of(op.result)
 
     def _write(self, box: View, value: Value, partial: bool, adds: bool = False) -> None:
-        source = self._views[value]
+        source = self.views[value]
         if (earlier := self._unreshaped.get(value)) and (split := box.reshaped(earlier.shape)):
             box, source = split, earlier
         self.write(box, source, pinned=True, partial=partial, adds=adds)
@@ -308,233 +244,23 @@ class Lowering(Nodes):
         return bool(updates) and min(self._order[u] for u in updates) <= self._last_use(op.result)
 
     def _last_use(self, value: Value) -> int:
-        users = (use.operation for use in value.uses)
-        return max(
-            (
-                self._last_use(op.result)
-                if isinstance(op, ops.TensorOp) and op.VIEW
-                else self._order[op]
-                for op in users
-            ),
-            default=0,
-        )
+        def position(user: Operation) -> int:
+            if isinstance(user, ops.TensorOp) and user.VIEW:
+                return self._last_use(user.result)
+            return self._order[user]
+
+        return max((position(use.operation) for use in value.uses), default=0)
 
     @cached_property
     def _order(self) -> dict[Operation, int]:
         return {op: position for position, op in enumerate(walk(self._body))}
 
-    # Control flow and the host
-
-    def _host(self, op: control.Host) -> None:
-        request, outputs = op.request, list(op.outputs)
-        given: dict[int, str] = {}
-        kept = (
-            dict.fromkeys(outputs[:1], BYTE) if isinstance(request, ReadBytes | ReadInput) else {}
-        )
-        if isinstance(request, Save):
-            given = dict(enumerate(request.formats, len(op.inputs) - len(request.formats)))
-        if isinstance(request, Load) and (
-            wanted := {n: x for n, x in zip(request.names, outputs) if x.first_use}
-        ):
-            request = replace(request, names=tuple(wanted), formats=())
-            outputs = list(wanted.values())
-        inputs = [self._given(x, FORMATS.get(given.get(i, ""))) for i, x in enumerate(op.inputs)]
-        filled = [
-            _argument(x, self._narrow.room(type_of(x), kept.get(x, type_of(x).format)))
-            for x in outputs
-        ]
-        # The host finds each size in a slot, so one made from sizes that vary needs its own.
-        for size in dict.fromkeys(size for each in (*inputs, *filled) for size in each.shape):
-            if varying_in([size]) not in ([], [as_atom(size)]):
-                self.items.append(Bind(size, self._address(counting(offset=size))))
-        self.items.append(Call(request, inputs, filled))
-        for value, ((buffer, _), _) in zip(outputs, filled):
-            self._narrow.interleave(buffer)
-            self._views[value] = self._narrow.view_of(value, buffer)
-
-    def _given(self, value: Value, format: Format | None) -> Argument:
-        if format is None:
-            return Argument(self._address(self._views[value]), shape_of(value))
-        if format.coding:
-            return _argument(value, self._narrow.packed(value, banded=False))
-        return _argument(value, self.whole(self._views[value], format))
-
-    def _branch(self, op: control.If) -> None:
-        condition, results = (
-            self._address(self._views[op.condition]),
-            self._buffers_like(op.outputs),
-        )
-        then, otherwise = (self._nested(region.block, results) for region in op.regions)
-        self.items.append(Choose(condition, then, otherwise))
-        self._bind(op.outputs, results)
-
-    def _loop(self, op: control.For | control.While) -> None:
-        state, block = self._buffers_like(op.outputs), op.body.block
-        if isinstance(op, control.For):
-            limit, counter = self._address(self._views[op.trips]), self.fresh(INT, ()).buffer
-            arguments, results = [counter, *state], state
-        else:
-            limit, counter = Address(self.fresh(BOOL, ()).buffer), None
-            arguments, results = state, [limit.buffer, *state]
-        self._assign(state, op.initial)
-        self._bind(block.args, arguments)
-        body = self._nested(block, results, overlapping=True)
-        self.items.append(Repeat(limit, counter, body, site_of(op)))
-        self._bind(op.outputs, state)
-
-    def _for_each(self, op: control.ForEach) -> None:
-        final, bodies = op.outputs[: len(op.initial)], op.bodies
-        state, step = self._buffers_like(final), Iterate([], [], [], [], site_of(op))
-        self._assign(state, op.initial)
-        homes = {x: self._buffers_like([x])[0] for x in op.outputs[len(final) :]}
-        rows = [zip(*self._subroutine(step, body, state, homes)) for body in bodies]
-        step.trips = [(number, list(next(rows[number], ()))) for number in op.order.get_values()]
-        step.writes += homes.values()
-        self.items.append(step)
-        self._bind([*final, *homes], [*state, *homes.values()])
-
-    def _subroutine(
-        self, step: Iterate, body: control.Body, state: list[Buffer], homes: Mapping[Any, Buffer]
-    ) -> list[list[Address]]:
-        """Add the body to `step`. Gives, for each pointer, its address on each trip."""
-        items = dict(body.items)
-        pointers = self._interface([type_of(column[0]) for _, column in body.gives], Storage.OUTPUT)
-        addresses = [[Address(homes[x]) for x in column] for _, column in body.gives]
-        for (value, column), pointer in zip(body.gives, pointers):
-            # An item that is only updated starts as its own result, and changes in place.
-            if (item := before_updates(value)) in items and type_of(item) == type_of(column[0]):
-                self._assign([homes[x] for x in column], items.pop(item))
-                self._bind([item], [pointer])
-                step.reads += (homes[x] for x in column)
-        given = {x: self._pointer_to(column, type_of(x).format) for x, column in items.items()}
-        outer, self.items = self.items, []
-        for item, ((pointer, view), places) in given.items():
-            is_blocks = view.buffer is not pointer
-            self._views[item] = (
-                self._narrow.widened(item, Blocks(pointer, view)) if is_blocks else view
-            )
-            addresses.append(places)
-            step.reads += (buffer for buffer, _ in places)
-        self._bind(body.state, state)
-        self.items += self._nested(body.block, state + pointers, overlapping=True)
-        pointers += (pointer for (pointer, _), _ in given.values())
-        step.subroutines.append(Subroutine(self.items, pointers))
-        self.items = outer
-        return addresses
-
-    def _pointer_to(self, column: Sequence[Value], format: Format | None) -> Pointer:
-        """The items stay where they are if they lie alike, and else are made dense."""
-        if format and format.coding:
-            found = pointer_to([self._narrow.blocks[x] for x in column])
-            found = found or pointer_to(
-                [Blocks(self._narrow.packed(x), counting(in_blocks(x))) for x in column]
-            )
-        else:
-            views = [self._views[x] for x in column]
-            if not (found := pointer_to([(x.buffer, x) for x in views])):
-                dense = [
-                    Address(self.whole(x, format)) if format else self._address(x) for x in views
-                ]
-                found = pointer_to(
-                    [
-                        (
-                            x,
-                            x.view()
-                            ._replace(offset=at)
-                            .laid_out(views[0].shape, dense_strides(views[0].shape)),
-                        )
-                        for x, at in dense
-                    ]
-                )
-        assert found
-        return found
-
-    def _tabulate(self, op: control.Tabulate) -> None:
-        """One kernel if it can be, and else a loop."""
-        site, count = self.site, product(size_of(x) or 0 for x in op.counts)
-        stacks = list(map(self._destinations.of, op.outputs))
-        self._views.update(zip(op.outputs, stacks))
-        written = list(dict.fromkeys(stack.buffer for stack in stacks))
-        new = list(filter(self._destinations.begin, written))
-        limit = self._address(counting(offset=count))
-        apart = "fusion is off" if not self.optimise else "it is inside another" * self.is_local
-        if not apart:
-            counter, body = self._entry(op, stacks, Storage.LOCAL)
-            apart = obstacle(body, self._gpu.chip) if self._gpu else ""
-        if apart:
-            self.site = site
-            for buffer in new:  # A loop's writes keep only what was alive before it.
-                self.write(buffer.view(), zeros(buffer.element, buffer.shape), pinned=True)
-            counter, body = self._entry(op, stacks, self.storage)
-            self.items.append(Repeat(limit, counter, body, site, apart))
-            return
-        kept = [x for x in written if x not in new] + [limit.buffer] * (not self._gpu)
-        reads, sizes = inputs_of(body, count, written)
-        step = Parallel(count, limit, counter, body, [*reads, *kept], written, sizes, site)
-        self.items.append(step)
-
-    def _entry(
-        self, op: control.Tabulate, stacks: list[View], storage: Storage
-    ) -> tuple[Buffer, list[Step]]:
-        """A counter, and the steps that fill in the entry that it counts."""
-        outer = self.items, self.copies, self.storage, self._destinations
-        self.items, self.copies, self.storage = [], dict(self.copies), storage
-        self._destinations = Destinations(self)
-        block, counts = op.body.block, [self._views[x] for x in op.counts]
-        rest = counter = self.fresh(INT, ())
-        indices: list[View] = []
-        for count in reversed(counts[1:]):
-            indices.insert(0, self.compute(Map("mod"), INT, [rest, count]))
-            rest = self.compute(Map("floordiv"), INT, [rest, count])
-        self._views.update(zip(block.args, indices := [rest, *indices]))
-        self._block(block)
-        for output, stack, value in zip(op.outputs, stacks, control.yielded(block)):
-            strides = stack.strides_in(shape_of(output))
-            shifts = tuple((index, n) for index, n in zip(indices, strides) if n != 0)
-            box = stack._replace(shifts=shifts).laid_out(shape_of(value), strides[len(indices) :])
-            self._write(box, value, partial=True)
-        steps, (self.items, self.copies, self.storage, self._destinations) = self.items, outer
-        return counter.buffer, steps
-
-    def _nested(self, block: Block, results: list[Buffer], overlapping: bool = False) -> list[Step]:
-        """The steps of `block`, ending with its yield. With `overlapping`, what it yields may be
-        read from `results`, as in a swap, so everything is read before anything is written."""
-        outer, self.items, self.copies = (self.items, self.copies), [], dict(self.copies)
-        self._block(block)
-        values = control.yielded(block)
-        held = (
-            [Buffer(x.element, x.shape, self.site, self.storage, format=x.format) for x in results]
-            if overlapping
-            else results
-        )
-        self._assign(held, values)
-        if overlapping:
-            self.items += map(Copy, results, held)
-        steps, (self.items, self.copies) = self.items, outer
-        return steps
-
-    def _assign(self, targets: Sequence[Buffer], values: Sequence[Value]) -> None:
-        sources = [
-            self._narrow.packed(value)
-            if format and format.coding
-            else self.whole(self._views[value], format)
-            for value, format in zip(values, (target.format for target in targets))
-        ]
-        self.items += map(Copy, targets, sources)
-
-    def _buffers_like(self, values: Sequence[Value]) -> list[Buffer]:
-        return [self._narrow.room(type, type.format) for type in map(type_of, values)]
-
-    def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
-        self._views.update(zip(values, map(self._narrow.view_of, values, buffers)))
-
-    def _address(self, view: View) -> Address:
-        if view.buffer.storage is Storage.LITERAL and not view.shape:
-            return Address(
-                Buffer(view.buffer.element, (), None, Storage.CONSTANT, view.buffer.data)
-            )
+    def address(self, view: View) -> Address:
+        buffer = view.buffer
+        if buffer.storage is Storage.LITERAL and not view.shape:
+            return Address(Buffer(buffer.element, (), None, Storage.CONSTANT, buffer.data))
         is_fixed = not (view.shape or view.shifts or varying_in([view.offset]))
-        if view.buffer.storage is Storage.COUNTING and is_fixed:
+        if buffer.storage is Storage.COUNTING and is_fixed:
             return Address(Buffer(INT, (), None, Storage.SIZE, view.offset))
         view = self.dense(view)
         assert isinstance(view.offset, int)
@@ -558,7 +284,7 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
     ops.Concat: Lowering._concat,
     ops.Reduce: Lowering._reduce,
     ops.Matmul: Lowering._matmul,
-    ops.Narrow: lambda lowering, op, view: lowering._narrow.lower(op, view),
+    ops.Narrow: lambda lowering, op, view: lowering.narrow.lower(op, view),
     ops.Cumsum: Lowering._scan,
     ops.Argsort: Lowering._scan,
 }
@@ -574,11 +300,6 @@ def _is_cheaper_transposed(op: ops.Matmul) -> bool:
         and depth <= _SHALLOW
         and all(isinstance(x.operation, control.Yield | control.Host) for x in turn.result.uses)
     )
-
-
-def _argument(value: Value, buffer: Buffer) -> Argument:
-    shape, in_blocks = shape_of(value), buffer.format and buffer.format.coding
-    return Argument(Address(buffer), (*shape[:-1], buffer.shape[-1]) if in_blocks else shape)
 
 
 def _added_by(op: ops.Update) -> Value | None:

@@ -3,10 +3,10 @@
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.schedule.arena import place_buffers
 from mountain_goat.schedule.coalescing import remove_copies
+from mountain_goat.schedule.control_flow import FunctionLowering
 from mountain_goat.schedule.fusion import fuse
 from mountain_goat.schedule.gpu.graphs import make_graphs
 from mountain_goat.schedule.gpu.placement import place_scalars
-from mountain_goat.schedule.lowering import Lowering
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.steps import Parallel, Plan, walk
 from mountain_goat.schedule.tiling import tile
@@ -15,7 +15,7 @@ from mountain_goat.schedule.views import Storage
 
 def plan(function: Function, machine: Machine, optimise: bool) -> Plan:
     """Without `optimise`, each operation is a kernel of its own, and a CPU sums in index order."""
-    lowered = Lowering(function, machine, optimise)
+    lowered = FunctionLowering(function, machine, optimise)
     if isinstance(machine, Gpu):
         sizes_on_device = place_scalars(lowered.items)
         steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)

@@ -21,8 +21,6 @@ _PRECEDENCE = {
     **dict.fromkeys(["+", "-"], 5),
     **dict.fromkeys(["*", "/", "//", "%", "@"], 6),
 }
-_ALWAYS_TAKE_A_FUNCTION = "grad", "value_and_grad", "map"
-"""Even where the program has its own def of that name, which released programs may rely on."""
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", '\\"': '"', "\\\\": "\\", "{{": "{", "}}": "}"}
 _STRING_PIECE = re.compile(r"\\.|\{\{|\}\}|\{([^{}]*)\}|[{}]|[^\\{}]+")
 _HOLE = re.compile(r"(.*?)(?::([^\[\]():]*))?")
@@ -253,11 +251,10 @@ class ExpressionParser(Cursor):
     ) -> tuple[list[_T], dict[str, _T]]:
         items: list[_T] = []
         named: dict[str, _T] = {}
+        separator = ":" if as_comprehension is tree.RepeatedType else "="
         for _ in self.commas(")"):
             start = self.start
-            if self.next_token == (
-                ":" if as_comprehension is tree.RepeatedType else "="
-            ) and is_name(self.token):
+            if self.next_token == separator and is_name(self.token):
                 if self.token in named:
                     raise refusal(self.here(), f"'{self.token}' is given twice")
                 name, _ = self.advance(), self.advance()
@@ -311,10 +308,7 @@ class ExpressionParser(Cursor):
         if isinstance(call.callee, tree.Name):
             self.mentions.calls[call.callee.name] += 1
             functions = call.arguments[: tree.FUNCTIONS_TAKEN.get(call.callee.name, 0)]
-            if (
-                call.callee.name in _ALWAYS_TAKE_A_FUNCTION
-                or call.callee.name not in self.own_names
-            ):
+            if call.callee.name not in self.own_names:
                 self.mentions.calls.update(x.name for x in functions if isinstance(x, tree.Name))
 
     @contextmanager

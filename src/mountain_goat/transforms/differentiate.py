@@ -16,9 +16,9 @@ from mountain_goat import limits
 from mountain_goat.diagnostics import refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Columns, Trip
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.cloning import Copier, captured
+from mountain_goat.ir.for_each import Columns, Trip, build_for_each
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, refused, site_of
 from mountain_goat.ir.types import Value
@@ -222,7 +222,9 @@ class _Pass(Recorder):
 
         start = list(map(adjoints.take, (*(op.outputs[i] for i in moving), *outer)))
         reversed_bodies = list(map(reverse, bodies, self._residuals[op]))
-        end, gradients = self.builder.for_each(op.order.get_values()[::-1], start, reversed_bodies)
+        end, gradients = build_for_each(
+            self.builder, op.order.get_values()[::-1], start, reversed_bodies
+        )
         for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
             adjoints.add(value, total)
         for body, own in zip(bodies, gradients):

@@ -111,8 +111,7 @@ class _Rounder(Copier):
         """A copy of `op` that takes the twins of these operands."""
         assert isinstance(op, ops.TensorOp)
         operands = (self._twins[x] if x in sources else self[x] for x in op.operands)
-        settings = {name: self.resized(each) for name, each in op.settings.items()}
-        return self.builder.build(type(op), *operands, **settings)
+        return self.builder.build(type(op), *operands, **self.settings_of(op))
 
     def _rounded(self, value: Value) -> Value:
         return self.builder.build(ops.Narrow, value, format="bf16")

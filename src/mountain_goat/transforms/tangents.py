@@ -84,8 +84,8 @@ class _Forward(Copier):
 
     def _of_tensor(self, op: ops.TensorOp) -> Value:
         builder, operands = self.builder, self.all(op.operands)
-        settings = {name: self.resized(each) for name, each in op.settings.items()}
-        same, total = partial(builder.build, type(op), **settings), partial(builder.apply, "add")
+        same = partial(builder.build, type(op), **self.settings_of(op))
+        total = partial(builder.apply, "add")
         moving = [(i, self.tangent(x)) for i, x in enumerate(op.operands) if x in self.active]
         match op:
             case ops.Elementwise(primitive=name) if name not in ("convert", "select"):
