@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
-from dataclasses import replace
 
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.api.arguments import keep
 from mountain_goat.api.checking import gradcheck
 from mountain_goat.api.kept import Kept
 from mountain_goat.api.modules import Module
-from mountain_goat.diagnostics import Source
 from mountain_goat.driver.programs import Options
 from mountain_goat.syntax.sources import read_source, source_from_text
 

@@ -70,10 +70,7 @@ def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
     if isinstance(value, bool) or value is None:
         return (None, value)
     if isinstance(value := undressed(value), Mapping):
-        return (
-            dict,
-            *[(str(name), flatten(item, arrays, is_lent)) for name, item in value.items()],
-        )
+        return (dict, *[(str(name), flatten(x, arrays, is_lent)) for name, x in value.items()])
     if dlpack.is_on_gpu(value):
         return flatten(shared(value), arrays)
     with suppress(TypeError):
@@ -92,10 +89,8 @@ def keep(value: Any) -> Kept:
         given = next(remaining)
         if form == STRING:
             return known(given)
-        array, narrow = (
-            np.array(given, order="C"),
-            given.narrow if isinstance(given, Cell) else None,
-        )
+        array = np.array(given, order="C")
+        narrow = given.narrow if isinstance(given, Cell) else None
         if form[0] == BF16.name:
             return Cell(array.view(dtype_of(BF16.name)), None, array.shape, Narrowness(BF16))
         if narrow and not narrow.format.coding:

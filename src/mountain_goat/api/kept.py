@@ -72,17 +72,14 @@ class Cell:
     def memory_for(self, home: Home) -> Array | CudaArray:
         if home == self.home:
             return self.memory
-        return (
-            self.copies[home]
-            if home in self.copies
-            else self.copies.setdefault(home, self.copy_for(home))
-        )
+        if home not in self.copies:
+            self.copies.setdefault(home, self.copy_for(home))  # Another thread may come first.
+        return self.copies[home]
 
     def copy_for(self, home: Home) -> Array | CudaArray:
         array = np.asarray(self)
-        array = array.astype(
-            {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, home.real)
-        )
+        dtype = {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, home.real)
+        array = array.astype(dtype)
         if self.narrow and home.band:
             if self.narrow.format.coding:
                 return self._blocks_for(home)

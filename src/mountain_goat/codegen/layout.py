@@ -103,7 +103,11 @@ class Layout:
     def idle_functions(self) -> set[Function]:
         """Those that hardly run, if the plan runs once."""
         emitted = self.kernels.values()
-        idle = {each.code for each in emitted if (each.cycles + 20) * each.launches < _IDLE_CYCLES}
+        idle = {
+            each.code
+            for each in emitted
+            if (each.cycles + _LAUNCH_CYCLES) * each.launches < _IDLE_CYCLES
+        }
         return {*idle, self._prepare}
 
     def artifact(self, objects: list[bytes]) -> Artifact:
@@ -186,9 +190,7 @@ class Layout:
                 self._record(step_table.If(self._address(step.condition), 0))
                 first = len(table)
                 self._steps(step.then, times)
-                table[start + step_table.position(step_table.If, "first_length")] = (
-                    len(table) - first
-                )
+                self._patch(start, step_table.If, "first_length", len(table) - first)
                 self._steps(step.otherwise, times)
 
     def _parallel(self, step: Parallel, times: int) -> None:
@@ -203,7 +205,7 @@ class Layout:
         self._record(step_table.Parallel(limit, counter, 0, first, first + 1 + len(cells)))
         self._steps(step.body, times * (count if isinstance(count, int) else _UNKNOWN))
         work = self._cycles(step.body) * count
-        self.table[start + step_table.position(step_table.Parallel, "work")] = self._number(work)
+        self._patch(start, step_table.Parallel, "work", self._number(work))
 
     def _cycles(self, steps: Iterable[Step]) -> Size:
         """Roughly, were each loop to make a few trips."""
@@ -226,12 +228,13 @@ class Layout:
         launches = [launch for launch in step.body if isinstance(launch, Launch)]
         self.blocks.update(dict.fromkeys(launches, step.blocks))
         work = sum((self.kernels[generalised(launch.kernel)[0]].work for launch in launches), 0)
-        self.table[start + step_table.position(step_table.Tiled, "work")] = self._number(
-            work * step.blocks
-        )
+        self._patch(start, step_table.Tiled, "work", self._number(work * step.blocks))
 
     def _record(self, record: step_table.Record[int]) -> None:
         self.table += [step_table.TAGS[type(record)], 0, *record]
+
+    def _patch(self, start: int, kind: type[step_table.Record[int]], field: str, word: int) -> None:
+        self.table[start + step_table.position(kind, field)] = word
 
     def _call(self, step: Call) -> step_table.Record[int]:
         number = len(self._calls)
@@ -251,11 +254,8 @@ class Layout:
         code.leave()
         demands = LaunchInfo(*map(bound_of, demands))
         self._scratch[demands.scratch] = None
-        header = [
-            number,
-            0,
-            *step_table.Launch(self._number(demands.units), self._number(demands.work)),
-        ]
+        launch = step_table.Launch(self._number(demands.units), self._number(demands.work))
+        header = [number, 0, *launch]
         self.kernels[kernel] = _Emitted(code, header, demands.work)
         return self.kernels[kernel]
 

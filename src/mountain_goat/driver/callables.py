@@ -98,9 +98,8 @@ class NativeFunction:
             format, shape = type.format, type.shape
             if format and format.coding:
                 shape = grid_of(type, format._replace(band=self._band))
-            return _evaluated(map(sizes.bound_of, shape), symbols), dtype_of(
-                format.name if format else type.element
-            )
+            dtype = dtype_of(format.name if format else type.element)
+            return _evaluated(map(sizes.bound_of, shape), symbols), dtype
 
         return list(map(room, self._types))
 

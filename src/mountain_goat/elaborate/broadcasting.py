@@ -31,6 +31,17 @@ def stretch(context: Context, operation: str, values: Sequence[Value]) -> list[V
     return [fit(context, value, target) for value in values]
 
 
+def checked_broadcast(context: Context, value: Value, target: Shape, opening: str) -> Value:
+    """`value` at a shape of no lower rank. If it does not fit, the error starts with `opening`."""
+    shape = shape_of(value)
+    for axis in range(-len(shape), 0):
+        if shape[axis] not in (1, target[axis]):
+            message = [opening, "sizes ", shape[axis], " and ", target[axis], " differ"]
+            notes = checks.origin(context, value, axis)
+            checks.require_equal(context, shape[axis], target[axis], message, notes=notes)
+    return fit(context, value, target)
+
+
 def fit(context: Context, value: Value, target: Shape) -> Value:
     """`value` at a shape that it has been checked to stretch to."""
     shape = shape_of(value)
@@ -56,7 +67,7 @@ def _reconcile(
         if shape[axis:][:1] not in ((), (1,)) and len(shape) >= -axis
     )
     wanted = shape_of(other)[axis]
-    notes = [*checks.origin(context, other, axis), *checks.origin(context, odd, axis)]
+    notes = checks.origins(context, other, axis, odd, axis)
     if checks.differ(context, wanted, size):
         both = f"{show_size(wanted)} and {show_size(size)}"
         raise context.error(f"{opening}: dimensions {both} differ and neither is 1", notes=notes)

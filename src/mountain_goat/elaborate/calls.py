@@ -138,11 +138,10 @@ def inline(
     matcher = _bind_sizes(context, closure, given, scope)
     for parameter, pattern in zip(node.parameters, closure.patterns):
         name, meaning = parameter.name, given[parameter.name]
-        meaning = (
-            coerce.settled(context, meaning)
-            if pattern is None
-            else matcher.fit(pattern, meaning, ARGUMENT, name)
-        )
+        if pattern is None:
+            meaning = coerce.settled(context, meaning)
+        else:
+            meaning = matcher.fit(pattern, meaning, ARGUMENT, name)
         context.observe(parameter.span, meaning, caller)
         if name in references:
             scope.values[name] = _variable(references[name], meaning)
@@ -150,9 +149,8 @@ def inline(
             scope.values[name] = scope.functions[name] = meaning
     for name in sorted(closure.variables - scope.values.keys()):
         message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
-        raise context.error(
-            message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
-        )
+        help = "each size variable must stand alone, or as in 2 * n + 1, in some type"
+        raise context.error(message, help)
     with _inside(context, caller):
         context.execute(node.body, scope)
         result = context.exits.result.value

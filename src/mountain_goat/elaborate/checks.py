@@ -38,6 +38,10 @@ def origin(context: Context, value: Value, axis: int) -> list[Note]:
     return [Note(span, text)] if span and span != context.site.span else []
 
 
+def origins(context: Context, a: Value, a_axis: int, b: Value, b_axis: int) -> list[Note]:
+    return origin(context, a, a_axis) + origin(context, b, b_axis)
+
+
 def require(
     context: Context, condition: Value, message: Message, help: str = "", notes: Sequence[Note] = ()
 ) -> None:
@@ -47,6 +51,12 @@ def require(
     elif not known:
         pieces = (size_of(x) if isinstance(x, Tensor) else x for x in message)
         raise context.error("".join(map(str, pieces)), help, notes)
+
+
+def require_that(
+    context: Context, a: Size | Value, comparison: str, b: Size | Value, message: Message
+) -> None:
+    require(context, compare(context, comparison, a, b), message)
 
 
 def require_equal(

@@ -24,9 +24,8 @@ def tensor(context: Context, meaning: Meaning, whole: bool = False, purpose: str
         if not whole or meaning.whole is None:
             return context.builder.full(meaning.real, context.real)
         if not -(2**63) <= meaning.whole < 2**63:
-            raise context.error(
-                f"{meaning.whole} is too large for a 64-bit int", "write it as a real"
-            )
+            message = f"{meaning.whole} is too large for a 64-bit int"
+            raise context.error(message, "write it as a real")
         return context.builder.size(meaning.whole)
     if isinstance(meaning, Flexible):
         return context.builder.constant(meaning.whole) if whole else meaning.real
@@ -49,6 +48,11 @@ def ints(context: Context, meaning: Meaning, purpose: str) -> Value:
 def settled(context: Context, meaning: Meaning) -> Meaning:
     """`meaning` with each bare number as a rank-0 value: `0` an int, `0.0` a real."""
     return tensor(context, meaning, whole=True) if isinstance(meaning, Number) else meaning
+
+
+def as_written(context: Context, meaning: Meaning, purpose: str) -> Value:
+    """`meaning` as a tensor, where nothing asks for ints or for reals."""
+    return tensor(context, settled(context, meaning), purpose=purpose)
 
 
 def solid(context: Context, meaning: Meaning) -> Meaning:
@@ -84,10 +88,8 @@ def size(context: Context, meaning: Meaning, purpose: str = "a size") -> Size:
 def shape(context: Context, meanings: Sequence[Meaning]) -> Shape:
     shape = tuple(size(context, meaning) for meaning in meanings)
     for extent in shape:
-        checks.require(
-            context,
-            checks.compare(context, "ge", extent, 0),
-            ["a size cannot be negative, but is ", extent],
+        checks.require_that(
+            context, extent, "ge", 0, ["a size cannot be negative, but is ", extent]
         )
     return bounded(context, shape)
 
@@ -151,6 +153,11 @@ def axis(context: Context, meaning: Meaning, value: Value, extra: int = 0) -> in
     if not -rank <= axis < rank:
         raise context.error(f"there is no axis {axis} in {describe(value)}")
     return axis % rank
+
+
+def axes(context: Context, meaning: Meaning, value: Value) -> list[int]:
+    """From one axis, or a tuple of them."""
+    return [axis(context, x, value) for x in (meaning if isinstance(meaning, tuple) else [meaning])]
 
 
 def is_scalar_int(meaning: Meaning) -> bool:

@@ -148,7 +148,5 @@ class Context:
             )
 
     def constant(self, number: float | bool) -> Value:
-        element = (
-            BOOL if isinstance(number, bool) else INT if isinstance(number, int) else self.real
-        )
-        return self.builder.full(number, element)
+        whole = BOOL if isinstance(number, bool) else INT
+        return self.builder.full(number, whole if isinstance(number, int) else self.real)

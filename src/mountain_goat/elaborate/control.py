@@ -23,7 +23,6 @@ from mountain_goat.elaborate.values import (
     Scope,
     Tensor,
     Variable,
-    map_leaves,
     refilled,
     tensors_in,
 )
@@ -32,7 +31,7 @@ from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
 from mountain_goat.ir.known import uniform_of
 from mountain_goat.ir.operation import Op
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.types import Type, Value, element_of, shape_of
 
 Action = Callable[[], object]
 
@@ -163,10 +162,7 @@ def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
 
 def _as(context: Context, model: Meaning, meaning: Meaning) -> Meaning:
     if meaning is None:  # This side has not returned yet, so its result is never read.
-        blank: Meaning = map_leaves(
-            lambda x: context.builder.like(0, x) if isinstance(x, Tensor) else x, model
-        )
-        return blank
+        return refilled(model, (context.builder.like(0, x) for x in tensors_in(model)))
     return trees.conform(context, meaning, model, "the two sides of this if give different types")
 
 
@@ -205,12 +201,10 @@ def count(
         trips.value = builder.apply("add", trip, builder.size(1))
         at(trip)
 
-    repeat(
-        context,
-        lambda: checks.compare(context, "lt", coerce.tensor(context, trips.value), extent),
-        step,
-        [*variables, trips],
-    )
+    def has_more() -> Value:
+        return checks.compare(context, "lt", coerce.tensor(context, trips.value), extent)
+
+    repeat(context, has_more, step, [*variables, trips])
 
 
 def repeat(
@@ -232,14 +226,11 @@ def repeat(
             branch(context, passed, (body, lambda: None), variables)
             if exits.result.value is not model:
                 result = coerce.solid(context, exits.result.value)
-                if model is None or types_of(
-                    tensors_in(_common(context, model, result))
-                ) != types_of(tensors_in(model)):
+                if model is None or _types_in(_common(context, model, result)) != _types_in(model):
                     raise _Returns(result)
                 exits.result.value = _as(context, model, result)
-            left = builder.apply(
-                "or", *tensors_in((context.exits.broke.value, exits.returned.value))
-            )
+            flags = tensors_in((context.exits.broke.value, exits.returned.value))
+            left = builder.apply("or", *flags)
             again.value = builder.apply("and", passed, builder.apply("not", left))
             if exits.returned.value is context.constant(False):
                 exits.returned.value = incoming
@@ -254,6 +245,10 @@ def repeat(
         require_visible(context, returns.result)
         exits.result.value = _as(context, _common(context, before[-1], returns.result), before[-1])
         repeat(context, test, body, variables)
+
+
+def _types_in(meaning: Meaning) -> list[Type]:
+    return types_of(tensors_in(meaning))
 
 
 def iterate(context: Context, state: list[Variable], values: Sequence[Value], body: Action) -> None:

@@ -77,9 +77,8 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
                     given[name] = context.builder.size(sizes.symbol(name, Provenance.VARIABLE))
                 if parameter.is_var:
                     given[name] = Reference(given[name], Variable(given[name], is_parameter=True))
-            context.notebook.inferred[closure.definition] = calls.inline(
-                context, closure, given, context.caller
-            )
+            result = calls.inline(context, closure, given, context.caller)
+            context.notebook.inferred[closure.definition] = result
     finally:
         context.defining, context.stream.value = outer
 
@@ -95,10 +94,9 @@ def is_fully_typed(closure: Closure) -> bool:
 
 def _is_plain_int(parameter: tree.Parameter) -> bool:
     written = parameter.type
-    is_int = (
-        isinstance(written, tree.NamedType) and written.name.name == "int" and not written.sizes
-    )
-    return is_int and not parameter.is_var
+    if parameter.is_var or not isinstance(written, tree.NamedType):
+        return False
+    return written.name.name == "int" and not written.sizes
 
 
 def signature(context: Context, closure: Closure) -> str:

@@ -126,27 +126,25 @@ class Exports:
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments. With
         `gives_text`, the tensors inside the result's strings are results too."""
-        program, function = self.program, self.defs[name]
+        program, context, function = self.program, self.program.context, self.defs[name]
         inner: Meaning = function
         while isinstance(inner, Derived):
             inner = inner.of
         with program.builder.scratch([*types, Type(INT), Type(INT)]) as block:
-            program.context.at(
+            context.at(
                 inner.definition.span if isinstance(inner, Closure) else program.statements[0].span
             )
             *given, key, drawn = cast(list[Value], block.args)
-            program.context.stream.value = before = (key, drawn)
+            context.stream.value = before = (key, drawn)
             positional, named = arguments(iter(given))
             lent = [x for x in (*positional, *named.values()) if isinstance(x, Reference)]
-            result = coerce.solid(
-                program.context, program.context.call(function, positional, named)
-            )
-            lent_tensors = (tensors_in((x.value, x.variable.value)) for x in lent)
-            pairs = (pair for x in lent_tensors for pair in zip(x, x[len(x) // 2 :]))
+            result = coerce.solid(context, context.call(function, positional, named))
+            old_values = tensors_in(tuple(x.value for x in lent))
+            pairs = zip(old_values, tensors_in(tuple(x.variable.value for x in lent)))
             updated = {given.index(old): new for old, new in pairs if new is not old}
-            draws = program.context.stream.value is not before
+            draws = context.stream.value is not before
             gives = _shown(result) if gives_text else tensors_in(result)
-            gives += tensors_in(program.context.stream.value) if draws else ()
+            gives += tensors_in(context.stream.value) if draws else ()
             program.builder.finish(block, [*updated.values(), *gives])
 
             used = list(_ancestors(captured([block]), self.shared))
@@ -175,22 +173,18 @@ def _can_be_kept(type: Type) -> bool:
 
 
 def _shared_type(shared: Value) -> Type:
-    """As it goes from the top level to the defs. C gives it the room of the wide tensor, which
-    must be enough for whole bands."""
-    rows = sizes.product(shape_of(shared)[:-1])
+    """The type in which a top-level value is passed to the defs. In C it gets only the wide
+    tensor's memory, so a quantised one with fewer rows than a band is passed wide."""
     type = type_of(shared)
-    return (
-        type
-        if not type.format or type.format.block == 1 or (isinstance(rows, int) and rows >= BAND)
-        else type.wide
-    )
+    rows = sizes.product(type.shape[:-1])
+    fills_a_band = isinstance(rows, int) and rows >= BAND
+    return type.wide if type.format and type.format.block > 1 and not fills_a_band else type
 
 
 def _shown(meaning: Meaning) -> list[Value]:
     """Its tensors, with those inside its strings."""
-    return list(
-        _values_used([x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)], set())
-    )
+    data: list[Meaning] = [x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)]
+    return list(_values_used(data, set()))
 
 
 def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
@@ -257,9 +251,8 @@ class _Quiet(Copier):
         if not isinstance(op, control.Check) or op.inputs[0] not in self.guards:
             return False
         sources = _ancestors([op.inputs[0]], list(self.live.values))
-        live = [
-            v for v in sources if v in self.live.values and not isinstance(v.owner, ops.Constant)
-        ]
+        live = [v for v in sources if v in self.live.values]
+        live = [v for v in live if not isinstance(v.owner, ops.Constant)]
         others = [value.owner for value in sources if value not in self.live.values]
         cheap = _SOURCES | ops.Elementwise | ops.Reduce | ops.Reshape | ops.Broadcast
         about_sizes = any(isinstance(owner, ops.SizeOf) for owner in others)

@@ -62,9 +62,8 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             value = evaluate(context, node.first, scope)
             for symbol, operand in node.rest:
                 right = evaluate(context, operand, scope)
-                context.at(
-                    node.span._replace(end=operand.span.end) if node.rest[1:2] else node.span
-                )
+                so_far = node.span._replace(end=operand.span.end) if node.rest[1:2] else node.span
+                context.at(so_far)
                 value = arithmetic.binary(context, symbol, value, right)
             return value
         case tree.Call():
@@ -83,11 +82,9 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             return members.field(context, base, node.name)
         case tree.Index() if node in context.current_items:
             item = context.current_items[node]
-            return (
-                places.read(context, place(context, node, scope))
-                if isinstance(item, Variable)
-                else item
-            )
+            if isinstance(item, Variable):
+                return places.read(context, place(context, node, scope))
+            return item
         case tree.Index():
             base, items = evaluate(context, node.base, scope), subscripts(context, node, scope)
             return members.index(context, base, items)
@@ -106,19 +103,15 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
         case tree.Conditional():
             test = evaluate(context, node.condition, scope)
             context.at(node.span)
-            sides = [
-                lambda: evaluate(context, node.then, scope),
-                lambda: evaluate(context, node.otherwise, scope),
-            ]
+            sides = [partial(evaluate, context, x, scope) for x in (node.then, node.otherwise)]
             condition = coerce.condition(context, test, "a condition")
             return control.choose(context, condition, sides, scope)
         case tree.Def():
             seen, untyped = scope.capture(node.mentions.names), len(node.parameters)
             return Closure(node, seen, [None] * untyped, None, frozenset(), seen.weight_of(node))
         case tree.String():
-            return checks.joined(
-                context, [p for part in node.parts for p in _piece(context, part, scope)]
-            )
+            pieces = [piece for part in node.parts for piece in _piece(context, part, scope)]
+            return checks.joined(context, pieces)
 
 
 def member(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
@@ -219,9 +212,8 @@ def _spreading(context: Context, node: tree.Spreading, scope: Scope) -> Meaning:
         for item in node.items
     ]
     entries = list(zip(node.items, values))
-    if not node.fields and not any(
-        isinstance(x, tree.Spread) and isinstance(v, dict) for x, v in entries
-    ):
+    spreads_a_record = any(isinstance(x, tree.Spread) and isinstance(v, dict) for x, v in entries)
+    if not (node.fields or spreads_a_record):
         return tuple(part for entry in entries for part in _spread_items(context, *entry))
     record: dict[str, Meaning] = {}
     for item, value in entries:
@@ -243,10 +235,8 @@ def subscripts(context: Context, node: tree.Index, scope: Scope) -> list[indexin
     items: list[indexing.Item] = []
     for item in node.items:
         if isinstance(item, tree.Slice):
-            bounds = (item.start, item.stop, item.step)
-            items.append(
-                indexing.Cut(*(evaluate(context, x, scope) if x else None for x in bounds))
-            )
+            parts = item.start, item.stop, item.step
+            items.append(indexing.Cut(*(evaluate(context, x, scope) if x else None for x in parts)))
         else:
             items.append(... if isinstance(item, tree.Dots) else evaluate(context, item, scope))
     context.at(node.span)
@@ -311,11 +301,7 @@ def _piece(context: Context, part: str | tree.Hole, scope: Scope) -> Sequence[st
     if isinstance(meaning, Text) and meaning.constant is not None and _WIDTH.fullmatch(spec):
         kind = Plain if any(isinstance(x, Plain) for x in meaning.parts) else str
         return [kind(format(meaning.constant, spec))]
-    value = coerce.tensor(
-        context,
-        coerce.settled(context, meaning),
-        purpose="a format" if spec else "a string's {...}",
-    )
+    value = coerce.as_written(context, meaning, "a format" if spec else "a string's {...}")
     if not _FORMAT.fullmatch(spec) or re.search(r"\..*d", spec):
         raise context.error(f"unknown format '{spec}'", "some formats are .4f, 8.2e, 5d and .1%")
     if spec.endswith("d"):
@@ -329,14 +315,9 @@ def _piece(context: Context, part: str | tree.Hole, scope: Scope) -> Sequence[st
 
 
 def _tree_size(meaning: Meaning) -> int:
-    parts = (
-        meaning.values()
-        if isinstance(meaning, dict)
-        else meaning
-        if isinstance(meaning, tuple)
-        else ()
-    )
-    return 1 + sum(map(_tree_size, parts))
+    if isinstance(meaning, dict):
+        meaning = tuple(meaning.values())
+    return 1 + sum(map(_tree_size, meaning)) if isinstance(meaning, tuple) else 1
 
 
 def _wants_function(callee: Meaning, position: int) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import arithmetic, checks, coerce
-from mountain_goat.elaborate.broadcasting import fit, stretch
+from mountain_goat.elaborate.broadcasting import checked_broadcast, stretch
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
@@ -25,6 +25,7 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
 from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
@@ -88,20 +89,17 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
     if chosen.picks:
         order = chosen.picks_first
         table = builder.transpose(_view(context, value, chosen), order)
-        updates = builder.transpose(part, _inverse(chosen.placement()))
+        updates = builder.transpose(part, inverse_permutation(chosen.placement()))
         table = builder.scatter("set", table, updates, list(chosen.picks.values()))
-        part = builder.transpose(table, _inverse(order))
+        part = builder.transpose(table, inverse_permutation(order))
     return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
 
 
 def is_box(items: Sequence[Item]) -> bool:
     """Whether the subscript has no tensor of indices, and so names each element at most once."""
-    parts = (
-        leaf for item in items if not isinstance(item, Cut | EllipsisType) for leaf in leaves(item)
-    )
-    return not any(
-        isinstance(x, Flexible) or (isinstance(x, Tensor) and shape_of(x)) for x in parts
-    )
+    indices = tuple(item for item in items if not isinstance(item, Cut | EllipsisType))
+    tensors = (x for x in leaves(indices) if isinstance(x, Flexible | Tensor))
+    return not any(isinstance(x, Flexible) or shape_of(x) for x in tensors)
 
 
 def may_overlap(
@@ -130,28 +128,15 @@ def add_at(context: Context, x: Meaning, ids: Meaning, values: Meaning) -> Value
     return context.builder.scatter("add", table, terms, picks)
 
 
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def _assigned(context: Context, meaning: Meaning, old: Value) -> Value:
     element, shape = element_of(old), shape_of(old)
-    new = (
-        coerce.reals(context, meaning)
-        if element.is_real
-        else coerce.tensor(context, meaning, element is INT)
-    )
+    new = coerce.tensor(context, meaning, element is INT)
+    new = coerce.reals(context, new) if element.is_real else new
     found = shape_of(new)
     if element_of(new) is not element or len(found) > len(shape):
         raise context.error(f"cannot write {describe(new)} in place of {describe(old)}")
-    for axis in range(-len(found), 0):
-        if found[axis] not in (1, shape[axis]):
-            opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
-            message = [opening, "sizes ", found[axis], " and ", shape[axis], " differ"]
-            checks.require_equal(
-                context, found[axis], shape[axis], message, notes=checks.origin(context, new, axis)
-            )
-    return fit(context, new, shape)
+    opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
+    return checked_broadcast(context, new, shape, opening)
 
 
 def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection:
@@ -187,9 +172,8 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
         picks = dict(zip(picks, stretch(context, "gather", list(picks.values()))))
         # As in NumPy: indices side by side stay where they are, and scattered ones go first.
         position = min(picks) if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
-    return _Selection(
-        starts, steps, tuple(box), coerce.bounded(context, tuple(view)), picks, position
-    )
+    coerce.bounded(context, tuple(view))
+    return _Selection(starts, steps, tuple(box), tuple(view), picks, position)
 
 
 def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
@@ -198,10 +182,8 @@ def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[
     items = [part for item in items for part in (item if type(item) is tuple else [item])]
     used = sum(item is not None and item is not ... for item in items)
     if used > rank:
-        given = counted(used, "index", "indices")
-        raise context.error(
-            f"{describe(value)} has {counted(rank, 'axis', 'axes')}, but got {given}"
-        )
+        axes, given = counted(rank, "axis", "axes"), counted(used, "index", "indices")
+        raise context.error(f"{describe(value)} has {axes}, but got {given}")
     dots = sum(item is ... for item in items)
     if dots > 1:
         raise context.error("a subscript can hold only one ...")
@@ -243,9 +225,8 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
         low = high = index
     not_negative = checks.compare(context, "ge", low, 0)
     inside = builder.apply("and", not_negative, checks.compare(context, "lt", high, limit))
-    inside = builder.apply(
-        "or", inside, checks.compare(context, "eq", sizes.product(shape_of(index)), 0)
-    )
+    is_empty = checks.compare(context, "eq", sizes.product(shape_of(index)), 0)
+    inside = builder.apply("or", inside, is_empty)
     worst = high if low is high else builder.apply("select", not_negative, high, low)
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 
@@ -262,11 +243,8 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         written = value = coerce.scalar_int(context, given, "a slice's bound")
         if isinstance(known := size_of(value), int) and known < 0:
             value = builder.size(limit + known)
-        inside = builder.apply(
-            "and",
-            checks.compare(context, "ge", value, 0),
-            checks.compare(context, "le", value, highest),
-        )
+        not_negative = checks.compare(context, "ge", value, 0)
+        inside = builder.apply("and", not_negative, checks.compare(context, "le", value, highest))
         message: Message = ["slice bound ", written, " is out of range for a size of ", limit]
         help = "only a constant counts from the end; otherwise write size(x, axis) - n"
         negated = isinstance(known, sizes.Polynomial) and str(known).startswith("-")
@@ -285,7 +263,7 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
     length = builder.apply("sub", last, first) if varies else builder.size(extent)
     if cut.start is not None and cut.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
-        checks.require(context, checks.compare(context, "ge", length, 0), message)
+        checks.require_that(context, length, "ge", 0, message)
     if varies:
         bounds = [sizes.bound_of(limit), *ceilings(length)]
         extent = builder.vary(length, _tightest(bounds))

@@ -81,9 +81,7 @@ def position(
         return item.constant
     if not isinstance(item, Number | Tensor):
         raise context.error(f"{describe(base)} takes one constant index")
-    if not context.defining and not isinstance(
-        size_of(coerce.ints(context, item, "an index")), int
-    ):
+    if not (context.defining or isinstance(size_of(coerce.ints(context, item, "an index")), int)):
         help = "in `for i, item in enumerate(t)`, i is a constant"
         raise context.error("a tuple's index must be a constant", help)
     index = coerce.constant_int(context, item, "a tuple's index")

@@ -101,6 +101,6 @@ def converted(
 def show_pattern(pattern: Pattern) -> str:
     if isinstance(pattern, dict):
         return f"({', '.join(f'{name}: {show_pattern(part)}' for name, part in pattern.items())})"
-    return (
-        f"({', '.join(map(show_pattern, pattern))})" if isinstance(pattern, tuple) else str(pattern)
-    )
+    if isinstance(pattern, tuple):
+        return f"({', '.join(map(show_pattern, pattern))})"
+    return str(pattern)

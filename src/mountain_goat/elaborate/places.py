@@ -45,9 +45,8 @@ def modify(context: Context, place: Place, change: Callable[[Meaning], Meaning])
 
     def changed(base: Meaning, path: Sequence[Step]) -> Meaning:
         if path:
-            new = _replaced(
-                context, base, path[0], changed(_step(context, base, path[0]), path[1:])
-            )
+            inner = changed(_step(context, base, path[0]), path[1:])
+            new = _replaced(context, base, path[0], inner)
         else:
             new = change(base)
         is_the_var = len(path) == len(place.steps)
@@ -81,9 +80,8 @@ class Loan:
             self._holder = _step(context, self._holder, path[0])
             self._branches.append(path.pop(0))
         value = part_of(context, self._holder, path)
-        formats = place.variable.formats and part_of(
-            context, place.variable.formats, self._branches
-        )
+        formats = place.variable.formats
+        formats = formats and part_of(context, formats, self._branches)
         is_window = all(isinstance(step, list) and indexing.is_box(step) for step in path)
         whole, window = (self._holder, path) if is_window else (value, [])
         self.reference = Reference(value, Variable(whole, formats, window, is_parameter=True))
@@ -108,9 +106,8 @@ class Loan:
                 if keys[0] != keys[1]:
                     return not set(keys[0]).isdisjoint(keys[1])
             elif mine is not theirs:
-                assert (
-                    isinstance(base, Tensor) and isinstance(mine, list) and isinstance(theirs, list)
-                )
+                assert isinstance(base, Tensor)
+                assert isinstance(mine, list) and isinstance(theirs, list)
                 return indexing.may_overlap(context, base, mine, theirs)
             base = _step(context, base, mine)
         return True

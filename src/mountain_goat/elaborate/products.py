@@ -49,7 +49,7 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
 
 def _match(context: Context, left: Value, i: int, right: Value, j: int, complaint: str) -> None:
     a, b = shape_of(left), shape_of(right)
-    notes = [*checks.origin(context, left, i), *checks.origin(context, right, j)]
+    notes = checks.origins(context, left, i, right, j)
     if checks.differ(context, a[i], b[j]):
         shapes = f"{show_shape(a)} and {show_shape(b)}"
         help = "did you mean to transpose the right operand?" if i == -1 and a[-1] == b[-1] else ""
@@ -79,7 +79,7 @@ def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: 
         m, n = shape_of(left)[i], shape_of(right)[j]
         if m != n:
             message = figures(f"cannot contract axis {i} with axis {j}: their sizes differ", m, n)
-            notes = [*checks.origin(context, left, i), *checks.origin(context, right, j)]
+            notes = checks.origins(context, left, i, right, j)
             checks.require_equal(context, m, n, message, notes=notes)
     free = [
         [axis for axis in range(len(shape_of(value))) if axis not in axes]
@@ -87,22 +87,16 @@ def contract(context: Context, a: Meaning, a_axes: Meaning, b: Meaning, b_axes: 
     ]
     rows, columns = (tuple(shape_of(x)[i] for i in axes) for x, axes in zip((left, right), free))
     depth = sizes.product(shape_of(left)[axis] for axis in summed[0])
-    left = builder.reshape(
-        builder.transpose(left, free[0] + summed[0]), (sizes.product(rows), depth)
-    )
+    left = builder.transpose(left, free[0] + summed[0])
+    left = builder.reshape(left, (sizes.product(rows), depth))
     right = builder.transpose(right, summed[1] + free[1])
     right = builder.reshape(right, (depth, sizes.product(columns)))
-    return builder.reshape(
-        builder.matmul(left, right, context.is_mixed),
-        coerce.bounded(context, rows + columns) or (1, 1),
-    )
+    product = builder.matmul(left, right, context.is_mixed)
+    return builder.reshape(product, coerce.bounded(context, rows + columns) or (1, 1))
 
 
 def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
-    axes = [
-        coerce.axis(context, item, value)
-        for item in (given if isinstance(given, tuple) else (given,))
-    ]
+    axes = coerce.axes(context, given, value)
     if len(set(axes)) < len(axes):
         raise context.error(f"an axis of {describe(value)} is listed twice")
     return axes

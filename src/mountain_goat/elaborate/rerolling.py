@@ -110,9 +110,9 @@ class _Survey:
                 break
             if not trip:
                 pairs = list(zip(line.reads, steps))
+                earliest = max(start - period, 0)
                 if not all(
-                    r < start if s == 0 else s == period and r >= max(start - period, 0)
-                    for r, s in pairs
+                    r < start if s == 0 else s == period and r >= earliest for r, s in pairs
                 ):
                     break
                 moves.append(steps)
@@ -121,11 +121,8 @@ class _Survey:
         # A line of the last trip is read after the loop, and so must be one that it carries.
         trips = (index - start) // period
         last = start + (trips - 1) * period
-        leaks = (
-            self.last_use.get(last + i, 0) >= last + period
-            for i in range(period)
-            if i not in carried
-        )
+        dropped = (last + i for i in range(period) if i not in carried)
+        leaks = (self.last_use.get(line, 0) >= last + period for line in dropped)
         return (0 if trips and any(leaks) else index - start), sorted(carried)
 
 
@@ -179,12 +176,9 @@ def _roll(context: Context, lines: dict[int, _Line], start: int, run: _Run, scop
         ]
         block = counter.owner
         assert isinstance(block, Block)
-        has_effects = any(isinstance(op, Host) for op in walk(block))
-        if (
-            has_effects
-            or context.stream.value is not stream
-            or types_of(following) != types_of(state)
-        ):
+        draws = context.stream.value is not stream
+        has_effects = draws or any(isinstance(op, Host) for op in walk(block))
+        if has_effects or types_of(following) != types_of(state):
             raise _Unrollable
         return following
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import did_you_mean
@@ -31,27 +31,22 @@ def across(
         for part in parts:
             if is_tree(part) or _has_axes(part):
                 require_like(context, model, part, "these trees differ", path)
+
+        def part_at(key: Any, suffix: str) -> Meaning:
+            return visit(
+                [p[key] if isinstance(p, tuple | dict) else p for p in parts], path + suffix
+            )
+
         if isinstance(model, dict):
-            return {
-                name: visit(
-                    [p[name] if isinstance(p, dict) else p for p in parts], f"{path}.{name}"
-                )
-                for name in model
-            }
+            return {name: part_at(name, f".{name}") for name in model}
         assert isinstance(model, tuple)
-        items = (
-            visit([p[i] if isinstance(p, tuple) else p for p in parts], f"{path}[{i}]")
-            for i in range(len(model))
-        )
-        return tuple_like(model, items)
+        return tuple_like(model, (part_at(i, f"[{i}]") for i in range(len(model))))
 
     return visit(meanings, "")
 
 
 def _has_axes(meaning: Meaning) -> bool:
-    return isinstance(meaning, Flexible) or (
-        isinstance(meaning, Tensor) and bool(shape_of(meaning))
-    )
+    return bool(shape_of(meaning)) if isinstance(meaning, Tensor) else isinstance(meaning, Flexible)
 
 
 def require_like(context: Context, model: Meaning, other: Meaning, opening: str, path: str) -> None:
@@ -61,9 +56,8 @@ def require_like(context: Context, model: Meaning, other: Meaning, opening: str,
         if model.keys() == other.keys():
             return
         extra = [name for name in other if name not in model]
-        help = (
-            did_you_mean(extra[0], [name for name in model if name not in other]) if extra else ""
-        )
+        missing = [name for name in model if name not in other]
+        help = did_you_mean(extra[0], missing) if extra else ""
     elif isinstance(model, tuple) and isinstance(other, tuple) and len(model) == len(other):
         orders = [x._fields for x in (model, other) if hasattr(x, "_fields")]
         if len(set(orders)) < 2:
@@ -112,10 +106,9 @@ def _conform_tensor(context: Context, meaning: Meaning, model: Value, opening: s
         raise context.error(complaint)
     for axis, (a, b) in enumerate(zip(wanted.shape, found.shape)):
         if a != b:
-            notes = [*checks.origin(context, model, axis), *checks.origin(context, value, axis)]
-            checks.require_equal(
-                context, a, b, [f"{complaint} (sizes ", a, " and ", b, ")"], notes=notes
-            )
+            notes = checks.origins(context, model, axis, value, axis)
+            message = [f"{complaint} (sizes ", a, " and ", b, ")"]
+            checks.require_equal(context, a, b, message, notes=notes)
     return context.builder.reshape(value, wanted.shape)
 
 

@@ -78,11 +78,9 @@ class Copier:
                 return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
+                trips, *initial = operands
                 return builder.counted_loop(
-                    operands[0],
-                    operands[1:],
-                    lambda i, state: self.block(body, [i, *state]),
-                    narrow_state(op),
+                    trips, initial, lambda i, state: self.block(body, [i, *state]), narrow_state(op)
                 )
             case control.While():
 
@@ -96,9 +94,8 @@ class Copier:
             case control.If():
                 if (choice := uniform_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
-                return builder.branch(
-                    operands[0], *(partial(self.block, r.block) for r in op.regions)
-                )
+                sides = (partial(self.block, region.block) for region in op.regions)
+                return builder.branch(operands[0], *sides)
             case control.Tabulate():
                 return self.tabulated(operands, partial(self.block, op.body.block))
             case control.Transform():

@@ -403,6 +403,11 @@ class Check(Host):
         self.require(not self.outputs, "has no results")
 
 
+def does_io(op: Op) -> bool:
+    """Whether `op` calls the host for anything but a check."""
+    return isinstance(op, Host) and not isinstance(op, Check)
+
+
 def host_kind(request: requests.Request) -> type[Host]:
     if isinstance(request, requests.Save | requests.WriteFile):
         return Save

@@ -60,9 +60,8 @@ class Narrowness(NamedTuple):
     origin: Origin = Origin.STORED
 
     def __str__(self) -> str:
-        return f"as {self.format.name}" + f" from {self.origin.name.lower()}" * (
-            self.origin < Origin.NARROW
-        )
+        origin = "" if self.origin is Origin.NARROW else f" from {self.origin.name.lower()}"
+        return f"as {self.format.name}{origin}"
 
 
 class Type(NamedTuple):

@@ -160,15 +160,12 @@ class GpuWorkspace(Workspace):
 
     def _graph(self, number: int, grids: list[int]) -> cuda.Owned:
         status, table = self._link.status.address, self._table.address
-        return self._device.graph(
-            [
-                cuda.Launch(
-                    self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start
-                )
-                for x, programs in zip(self._part.graphs[number], grids)
-                if programs > 0
-            ]
-        )
+        launches = [
+            cuda.Launch(self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start)
+            for x, programs in zip(self._part.graphs[number], grids)
+            if programs > 0
+        ]
+        return self._device.graph(launches)
 
     @_current()
     def run(self, tensors: Sequence[Array | CudaArray] = ()) -> None:
@@ -181,9 +178,8 @@ class GpuWorkspace(Workspace):
         for slot, tensor in zip(artifact.inputs, tensors):
             if isinstance(tensor, np.ndarray):
                 device.upload(slots[slot], tensor)
-        resolved = np.asarray(slots)[self._words & (1 << SLOT_BITS) - 1] + (
-            self._words >> SLOT_BITS
-        )
+        bases = np.asarray(slots)[self._words & (1 << SLOT_BITS) - 1]
+        resolved = bases + (self._words >> SLOT_BITS)
         if not np.array_equal(resolved, self._resolved):
             self._resolved = resolved
             device.upload(self._table.address, resolved)

@@ -161,16 +161,11 @@ def _merge(copies: list[Copy], clashes: _Clashes) -> None:
     bits, spoils = dict(clashes.bits), clashes.spoils
     for copy in copies:
         a, b = copy.target.home, copy.source.home
-        if (
-            a is b
-            or spoils[a] & bits[b]
-            or spoils[b] & bits[a]
-            or a.storage is b.storage is Storage.OUTPUT
-        ):
+        interfere = spoils[a] & bits[b] or spoils[b] & bits[a]
+        if a is b or interfere or a.storage is b.storage is Storage.OUTPUT:
             continue
-        if b.storage is Storage.OUTPUT or (
-            a.storage is b.storage and len(members[a]) < len(members[b])
-        ):
+        is_smaller = a.storage is b.storage and len(members[a]) < len(members[b])
+        if b.storage is Storage.OUTPUT or is_smaller:
             a, b = b, a
         for member in members[b]:
             member.home = a

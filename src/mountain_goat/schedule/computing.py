@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mountain_goat.diagnostics import Site
 from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import Element
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Round, Work, reduced_by
@@ -54,7 +55,7 @@ class Nodes:
             result = self.compute(
                 Map(primitive), element, [view.permuted(order) for view in inputs]
             )
-            return result.permuted(inverse(order))
+            return result.permuted(inverse_permutation(order))
         return self.compute(Map(primitive), element, inputs)
 
     def write(
@@ -100,7 +101,9 @@ class Nodes:
         if order := view.memory_order():
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, view.permuted(order), inner)
-            return result.permuted(inverse([axis for axis in order if axis not in axes]))
+            return result.permuted(
+                inverse_permutation([axis for axis in order if axis not in axes])
+            )
         if last not in axes or len(axes) == 1:
             return self.compute(Reduce(kind, axes), element, [view])
         length = view.shape[-1]
@@ -175,7 +178,3 @@ def _in_bands(factor: View, bands: int) -> View:
     assert isinstance(depth, int)
     height = depth // bands
     return factor.laid_out((bands, columns, height), [along * height, across, along])
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)

@@ -154,36 +154,25 @@ class _Fusion:
                 return "what it reads is updated in place before its reader runs"
         plain = group.form is Form.ROWS and not group.by_row
         source = self.producers.get(node.inputs[0].buffer)
-        if (
-            isinstance(node.work, Round)
-            and source
-            and isinstance(source.work, Multiply)
-            and not plain
-        ):
+        follows_product = source and isinstance(source.work, Multiply)
+        if isinstance(node.work, Round) and follows_product and not plain:
             return "it is its product's epilogue"
         if form is Form.PRODUCT:
             # Delaying a product keeps its factors alive, so it must be near or save a whole copy.
             only_moves = [type(each.work) for each in group.nodes] == [Move]
             if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
-            return (
-                ""
-                if plain and result == group.shape
-                else "its reader's kernel has a reduction or a product already"
-            )
+            fits = plain and result == group.shape
+            return "" if fits else "its reader's kernel has a reduction or a product already"
         if result == group.shape and (plain or not node.reduced):
             return ""
-        per_row = result == group.shape[:-1] and node.shape == (
-            group.shape if node.reduced else result
-        )
+        loops = group.shape if node.reduced else result
+        per_row = result == group.shape[:-1] and node.shape == loops
         if group.form is not Form.ROWS or not per_row:
             return "its reader loops over other axes"
         length = bound_of(group.shape[-1])
-        if len(group.shape) == 1 and not (
-            isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
-        ):
-            return "its reader is one long row"
-        return ""
+        is_short = isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
+        return "its reader is one long row" if len(group.shape) == 1 and not is_short else ""
 
     def _join(self, node: Node, group: _Group) -> None:
         group.nodes.append(node)

@@ -13,8 +13,9 @@ from mountain_goat.diagnostics import Site
 from mountain_goat.formats import BAND, BF16, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product, terms
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F32, INT, Origin, Type, Value, element_of, shape_of, type_of
-from mountain_goat.schedule.computing import Nodes, inverse
+from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Cpu, Gpu, Machine
 from mountain_goat.schedule.nodes import Fetch, Map, Multiply, Node, Scan
@@ -104,10 +105,8 @@ class Narrowing:
         """A buffer of just its blocks, which is the one that they are in if that will do."""
         (buffer, numbers), type = self.blocks[value], type_of(value)
         target = self.room(type, type.format, banded)
-        is_all = (
-            numbers.buffer.storage is Storage.COUNTING
-            and numbers[1:] == counting(in_blocks(value))[1:]
-        )
+        is_counted = numbers.buffer.storage is Storage.COUNTING
+        is_all = is_counted and numbers[1:] == counting(in_blocks(value))[1:]
         if is_all and (buffer.shape, buffer.format) == (target.shape, target.format):
             return buffer
         self._read(Form.REPACK, value, target, 0)
@@ -146,16 +145,14 @@ class Narrowing:
 
     def _halved(self, view: View) -> View:
         order = view.memory_order() or range(len(view.shape))
-        return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse(order))
+        return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse_permutation(order))
 
     def rounded(self, view: View, shape: Shape, format: Format) -> Buffer:
         if format.block == 1:
             return self._nodes.rounded(view, format).buffer
         target = self.room(Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR)
-        source, grid = (
-            view if view.is_run else self._nodes.copy(view),
-            (product(shape[:-1]), target.shape[1]),
-        )
+        source = view if view.is_run else self._nodes.copy(view)
+        grid = product(shape[:-1]), target.shape[1]
         rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
         blocks = View(target, grid, (0, 0))
         self._nodes.items.append(Node(Scan(Form.NARROW), grid, [rows], blocks, self._nodes.site))
@@ -188,10 +185,8 @@ class Narrowing:
         axes = squeezed((*shape[:-1], *shape_of(matrix)))
         bands = self._bands(matrix) or self.packed(matrix).view()
         strides = (*[0] * (len(axes) - 2), bands.buffer.shape[1], 0)
-        factors = (
-            View(copies[key].buffer, axes, (0,) * len(axes)),
-            bands._replace(shape=axes, strides=strides),
-        )
+        left = View(copies[key].buffer, axes, (0,) * len(axes))
+        factors = left, bands._replace(shape=axes, strides=strides)
         return self._nodes.compute(Multiply(len(axes) - 1), F32, factors)
 
     def _bands(self, matrix: Value) -> View | None:
@@ -206,9 +201,8 @@ class Narrowing:
             return None
         column = dict(terms(numbers.offset)).get((), 0) % pitch
         moves = [numbers.offset - column, *(stride for _, stride in numbers.shifts)]
-        if column + shape[1] > pitch or any(
-            n % (pitch * self._band) for x in moves for _, n in terms(x)
-        ):
+        splits_a_band = (n % (pitch * self._band) for x in moves for _, n in terms(x))
+        if column + shape[1] > pitch or any(splits_a_band):
             return None
         return numbers._replace(buffer=buffer, offset=moves[0] + column * self._band)
 

@@ -39,12 +39,9 @@ def table_summary(table: Parallel) -> str:
 
 
 def operations(step: Launch | Parallel) -> str:
-    nodes = step.nodes if isinstance(step, Launch) else walk(step.body)
-    return " ".join(
-        node.name
-        for node in nodes
-        if isinstance(node, Node) and (node.shape or isinstance(step, Launch))
-    )
+    if isinstance(step, Launch):
+        return " ".join(node.name for node in step.nodes)
+    return " ".join(x.name for x in walk(step.body) if isinstance(x, Node) and x.shape)
 
 
 def site_of(launch: Launch) -> Site | None:
@@ -66,20 +63,15 @@ def listing(plan: Plan) -> str:
             match step:
                 case Launch(kernel=kernel):
                     written = {kernel.accesses[index].operand for index in kernel.written}
-                    reads, writes = (
-                        ", ".join(
-                            name(p) for i, p in enumerate(step.operands) if (i in written) == side
-                        )
-                        for side in (False, True)
-                    )
+                    operands = [(i in written, x) for i, x in enumerate(step.operands)]
+                    reads = ", ".join(name(x) for is_written, x in operands if not is_written)
+                    writes = ", ".join(name(x) for is_written, x in operands if is_written)
                     number = numbers.setdefault(kernel, len(numbers))
                     about = f"{summary(kernel)}: {operations(step)}"
                     yield f"{indent}{writes} = kernel{number}({reads})  {about}"
                 case Call():
-                    operands = ", ".join(
-                        name(each.address) for each in (*step.inputs, *step.outputs)
-                    )
-                    yield f"{indent}{type(step.request).__name__.lower()}({operands})"
+                    given = ", ".join(name(each.address) for each in (*step.inputs, *step.outputs))
+                    yield f"{indent}{type(step.request).__name__.lower()}({given})"
                 case Tiled():
                     yield f"{indent}in {step.blocks} blocks"
                     yield from lines(step.body, indent + "  ")
@@ -106,13 +98,9 @@ def listing(plan: Plan) -> str:
                     yield f"{indent}{name(Address(step.target))} = {name(Address(step.source))}"
                 case Bind():
                     yield f"{indent}{step.size} = {name(step.source)}"
-                case Repeat():
-                    counter = (
-                        f"for {name(Address(step.counter))} below"
-                        if step.counter
-                        else "repeat while"
-                    )
-                    yield f"{indent}{counter} {name(step.limit)}"
+                case Repeat(limit, index):
+                    heading = f"for {name(Address(index))} below" if index else "repeat while"
+                    yield f"{indent}{heading} {name(limit)}"
                     yield from lines(step.body, indent + "  ")
                 case Iterate():
                     for number, (body, pointers) in enumerate(step.subroutines):

@@ -55,9 +55,8 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
             runs, ahead = ahead or _runs(steps, len(done), cache), []
             best = max(runs, key=lambda run: run.gain, default=None)
             if best is None or best.gain <= 0:
-                done += steps[
-                    len(done) : len(done) + 1 + max((r.reach for r in runs), default=0) // 4
-                ]
+                skipped = 1 + max((run.reach for run in runs), default=0) // 4
+                done += steps[len(done) : len(done) + skipped]
                 continue
             # A first kernel that splits in few ways must not keep the rest from a better way.
             following = _runs(steps, len(done) + 1, cache)
@@ -197,13 +196,7 @@ class _Run:
         inside = [(s, how) for s, how in placed if isinstance(s, Launch) and isinstance(how, Split)]
         here = Counter(buffer.home for step, _ in inside for buffer in touched(step))
         own = {
-            buffer: Buffer(
-                buffer.element,
-                (count // self.blocks,),
-                buffer.site,
-                Storage.LOCAL,
-                format=buffer.format,
-            )
+            buffer: _local(buffer, count // self.blocks)
             for buffer, times in here.items()
             if buffer.storage is Storage.TEMPORARY and times == uses[buffer]
             if buffer in self._inside.written and buffer not in self._crossed
@@ -246,6 +239,10 @@ class _Run:
             accesses.append(access._replace(offset=access.offset + offset))
         kernel = split.kernel._replace(accesses=tuple(accesses))
         return Launch(kernel, operands, step.nodes, step.apart)
+
+
+def _local(buffer: Buffer, count: int) -> Buffer:
+    return Buffer(buffer.element, (count,), buffer.site, Storage.LOCAL, format=buffer.format)
 
 
 def _home(step: Launch, access: int) -> Buffer:

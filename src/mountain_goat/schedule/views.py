@@ -145,9 +145,8 @@ class View(NamedTuple):
     def memory_order(self) -> list[int] | None:
         """The order of axes that undoes a transpose, if this view is just a transposed buffer."""
         natural = dense_strides(self.buffer.shape)
-        if self.strides == natural or len(set(self.strides)) != len(natural):
-            return None
-        if len(self.strides) != len(natural) or set(self.strides) != set(natural):
+        is_one_to_one = len(self.strides) == len(set(self.strides)) == len(natural)
+        if self.strides == natural or not is_one_to_one or set(self.strides) != set(natural):
             return None
         return [self.strides.index(stride) for stride in natural]
 

@@ -278,11 +278,8 @@ class _Parser(ExpressionParser):
         outer_breaks, self.breaks = self.breaks, False
         with self.mentioning() as mentions:
             statements = self.block()
-        body = tree.Body(
-            statements,
-            mentions.assigned | heading.assigned,
-            self.breaks or tree.RESULT in mentions.assigned,
-        )
+        breaks = self.breaks or tree.RESULT in mentions.assigned
+        body = tree.Body(statements, mentions.assigned | heading.assigned, breaks)
         self.breaks = outer_breaks
         return (
             tree.For(span, pattern, subject, body) if pattern else tree.While(span, subject, body)

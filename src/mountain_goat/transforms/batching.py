@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from xdsl.ir import Block
 
@@ -17,7 +16,7 @@ from mountain_goat.ir.cloning import Copier, captured
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import Shape
-from mountain_goat.ir.types import INT, Type, Value, shape_of
+from mountain_goat.ir.types import Type, Value, shape_of
 from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
 
 _HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
@@ -26,16 +25,11 @@ _HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | contro
 
 def batched(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
     batch = _Batch(outer, body, inputs)
-    has_effects = any(
-        isinstance(op, control.Host) and not isinstance(op, control.Check) for op in walk(body)
-    )
+    has_effects = any(map(control.does_io, walk(body)))
     if has_effects or not batch.differing.isdisjoint(sizes_bound(body)):
         batch.mapping.update(zip(body.args, inputs))
-        return batch.one_by_one(
-            list(body.args),
-            control.yielded(body),
-            lambda item: item.block(body, item.all(body.args)),
-        )
+        used: list[Value] = list(body.args)
+        return batch.one_by_one(used, control.yielded(body), lambda x: x.block(body, x.all(used)))
     return batch.stacked_block(body, inputs)
 
 
@@ -75,15 +69,12 @@ class _Batch(Copier):
             return self._tabulate(op, used)
         if self.differing.isdisjoint(steering(op)):
             return self._regions(op)
-        if isinstance(op, control.If) and all(
-            isinstance(x, _HARMLESS) for b in blocks for x in walk(b)
-        ):
+        inside = (x for block in blocks for x in walk(block))
+        if isinstance(op, control.If) and all(isinstance(x, _HARMLESS) for x in inside):
             sides, picks = zip(*map(self.stacked_block, blocks)), self[op.condition]
             self.builder.site = site_of(op)
-            return [
-                self.builder.apply("select", self._spread(picks, shape_of(a)), a, b)
-                for a, b in sides
-            ]
+            select = partial(self.builder.apply, "select")
+            return [select(self._spread(picks, shape_of(a)), a, b) for a, b in sides]
         return self.one_by_one(used, op.results, lambda item: item.operation(op))
 
     def one_by_one(
@@ -121,9 +112,8 @@ class _Batch(Copier):
             places = builder.iota(self.count)
             last = builder.broadcast(builder.size(self.count - 1), (self.count,))
             first = builder.reduce_all("min", builder.apply("select", passed, last, places))
-            return builder.host_like(
-                op, [builder.item(self.stacked(x), first) for x in op.inputs], []
-            )
+            inputs = [builder.item(self.stacked(x), first) for x in op.inputs]
+            return builder.host_like(op, inputs, [])
 
         return builder.branch(builder.reduce_all("min", passed), list, fail)
 
@@ -144,33 +134,25 @@ class _Batch(Copier):
 
         match op:
             case control.If():
-                return builder.branch(
-                    self[op.condition], *(partial(run, r.block) for r in op.regions)
-                )
+                sides = (partial(run, region.block) for region in op.regions)
+                return builder.branch(self[op.condition], *sides)
             case control.For():
-                initial = as_results(op.initial)
-                return builder.counted_loop(
-                    self[op.trips], initial, lambda i, x: run(body, [i, *x])
-                )
+                trips, initial = self[op.trips], as_results(op.initial)
+                return builder.counted_loop(trips, initial, lambda i, x: run(body, [i, *x]))
             case control.While():
                 return builder.open_loop(as_results(op.initial), repeat)
             case control.Checkpoint():
                 return builder.transform(type(op), [], builder.block([], partial(run, body)))
         assert isinstance(op, control.Custom)
         blocks = [
-            builder.block(
-                list(map(self.stacked_type, r.block.args)), partial(self.stacked_block, r.block)
-            )
-            for r in op.regions
+            builder.block(list(map(self.stacked_type, x.args)), partial(self.stacked_block, x))
+            for x in (op.body.block, op.backward.block)
         ]
         return builder.transform(type(op), list(map(self.stacked, op.operands)), *blocks)
 
     def _tensor(self, op: ops.TensorOp) -> Value:
         builder, shape = self.builder, self.stacked_type(op.result).shape
-        settings: dict[str, Any] = {
-            **op.settings,
-            **({"shape": shape} if "shape" in op.TOLD else {}),
-        }
+        settings = {name: shape if name == "shape" else x for name, x in op.settings.items()}
         match op:
             case ops.Broadcast():
                 small = shape_of(self[op.input])[1:]
@@ -185,9 +167,8 @@ class _Batch(Copier):
             case ops.Gather() | ops.Scatter():
                 operands, count = list(map(self.stacked, op.operands)), len(op.indices)
                 items = self._spread(builder.iota(self.count), shape_of(operands[-1]))
-                return builder.build(
-                    type(op), *operands[:-count], items, *operands[-count:], **settings
-                )
+                operands.insert(-count, items)
+                return builder.build(type(op), *operands, **settings)
             case ops.Transpose():
                 settings["permutation"] = (0, *(axis + 1 for axis in op.order))
             case ops.Windows():
@@ -204,12 +185,10 @@ class _Batch(Copier):
         if op.right not in self.differing and len(right) == 2:
             return multiply(self[op.left], self[op.right])
         if op.left not in self.differing and len(left) == 2 and right[-1] == 1:
-            return builder.swap_last(
-                multiply(*(builder.swap_last(self[x]) for x in (op.right, op.left)))
-            )
-        each = builder.reshape(
-            self.stacked(op.right), (self.count, *[1] * (len(left) - len(right)), *right)
-        )
+            transposed = (builder.swap_last(self[x]) for x in (op.right, op.left))
+            return builder.swap_last(multiply(*transposed))
+        padded = (self.count, *[1] * (len(left) - len(right)), *right)
+        each = builder.reshape(self.stacked(op.right), padded)
         wide = builder.broadcast(each, (self.count, *left[:-2], *right[-2:]))
         return multiply(self.stacked(op.left), wide)
 
@@ -231,9 +210,7 @@ class _Batch(Copier):
 
         def places(axis: int) -> Value:
             counted = builder.iota(grid[axis + 1])
-            offsets = builder.apply(
-                "mul", counted, builder.full(steps[axis], INT, shape_of(counted))
-            )
+            offsets = builder.apply("mul", counted, builder.like(steps[axis], counted))
             laid = builder.reshape(offsets, (grid[axis + 1], *[1] * (cut - axis - 1)))
             first = self._spread(self.stacked(starts[axis]), grid)
             return builder.apply("add", first, builder.broadcast(laid, grid))

@@ -79,19 +79,16 @@ class _Pass(Recorder):
                 continue
             site = site_of(op)
             if site and self.builder.count > limits.OPERATIONS:
-                raise refusal(
-                    site, f"the derivative is past the limit of {limits.OPERATIONS:,} operations"
-                )
+                message = f"the derivative is past the limit of {limits.OPERATIONS:,} operations"
+                raise refusal(site, message)
             self.builder.site = site and site._replace(derivative=True)
             match op:
                 case ops.TensorOp():
                     upstream = adjoints.take(op.result)
                     # Last first: in `x @ w`, x's gradient then comes just before what uses it.
                     for which, operand in reversed(list(enumerate(op.operands))):
-                        if operand in self.active and (
-                            gradient := pull_back(op, which, upstream, self)
-                        ):
-                            adjoints.add(operand, gradient)
+                        if operand in self.active and (g := pull_back(op, which, upstream, self)):
+                            adjoints.add(operand, g)
                 case control.If() | control.Checkpoint():
                     self._backward_regions(op, adjoints)
                 case control.ExactGrad() if self._used_by(op.body.block):
@@ -153,9 +150,8 @@ class _Pass(Recorder):
 
     def _backward_custom(self, op: control.Custom, adjoints: Adjoints) -> None:
         pairs = zip(control.yielded(op.body.block), op.outputs)
-        if isinstance(op, control.CustomGrad) and any(
-            x in self.active and out in adjoints for x, out in pairs
-        ):
+        uses_more = any(x in self.active and out in adjoints for x, out in pairs)
+        if isinstance(op, control.CustomGrad) and uses_more:
             raise refused(
                 op,
                 "this gradient needs more than the first argument of a function with a custom_grad",
@@ -174,11 +170,10 @@ class _Pass(Recorder):
 
         def body(done: Value, both: Sequence[Value]) -> list[Value]:
             counter = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
-            state = (
-                history.state_before(counter, both[count:])
-                if history
-                else self._replayed(op, counter)
-            )
+            if history:
+                state = history.state_before(counter, both[count:])
+            else:
+                state = self._replayed(op, counter)
             upstream, totals = dict(zip(moving, both)), dict(zip(outer, both[len(moving) :]))
             inner = self._region_backward(block, [counter, *state], upstream, totals)
             gradients = map(inner.take, (*(block.args[i + 1] for i in moving), *outer))
@@ -208,9 +203,8 @@ class _Pass(Recorder):
             def trip(state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
                 self.mapping.update(zip([*block.args[count:], *saved], items))
                 self._restored.update(saved_operations(block))
-                upstream = dict(zip(moving, state)) | dict(
-                    zip(used, items[len(items) - len(used) :])
-                )
+                upstream = dict(zip(moving, state))
+                upstream.update(zip(used, items[len(items) - len(used) :]))
                 totals = dict(zip(outer, state[len(moving) :]))
                 inner = self._region_backward(block, self.all(block.args), upstream, totals)
                 taken = (x for x, _ in body.items if x in self.active)
@@ -234,10 +228,9 @@ class _Pass(Recorder):
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
         """The state after `trips`. A loop whose count is not a size can plan no history."""
+        initial, block = self.all(op.initial), op.body.block
         return self.builder.counted_loop(
-            trips,
-            self.all(op.initial),
-            lambda i, state: self._recompute(op.body.block, [i, *state]),
+            trips, initial, lambda i, x: self._recompute(block, [i, *x])
         )
 
     def _region_backward(

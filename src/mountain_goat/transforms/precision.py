@@ -50,8 +50,8 @@ def _rounds(op: Op) -> bool:
 
 def _is_tabulated(op: Op) -> bool:
     parent = op.parent_op()
-    return isinstance(parent, control.Tabulate) or (
-        isinstance(parent, Op) and _is_tabulated(parent)
+    return isinstance(parent, Op) and (
+        isinstance(parent, control.Tabulate) or _is_tabulated(parent)
     )
 
 

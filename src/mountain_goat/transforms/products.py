@@ -91,11 +91,8 @@ class _Splitter(Copier):
 
         def panel(index: Sequence[Value]) -> list[Value]:
             start = builder.apply("mul", index[0], builder.size(width))
-            return [
-                builder.build(
-                    ops.Matmul, x, builder.slice_along(matrix, 1, start, width), **settings
-                )
-            ]
+            part = builder.slice_along(matrix, 1, start, width)
+            return [builder.build(ops.Matmul, x, part, **settings)]
 
         [panels] = self.tabulated([builder.size(sizes.floordiv(columns, width))], panel)
         rank = len(shape_of(x))
@@ -113,9 +110,8 @@ class _Splitter(Copier):
 
         def times(part: Value, id: Value) -> Value:
             matrix = builder.item(table, id)
-            return self._product(
-                part, builder.swap_last(matrix) if is_swapped else matrix, settings
-            )
+            matrix = builder.swap_last(matrix) if is_swapped else matrix
+            return self._product(part, matrix, settings)
 
         if count == 1:
             return builder.reshape(times(x, builder.reshape(ids, ())), (*leading, rows, columns))
@@ -140,8 +136,7 @@ class _Splitter(Copier):
             return [builder.apply("add", start, length), y]
 
         runs = builder.reduce_all("sum", builder.apply("minimum", lengths, builder.like(1, none)))
-        _, y = builder.counted_loop(
-            runs, [zero, builder.full(0, element_of(x), (count, rows, columns))], run
-        )
+        blank = builder.full(0, element_of(x), (count, rows, columns))
+        _, y = builder.counted_loop(runs, [zero, blank], run)
         restored = builder.gather(y, [builder.argsort(order)])
         return builder.reshape(restored, (*leading, rows, columns))

@@ -53,10 +53,6 @@ def _broadcast(pull: Pull, g: Value) -> Gradient:
     return pull.builder.reshape(pull.builder.reduce("sum", g, axes), pull.shape)
 
 
-def _transpose(pull: Pull, g: Value) -> Gradient:
-    return pull.builder.transpose(g, [pull.op.order.index(i) for i in range(len(pull.shape))])
-
-
 def _update(pull: Pull, g: Value) -> Gradient:
     builder, window = pull.builder, (pull.operands[2:], pull.op.steps.get_values())
     if pull.which == 0:
@@ -157,7 +153,9 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     **dict.fromkeys([ops.Constant, ops.SizeOf, ops.BindSize, ops.Iota, ops.Argsort]),
     ops.Broadcast: _broadcast,
     ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
-    ops.Transpose: _transpose,
+    ops.Transpose: lambda pull, g: pull.builder.transpose(
+        g, ops.inverse_permutation(pull.op.order)
+    ),
     ops.Slice: _slice,
     ops.Windows: _windows,
     ops.Update: _update,

@@ -53,9 +53,8 @@ class _Forward(Copier):
     def _of_regions(self, op: Op) -> Sequence[Value]:
         builder, block = self.builder, op.regions[0].block
         if isinstance(op, control.If):
-            return builder.branch(
-                self[op.condition], *(partial(self.both, r.block) for r in op.regions)
-            )
+            sides = (partial(self.both, region.block) for region in op.regions)
+            return builder.branch(self[op.condition], *sides)
         if isinstance(op, control.Checkpoint):
             return builder.transform(type(op), [], builder.block([], partial(self.both, block)))
         if isinstance(op, control.Tabulate):
@@ -94,9 +93,8 @@ class _Forward(Copier):
                 rules = ((SLOPES[name][i], Term(builder, tangent)) for i, tangent in moving)
                 return reduce(total, (rule(t, *terms).value for rule, t in rules if rule))
             case ops.Matmul():
-                return reduce(
-                    total, (same(*operands[:i], t, *operands[i + 1 :]) for i, t in moving)
-                )
+                products = (same(*operands[:i], t, *operands[i + 1 :]) for i, t in moving)
+                return reduce(total, products)
             case ops.Reduce() if op.kind.data != "sum":
                 [x], tangent = operands, moving[0][1]
                 winners = builder.apply("eq", x, builder.broadcast(self[op.result], shape_of(x)))

@@ -126,28 +126,21 @@ class GpuLayout(Layout):
                     self._launch(dispatch)
                 seconds = sum(each.cost.seconds(self.chip) for each in self.graphs[-1])
                 work = self._number(int(seconds * _CYCLES_A_SECOND))
-                place, staged = (
-                    self._address(Address(mailbox)),
-                    evaluate(product(mailbox.shape), {}),
-                )
+                place = self._address(Address(mailbox))
+                staged = evaluate(product(mailbox.shape), {})
                 self._record(step_table.Replay(len(self.graphs) - 1, place, staged, work))
             case _:
                 super()._step(step, times)
 
     def _launch(self, dispatch: Dispatch) -> None:
         first, predicate = dispatch.members[0], dispatch.predicate
-        rows = (
-            [each[:1] for each in dispatch.operands]
-            if isinstance(first, Call)
-            else dispatch.operands
-        )
+        rows = [each[:1] if isinstance(first, Call) else each for each in dispatch.operands]
         aligned = tuple(
             all(offset * buffer.stored.bytes % 16 == 0 for buffer, offset in column)
             for column in zip(*rows)
         )
-        source = generate.source_of(
-            dispatch, KernelConfig(self.chip, self._mixed, aligned, bool(predicate))
-        )
+        config = KernelConfig(self.chip, self._mixed, aligned, bool(predicate))
+        source = generate.source_of(dispatch, config)
         job, start = job_of(source), len(self._operands)
         self._operands += (self._device_address(x) for column in zip(*rows) for x in column)
         shared = [self._device_address(predicate)] if predicate else []

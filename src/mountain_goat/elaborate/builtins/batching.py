@@ -23,7 +23,7 @@ from mountain_goat.elaborate.values import (
     tensors_in,
 )
 from mountain_goat.ir import intervals, sizes
-from mountain_goat.ir.control_ops import Check, Host, Vmap, types_of
+from mountain_goat.ir.control_ops import Vmap, does_io, types_of
 from mountain_goat.ir.operation import refused, walk
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import INT, Value, shape_of
@@ -125,10 +125,9 @@ def tabulate(context: Context, f: Meaning, size: Meaning, *more: Meaning) -> Mea
             return context.call(function, map_leaves(lambda _: next(remaining), given), {})
 
     traced = trace(context, "tabulate", types_of(counts), entry)
-    for op in walk(traced.block):
-        if isinstance(op, Host) and not isinstance(op, Check):
-            message = "a function under tabulate cannot print, or use files, text or the clock"
-            raise refused(op, message, "its calls run in no order: use a for loop, or vmap")
+    for op in filter(does_io, walk(traced.block)):
+        message = "a function under tabulate cannot print, or use files, text or the clock"
+        raise refused(op, message, "its calls run in no order: use a for loop, or vmap")
     outputs = builder.tabulate(counts, traced.block)
     for output in outputs:
         coerce.bounded(context, shape_of(output))

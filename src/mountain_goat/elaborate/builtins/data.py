@@ -90,9 +90,8 @@ def load(context: Context, path: Meaning) -> Meaning:
         entries = files.describe(name)
     except files.FileError as error:
         help = f"check the path; or, if the file is made later, {help}"
-        raise context.error(
-            str(error), "" if os.path.exists(files.expanded(name)) else help
-        ) from None
+        is_missing = not os.path.exists(files.expanded(name))
+        raise context.error(str(error), help if is_missing else "") from None
     context.interface.layouts.append((template, repr(entries)))
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]

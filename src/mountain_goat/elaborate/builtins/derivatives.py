@@ -84,10 +84,8 @@ def _gradient(name: str) -> Callable[..., Meaning]:
             leaves = named_leaves(point, next(iter(parameters_of(f)), "x"))
             context.notebook.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
             flat = refilled(point, (context.builder.like(0, x) for x in tensors_in(point)))
-            value, slope = (
-                traced.outcome(context, outputs),
-                _with_reals(flat, outputs[-len(reals) :]),
-            )
+            value = traced.outcome(context, outputs)
+            slope = _with_reals(flat, outputs[-len(reals) :])
             if name == "grad":
                 return (slope, value[1]) if isinstance(value, tuple) else slope
             return value, slope
@@ -108,14 +106,10 @@ def _as_loss(context: Context, result: Meaning, has_aux: bool) -> Meaning:
         loss = coerce.reals(context, result)
         if all(size == 1 for size in shape_of(loss)):
             return loss
-    help = (
-        "for a loss and an extra, pass aux = true"
-        if is_pair
-        else "reduce the result with sum or mean"
-    )
-    raise context.error(
-        f"grad needs a function that gives one number, not {describe(result)}", help
-    )
+    message = f"grad needs a function that gives one number, not {describe(result)}"
+    if is_pair:
+        raise context.error(message, "for a loss and an extra, pass aux = true")
+    raise context.error(message, "reduce the result with sum or mean")
 
 
 def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning:
@@ -133,9 +127,8 @@ def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning
 def checkpoint(context: Context, f: Meaning) -> Derived:
     def call(arguments: Arguments, named: Named) -> Meaning:
         traced = trace(context, "checkpoint", [], lambda _: context.call(f, arguments, named))
-        return traced.outcome(
-            context, context.builder.transform(control.Checkpoint, [], traced.block)
-        )
+        outputs = context.builder.transform(control.Checkpoint, [], traced.block)
+        return traced.outcome(context, outputs)
 
     return Derived(function_of(context, "checkpoint", f), call)
 
@@ -161,9 +154,8 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning 
             x, stream = _with_reals(point, given[-len(reals) :]), context.stream.value
             slope = context.call(backward, [upstream, result, x, *rest], named)
             context.builder.site, context.stream.value = site, stream
-            return _reals(
-                trees.conform(context, slope, point, "a gradient must be like its argument")
-            )
+            opening = "a gradient must be like its argument"
+            return _reals(trees.conform(context, slope, point, opening))
 
         blocks = traced.block, context.builder.block(gives * 2 + types_of(reals), pull)
         return traced.outcome(context, context.builder.transform(kind, reals, *blocks))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable
-from itertools import combinations
+from itertools import chain, combinations
 from typing import NamedTuple
 
 from mountain_goat.elaborate import arithmetic, checks, coerce
@@ -34,15 +34,12 @@ def einsum(context: Context, recipe: Meaning, first: Meaning, *more: Meaning) ->
     values = arithmetic.promote(context, "mul", (first, *more))
     terms, wanted = _parsed(context, recipe, values)
     extents: dict[str, Size] = {}
-    for letter, size in (
-        x for term, value in zip(terms, values) for x in zip(term, shape_of(value))
-    ):
+    for letter, size in zip("".join(terms), chain(*map(shape_of, values))):
         known = extents[letter] = size if extents.get(letter, 1) == 1 else extents[letter]
         name = "..." if letter in _DOTS else letter
         if size != 1:
-            checks.require_equal(
-                context, known, size, [f"in einsum, {name} is both ", known, " and ", size]
-            )
+            message = [f"in einsum, {name} is both ", known, " and ", size]
+            checks.require_equal(context, known, size, message)
     builder = context.builder
 
     def shape(letters: Iterable[str]) -> Shape:
@@ -59,9 +56,8 @@ def einsum(context: Context, recipe: Meaning, first: Meaning, *more: Meaning) ->
     def diagonal(value: Value, term: str) -> _Factor:
         value, own = fit(context, value, shape(term)), "".join(dict.fromkeys(term))
         if own != term:
-            value = builder.gather(
-                value, [positions(builder, shape(own), [own.index(x)]) for x in term]
-            )
+            indices = [positions(builder, shape(own), [own.index(x)]) for x in term]
+            value = builder.gather(value, indices)
         return _Factor(value, own)
 
     def needed(pair: tuple[int, int]) -> list[str]:

@@ -20,13 +20,11 @@ def show(context: Context, style: str, meaning: Meaning) -> None:
             return tuple(map(encode, part))
         if isinstance(part, Text):
             return checks.encode(context, part, operands)
-        operands.append(coerce.tensor(context, coerce.settled(context, part), purpose=style))
+        operands.append(coerce.as_written(context, part, style))
         return Shown(len(operands) - 1)
 
     if style == "write" and not isinstance(meaning, Text):
-        meaning = Text(
-            (Figure(coerce.tensor(context, coerce.settled(context, meaning), purpose=style)),)
-        )
+        meaning = Text((Figure(coerce.as_written(context, meaning, style)),))
     request = Print(style, encode(meaning))
     if not context.is_replaying:
         context.builder.host(request, operands)
@@ -38,7 +36,7 @@ def report(context: Context, unnamed: Sequence[Meaning], named: Mapping[str, Mea
     figures: dict[str, Meaning] = {}
     for name, meaning in named_leaves(dict(named)):
         if not isinstance(meaning, Text):
-            value = coerce.tensor(context, coerce.settled(context, meaning), purpose="report")
+            value = coerce.as_written(context, meaning, "report")
             if any(size != 1 for size in shape_of(value)):
                 message = f"report needs one number for {name}, not {describe(value)}"
                 raise context.error(message, "reduce it, or show it with print")

@@ -82,9 +82,8 @@ def _by_name(tree: Meaning) -> Meaning:
 
 
 def all_mean(context: Context, tree: Meaning) -> Meaning:
-    return arithmetic.apply(
-        context, "div", _combined(context, tree, "all_mean"), processes(context)
-    )
+    total = _combined(context, tree, "all_mean")
+    return arithmetic.apply(context, "div", total, processes(context))
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {

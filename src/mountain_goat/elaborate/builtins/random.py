@@ -50,31 +50,20 @@ def uniform(context: Context, *shape: Meaning) -> Value:
 
 def normal(context: Context, *shape: Meaning) -> Value:
     """Box and Muller's transform, in f64 so that the tails are whole at either precision."""
-    apply, like, extent = (
-        context.builder.apply,
-        context.builder.like,
-        coerce.shape(context, spread(shape)),
-    )
+    apply, like = context.builder.apply, context.builder.like
+    extent = coerce.shape(context, spread(shape))
     u, v = _fractions(context, extent, F64), _fractions(context, extent, F64)
     radius = apply("sqrt", apply("mul", apply("log", apply("sub", like(1, u), u)), like(-2, u)))
-    return coerce.reals(
-        context, apply("mul", radius, apply("cos", apply("mul", v, like(math.tau, v))))
-    )
+    angle = apply("mul", v, like(math.tau, v))
+    return coerce.reals(context, apply("mul", radius, apply("cos", angle)))
 
 
 def random_int(context: Context, limit: Meaning, *shape: Meaning) -> Value:
-    top, extent = (
-        coerce.scalar_int(context, limit, "random_int's limit"),
-        coerce.shape(context, spread(shape)),
-    )
-    checks.require(
-        context,
-        checks.compare(context, "gt", top, 0),
-        ["random_int needs a limit above 0, not ", top],
-    )
-    return context.builder.apply(
-        "mod", _bits(context, extent), context.builder.broadcast(top, extent)
-    )
+    top = coerce.scalar_int(context, limit, "random_int's limit")
+    extent = coerce.shape(context, spread(shape))
+    checks.require_that(context, top, "gt", 0, ["random_int needs a limit above 0, not ", top])
+    bits = _bits(context, extent)
+    return context.builder.apply("mod", bits, context.builder.broadcast(top, extent))
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {

@@ -32,9 +32,7 @@ def _reduce(context: Context, name: str, value: Value, axes: Sequence[int]) -> V
     if name == "sum":
         return builder.reduce(name, _countable(builder, value), axes)
     if not isinstance(count, int) or count == 0:
-        checks.require(
-            context, checks.compare(context, "gt", count, 0), [f"{name} needs at least one element"]
-        )
+        checks.require_that(context, count, "gt", 0, [f"{name} needs at least one element"])
     if name != "argmax":
         return builder.reduce(name, value, axes)
     # The first place that holds the maximum, or a NaN.
@@ -58,9 +56,7 @@ def _countable(builder: Builder, value: Value) -> Value:
 def _axes(context: Context, value: Value, given: Meaning) -> list[int]:
     if given is None:
         return list(range(len(shape_of(value))))
-    axes = [
-        coerce.axis(context, x, value) for x in (given if isinstance(given, tuple) else (given,))
-    ]
+    axes = coerce.axes(context, given, value)
     if len(set(axes)) < len(axes):
         raise context.error("an axis is listed twice")
     return axes
@@ -87,7 +83,7 @@ def _reduction(
     if is_tree(x):
         help = f"to reduce a whole tree: {name}(stack(({name}(leaf) for leaf in leaves(x))))"
         raise context.error(f"{name} needs a tensor, not {describe(x)}", help)
-    value = coerce.tensor(context, coerce.settled(context, x), purpose=name)
+    value = coerce.as_written(context, x, name)
     axes = _axes(context, value, axis)
     if initial is None:
         reduced = _reduce(context, name, value, axes)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
-from mountain_goat.elaborate.broadcasting import fit
+from mountain_goat.elaborate.broadcasting import checked_broadcast
 from mountain_goat.elaborate.builtins.elementwise import matrix
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.builtins.text import line_count
@@ -96,13 +96,9 @@ def _agreeing(context: Context, name: str, values: list[Value], free: int | None
         wanted = tuple(shape[i] if i == free else first[i] for i in range(len(first)))
         for axis, (a, b) in enumerate(zip(wanted, shape)):
             if a != b:
-                notes = [
-                    *checks.origin(context, values[0], axis),
-                    *checks.origin(context, value, axis),
-                ]
-                checks.require_equal(
-                    context, a, b, [opening, "sizes ", a, " and ", b, " differ"], notes=notes
-                )
+                notes = checks.origins(context, values[0], axis, value, axis)
+                message = [opening, "sizes ", a, " and ", b, " differ"]
+                checks.require_equal(context, a, b, message, notes=notes)
         fitted.append(context.builder.reshape(value, wanted))
     return fitted
 
@@ -141,10 +137,10 @@ def windows(
     apart = [coerce.constant_int(context, n, "a step or a dilation") for n in (step, dilation)]
     for name, number in zip(("length", "step", "dilation"), (inside, *apart)):
         message: checks.Message = [f"a window's {name} must be at least 1, not ", number]
-        checks.require(context, checks.compare(context, "ge", number, 1), message)
+        checks.require_that(context, number, "ge", 1, message)
     span = (inside - 1) * apart[1] + 1
     message = ["a window that spans ", span, " does not fit in a size of ", shape[along]]
-    checks.require(context, checks.compare(context, "le", span, shape[along]), message)
+    checks.require_that(context, span, "le", shape[along], message)
     shape[along] = sizes.floordiv(shape[along] - span, apart[0]) + 1
     result = coerce.bounded(context, (*shape, inside))
     return context.builder.build(ops.Windows, value, spacing=(along, *apart), shape=result)
@@ -163,12 +159,7 @@ def broadcast_to(context: Context, x: Meaning, *shape: Meaning) -> Value:
     opening = f"cannot broadcast shape {show_shape(own)} to {show_shape(target)}: "
     if len(own) > len(target):
         raise context.error(opening + "it has more axes")
-    for axis in range(-len(own), 0):
-        if own[axis] not in (1, target[axis]):
-            message = [opening, "sizes ", own[axis], " and ", target[axis], " differ"]
-            notes = checks.origin(context, value, axis)
-            checks.require_equal(context, own[axis], target[axis], message, notes=notes)
-    return fit(context, value, target)
+    return checked_broadcast(context, value, target, opening)
 
 
 def arange(context: Context, start: Meaning, stop: Meaning = None) -> Meaning:
@@ -185,9 +176,8 @@ def one_hot(context: Context, ids: Meaning, n: Meaning) -> Value:
     check_range(context, picks, length, "id")
     shape = coerce.bounded(context, (*shape_of(picks), length))
     picks = builder.broadcast(builder.reshape(picks, (*shape[:-1], 1)), shape)
-    return coerce.reals(
-        context, builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1]))
-    )
+    is_hot = builder.apply("eq", picks, positions(builder, shape, [len(shape) - 1]))
+    return coerce.reals(context, is_hot)
 
 
 def length(context: Context, x: Meaning) -> Value:

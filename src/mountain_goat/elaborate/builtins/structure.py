@@ -22,11 +22,11 @@ def function_of(context: Context, name: str, meaning: Meaning) -> Function:
 
 def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Meaning:
     function = function_of(context, "map", f)
-    return trees.across(
-        context,
-        lambda *leaves: coerce.settled(context, context.call(function, leaves, {})),
-        (tree, *more),
-    )
+
+    def on_leaves(*leaves: Meaning) -> Meaning:
+        return coerce.settled(context, context.call(function, leaves, {}))
+
+    return trees.across(context, on_leaves, (tree, *more))
 
 
 def enumerate_items(context: Context, items: Meaning) -> Meaning:
@@ -60,9 +60,8 @@ def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> M
     if not isinstance(path, Text) or path.constant is None:
         raise context.error(f"get needs a field's path as a plain string, not {describe(path)}")
     for name in path.constant.split("."):
-        record = (
-            dict(values.children(as_record(record))).get(name) if values.is_tree(record) else None
-        )
+        parts = dict(values.children(as_record(record))) if values.is_tree(record) else {}
+        record = parts.get(name)
     return default if record is None else record
 
 
@@ -79,13 +78,9 @@ def make_range(
 ) -> Range:
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
-    bounds = [
-        coerce.scalar_int(context, x, "a range's bound")
-        for x in (*given, one if step is None else step)
-    ]
-    checks.require(
-        context, checks.compare(context, "ne", bounds[2], 0), ["a range's step cannot be zero"]
-    )
+    step = one if step is None else step
+    bounds = [coerce.scalar_int(context, x, "a range's bound") for x in (*given, step)]
+    checks.require_that(context, bounds[2], "ne", 0, ["a range's step cannot be zero"])
     return Range(*bounds)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -140,3 +141,7 @@ class Windows(Unary):
         rank, spacing = len(shape_of(self.input)), self.spacing.get_values()
         self.require(len(shape_of(self.result)) == rank + 1, "the result needs one more axis")
         self.require(len(spacing) == 3 and spacing[0] in range(rank), "no such axis")
+
+
+def inverse_permutation(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

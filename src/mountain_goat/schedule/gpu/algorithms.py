@@ -14,8 +14,9 @@ import numpy as np
 
 from mountain_goat import limits
 from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F64, INT, Element
-from mountain_goat.schedule.computing import Nodes, inverse
+from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu
@@ -35,14 +36,15 @@ class Algorithms:
         if len(views) == 1 and (order := views[0].memory_order()):
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, [views[0].permuted(order)], inner)
-            return result.permuted(inverse([axis for axis in order if axis not in axes]))
+            return result.permuted(
+                inverse_permutation([axis for axis in order if axis not in axes])
+            )
         parts = self._parts(shape, axes)
         if parts == 1:
             return nodes.compute(Reduce(kind, axes), element, views)
         partials = self._in_parts(Reduce(kind, axes), element, views, parts)
-        return nodes.compute(
-            Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,)), element, [partials]
-        )
+        combine = Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,))
+        return nodes.compute(combine, element, [partials])
 
     def _parts(self, shape: Shape, axes: tuple[int, ...]) -> int:
         results = tiles.planned(product(n for axis, n in enumerate(shape) if axis not in axes))
@@ -114,9 +116,8 @@ class Algorithms:
         keys = nodes.dense(keys)
         order = View(counting().buffer, shape, (0,) * (len(shape) - 1) + (1,))
         longest = tiles.planned(shape[-1], limits.ELEMENTS >> 4)
-        for done in range(
-            max(1, math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS)))
-        ):
+        passes = math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS))
+        for done in range(max(1, passes)):
             data = np.int64(tiles.MERGED_RUNS**done).tobytes()
             width = View(Buffer(INT, (), None, Storage.CONSTANT, data), shape, (0,) * len(shape))
             order = nodes.compute(Scan(Form.MERGE), INT, [keys, order, width])
@@ -143,14 +144,8 @@ class Algorithms:
         flat = places._replace(shape=(count,), strides=(1,))
         order = counting() if count == 1 else self.argsort(flat)
         grid = count, row
-        *inputs, target = (
-            View(x.buffer, grid, strides, x.offset)
-            for x, strides in (
-                (updates, (row, 1)),
-                (places, (1, 0)),
-                (order, (1, 0)),
-                (table, (0, 1)),
-            )
-        )
+        strides = (row, 1), (1, 0), (1, 0), (0, 1)
+        views = zip((updates, places, order, table), strides)
+        *inputs, target = (View(x.buffer, grid, own, x.offset) for x, own in views)
         form = Form.SEGMENT_SUM if adds else Form.SEGMENT_LAST
         nodes.items.append(Node(Scan(form), grid, inputs, target, nodes.site, True, True))

@@ -138,10 +138,8 @@ class _Block:
         else:
             assert isinstance(step, Call)
             operands = [each.address for each in step.inputs]
-        sent, bounds = (
-            list(map(self._sent, operands)),
-            tuple(x.arguments[1] for x in varying_in(given)),
-        )
+        sent = list(map(self._sent, operands))
+        bounds = tuple(x.arguments[1] for x in varying_in(given))
         self._waiting.append(Dispatch([step], [sent], predicate, kernel, bounds))
 
     def _predicates(self, condition: Address, outer: Address | None) -> list[Address]:
