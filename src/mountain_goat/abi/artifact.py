@@ -8,11 +8,12 @@ from mountain_goat.diagnostics import Place
 
 
 class Operand(NamedTuple):
-    """A tensor that the host reads or fills. The address and the sizes are words."""
+    """A tensor that the host reads or fills. The address and the sizes are step-table words."""
 
     address: int
     element: str
-    """Or a narrow format. The last axis then counts its blocks."""
+    """The name of a dtype or of a narrow format. For a quantised one, the last axis counts
+    blocks."""
     shape: tuple[int, ...]
     on_device: bool = False
 
@@ -23,7 +24,8 @@ class HostCall(NamedTuple):
     inputs: int
     """How many of the operands the host reads. It fills the rest."""
     in_table: bool = False
-    """Whether it is a check inside a GPU's kernel, which leaves its operands in the status."""
+    """Whether this is a check inside a GPU's `tabulate` kernel, which leaves its operands in the
+    status words."""
 
 
 class Hog(NamedTuple):
@@ -47,27 +49,27 @@ class Binary(NamedTuple):
 class GpuLaunch(NamedTuple):
     kernel: int
     programs: int
-    """A word."""
+    """The size of the grid, as a step-table word."""
     members: int
     start: int
-    """Of its part of the table of operands."""
+    """Where its operands start in the table of operands."""
 
 
 class GpuPart(NamedTuple):
     kernels: list[Binary]
-    """The first is `put`."""
+    """The first is `put`, which copies the host's scalars to the device."""
     graphs: list[list[GpuLaunch]]
     operands: list[int]
-    """Words. The device has a table of what they stand for."""
+    """Step-table words. The device gets a table of their resolved values."""
     constants_at: int
-    """In the image."""
+    """The offset of the constants in the image."""
     host_bytes: int
 
 
 @dataclass
 class Artifact:
     objects: list[bytes]
-    """The kernels with `prepare`, and last the runner."""
+    """Object code: the kernels and `prepare`, and last the runner."""
     image: bytes
     slots: int
     symbols: dict[str, int]

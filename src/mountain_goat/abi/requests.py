@@ -79,7 +79,7 @@ class Print:
 
 @dataclass(frozen=True)
 class Check:
-    """Stop the program. It is made only if its first operand is false."""
+    """A failed check, which stops the program. It is sent only if its first operand is false."""
 
     message: Template
     failure: Diagnostic
@@ -94,7 +94,7 @@ class FileRequest:
 @dataclass(frozen=True)
 class Save(FileRequest):
     names: tuple[str, ...]
-    """Of the last operands."""
+    """The names of the tensors, which are the last operands."""
     formats: tuple[str, ...] = ()
     """For each, the narrow format that it is handed over in, if any."""
 

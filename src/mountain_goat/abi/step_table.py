@@ -24,13 +24,13 @@ GPU_FAULT = -2
 """The request made when a check has failed on the GPU, or the driver has refused a call."""
 
 STAGED_AT_ONCE = 32
-"""The numbers that one launch of `put(status, mailbox, count, numbers...)` takes to a GPU."""
+"""How many scalars one launch of `put(status, mailbox, count, numbers...)` copies to a GPU."""
 STATUS_WORDS = 64
 """A GPU's status is zero until a check fails. Then the low half of its first word is that request
 plus one. A table's kernel leaves that in the second word, and its figures in the low halves of the
 rest."""
 DRIVER_CALLS = ("cuLaunchKernel", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize")
-"""Those that the runner makes itself."""
+"""The CUDA driver calls that the native runner makes itself."""
 
 POOL_WORDS = 8192
 POOL_THREADS = 0
@@ -58,10 +58,10 @@ class Slot(enum.IntEnum):
     KERNELS = enum.auto()
     TABLE_WORDS = enum.auto()
     SLOTS = enum.auto()
-    """How many there are."""
+    """The number of slots in the frame."""
     SCRATCH = enum.auto()
     SCRATCH_BYTES = enum.auto()
-    """For each thread."""
+    """The size of each thread's scratch."""
     LOCALS = enum.auto()
     """Where in a thread's scratch its local buffers start."""
     # Set while running:
@@ -74,17 +74,17 @@ class Slot(enum.IntEnum):
     OWNER = enum.auto()
     """While a table is filled, each thread has a copy of the frame. This is the original."""
     ANSWER = enum.auto()
-    """The host's last, meanwhile."""
+    """The host's last answer while the threads fill a table."""
     FAILED_INDEX = enum.auto()
     """The least index at which a check has failed."""
 
 
 class GpuSlot(enum.IntEnum):
-    """What follows those in the frame of a program for a GPU, where `ARENA` is on the device."""
+    """The slots that follow `Slot` in a program for a GPU, where `ARENA` is on the device."""
 
     HOST_ARENA = len(Slot)
     CONSTANTS = enum.auto()
-    """The device's copy."""
+    """The device's copy of the constants."""
     STATUS = enum.auto()
     STREAM = enum.auto()
     PUT = enum.auto()
@@ -94,9 +94,9 @@ class GpuSlot(enum.IntEnum):
     FAILURE = enum.auto()
     """The host's copy of the status's first word."""
     REFUSAL = enum.auto()
-    """The driver's last answer."""
+    """The error code of the driver call that failed."""
     STAGED = enum.auto()
-    """The first of as many as any mailbox needs."""
+    """The first of the slots that hold scalars on their way to a mailbox."""
 
 
 _Word = TypeVar("_Word")
@@ -131,7 +131,7 @@ class Parallel(NamedTuple, Generic[_Word]):
 
 
 class Replay(NamedTuple, Generic[_Word]):
-    """A GPU's graph."""
+    """Send the staged scalars to the mailbox, and launch a CUDA graph."""
 
     graph: _Word
     mailbox: _Word

@@ -23,9 +23,9 @@ from mountain_goat.runtime import dlpack, formatting
 from mountain_goat.runtime.dlpack import CudaArray
 
 WHOLE = "whole"
-"""Marks a single int, which a def may need to know while compiling."""
+"""The form of a single int, which a def may need to know while compiling."""
 STRING = "string", (None,)
-"""Marks the bytes of a string, of which the same is true."""
+"""The form of a string, which is passed as bytes, and which a def may also need to know."""
 
 
 class Loose:
@@ -37,7 +37,8 @@ class Loose:
 
 
 def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
-    """Add the tensors in `value` to `arrays`, and give all that compiled code depends on."""
+    """Add the tensors in `value` to `arrays`, and give its *form*: its structure, dtypes and
+    shapes."""
     if isinstance(value, np.ndarray | CudaArray):
         arrays.append(value)
         kind = _kind(value)
@@ -101,7 +102,7 @@ def keep(value: Any) -> Kept:
 
 
 def undressed(value: Any) -> Any:
-    """With each dataclass in it as a dict."""
+    """`value`, with each dataclass in it as a dict."""
     if is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name) for each in fields(value)}
     if isinstance(value, Mapping):

@@ -24,12 +24,13 @@ _spoilt: WeakSet[Cell] = WeakSet()
 
 
 class Home(NamedTuple):
-    """How a module's code wants its tensors."""
+    """The precision, device and layout in which a module's code wants its tensors."""
 
     real: Element
     is_gpu: bool
     band: int
-    """Of quantised tensors. Zero for the interpreter, to which all tensors are wide."""
+    """How many rows of a quantised tensor are interleaved. Zero for the interpreter, which has
+    none."""
 
 
 class Cell:
@@ -44,7 +45,7 @@ class Cell:
     ) -> None:
         self.memory, self.home, self.shape, self.narrow = memory, home, shape, narrow
         self.copies: dict[Home, Array | CudaArray] = {}
-        """For modules of another precision or device."""
+        """Copies for modules of another precision or device."""
 
     @property
     def ndim(self) -> int:
@@ -52,7 +53,7 @@ class Cell:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of its NumPy copy."""
+        """The dtype of its NumPy copy."""
         if self.narrow:
             return np.dtype(self.home.real if self.home else np.float32)
         return self.memory.dtype
@@ -98,7 +99,7 @@ class Cell:
 
 @contextmanager
 def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
-    """Wait until a call may read the cells among its arguments, and change those of them."""
+    """A readers-writer lock on the cells among `arguments`, of which `changing` are written."""
 
     def cells(given: Sequence[Any]) -> Iterator[Cell]:
         return (x for x in given if type(x) is Cell)

@@ -66,7 +66,7 @@ class _Emitted:
 
 
 Emit = Callable[[int, Kernel, Slots], tuple[Function, LaunchInfo]]
-"""Writes the kernel of that number."""
+"""Generates the code of a kernel, given its number."""
 
 
 class Layout:
@@ -79,7 +79,7 @@ class Layout:
         self.positions: dict[Launch, int] = {}
         """Where each launch is in the table."""
         self.blocks: dict[Launch, int] = {}
-        """Those that run block by block, with the number of blocks."""
+        """The launches that run block by block, with the number of blocks."""
         self.local_bytes = 0
         self._tables: list[tuple[int, Arena]] = []
         """The first slot of each table's local memory, and what that holds."""
@@ -101,7 +101,7 @@ class Layout:
         self._define_prepare(self._prepare)
 
     def idle_functions(self) -> set[Function]:
-        """Those that hardly run, if the plan runs once."""
+        """The functions that do too little to repay optimising, if the plan runs once."""
         emitted = self.kernels.values()
         idle = {
             each.code
@@ -208,7 +208,7 @@ class Layout:
         self._patch(start, step_table.Parallel, "work", self._number(work))
 
     def _cycles(self, steps: Iterable[Step]) -> Size:
-        """Roughly, were each loop to make a few trips."""
+        """An estimate, supposing that each loop makes a few trips."""
         total: Size = 0
         for step in steps:
             if isinstance(step, Launch):
@@ -289,7 +289,7 @@ class Layout:
             else:
                 home = word(self._cells[arena.cell_of[buffer]])
             self._homes[buffer] = home
-        # So is an offset that large, by the check that comes before its use.
+        # An offset past the limit is never used, since the check before it fails.
         return home + word(0, offset * buffer.stored.bytes) if 0 < abs(offset) <= ELEMENTS else home
 
     def _largest_tensors(self) -> list[Hog]:

@@ -49,7 +49,7 @@ class NativeFunction:
             for axis, atom in enumerate(map(sizes.as_atom, shape_of(value)))
             if atom and atom.provenance is Provenance.STARTUP and atom.text not in self._symbols
         ]
-        """The sizes that each call's arguments give."""
+        """Each size symbol that a call's arguments bind, with the argument and the axis."""
         # The sizes that vary come back as further results, to say how much of the others is filled.
         results, ending = yielded(block), block.last_op
         self._varying = varying_sizes(value for value in results if shape_of(value))
@@ -114,7 +114,7 @@ class NativeFunction:
 
 
 def _together(room: Sequence[_Room]) -> list[Array]:
-    """Arrays in one stretch of huge pages, as a whole program's weights are."""
+    """Allocate these arrays in one run of huge pages, as a whole program's weights are."""
     lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in room)
     starts = list(accumulate(lengths, initial=0))
     memory = pages(starts[-1])

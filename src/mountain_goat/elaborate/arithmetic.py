@@ -1,4 +1,4 @@
-"""Operators: folding bare numbers, promoting element types, stretching sizes, and mapping trees."""
+"""Operators: constant folding, type promotion, broadcasting, and mapping over trees."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""Broadcasting: NumPy's rule, less the accident of stretching the operand of higher rank."""
+"""Broadcasting, by NumPy's rule with one exception. An operand of lower rank may not expand an axis
+of the operand of higher rank, since `[n] - [n, 1]` is nearly always a mistake."""
 
 from collections.abc import Sequence
 
@@ -43,7 +44,7 @@ def checked_broadcast(context: Context, value: Value, target: Shape, opening: st
 
 
 def fit(context: Context, value: Value, target: Shape) -> Value:
-    """`value` at a shape that it has been checked to stretch to."""
+    """Broadcast `value` to a shape that it has already been checked against."""
     shape = shape_of(value)
     agreed = tuple(1 if n == 1 else t for n, t in zip(shape, target[len(target) - len(shape) :]))
     return context.builder.broadcast(context.builder.reshape(value, agreed), target)

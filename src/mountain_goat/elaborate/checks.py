@@ -95,7 +95,8 @@ def check(
 
 
 def failure(context: Context, help: str = "", notes: Sequence[Note] = ()) -> Diagnostic:
-    """What to say if the present operation fails at run time, but for the message."""
+    """The diagnostic for a run-time failure of the current operation, with its message left
+    blank."""
     return diagnose(context.site, "", help, notes)
 
 

@@ -56,7 +56,7 @@ def as_written(context: Context, meaning: Meaning, purpose: str) -> Value:
 
 
 def solid(context: Context, meaning: Meaning) -> Meaning:
-    """`meaning` with nothing flexible left in it, as a variable holds it."""
+    """`meaning` with every literal in it given a definite element type, as a var needs."""
 
     def leaf(part: Meaning) -> Meaning:
         return part.real if isinstance(part, Flexible) else settled(context, part)

@@ -31,11 +31,12 @@ class Notebook:
     has_saved: bool = False
     """Whether it may have saved anything, so that a file is no longer as it was found."""
     checks: list[Value] = field(default_factory=list)
-    """The conditions of the checks that guard more than output."""
+    """The conditions of the checks that exported defs must keep: all but those that guard only
+    output."""
     defs: dict[tree.Def, Closure] = field(default_factory=dict)
-    """Those at the top level of a file."""
+    """The defs at the top level of each file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)
-    """What each def that could be checked for all sizes gives."""
+    """The result of each def that could be checked for all sizes."""
     leaf_names: dict[object, list[str]] = field(default_factory=dict)
     """For each `mg.grad`, the names of the leaves that it is taken with respect to."""
 
@@ -52,7 +53,7 @@ class Inquiry:
 
 
 class Consequence(CompileError):
-    """It follows from an error that has been noted already."""
+    """An error caused by one that is already reported, and so not reported itself."""
 
 
 class Undecidable(Exception):
@@ -61,7 +62,7 @@ class Undecidable(Exception):
 
 @dataclass
 class Exits:
-    """The ways out of the def that is being elaborated."""
+    """The flags that `return`, `break` and `continue` set in the current def, and its result."""
 
     returned: Variable
     broke: Variable
@@ -73,8 +74,8 @@ Execute: TypeAlias = Callable[[Sequence[tree.Statement], Scope], None]
 
 
 class Context:
-    """Expressions hold calls, which hold statements, which hold expressions. `call` and `execute`
-    are the two ways back round, so that no file of the elaborator imports a later one."""
+    """The elaborator's state. Expressions, calls and statements are mutually recursive, so `call`
+    and `execute` are callbacks, which keeps the imports free of cycles."""
 
     call: Callable[[Meaning, Sequence[Meaning], Mapping[str, Meaning]], Meaning]
     execute: Execute
@@ -101,7 +102,7 @@ class Context:
         self.stream = Variable((self.builder.size(0), self.builder.size(0)))
         """The random stream: its key, and how many numbers it has given."""
         self.gradients = 0
-        """How many are being taken around the code being elaborated."""
+        """How many derivatives enclose the code being elaborated."""
         self.is_replaying = False
         """Whether this code has run once already, and had its effects."""
         self.defining = ""

@@ -37,7 +37,7 @@ Action = Callable[[], object]
 
 
 class _Returns(Exception):
-    """A loop turns out to return, so it must be built again, carrying a result like this one."""
+    """Raised when a loop's body returns, so that the loop is rebuilt to carry such a result."""
 
     def __init__(self, result: Meaning) -> None:
         self.result = result
@@ -146,7 +146,7 @@ def require_visible(context: Context, meaning: Meaning, place: str = "branch or 
 
 
 def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
-    """A meaning of the type that both `a` and `b` can take."""
+    """Unify the types of `a` and `b`, and give a meaning of that type."""
     if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
         return {name: _common(context, a[name], b[name]) for name in a}
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
@@ -219,7 +219,7 @@ def repeat(
         again = Variable(None)
 
         def attempt() -> None:
-            # No trip starts after a return. Unless this one can return, the flag is no state.
+            # No trip starts after a return, so the flag is loop state only if this one can return.
             incoming, model = exits.returned.value, exits.result.value
             exits.returned.value = context.constant(False)
             passed = test()

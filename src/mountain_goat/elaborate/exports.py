@@ -53,7 +53,7 @@ class Export:
     """Positions among the results of `Exports.bindings`."""
     draws: bool
     types: list[Type]
-    """Of what it gives, but for the var arguments."""
+    """The types of its results, without the var arguments."""
 
 
 class Exports:
@@ -168,7 +168,8 @@ class Exports:
 
 
 def _can_be_kept(type: Type) -> bool:
-    """In its format. The rows of a quantised tensor would not tell its shape."""
+    """Whether a `Kept` can hold this in its narrow format. A quantised tensor needs a static shape,
+    since its padded rows of blocks do not tell it."""
     return type.format is not None and (type.format.block == 1 or type.is_static)
 
 
@@ -182,7 +183,7 @@ def _shared_type(shared: Value) -> Type:
 
 
 def _shown(meaning: Meaning) -> list[Value]:
-    """Its tensors, with those inside its strings."""
+    """The tensors in `meaning`, including those interpolated into its strings."""
     data: list[Meaning] = [x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)]
     return list(_values_used(data, set()))
 
@@ -260,7 +261,8 @@ class _Quiet(Copier):
 
 
 def has_unplanned_history(function: control.Function) -> bool:
-    """Whether a gradient goes through a loop whose count is no size, which takes quadratic time."""
+    """Whether a gradient goes through a loop whose trip count is not a size. Such a loop has no
+    tape, so its backward pass takes quadratic time."""
     gradients = (op for op in walk(function.body.block) if isinstance(op, control.Grad))
     inside = (op for gradient in gradients for op in walk(gradient.body.block))
     return any(isinstance(op, control.For) and size_of(op.trips) is None for op in inside)

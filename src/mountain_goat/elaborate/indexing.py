@@ -50,14 +50,14 @@ class _Selection:
     picks: dict[int, Value]
     """The int tensor for each axis of the view that has one."""
     position: int
-    """Where the picks' own axes go in the result."""
+    """Where the axes of the index tensors go in the result."""
 
     @property
     def picks_first(self) -> list[int]:
         return [*self.picks, *(axis for axis in range(len(self.view)) if axis not in self.picks)]
 
     def placement(self) -> list[int]:
-        """From the axes of a gather to the axes of the result."""
+        """The permutation from the axes of a gather to those of the result."""
         added = len(shape_of(next(iter(self.picks.values()))))
         rest = list(range(added, added + len(self.view) - len(self.picks)))
         return [*rest[: self.position], *range(added), *rest[self.position :]]
@@ -96,7 +96,7 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
 
 
 def is_box(items: Sequence[Item]) -> bool:
-    """Whether the subscript has no tensor of indices, and so names each element at most once."""
+    """Whether this is NumPy's basic indexing: no index tensors, so no element is named twice."""
     indices = tuple(item for item in items if not isinstance(item, Cut | EllipsisType))
     tensors = (x for x in leaves(indices) if isinstance(x, Flexible | Tensor))
     return not any(isinstance(x, Flexible) or shape_of(x) for x in tensors)
@@ -178,7 +178,7 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
 
 def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
     rank = len(shape_of(value))
-    # As in NumPy, a tuple stands for its items. A cut is a tuple only to Python.
+    # As in NumPy, a tuple stands for its items. A `Slice` is a tuple only to Python.
     items = [part for item in items for part in (item if type(item) is tuple else [item])]
     used = sum(item is not None and item is not ... for item in items)
     if used > rank:
@@ -217,7 +217,7 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     if known is not None and known.size:
         low, high = builder.size(int(known.min())), builder.size(int(known.max()))
     elif shape_of(index):
-        # Moved by half the range, ints compare as unsigned: one maximum finds any stray.
+        # Offset by 2**63, ints compare as unsigned, so one maximum finds any that is out of range.
         half = builder.size(-(2**63))
         moved = builder.apply("add", index, builder.broadcast(half, shape_of(index)))
         low = high = builder.apply("sub", builder.reduce_all("max", moved), half)
@@ -271,7 +271,8 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
 
 
 def _tightest(bounds: list[Size]) -> Size:
-    """A small constant serves better than the least of it and a size that only the start tells."""
+    """The least of these bounds. A small constant is preferred to a symbolic minimum, which would
+    make the buffer's size unknown until start-up."""
     least = min((n for n in bounds if isinstance(n, int)), default=None)
     if least is not None and least <= _SMALL_BOUND:
         return max(least, 0)

@@ -1,4 +1,4 @@
-"""Holding values to their written types, and binding size variables on the way."""
+"""Checking values against their type annotations, and inferring size variables on the way."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ VALUE = Role("value", "the declared")
 
 @dataclass
 class Matcher:
-    """Binds size variables from values, and then holds the values to their patterns."""
+    """Infers size variables from values, and then checks the values against their patterns."""
 
     context: Context
     variables: frozenset[str] = frozenset()

@@ -104,7 +104,7 @@ def destructure(
 
 
 def scope_with(context: Context, pattern: tree.Pattern, item: Meaning, outer: Scope) -> Scope:
-    """That of one trip of a loop or a comprehension."""
+    """The scope of one trip of a loop or a comprehension, with `pattern` bound to `item`."""
     scope = Scope(outer, is_block=True)
     for name, part in destructure(context, pattern, item):
         scope.bind(name.name, part)

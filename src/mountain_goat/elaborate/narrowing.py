@@ -62,7 +62,7 @@ def _whole_blocks(value: Value, block: int) -> sizes.Size:
 
 
 def asked_format(value: Value) -> Format | None:
-    """That of the `narrow` which `value` comes from, if any."""
+    """The format of `value`, if the program asked for it with `narrow`."""
     narrow = type_of(value).narrow
     return narrow.format if narrow and narrow.origin is Origin.NARROW else None
 
@@ -77,7 +77,7 @@ def declare(first: Meaning) -> Variable:
 
 
 def _formats(variable: Variable) -> list[Format | None]:
-    """For each of its tensors."""
+    """The format that the var rounds each of its tensors to, if any."""
     names: Iterable[Any] = leaves(variable.formats) if variable.formats else repeat("")
     return [
         FORMATS.get(name) for x, name in zip(leaves(variable.value), names) if isinstance(x, Tensor)
@@ -85,7 +85,7 @@ def _formats(variable: Variable) -> list[Format | None]:
 
 
 def kept_by(variables: Iterable[Variable]) -> list[Narrowness | None]:
-    """For each of their tensors, what it is sure to be, whatever is assigned."""
+    """The narrow format that each tensor of these vars keeps, whatever is assigned to it."""
     return [x and Narrowness(x, Origin.NARROW) for each in variables for x in _formats(each)]
 
 

@@ -70,7 +70,7 @@ def _replaced(context: Context, base: Meaning, step: Step, new: Meaning) -> Mean
 
 
 class Loan:
-    """A place, lent to a call as a `var` argument."""
+    """A place that is passed as a `var` argument, and written back after the call."""
 
     def __init__(self, context: Context, place: Place) -> None:
         self.place, path = place, place.path

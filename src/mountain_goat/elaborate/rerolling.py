@@ -83,7 +83,8 @@ class _Survey:
                 defined[name] = latest[form] = index
 
     def run_at(self, start: int) -> tuple[_Run | None, int]:
-        """The run that starts here, if any, and how many lines to pass over failing that."""
+        """The repeating run that starts here, if any, and how many lines to skip if it cannot be
+        rolled."""
         skip, alike = 1, self.next_alike.get(start)
         for _ in range(_PERIODS_TRIED):
             if alike is None:

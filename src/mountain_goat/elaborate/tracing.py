@@ -25,7 +25,7 @@ class Traced(NamedTuple):
     draws: bool
 
     def outcome(self, context: Context, values: Sequence[Value]) -> Meaning:
-        """The result, made of what stands for the block's yield outside. The stream moves on."""
+        """Rebuild the result from the region operation's outputs, and advance the random stream."""
         remaining = iter(values)
         result = refilled(self.result, remaining)
         if self.draws:

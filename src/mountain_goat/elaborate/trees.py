@@ -136,8 +136,9 @@ def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]
 
 
 def paced(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
-    """Go through what is unrolled. Once its rounds are dear and getting no cheaper, those still to
-    come count against the limit too, so that a hopeless program is refused early."""
+    """Yield the rounds of an unrolled loop, within the limit on operations. Once rounds are
+    expensive and not getting cheaper, the rest are extrapolated, so that a hopeless program is
+    refused early."""
     marks, site = [(context.work, context.builder.count)], context.builder.site
     for done, round in enumerate(rounds, 1):
         yield round

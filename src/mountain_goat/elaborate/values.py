@@ -43,12 +43,12 @@ class Flexible:
 
 @dataclass(frozen=True, eq=False)
 class Figure:
-    """A tensor inside a string. The spec `bytes` writes ints as raw bytes."""
+    """A tensor interpolated into a string. The spec `bytes` writes ints as raw bytes."""
 
     value: Value
     spec: str = ""
     tokenizer: str | None = None
-    """The one that decodes it, if it is ids."""
+    """The tokenizer that decodes it, if it holds token ids."""
 
 
 class Plain(str):
@@ -75,7 +75,7 @@ class Closure:
     variables: frozenset[str]
     """Its size variables."""
     weight: int
-    """Its length in tokens with every call written out."""
+    """Its length in tokens with every call inlined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Derived:
     of: Function
     call: Callable[[Sequence[Meaning], Mapping[str, Meaning]], Meaning]
     holds: Meaning = None
-    """Whatever else a call uses."""
+    """Any other values that it closes over."""
     keeps_types: bool = True
 
 

@@ -1,7 +1,8 @@
-"""Where new operations go: open blocks, shared subexpressions, and regions.
+"""The base of the builder: the stack of open blocks, and the building of regions.
 
 Two optimisations cost nothing if done while building. A pure operation that already exists in a
-visible block is reused, and one that does not depend on the enclosing loop is placed before it.
+visible block is reused (common subexpression elimination), and one that does not depend on the
+enclosing loop is placed before it (loop-invariant code motion).
 """
 
 from __future__ import annotations
@@ -33,11 +34,11 @@ _numbers = itertools.count()
 
 class Role(enum.Enum):
     ROOT = enum.auto()
-    """Nothing leaves it: a function, or a block that will be thrown away."""
+    """Nothing is hoisted out of it: a function, or a block that will be thrown away."""
     LOOP = enum.auto()
-    """Whatever is invariant leaves it."""
+    """Invariant operations are hoisted out of it."""
     BRANCH = enum.auto()
-    """It may never run, so only constants leave it."""
+    """It may never run, so only constants are hoisted out of it."""
 
 
 @dataclass
@@ -85,14 +86,15 @@ class Blocks:
         return value
 
     def _remember(self, key: Hashable, value: Value) -> Value:
-        """Until the innermost block ends."""
+        """Record `value` for reuse until the innermost block ends."""
         self._known[key] = value
         self._open[-1].keys.append(key)
         return value
 
     def vary(self, length: Value, bound: Size, name: Size | None = None) -> Size:
-        """`length` as a size. It is called `name` if that has never been bound here: with each
-        symbol bound in just one place, no loop can change one that something outside relies on."""
+        """Bind a size symbol to the run-time int `length`. The symbol is `name` if that is still
+        unbound: with each bound in just one place, no loop can change one that outer code relies
+        on."""
         polynomial = polynomial_of(length)
         if (size := self.varied(polynomial)) is None:
             is_new = name is not None and name not in self._names
@@ -161,7 +163,8 @@ class Blocks:
 
     @contextmanager
     def forgetting(self) -> Iterator[None]:
-        """Nothing that is built later will share what is built in here."""
+        """Keep later code from reusing what is built in here, so that recomputing really
+        recomputes."""
         keys = self._open[-1].keys
         count = len(keys)
         yield
@@ -182,7 +185,7 @@ class Blocks:
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
         narrow: Sequence[Narrowness | None] = (),
     ) -> list[Value]:
-        """The state is wide, unless the body is known to keep the first of it as `narrow` says."""
+        """Build `mg.for`. `narrow` gives the formats that the body keeps its leading state in."""
         with self.region(Role.LOOP, [Type(INT), *state_types(initial, narrow)]) as block:
             following = body(block.args[0], block.args[1:])
         return self._close_loop(control.For, block, [trips], [], initial, following)
@@ -267,7 +270,7 @@ class Blocks:
         initial: Sequence[Value],
         following: Sequence[Value],
     ) -> list[Value]:
-        """State that the body hands on unchanged is not state, and is left out."""
+        """Finish a loop, leaving out the state that the body yields unchanged."""
         arguments = block.args[len(block.args) - len(initial) :]
         changed = [i for i, value in enumerate(following) if value is not arguments[i]]
         self.finish(block, [*footer, *(following[i] for i in changed)])
@@ -315,8 +318,8 @@ def state_types(initial: Sequence[Value], narrow: Sequence[Narrowness | None]) -
 
 
 def substitute_arguments(block: Block, values: Mapping[Any, Value]) -> None:
-    """Replace arguments that turned out never to change. If one seemed wide and is narrow, then
-    so may be its views."""
+    """Replace block arguments that never change with their values. A value may be narrow where its
+    argument was wide, so the formats of the block's results are then inferred again."""
     for user in dict.fromkeys(use.operation for argument in values for use in argument.uses):
         user.operands = [values.get(x, x) for x in user.operands]
     for argument in sorted(values, key=lambda argument: -argument.index):
@@ -344,7 +347,8 @@ def _key(setting: Any) -> Hashable:
 def _is_guarded(
     kind: type[TensorOp], operands: Sequence[Value], settings: Mapping[str, Any], result: Type
 ) -> bool:
-    """An operation that is told its shape was checked first, unless all about it is constant."""
+    """Whether the operation may rely on an earlier check, and so cannot be hoisted. One with an
+    explicit shape does, unless its shapes and starts are all constants."""
     if "shape" not in settings:
         return kind.GUARDED or (kind is SizeOf and bool(sizes.varying_in(settings.values())))
     static = result.is_static and all(type_of(operand).is_static for operand in operands)

@@ -1,4 +1,4 @@
-"""Copying IR through the builder, which simplifies it on the way."""
+"""Cloning IR through the builder, which simplifies it on the way."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Copier:
         """The copy of each size that varies."""
 
     def following(self, outer: Copier) -> Self:
-        """Carry on from where another copier stands."""
+        """Share another cloner's mappings of values and sizes."""
         self.mapping, self.sizes = outer.mapping, outer.sizes
         return self
 
@@ -51,7 +51,7 @@ class Copier:
         return {name: self.resized(each) for name, each in op.settings.items()}
 
     def type_of(self, value: Value) -> Type:
-        """That of its copy, which need not exist, but with no format."""
+        """The type that the clone of `value` has or will have, without its format."""
         return Type(element_of(value), self.resized(shape_of(value)))
 
     def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -109,7 +109,7 @@ class Copier:
     def for_each(
         self, op: control.ForEach, noted: Callable[[Block], Sequence[Value]] = lambda _: ()
     ) -> tuple[list[Value], list[Columns]]:
-        """Gives the results, and for each body a column for each of the values `noted` in it."""
+        """Clone the loop. Also gives, for each body, a column for each value that `noted` names."""
 
         def trip(block: Block, state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
             return self.block(block, [*state, *items]) + self.all(noted(block))

@@ -183,7 +183,8 @@ class ForEach(RegionOp):
             yield body.block, [x[row] for _, x in body.items], [x[row] for _, x in body.gives]
 
     def flows(self) -> Iterator[tuple[Value, Value]]:
-        """Each value with one that it may become. All state passes through the final state."""
+        """The loop's dataflow edges, as (source, target). All state flows through the final
+        state."""
         yield from zip(self.initial, self.outputs)
         for body in self.bodies:
             yield from (*zip(body.following, self.outputs), *zip(self.outputs, body.state))
@@ -340,14 +341,14 @@ class Custom(Transform):
 
 @irdl_op_definition
 class CustomGrad(Custom):
-    """No other derivative may pass."""
+    """The rule is all that is known, so forward mode cannot go through it."""
 
     name = "mg.custom_grad"
 
 
 @irdl_op_definition
 class ExactGrad(Custom):
-    """The rule is the body's true derivative, so any other can go through the body."""
+    """The rule is the body's true derivative, so forward mode can differentiate the body."""
 
     name = "mg.exact_grad"
 

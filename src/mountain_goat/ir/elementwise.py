@@ -1,6 +1,7 @@
 """The table of elementwise primitives: their types, cost and meaning.
 
-Each row also needs a slope in `transforms/derivatives.py` and a lowering in `codegen/scalars.py`.
+Each row also needs a derivative in `transforms/derivatives.py` and a lowering in
+`codegen/scalars.py`.
 """
 
 import math
@@ -93,7 +94,7 @@ PRIMITIVES: dict[str, Primitive] = {
     # The result's type says what to convert to.
     "convert": Primitive(1, ANY, lambda x: x),
     "stop_grad": Primitive(1, REALS, lambda x: x, cost=0),
-    # upstream * slope, except that a zero upstream stays zero when the slope is inf or NaN.
+    # Upstream gradient times derivative, except that a zero gradient absorbs inf and NaN.
     "chain": Primitive(2, REALS, lambda up, slope: np.where(up == 0, 0, up * slope), cost=2),
     "mix": Primitive(2, _INTS, _mix, cost=20),
 }

@@ -32,7 +32,7 @@ ANYTHING = Interval()
 
 
 def _spanning(*numbers: int) -> Interval:
-    """Arithmetic that may wrap around may give anything."""
+    """The least interval that holds these numbers, or anything if the arithmetic may overflow."""
     span = Interval(min(numbers), max(numbers))
     return span if span.within(ANYTHING) else ANYTHING
 
@@ -70,7 +70,7 @@ def _of_atom(atom: Atom) -> Interval:
 
 
 def of_value(value: Value, depth: int = _DEEPEST) -> Interval:
-    """Of a rank-0 int."""
+    """The interval of a rank-0 int."""
     if (known := vars(value).get("interval")) is None:
         op, known = value.owner, ANYTHING
         if (size := size_of(value)) is not None:

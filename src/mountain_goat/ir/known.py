@@ -18,7 +18,7 @@ def constant_of(value: Value) -> Array | None:
 
 
 def uniform_of(value: Value) -> float | int | bool | None:
-    """The one number that fills `value`, if there is one."""
+    """The number that fills `value`, if it is a splat constant."""
     op = value.owner
     if type(op) is ops.Broadcast:
         op = op.input.owner
@@ -62,7 +62,7 @@ def polynomial_of(
 
 
 def ceilings(value: Value, rest: Size = 0, depth: int = 4) -> Iterator[Size]:
-    """Sizes that the source shows `value + rest` never to pass, as `minimum(n, 64)` does."""
+    """Upper bounds on `value + rest` that the source shows, as `minimum(n, 64)` does."""
     seen: dict[Size, Value] = {}
     total = polynomial_of(value, seen=seen) + rest
     if Provenance.LOCAL not in sizes.provenances(total):

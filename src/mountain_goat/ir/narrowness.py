@@ -32,7 +32,7 @@ def of_result(
 
 
 def common(values: Iterable[Value]) -> Narrowness | None:
-    """That of a result which may be any of these."""
+    """The narrow format that all these values share, if any."""
     first, *others = (type_of(value).narrow for value in values)
     for other in others:
         first = min(first, other) if first and other and first.format == other.format else None
@@ -40,7 +40,7 @@ def common(values: Iterable[Value]) -> Narrowness | None:
 
 
 def stacked(values: Iterable[Value]) -> Narrowness | None:
-    """That of a new tensor which is filled from these, element by element."""
+    """The format of a tensor copied together from these. A quantised one does not survive that."""
     narrow = common(values)
     return Narrowness(narrow.format) if narrow and narrow.format.block == 1 else None
 

@@ -1,4 +1,4 @@
-"""Simpler ways to an operation's result, which the builder tries first. None is required.
+"""Peephole rewrites and constant folding, which the builder tries first. None is required.
 
 No rule here changes a result's bits: `x * 1` is `x`, but `x * 0` and `x + 0` stay.
 """
@@ -22,7 +22,7 @@ from mountain_goat.ir.types import INT, Element, Type, Value, shape_of, type_of
 Build = Callable[..., Value]
 
 _LARGEST_FOLDED = 16
-"""Elements. Anything bigger is the native code's work."""
+"""In elements. Larger constants are computed at run time."""
 _LONGEST_SIZE = 400
 """Characters. Int arithmetic that grows past this stops being tracked as a size."""
 _FOLDABLE = (ops.Constant, ops.Broadcast, ops.SizeOf)
@@ -131,7 +131,7 @@ _RULES: dict[type[ops.TensorOp], Callable[..., Value | None]] = {
 
 
 def _refilled(build: Build, x: Value, shape: Shape) -> Value | None:
-    """Any view of a tensor that one value fills is another such."""
+    """Any view of a broadcast scalar is that scalar broadcast to the view's shape."""
     op = x.owner
     is_filled = isinstance(op, ops.Broadcast) and not shape_of(op.input)
     return build(ops.Broadcast, cast(ops.Broadcast, op).input, shape=shape) if is_filled else None

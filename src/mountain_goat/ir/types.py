@@ -48,9 +48,9 @@ class Origin(enum.IntEnum):
     """How a tensor came by a narrow format. Each allows all that those before it do."""
 
     STORED = enum.auto()
-    """It is only a way to hold these very numbers."""
+    """The format is only storage, and the numbers are exact in it."""
     GGUF = enum.auto()
-    """Beside bf16, a product may round its other factor."""
+    """As a .gguf file had it. If that is bf16, a product may round its other factor to match."""
     NARROW = enum.auto()
     """The program asked for it, so `save` writes it, and a var goes on rounding to bf16 or f16."""
 

@@ -121,7 +121,7 @@ class GpuWorkspace(Workspace):
         self._arena: cuda.Owned | None = None
         self._arena_bytes, self._symbols = -1, dict(symbols)
         self._rooms: dict[int, tuple[cuda.Owned, int]] = {}
-        """Where the tensors that are the host's are put, by slot."""
+        """Device buffers for the arguments and results that are NumPy arrays, by slot."""
         slots = self.slots
         slots[Slot.THREADS], slots[GpuSlot.HOST_ARENA] = 1, self._host_arena.ctypes.data
         slots[GpuSlot.CONSTANTS] = constants_memory.address

@@ -27,7 +27,8 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _HUGE_PAGE = 2 << 20
 _runners: dict[bytes, Any] = {}
 idle_arenas: WeakKeyDictionary[Host, list[tuple[int, Array]]] = WeakKeyDictionary()
-"""With their addresses. An arena holds nothing between calls, so a program's functions share."""
+"""Free arenas, with their addresses. One holds nothing between calls, so a program's functions
+share them."""
 
 # A fork waits for LLVM, whose lock even the freeing of code takes.
 _llvm_lock = llvm.ffi.lib._lock._lock
@@ -37,7 +38,8 @@ os.register_at_fork(
 
 
 def _load(code: list[bytes]) -> Any:
-    """Code reaches its constants with 32 bits, and only llvmlite's manager keeps them together."""
+    """Load object code with llvmlite's memory manager, the only one that keeps code and constants
+    within reach of 32-bit offsets."""
     engine = llvm.create_mcjit_compiler(
         llvm.parse_assembly(""), machine.target_machine(target.host()), use_lmm=True
     )
@@ -135,7 +137,7 @@ class Workspace:
 
 
 class CpuWorkspace(Workspace):
-    """It borrows an arena while it runs."""
+    """A workspace that takes an arena from the shared pool for the length of each run."""
 
     def __init__(
         self, native: Native, host: Host, symbols: Mapping[str, int], threads: int

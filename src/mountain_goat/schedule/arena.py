@@ -17,7 +17,8 @@ _ABSURD = 1 << 60
 def place_buffers(
     steps: list[Step], storage: Storage = Storage.TEMPORARY, given: Sequence[Buffer] = ()
 ) -> Arena:
-    """Those that are `given` hold something from the start."""
+    """Assign offsets to the buffers of this storage. Those that are `given` are live from the
+    start."""
     lifetimes = _Lifetimes(storage)
     for buffer in given:
         lifetimes.start[buffer.home] = lifetimes.end[buffer.home] = 0

@@ -1,8 +1,8 @@
 """Removing copies by giving their two buffers the same memory.
 
-This is register coalescing, on tensors. Two buffers clash if one is written while the other holds
-something that is still needed; a copy goes unless its ends clash. It is the one mechanism by which
-loop state, `x[i] = row` and a function's results all come to be written in place.
+This is register coalescing, on tensors. Two buffers interfere if one is written while the other is
+live; a copy is removed unless its ends interfere. It is the one mechanism by which loop state,
+`x[i] = row` and a function's results all come to be written in place.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _copies(steps: list[Step], depth: int) -> Iterator[tuple[int, Copy]]:
 
 
 class _Clashes:
-    """Liveness, backward through the steps. Sets of buffers are bit masks."""
+    """The interference graph, from backward liveness analysis. Sets of buffers are bit masks."""
 
     def __init__(self, buffers: Iterable[Buffer]) -> None:
         self.bits = {buffer: 1 << index for index, buffer in enumerate(dict.fromkeys(buffers))}
@@ -97,8 +97,8 @@ class _Clashes:
         return live
 
     def _scan_trips(self, step: Iterate, after: int, recording: bool) -> int:
-        """All that the pointers reach is in use throughout. A pointer moves between trips, so it
-        cannot share memory with anything that lasts from one to the next."""
+        """Every buffer behind a pointer is live throughout the loop. A pointer moves between trips,
+        so it interferes with whatever is live from one trip to the next."""
         pointers = [self.mask(each.pointers) for each in step.subroutines]
         if step not in self._needs:
             self._needs[step] = self.mask(step.reads)

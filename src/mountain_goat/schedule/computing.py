@@ -1,4 +1,4 @@
-"""Making nodes: the arithmetic of lowering, on views."""
+"""The builder of nodes: elementwise operations, copies, reductions and products on views."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ class Nodes:
         self.items: list[Step] = []
         self.site: Site | None = None
         self.storage = Storage.TEMPORARY
-        """Of new buffers."""
+        """The storage of new buffers."""
         self.copies: dict[tuple[View, Size | None], View] = {}
-        """Those that the current block can see: for reshapes, or rounded in rows of some length."""
+        """The copies that the current block can reuse. The key's size is None for a reshape, and
+        the row length for a quantised factor."""
 
     @property
     def is_local(self) -> bool:
@@ -47,8 +48,9 @@ class Nodes:
         return target
 
     def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
-        """Work on transposed operands follows their memory, and gives a transposed result. In a
-        table it does so even beside others, so that the source can choose a block's layout."""
+        """Transposed operands are read in memory order, and give a transposed result. Inside a
+        `tabulate` the first such operand decides, so that the source can choose a block's
+        layout."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         layouts = {view.strides for view in inputs if 0 not in view.strides}
         if order and (self.is_local or len(layouts) == 1):
@@ -66,7 +68,7 @@ class Nodes:
         partial: bool = False,
         adds: bool = False,
     ) -> None:
-        """A copy that follows the source's memory can fuse with whatever computes the source."""
+        """Copy `source` to `target`, in the source's memory order so that its producer can fuse."""
         order = source.memory_order()
         if order and order[-1] == len(order) - 1:
             target, source = target.permuted(order), source.permuted(order)
@@ -77,7 +79,7 @@ class Nodes:
         self.items.append(node)
 
     def copy(self, view: View, format: Format | None = None) -> View:
-        """A `format` must be able to hold the elements exactly."""
+        """A contiguous copy. The `format` must be able to hold the elements exactly."""
         target = self.fresh(view.buffer.element, view.shape, format)
         self.write(target, view)
         return target
@@ -115,7 +117,8 @@ class Nodes:
         return self.reduce(kind, self.compute(Reduce(kind, (last,)), element, [view]), axes[:-1])
 
     def product(self, left: View, right: View, has_columns: bool, may_round: bool) -> View:
-        """The factors are both spread over the result's axes and, last, the summed one."""
+        """A matrix product. Both factors are broadcast to the result's axes and then the summed
+        one."""
         element, last = left.buffer.element, len(left.shape) - 1
         # With one row, and a right factor that runs along the sum, each result is one plain dot.
         dots = right.strides[last] == 1 and 0 not in right.strides
@@ -130,15 +133,15 @@ class Nodes:
         return self.compute(work, element, [left, right])
 
     def turned_product(self, left: View, right: View, may_round: bool) -> View:
-        """Of two matrices, computed as its transpose."""
+        """Compute `left @ right` as the transpose of the product of their transposes."""
         right, left = (x.permuted((1, 0, *range(2, len(x.shape)))) for x in (left, right))
         if len(left.shape) == 2:
             return self.outer_product(left, right).permuted((1, 0))
         return self.product(left, right, True, may_round).permuted((1, 0))
 
     def thin_product(self, left: View, right: View, may_round: bool) -> View | None:
-        """A few columns would leave most of each vector empty. So they become the rows, and the
-        vectors run whichever way the other factor lies."""
+        """A product with so few columns that most vector lanes would be empty is computed
+        transposed. None if that would not help."""
         match left.shape:
             case (int(rows), int(columns), depth) if columns <= min(_FEW_COLUMNS, rows // 4):
                 if left.strides[0] == 1:
@@ -156,15 +159,15 @@ class Nodes:
         return self.compute(Map("add"), element, [terms, zeros(element, terms.shape)])
 
     def spelled_out(self, spread: View) -> View:
-        """The same, but of plain elements in memory."""
+        """Copy a view to wide elements in memory, without expanding its broadcast axes."""
         own = tuple(1 if stride == 0 else n for n, stride in zip(spread.shape, spread.strides))
         plain = self.copy(spread.laid_out(own, spread.strides))
         return plain.laid_out(spread.shape, plain.strides_in(own))
 
 
 def _bands(right: View) -> int:
-    """One row times a large matrix goes at the speed of memory, which is best if each thread reads
-    whole rows. So the matrix is cut into bands, whose products are then added."""
+    """Into how many bands to split the depth of a vector-matrix product (split-K). It is bound by
+    memory bandwidth, which is best if each thread reads whole rows."""
     match right.shape:
         case (int(columns), int(depth)) if right.strides[0] == 1:
             if columns * depth * right.buffer.element.bytes > UNCACHED_BYTES:

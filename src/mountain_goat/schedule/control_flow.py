@@ -161,7 +161,7 @@ class FunctionLowering(Lowering):
             apart = obstacle(body, self._gpu.chip) if self._gpu else ""
         if apart:
             self.site = site
-            for buffer in new:  # A loop's writes keep only what was alive before it.
+            for buffer in new:  # A loop's partial writes need a buffer that is already live.
                 self.write(buffer.view(), zeros(buffer.element, buffer.shape), pinned=True)
             counter, body = self._entry(op, stacks, self.storage)
             self.items.append(Repeat(limit, counter, body, site, apart))

@@ -44,14 +44,14 @@ class _Group:
     """None for a step that is not a kernel."""
     shape: Shape = ()
     nodes: list[Node] = field(default_factory=list)
-    """Last first."""
+    """In reverse order."""
     by_row: bool = False
     """Whether any node works once per row."""
     apart: str = ""
 
 
 def fuse(items: list[Step], optimise: bool, results: Sequence[Buffer] = ()) -> list[Step]:
-    """`results` are read afterwards."""
+    """Group nodes into kernel launches. `results` are buffers that are read afterwards."""
     fusion = _Fusion(items, optimise)
     fusion.readers.update({buffer: {_Group(0, None): False} for buffer in results})
     return fusion.block(items)
@@ -63,9 +63,9 @@ class _Fusion:
         self.producers = {n.target.buffer: n for n in outline(items) if isinstance(n, Node)}
         self.order = {buffer: index for index, buffer in enumerate(self.producers)}
         self.position = 0
-        """Counts down."""
+        """The current step's position, which counts down from 0."""
         self.readers: dict[Buffer, dict[_Group, bool]] = {}
-        """For each reader, whether it reads the buffer only in step with its computation."""
+        """For each buffer and each of its readers, whether that reads it element for element."""
         self.stored: set[Buffer] = set()
         self.next_copy: dict[Buffer, int] = {}
         """A copy may become an update in place, so readers of its source must stay before it."""
@@ -194,7 +194,7 @@ class _Fusion:
                     self.readers.setdefault(buffer, {})[group] = False
 
     def _is_cheaper_to_recompute(self, node: Node) -> bool:
-        """Whether a big tensor follows cheaply from one other, which is then the one to keep."""
+        """Whether to rematerialise a big tensor, because it follows cheaply from just one other."""
         size = node.target.buffer.bytes
         if (isinstance(size, int) and size < _RECOMPUTED_BYTES) or not isinstance(node.work, Map):
             return False

@@ -54,7 +54,7 @@ class Form(enum.StrEnum):
     """From the blocks that its second operand numbers, to reals. The first operand's stride from
     row to row is that of its buffer."""
     REPACK = enum.auto()
-    """The same, to blocks."""
+    """As `WIDEN`, but it copies the blocks instead of dequantising them."""
     INTERLEAVE = enum.auto()
     """From rows of blocks to bands of them, in place."""
 
@@ -154,7 +154,7 @@ class Factors(NamedTuple):
     result: int | None
     """None where only the epilogue reads the product."""
     may_round: bool = False
-    """To bf16."""
+    """Whether the factors may be rounded to bf16."""
 
 
 class Kernel(NamedTuple):
@@ -162,13 +162,13 @@ class Kernel(NamedTuple):
     shape: Shape
     accesses: tuple[Access, ...]
     strides: tuple[Shape, ...]
-    """For each access, along each axis."""
+    """The stride of each access along each axis."""
     body: tuple[Instruction, ...]
     stores: tuple[Store, ...]
     reduced: int = 0
     factors: Factors | None = None
     parts: int = 1
-    """What it sums is cut into so many, whose results follow one another in memory."""
+    """How many parts its reduction is split into. Their results follow one another in memory."""
 
     @property
     def reduces(self) -> bool:
@@ -212,8 +212,8 @@ class Kernel(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def generalised(kernel: Kernel) -> tuple[Kernel, Shape]:
-    """The kernel with its sizes that vary numbered from 0, and what each stood for. So kernels that
-    differ only in which sizes those are share their code."""
+    """The kernel with its run-time sizes renumbered from 0, and the originals. Kernels that differ
+    only in those sizes then share their code."""
     names: dict[str, Size] = {}
     given: list[Size] = []
 

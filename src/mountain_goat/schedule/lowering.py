@@ -141,7 +141,7 @@ class Lowering(Nodes):
         return self.views[value].strides_in(shape_of(value))
 
     def _spread(self, value: Value, padded: Shape, shape: Shape) -> View:
-        """`value`, seen as having the last axes of `padded`, stretched to `shape`."""
+        """View `value` as having the last axes of `padded`, and broadcast that to `shape`."""
         view = self.views[value]
         return view.laid_out(shape, view.strides_in(padded[len(padded) - len(shape) :]))
 
@@ -174,7 +174,8 @@ class Lowering(Nodes):
     def _window(
         self, view: View, whole: Shape, op: ops.Slice | ops.Update, shape: Shape, block: int = 1
     ) -> View:
-        """Along the last axis, the view has one element for each `block` that `op` counts."""
+        """The part of `view` that `op` slices or updates. Along the last axis, one element of the
+        view stands for `block` of those that `op` counts."""
         offset, shifts, units = view.offset, view.shifts, [*[1] * (len(whole) - 1), block]
         for start, stride, unit in zip(op.starts, view.strides_in(whole), units):
             if (size := size_of(start)) is not None:
@@ -190,7 +191,8 @@ class Lowering(Nodes):
     def _picked(
         self, table: View, whole: Shape, op: ops.Gather | ops.Scatter, shape: Shape
     ) -> tuple[View, list[View], Shape]:
-        """The table's first entry and the indices, each spread over `shape`; and their spacing."""
+        """The table's first entry and the indices, each broadcast to `shape`; and each index's
+        stride."""
         strides, indices = table.strides_in(whole), op.indices
         outer = shape_of(indices[0])
         rows = table.laid_out(shape, [0] * len(outer) + strides[len(indices) :])
@@ -292,7 +294,7 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
 
 
 def _is_cheaper_transposed(op: ops.Matmul) -> bool:
-    """Whether its result would be turned in memory, which costs as much as a shallow product."""
+    """Whether the result would be copied transposed, which costs as much as a shallow product."""
     turn, depth = op.result.get_user_of_unique_use(), shape_of(op.operands[0])[-1]
     return (
         isinstance(turn, ops.Transpose)
@@ -303,7 +305,7 @@ def _is_cheaper_transposed(op: ops.Matmul) -> bool:
 
 
 def _added_by(op: ops.Update) -> Value | None:
-    """What it adds to the box, if that is all it does."""
+    """For `x[box] += y`, the `y`. None for any other update."""
     total = op.part.owner
     if not (isinstance(total, ops.Elementwise) and total.primitive == "add"):
         return None

@@ -38,6 +38,6 @@ OLDEST_CAPABILITY = min(chip.capability for chip in CHIPS.values())
 
 
 def chip_of(capability: int, shared_bytes: int) -> Gpu:
-    """One that is not listed is planned for as its nearest elder."""
+    """A chip that is not listed is planned for as the nearest older one."""
     elder = max(chip for chip in CHIPS.values() if chip.capability <= capability)
     return elder._replace(capability=capability, shared_bytes=shared_bytes)

@@ -35,7 +35,7 @@ class Blocks(NamedTuple):
 
 
 def in_blocks(value: Value) -> Shape:
-    """Its shape, with the last axis counted in blocks."""
+    """The shape of a quantised tensor, with the last axis counted in blocks."""
     type = type_of(value)
     assert type.format
     return (*type.shape[:-1], floordiv(type.shape[-1], type.format.block))
@@ -78,7 +78,7 @@ class Narrowing:
         self._nodes = nodes
         self._band = band_for(isinstance(machine, Cpu), nodes.optimise)
         self._follows_memory = isinstance(machine, Gpu)
-        """A GPU reads a factor either way round, so rounding need not turn it."""
+        """Whether rounding keeps a transposed layout. A GPU reads a factor either way round."""
         self.blocks: dict[Value, Blocks] = {}
 
     def room(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
@@ -89,7 +89,7 @@ class Narrowing:
         return Buffer(type.element, grid_of(type, format), nodes.site, nodes.storage, format=format)
 
     def view_of(self, value: Value, buffer: Buffer) -> View:
-        """Of a value that is kept in this buffer, whatever its format."""
+        """The view of a value that is stored in this buffer, whatever its format."""
         if buffer.format and buffer.format.coding:
             return self.widened(value, Blocks(buffer, counting(in_blocks(value))))
         return buffer.view()
@@ -102,7 +102,7 @@ class Narrowing:
         return target
 
     def packed(self, value: Value, banded: bool = True) -> Buffer:
-        """A buffer of just its blocks, which is the one that they are in if that will do."""
+        """A buffer of exactly this value's blocks, copied only if they are part of a larger one."""
         (buffer, numbers), type = self.blocks[value], type_of(value)
         target = self.room(type, type.format, banded)
         is_counted = numbers.buffer.storage is Storage.COUNTING
@@ -166,7 +166,8 @@ class Narrowing:
             self._nodes.items.append(Node(work, view.shape, [view], view, blocks.site, True, True))
 
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:
-        """If one factor is a matrix whose blocks run along the sum."""
+        """A product directly on quantised blocks. None unless one factor's blocks run along the
+        sum."""
         turned = op.right.owner
         if isinstance(turned, ops.Transpose) and self._is_banded(turned.input):
             return self._multiply(left, shape_of(op.left), turned.input)
@@ -190,7 +191,8 @@ class Narrowing:
         return self._nodes.compute(Multiply(len(axes) - 1), F32, factors)
 
     def _bands(self, matrix: Value) -> View | None:
-        """Where its first block is, if its rows are the buffer's own from the start of a band."""
+        """A view of the matrix in place, if its rows are the buffer's own from the start of a
+        band."""
         buffer, numbers = self.blocks[matrix]
         pitch, shape = buffer.shape[1], in_blocks(matrix)
         if numbers.buffer.in_memory or numbers.strides_in(shape) != [pitch, int(shape[1] != 1)]:

@@ -36,10 +36,10 @@ class Reduce:
 
 @dataclass(frozen=True, slots=True)
 class Multiply:
-    """A matrix product, of two factors that are both spread over all the node's axes."""
+    """A matrix product. Both factors are broadcast to all the node's axes."""
 
     axis: int
-    """The one that is summed."""
+    """The axis that is summed."""
     may_round: bool = False
     one_pass: bool = False
     """Whether each result stays in a register, however deep the sum."""
@@ -79,11 +79,11 @@ class Node:
     target: View
     site: Site | None
     pinned: bool = False
-    """Whether its target is not simply a buffer of its own, so that no reader can fuse with it."""
+    """Whether it writes through a view of some other buffer, so that no reader can fuse with it."""
     partial: bool = False
-    """Whether its target already holds something that matters."""
+    """Whether it writes only part of its target, whose other contents stay live."""
     parts: int = 1
-    """As a kernel's."""
+    """How many parts its reduction is split into."""
 
     @property
     def reduced(self) -> tuple[int, ...]:

@@ -19,13 +19,13 @@ Place = tuple[Buffer, View]
 
 class Pointer(NamedTuple):
     item: Place
-    """In a buffer that has no memory of its own."""
+    """The item, in a buffer that has no memory of its own."""
     addresses: list[Address]
     """Where that buffer is on each trip."""
 
 
 def pointer_to(items: Sequence[Place]) -> Pointer | None:
-    """None unless one view can serve for them all."""
+    """A pointer that reaches each item in turn. None unless they all have the same layout."""
     addresses, layouts = [], set()
     for buffer, view in items:
         is_blocks = view.buffer is not buffer
@@ -47,7 +47,7 @@ def pointer_to(items: Sequence[Place]) -> Pointer | None:
 
 
 def before_updates(value: Value) -> Value:
-    """What it was before the writes that made it, also those in branches and loops."""
+    """The tensor that `value` is an update of, looking through branches and loops."""
     if not isinstance(value, OpResult):
         return value
     match op := value.op:

@@ -45,7 +45,7 @@ def operations(step: Launch | Parallel) -> str:
 
 
 def site_of(launch: Launch) -> Site | None:
-    """That of its product if it has one, and else of its last node."""
+    """The source location of its product if it has one, and else of its last node."""
     return launch.nodes[0 if launch.kernel.factors else -1].site
 
 

@@ -16,7 +16,7 @@ _Digits = list[tuple[int, Size]]
 
 class Split(NamedTuple):
     kernel: Kernel
-    """That of the first block."""
+    """The kernel for the first block."""
     offsets: tuple[Size, ...]
     """How much further each access starts in the block whose number is `BLOCK`."""
     summed: int | None

@@ -85,7 +85,7 @@ class Iterate:
     subroutines: list[Subroutine]
     trips: list[tuple[int, list[Address]]]
     reads: list[Buffer]
-    """Through the pointers, as are the writes."""
+    """The buffers that it reads through pointers."""
     writes: list[Buffer]
     site: Site | None
 
@@ -114,13 +114,13 @@ class Parallel:
 
     count: Size
     limit: Address
-    """The same."""
+    """Where `count` is in memory."""
     counter: Buffer
     body: list[Step]
     reads: list[Buffer]
     writes: list[Buffer]
     sizes: list[Size]
-    """Those that vary, and are bound outside."""
+    """The run-time sizes that it uses and that are bound outside it."""
     site: Site | None
     arena: Arena | None = None
 
@@ -135,14 +135,14 @@ class Dispatch:
     predicate: Address | None
     """Nothing is done if this is false."""
     kernel: Kernel | None = None
-    """If the members are launches, that which serves them all."""
+    """The kernel that the members share, if they are launches."""
     bounds: Shape = ()
-    """Of its sizes that vary, which are numbered."""
+    """The bound of each of the kernel's run-time sizes."""
 
 
 @dataclass(slots=True, eq=False)
 class Stage:
-    """Put a number of the host's at this position in the next graph's mailbox."""
+    """Put a host scalar at this position in the next graph's mailbox."""
 
     source: Address
     position: int

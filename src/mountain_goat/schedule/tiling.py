@@ -32,14 +32,14 @@ _BARRIER = 3000
 _WORTH_SHARING = 20_000
 _LAUNCH = 40
 _BYTES_PER_CYCLE = 16
-"""Beyond the second-level cache."""
+"""For memory beyond the second-level cache."""
 
 _MOST_PASSED_OVER = 12
 _LARGEST_BLOCK = 8
-"""In caches."""
+"""As a multiple of the cache's size."""
 _MOST_BLOCKS = 1024
 _UNKNOWN = 1024
-"""What a size that only the start tells is weighed as."""
+"""The estimate for a size that is unknown until start-up."""
 
 
 def tile(steps: list[Step], cache: int) -> list[Step]:
@@ -115,7 +115,7 @@ class _Run:
         self._placed: list[tuple[Launch | Call, Split | Literal["before", "after"]]] = []
         self._inside, self._after = _Effects(), _Effects()
         self._crossed: set[Buffer] = set()
-        """Those that some block touches outside its own part."""
+        """The buffers that some block touches outside its own part."""
 
     def grown(self, steps: list[Step], first: int) -> _Run:
         gain, misses = -_START, 0

@@ -69,7 +69,7 @@ class Buffer:
 
     @property
     def bytes(self) -> Size:
-        """The room that it is given, which is for the bound of any size that varies."""
+        """Its allocated size, with each run-time size at its bound."""
         return product(map(bound_of, self.shape)) * self.stored.bytes
 
     @property
@@ -94,8 +94,8 @@ class View(NamedTuple):
         return [0 if size == 1 else next(strides) for size in shape]
 
     def strides_to_cut(self, shape: Shape) -> list[Size]:
-        """The same, for a part of it. A part of an axis of 1 may turn out empty, and with a stride
-        of 0 it would pass for a row's own value, which is stored even then."""
+        """The strides to slice it with. An axis of size 1 gets stride 1, because its slice may be
+        empty, and with stride 0 a kernel would take it for a per-row value and store it anyway."""
         return [1 if size == 1 else each for size, each in zip(shape, self.strides_in(shape))]
 
     def laid_out(self, shape: Shape, strides: Sequence[Size]) -> View:

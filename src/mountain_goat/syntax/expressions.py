@@ -35,7 +35,7 @@ class ExpressionParser(Cursor):
         self.mentions = tree.Mentions(set(), Counter(), set(), set())
         self.depth = 0
         self.own_names: set[str] = set()
-        """All that have been declared so far, in any scope."""
+        """Every name declared so far, in any scope."""
 
     # expression = unnamed | operation ["if" operation "else" expression]
     def expression(self) -> tree.Expression:
@@ -283,7 +283,7 @@ class ExpressionParser(Cursor):
         return parts[0] if len(parts) == 1 else parts
 
     def declared(self, what: str = "a name") -> str:
-        """A name that is being defined. `not` is the one keyword whose place cannot tell."""
+        """Parse a name that is being defined, and note it: it may shadow `not` or a built-in."""
         self.own_names.add(self.token)
         return self.identifier(what)
 

@@ -1,4 +1,4 @@
-"""Which values of a block follow from its arguments."""
+"""Activity analysis: which values of a block depend on its arguments."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
@@ -16,7 +16,7 @@ Flows = Iterable[tuple[Value, Value]]
 
 
 def active_values(block: Block) -> set[Value]:
-    """The reals that vary smoothly with them, and so have derivatives."""
+    """The reals that depend differentiably on the block's arguments."""
 
     def flows(op: Op) -> Flows:
         is_flat = isinstance(op, ops.Elementwise) and not SLOPES[op.primitive]
@@ -26,7 +26,7 @@ def active_values(block: Block) -> set[Value]:
 
 
 def dependent_values(block: Block) -> set[Value]:
-    """Those that can differ with them in any way."""
+    """The values that depend on the block's arguments at all, by data or by control."""
 
     def flows(op: Op) -> Iterator[tuple[Value, Value]]:
         yield from _data(op)
@@ -43,7 +43,7 @@ def dependent_values(block: Block) -> set[Value]:
 
 
 def steering(op: Op) -> list[Value]:
-    """What decides which of its operations run, and at what sizes."""
+    """The values that decide which of a region's operations run, and at what sizes."""
     cuts = [cut for region in op.regions for cut in sizes_bound(region.block)]
     if isinstance(op, control.While):
         return [control.yielded(op.body.block)[0], *cuts]

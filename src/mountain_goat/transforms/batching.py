@@ -20,7 +20,7 @@ from mountain_goat.ir.types import Type, Value, shape_of
 from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
 
 _HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
-"""Items that do not take a branch of only these can run it all the same."""
+"""A branch with only these can run for every item, and its results be selected."""
 
 
 def batched(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
@@ -40,7 +40,7 @@ class _Batch(Copier):
         self.count, self.differing = shape_of(inputs[0])[0], dependent_values(body)
 
     def stacked(self, value: Value) -> Value:
-        """Its copy with the items' axis, even if it is the same for all."""
+        """The clone of `value` with the batch axis, which is broadcast if it has none."""
         if value in self.differing:
             return self[value]
         return self.builder.broadcast(self[value], (self.count, *shape_of(self[value])))
@@ -93,7 +93,7 @@ class _Batch(Copier):
         return filled
 
     def _tabulate(self, op: control.Tabulate, used: list[Value]) -> Sequence[Value]:
-        """The items are one more axis of the table."""
+        """The batch axis becomes one more axis of the table."""
         builder, whole = self.builder, {value: self[value] for value in used}
 
         def body(indices: Sequence[Value]) -> list[Value]:
@@ -105,7 +105,7 @@ class _Batch(Copier):
         return stacks
 
     def _check(self, op: control.Check) -> Sequence[Value]:
-        """The message is that of the first item to fail."""
+        """Check all the items at once, and report the first that fails."""
         builder, passed = self.builder, self.stacked(op.inputs[0])
 
         def fail() -> Sequence[Value]:
@@ -179,7 +179,7 @@ class _Batch(Copier):
         return builder.build(type(op), *map(self.stacked, op.operands), **settings)
 
     def _product(self, op: ops.Matmul) -> Value:
-        """A matrix that all items share stays one, so that they make one large product."""
+        """A matrix that the items share is not batched, so that they make one large product."""
         builder, multiply = self.builder, partial(self.builder.build, ops.Matmul, **op.settings)
         left, right = (self.type_of(x).shape for x in op.operands)
         if op.right not in self.differing and len(right) == 2:
@@ -221,6 +221,6 @@ class _Batch(Copier):
         return builder.gather(self[whole], indices[whole not in self.differing :])
 
     def _spread(self, each: Value, shape: Shape) -> Value:
-        """One element for each item, at a stacked shape."""
+        """Broadcast a vector with one element for each item to a batched shape."""
         column = self.builder.reshape(each, (self.count, *[1] * (len(shape) - 1)))
         return self.builder.broadcast(column, shape)

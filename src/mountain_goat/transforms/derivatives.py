@@ -1,7 +1,7 @@
 """The derivative of each elementwise primitive.
 
 A rule takes the upstream gradient `g`, the result `y` and the operands, and gives one operand's
-gradient. `g >> slope` is the product that keeps a zero gradient zero.
+gradient. `g >> d` is the chain rule's product, which keeps a zero `g` zero even if `d` is inf.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ SLOPES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
         lambda g, y, pick, a, b: g.lift(0).where(pick, g),
     ),
     "convert": (lambda g, y, x: Term(g.builder, g.builder.convert(g.value, element_of(x.value))),),
-    # A rule of its own: as a select, it would lose the slope wherever the upstream is zero.
+    # A rule of its own: as a select, it would lose the derivative wherever the upstream is zero.
     "chain": (lambda g, y, up, slope: g >> slope, lambda g, y, up, slope: g >> up),
     **dict.fromkeys(["floordiv", "floor", "round", "stop_grad"], ()),
     **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "mix"], ()),

@@ -39,7 +39,8 @@ def gradient(outer: Copier, body: Block, at: list[Value]) -> list[Value]:
 
 
 def _saved(count: int, block: Block) -> list[Value]:
-    """Of a body of a `ForEach` whose state is its first `count` arguments."""
+    """The residuals of a `ForEach` body: its state, which is `count` arguments, and what it
+    saves."""
     return [*block.args[:count], *(x for op in saved_operations(block) for x in op.results)]
 
 
@@ -54,7 +55,7 @@ class _Pass(Recorder):
         self._residuals: dict[Op, list[Columns]] = {}
         """For each body of a `ForEach`, a column for each value that it saved."""
         self._restored: set[Op] = set()
-        """Operations whose results the backward pass has been given."""
+        """The operations whose results were saved, and so are not recomputed."""
 
     def operation(self, op: Op) -> Sequence[Value]:
         if op in self._restored:
@@ -109,7 +110,7 @@ class _Pass(Recorder):
                     raise refused(op, message, help)
 
     def _used_by(self, *blocks: Block) -> list[Value]:
-        """The active values from outside."""
+        """The active values that these blocks capture."""
         return [value for value in captured(blocks) if value in self.active]
 
     def _backward_regions(self, op: control.If | control.Transform, adjoints: Adjoints) -> None:
@@ -133,7 +134,7 @@ class _Pass(Recorder):
             adjoints.add(value, total)
 
     def _backward_tabulate(self, op: control.Tabulate, adjoints: Adjoints) -> None:
-        """Indices may share what they read, so they take turns to add to its gradient."""
+        """A sequential loop, since several indices may add to the gradient of the same value."""
         builder, block, outer = self.builder, op.body.block, self._used_by(op.body.block)
         stacks = {out.index: adjoints.take(out) for out in op.outputs if out in adjoints}
 
@@ -189,7 +190,7 @@ class _Pass(Recorder):
                 self.mapping[before] = restored
 
     def _backward_for_each(self, op: control.ForEach, adjoints: Adjoints) -> None:
-        """Another such loop, backward, whose results are the gradients of the items."""
+        """A reversed `ForEach`, whose results are the gradients of the items."""
         bodies, count = op.bodies, len(op.initial)
         outer = self._used_by(*(body.block for body in bodies))
         moving = [i for i in range(count) if op.outputs[i] in self.active]
@@ -227,7 +228,8 @@ class _Pass(Recorder):
                     adjoints.add(value, slope)
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
-        """The state after `trips`. A loop whose count is not a size can plan no history."""
+        """Recompute the state after `trips`. A loop whose count is not a size cannot have a
+        tape."""
         initial, block = self.all(op.initial), op.body.block
         return self.builder.counted_loop(
             trips, initial, lambda i, x: self._recompute(block, [i, *x])

@@ -1,9 +1,9 @@
-"""Mixed precision on a GPU: the factors of products are rounded to bf16 where they are made.
+"""Mixed precision on a GPU: the factors of products are cast to bf16 where they are made.
 
-Tensor cores want bf16 in memory. So each factor gets a rounded twin, followed back through views,
-`concat` and `tabulate` to whatever computes it, with which the rounding then fuses. If only
-products read a value, the f32 original is dead code. A large product of the forward pass is itself
-kept in bf16, as under PyTorch's autocast.
+Tensor cores want bf16 in memory. So each factor's cast is pushed back through views, `concat` and
+`tabulate` to whatever computes it, with which it then fuses. If only products read a value, the f32
+original is dead code. A large product of the forward pass is itself kept in bf16, as under
+PyTorch's autocast.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from mountain_goat.ir.types import F32, Value, element_of, shape_of
 _SMALLEST_SIDE = 16
 _LARGE_RESULT = 1 << 18
 _SMALLEST_SLICE = 4
-"""As a fraction. Of a tensor that is read less than this, only the slice is rounded."""
+"""A slice of less than one part in this many is cast by itself, rather than the whole tensor."""
 
 
 def is_mixed(function: control.Function) -> bool:
@@ -56,7 +56,7 @@ def _is_tabulated(op: Op) -> bool:
 
 
 def _sources(value: Value) -> Sequence[Value]:
-    """Those whose elements it only moves, and whose twins therefore make its own."""
+    """The values whose elements `value` only moves, so that its cast can be made from theirs."""
     op = value.owner
     if isinstance(op, ops.Slice) and not _is_tabulated(op):
         return [op.input] if _most(value) * _SMALLEST_SLICE >= _most(op.input) else []
@@ -108,7 +108,7 @@ class _Rounder(Copier):
         return result if is_kept_wide or _most(result) < _LARGE_RESULT else self._rounded(result)
 
     def _on(self, op: Op, sources: Sequence[Value]) -> Value:
-        """A copy of `op` that takes the twins of these operands."""
+        """A clone of `op` that takes the casts of these operands."""
         assert isinstance(op, ops.TensorOp)
         operands = (self._twins[x] if x in sources else self[x] for x in op.operands)
         return self.builder.build(type(op), *operands, **self.settings_of(op))

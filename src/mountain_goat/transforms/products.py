@@ -21,7 +21,7 @@ from mountain_goat.transforms.dead_code import remove_dead_code
 _SMALLEST_MATRIX = 4096
 """Elements. Smaller matrices are quicker to copy than to sort rows for."""
 _PANEL = 64
-"""Columns."""
+"""The width of a panel, in columns."""
 
 
 def split_products(function: control.Function) -> control.Function:
@@ -59,7 +59,8 @@ def _lookup(factor: Value) -> ops.Gather | None:
 
 
 def _panel_width(matrix: Value) -> int:
-    """Zero, unless it is a quantised matrix of several panels."""
+    """The width of the panels to dequantise `matrix` in. Zero if it is not quantised, or is one
+    panel."""
     type = type_of(matrix)
     match type.format, type.shape:
         case format, (_, int(columns)) if format and format.coding:

@@ -93,7 +93,8 @@ def _matmul(pull: Pull, g: Value) -> Gradient:
 
 
 def _is_swapped(factor: Value) -> bool:
-    """If so, its gradient is computed transposed, to lie in memory as the factor itself does."""
+    """Whether the factor is a transpose. Its gradient is then computed transposed, to match its
+    layout."""
     op = factor.owner
     return isinstance(op, ops.Transpose) and op.order[-2] == len(op.order) - 1
 
@@ -106,7 +107,7 @@ def _slice(pull: Pull, g: Value) -> Gradient:
 
 
 def _windows(pull: Pull, g: Value) -> Gradient:
-    """Windows overlap, so each place within them is added in its turn."""
+    """Windows overlap, so a loop adds the gradient of one position within them at a time."""
     builder, (axis, step, dilation) = pull.builder, pull.op.spacing.get_values()
     *box, length = shape_of(g)
     steps = [step if i == axis else 1 for i in range(len(box))]
@@ -129,7 +130,7 @@ def _scatter(pull: Pull, g: Value) -> Gradient:
     picked = builder.gather(g, indices)
     if kind == "add":
         return picked
-    # Of the writes to one place, only the last is seen. Replaying them with tickets finds it.
+    # Of the writes to one place, only the last is seen. Scattering their positions finds it.
     outer, shape = shape_of(indices[0]), shape_of(updates)
     tickets = builder.reshape(builder.iota(sizes.product(outer)), outer)
     places = builder.full(0, INT, shape_of(g)[: len(indices)])

@@ -1,7 +1,8 @@
-"""Which values of a layer the forward pass keeps for the backward pass, which recomputes the rest.
+"""Residuals: the values of a layer that the forward pass saves. The backward pass recomputes the
+rest.
 
-It keeps what is dear to compute, and what a product or a region must find in memory anyway. One
-that the backward pass never reads is dead code.
+It saves what is expensive to compute, and what a product or a region must find in memory anyway. A
+residual that the backward pass never reads is dead code.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ _DEAR = (
     ops.Matmul | ops.Reduce | ops.AlongRows | ops.Concat
     | control.If | control.While | control.Tabulate | control.Transform
 )  # fmt: skip
-"""Not a counted loop, whose backward pass needs the tape that running it again writes."""
+"""A counted loop is not among these: its backward pass needs the tape that running it again
+writes."""
 
 
 def saved_operations(block: Block) -> list[Op]:
@@ -36,7 +38,8 @@ def saved_operations(block: Block) -> list[Op]:
 
 
 def _last_sum(op: Op) -> Op:
-    """A product's bias and residual are added as it is made, and no derivative needs the terms."""
+    """Follow `op` through the additions after it, such as a bias. They fuse into its epilogue, and
+    no derivative needs their terms, so only the last sum is saved."""
     user = op.results[0].get_user_of_unique_use() if isinstance(op, ops.TensorOp) else None
     is_sum = isinstance(user, ops.Elementwise) and user.primitive == "add"
     return _last_sum(user) if is_sum and isinstance(user, Op) and user.parent is op.parent else op

@@ -31,8 +31,8 @@ class _Forward(Copier):
         return self.tangents.get(value) or self.builder.like(0, self[value])
 
     def both(self, block: Block, given: Sequence[Value] = ()) -> list[Value]:
-        """From values followed by the tangents of the last of them, to the same for its yield.
-        Tangents of zero that nothing reads are dead code."""
+        """Clone a block, given its arguments and then the tangents of the trailing ones. Gives what
+        it yields, and then their tangents."""
         count = len(block.args)
         self.tangents.update(zip(block.args[::-1], given[count:][::-1]))
         return [*self.block(block, given[:count]), *map(self.tangent, control.yielded(block))]

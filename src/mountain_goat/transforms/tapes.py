@@ -1,8 +1,8 @@
-"""What a loop notes on each trip, so that its backward pass can find the state again.
+"""The tape: what a loop records on each trip, so that its backward pass can recover the state.
 
-A variable that is only written in parts, also inside branches and inner loops, has just the
-overwritten parts noted. The backward pass starts from its final value and undoes the writes, so
-writing a row costs a row there too. A note that is never read back is dead code.
+For a variable that is only updated in parts, also inside branches and inner loops, the tape holds
+just the overwritten parts. The backward pass starts from the final value and undoes the writes, so
+writing a row costs a row there too. An entry that is never read back is dead code.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class _Write:
 
     @property
     def types(self) -> list[Type]:
-        """Of its notes. Room is made for the bound of whatever varies."""
+        """The types of its entries on the tape, with each run-time size at its bound."""
         inner = [type for writes in self.inner for type in _types(writes)]
         if isinstance(self.op, control.If):
             return [Type(BOOL), *inner]
@@ -47,7 +47,7 @@ class _Write:
 
 
 class Recorder(Copier):
-    """A copier that also notes what the writes that it watches overwrite."""
+    """A cloner that also records what the watched writes overwrite."""
 
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
@@ -56,7 +56,8 @@ class Recorder(Copier):
         self._notes: dict[_Write, list[Value]] = {}
 
     def watch(self, before: Value, after: Value) -> list[_Write]:
-        """The writes that turn one into the other, last first; none if writes are not all."""
+        """The writes that turn `before` into `after`, last first. Empty if anything else changes
+        it."""
         if before not in self._journals:
             writes, origin = _writes_to(after, before.owner)
             self._journals[before] = waiting = writes if origin is before else []
@@ -104,7 +105,8 @@ class Recorder(Copier):
     def loop(
         self, op: control.For, types: list[Type], more: Callable[[], list[Value]]
     ) -> tuple[list[Value], list[Value]]:
-        """Gives the results, and a stack of each of the notes that `more` gives for a trip."""
+        """Clone a loop. Gives its results, and a stack of each entry that `more` gives for a
+        trip."""
         builder, count, watched = self.builder, len(op.initial), self._watched.get(op, [])
         trips = sizes.maximum(size_of(self[op.trips]) or 0, 0)
         stacks = [Type(element, (trips, *shape)) for element, shape, _ in types]
@@ -128,7 +130,7 @@ class Recorder(Copier):
 
 
 class History:
-    """Making one copies the loop."""
+    """The tape of one loop. Making it clones the loop, with the recording added."""
 
     def __init__(self, loop: control.For, forward: Recorder) -> None:
         self._builder = forward.builder

@@ -1,4 +1,4 @@
-"""Writing out the loops over tuples that later stages would rather see as straight code."""
+"""Unrolling the loops over tuples that later stages need as straight-line code."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from mountain_goat.ir.types import Value
 
 
 def unroll_all(function: control.Function) -> control.Function:
-    """For a GPU, where a whole step is then one graph. Like kernels compile once anyway."""
+    """Unroll every loop, so that a GPU's step is one graph. Equal kernels compile once anyway."""
     return _unrolled(function, lambda _: True)
 
 
 def unroll_nested(function: control.Function) -> control.Function:
-    """Those in regions that have no rule for them. Under `grad`, that includes a counted loop,
-    whose tape holds only what was overwritten if it can see the writes."""
+    """Unroll the loops inside regions that have no rule for them. Under `grad` that includes a
+    counted loop, whose tape can hold just the overwritten parts only if it sees the writes."""
 
     def is_nested(op: Operation) -> bool:
         is_in_loop = False

@@ -30,14 +30,14 @@ def _define_poll(code: Function) -> None:
 
 
 def _define_host(code: Function) -> None:
-    """It stands in for the host in each thread's frame."""
+    """The host callback in each thread's frame. It forwards polls, and fails any other request."""
     frame = Frame(code.arguments[0])
     owner = Frame(frame.pointer(Slot.OWNER))
     with code.when(frame[Slot.REQUEST].differs(POLL)):
         code.leave(DONE + 1)
     with code.when(frame[Slot.SCRATCH].equals(owner[Slot.SCRATCH])):
         code.invoke("table.poll", owner.address)
-    # A thread's own slot holds the index that it is at. A loop would not have come so far.
+    # A thread's own FAILED_INDEX is the index it is at. It stops if an earlier one has failed.
     is_needless = _shared(owner, Slot.FAILED_INDEX) < frame[Slot.FAILED_INDEX]
     code.leave(is_needless.select(DONE + 1, _shared(owner, Slot.ANSWER)))
 

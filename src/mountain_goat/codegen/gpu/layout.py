@@ -52,7 +52,7 @@ class Cost(NamedTuple):
 
     bytes: int
     operations: int
-    """Of products that are not on tensor cores."""
+    """The FLOPs of products that are not on tensor cores."""
     tensor_operations: int
 
     def seconds(self, chip: Gpu) -> float:
@@ -102,7 +102,8 @@ class GpuLayout(Layout):
         return super()._address(address)
 
     def _device_address(self, address: Address) -> int:
-        """Constants are on both sides."""
+        """An address for a kernel. Constants are on both sides, and this picks the device's
+        copy."""
         moved = GpuSlot.CONSTANTS - self._constants_slot
         return self._address(address) + moved * (address.buffer.home.storage is Storage.CONSTANT)
 
@@ -174,7 +175,7 @@ class GpuLayout(Layout):
 
 
 def _bytes_moved(step: Launch | Parallel | Call) -> int:
-    """To and from device memory, were each element to move just once."""
+    """The traffic to and from device memory, if each element moves just once."""
     if not isinstance(step, Launch):
         buffers = [*step.reads, *step.writes] if isinstance(step, Parallel) else []
         return sum(planned(buffer.bytes) for buffer in buffers)

@@ -32,7 +32,7 @@ _FIRST = Number.of(0)
 
 
 class _Streams:
-    """Each item draws from a random stream of its own, which one draw of the outer one starts."""
+    """Gives each item a random stream of its own, keyed by one draw from the outer stream."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._draws = context, False
@@ -93,7 +93,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
 
 
 def _stacks(context: Context, tensors: list[tuple[Value, Meaning]]) -> list[Value]:
-    """Each with its axis first, all of one size."""
+    """The tensors with their mapped axis moved first, checked to agree in its size."""
     if not tensors:
         raise context.error("vmap needs a tensor to go over, among the arguments given by position")
     stacks: list[Value] = []

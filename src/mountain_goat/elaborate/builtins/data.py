@@ -130,8 +130,8 @@ def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
 
 
 def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
-    """The name of the item after the last in each tuple. A file that has one holds another model,
-    where one with extra fields merely holds more than is wanted."""
+    """The name that one more item would have, for each tuple. A file with such a name holds a
+    different model, whereas one with extra fields only holds more than is wanted."""
     if isinstance(model, tuple):
         yield f"{path}{len(model)}"
     for name, child in children(model) if is_tree(model) else ():

@@ -47,7 +47,7 @@ def _with_reals(tree: Meaning, values: Sequence[Value]) -> Meaning:
 
 
 def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
-    """What a derivative of `f` is taken with respect to."""
+    """The first argument, as reals: what a derivative of `f` is taken with respect to."""
 
     def as_declared(pattern: TensorPattern, meaning: Meaning) -> Meaning:
         converts = pattern.element.is_real and isinstance(meaning, Tensor | Number)
@@ -165,7 +165,8 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning 
 
 
 def _through_prelude(name: str) -> Callable[..., Meaning]:
-    """A def there cannot take any number of arguments, so it gets a function of just the first."""
+    """A transform that the prelude defines. A def is not variadic, so the prelude's gets `f` with
+    all but its first argument bound."""
 
     def make(context: Context, f: Meaning) -> Derived:
         function = function_of(context, name, f)
@@ -201,7 +202,7 @@ def autodiff_modes(context: Context, f: Meaning, x: Meaning) -> Meaning:
     """Whether `jvp`, and whether `grad`, can go through `f` at an argument like `x`."""
 
     def kinds(block: Block) -> Iterator[type]:
-        """Of the operations that may depend on `x`."""
+        """The types of the operations that may depend on `x`."""
         moving.update(block.args)
         for op in operations(block):
             blocks = [region.block for region in op.regions]

@@ -1,4 +1,5 @@
-"""Many copies of one program. A tree travels as one vector of its reals, and one of the rest."""
+"""Collectives across processes, such as all-reduce. A tree is sent as one flat vector of its reals
+and one of its ints."""
 
 import zlib
 from collections.abc import Callable

@@ -25,7 +25,7 @@ class TensorOp(Op):
     result = result_def()
 
     TOLD: ClassVar[tuple[str, ...]] = ()
-    """Those of "shape" and "element" that the operands do not imply, and so are settings."""
+    """Which of "shape" and "element" the operands do not imply. These are read off the result."""
     GUARDED: ClassVar[bool] = False
     """Whether it relies on checks that come before it, and so must stay where it is."""
     VIEW: ClassVar[bool] = False
@@ -39,12 +39,12 @@ class TensorOp(Op):
 
     @staticmethod
     def result_type(*operands: Any, **settings: Any) -> Type:
-        """From the operands' types."""
+        """Infer the result's type from the operands' types."""
         raise NotImplementedError
 
     @staticmethod
     def meaning(*operands: Any, **settings: Any) -> Any:
-        """From the operands as arrays. Sizes in the settings come as numbers."""
+        """Evaluate on NumPy arrays. Sizes in the settings come as numbers."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -66,5 +66,5 @@ def operation(declaration: type[_T]) -> type[_T]:
 
 
 def wide(array: Array) -> Array:
-    """A meaning sums in f64, so that it is a fair judge of any order of summing."""
+    """Widen f32 to f64, so that a reference sum is a fair judge of any order of summing."""
     return array.astype(np.float64) if array.dtype == np.float32 else array

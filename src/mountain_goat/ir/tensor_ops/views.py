@@ -25,7 +25,7 @@ class Reshaping(Unary):
 
 @operation
 class Broadcast(Reshaping):
-    """Add leading axes and stretch sizes of 1."""
+    """Add leading axes and expand sizes of 1."""
 
     name = "mg.broadcast"
 
@@ -119,7 +119,7 @@ class Slice(Window):
 
 @operation
 class Windows(Unary):
-    """Evenly spaced stretches of one axis, all in bounds, each laid along a new last axis."""
+    """Sliding windows along one axis, all in bounds, each laid along a new last axis."""
 
     name = "mg.windows"
     spacing = prop_def(Integers)

@@ -24,7 +24,7 @@ from mountain_goat.schedule.nodes import Map, Multiply, Node, Reduce, Scan, Work
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, dense_strides
 
 _LONG = 1 << 20
-"""What a length that is not known yet is planned for as."""
+"""The length to plan for when it is unknown."""
 
 
 class Algorithms:
@@ -67,8 +67,8 @@ class Algorithms:
         return partials
 
     def product(self, left: View, right: View, extents: Shape, may_round: bool) -> View:
-        """The factors are spread over the result's axes and, last, the summed one. `extents` are
-        the rows, the columns and the depth."""
+        """A matrix product. Both factors are broadcast to the result's axes and then the summed
+        one. `extents` are the rows, the columns and the depth."""
         nodes, element, last = self._nodes, left.buffer.element, len(left.shape) - 1
         if extents[2] == 1:
             return nodes.outer_product(left, right)

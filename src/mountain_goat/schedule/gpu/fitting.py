@@ -14,11 +14,11 @@ from mountain_goat.schedule.steps import Call, Copy, Step, walk
 from mountain_goat.schedule.views import Storage, View
 
 MOST_FIGURES = 16
-"""In the message of a check."""
+"""The most numbers that the message of a check can show."""
 
 
 def obstacle(body: list[Step], chip: Gpu) -> str:
-    """What prevents it, if anything."""
+    """Why the body cannot be one kernel, or an empty string if it can."""
     for step in walk(body):
         if isinstance(step, Call):
             if len(step.inputs) > MOST_FIGURES or any(each.shape for each in step.inputs):

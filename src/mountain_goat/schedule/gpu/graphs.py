@@ -1,8 +1,8 @@
-"""Parting a plan into the host's steps and the graphs of kernels that it replays.
+"""Partitioning a plan into the host's steps and the CUDA graphs that it replays.
 
-The host's steps never need what a kernel gives, except through a `Download`, so in each straight
-stretch they all come first. What a kernel needs of theirs is staged at the kernel's own place in
-the order, and reaches the device in the graph's mailbox. So one graph serves every trip of a loop.
+The host's steps need a kernel's result only through a `Download`, so in straight-line code they all
+come first. Each host scalar that a kernel needs is staged at the kernel's place in the order, and
+reaches the device in the graph's *mailbox*. So one graph serves every trip of a loop.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from mountain_goat.schedule.steps import (
 from mountain_goat.schedule.views import Buffer, Storage, View
 
 _MOST_SKIPPED = 64
-"""Launches. Skipping more takes longer than asking the device which way it went."""
+"""The most launches to predicate. Skipping more is slower than downloading the condition."""
 
 
 def make_graphs(steps: list[Step], sizes_on_device: set[Size], optimise: bool) -> list[Step]:
@@ -99,7 +99,7 @@ class _Block:
             self._dispatch(step, None)
 
     def _is_the_hosts(self, step: Step) -> bool:
-        """Whether it neither uses the device, nor does anything that can be seen but fail."""
+        """Whether the step needs no device, and has no effect other than a failed check."""
         return all(
             not (isinstance(x, Bind) and x.size in self._cells)
             and not (isinstance(x, Call) and not isinstance(x.request, requests.Check))
@@ -168,7 +168,7 @@ class _Block:
         return self._staged[key]
 
     def _forget(self, step: Step) -> None:
-        """What it may have changed must be staged anew."""
+        """Invalidate the staged scalars that this step may change."""
         for inner in outline([step]):
             changed = [inner.size] if isinstance(inner, Bind) else [x.home for x in touched(inner)]
             for key in changed:

@@ -20,11 +20,11 @@ _MULTIPLE = 16
 _BOUNDS = 1 << 16, 1 << 28
 _LARGE_INT = 1 << 10
 _NUMBER = -1
-"""No size of the program's own has it."""
+"""The number of the length's size symbol, which no symbol of the program uses."""
 
 
 def shareable(launch: Launch) -> tuple[Kernel, list[Address], dict[Size, Address]]:
-    """Its kernel and operands, and where to find any new size."""
+    """The generalised kernel, its operands, and the address of each size that it gained."""
     kernel, operands = _with_ints_lifted(launch.kernel, list(launch.operands))
     length, *rest = kernel.shape
     if not (_is_flat(kernel) and isinstance(length, int) and length % _MULTIPLE == 0):

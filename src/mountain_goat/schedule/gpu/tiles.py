@@ -11,11 +11,11 @@ from mountain_goat.schedule.machines import Gpu
 from mountain_goat.schedule.views import View, dense_strides
 
 SMALLEST_DOT = 16
-"""Along each axis of a product on tensor cores."""
+"""The least size of each axis of a product on tensor cores."""
 COLUMNS_ABREAST = 64
 """So many neighbouring columns are reduced by one program."""
 MERGED_RUNS = 16
-"""By each pass of a sort."""
+"""How many sorted runs each pass of a merge sort merges into one."""
 LARGEST_TILE = 1 << 15
 """Elements. A tabulated function's tensors must fit a program's registers."""
 
@@ -29,7 +29,7 @@ _HEAVY_EPILOGUE = 4
 
 
 def ceiling(size: Size) -> int | None:
-    """The most that it can be, if that is known now."""
+    """An upper bound on `size`, if one is known while compiling."""
     high = intervals.of_size(size).high
     return None if high >= 1 << 56 else max(high, 0)
 
@@ -77,7 +77,7 @@ class ProductTile(NamedTuple):
     depth: int
     warps: int
     stages: int
-    """Of the pipeline that loads the factors into shared memory."""
+    """The depth of the pipeline that loads the factors into shared memory."""
     on_tensor_cores: bool
 
     def __str__(self) -> str:
@@ -109,7 +109,7 @@ class ProductShapes(NamedTuple):
 
 
 def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTile:
-    """The largest of which there are enough to go round the chip's processors."""
+    """The largest tile that still gives work to most of the chip's processors."""
     narrow = shapes.on_tensor_cores
     choices = [(64, 64, 4), (32, 64, 4), (32, 32, 4)]
     if narrow:
@@ -132,7 +132,8 @@ def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTil
 
 
 def product_parts(shapes: ProductShapes, chip: Gpu) -> int:
-    """Where tiles are few, large ones over parts of the depth beat small ones over all of it."""
+    """The split-K factor. Where tiles are few, large ones over parts of the depth beat small
+    ones."""
     most = shapes.deepest_split()
     tile = product_tile(shapes, chip, most)
     return max(1, min(most, chip.processors // shapes.tiles(tile.rows, tile.columns)))
