@@ -211,7 +211,7 @@ def test_an_index_past_the_end_is_still_found_while_compiling():
 def test_the_plan_does_not_grow_with_depth(name):
     def launches_in_loops(depth):
         made = plan(optimise(elaborated(LAYERS + ROLLED[name], depth=depth)), Cpu(1 << 20), True)
-        loops = [step for step in steps.walk(made.steps) if isinstance(step, steps.Iterate)]
+        loops = [step for step in steps.walk(made.steps) if isinstance(step, steps.ForEach)]
         assert all(len(loop.trips) == depth for loop in loops)
         return sum(isinstance(step, steps.Launch) for step in steps.walk(loops))
 
@@ -223,6 +223,6 @@ def test_caches_are_never_copied():
         LAYERS + CACHED.replace("zeros(3, 6)", "zeros(777, 6)") + "print generate(net, input[0]).x"
     )
     made = plan(optimise(elaborated(text)), Cpu(1 << 20), True)
-    [tokens] = (step for step in made.steps if isinstance(step, steps.Repeat))
+    [tokens] = (step for step in made.steps if isinstance(step, steps.Loop))
     kernels = (step.kernel for step in steps.walk([tokens]) if isinstance(step, steps.Launch))
     assert [x.form for x in kernels if {777, 777 * 6} & set(x.shape)] == ["columns"]

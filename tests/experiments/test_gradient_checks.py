@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mountain_goat
-from mountain_goat.transforms.derivatives import SLOPES
+from mountain_goat.transforms.derivatives import DERIVATIVES
 from tests.experiments.mutations import NO_ROW_SUM
 from tests.experiments.variants import BOOK, variant
 from tests.reference import book
@@ -41,8 +41,8 @@ def test_the_books_training(mgc):
 
 def test_a_slightly_wrong_derivative_rule_fails_and_the_worst_leaf_is_named(mgc, monkeypatch):
     monkeypatch.setenv("MGC_CACHE_DIR", "cache")
-    monkeypatch.setitem(SLOPES, "sin", (lambda g, y, x: g >> x.apply("cos") * 1.0001,))
-    monkeypatch.setitem(SLOPES, "exp", (lambda g, y, x: g >> y * 1.00001,))
+    monkeypatch.setitem(DERIVATIVES, "sin", (lambda g, y, x: g >> x.apply("cos") * 1.0001,))
+    monkeypatch.setitem(DERIVATIVES, "exp", (lambda g, y, x: g >> y * 1.00001,))
     source = """def f(w) = sum(w.a * w.a + exp(w.b) + sin(w.c))
         def g(x) = sum(x * x)
         print grad(f)((a = [1.0], b = [1.0], c = [1.0]))

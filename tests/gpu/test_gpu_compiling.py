@@ -8,7 +8,7 @@ import pytest
 from mountain_goat.cli.main import execute
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.driver import pipeline
-from mountain_goat.schedule.steps import Download, Launch, Parallel, Repeat, outline
+from mountain_goat.schedule.steps import Download, Launch, Loop, Parallel, outline
 from tests.gpu import stand_in
 from tests.gpu.plans import compiled_for, launches, layout_of
 from tests.gpu.test_gpu_results import KERNELS
@@ -166,5 +166,5 @@ def test_attention_fuses_on_the_chip_with_least_shared_memory(precision, feature
 
 def test_a_table_that_might_not_fit_shared_memory_is_a_loop():
     layout = layout_of("let a = normal(3, 20000)\nprint tabulate(i => exp(a[i])[::-1], 3)")
-    [loop] = (step for step in layout.plan.steps if isinstance(step, Repeat))
-    assert "262,144 bytes of shared memory" in loop.apart
+    [loop] = (step for step in layout.plan.steps if isinstance(step, Loop))
+    assert "262,144 bytes of shared memory" in loop.why_unfused

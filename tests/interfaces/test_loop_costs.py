@@ -5,7 +5,7 @@ import math
 import pytest
 
 from mountain_goat.schedule.printing import listing
-from mountain_goat.schedule.steps import Repeat, walk
+from mountain_goat.schedule.steps import Loop, walk
 from tests.programs.plans import launches, plan_of
 
 TRAINING = """
@@ -50,7 +50,7 @@ def test_the_plan_and_its_memory_do_not_depend_on_the_count():
 def test_the_gradient_of_a_recurrence_keeps_only_what_each_trip_overwrites():
     plan = plan_of(RECURRENCE)
     assert plan.arena.static_bytes < 10 * 8 * 100_000
-    for loop in (step for step in walk(plan.steps) if isinstance(step, Repeat)):
+    for loop in (step for step in walk(plan.steps) if isinstance(step, Loop)):
         assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) == 1
 
 
@@ -72,7 +72,7 @@ def test_the_gradient_of_a_recurrence_keeps_only_what_each_trip_overwrites():
 )
 def test_writing_a_row_costs_a_row(body):
     plan = plan_of(CACHE.replace("BODY", body))
-    loop = next(step for step in walk(plan.steps) if isinstance(step, Repeat))
+    loop = next(step for step in walk(plan.steps) if isinstance(step, Loop))
     assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) <= 32, listing(plan)
 
 
@@ -94,7 +94,7 @@ def test_the_gradient_of_writes_in_branches_and_inner_loops_keeps_only_rows(body
         print grad(f)(normal(20_000, 16))
     """)
     assert plan.arena.static_bytes < 16 * 8 * 20_000 * 16
-    for loop in (step for step in walk(plan.steps) if isinstance(step, Repeat)):
+    for loop in (step for step in walk(plan.steps) if isinstance(step, Loop)):
         assert max(math.prod(each.kernel.shape) for each in launches(loop.body)) <= 256, listing(
             plan
         )

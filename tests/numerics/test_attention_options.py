@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mountain_goat
-from mountain_goat.schedule.steps import Repeat, outline
+from mountain_goat.schedule.steps import Loop, outline
 from mountain_goat.syntax.sources import LIBRARY
 from tests import engines
 from tests.gpu import stand_in
@@ -188,4 +188,4 @@ def test_a_users_changed_copy_fuses_too(tmp_path):
     assert engines.run(path, "optimised") == engines.run(path, "cuda") == "true\n"
     layout = layout_of(path)
     assert sum(each.job.name == "table" for each in launches(layout)) == 3
-    assert not any(isinstance(step, Repeat) for step in outline(layout.plan.steps))
+    assert not any(isinstance(step, Loop) for step in outline(layout.plan.steps))

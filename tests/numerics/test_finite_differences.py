@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.transforms.derivatives import SLOPES
+from mountain_goat.transforms.derivatives import DERIVATIVES
 from tests.engines import ENGINES, printed
 
 # x is 3x4. Its elements lie between 0.2 and 1.7, apart from each other and from every kink.
@@ -162,7 +162,7 @@ def test_first_and_second_derivatives(name, engine, keyword):
 
 
 def test_every_primitive_with_a_slope_has_a_case():
-    assert [name for name in PRIMITIVES if SLOPES.get(name) and name not in ELEMENTWISE] == []
+    assert [name for name in PRIMITIVES if DERIVATIVES.get(name) and name not in ELEMENTWISE] == []
 
 
 @pytest.mark.parametrize("engine", ENGINES)

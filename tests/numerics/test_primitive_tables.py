@@ -13,7 +13,7 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.elementwise import PRIMITIVES, apply
 from mountain_goat.schedule.lowering import LOWERINGS
-from mountain_goat.transforms.derivatives import SLOPES
+from mountain_goat.transforms.derivatives import DERIVATIVES
 from mountain_goat.transforms.pullbacks import PULLBACKS
 
 LOWERED = {*RULES, "convert"}
@@ -32,14 +32,14 @@ def has_meaning(name):
 
 
 def has_slopes(name):
-    if name not in SLOPES:
+    if name not in DERIVATIVES:
         return False
-    rules, arity = SLOPES[name], PRIMITIVES[name].arity
+    rules, arity = DERIVATIVES[name], PRIMITIVES[name].arity
     takes = {len(inspect.signature(rule).parameters) for rule in rules if rule}
     return not rules or (len(rules) == arity and takes == {arity + 2})
 
 
-@pytest.mark.parametrize("name", sorted({*PRIMITIVES, *SLOPES, *LOWERED, *BASELINE}))
+@pytest.mark.parametrize("name", sorted({*PRIMITIVES, *DERIVATIVES, *LOWERED, *BASELINE}))
 def test_primitive_is_complete(name):
     assert name in PRIMITIVES, f"{name} lacks a definition in ir/elementwise.py"
     parts = {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mountain_goat import RunError
-from mountain_goat.schedule.steps import Parallel, Repeat, walk
+from mountain_goat.schedule.steps import Loop, Parallel, walk
 from tests import engines
 from tests.gpu.plans import layout_of
 from tests.programs.plans import plan_of
@@ -56,7 +56,7 @@ def test_it_means_what_the_calls_do(name, engine):
 @pytest.mark.parametrize("name", TABLES)
 def test_it_is_one_kernel(name):
     for steps in (plan_of(TABLES[name]).steps, layout_of(TABLES[name]).plan.steps):
-        assert not any(isinstance(step, Repeat) and step.apart for step in steps)
+        assert not any(isinstance(step, Loop) and step.why_unfused for step in steps)
     assert sum(isinstance(step, Parallel) for step in walk(plan_of(TABLES[name]).steps)) == 1
 
 

@@ -28,7 +28,7 @@ class HostCall(NamedTuple):
     status words."""
 
 
-class Hog(NamedTuple):
+class LargeTensor(NamedTuple):
     """One of the largest tensors, to name when memory runs out."""
 
     place: Place
@@ -79,5 +79,5 @@ class Artifact:
     calls: list[HostCall]
     loops: list[str]
     """Where each labelled loop is. Labels count from 1."""
-    hogs: list[Hog]
+    largest_tensors: list[LargeTensor]
     gpu: GpuPart | None = None

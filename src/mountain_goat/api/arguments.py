@@ -22,13 +22,13 @@ from mountain_goat.ir.types import Array, Narrowness, Value, shape_of
 from mountain_goat.runtime import dlpack, formatting
 from mountain_goat.runtime.dlpack import CudaArray
 
-WHOLE = "whole"
+SCALAR_INT = "whole"
 """The form of a single int, which a def may need to know while compiling."""
 STRING = "string", (None,)
 """The form of a string, which is passed as bytes, and which a def may also need to know."""
 
 
-class Loose:
+class DynamicAxes:
     """An array with axes, counted from the end, that are `?` to the def, so that compiled code
     does not depend on them. It is no dataclass, since those become records."""
 
@@ -46,7 +46,7 @@ def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
             raise UsageError("a def cannot see an array's mask", "pass x.filled(value)")
         if kind == "u" and value.dtype.itemsize == 8 and np.max(value, initial=0) >= 2**63:
             raise UsageError(f"{np.max(value)} is too large for a 64-bit int")
-        return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
+        return (kind, value.shape) if value.ndim or kind not in "iu" else SCALAR_INT
     if isinstance(value, Kept):
         form, own = value.flattened(flatten, is_lent)
         arrays += own
@@ -54,8 +54,8 @@ def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
     if isinstance(value, Cell):
         arrays.append(value)
         kind = str(value.narrow or value.dtype.kind)
-        return (kind, value.shape) if value.ndim or kind not in "iu" else WHOLE
-    if isinstance(value, Loose):
+        return (kind, value.shape) if value.ndim or kind not in "iu" else SCALAR_INT
+    if isinstance(value, DynamicAxes):
         flatten(value.array, arrays)
         shape = enumerate(value.array.shape, -value.array.ndim)
         return _kind(value.array), tuple(None if i in value.axes else n for i, n in shape)
@@ -70,12 +70,12 @@ def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
         return STRING
     if isinstance(value, bool) or value is None:
         return (None, value)
-    if isinstance(value := undressed(value), Mapping):
+    if isinstance(value := dataclasses_as_dicts(value), Mapping):
         return (dict, *[(str(name), flatten(x, arrays, is_lent)) for name, x in value.items()])
     if dlpack.is_on_gpu(value):
-        return flatten(shared(value), arrays)
+        return flatten(as_array(value), arrays)
     with suppress(TypeError):
-        if (array := np.asarray(shared(value))).dtype.kind in "biufV":
+        if (array := np.asarray(as_array(value))).dtype.kind in "biufV":
             return flatten(array, arrays)
     raise UsageError(f"{value!r} cannot be passed to a def")
 
@@ -89,7 +89,7 @@ def keep(value: Any) -> Kept:
     def copy(form: Any) -> Any:
         given = next(remaining)
         if form == STRING:
-            return known(given)
+            return static_value(given)
         array = np.array(given, order="C")
         narrow = given.narrow if isinstance(given, Cell) else None
         if form[0] == BF16.name:
@@ -101,13 +101,15 @@ def keep(value: Any) -> Kept:
     return Kept(rebuild(form, copy, lambda truth: cast(Any, Cell(np.array(truth), None, (), None))))
 
 
-def undressed(value: Any) -> Any:
+def dataclasses_as_dicts(value: Any) -> Any:
     """`value`, with each dataclass in it as a dict."""
     if is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name) for each in fields(value)}
     if isinstance(value, Mapping):
-        return {name: undressed(item) for name, item in value.items()}
-    return tuple_like(value, map(undressed, value)) if isinstance(value, tuple) else value
+        return {name: dataclasses_as_dicts(item) for name, item in value.items()}
+    return (
+        tuple_like(value, map(dataclasses_as_dicts, value)) if isinstance(value, tuple) else value
+    )
 
 
 def _kind(array: Array | CudaArray) -> str:
@@ -115,7 +117,7 @@ def _kind(array: Array | CudaArray) -> str:
     return BF16.name if kind == "V" and array.dtype.name == "bfloat16" else kind
 
 
-def shared(value: Any) -> Any:
+def as_array(value: Any) -> Any:
     """Another library's array as NumPy's or as a `CudaArray`, in the same memory. Anything else
     stays as it is."""
     if isinstance(value, np.ndarray | CudaArray) or not hasattr(value, "__dlpack__"):
@@ -156,7 +158,7 @@ class _Lender:
         return capsule
 
 
-def known(array: Any) -> int | str:
+def static_value(array: Any) -> int | str:
     """The int or the string that `flatten` added this for."""
     return array.tobytes().decode(errors="surrogatepass") if array.ndim else int(array)
 
@@ -165,7 +167,7 @@ def rebuild(
     form: Any, tensor: Callable[[Any], Meaning], truth: Callable[[bool], Meaning]
 ) -> Meaning:
     """The argument that `flatten` gave this form for."""
-    if form == WHOLE or isinstance(form[0], str):
+    if form == SCALAR_INT or isinstance(form[0], str):
         return tensor(form)
     kind, *parts = form
     if kind is dict:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from mountain_goat.api.arguments import shared, undressed
+from mountain_goat.api.arguments import as_array, dataclasses_as_dicts
 from mountain_goat.checking.finite_differences import GradientCheck, Point, check_gradient
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.ir.types import Array
@@ -33,7 +33,7 @@ def gradcheck(
             )
         return float(result.item())
 
-    def slopes(values: Point) -> Point:
+    def gradients(values: Point) -> Point:
         given = dict(_leaves(call(gradient, values), ""))
         for name, x in point.items():
             if name not in given or given[name].shape != x.shape:
@@ -42,15 +42,15 @@ def gradcheck(
                 )
         return [given[name] for name in point]
 
-    return check_gradient(number, slopes, list(point.values()), [name or "x" for name in point])
+    return check_gradient(number, gradients, list(point.values()), [name or "x" for name in point])
 
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(tree := undressed(tree), Mapping | list | tuple):
+    if isinstance(tree := dataclasses_as_dicts(tree), Mapping | list | tuple):
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _leaves(item, f"{path}.{key}" if path else str(key))
     else:
-        yield path, np.asarray(shared(tree))
+        yield path, np.asarray(as_array(tree))
 
 
 def _refilled(tree: Any, values: Iterator[Array]) -> Any:

@@ -22,22 +22,22 @@ import numpy as np
 from mountain_goat import limits
 from mountain_goat.abi.requests import Encode
 from mountain_goat.api.arguments import (
+    SCALAR_INT,
     STRING,
-    WHOLE,
-    Loose,
+    DynamicAxes,
+    as_array,
+    dataclasses_as_dicts,
     flatten,
-    known,
     rebuild,
     result_maker,
-    shared,
-    undressed,
+    static_value,
 )
 from mountain_goat.api.kept import Cell, Kept, call_on_cells
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate.definitions import signature
-from mountain_goat.elaborate.exports import Export, has_unplanned_history
+from mountain_goat.elaborate.exports import Export, has_untaped_loop
 from mountain_goat.elaborate.narrowing import declare
 from mountain_goat.elaborate.patterns import TensorPattern, converted, tensor_patterns
 from mountain_goat.elaborate.values import (
@@ -177,13 +177,19 @@ class Def:
         for key, value in given:
             if type(value) is not np.ndarray or self._dynamic_axes:
                 pattern = self._patterns.get(key)
-                value = converted(pattern, undressed(value), self._tensor) if pattern else value
+                value = (
+                    converted(pattern, dataclasses_as_dicts(value), self._tensor)
+                    if pattern
+                    else value
+                )
             arrange = partial(self._flatten_var, key) if key in self._vars else flatten
             forms.append((key, arrange(value, arrays)))
         form = tuple(forms)
         try:
             static, versions = self._forms[form]
-            version = versions[tuple([known(arrays[index]) for index in static]) if static else ()]
+            version = versions[
+                tuple([static_value(arrays[index]) for index in static]) if static else ()
+            ]
         except KeyError:
             version = None
         return (version or self._specialise(form, arrays))(arrays)
@@ -199,7 +205,7 @@ class Def:
 
     def _tensor(self, pattern: TensorPattern, value: Any) -> Any:
         """An argument whose parameter is a tensor: a list becomes an array, and `?` is noted."""
-        if isinstance(value := shared(value), list):
+        if isinstance(value := as_array(value), list):
             try:
                 value = np.array(value)
             except ValueError as error:
@@ -208,7 +214,7 @@ class Def:
             value = value if value.size else value.astype(pattern.element)
         is_array = isinstance(value, np.ndarray | CudaArray)
         axes = self._dynamic_axes.get(pattern) if is_array and value.ndim else None
-        return Loose(value, axes) if axes else value
+        return DynamicAxes(value, axes) if axes else value
 
     def _specialise(self, form: Any, arrays: list[Any]) -> _Specialised:
         with compiler, pipeline.compiling():
@@ -218,7 +224,7 @@ class Def:
             else:
                 static, export = self._choose_static(form, arrays)
             version = _Specialised(self._loaded, export, self._var_positions(form), self._keeps)
-            self._cache(form, static, tuple(known(arrays[i]) for i in static), version)
+            self._cache(form, static, tuple(static_value(arrays[i]) for i in static), version)
         return version
 
     def _var_positions(self, form: Any) -> list[int]:
@@ -252,11 +258,11 @@ class Def:
         a size. A string is static, unless the def encodes text and compiles without it."""
         forms, var_positions = _leaf_forms(form), self._var_positions(form)
         strings = [i for i, each in enumerate(forms) if each == STRING]
-        ints = [i for i, each in enumerate(forms) if each == WHOLE and i not in var_positions]
+        ints = [i for i, each in enumerate(forms) if each == SCALAR_INT and i not in var_positions]
         static, export = strings, None
         with suppress(CompileError):
             export = self._export(form, arrays, static)
-        if export is None or has_unplanned_history(export.function):
+        if export is None or has_untaped_loop(export.function):
             static = ints + strings
             export = self._export(form, arrays, static)
         reads = (op.request for op in walk(export.function.body.block) if isinstance(op, Read))
@@ -264,9 +270,7 @@ class Def:
         for index in [i for i in static if encodes or i in ints]:
             with suppress(CompileError):
                 with_fewer = self._export(form, arrays, [i for i in static if i != index])
-                if has_unplanned_history(with_fewer.function) <= has_unplanned_history(
-                    export.function
-                ):
+                if has_untaped_loop(with_fewer.function) <= has_untaped_loop(export.function):
                     export = with_fewer
                     static.remove(index)
         return static, export
@@ -280,7 +284,7 @@ class Def:
         def argument(index: int, value: Value) -> Meaning:
             if index not in static:
                 return Text((Figure(value, "bytes"),)) if forms[index] == STRING else value
-            given = known(arrays[index])
+            given = static_value(arrays[index])
             return Text((Plain(given),)) if isinstance(given, str) else program.builder.size(given)
 
         def arguments(values: Iterator[Value]) -> tuple[list[Meaning], dict[str, Meaning]]:

@@ -17,10 +17,10 @@ from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
 
 _T = TypeVar("_T")
-_turns = threading.Condition()
+_lock = threading.Condition()
 _running: list[tuple[Sequence[Any], set[Cell]]] = []
 """The arguments of each call that has cells among them, and the cells that it changes."""
-_spoilt: WeakSet[Cell] = WeakSet()
+_poisoned: WeakSet[Cell] = WeakSet()
 
 
 class Home(NamedTuple):
@@ -98,7 +98,7 @@ class Cell:
 
 
 @contextmanager
-def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
+def locked(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
     """A readers-writer lock on the cells among `arguments`, of which `changing` are written."""
 
     def cells(given: Sequence[Any]) -> Iterator[Cell]:
@@ -111,9 +111,9 @@ def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]
         )
 
     call = arguments, changing
-    with _turns:
-        _turns.wait_for(is_free)
-        if _spoilt and not _spoilt.isdisjoint(cells(arguments)):
+    with _lock:
+        _lock.wait_for(is_free)
+        if _poisoned and not _poisoned.isdisjoint(cells(arguments)):
             raise UsageError(
                 "a call that was changing this Kept failed, so it may be half changed",
                 "make it again, or go back to a copy from kept.get()",
@@ -122,9 +122,9 @@ def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]
     try:
         yield
     finally:
-        with _turns:
+        with _lock:
             _running[:] = [each for each in _running if each is not call]
-            _turns.notify_all()
+            _lock.notify_all()
 
 
 def call_on_cells(
@@ -134,7 +134,7 @@ def call_on_cells(
     changing = {arguments[index] for index in lent}
     if len(changing) < len(lent):
         raise UsageError("the same Kept is given to two var parameters", "make another with keep")
-    with taking_turn(arguments, changing):
+    with locked(arguments, changing):
         given = [
             x if type(x) is not Cell else x.memory if x.home is home else x.memory_for(home)
             for x in arguments
@@ -150,7 +150,7 @@ def call_on_cells(
         try:
             return run(given)
         except BaseException:
-            _spoilt.update(changing)
+            _poisoned.update(changing)
             raise
 
 
@@ -166,7 +166,7 @@ class Kept:
 
     def get(self) -> Any:
         """Its value, as NumPy copies."""
-        with taking_turn(self.cells, set()):
+        with locked(self.cells, set()):
             return map_leaves(
                 lambda x: np.asarray(x)[()] if isinstance(x, Cell) else x, self._value
             )

@@ -22,7 +22,7 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
+from mountain_goat.ir.cloning import Cloner, binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
 from mountain_goat.runtime.host import Host, SilentConsole
@@ -85,7 +85,7 @@ def _size_bindings(op: control.Grad) -> list[ops.BindSize]:
     ]
 
 
-class _Prober(Copier):
+class _Prober(Cloner):
     def __init__(self, builder: Builder, gradients: list[control.Grad]) -> None:
         super().__init__(builder)
         self.gradients = gradients
@@ -111,7 +111,7 @@ class _Checker(Host):
         super().__init__(interface, SilentConsole())
         self.checks: dict[control.Grad, GradientCheck] = {}
         self._compiling = options, threads
-        self._names = program.context.notebook.leaf_names
+        self._names = program.context.findings.leaf_names
         self._gradients = gradients
         self._saved: dict[str, dict[str, Array]] = {}
 
@@ -149,14 +149,14 @@ class _Checker(Host):
         block, inputs = op.body.block, _inputs(op)
         with pipeline.compiling():
             builder = Builder(control.types_of([*op.inputs, *inputs]))
-            copier = Copier(builder)
+            cloner = Cloner(builder)
             at, rest = builder.root.args[: len(op.inputs)], builder.root.args[len(op.inputs) :]
-            copier.mapping.update(zip(inputs, rest))
-            copier.bring([*(binding.result for binding in _size_bindings(op)), *captured([block])])
+            cloner.mapping.update(zip(inputs, rest))
+            cloner.bring([*(binding.result for binding in _size_bindings(op)), *captured([block])])
             if slopes:
                 builder.site = site_of(op)
-                body = builder.block(control.types_of(at), partial(copier.block, block))
+                body = builder.block(control.types_of(at), partial(cloner.block, block))
                 results = builder.transform(control.Grad, at, body)[-len(at) :]
             else:
-                results = copier.block(block, at)[:1]
+                results = cloner.block(block, at)[:1]
             return NativeFunction(builder.function("probe", results), self, *self._compiling)

@@ -26,7 +26,7 @@ from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.host import SilentConsole
 from mountain_goat.schedule import printing
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.steps import Launch, Parallel, Repeat, outline
+from mountain_goat.schedule.steps import Launch, Loop, Parallel, outline
 
 
 class _Entry(NamedTuple):
@@ -90,8 +90,8 @@ def _tables(layout: Layout) -> Iterator[_Entry]:
     for step in outline(layout.plan.steps):
         if isinstance(step, Parallel) and step.site:
             yield _Entry(step.site, printing.table_summary(step))
-        elif isinstance(step, Repeat) and step.site and step.apart:
-            yield _Entry(step.site, "tabulate, as a loop", f": {step.apart}")
+        elif isinstance(step, Loop) and step.site and step.why_unfused:
+            yield _Entry(step.site, "tabulate, as a loop", f": {step.why_unfused}")
 
 
 def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
@@ -100,7 +100,7 @@ def _launches(layout: Layout, seconds: dict[Launch, float]) -> Iterator[_Entry]:
     for launch in layout.positions:
         if site := printing.site_of(launch):
             heading = "in each entry, " * (launch in inside) + _describe(launch, layout)
-            ending = f"  (ends here: {launch.apart})" if launch.apart else ""
+            ending = f"  (ends here: {launch.why_unfused})" if launch.why_unfused else ""
             details = f": {printing.operations(launch)}{ending}"
             yield _Entry(site, heading, details, seconds.get(launch, 0))
 

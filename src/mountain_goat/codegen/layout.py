@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mountain_goat.abi import requests, step_table
-from mountain_goat.abi.artifact import Artifact, Hog, HostCall, Operand
+from mountain_goat.abi.artifact import Artifact, HostCall, LargeTensor, Operand
 from mountain_goat.abi.step_table import Slot, word
 from mountain_goat.codegen.bodies import LaunchInfo
 from mountain_goat.codegen.builder import Function, Index, Module, Value
@@ -28,13 +28,13 @@ from mountain_goat.schedule.steps import (
     Arena,
     Argument,
     Bind,
+    Branch,
     Call,
-    Choose,
-    Iterate,
+    ForEach,
     Launch,
+    Loop,
     Parallel,
     Plan,
-    Repeat,
     Step,
     Tiled,
     bodies,
@@ -43,9 +43,9 @@ from mountain_goat.schedule.views import Buffer, Storage
 
 _LARGEST_WORD = 1 << 42
 """No offset in a word reaches this, and no arena is as large."""
-_HOGS = 3
+_LARGEST_NAMED = 3
 
-_IDLE_CYCLES = 1_000_000
+_COLD_CYCLES = 1_000_000
 """A kernel that does less in all is not worth the time that optimising it takes."""
 _LAUNCH_CYCLES, _FEW_TRIPS = 20, 64
 _UNKNOWN = 1 << 40
@@ -96,19 +96,19 @@ class Layout:
         self._outputs = [self.slots.new() for _ in plan.outputs]
         self._homes = dict(zip(plan.inputs + plan.outputs, map(word, self._inputs + self._outputs)))
         self._steps(plan.steps, 1)
-        self._hogs = self._largest_tensors()
+        self._largest = self._largest_tensors()
         self._prepare = module.function("mg.prepare", I64, (PTR,))
         self._define_prepare(self._prepare)
 
-    def idle_functions(self) -> set[Function]:
+    def cold_functions(self) -> set[Function]:
         """The functions that do too little to repay optimising, if the plan runs once."""
         emitted = self.kernels.values()
-        idle = {
+        cold = {
             each.code
             for each in emitted
-            if (each.cycles + _LAUNCH_CYCLES) * each.launches < _IDLE_CYCLES
+            if (each.cycles + _LAUNCH_CYCLES) * each.launches < _COLD_CYCLES
         }
-        return {*idle, self._prepare}
+        return {*cold, self._prepare}
 
     def artifact(self, objects: list[bytes]) -> Artifact:
         table = array("q", self.table).tobytes().ljust(self._table_bytes, b"\0")
@@ -121,7 +121,7 @@ class Layout:
             self._outputs,
             self._calls,
             self._loops,
-            self._hogs,
+            self._largest,
         )
 
     @cached_property
@@ -130,30 +130,30 @@ class Layout:
 
     def _steps(self, steps: Iterable[Step], times: int) -> None:
         for step in steps:
-            if isinstance(step, Iterate):
-                self._iterate(step, times)
+            if isinstance(step, ForEach):
+                self._for_each(step, times)
             else:
-                with self._measured():
+                with self._sized_record():
                     self._step(step, times)
 
     @contextmanager
-    def _measured(self) -> Iterator[int]:
+    def _sized_record(self) -> Iterator[int]:
         """Give the position of the next record, and afterwards fill in its length."""
         start = len(self.table)
         yield start
         self.table[start + 1] = len(self.table) - start
 
-    def _iterate(self, step: Iterate, times: int) -> None:
+    def _for_each(self, step: ForEach, times: int) -> None:
         calls, trips = [], Counter(number for number, _ in step.trips)
         for number, (body, pointers) in enumerate(step.subroutines):
             first_slot = self.slots.count
             self._homes.update((pointer, word(self.slots.new())) for pointer in pointers)
-            with self._measured() as start:
+            with self._sized_record() as start:
                 self._record(step_table.Subroutine())
                 self._steps(body, times * trips[number])
             calls.append(step_table.Invoke(start, first_slot))
         for number, addresses in step.trips:
-            with self._measured():
+            with self._sized_record():
                 self._record(calls[number])
                 self.table += map(self._address, addresses)
 
@@ -176,17 +176,17 @@ class Layout:
             case Bind():
                 slot = self._varies.setdefault(step.size, self.slots.new())
                 self._record(step_table.Bind(self._address(step.source), slot))
-            case Repeat(counter=Buffer() as counter):
+            case Loop(counter=Buffer() as counter):
                 self._loops.append(str(step.site.user_span) if step.site else "")
                 trips, counting = self._address(step.limit), self._address(Address(counter))
                 self._record(step_table.For(trips, counting, len(self._loops)))
                 limit = step.limit.buffer
                 known = limit.storage is Storage.CONSTANT and not limit.shape
                 self._steps(step.body, times * (array("q", limit.data)[0] if known else _UNKNOWN))
-            case Repeat():
+            case Loop():
                 self._record(step_table.While(self._address(step.limit)))
                 self._steps(step.body, _UNKNOWN)
-            case Choose():
+            case Branch():
                 self._record(step_table.If(self._address(step.condition), 0))
                 first = len(table)
                 self._steps(step.then, times)
@@ -214,7 +214,7 @@ class Layout:
             if isinstance(step, Launch):
                 total += self.kernels[generalised(step.kernel)[0]].work + _LAUNCH_CYCLES
             for body in bodies(step):
-                total += self._cycles(body) * (_FEW_TRIPS if isinstance(step, Repeat) else 1)
+                total += self._cycles(body) * (_FEW_TRIPS if isinstance(step, Loop) else 1)
         return total
 
     def _tiled(self, step: Tiled, times: int) -> None:
@@ -250,13 +250,13 @@ class Layout:
 
     def _kernel(self, kernel: Kernel) -> _Emitted:
         number = len(self.kernels)
-        code, demands = self._emit(number, kernel, self.slots)
+        code, info = self._emit(number, kernel, self.slots)
         code.leave()
-        demands = LaunchInfo(*map(bound_of, demands))
-        self._scratch[demands.scratch] = None
-        launch = step_table.Launch(self._number(demands.units), self._number(demands.work))
+        info = LaunchInfo(*map(bound_of, info))
+        self._scratch[info.scratch] = None
+        launch = step_table.Launch(self._number(info.units), self._number(info.work))
         header = [number, 0, *launch]
-        self.kernels[kernel] = _Emitted(code, header, demands.work)
+        self.kernels[kernel] = _Emitted(code, header, info.work)
         return self.kernels[kernel]
 
     def _number(self, size: Size) -> int:
@@ -292,11 +292,13 @@ class Layout:
         # An offset past the limit is never used, since the check before it fails.
         return home + word(0, offset * buffer.stored.bytes) if 0 < abs(offset) <= ELEMENTS else home
 
-    def _largest_tensors(self) -> list[Hog]:
+    def _largest_tensors(self) -> list[LargeTensor]:
         arena = self.plan.arena
-        static = heapq.nlargest(_HOGS, arena.offsets, key=lambda buffer: evaluate(buffer.bytes, {}))
+        static = heapq.nlargest(
+            _LARGEST_NAMED, arena.offsets, key=lambda buffer: evaluate(buffer.bytes, {})
+        )
         return [
-            Hog(
+            LargeTensor(
                 Place.of(buffer.site.user_span),
                 _type_name(buffer),
                 self._shape(tuple(map(bound_of, buffer.shape))),

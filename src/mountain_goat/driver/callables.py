@@ -26,7 +26,7 @@ from mountain_goat.runtime.native import CpuWorkspace, Native, Resident, pages
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.schedule.narrow import band_for, grid_of
 
-_Room = tuple[tuple[int, ...], np.dtype[Any]]
+_ArraySpec = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 class NativeFunction:
@@ -58,7 +58,7 @@ class NativeFunction:
         self._in_place = function.in_place
         self._band = band_for(options.chip is None, options.optimise)
         self._types = function.returned_types[len(self._in_place) :]
-        self._room = [] if self._axes else self._sized(self._symbols)
+        self._specs = [] if self._axes else self._result_specs(self._symbols)
         with pipeline.compiling():
             artifact = pipeline.assemble(
                 pipeline.generate(function, options.target, options.optimise, options.chip)
@@ -77,8 +77,10 @@ class NativeFunction:
         if self._axes:
             symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
         try:
-            room = self._room or self._sized(symbols)
-            outputs = _together(room) if is_kept and not on_gpu else [empty(*x) for x in room]
+            specs = self._specs or self._result_specs(symbols)
+            outputs = (
+                _allocate_together(specs) if is_kept and not on_gpu else [empty(*x) for x in specs]
+            )
         except (MemoryError, OSError, OverflowError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
@@ -93,15 +95,15 @@ class NativeFunction:
         self._idle.append(workspace)
         return self._trimmed(outputs, symbols) if self._varying else outputs
 
-    def _sized(self, symbols: Mapping[str, int]) -> list[_Room]:
-        def room(type: Type) -> _Room:
+    def _result_specs(self, symbols: Mapping[str, int]) -> list[_ArraySpec]:
+        def spec(type: Type) -> _ArraySpec:
             format, shape = type.format, type.shape
             if format and format.coding:
                 shape = grid_of(type, format._replace(band=self._band))
             dtype = dtype_of(format.name if format else type.element)
             return _evaluated(map(sizes.bound_of, shape), symbols), dtype
 
-        return list(map(room, self._types))
+        return list(map(spec, self._types))
 
     def _trimmed(self, outputs: list[Any], symbols: Mapping[str, int]) -> list[Any]:
         count = len(outputs) - len(self._varying)
@@ -113,12 +115,12 @@ class NativeFunction:
         ]
 
 
-def _together(room: Sequence[_Room]) -> list[Array]:
+def _allocate_together(specs: Sequence[_ArraySpec]) -> list[Array]:
     """Allocate these arrays in one run of huge pages, as a whole program's weights are."""
-    lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in room)
+    lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in specs)
     starts = list(accumulate(lengths, initial=0))
     memory = pages(starts[-1])
-    arrays = [Resident(shape, dtype, memory, start) for (shape, dtype), start in zip(room, starts)]
+    arrays = [Resident(shape, dtype, memory, start) for (shape, dtype), start in zip(specs, starts)]
     for array in arrays:
         array.address = array.ctypes.data
     return [*arrays]

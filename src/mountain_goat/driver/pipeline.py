@@ -61,7 +61,7 @@ def assemble(layout: Layout, whole_program: bool = False) -> Artifact:
     runner = runner_module(module.target, GpuRunner if isinstance(layout, GpuLayout) else Runner)
     parts = [Part(str(runner), module.target, fast_compile=False)]
     if whole_program:
-        parts = [*split(module, layout.idle_functions(), threads.available()), *parts]
+        parts = [*split(module, layout.cold_functions(), threads.available()), *parts]
     else:
         parts = [*split(module, (), 1), *parts]
     # Object code is cached by itself too: many edits to a program leave its kernels as they were.

@@ -3,7 +3,7 @@
 from mountain_goat.diagnostics import counted, did_you_mean
 from mountain_goat.elaborate import coerce, expressions
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.names import sound
+from mountain_goat.elaborate.names import unless_failed
 from mountain_goat.elaborate.patterns import Pattern, TensorPattern
 from mountain_goat.elaborate.values import NamedType, Namespace, Scope
 from mountain_goat.ir import sizes
@@ -42,7 +42,7 @@ def _alias(context: Context, node: tree.Name | tree.Field, scope: Scope) -> Name
     alias = scope.type_named(node.name)
     if alias or (isinstance(node, tree.Name) and node.name in _ELEMENTS):
         return alias
-    sound(scope.capture([node.name]).functions.get(node.name))
+    unless_failed(scope.capture([node.name]).functions.get(node.name))
     known = [*_ELEMENTS, *(name for outer in scope.outward() for name in outer.types)]
     help = did_you_mean(node.name, known) or "the types are tensor (of reals), int and bool"
     raise context.error(f"unknown type '{node.name}'", help)

@@ -11,15 +11,15 @@ import numpy as np
 
 from mountain_goat.abi.requests import SameText
 from mountain_goat.elaborate import checks, coerce
-from mountain_goat.elaborate.broadcasting import stretch
+from mountain_goat.elaborate.broadcasting import broadcast
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.products import matmul
-from mountain_goat.elaborate.trees import across
+from mountain_goat.elaborate.trees import tree_map
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text, is_tree
 from mountain_goat.ir import elementwise
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import BOOL, F64, INT, Type, Value, element_of, shape_of
 
 OPERATORS = {
@@ -51,13 +51,13 @@ def binary(context: Context, symbol: str, left: Meaning, right: Meaning) -> Mean
 def apply(context: Context, primitive: str, *operands: Meaning) -> Meaning:
     """An elementwise primitive, on whatever the program gave it."""
     if any(map(is_tree, operands)):
-        return across(context, partial(apply, context, primitive), operands)
+        return tree_map(context, partial(apply, context, primitive), operands)
     if isinstance(operands[0], Number):
         numbers = [operand for operand in operands if isinstance(operand, Number)]
         if len(numbers) == len(operands) and (primitive in _EXACT or primitive == "div"):
             return _fold(context, primitive, numbers)
     values = promote(context, primitive, operands)
-    result = _on_tensors(context, primitive, stretch(context, primitive, values))
+    result = _on_tensors(context, primitive, broadcast(context, primitive, values))
     if primitive in _EXACT and not isinstance(operands[0], Tensor):
         return _still_flexible(primitive, operands, result)
     return result
@@ -104,12 +104,12 @@ def _require_all(
     the operation may be in a branch that never runs."""
     builder = context.builder
     passed = builder.apply(comparison, value, builder.like(0, value))
-    if not uniform_of(passed):
+    if not splat_of(passed):
         checks.check(context, builder.reduce_all("min", passed), Text((message,)), help)
 
 
 def _power(context: Context, base: Value, exponent: Value) -> Value:
-    builder, known = context.builder, uniform_of(exponent)
+    builder, known = context.builder, splat_of(exponent)
     if element_of(base) is INT and known is not None and known < 0:
         base, exponent = coerce.reals(context, base), coerce.reals(context, exponent)
     if known is not None and known in range(_LARGEST_EXPANDED_POWER + 1):
@@ -125,9 +125,9 @@ def _power(context: Context, base: Value, exponent: Value) -> Value:
     if known == -0.5:
         # As for `pow`, -0 counts as 0 and -inf as inf.
         root = builder.apply("sqrt", builder.apply("add", base, builder.like(0, base)))
-        bottomless = builder.apply("eq", base, builder.like(-math.inf, base))
+        is_minus_inf = builder.apply("eq", base, builder.like(-math.inf, base))
         inverse = builder.apply("div", builder.like(1, base), root)
-        return builder.apply("select", bottomless, builder.like(0, base), inverse)
+        return builder.apply("select", is_minus_inf, builder.like(0, base), inverse)
     if element_of(base) is INT:
         help = "make the base a real, as in 2.0 ** n"
         _require_all(context, "ge", exponent, "an int cannot be raised to a negative power", help)

@@ -45,8 +45,8 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
                 f"to change the caller's var, write {name.name} = ...; or choose another name",
             )
         if scope.is_block:
-            context.notebook.ended.add(name.name)
-        part = coerce.solid(context, part) if node.keyword == "var" else part
+            context.findings.ended.add(name.name)
+        part = coerce.concrete(context, part) if node.keyword == "var" else part
         scope.bind(name.name, narrowing.declare(part) if node.keyword == "var" else part)
         context.observe(name.span, part)
 

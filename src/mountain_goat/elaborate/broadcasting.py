@@ -7,7 +7,7 @@ from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.ir.printing import show_shape, show_size
-from mountain_goat.ir.sizes import Shape, Size, stretched
+from mountain_goat.ir.sizes import Shape, Size, broadcast_shapes
 from mountain_goat.ir.types import Value, shape_of
 
 _VERBS = {
@@ -17,19 +17,19 @@ _VERBS = {
 }  # fmt: skip
 
 
-def stretch(context: Context, operation: str, values: Sequence[Value]) -> list[Value]:
+def broadcast(context: Context, operation: str, values: Sequence[Value]) -> list[Value]:
     """The operands of `operation`, all at the one shape to which they broadcast."""
     shapes = [shape_of(value) for value in values]
     if shapes.count(shapes[0]) == len(shapes):
         return list(values)
-    target = coerce.bounded(context, stretched(shapes))
-    highest = stretched([shape for shape in shapes if len(shape) == len(target)])
+    target = coerce.bounded(context, broadcast_shapes(shapes))
+    highest = broadcast_shapes([shape for shape in shapes if len(shape) == len(target)])
     for value, shape in zip(values, shapes):
         for axis in range(-len(shape), 0):
             size = shape[axis]
             if size != 1 and (size != target[axis] or highest[axis] == 1):
                 _reconcile(context, operation, values, value, axis, highest)
-    return [fit(context, value, target) for value in values]
+    return [expand(context, value, target) for value in values]
 
 
 def checked_broadcast(context: Context, value: Value, target: Shape, opening: str) -> Value:
@@ -40,10 +40,10 @@ def checked_broadcast(context: Context, value: Value, target: Shape, opening: st
             message = [opening, "sizes ", shape[axis], " and ", target[axis], " differ"]
             notes = checks.origin(context, value, axis)
             checks.require_equal(context, shape[axis], target[axis], message, notes=notes)
-    return fit(context, value, target)
+    return expand(context, value, target)
 
 
-def fit(context: Context, value: Value, target: Shape) -> Value:
+def expand(context: Context, value: Value, target: Shape) -> Value:
     """Broadcast `value` to a shape that it has already been checked against."""
     shape = shape_of(value)
     agreed = tuple(1 if n == 1 else t for n, t in zip(shape, target[len(target) - len(shape) :]))

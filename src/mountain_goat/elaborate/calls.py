@@ -24,7 +24,7 @@ from mountain_goat.elaborate.values import (
     Scope,
     Variable,
 )
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.syntax import tree
 
 
@@ -156,7 +156,7 @@ def inline(
         result = context.exits.result.value
         context.at(node.span)
         promised = result is not None or closure.result is not None
-        if promised and not uniform_of(coerce.tensor(context, context.exits.returned.value)):
+        if promised and not splat_of(coerce.tensor(context, context.exits.returned.value)):
             raise context.error(f"{node.name} can reach its end without returning a value")
         if closure.result is not None:
             result = matcher.fit(closure.result, result, RESULT, "the result")
@@ -188,7 +188,7 @@ def _bind_sizes(
                 matcher.bound[parameter.name] = coerce.size(context, value, purpose)
     for parameter, pattern in zip(closure.definition.parameters, closure.patterns):
         if pattern is not None:
-            matcher.learn(pattern, given[parameter.name])
+            matcher.infer(pattern, given[parameter.name])
     matcher.solve()
     for name, size in matcher.bound.items():
         scope.values[name] = context.builder.size(size)

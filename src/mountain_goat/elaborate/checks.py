@@ -11,7 +11,7 @@ from mountain_goat.diagnostics import Diagnostic, Note, diagnose
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.values import Figure, Tensor, Text
 from mountain_goat.ir import control_ops, intervals, sizes
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.operation import Op, site_of
 from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import Value, shape_of
@@ -33,7 +33,7 @@ def origin(context: Context, value: Value, axis: int) -> list[Note]:
             break
         value = (aligned or holders)[0]
     site = site_of(op) if isinstance(op, Op) else None
-    span = site.user_span if site else context.notebook.origins.get(value)
+    span = site.user_span if site else context.findings.origins.get(value)
     text = f"the size {size} comes from here"
     return [Note(span, text)] if span and span != context.site.span else []
 
@@ -45,7 +45,7 @@ def origins(context: Context, a: Value, a_axis: int, b: Value, b_axis: int) -> l
 def require(
     context: Context, condition: Value, message: Message, help: str = "", notes: Sequence[Note] = ()
 ) -> None:
-    known = uniform_of(condition)
+    known = splat_of(condition)
     if known is None:
         check(context, condition, as_text(context, message), help, notes)
     elif not known:
@@ -89,7 +89,7 @@ def check(
     context: Context, condition: Value, text: Text, help: str = "", notes: Sequence[Note] = ()
 ) -> None:
     operands = [condition]
-    context.notebook.checks.append(condition)
+    context.findings.checks.append(condition)
     request = requests.Check(encode(context, text, operands), failure(context, help, notes))
     context.builder.host(request, operands)
 

@@ -10,7 +10,7 @@ from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text, map_leaves
 from mountain_goat.ir import sizes
-from mountain_goat.ir.known import polynomial_of, size_of, uniform_of
+from mountain_goat.ir.known import polynomial_of, size_of, splat_of
 from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Type, Value, element_of, shape_of, type_of
@@ -55,7 +55,7 @@ def as_written(context: Context, meaning: Meaning, purpose: str) -> Value:
     return tensor(context, settled(context, meaning), purpose=purpose)
 
 
-def solid(context: Context, meaning: Meaning) -> Meaning:
+def concrete(context: Context, meaning: Meaning) -> Meaning:
     """`meaning` with every literal in it given a definite element type, as a var needs."""
 
     def leaf(part: Meaning) -> Meaning:
@@ -116,7 +116,7 @@ def constant_int(context: Context, meaning: Meaning, purpose: str) -> int:
 
 
 def constant_bool(context: Context, meaning: Meaning, purpose: str) -> bool:
-    known = uniform_of(condition(context, meaning, purpose))
+    known = splat_of(condition(context, meaning, purpose))
     if known is None:
         raise not_constant(context, purpose)
     return bool(known)

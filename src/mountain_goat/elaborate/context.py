@@ -19,7 +19,7 @@ from mountain_goat.syntax import tree
 
 
 @dataclass
-class Notebook:
+class Findings:
     """What elaborating finds out on the way, for later lines, messages and tools."""
 
     ended: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ class Inquiry:
     """Each meaning that was found at a span, with the call that it was found in."""
 
 
-class Consequence(CompileError):
+class CascadedError(CompileError):
     """An error caused by one that is already reported, and so not reported itself."""
 
 
@@ -111,7 +111,7 @@ class Context:
         self.current_items: dict[tree.Expression, Meaning | Variable] = {}
         """What each `t[i]` stands for, in a loop over layers whose body is elaborated once."""
 
-        self.notebook = Notebook()
+        self.findings = Findings()
         self.inquiry: Inquiry | None = None
         self.work = 0
         """Calls and unrolled rounds so far."""

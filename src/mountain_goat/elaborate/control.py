@@ -23,13 +23,13 @@ from mountain_goat.elaborate.values import (
     Scope,
     Tensor,
     Variable,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.types import Type, Value, element_of, shape_of
 
@@ -43,14 +43,14 @@ class _Returns(Exception):
         self.result = result
 
 
-def in_turn(
+def run_until_exit(
     context: Context, actions: Iterator[Action], variables: Callable[[], list[Variable]]
 ) -> None:
     """Run `actions` up to a return, a break or a continue."""
     while True:
         for flag in (context.exits.returned, context.exits.broke, context.exits.continued):
             assert isinstance(flag.value, Tensor)
-            known = uniform_of(flag.value)
+            known = splat_of(flag.value)
             if known is None:
                 return _unless(context, flag, actions, variables)
             if known:
@@ -72,7 +72,7 @@ def _unless(
 
     def carry_on() -> None:
         flag.value = context.constant(False)
-        in_turn(context, iter(rest), variables)
+        run_until_exit(context, iter(rest), variables)
 
     if rest := list(actions):
         branch(context, coerce.tensor(context, flag.value), (stop, carry_on), variables())
@@ -91,7 +91,7 @@ def branch(
     context: Context, condition: Value, sides: Sequence[Action], variables: list[Variable]
 ) -> None:
     """Run the first side if `condition` holds, and else the second."""
-    if (known := uniform_of(condition)) is not None:
+    if (known := splat_of(condition)) is not None:
         sides[0 if known else 1]()
         return
     if context.builder.depth >= limits.BRANCH_DEPTH:
@@ -135,7 +135,7 @@ def _both_sides(
             yields.append(tensors_in(tuple(given)))
     merged = iter(builder.join(condition, blocks, list(zip(*yields))))
     for i, model in zip(changed, models):
-        variables[i].value = refilled(model, merged)
+        variables[i].value = replace_tensors(model, merged)
 
 
 def require_visible(context: Context, meaning: Meaning, place: str = "branch or loop") -> None:
@@ -155,14 +155,14 @@ def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
         a, b = b, a
     if isinstance(a, Tensor) and isinstance(b, Flexible):
         return a
-    a, b = coerce.solid(context, a), coerce.solid(context, b)
+    a, b = coerce.concrete(context, a), coerce.concrete(context, b)
     widens = isinstance(a, Tensor) and not element_of(a).is_real
     return b if widens and isinstance(b, Tensor) and element_of(b).is_real else a
 
 
 def _as(context: Context, model: Meaning, meaning: Meaning) -> Meaning:
     if meaning is None:  # This side has not returned yet, so its result is never read.
-        return refilled(model, (context.builder.like(0, x) for x in tensors_in(model)))
+        return replace_tensors(model, (context.builder.like(0, x) for x in tensors_in(model)))
     return trees.conform(context, meaning, model, "the two sides of this if give different types")
 
 
@@ -175,7 +175,7 @@ def count(
 ) -> None:
     builder = context.builder
     extent = builder.apply("sub", over.stop, over.start)
-    if uniform_of(over.step) != 1:
+    if splat_of(over.step) != 1:
         backward = builder.apply("floordiv", builder.apply("neg", extent), over.step)
         extent = builder.apply("neg", backward)
 
@@ -192,7 +192,7 @@ def count(
             iterate(context, state, values, lambda: at(trip))
             return flattened(state)
 
-        refill(state, builder.counted_loop(extent, flattened(state), iteration, kept_by(state)))
+        refill(state, builder.for_loop(extent, flattened(state), iteration, kept_by(state)))
         return
     trips = Variable(builder.size(0))
 
@@ -212,7 +212,7 @@ def repeat(
 ) -> None:
     builder, exits = context.builder, context.exits
     state = [*variables, context.stream, exits.returned, exits.result]
-    exits.result.value = coerce.solid(context, exits.result.value)
+    exits.result.value = coerce.concrete(context, exits.result.value)
     before = [variable.value for variable in state]
 
     def iteration(values: Sequence[Value]) -> tuple[Value, list[Value]]:
@@ -225,7 +225,7 @@ def repeat(
             passed = test()
             branch(context, passed, (body, lambda: None), variables)
             if exits.result.value is not model:
-                result = coerce.solid(context, exits.result.value)
+                result = coerce.concrete(context, exits.result.value)
                 if model is None or _types_in(_common(context, model, result)) != _types_in(model):
                     raise _Returns(result)
                 exits.result.value = _as(context, model, result)
@@ -239,7 +239,7 @@ def repeat(
         return coerce.tensor(context, again.value), flattened(state)
 
     try:
-        refill(state, builder.open_loop(flattened(state), iteration, kept_by(state)))
+        refill(state, builder.while_loop(flattened(state), iteration, kept_by(state)))
     except _Returns as returns:
         restore(state, before)
         require_visible(context, returns.result)
@@ -273,7 +273,7 @@ def flattened(variables: list[Variable]) -> list[Value]:
 def refill(variables: list[Variable], values: Sequence[Value]) -> None:
     remaining = iter(values)
     for variable in variables:
-        variable.value = refilled(variable.value, remaining)
+        variable.value = replace_tensors(variable.value, remaining)
 
 
 def _is_made_of_scalars(value: Value) -> bool:

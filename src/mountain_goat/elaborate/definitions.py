@@ -21,8 +21,8 @@ from mountain_goat.syntax import tree
 def define(context: Context, node: tree.Def, scope: Scope) -> None:
     captured = scope.capture(node.mentions.names)
     context.at(node.span)
-    weight = captured.weight_of(node)
-    if weight > limits.INLINED_TOKENS:
+    inlined_length = captured.inlined_length_of(node)
+    if inlined_length > limits.INLINED_TOKENS:
         raise context.error(
             f"with its calls written out, {node.name} is longer than the limit of "
             f"{limits.INLINED_TOKENS:,} tokens",
@@ -35,13 +35,13 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
             generic.bind(name, context.builder.size(sizes.symbol(name, Provenance.VARIABLE)))
         patterns = [resolve(context, p.type, generic) if p.type else None for p in node.parameters]
         result = resolve(context, node.result, generic) if node.result else None
-    closure = Closure(node, captured, patterns, result, variables, weight)
+    closure = Closure(node, captured, patterns, result, variables, inlined_length)
     context.observe(node.span, closure)
-    if is_fully_typed(closure) and weight - node.length <= limits.CHECKED_TOKENS:
+    if is_fully_typed(closure) and inlined_length - node.length <= limits.CHECKED_TOKENS:
         _check_for_all_sizes(context, closure)
     scope.functions[node.name] = closure
     if scope is context.file.scope:
-        context.notebook.defs[node] = closure
+        context.findings.defs[node] = closure
 
 
 def _size_variables(context: Context, node: tree.Def, scope: Scope) -> frozenset[str]:
@@ -67,7 +67,7 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
     types = [Type(leaf.element, leaf.shape()) for leaf in leaves]
     try:
         with suppress(Undecidable), context.builder.scratch(types) as block:
-            context.notebook.origins.update(zip(block.args, (leaf.span for leaf in leaves)))
+            context.findings.origins.update(zip(block.args, (leaf.span for leaf in leaves)))
             unused = iter(block.args)
             given = {}
             for parameter, pattern in zip(closure.definition.parameters, patterns):
@@ -78,7 +78,7 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
                 if parameter.is_var:
                     given[name] = Reference(given[name], Variable(given[name], is_parameter=True))
             result = calls.inline(context, closure, given, context.caller)
-            context.notebook.inferred[closure.definition] = result
+            context.findings.inferred[closure.definition] = result
     finally:
         context.defining, context.stream.value = outer
 
@@ -111,6 +111,6 @@ def signature(context: Context, closure: Closure) -> str:
     result = ""
     if closure.result is not None:
         result = f" -> {show_pattern(closure.result)}"
-    elif context.notebook.inferred.get(node) is not None:
-        result = f" -> {show_tree(context.notebook.inferred[node])}"
+    elif context.findings.inferred.get(node) is not None:
+        result = f" -> {show_tree(context.findings.inferred[node])}"
     return f"def {node.name}({', '.join(parameters)}){result}"

@@ -34,7 +34,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
+from mountain_goat.ir.cloning import Cloner, binders, captured, varying_sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.liveness import Liveness
 from mountain_goat.ir.operation import Op, operations, walk
@@ -94,7 +94,7 @@ class Exports:
 
     def bindings(self, performs: bool = False) -> control.Function:
         builder, root = Builder(), self.program.builder.root
-        values = Copier(builder).block(root) if performs else self._computed(builder, self.shared)
+        values = Cloner(builder).block(root) if performs else self._computed(builder, self.shared)
         pairs = zip(values, map(_shared_type, self.shared))
         results = [x if type.narrow else builder.widened(x) for x, type in pairs]
         return builder.function("main" if performs else "bindings", results)
@@ -112,9 +112,9 @@ class Exports:
         """Copy the top level, cut down to what gives these values."""
         root = self.program.builder.root
         live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
-        copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
-        copier.block(root)
-        return copier.all(values)
+        cloner = _EffectFreeCloner(builder, live, set(self.program.context.findings.checks))
+        cloner.block(root)
+        return cloner.all(values)
 
     def export(
         self,
@@ -138,7 +138,7 @@ class Exports:
             context.stream.value = before = (key, drawn)
             positional, named = arguments(iter(given))
             lent = [x for x in (*positional, *named.values()) if isinstance(x, Reference)]
-            result = coerce.solid(context, context.call(function, positional, named))
+            result = coerce.concrete(context, context.call(function, positional, named))
             old_values = tensors_in(tuple(x.value for x in lent))
             pairs = zip(old_values, tensors_in(tuple(x.variable.value for x in lent)))
             updated = {given.index(old): new for old, new in pairs if new is not old}
@@ -156,10 +156,10 @@ class Exports:
             stream = before if draws else ()
             inputs = [*given, *hidden, *stream]
             builder = Builder([*types, *map(_shared_type, hidden), *map(type_of, stream)])
-            copier = Copier(builder)
-            copier.mapping.update(zip(inputs, builder.root.args))
-            copier.bring(outside)
-            results = copier.block(block)
+            cloner = Cloner(builder)
+            cloner.mapping.update(zip(inputs, builder.root.args))
+            cloner.bring(outside)
+            results = cloner.block(block)
             kept = [x if keeps_formats and _can_be_kept(x) else x.wide for x in map(type_of, gives)]
             for index, type in enumerate(kept, len(updated)):
                 results[index] = results[index] if type.narrow else builder.widened(results[index])
@@ -234,7 +234,7 @@ def _ancestors(values: list[Value], boundary: list[Value]) -> dict[Value, None]:
     return found
 
 
-class _Quiet(Copier):
+class _EffectFreeCloner(Cloner):
     """Leaves out each effect, but for the reads and the checks that live values rely on."""
 
     def __init__(self, builder: Builder, live: Liveness, guards: set[Value]) -> None:
@@ -260,7 +260,7 @@ class _Quiet(Copier):
         return (bool(live) or about_sizes) and all(isinstance(owner, cheap) for owner in others)
 
 
-def has_unplanned_history(function: control.Function) -> bool:
+def has_untaped_loop(function: control.Function) -> bool:
     """Whether a gradient goes through a loop whose trip count is not a size. Such a loop has no
     tape, so its backward pass takes quadratic time."""
     gradients = (op for op in walk(function.body.block) if isinstance(op, control.Grad))

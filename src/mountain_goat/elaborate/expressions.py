@@ -108,7 +108,9 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             return control.choose(context, condition, sides, scope)
         case tree.Def():
             seen, untyped = scope.capture(node.mentions.names), len(node.parameters)
-            return Closure(node, seen, [None] * untyped, None, frozenset(), seen.weight_of(node))
+            return Closure(
+                node, seen, [None] * untyped, None, frozenset(), seen.inlined_length_of(node)
+            )
         case tree.String():
             pieces = [piece for part in node.parts for piece in _piece(context, part, scope)]
             return checks.joined(context, pieces)
@@ -141,7 +143,7 @@ def _items(context: Context, node: _Repeating, scope: Scope) -> Sequence[Meaning
 def _scopes(
     context: Context, node: _Repeating, scope: Scope, items: Sequence[Meaning]
 ) -> Iterator[Scope]:
-    for item in trees.paced(context, items):
+    for item in trees.within_limit(context, items):
         yield members.scope_with(context, node.pattern, item, scope)
 
 
@@ -162,19 +164,19 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     callee = evaluate_function(context, node.callee, scope)
     context.observe(node.callee.span, callee)
     arguments: list[Meaning] = []
-    loans: list[places.Loan] = []
+    borrows: list[places.Borrow] = []
 
     def given(argument: tree.Expression) -> Meaning:
         if not isinstance(argument, tree.VarArgument):
             return evaluate(context, argument, scope)
         target = place(context, argument.target, scope)
         context.at(argument.span)
-        loan = places.Loan(context, target)
-        if any(loan.may_overlap(context, other) for other in loans):
+        borrow = places.Borrow(context, target)
+        if any(borrow.may_overlap(context, other) for other in borrows):
             message = f"this part of '{target.name}' might overlap an earlier var argument"
             raise context.error(message, "pass the whole var once, or one of the two without var")
-        loans.append(loan)
-        return loan.reference
+        borrows.append(borrow)
+        return borrow.reference
 
     for argument in node.arguments:
         if isinstance(argument, tree.Spread):
@@ -186,8 +188,8 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     named = {name: given(argument) for name, argument in node.named.items()}
     context.at(node.span)
     result = context.call(callee, arguments, named)
-    for loan in loans:
-        loan.take_back(context)
+    for borrow in borrows:
+        borrow.write_back(context)
     return result
 
 
@@ -236,7 +238,9 @@ def subscripts(context: Context, node: tree.Index, scope: Scope) -> list[indexin
     for item in node.items:
         if isinstance(item, tree.Slice):
             parts = item.start, item.stop, item.step
-            items.append(indexing.Cut(*(evaluate(context, x, scope) if x else None for x in parts)))
+            items.append(
+                indexing.Slice(*(evaluate(context, x, scope) if x else None for x in parts))
+            )
         else:
             items.append(... if isinstance(item, tree.Dots) else evaluate(context, item, scope))
     context.at(node.span)

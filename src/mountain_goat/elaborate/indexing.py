@@ -16,28 +16,28 @@ import numpy as np
 
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import arithmetic, checks, coerce
-from mountain_goat.elaborate.broadcasting import checked_broadcast, stretch
+from mountain_goat.elaborate.broadcasting import broadcast, checked_broadcast
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Flexible, Meaning, Tensor, leaves
 from mountain_goat.ir import sizes
-from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
+from mountain_goat.ir.known import constant_of, polynomial_of, size_of, upper_bounds
 from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
 from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
-class Cut(NamedTuple):
+class Slice(NamedTuple):
     start: Meaning
     stop: Meaning
     step: Meaning
 
 
-Item: TypeAlias = "Meaning | Cut | EllipsisType"
+Item: TypeAlias = "Meaning | Slice | EllipsisType"
 _SMALL_BOUND = 1024
-_EVERYTHING = Cut(None, None, None)
+_EVERYTHING = Slice(None, None, None)
 
 
 @dataclass
@@ -53,7 +53,7 @@ class _Selection:
     """Where the axes of the index tensors go in the result."""
 
     @property
-    def picks_first(self) -> list[int]:
+    def indexed_axes_first(self) -> list[int]:
         return [*self.picks, *(axis for axis in range(len(self.view)) if axis not in self.picks)]
 
     def placement(self) -> list[int]:
@@ -71,7 +71,7 @@ def _read(context: Context, value: Value, chosen: _Selection) -> Value:
     if not chosen.picks:
         return _view(context, value, chosen)
     builder = context.builder
-    table = builder.transpose(_view(context, value, chosen), chosen.picks_first)
+    table = builder.transpose(_view(context, value, chosen), chosen.indexed_axes_first)
     picked = builder.gather(table, list(chosen.picks.values()))
     coerce.bounded(context, shape_of(picked))
     return builder.transpose(picked, chosen.placement())
@@ -87,7 +87,7 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
     chosen = _select(context, value, items)
     part = _assigned(context, meaning, _read(context, value, chosen))
     if chosen.picks:
-        order = chosen.picks_first
+        order = chosen.indexed_axes_first
         table = builder.transpose(_view(context, value, chosen), order)
         updates = builder.transpose(part, inverse_permutation(chosen.placement()))
         table = builder.scatter("set", table, updates, list(chosen.picks.values()))
@@ -95,9 +95,9 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
     return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
 
 
-def is_box(items: Sequence[Item]) -> bool:
+def is_basic(items: Sequence[Item]) -> bool:
     """Whether this is NumPy's basic indexing: no index tensors, so no element is named twice."""
-    indices = tuple(item for item in items if not isinstance(item, Cut | EllipsisType))
+    indices = tuple(item for item in items if not isinstance(item, Slice | EllipsisType))
     tensors = (x for x in leaves(indices) if isinstance(x, Flexible | Tensor))
     return not any(isinstance(x, Flexible) or shape_of(x) for x in tensors)
 
@@ -146,15 +146,15 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
     view: list[Size] = []
     picks: dict[int, Value] = {}
     indexed = []
-    for place, item in enumerate(_spelled_out(context, value, items)):
+    for place, item in enumerate(_expand_ellipsis(context, value, items)):
         if item is None:
             view.append(1)
             continue
         limit = shape[len(box)]
         start, step, length = context.builder.size(0), 1, limit
-        if isinstance(item, Cut):
+        if isinstance(item, Slice):
             if item != _EVERYTHING:
-                start, step, length = _cut(context, item, limit)
+                start, step, length = _slice_bounds(context, item, limit)
             view.append(length)
         else:
             indexed.append(place)
@@ -169,14 +169,16 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
         box.append(length)
     position = 0
     if picks:
-        picks = dict(zip(picks, stretch(context, "gather", list(picks.values()))))
+        picks = dict(zip(picks, broadcast(context, "gather", list(picks.values()))))
         # As in NumPy: indices side by side stay where they are, and scattered ones go first.
         position = min(picks) if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
     coerce.bounded(context, tuple(view))
     return _Selection(starts, steps, tuple(box), tuple(view), picks, position)
 
 
-def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
+def _expand_ellipsis(
+    context: Context, value: Value, items: Sequence[Item]
+) -> list[Meaning | Slice]:
     rank = len(shape_of(value))
     # As in NumPy, a tuple stands for its items. A `Slice` is a tuple only to Python.
     items = [part for item in items for part in (item if type(item) is tuple else [item])]
@@ -187,7 +189,7 @@ def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[
     dots = sum(item is ... for item in items)
     if dots > 1:
         raise context.error("a subscript can hold only one ...")
-    spelled: list[Meaning | Cut] = []
+    spelled: list[Meaning | Slice] = []
     for item in items if dots else [*items, ...]:
         spelled += [_EVERYTHING] * (rank - used) if isinstance(item, EllipsisType) else [item]
     return spelled
@@ -231,9 +233,13 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 
 
-def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
+def _slice_bounds(context: Context, subscript: Slice, limit: Size) -> tuple[Value, int, Size]:
     builder = context.builder
-    step = 1 if cut.step is None else coerce.constant_int(context, cut.step, "a slice's step")
+    step = (
+        1
+        if subscript.step is None
+        else coerce.constant_int(context, subscript.step, "a slice's step")
+    )
     if step == 0:
         raise context.error("a slice's step cannot be zero")
 
@@ -252,20 +258,20 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         return value
 
     if step > 0:
-        start, stop = bound(cut.start, 0, limit), bound(cut.stop, limit, limit)
+        start, stop = bound(subscript.start, 0, limit), bound(subscript.stop, limit, limit)
     else:
-        start, stop = bound(cut.start, limit - 1, limit - 1), bound(cut.stop, -1, limit)
+        start, stop = bound(subscript.start, limit - 1, limit - 1), bound(subscript.stop, -1, limit)
     first, last = (start, stop) if step > 0 else (stop, start)
     extent = polynomial_of(last) - polynomial_of(first)
     if isinstance(extent, int):
         return start, step, sizes.ceildiv(max(extent, 0), abs(step))
     varies = Provenance.LOCAL in sizes.provenances(extent)
     length = builder.apply("sub", last, first) if varies else builder.size(extent)
-    if cut.start is not None and cut.stop is not None:
+    if subscript.start is not None and subscript.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
         checks.require_that(context, length, "ge", 0, message)
     if varies:
-        bounds = [sizes.bound_of(limit), *ceilings(length)]
+        bounds = [sizes.bound_of(limit), *upper_bounds(length)]
         extent = builder.vary(length, _tightest(bounds))
     return start, step, sizes.ceildiv(extent, abs(step))
 

@@ -27,14 +27,14 @@ from mountain_goat.elaborate.values import (
     children,
     is_tree,
     leaves,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import control_ops, intervals
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.cloning import binders, varying_sizes
 from mountain_goat.ir.for_each import Columns, Trip, build_for_each
-from mountain_goat.ir.known import constant_of, size_of, uniform_of
+from mountain_goat.ir.known import constant_of, size_of, splat_of
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value, type_of
 from mountain_goat.syntax import tree
@@ -142,7 +142,9 @@ class _RolledLoop:
         final, columns = build_for_each(context.builder, order, initial, bodies, formats)
         control.refill(self._state, final)
         rows = [zip(*each) for each in columns]
-        given = [refilled(self._results[number], iter(next(rows[number], ()))) for number in order]
+        given = [
+            replace_tensors(self._results[number], iter(next(rows[number], ()))) for number in order
+        ]
         results, *changed = zip(*cast(list[tuple[Meaning, ...]], given))
         for place, items in zip((x.place for x in self._indexed if x.place), changed):
             places.modify(context, place, partial(lambda new, _: new, items))
@@ -170,7 +172,7 @@ class _RolledLoop:
     ) -> list[Value]:
         """Elaborate the body for the kind of the trip `first`."""
         context, inner = self._context, Scope(self._scope, is_block=True)
-        parts = cast(tuple[Meaning, ...], refilled(self._items[first], iter(items)))
+        parts = cast(tuple[Meaning, ...], replace_tensors(self._items[first], iter(items)))
         counters = tensors_in(tuple(x for n, x in zip(self._names, parts) if n in self._counters))
         for counter in counters:
             intervals.counts(counter, *map(intervals.of_size, (0, len(self._items))))
@@ -247,7 +249,7 @@ def _is_number(x: Meaning, number: int) -> bool:
 
 
 def _is_known(x: Value) -> bool:
-    return any(known(x) is not None for known in (size_of, uniform_of, constant_of))
+    return any(known(x) is not None for known in (size_of, splat_of, constant_of))
 
 
 def _is_trip_invariant(x: Meaning) -> bool:

@@ -46,23 +46,23 @@ class Matcher:
     _witnesses: dict[str, tuple[Value, int]] = field(default_factory=dict)
     _deferred: list[tuple[Size, Size]] = field(default_factory=list)
 
-    def learn(self, pattern: Pattern, meaning: Meaning) -> None:
+    def infer(self, pattern: Pattern, meaning: Meaning) -> None:
         """Bind what `meaning` shows. Whatever does not fit is left for `fit` to report."""
         if isinstance(pattern, dict) and isinstance(record := as_record(meaning), dict):
             for name in (name for name in pattern if name in record):
-                self.learn(pattern[name], record[name])
+                self.infer(pattern[name], record[name])
         elif isinstance(pattern, tuple) and isinstance(meaning, tuple):
             for part, item in zip(pattern, meaning):
-                self.learn(part, item)
+                self.infer(part, item)
         elif isinstance(pattern, TensorPattern) and isinstance(meaning, Tensor | Flexible):
             value = coerce.tensor(self.context, meaning)
             shape = shape_of(value)
             for axis in range(-min(len(shape), len(pattern.sizes)), 0):
                 size = pattern.sizes[axis]
                 if isinstance(size, sizes.Polynomial):
-                    self._learn_size(size, value, axis)
+                    self._infer_size(size, value, axis)
 
-    def _learn_size(self, size: Size, value: Value, axis: int) -> None:
+    def _infer_size(self, size: Size, value: Value, axis: int) -> None:
         atom, actual = sizes.as_atom(size), shape_of(value)[axis]
         if atom and atom.function == "dynamic":
             atom, actual = sizes.as_atom(atom.arguments[0]), sizes.dynamic(actual)

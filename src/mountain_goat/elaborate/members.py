@@ -72,7 +72,7 @@ def position(
 ) -> Any:
     """The key that `items` name in a tuple or a record."""
     item = items[0] if len(items) == 1 else ...
-    if isinstance(item, indexing.Cut) and isinstance(base, tuple):
+    if isinstance(item, indexing.Slice) and isinstance(base, tuple):
         start, stop, step = (x and coerce.constant_int(context, x, "a tuple's bound") for x in item)
         if step != 0 and all(abs(x or 0) <= len(base) for x in (start, stop)):
             return slice(start, stop, step)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from mountain_goat.diagnostics import did_you_mean
 from mountain_goat.elaborate import places
 from mountain_goat.elaborate.builtins import BUILTINS, CONSTANTS
-from mountain_goat.elaborate.context import Consequence, Context
+from mountain_goat.elaborate.context import CascadedError, Context
 from mountain_goat.elaborate.prelude import from_prelude, prelude_names
 from mountain_goat.elaborate.suggestions import FOREIGN_NAMES
 from mountain_goat.elaborate.values import FAILED, Meaning, Scope, Variable
@@ -23,12 +23,12 @@ def look_up(context: Context, node: tree.Name, scope: Scope) -> Meaning:
     meaning = holder.values[node.name]
     if isinstance(meaning, Variable):
         return places.read(context, places.Place(node.name, variable(context, node, scope)))
-    return sound(meaning)
+    return unless_failed(meaning)
 
 
-def sound(meaning: _T) -> _T:
+def unless_failed(meaning: _T) -> _T:
     if meaning is FAILED:
-        raise Consequence
+        raise CascadedError
     return meaning
 
 
@@ -38,7 +38,7 @@ def variable(context: Context, node: tree.Name, scope: Scope) -> Variable:
     if holder is None:
         help = did_you_mean(name, scope.variables()) or f"declare it: var {name} = ..."
         raise context.error(f"there is no var '{name}' to assign to", help)
-    variable = sound(holder.values[name])
+    variable = unless_failed(holder.values[name])
     if not isinstance(variable, Variable):
         help = (
             f"declare it with var; to change a parameter, first write var {name} = {name}, "
@@ -56,7 +56,7 @@ def function_named(
 ) -> Meaning:
     name = node.name
     if holder := scope.with_function(name):
-        return sound(holder.functions[name])
+        return unless_failed(holder.functions[name])
     if name in BUILTINS:
         return BUILTINS[name]
     context.at(node.span)
@@ -72,7 +72,7 @@ def function_named(
         raise context.error(f"'{name}' cannot call itself: there is no recursion", help)
     help = (
         FOREIGN_NAMES.get(name)
-        or ("it ended with the braces that hold it" if name in context.notebook.ended else "")
+        or ("it ended with the braces that hold it" if name in context.findings.ended else "")
         or did_you_mean(name, scope.names())
         or did_you_mean(name, [*BUILTINS, *prelude_names()] if what == "function" else CONSTANTS)
     )

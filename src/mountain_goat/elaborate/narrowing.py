@@ -18,7 +18,7 @@ from mountain_goat.elaborate.values import (
     is_tree,
     leaves,
     map_leaves,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.formats import FORMATS, WRITABLE, Format
@@ -46,7 +46,7 @@ def narrow(context: Context, x: Meaning, format: Meaning) -> Meaning:
         return context.builder.build(ops.Narrow, leaf, format=name) if fits else leaf
 
     if is_tree(x):
-        narrowed: Meaning = map_leaves(if_it_fits, coerce.solid(context, x))
+        narrowed: Meaning = map_leaves(if_it_fits, coerce.concrete(context, x))
         return narrowed
     value = coerce.reals(context, x)
     if block > 1:
@@ -92,7 +92,7 @@ def kept_by(variables: Iterable[Variable]) -> list[Narrowness | None]:
 def write(context: Context, variable: Variable, meaning: Meaning) -> None:
     if variable.formats:
         pairs = zip(tensors_in(meaning), _formats(variable))
-        meaning = refilled(meaning, (_rounded(context, *pair) for pair in pairs))
+        meaning = replace_tensors(meaning, (_rounded(context, *pair) for pair in pairs))
     variable.value = meaning
 
 

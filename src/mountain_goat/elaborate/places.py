@@ -69,7 +69,7 @@ def _replaced(context: Context, base: Meaning, step: Step, new: Meaning) -> Mean
     return indexing.write(context, coerce.tensor(context, base), step, new)
 
 
-class Loan:
+class Borrow:
     """A place that is passed as a `var` argument, and written back after the call."""
 
     def __init__(self, context: Context, place: Place) -> None:
@@ -82,11 +82,11 @@ class Loan:
         value = part_of(context, self._holder, path)
         formats = place.variable.formats
         formats = formats and part_of(context, formats, self._branches)
-        is_window = all(isinstance(step, list) and indexing.is_box(step) for step in path)
+        is_window = all(isinstance(step, list) and indexing.is_basic(step) for step in path)
         whole, window = (self._holder, path) if is_window else (value, [])
         self.reference = Reference(value, Variable(whole, formats, window, is_parameter=True))
 
-    def take_back(self, context: Context) -> None:
+    def write_back(self, context: Context) -> None:
         whole, lent = self.place.variable, self.reference.variable
         if not lent.window or part_of(context, whole.value, self._branches) is not self._holder:
             # If the rest of the tensor has changed meanwhile, only the part may be written.
@@ -96,7 +96,7 @@ class Loan:
         else:
             modify(context, self.place._replace(steps=self._branches), lambda _: lent.value)
 
-    def may_overlap(self, context: Context, other: Loan) -> bool:
+    def may_overlap(self, context: Context, other: Borrow) -> bool:
         if self.place.variable is not other.place.variable:
             return False
         base = self.place.variable.value

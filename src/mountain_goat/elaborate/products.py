@@ -1,13 +1,13 @@
 """`@` and `contract`, both in terms of `mg.matmul`."""
 
 from mountain_goat.elaborate import checks, coerce
-from mountain_goat.elaborate.broadcasting import figures, fit
+from mountain_goat.elaborate.broadcasting import expand, figures
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Number, Tensor
 from mountain_goat.ir import sizes
 from mountain_goat.ir.printing import show_shape
-from mountain_goat.ir.sizes import stretched
+from mountain_goat.ir.sizes import broadcast_shapes
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
 
 
@@ -34,16 +34,16 @@ def matmul(context: Context, first: Meaning, second: Meaning) -> Value:
 
 def _batched(context: Context, left: Value, right: Value) -> Value:
     a, b = shape_of(left), shape_of(right)
-    batch = stretched([a[:-2], b[:-2]]) if len(b) > 2 else a[:-2]
+    batch = broadcast_shapes([a[:-2], b[:-2]]) if len(b) > 2 else a[:-2]
     for axis in range(-min(len(a), len(b)), -2):
         if a[axis] != b[axis] and 1 not in (a[axis], b[axis]):
             _match(context, left, axis, right, axis, "leading dimensions differ")
     coerce.bounded(context, (*batch, a[-2], b[-1]))
     depth = b[-2] if isinstance(b[-2], int) else a[-1]  # A known one lets blocks stay blocks.
     if a[:-2] != batch or a[-1] != depth:
-        left = fit(context, left, (*batch, a[-2], depth))
+        left = expand(context, left, (*batch, a[-2], depth))
     if b[:-2] not in ((), batch) or b[-2] != depth:
-        right = fit(context, right, (*(batch if len(b) > 2 else ()), depth, b[-1]))
+        right = expand(context, right, (*(batch if len(b) > 2 else ()), depth, b[-1]))
     return context.builder.matmul(left, right, context.is_mixed)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from mountain_goat.diagnostics import Source
 from mountain_goat.elaborate import calls, modules, statements
-from mountain_goat.elaborate.context import Consequence, Context, Execute, Inquiry
+from mountain_goat.elaborate.context import CascadedError, Context, Execute, Inquiry
 from mountain_goat.elaborate.rerolling import execute_rerolled
 from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax import tree
@@ -41,7 +41,7 @@ class Program:
         # Only the main file is rerolled: a module's names can all be read from outside it.
         execute = partial(execute_rerolled, context) if reroll else context.execute
         context.inquiry = inquiry
-        with suppress(Consequence):
+        with suppress(CascadedError):
             self.run(execute)
         if not (inquiry and inquiry.errors):
             interface.check_settings()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import CompileError, UsageError
-from mountain_goat.elaborate.context import Consequence, Context, Inquiry
+from mountain_goat.elaborate.context import CascadedError, Context, Inquiry
 from mountain_goat.elaborate.values import FAILED, Scope
 from mountain_goat.syntax import tree
 
@@ -28,14 +28,14 @@ def attempt(
     except UsageError:
         raise
     except CompileError as error:
-        if not isinstance(error, Consequence):
+        if not isinstance(error, CascadedError):
             inquiry.errors.append(error.diagnostic)
-        is_refusal = not (isinstance(error, Consequence) or error.diagnostic.place)
+        is_refusal = not (isinstance(error, CascadedError) or error.diagnostic.place)
         if is_refusal or len(inquiry.errors) >= limits.ERRORS:
             context.work = limits.OPERATIONS
         # What follows an exit that failed might never have been reached.
         if _has_exit(node) or context.is_spent:
-            raise Consequence from None
+            raise CascadedError from None
     context.file = file
     for variable, value in state:
         variable.value = value

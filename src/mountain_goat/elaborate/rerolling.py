@@ -42,24 +42,24 @@ class _Run(NamedTuple):
     """The lines, counted from the start of a trip, that the next trip reads."""
 
 
-class _Unrollable(Exception):
+class _CannotRoll(Exception):
     pass
 
 
 def execute_rerolled(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
     if len(statements) < _FEWEST_LINES:
         return context.execute(statements, scope)
-    survey, position = _Survey(statements), 0
+    finder, position = _RepeatFinder(statements), 0
     while position < len(statements):
-        run, skip = survey.run_at(position)
-        if run and _roll(context, survey.lines, position, run, scope):
+        run, skip = finder.run_at(position)
+        if run and _roll(context, finder.lines, position, run, scope):
             position += run.period * run.trips
         else:
             context.execute(statements[position : position + skip], scope)
             position += skip
 
 
-class _Survey:
+class _RepeatFinder:
     def __init__(self, statements: Sequence[tree.Statement]) -> None:
         self.lines: dict[int, _Line] = {}
         self.last_use: dict[int, int] = {}
@@ -144,13 +144,13 @@ def _plain_let(
             return (part.operator, form(part.operand))
         if isinstance(part, tree.Bracket):
             return ("[", *map(form, part.items))
-        raise _Unrollable
+        raise _CannotRoll
 
     match node:
         case tree.Binding(keyword="let", pattern=tree.Name(name=name), type=None, value=value):
             try:
                 return name, value, form(value)
-            except _Unrollable:
+            except _CannotRoll:
                 pass
     return None
 
@@ -180,13 +180,13 @@ def _roll(context: Context, lines: dict[int, _Line], start: int, run: _Run, scop
         draws = context.stream.value is not stream
         has_effects = draws or any(isinstance(op, Host) for op in walk(block))
         if has_effects or types_of(following) != types_of(state):
-            raise _Unrollable
+            raise _CannotRoll
         return following
 
     try:
         context.at(lines[start].value.span)
-        final = context.builder.counted_loop(context.builder.size(run.trips), initial, body)
-    except (_Unrollable, CompileError):
+        final = context.builder.for_loop(context.builder.size(run.trips), initial, body)
+    except (_CannotRoll, CompileError):
         context.stream.value = stream
         return False
     last = start + run.period * (run.trips - 1)

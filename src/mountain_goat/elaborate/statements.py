@@ -20,7 +20,7 @@ from mountain_goat.elaborate import (
     trees,
 )
 from mountain_goat.elaborate.builtins import output, text
-from mountain_goat.elaborate.context import Consequence, Context
+from mountain_goat.elaborate.context import CascadedError, Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.recovery import attempt
 from mountain_goat.elaborate.values import (
@@ -34,7 +34,7 @@ from mountain_goat.elaborate.values import (
     Variable,
     tensors_in,
 )
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import Value
 from mountain_goat.syntax import tree
 
@@ -49,9 +49,9 @@ def execute(context: Context, statements: Sequence[tree.Statement], scope: Scope
             return lambda: passed.append(attempt(context, inquiry, node, scope, run))
 
         actions = map(recovering, statements, actions)
-    control.in_turn(context, actions, lambda: list(scope.variables().values()))
+    control.run_until_exit(context, actions, lambda: list(scope.variables().values()))
     if not all(passed) and scope is not context.main.scope:
-        raise Consequence
+        raise CascadedError
 
 
 def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
@@ -97,7 +97,7 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
         case tree.Import() | tree.Precision():
             modules.declare(context, node, scope)
         case tree.Broken():
-            raise Consequence
+            raise CascadedError
 
 
 @contextmanager
@@ -107,13 +107,13 @@ def _for_output(context: Context, scope: Scope) -> Iterator[None]:
     def state() -> list[Meaning]:
         return [tensors_in(context.stream.value)[0], *(x.value for x in variables)]
 
-    notebook, variables = context.notebook, scope.variables().values()
-    before, outer, notebook.checks = state(), notebook.checks, []
+    findings, variables = context.findings, scope.variables().values()
+    before, outer, findings.checks = state(), findings.checks, []
     try:
         yield
     finally:
         has_changed = any(map(operator.is_not, before, state()))
-        notebook.checks = outer + notebook.checks if has_changed else outer
+        findings.checks = outer + findings.checks if has_changed else outer
 
 
 def _block(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
@@ -136,7 +136,7 @@ def _assert(context: Context, node: tree.Assert, scope: Scope) -> None:
     meaning = expressions.evaluate(context, node.condition, scope)
     context.at(node.span)
     condition = coerce.condition(context, meaning, "what is asserted")
-    if uniform_of(condition):
+    if splat_of(condition):
         return
     message: Meaning = Text((f"assertion failed: {node.condition.span.text}",))
     if node.message:
@@ -181,9 +181,9 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
     items = trees.items(context, over, "for")
     if layers.rolled(context, node, scope, items, trip) is not None:
         return
-    unrolled = items if node.body.breaks else trees.paced(context, items)
+    unrolled = items if node.body.breaks else trees.within_limit(context, items)
     rounds = (partial(body, item) for item in unrolled)
-    control.in_turn(context, rounds, lambda: list(scope.variables().values()))
+    control.run_until_exit(context, rounds, lambda: list(scope.variables().values()))
     context.exits.broke.value = context.constant(False)
 
 

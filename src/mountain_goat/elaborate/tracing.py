@@ -11,7 +11,14 @@ from mountain_goat import limits
 from mountain_goat.elaborate import coerce, control
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
-from mountain_goat.elaborate.values import Meaning, Tensor, Text, leaves, refilled, tensors_in
+from mountain_goat.elaborate.values import (
+    Meaning,
+    Tensor,
+    Text,
+    leaves,
+    replace_tensors,
+    tensors_in,
+)
 from mountain_goat.ir.types import Type, Value
 
 Arguments = Sequence[Meaning]
@@ -27,9 +34,9 @@ class Traced(NamedTuple):
     def outcome(self, context: Context, values: Sequence[Value]) -> Meaning:
         """Rebuild the result from the region operation's outputs, and advance the random stream."""
         remaining = iter(values)
-        result = refilled(self.result, remaining)
+        result = replace_tensors(self.result, remaining)
         if self.draws:
-            context.stream.value = refilled(context.stream.value, remaining)
+            context.stream.value = replace_tensors(context.stream.value, remaining)
         return result
 
 
@@ -43,7 +50,7 @@ def trace(
         nonlocal result
         meaning = call(arguments)
         context.builder.site = site
-        result = coerce.solid(context, meaning)
+        result = coerce.concrete(context, meaning)
         for leaf in leaves(result):
             if not (leaf is None or isinstance(leaf, Tensor) or _is_constant(leaf)):
                 raise context.error(

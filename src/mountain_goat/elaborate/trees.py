@@ -14,10 +14,10 @@ from mountain_goat.elaborate.values import Flexible, Meaning, Range, Tensor, is_
 from mountain_goat.ir.types import INT, Value, shape_of, type_of
 
 _T = TypeVar("_T")
-_DEAR = limits.OPERATIONS // 50
+_EXPENSIVE = limits.OPERATIONS // 50
 
 
-def across(
+def tree_map(
     context: Context, function: Callable[..., Meaning], meanings: Sequence[Meaning]
 ) -> Meaning:
     """Apply `function` leaf by leaf to like trees. A rank-0 value stands in for any tree."""
@@ -135,7 +135,7 @@ def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]
     raise context.error(f"{purpose} needs a tuple or a range, not {describe(meaning)}", help)
 
 
-def paced(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
+def within_limit(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
     """Yield the rounds of an unrolled loop, within the limit on operations. Once rounds are
     expensive and not getting cheaper, the rest are extrapolated, so that a hopeless program is
     refused early."""
@@ -143,7 +143,7 @@ def paced(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
     for done, round in enumerate(rounds, 1):
         yield round
         marks.append((context.work, context.builder.count))
-        if done > 3 and sum(marks[-1]) - sum(marks[0]) > _DEAR:
+        if done > 3 and sum(marks[-1]) - sum(marks[0]) > _EXPENSIVE:
             trends = ([b - a for a, b in pairwise(counts)] for counts in zip(*marks[-4:]))
             steady = sum(costs[0] for costs in trends if costs == sorted(costs))
             context.builder.site = site

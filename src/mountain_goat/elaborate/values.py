@@ -74,7 +74,7 @@ class Closure:
     result: Pattern | None
     variables: frozenset[str]
     """Its size variables."""
-    weight: int
+    inlined_length: int
     """Its length in tokens with every call inlined."""
 
 
@@ -234,9 +234,9 @@ class Scope:
                 captured.types[name] = alias
         return captured
 
-    def weight_of(self, node: tree.Def) -> int:
+    def inlined_length_of(self, node: tree.Def) -> int:
         callees = ((self.functions.get(name), n) for name, n in node.mentions.calls.items())
-        return node.length + sum(n * f.weight for f, n in callees if isinstance(f, Closure))
+        return node.length + sum(n * f.inlined_length for f, n in callees if isinstance(f, Closure))
 
     def names(self) -> set[str]:
         return {name for scope in self.outward() for name in (*scope.values, *scope.functions)}
@@ -281,7 +281,7 @@ def tensors_in(meaning: Meaning) -> list[Value]:
     return [leaf for leaf in leaves(meaning) if isinstance(leaf, Tensor)]
 
 
-def refilled(model: Meaning, tensors: Iterator[Value]) -> Meaning:
+def replace_tensors(model: Meaning, tensors: Iterator[Value]) -> Meaning:
     """`model` with each of its tensors replaced by the next one given."""
     filled: Meaning = map_leaves(lambda x: next(tensors) if isinstance(x, Tensor) else x, model)
     return filled

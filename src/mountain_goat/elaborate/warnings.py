@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from mountain_goat.diagnostics import CompileError, Diagnostic
 from mountain_goat.elaborate import members, names
-from mountain_goat.elaborate.context import Consequence, Context
+from mountain_goat.elaborate.context import CascadedError, Context
 from mountain_goat.elaborate.values import Namespace, Scope
 from mountain_goat.syntax import tree
 
 
 def warnings(context: Context) -> Iterator[Diagnostic]:
-    for node, closure in context.notebook.defs.items():
+    for node, closure in context.findings.defs.items():
         if not node.span.source.library:
             parts = list(tree.walk(node))
             own = {name for part in parts[1:] for name in tree.declared(part)}
@@ -23,7 +23,7 @@ def warnings(context: Context) -> Iterator[Diagnostic]:
                     context.defining = node.name
                     try:
                         _resolve(context, part, closure.scope, own)
-                    except Consequence:
+                    except CascadedError:
                         pass
                     except CompileError as error:
                         yield error.diagnostic._replace(severity="warning")

@@ -48,14 +48,14 @@ class _Open:
     keys: list[Hashable] = field(default_factory=list)
 
 
-class Blocks:
+class BlockBuilder:
     def __init__(self, arguments: Sequence[Type] = ()) -> None:
         self.root = Block(arg_types=map(attribute_of, arguments))
         self.site: Site | None = None
         """Given to each new operation."""
         self.count = 0
         self._open = [_Open(self.root, Role.ROOT)]
-        self._known: dict[Hashable, Value] = {}
+        self._available: dict[Hashable, Value] = {}
         self._names: set[Size] = set()
 
     @property
@@ -72,22 +72,24 @@ class Blocks:
     ) -> Value:
         """The result of a pure operation, which is made only if no visible block has it."""
         key = (kind, *map(id, operands), *[_key(settings[name]) for name in sorted(settings)])
-        value = self._known.get(key)
+        value = self._available.get(key)
         if value is None:
             result = kind.result_type(*map(type_of, operands), **settings)
             result = Type(*result[:2], narrowness.of_result(kind, operands, settings))
             home = self._open[-1]
             if home.role is not Role.ROOT and not _is_guarded(kind, operands, settings, result):
-                home = self._outermost_home(operands)
-            properties = {n: property_of(x) for n, x in settings.items() if n not in kind.TOLD}
+                home = self._hoisting_target(operands)
+            properties = {
+                n: property_of(x) for n, x in settings.items() if n not in kind.FROM_RESULT
+            }
             op = self.append(home.block, kind, operands, [result], properties)
-            value = self._known[key] = op.results[0]
+            value = self._available[key] = op.results[0]
             home.keys.append(key)
         return value
 
     def _remember(self, key: Hashable, value: Value) -> Value:
         """Record `value` for reuse until the innermost block ends."""
-        self._known[key] = value
+        self._available[key] = value
         self._open[-1].keys.append(key)
         return value
 
@@ -106,7 +108,7 @@ class Blocks:
 
     def varied(self, polynomial: Size) -> Size | None:
         """The size that a visible block has bound to this, if any has."""
-        value = self._known.get((BindSize, polynomial))
+        value = self._available.get((BindSize, polynomial))
         return None if value is None else size_of(value)
 
     def host(
@@ -130,7 +132,7 @@ class Blocks:
     ) -> Sequence[Value]:
         if kind is control.Check:
             key = (kind, id(inputs[0]))
-            if key in self._known:
+            if key in self._available:
                 return []
             self._remember(key, inputs[0])
         op = self.append(self.innermost, kind, inputs, outputs, {"details": details})
@@ -152,7 +154,7 @@ class Blocks:
             self._open.pop()
             self.site = site
             for key in entry.keys:
-                del self._known[key]
+                del self._available[key]
 
     @contextmanager
     def resumed(self, block: Block) -> Iterator[None]:
@@ -162,14 +164,14 @@ class Blocks:
             yield
 
     @contextmanager
-    def forgetting(self) -> Iterator[None]:
+    def without_reuse(self) -> Iterator[None]:
         """Keep later code from reusing what is built in here, so that recomputing really
         recomputes."""
         keys = self._open[-1].keys
         count = len(keys)
         yield
         while len(keys) > count:
-            del self._known[keys.pop()]
+            del self._available[keys.pop()]
 
     @contextmanager
     def scratch(self, arguments: Sequence[Type] = ()) -> Iterator[Block]:
@@ -178,7 +180,7 @@ class Blocks:
             yield block
         block.drop_all_references()
 
-    def counted_loop(
+    def for_loop(
         self,
         trips: Value,
         initial: Sequence[Value],
@@ -190,7 +192,7 @@ class Blocks:
             following = body(block.args[0], block.args[1:])
         return self._close_loop(control.For, block, [trips], [], initial, following)
 
-    def open_loop(
+    def while_loop(
         self,
         initial: Sequence[Value],
         body: Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]],
@@ -283,7 +285,7 @@ class Blocks:
         final = dict(zip(changed, op.results))
         return [final.get(i, start) for i, start in enumerate(initial)]
 
-    def _outermost_home(self, operands: Sequence[Value]) -> _Open:
+    def _hoisting_target(self, operands: Sequence[Value]) -> _Open:
         homes = [block_of(value) for value in operands]
         for entry in reversed(self._open):
             confined = entry.role is Role.BRANCH and operands

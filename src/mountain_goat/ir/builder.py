@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Blocks
+from mountain_goat.ir.blocks import BlockBuilder
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.simplifying import simplified
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import INT, Array, Element, Type, Value, element_of, shape_of, type_of
 
 
-class Builder(Blocks):
+class Builder(BlockBuilder):
     def build(self, kind: type[ops.TensorOp], /, *operands: Value, **settings: Any) -> Value:
         simpler = simplified(self.build, kind, operands, settings)
         return self.pure(kind, operands, settings) if simpler is None else simpler
@@ -28,7 +28,9 @@ class Builder(Blocks):
 
     def full(self, number: float, element: Element, shape: Shape = ()) -> Value:
         key = (number, math.copysign(1, number), element)  # The two zeros are different constants.
-        value = self._known.get(key) or self._remember(key, self.constant(_scalar(number, element)))
+        value = self._available.get(key) or self._remember(
+            key, self.constant(_scalar(number, element))
+        )
         return self.broadcast(value, shape) if shape else value
 
     def like(self, number: float, model: Value) -> Value:

@@ -14,13 +14,13 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.for_each import Columns, build_for_each
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import Narrowness, Type, Value, element_of, shape_of, type_of
 
 
-class Copier:
+class Cloner:
     """Subclasses override `operation` to copy some operations differently."""
 
     def __init__(self, builder: Builder) -> None:
@@ -29,7 +29,7 @@ class Copier:
         self.sizes: dict[str, Size] = {}
         """The copy of each size that varies."""
 
-    def following(self, outer: Copier) -> Self:
+    def following(self, outer: Cloner) -> Self:
         """Share another cloner's mappings of values and sizes."""
         self.mapping, self.sizes = outer.mapping, outer.sizes
         return self
@@ -72,14 +72,14 @@ class Copier:
             case ops.TensorOp():
                 return [builder.build(type(op), *operands, **self.settings_of(op))]
             case control.Host():
-                if isinstance(op, control.Check) and uniform_of(operands[0]):
+                if isinstance(op, control.Check) and splat_of(operands[0]):
                     return []
                 outputs = [self.type_of(x)._replace(narrow=type_of(x).narrow) for x in op.outputs]
                 return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
                 trips, *initial = operands
-                return builder.counted_loop(
+                return builder.for_loop(
                     trips, initial, lambda i, state: self.block(body, [i, *state]), narrow_state(op)
                 )
             case control.While():
@@ -88,11 +88,11 @@ class Copier:
                     again, *following = self.block(op.body.block, state)
                     return again, following
 
-                return builder.open_loop(operands, repeat, narrow_state(op))
+                return builder.while_loop(operands, repeat, narrow_state(op))
             case control.ForEach():
                 return self.for_each(op)[0]
             case control.If():
-                if (choice := uniform_of(operands[0])) is not None:
+                if (choice := splat_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
                 sides = (partial(self.block, region.block) for region in op.regions)
                 return builder.branch(operands[0], *sides)
@@ -143,12 +143,12 @@ def narrow_state(loop: control.For | control.While | control.ForEach) -> list[Na
     return [type_of(value).narrow for value in loop.outputs[: len(loop.initial)]]
 
 
-def copy_function(
-    function: control.Function, copier: Callable[[Builder], Copier] = Copier
+def clone_function(
+    function: control.Function, cloner: Callable[[Builder], Cloner] = Cloner
 ) -> control.Function:
     block = function.body.block
     builder = Builder(function.argument_types)
-    results = copier(builder).block(block, builder.root.args)
+    results = cloner(builder).block(block, builder.root.args)
     return builder.function_with(function.properties, results)
 
 

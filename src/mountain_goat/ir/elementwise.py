@@ -95,7 +95,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "convert": Primitive(1, ANY, lambda x: x),
     "stop_grad": Primitive(1, REALS, lambda x: x, cost=0),
     # Upstream gradient times derivative, except that a zero gradient absorbs inf and NaN.
-    "chain": Primitive(2, REALS, lambda up, slope: np.where(up == 0, 0, up * slope), cost=2),
+    "chain": Primitive(
+        2, REALS, lambda up, derivative: np.where(up == 0, 0, up * derivative), cost=2
+    ),
     "mix": Primitive(2, _INTS, _mix, cost=20),
 }
 

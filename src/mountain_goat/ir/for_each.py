@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from itertools import islice
 
 from mountain_goat.ir import narrowness
-from mountain_goat.ir.blocks import Blocks, Role, block_of, state_types, substitute_arguments
+from mountain_goat.ir.blocks import BlockBuilder, Role, block_of, state_types, substitute_arguments
 from mountain_goat.ir.control_ops import ForEach
 from mountain_goat.ir.operation import SizeAttr, integers
 from mountain_goat.ir.types import Narrowness, Type, Value, type_of
@@ -20,7 +20,7 @@ Trip = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 
 
 def build_for_each(
-    builder: Blocks,
+    builder: BlockBuilder,
     order: Sequence[int],
     initial: Sequence[Value],
     trips: Iterable[tuple[Columns, Trip]],
@@ -52,7 +52,9 @@ def build_for_each(
 
 
 class _Body:
-    def __init__(self, builder: Blocks, state: list[Type], columns: Columns, trip: Trip) -> None:
+    def __init__(
+        self, builder: BlockBuilder, state: list[Type], columns: Columns, trip: Trip
+    ) -> None:
         varying = list(dict.fromkeys(tuple(x) for x in columns if len(set(x)) > 1))
         types = [type_of(x[0])._replace(narrow=narrowness.common(x)) for x in varying]
         with builder.region(Role.LOOP, [*state, *types]) as self.block:
@@ -65,7 +67,9 @@ class _Body:
     def changes(self, index: int) -> bool:
         return self._next_state[index] is not self.block.args[index]
 
-    def close(self, builder: Blocks, initial: Sequence[Value], carried: list[int]) -> list[Value]:
+    def close(
+        self, builder: BlockBuilder, initial: Sequence[Value], carried: list[int]
+    ) -> list[Value]:
         """End the block, without the state that never changes. Gives the items that it uses."""
         block, items = self.block, self._items
         unchanged: dict[Value, Value] = {

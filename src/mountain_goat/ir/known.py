@@ -17,7 +17,7 @@ def constant_of(value: Value) -> Array | None:
     return op.array if isinstance(op, ops.Constant) else None
 
 
-def uniform_of(value: Value) -> float | int | bool | None:
+def splat_of(value: Value) -> float | int | bool | None:
     """The number that fills `value`, if it is a splat constant."""
     op = value.owner
     if type(op) is ops.Broadcast:
@@ -29,7 +29,7 @@ def uniform_of(value: Value) -> float | int | bool | None:
 
 
 def is_zero(value: Value) -> bool:
-    return uniform_of(value) == 0
+    return splat_of(value) == 0
 
 
 def size_of(value: Value) -> Size | None:
@@ -61,7 +61,7 @@ def polynomial_of(
     return local
 
 
-def ceilings(value: Value, rest: Size = 0, depth: int = 4) -> Iterator[Size]:
+def upper_bounds(value: Value, rest: Size = 0, depth: int = 4) -> Iterator[Size]:
     """Upper bounds on `value + rest` that the source shows, as `minimum(n, 64)` does."""
     seen: dict[Size, Value] = {}
     total = polynomial_of(value, seen=seen) + rest
@@ -71,4 +71,4 @@ def ceilings(value: Value, rest: Size = 0, depth: int = 4) -> Iterator[Size]:
         is_added = set(sizes.atoms(local)).isdisjoint(sizes.atoms(total - local))
         if is_added and isinstance(op := part.owner, ops.Elementwise) and op.primitive == "minimum":
             for operand in op.inputs:
-                yield from ceilings(operand, total - local, depth - 1)
+                yield from upper_bounds(operand, total - local, depth - 1)

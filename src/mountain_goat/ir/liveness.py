@@ -18,18 +18,18 @@ class Liveness:
         self.operations: set[Operation] = set()
         self.values: set[Value] = set()
         self._block = block
-        self._waiting = list(values)
+        self._worklist = list(values)
         self._sources: dict[Value, list[Value]] = {}
         """What may become each result and argument of the `ForEach`s that are needed."""
         for op in effects:
             self._keep(op)
-        while self._waiting:
-            value = self._waiting.pop()
+        while self._worklist:
+            value = self._worklist.pop()
             if value not in self.values:
                 self.values.add(value)
-                self._waiting += (self._binders[size].result for size in varying_sizes([value]))
+                self._worklist += (self._binders[size].result for size in varying_sizes([value]))
                 self._follow(value)
-                self._waiting += self._sources.get(value, ())
+                self._worklist += self._sources.get(value, ())
 
     @cached_property
     def _binders(self) -> dict[Size, ops.BindSize]:
@@ -41,30 +41,30 @@ class Liveness:
             self._keep(op)
             if isinstance(op, control.For | control.While):
                 index = value.index
-                self._waiting += [op.initial[index], control.carried(op)[1][index]]
+                self._worklist += [op.initial[index], control.carried(op)[1][index]]
             elif isinstance(op, control.If | control.Tabulate):
-                self._waiting += [control.yielded(r.block)[value.index] for r in op.regions]
+                self._worklist += [control.yielded(r.block)[value.index] for r in op.regions]
             return
         assert isinstance(value, BlockArgument)
         loop = value.block.parent_op()
         if isinstance(loop, control.For | control.While):
             index = value.index - isinstance(loop, control.For)
             if index >= 0:
-                self._waiting.append(loop.outputs[index])
+                self._worklist.append(loop.outputs[index])
 
     def _keep(self, op: Operation | None) -> None:
         while op is not None and op not in self.operations:
             self.operations.add(op)
             if not op.regions or isinstance(op, control.Tabulate):
-                self._waiting += op.operands
+                self._worklist += op.operands
             elif isinstance(op, control.ForEach):
                 for source, target in op.flows():
                     self._sources.setdefault(target, []).append(source)
             elif isinstance(op, control.While):
-                self._waiting.append(control.yielded(op.body.block)[0])
+                self._worklist.append(control.yielded(op.body.block)[0])
             elif isinstance(op, control.Transform):
-                self._waiting += [*op.inputs, *op.outputs]
-                self._waiting += (x for each in op.regions for x in control.yielded(each.block))
+                self._worklist += [*op.inputs, *op.outputs]
+                self._worklist += (x for each in op.regions for x in control.yielded(each.block))
             else:
-                self._waiting.append(op.operands[0])
+                self._worklist.append(op.operands[0])
             op = None if op.parent is self._block else op.parent_op()

@@ -15,8 +15,8 @@ import numpy as np
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.elementwise import PRIMITIVES
-from mountain_goat.ir.known import size_of, uniform_of
-from mountain_goat.ir.sizes import Shape, Size, stretched
+from mountain_goat.ir.known import size_of, splat_of
+from mountain_goat.ir.sizes import Shape, Size, broadcast_shapes
 from mountain_goat.ir.types import INT, Element, Type, Value, shape_of, type_of
 
 Build = Callable[..., Value]
@@ -65,7 +65,7 @@ def _reshape(build: Build, x: Value, shape: Shape) -> Value | None:
         return build(ops.Reshape, op.input, shape=shape)
     if isinstance(op, ops.Constant) and Type(INT, shape).is_static:
         return build(ops.Constant, value=op.array.reshape(cast(ops.Ints, shape)))
-    return _refilled(build, x, shape)
+    return _view_of_splat(build, x, shape)
 
 
 def _transpose(build: Build, x: Value, permutation: ops.Ints) -> Value | None:
@@ -73,11 +73,11 @@ def _transpose(build: Build, x: Value, permutation: ops.Ints) -> Value | None:
         return x
     if isinstance(op := x.owner, ops.Transpose):
         return build(ops.Transpose, op.input, permutation=tuple(op.order[i] for i in permutation))
-    return _refilled(build, x, tuple(shape_of(x)[axis] for axis in permutation))
+    return _view_of_splat(build, x, tuple(shape_of(x)[axis] for axis in permutation))
 
 
 def _slice(build: Build, x: Value, *starts: Value, steps: ops.Ints, shape: Shape) -> Value | None:
-    return x if _is_whole(x, starts, steps, shape) else _refilled(build, x, shape)
+    return x if _is_whole(x, starts, steps, shape) else _view_of_splat(build, x, shape)
 
 
 def _update(build: Build, x: Value, part: Value, *starts: Value, steps: ops.Ints) -> Value | None:
@@ -130,7 +130,7 @@ _RULES: dict[type[ops.TensorOp], Callable[..., Value | None]] = {
 }
 
 
-def _refilled(build: Build, x: Value, shape: Shape) -> Value | None:
+def _view_of_splat(build: Build, x: Value, shape: Shape) -> Value | None:
     """Any view of a broadcast scalar is that scalar broadcast to the view's shape."""
     op = x.owner
     is_filled = isinstance(op, ops.Broadcast) and not shape_of(op.input)
@@ -152,7 +152,10 @@ def _fold(
     if (operand := _identity(primitive, operands, element)) is not None:
         return operand
     small = [op.input for x in operands if isinstance(op := x.owner, ops.Broadcast)]
-    if len(small) == len(operands) and (common := stretched(list(map(shape_of, small)))) != shape:
+    if (
+        len(small) == len(operands)
+        and (common := broadcast_shapes(list(map(shape_of, small)))) != shape
+    ):
         inner = (build(ops.Broadcast, value, shape=common) for value in small)
         return build(ops.Broadcast, build(kind, *inner, element=element), shape=shape)
     arrays = [op.array for x in operands if isinstance(op := x.owner, ops.Constant)]
@@ -179,15 +182,15 @@ def _fold_sizes(build: Build, primitive: str, operands: Sequence[Value]) -> Valu
 def _identity(primitive: str, operands: Sequence[Value], element: Element) -> Value | None:
     """The operand that the operation returns unchanged, if any."""
     if primitive == "chain":
-        return operands[1] if uniform_of(operands[0]) == 1 else None
+        return operands[1] if splat_of(operands[0]) == 1 else None
     if primitive not in ("select", "and", "or", "add", "sub", "mul", "div"):
         return None
     if primitive == "select":
-        choice = uniform_of(operands[0])
+        choice = splat_of(operands[0])
         return None if choice is None else operands[1 if choice else 2]
     left, right = operands
     for kept, other in ((left, right), (right, left))[: 1 if primitive in ("sub", "div") else 2]:
-        number = uniform_of(other)
+        number = splat_of(other)
         if number is None:
             continue
         if primitive in ("and", "or"):

@@ -187,7 +187,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return total
 
 
-def stretched(shapes: Sequence[Shape]) -> Shape:
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     """The shape to which these compatible shapes broadcast."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]

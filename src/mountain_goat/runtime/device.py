@@ -34,37 +34,39 @@ def _current() -> Iterator[None]:
         yield
 
 
-class _Link(Server):
+class _DeviceServer(Server):
     """Serves requests whose operands may be on the device."""
 
     def __init__(self, slots: memoryview[int], artifact: Artifact, host: Host) -> None:
         super().__init__(slots, artifact, host)
         self._device = device = cuda.device()
         self.status = device.holding(np.zeros(step_table.STATUS_WORDS, np.int64))
-        self._event, self._news = device.event(), device.pinned(8)
-        self._failed = np.ctypeslib.as_array((ctypes.c_int64 * 1).from_address(self._news.address))
+        self._event, self._pinned = device.event(), device.pinned(8)
+        self._failed = np.ctypeslib.as_array(
+            (ctypes.c_int64 * 1).from_address(self._pinned.address)
+        )
         self._failed[...] = 0
 
     def serve(self, number: int) -> None:
         if number == step_table.POLL:
-            self._keep_pace()
+            self._throttle()
             return super().serve(number)
         if number == step_table.GPU_FAULT:
             self._device.check("a launch or a copy", self.slots[GpuSlot.REFUSAL])
-        self.catch_up()
+        self.synchronise()
         self._exchange(self.artifact.calls[number])
 
-    def _keep_pace(self) -> None:
+    def _throttle(self) -> None:
         """Wait for what was queued before the last poll. So the device always has work in hand, and
         yet Ctrl-C and failures are soon noticed."""
         device = self._device
         device.call("cuEventSynchronize", self._event.handle)
         if self._failed.item():
-            self.catch_up()
+            self.synchronise()
         device.download(self.status.address, self._failed)
         device.call("cuEventRecord", self._event.handle, device.stream)
 
-    def catch_up(self) -> None:
+    def synchronise(self) -> None:
         """Wait for the device, and raise the error of any check that failed there."""
         status = np.empty(step_table.STATUS_WORDS, np.int64)
         self._device.download(self.status.address, status)
@@ -109,23 +111,26 @@ class GpuWorkspace(Workspace):
             if native not in _loaded:
                 constants = np.frombuffer(artifact.image, np.uint8, offset=part.constants_at)
                 _loaded[native] = list(map(device.load, part.kernels)), device.holding(constants)
-            super().__init__(native, host, symbols, _Link)
+            super().__init__(native, host, symbols, _DeviceServer)
             self._table = device.allocate(8 * len(part.operands))
         except MemoryError:
             raise RunError("out of GPU memory, before anything has run", "see nvidia-smi") from None
-        assert isinstance(self.server, _Link)
-        self._link, (self._kernels, constants_memory) = self.server, _loaded[native]
+        assert isinstance(self.server, _DeviceServer)
+        self._server, (self._kernels, constants_memory) = self.server, _loaded[native]
         self._words = np.array(part.operands, np.int64)
         self._resolved = np.empty(0, np.int64)
         self._host_arena = np.zeros(part.host_bytes, np.uint8)
         self._arena: cuda.Owned | None = None
         self._arena_bytes, self._symbols = -1, dict(symbols)
-        self._rooms: dict[int, tuple[cuda.Owned, int]] = {}
+        self._staging: dict[int, tuple[cuda.Owned, int]] = {}
         """Device buffers for the arguments and results that are NumPy arrays, by slot."""
         slots = self.slots
         slots[Slot.THREADS], slots[GpuSlot.HOST_ARENA] = 1, self._host_arena.ctypes.data
         slots[GpuSlot.CONSTANTS] = constants_memory.address
-        slots[GpuSlot.STATUS], slots[GpuSlot.STREAM] = self._link.status.address, int(device.stream)
+        slots[GpuSlot.STATUS], slots[GpuSlot.STREAM] = (
+            self._server.status.address,
+            int(device.stream),
+        )
         slots[GpuSlot.PUT] = int(self._kernels[0].function)
         slots[GpuSlot.DRIVER] = device.runners_calls.ctypes.data
         self._grids: list[list[int]] | None = None
@@ -159,7 +164,7 @@ class GpuWorkspace(Workspace):
         slots[GpuSlot.GRAPHS] = self._handles.ctypes.data
 
     def _graph(self, number: int, grids: list[int]) -> cuda.Owned:
-        status, table = self._link.status.address, self._table.address
+        status, table = self._server.status.address, self._table.address
         launches = [
             cuda.Launch(self._kernels[x.kernel], programs, x.members, status, table + 8 * x.start)
             for x, programs in zip(self._part.graphs[number], grids)
@@ -173,7 +178,9 @@ class GpuWorkspace(Workspace):
         device, slots, artifact = self._device, self.slots, self.native.artifact
         for slot, tensor in zip([*artifact.inputs, *artifact.outputs], tensors):
             slots[slot] = (
-                tensor.address if isinstance(tensor, CudaArray) else self._room(slot, tensor)
+                tensor.address
+                if isinstance(tensor, CudaArray)
+                else self._staging_buffer(slot, tensor)
             )
         for slot, tensor in zip(artifact.inputs, tensors):
             if isinstance(tensor, np.ndarray):
@@ -188,18 +195,18 @@ class GpuWorkspace(Workspace):
             for slot, tensor in zip(artifact.outputs, tensors[len(artifact.inputs) :]):
                 if isinstance(tensor, np.ndarray):
                     device.download(slots[slot], tensor)
-            self._link.catch_up()
+            self._server.synchronise()
         finally:
             # What is queued may still use the caller's memory.
             device.driver.cuStreamSynchronize(device.stream)
 
-    def _room(self, slot: int, array: Array) -> int:
-        if self._rooms.get(slot, (None, -1))[1] < array.nbytes:
-            self._rooms.pop(slot, None)
+    def _staging_buffer(self, slot: int, array: Array) -> int:
+        if self._staging.get(slot, (None, -1))[1] < array.nbytes:
+            self._staging.pop(slot, None)
             try:
-                self._rooms[slot] = self._device.allocate(array.nbytes), array.nbytes
+                self._staging[slot] = self._device.allocate(array.nbytes), array.nbytes
             except MemoryError:
                 raise RunError(
                     f"out of GPU memory for a tensor of {amount(array.nbytes)}"
                 ) from None
-        return self._rooms[slot][0].address
+        return self._staging[slot][0].address

@@ -192,7 +192,7 @@ class CpuWorkspace(Workspace):
 
 def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: str) -> RunError:
     tensors = []
-    for place, element, words in artifact.hogs:
+    for place, element, words in artifact.largest_tensors:
         shape = [max(0, resolve(slots, word)) for word in words]
         tensors.append((math.prod(shape) * dtype_of(element).itemsize, place, shape))
     tensors = sorted(tensors, key=lambda x: (x[0], str(x[1])), reverse=True)[:3]

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from mountain_goat.ir.sizes import Size
-from mountain_goat.schedule.steps import Arena, Iterate, Repeat, Step, bodies, touched
+from mountain_goat.schedule.steps import Arena, ForEach, Loop, Step, bodies, touched
 from mountain_goat.schedule.views import Buffer, Storage
 
 ALIGNMENT = 64
@@ -68,7 +68,7 @@ class _Lifetimes:
             used.update(own)
             inner = set().union(*map(self.scan, bodies(step)))
             used |= inner
-            if isinstance(step, Repeat | Iterate):
+            if isinstance(step, Loop | ForEach):
                 # What a loop takes from outside is needed again on the next trip.
                 for buffer in (*inner, *own):
                     if self.start[buffer] <= began:

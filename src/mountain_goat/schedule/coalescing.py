@@ -15,13 +15,13 @@ from mountain_goat.schedule.nodes import Move, Node
 from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
     Bind,
+    Branch,
     Call,
-    Choose,
     Copy,
-    Iterate,
+    ForEach,
     Launch,
+    Loop,
     Parallel,
-    Repeat,
     Step,
     bodies,
 )
@@ -41,9 +41,11 @@ def remove_copies(
         and (copy.source.storage is Storage.HOST) == (copy.target.storage is Storage.HOST)
     ]
     if candidates:
-        clashes = _Clashes(buffer for copy in candidates for buffer in (copy.target, copy.source))
-        clashes.scan(steps, clashes.mask(outputs))
-        _merge(candidates, clashes)
+        interference = _Interference(
+            buffer for copy in candidates for buffer in (copy.target, copy.source)
+        )
+        interference.scan(steps, interference.mask(outputs))
+        _merge(candidates, interference)
     return _launch_copies(steps) if copies else steps
 
 
@@ -52,17 +54,17 @@ def _copies(steps: list[Step], depth: int) -> Iterator[tuple[int, Copy]]:
         if isinstance(step, Copy):
             yield depth, step
         for body in bodies(step):
-            yield from _copies(body, depth + isinstance(step, Repeat | Iterate))
+            yield from _copies(body, depth + isinstance(step, Loop | ForEach))
 
 
-class _Clashes:
+class _Interference:
     """The interference graph, from backward liveness analysis. Sets of buffers are bit masks."""
 
     def __init__(self, buffers: Iterable[Buffer]) -> None:
         self.bits = {buffer: 1 << index for index, buffer in enumerate(dict.fromkeys(buffers))}
-        self.spoils = dict.fromkeys(self.bits, 0)
+        self.interferes = dict.fromkeys(self.bits, 0)
         """For each buffer, those that are live at some write to it."""
-        self._needs: dict[Repeat | Iterate, int] = {}
+        self._needs: dict[Loop | ForEach, int] = {}
 
     def mask(self, buffers: Iterable[Buffer]) -> int:
         total = 0
@@ -73,10 +75,10 @@ class _Clashes:
     def scan(self, steps: list[Step], live: int, recording: bool = True) -> int:
         """What is live before `steps`, given what is live after."""
         for step in reversed(steps):
-            if isinstance(step, Choose):
+            if isinstance(step, Branch):
                 sides = [self.scan(body, live, recording) for body in bodies(step)]
                 live = sides[0] | sides[1] | self.mask([step.condition.buffer])
-            elif isinstance(step, Repeat):
+            elif isinstance(step, Loop):
                 if step not in self._needs:
                     self._needs[step] = self.scan(step.body, 0, recording=False)
                 live |= self._needs[step] | self.mask([step.limit.buffer])
@@ -84,7 +86,7 @@ class _Clashes:
                     self.scan(step.body, live)
                     self._write(step.counter, live)
                 live &= ~self.mask([step.counter or step.limit.buffer])
-            elif isinstance(step, Iterate):
+            elif isinstance(step, ForEach):
                 live = self._scan_trips(step, live, recording)
             else:
                 reads, writes = _effects(step)
@@ -96,7 +98,7 @@ class _Clashes:
                 live = live & ~self.mask(writes) | self.mask(reads)
         return live
 
-    def _scan_trips(self, step: Iterate, after: int, recording: bool) -> int:
+    def _scan_trips(self, step: ForEach, after: int, recording: bool) -> int:
         """Every buffer behind a pointer is live throughout the loop. A pointer moves between trips,
         so it interferes with whatever is live from one trip to the next."""
         pointers = [self.mask(each.pointers) for each in step.subroutines]
@@ -116,7 +118,7 @@ class _Clashes:
 
     def _write(self, buffer: Buffer | None, live: int) -> None:
         if buffer in self.bits:
-            self.spoils[buffer] |= live & ~self.bits[buffer]
+            self.interferes[buffer] |= live & ~self.bits[buffer]
 
 
 def _effects(step: Step) -> tuple[list[Buffer], list[Buffer]]:
@@ -156,12 +158,12 @@ def _may_overwrite(step: Step, written: Buffer, read: Buffer) -> bool:
     return len(patterns) == 1
 
 
-def _merge(copies: list[Copy], clashes: _Clashes) -> None:
-    members = {buffer: [buffer] for buffer in clashes.bits}
-    bits, spoils = dict(clashes.bits), clashes.spoils
+def _merge(copies: list[Copy], interference: _Interference) -> None:
+    members = {buffer: [buffer] for buffer in interference.bits}
+    bits, interferes = dict(interference.bits), interference.interferes
     for copy in copies:
         a, b = copy.target.home, copy.source.home
-        interfere = spoils[a] & bits[b] or spoils[b] & bits[a]
+        interfere = interferes[a] & bits[b] or interferes[b] & bits[a]
         if a is b or interfere or a.storage is b.storage is Storage.OUTPUT:
             continue
         is_smaller = a.storage is b.storage and len(members[a]) < len(members[b])
@@ -171,7 +173,7 @@ def _merge(copies: list[Copy], clashes: _Clashes) -> None:
             member.home = a
         members[a] += members[b]
         bits[a] |= bits[b]
-        spoils[a] |= spoils[b]
+        interferes[a] |= interferes[b]
 
 
 def _launch_copies(steps: list[Step]) -> list[Step]:

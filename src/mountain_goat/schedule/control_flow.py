@@ -24,11 +24,11 @@ from mountain_goat.schedule.nodes import Map
 from mountain_goat.schedule.pointers import Place, Pointer, before_updates, pointer_to
 from mountain_goat.schedule.steps import (
     Address,
-    Choose,
+    Branch,
     Copy,
-    Iterate,
+    ForEach,
+    Loop,
     Parallel,
-    Repeat,
     Step,
     Subroutine,
     inputs_of,
@@ -73,7 +73,7 @@ class FunctionLowering(Lowering):
         condition = self.address(self.views[op.condition])
         results = self._buffers_like(op.outputs)
         then, otherwise = (self._nested(region.block, results) for region in op.regions)
-        self.items.append(Choose(condition, then, otherwise))
+        self.items.append(Branch(condition, then, otherwise))
         self._bind(op.outputs, results)
 
     def _loop(self, op: control.For | control.While) -> None:
@@ -87,12 +87,12 @@ class FunctionLowering(Lowering):
         self._assign(state, op.initial)
         self._bind(block.args, arguments)
         body = self._nested(block, results, overlapping=True)
-        self.items.append(Repeat(limit, counter, body, site_of(op)))
+        self.items.append(Loop(limit, counter, body, site_of(op)))
         self._bind(op.outputs, state)
 
     def _for_each(self, op: control.ForEach) -> None:
         final, bodies = op.outputs[: len(op.initial)], op.bodies
-        state, step = self._buffers_like(final), Iterate([], [], [], [], site_of(op))
+        state, step = self._buffers_like(final), ForEach([], [], [], [], site_of(op))
         self._assign(state, op.initial)
         homes = {x: self._buffers_like([x])[0] for x in op.outputs[len(final) :]}
         rows = [zip(*self._subroutine(step, body, state, homes)) for body in bodies]
@@ -102,7 +102,7 @@ class FunctionLowering(Lowering):
         self._bind([*final, *homes], [*state, *homes.values()])
 
     def _subroutine(
-        self, step: Iterate, body: control.Body, state: list[Buffer], homes: Mapping[Any, Buffer]
+        self, step: ForEach, body: control.Body, state: list[Buffer], homes: Mapping[Any, Buffer]
     ) -> list[list[Address]]:
         """Add the body to `step`. Gives, for each pointer, its address on each trip."""
         items = dict(body.items)
@@ -155,16 +155,18 @@ class FunctionLowering(Lowering):
         written = list(dict.fromkeys(stack.buffer for stack in stacks))
         new = list(filter(self._destinations.begin, written))
         limit = self.address(counting(offset=count))
-        apart = "fusion is off" if not self.optimise else "it is inside another" * self.is_local
-        if not apart:
+        why_unfused = (
+            "fusion is off" if not self.optimise else "it is inside another" * self.is_local
+        )
+        if not why_unfused:
             counter, body = self._entry(op, stacks, Storage.LOCAL)
-            apart = obstacle(body, self._gpu.chip) if self._gpu else ""
-        if apart:
+            why_unfused = obstacle(body, self._gpu.chip) if self._gpu else ""
+        if why_unfused:
             self.site = site
             for buffer in new:  # A loop's partial writes need a buffer that is already live.
                 self.write(buffer.view(), zeros(buffer.element, buffer.shape), pinned=True)
             counter, body = self._entry(op, stacks, self.storage)
-            self.items.append(Repeat(limit, counter, body, site, apart))
+            self.items.append(Loop(limit, counter, body, site, why_unfused))
             return
         kept = [x for x in written if x not in new] + [limit.buffer] * (not self._gpu)
         reads, sizes = inputs_of(body, count, written)
@@ -189,7 +191,7 @@ class FunctionLowering(Lowering):
         for output, stack, value in zip(op.outputs, stacks, control.yielded(block)):
             strides = stack.strides_in(shape_of(output))
             shifts = tuple((index, n) for index, n in zip(indices, strides) if n != 0)
-            box = stack._replace(shifts=shifts).laid_out(shape_of(value), strides[len(indices) :])
+            box = stack._replace(shifts=shifts).as_strided(shape_of(value), strides[len(indices) :])
             self._write(box, value, partial=True)
         steps, (self.items, self.copies, self.storage, self._destinations) = self.items, outer
         return counter.buffer, steps
@@ -220,13 +222,13 @@ class FunctionLowering(Lowering):
         self.items += map(Copy, targets, sources)
 
     def _buffers_like(self, values: Sequence[Value]) -> list[Buffer]:
-        return [self.narrow.room(type, type.format) for type in map(type_of, values)]
+        return [self.narrow.allocate(type, type.format) for type in map(type_of, values)]
 
     def _bind(self, values: Sequence[Value], buffers: Sequence[Buffer]) -> None:
         self.views.update(zip(values, map(self.narrow.view_of, values, buffers)))
 
     def _interface(self, types: Sequence[Type], storage: Storage) -> list[Buffer]:
-        buffers = [self.narrow.room(type, type.format) for type in types]
+        buffers = [self.narrow.allocate(type, type.format) for type in types]
         for buffer in buffers:
             buffer.storage, buffer.site = storage, None
         return buffers

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Size, varying_in
 from mountain_goat.ir.types import Value, shape_of, type_of
-from mountain_goat.schedule.computing import Nodes
+from mountain_goat.schedule.node_builder import NodeBuilder
 from mountain_goat.schedule.views import Buffer, View
 
 
 class Destinations:
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: NodeBuilder) -> None:
         self._nodes = nodes
         self._chosen: dict[Value, View] = {}
         self._begun: set[Buffer] = set()
@@ -38,7 +38,7 @@ class Destinations:
         start: Size = 0
         for part in op.parts:
             moved = joined._replace(offset=joined.offset + start * strides[op.axis])
-            yield moved.laid_out(shape_of(part), strides)
+            yield moved.as_strided(shape_of(part), strides)
             start = start + shape_of(part)[op.axis]
 
     def _fresh(self, value: Value) -> View:
@@ -60,7 +60,7 @@ class Destinations:
             elif isinstance(op, ops.Transpose) and _is_worth_following(op):
                 strides = self.of(op.result).strides_in(shape_of(op.result))
                 restored = [strides[op.order.index(axis)] for axis in range(len(shape))]
-                view = self.of(op.result).laid_out(shape, restored)
+                view = self.of(op.result).as_strided(shape, restored)
             if view:
                 return view
         return None

@@ -14,7 +14,7 @@ from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import (
-    Fetch,
+    Gather,
     Map,
     Move,
     Multiply,
@@ -47,7 +47,7 @@ class _Group:
     """In reverse order."""
     by_row: bool = False
     """Whether any node works once per row."""
-    apart: str = ""
+    why_unfused: str = ""
 
 
 def fuse(items: list[Step], optimise: bool, results: Sequence[Buffer] = ()) -> list[Step]:
@@ -92,7 +92,7 @@ class _Fusion:
     def _launch(self, group: _Group) -> Step:
         assert group.form
         step = launch(group.form, group.shape, group.nodes[::-1], self.stored)
-        step.apart = group.apart
+        step.why_unfused = group.why_unfused
         return step
 
     def _place(self, node: Node, block: object) -> _Group | None:
@@ -107,7 +107,7 @@ class _Fusion:
             self.next_product = self.position
         if obstacle:
             self.stored.add(buffer)
-            group = _Group(self.position, block, self._form(node), node.shape, apart=obstacle)
+            group = _Group(self.position, block, self._form(node), node.shape, why_unfused=obstacle)
             self._join(node, group)
             return group
         everywhere = len(readers) == 1 or (
@@ -122,7 +122,7 @@ class _Fusion:
 
     def _form(self, node: Node) -> Form:
         match node.work:
-            case Map() | Round() | Move() | Fetch():
+            case Map() | Round() | Move() | Gather():
                 return Form.ROWS
             case Reduce(axes=axes):
                 is_row = axes == (len(node.shape) - 1,) and node.parts == 1
@@ -134,18 +134,18 @@ class _Fusion:
             case Scan(form):
                 return form
 
-    def _obstacle(self, node: Node, group: _Group, in_step: bool, block: object) -> str:
+    def _obstacle(self, node: Node, group: _Group, is_aligned: bool, block: object) -> str:
         """Why `node` cannot join `group`, or nothing if it can."""
         if not self.optimise:
             return "fusion is off"
         if group.form is None or group.block is not block:
             return "it is output, or state of a loop or a branch"
-        if _is_the_hosts(node) != _is_the_hosts(group.nodes[0]):
+        if _runs_on_host(node) != _runs_on_host(group.nodes[0]):
             return "the host works it out"
         form, result = self._form(node), node.target.shape
         if node.pinned or form not in (Form.ROWS, Form.PRODUCT):
             return "it is complete only when its kernel ends"
-        if not in_step:
+        if not is_aligned:
             return "its reader needs it whole, or in another order"
         if len(group.nodes) >= _LARGEST_GROUP:
             return "the next kernel is full"
@@ -184,10 +184,10 @@ class _Fusion:
             group.by_row = True
         whole = isinstance(node.work, Multiply | Scan)
         for index, view in enumerate(node.inputs):
-            is_table = isinstance(node.work, Fetch) and not index
-            in_step = not whole and not is_table and _is_in_step(view)
+            is_table = isinstance(node.work, Gather) and not index
+            is_aligned = not whole and not is_table and _is_aligned(view)
             readers = self.readers.setdefault(view.buffer, {})
-            readers[group] = in_step and readers.get(group, True)
+            readers[group] = is_aligned and readers.get(group, True)
         for view in (*node.inputs, node.target):
             if view.shifts:
                 for buffer in view.buffers()[1:]:
@@ -216,11 +216,11 @@ class _Fusion:
         return False
 
 
-def _is_the_hosts(node: Node) -> bool:
+def _runs_on_host(node: Node) -> bool:
     return node.target.buffer.storage is Storage.HOST
 
 
-def _is_in_step(view: View) -> bool:
+def _is_aligned(view: View) -> bool:
     """Whether `view` is its buffer as it was computed, or that with each element made a row."""
     own = view.buffer.view()
     if view.shape == own.shape:

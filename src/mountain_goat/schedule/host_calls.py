@@ -26,7 +26,7 @@ def lower_host_call(lowering: Lowering, op: control.Host) -> None:
         case Load(names=names) if used := {n: x for n, x in zip(names, results) if x.first_use}:
             request, results = replace(request, names=tuple(used), formats=()), list(used.values())
     inputs = [_input(lowering, x, FORMATS.get(name)) for x, name in zip(op.inputs, input_formats)]
-    outputs = [_argument(x, narrow.room(type_of(x), result_formats[x])) for x in results]
+    outputs = [_argument(x, narrow.allocate(type_of(x), result_formats[x])) for x in results]
     # The host reads each size from a slot, so an expression in sizes that vary needs its own.
     for size in dict.fromkeys(size for each in (*inputs, *outputs) for size in each.shape):
         if varying_in([size]) not in ([], [as_atom(size)]):

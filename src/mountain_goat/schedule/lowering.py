@@ -18,13 +18,13 @@ from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import walk
 from mountain_goat.ir.sizes import Shape, Size, floordiv, product, varying_in
 from mountain_goat.ir.types import F32, F64, INT, Value, element_of, shape_of, type_of
-from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
-from mountain_goat.schedule.narrow import Blocks, Narrowing, in_blocks, is_lenient
-from mountain_goat.schedule.nodes import Fetch, Map, Node, Scan, Scatter
+from mountain_goat.schedule.narrow import Blocks, NarrowLowering, allows_rounding, in_blocks
+from mountain_goat.schedule.node_builder import NodeBuilder
+from mountain_goat.schedule.nodes import Gather, Map, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Address, Bind, Copy
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
@@ -33,11 +33,11 @@ _FEW_TERMS = 4096
 _SMALL_TABLE = 1 << 16
 
 
-class Lowering(Nodes):
+class Lowering(NodeBuilder):
     def __init__(self, function: control.Function, machine: Machine, optimise: bool) -> None:
         super().__init__(optimise)
         self.views: dict[Value, View] = {}
-        self.narrow = Narrowing(self, machine)
+        self.narrow = NarrowLowering(self, machine)
         self._body = function.body.block
         self._gpu = Algorithms(self, machine) if isinstance(machine, Gpu) else None
         self._unreshaped: dict[Value, View] = {}
@@ -66,17 +66,17 @@ class Lowering(Nodes):
 
     def _broadcast(self, op: ops.Broadcast, _: View) -> View:
         shape = shape_of(op.result)
-        return self._spread(op.input, (1,) * len(shape) + shape_of(op.input), shape)
+        return self._broadcast_view(op.input, (1,) * len(shape) + shape_of(op.input), shape)
 
     def _transpose(self, op: ops.Transpose, view: View) -> View:
         strides = self._strides(op.input)
-        return view.laid_out(shape_of(op.result), [strides[axis] for axis in op.order])
+        return view.as_strided(shape_of(op.result), [strides[axis] for axis in op.order])
 
     def _windows(self, op: ops.Windows, view: View) -> View:
         (axis, step, dilation), strides = op.spacing.get_values(), self._strides(op.input)
         strides.append(strides[axis] * dilation)
         strides[axis] *= step
-        return view.laid_out(shape_of(op.result), strides)
+        return view.as_strided(shape_of(op.result), strides)
 
     def _reshape(self, op: ops.Reshape, view: View) -> View:
         reshaped = view.reshaped(shape_of(op.result))
@@ -100,7 +100,7 @@ class Lowering(Nodes):
         return self.copy(window) if self._outlives_an_update(op) else window
 
     def _update(self, op: ops.Update, view: View, *_: View) -> View:
-        changed, added = self._changeable(view, op), _added_by(op)
+        changed, added = self._copy_for_update(view, op), _added_by(op)
         box = self._window(changed, shape_of(op.input), op, shape_of(op.part))
         self._write(box, added or op.part, partial=True, adds=bool(added))
         return changed
@@ -108,7 +108,7 @@ class Lowering(Nodes):
     def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
         table = view if view.buffer.in_memory else self.copy(view)
         rows, indices, spacing = self._picked(table, shape_of(op.input), op, shape_of(op.result))
-        return self.compute(Fetch(spacing), element_of(op.result), [rows, *indices])
+        return self.compute(Gather(spacing), element_of(op.result), [rows, *indices])
 
     def _of_blocks(self, op: ops.TensorOp, *_: View) -> View:
         """A view or a lookup that cuts no block does the same to the blocks' numbers."""
@@ -119,7 +119,7 @@ class Lowering(Nodes):
                 numbers = self.narrow.gathered(*self._picked(numbers, whole, op, shape))
             case ops.Transpose():
                 strides = numbers.strides_in(whole)
-                numbers = numbers.laid_out(shape, [strides[axis] for axis in op.order])
+                numbers = numbers.as_strided(shape, [strides[axis] for axis in op.order])
             case ops.Slice():
                 assert buffer.format
                 numbers = self._window(numbers, whole, op, shape, buffer.format.block)
@@ -131,7 +131,7 @@ class Lowering(Nodes):
     def _scan(self, op: ops.AlongRows, view: View) -> View:
         (element, shape, _), sums = type_of(op.result), isinstance(op, ops.Cumsum)
         if shape[-1] == 1:
-            return view if sums else counting().laid_out(shape, [0] * len(shape))
+            return view if sums else counting().as_strided(shape, [0] * len(shape))
         if self._gpu:
             return self._gpu.cumsum(view) if sums else self._gpu.argsort(view)
         form = Form.CUMSUM if sums else Form.ARGSORT
@@ -140,10 +140,10 @@ class Lowering(Nodes):
     def _strides(self, value: Value) -> list[Size]:
         return self.views[value].strides_in(shape_of(value))
 
-    def _spread(self, value: Value, padded: Shape, shape: Shape) -> View:
+    def _broadcast_view(self, value: Value, padded: Shape, shape: Shape) -> View:
         """View `value` as having the last axes of `padded`, and broadcast that to `shape`."""
         view = self.views[value]
-        return view.laid_out(shape, view.strides_in(padded[len(padded) - len(shape) :]))
+        return view.as_strided(shape, view.strides_in(padded[len(padded) - len(shape) :]))
 
     def _matmul(self, op: ops.Matmul, a: View, b: View) -> View:
         left, right = op.operands
@@ -154,14 +154,14 @@ class Lowering(Nodes):
         shape = (*batch, rows, columns, depth)
         *outer, along_depth, along_columns = [0] * len(shape) + self._strides(right)
         strides = [*outer[len(outer) - len(batch) :], 0, along_columns, along_depth]
-        second = self.views[right].laid_out(shape, strides)
-        first = self._spread(left, (*batch, rows, 1, depth), shape)
-        may_round = op.rounding is not None or is_lenient(left) or is_lenient(right)
+        second = self.views[right].as_strided(shape, strides)
+        first = self._broadcast_view(left, (*batch, rows, 1, depth), shape)
+        may_round = op.rounding is not None or allows_rounding(left) or allows_rounding(right)
         if self._gpu:
             return self._gpu.product(first, second, (rows, columns, depth), may_round)
         is_matrix = not batch and 1 not in (rows, columns)
         if is_matrix and _is_cheaper_transposed(op):
-            return self.turned_product(first, second, may_round)
+            return self.transposed_product(first, second, may_round)
         if depth == 1:
             return self.outer_product(first, second)
         if columns == 1 and rows != 1 and first.strides[-2] == 1:
@@ -186,7 +186,7 @@ class Lowering(Nodes):
                     index = self.compute(Map("floordiv"), INT, [index, counting(offset=unit)])
                 shifts += ((index if index.buffer.is_plain else self.copy(index), stride),)
         stepped = [x * step for x, step in zip(view.strides_to_cut(whole), op.steps.get_values())]
-        return view._replace(offset=offset, shifts=shifts).laid_out(shape, stepped)
+        return view._replace(offset=offset, shifts=shifts).as_strided(shape, stepped)
 
     def _picked(
         self, table: View, whole: Shape, op: ops.Gather | ops.Scatter, shape: Shape
@@ -195,15 +195,19 @@ class Lowering(Nodes):
         stride."""
         strides, indices = table.strides_in(whole), op.indices
         outer = shape_of(indices[0])
-        rows = table.laid_out(shape, [0] * len(outer) + strides[len(indices) :])
+        rows = table.as_strided(shape, [0] * len(outer) + strides[len(indices) :])
         padded = outer + (1,) * (len(shape) - len(outer))
-        spread = [self._spread(index, padded, shape) for index in indices]
+        spread = [self._broadcast_view(index, padded, shape) for index in indices]
         return rows, spread, tuple(strides[: len(indices)])
 
     def _scatter(self, op: ops.Scatter, table: View, updates: View, *indices: View) -> View:
         adds, convert = op.kind.data == "add", Map("convert")
         if self._gpu and not self.is_local:
-            changed, shape, picked = self._changeable(table, op), shape_of(op.result), len(indices)
+            changed, shape, picked = (
+                self._copy_for_update(table, op),
+                shape_of(op.result),
+                len(indices),
+            )
             self._gpu.scatter(
                 changed, updates, indices, shape[:picked], product(shape[picked:]), adds
             )
@@ -211,7 +215,7 @@ class Lowering(Nodes):
         widens = adds and element_of(op.result) is F32 and _adds_many(op)
         if widens:
             table, updates = (self.compute(convert, F64, [view]) for view in (table, updates))
-        changed = self._changeable(table, op)
+        changed = self._copy_for_update(table, op)
         rows, spread, spacing = self._picked(changed, shape_of(op.input), op, shape_of(op.updates))
         work, inputs = Scatter(spacing, adds), [updates, *spread]
         self.items.append(Node(work, rows.shape, inputs, rows, self.site, True, True))
@@ -231,7 +235,7 @@ class Lowering(Nodes):
 
     # Updates happen in place, provided that nothing still looks at the old contents.
 
-    def _changeable(self, view: View, op: ops.TensorOp) -> View:
+    def _copy_for_update(self, view: View, op: ops.TensorOp) -> View:
         format = type_of(op.result).format
         changed = self.fresh(view.buffer.element, view.shape, format)
         self.items.append(Copy(changed.buffer, self.whole(view, format)))
@@ -295,12 +299,14 @@ LOWERINGS: dict[type[ops.TensorOp], Callable[..., View]] = {
 
 def _is_cheaper_transposed(op: ops.Matmul) -> bool:
     """Whether the result would be copied transposed, which costs as much as a shallow product."""
-    turn, depth = op.result.get_user_of_unique_use(), shape_of(op.operands[0])[-1]
+    transpose, depth = op.result.get_user_of_unique_use(), shape_of(op.operands[0])[-1]
     return (
-        isinstance(turn, ops.Transpose)
+        isinstance(transpose, ops.Transpose)
         and isinstance(depth, int)
         and depth <= _SHALLOW
-        and all(isinstance(x.operation, control.Yield | control.Host) for x in turn.result.uses)
+        and all(
+            isinstance(x.operation, control.Yield | control.Host) for x in transpose.result.uses
+        )
     )
 
 

@@ -15,10 +15,10 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product, terms
 from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F32, INT, Origin, Type, Value, element_of, shape_of, type_of
-from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Cpu, Gpu, Machine
-from mountain_goat.schedule.nodes import Fetch, Map, Multiply, Node, Scan
+from mountain_goat.schedule.node_builder import NodeBuilder
+from mountain_goat.schedule.nodes import Gather, Map, Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 SPARE_ROWS = 16
@@ -67,21 +67,21 @@ def band_for(is_cpu: bool, optimise: bool) -> int:
     return BAND if is_cpu and optimise else 1
 
 
-def is_lenient(factor: Value) -> bool:
+def allows_rounding(factor: Value) -> bool:
     """Whether a product may round its other factor to match this one."""
     narrow = type_of(factor).narrow
     return narrow is not None and narrow.format is BF16 and narrow.origin > Origin.STORED
 
 
-class Narrowing:
-    def __init__(self, nodes: Nodes, machine: Machine) -> None:
+class NarrowLowering:
+    def __init__(self, nodes: NodeBuilder, machine: Machine) -> None:
         self._nodes = nodes
         self._band = band_for(isinstance(machine, Cpu), nodes.optimise)
         self._follows_memory = isinstance(machine, Gpu)
         """Whether rounding keeps a transposed layout. A GPU reads a factor either way round."""
         self.blocks: dict[Value, Blocks] = {}
 
-    def room(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
+    def allocate(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
         if format is None or format.block == 1:
             return self._nodes.fresh(type.element, type.shape, format).buffer
         format = format._replace(band=self._band) if banded else format
@@ -104,7 +104,7 @@ class Narrowing:
     def packed(self, value: Value, banded: bool = True) -> Buffer:
         """A buffer of exactly this value's blocks, copied only if they are part of a larger one."""
         (buffer, numbers), type = self.blocks[value], type_of(value)
-        target = self.room(type, type.format, banded)
+        target = self.allocate(type, type.format, banded)
         is_counted = numbers.buffer.storage is Storage.COUNTING
         is_all = is_counted and numbers[1:] == counting(in_blocks(value))[1:]
         if is_all and (buffer.shape, buffer.format) == (target.shape, target.format):
@@ -126,9 +126,9 @@ class Narrowing:
         """The numbers that a lookup picks, given the first entry's and the indices' strides."""
         nodes, numbers = self._nodes, first
         if first.buffer.in_memory:
-            return nodes.compute(Fetch(spacing), INT, [first, *indices])
+            return nodes.compute(Gather(spacing), INT, [first, *indices])
         for index, stride in zip(indices, spacing):
-            step = counting(offset=stride).laid_out(first.shape, [0] * len(first.shape))
+            step = counting(offset=stride).as_strided(first.shape, [0] * len(first.shape))
             moved = nodes.compute(Map("mul"), INT, [index, step])
             numbers = nodes.compute(Map("add"), INT, [numbers, moved])
         return numbers
@@ -139,19 +139,21 @@ class Narrowing:
             if format.block == 1 and is_zeros:
                 return view  # Each var that starts from it then clears its own memory.
             if format is BF16 and self._follows_memory:
-                return view if view.buffer.format is BF16 else self._halved(view)
+                return view if view.buffer.format is BF16 else self._as_bf16(view)
             return self.view_of(op.result, self.rounded(view, shape_of(op.result), format))
         return self._nodes.copy(view) if view.buffer.format else view
 
-    def _halved(self, view: View) -> View:
+    def _as_bf16(self, view: View) -> View:
         order = view.memory_order() or range(len(view.shape))
         return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse_permutation(order))
 
     def rounded(self, view: View, shape: Shape, format: Format) -> Buffer:
         if format.block == 1:
             return self._nodes.rounded(view, format).buffer
-        target = self.room(Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR)
-        source = view if view.is_run else self._nodes.copy(view)
+        target = self.allocate(
+            Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR
+        )
+        source = view if view.is_contiguous else self._nodes.copy(view)
         grid = product(shape[:-1]), target.shape[1]
         rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
         blocks = View(target, grid, (0, 0))
@@ -168,11 +170,13 @@ class Narrowing:
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:
         """A product directly on quantised blocks. None unless one factor's blocks run along the
         sum."""
-        turned = op.right.owner
-        if isinstance(turned, ops.Transpose) and self._is_banded(turned.input):
-            return self._multiply(left, shape_of(op.left), turned.input)
+        transpose = op.right.owner
+        if isinstance(transpose, ops.Transpose) and self._is_banded(transpose.input):
+            return self._multiply(left, shape_of(op.left), transpose.input)
         if self._is_banded(op.left):
-            return _flipped(self._multiply(_flipped(right), shape_of(op.right)[::-1], op.left))
+            return _transposed(
+                self._multiply(_transposed(right), shape_of(op.right)[::-1], op.left)
+            )
         return None
 
     def _is_banded(self, matrix: Value) -> bool:
@@ -209,5 +213,5 @@ class Narrowing:
         return numbers._replace(buffer=buffer, offset=moves[0] + column * self._band)
 
 
-def _flipped(view: View) -> View:
+def _transposed(view: View) -> View:
     return view.permuted(range(len(view.shape))[::-1])

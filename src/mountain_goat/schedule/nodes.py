@@ -46,7 +46,7 @@ class Multiply:
 
 
 @dataclass(frozen=True, slots=True)
-class Fetch:
+class Gather:
     """Its inputs are a table's first entry, and then indices with these strides."""
 
     spacing: Shape
@@ -67,7 +67,7 @@ class Scan:
     form: Form
 
 
-Work: TypeAlias = Map | Round | Move | Reduce | Multiply | Fetch | Scatter | Scan
+Work: TypeAlias = Map | Round | Move | Reduce | Multiply | Gather | Scatter | Scan
 
 
 @dataclass(slots=True, eq=False)
@@ -100,7 +100,7 @@ class Node:
                 return "accumulate" if adds else "copy"
             case Multiply():
                 return "product"
-            case Fetch():
+            case Gather():
                 return "fetch"
             case Scatter(adds=adds):
                 return "scatter-add" if adds else "scatter-set"

@@ -22,7 +22,7 @@ from mountain_goat.schedule.kernels import (
     Store,
 )
 from mountain_goat.schedule.nodes import (
-    Fetch,
+    Gather,
     Map,
     Move,
     Multiply,
@@ -38,7 +38,7 @@ from mountain_goat.schedule.views import Buffer, Storage, View, merge_axes
 
 def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer]) -> Launch:
     """`nodes` are in order. Of what they compute, the buffers in `stored` are written."""
-    draft = _Draft(len(shape), max(node.parts for node in nodes))
+    draft = _KernelBuilder(len(shape), max(node.parts for node in nodes))
     if form is Form.PRODUCT:
         nodes.sort(key=lambda node: not isinstance(node.work, Multiply))
         product, last = nodes[0], nodes[-1]
@@ -56,7 +56,7 @@ def _has_blocks(product: Node) -> bool:
     return product.inputs[0].buffer.format is ROUNDED_FACTOR
 
 
-class _Draft:
+class _KernelBuilder:
     def __init__(self, rank: int, parts: int) -> None:
         self.rank, self.parts = rank, parts
         self.operands: list[Address] = []
@@ -86,7 +86,7 @@ class _Draft:
                 value, *rest = map(self.value, inputs)
                 self.stores.append(Store(self.access(target), value, tuple(rest), spacing, adds))
                 return
-            case Fetch(spacing):
+            case Gather(spacing):
                 indices = tuple(map(self.value, inputs[1:]))
                 value = self.emit(Read(element, self.access(inputs[0]), indices, spacing))
             case Move() | Scan():  # A scan's form of kernel does the work between load and store.

@@ -40,7 +40,7 @@ def pointer_to(items: Sequence[Place]) -> Pointer | None:
         addresses.append(Address(buffer, view.offset - within))
     if len(layouts) > 1:
         return None
-    shape = view.shape if view.is_run else buffer.shape
+    shape = view.shape if view.is_contiguous else buffer.shape
     pointer = Buffer(buffer.element, shape, storage=Storage.INPUT, format=buffer.format)
     seen = view._replace(buffer=view.buffer if is_blocks else pointer, offset=within)
     return Pointer((pointer, seen), addresses)

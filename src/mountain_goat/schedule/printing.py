@@ -8,17 +8,17 @@ from mountain_goat.schedule.nodes import Node
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
+    Branch,
     Call,
-    Choose,
     Copy,
     Dispatch,
     Download,
+    ForEach,
     Graph,
-    Iterate,
     Launch,
+    Loop,
     Parallel,
     Plan,
-    Repeat,
     Stage,
     Step,
     Tiled,
@@ -98,18 +98,18 @@ def listing(plan: Plan) -> str:
                     yield f"{indent}{name(Address(step.target))} = {name(Address(step.source))}"
                 case Bind():
                     yield f"{indent}{step.size} = {name(step.source)}"
-                case Repeat(limit, index):
+                case Loop(limit, index):
                     heading = f"for {name(Address(index))} below" if index else "repeat while"
                     yield f"{indent}{heading} {name(limit)}"
                     yield from lines(step.body, indent + "  ")
-                case Iterate():
+                case ForEach():
                     for number, (body, pointers) in enumerate(step.subroutines):
                         parameters = ", ".join(name(Address(x)) for x in pointers)
                         yield f"{indent}subroutine {number}({parameters})"
                         yield from lines(body, indent + "  ")
                     for number, addresses in step.trips:
                         yield f"{indent}invoke {number}({', '.join(map(name, addresses))})"
-                case Choose():
+                case Branch():
                     yield f"{indent}if {name(step.condition)}"
                     yield from lines(step.then, indent + "  ")
                     yield from [f"{indent}else"] if step.otherwise else []

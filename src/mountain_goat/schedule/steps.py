@@ -11,7 +11,7 @@ from mountain_goat.abi.requests import Request
 from mountain_goat.diagnostics import Site
 from mountain_goat.ir.sizes import Shape, Size, of_atom, varying_in
 from mountain_goat.schedule.kernels import Kernel
-from mountain_goat.schedule.nodes import Fetch, Node, Scatter
+from mountain_goat.schedule.nodes import Gather, Node, Scatter
 from mountain_goat.schedule.views import Buffer, Storage
 
 
@@ -26,7 +26,7 @@ class Launch:
     kernel: Kernel
     operands: list[Address]
     nodes: list[Node]
-    apart: str = ""
+    why_unfused: str = ""
     """Why it was not fused into what follows it."""
 
 
@@ -61,14 +61,14 @@ class Bind:
 
 
 @dataclass(slots=True, eq=False)
-class Repeat:
+class Loop:
     """Run the body `limit` times with `counter` counting, or until it leaves `limit` false."""
 
     limit: Address
     counter: Buffer | None
     body: list[Step]
     site: Site | None
-    apart: str = ""
+    why_unfused: str = ""
     """If it stands for a table, why that is not one kernel."""
 
 
@@ -79,7 +79,7 @@ class Subroutine(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Iterate:
+class ForEach:
     """A loop over a tuple. Each trip runs a subroutine, with an address for each pointer."""
 
     subroutines: list[Subroutine]
@@ -91,7 +91,7 @@ class Iterate:
 
 
 @dataclass(slots=True, eq=False)
-class Choose:
+class Branch:
     condition: Address
     then: list[Step]
     otherwise: list[Step]
@@ -165,18 +165,18 @@ class Download:
 
 
 Step: TypeAlias = (
-    Node | Launch | Copy | Call | Bind | Repeat | Iterate | Choose | Tiled | Parallel
+    Node | Launch | Copy | Call | Bind | Loop | ForEach | Branch | Tiled | Parallel
     | Dispatch | Stage | Graph | Download
 )  # fmt: skip
 """Nodes last until fusion, and copies until coalescing."""
 
 
 def bodies(step: Step) -> tuple[list[Step], ...]:
-    if isinstance(step, Repeat | Graph):
+    if isinstance(step, Loop | Graph):
         return (step.body,)
-    if isinstance(step, Iterate):
+    if isinstance(step, ForEach):
         return tuple(each.body for each in step.subroutines)
-    return (step.then, step.otherwise) if isinstance(step, Choose) else ()
+    return (step.then, step.otherwise) if isinstance(step, Branch) else ()
 
 
 def walk(steps: list[Step]) -> Iterator[Step]:
@@ -205,7 +205,7 @@ def touched(step: Step) -> list[Buffer]:
             return [argument.address.buffer for argument in (*step.inputs, *step.outputs)]
         case Tiled():  # Blocks are at different stages at once, so all are in use throughout.
             return [buffer for launch in step.body for buffer in touched(launch)]
-        case Parallel() | Iterate():
+        case Parallel() | ForEach():
             return [*step.reads, *step.writes]
         case Dispatch():
             addresses = (*chain(*step.operands), *filter(None, [step.predicate]))
@@ -216,9 +216,9 @@ def touched(step: Step) -> list[Buffer]:
             return [step.source.buffer, step.target.buffer]
         case Bind() | Stage():
             return [step.source.buffer]
-        case Repeat():
+        case Loop():
             return [step.limit.buffer, *filter(None, [step.counter])]
-        case Choose():
+        case Branch():
             return [step.condition.buffer]
         case Node():
             return [buffer for view in (step.target, *step.inputs) for buffer in view.buffers()]
@@ -232,7 +232,7 @@ def inputs_of(
     for step in steps:
         if isinstance(step, Node):
             sizes += (size for view in (step.target, *step.inputs) for size in view.sizes())
-            sizes += step.work.spacing if isinstance(step.work, Fetch | Scatter) else ()
+            sizes += step.work.spacing if isinstance(step.work, Gather | Scatter) else ()
     used = dict.fromkeys(buffer for step in steps for buffer in touched(step))
     sizes += (size for buffer in used if buffer.storage is Storage.LOCAL for size in buffer.shape)
     outer = (x for x in used if x.in_memory and x.storage is not Storage.LOCAL)

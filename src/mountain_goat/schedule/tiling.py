@@ -84,7 +84,7 @@ def _counts(first: Launch, cache: int) -> list[int]:
     leading = list(takewhile(lambda size: isinstance(size, int), shape[: len(shape) - 1 or 1]))
     total = math.prod(n for n in leading if isinstance(n, int))
     even = [n for n in range(2, min(total, _MOST_BLOCKS) + 1, 2) if total % n == 0]
-    largest = max((_weight(buffer.bytes) for buffer, _ in first.operands), default=0)
+    largest = max((_estimate(buffer.bytes) for buffer, _ in first.operands), default=0)
     fitting = [n for n in even if largest <= n * cache // 4] or even[-1:]
     matrices = [
         n for n in [sizes.product(shape[:-2])] if isinstance(n, int) and 1 < n <= _MOST_BLOCKS
@@ -99,7 +99,7 @@ class _Effects:
         if isinstance(step, Launch):
             self.written = {_home(step, index) for index in step.kernel.written}
 
-    def clash(self, other: _Effects) -> bool:
+    def conflicts_with(self, other: _Effects) -> bool:
         return bool(self.written & other.touched or other.written & self.touched)
 
     def include(self, other: _Effects) -> None:
@@ -124,15 +124,15 @@ class _Run:
             if not isinstance(step, Launch | Call) or not (is_check or isinstance(step, Launch)):
                 break
             effects = _Effects(step)
-            is_free = not self._after.clash(effects)
+            is_free = not self._after.conflicts_with(effects)
             if is_free and isinstance(step, Launch) and (split := self._fitting(step, effects)):
-                gain, misses = gain + self._worth(step, split), 0
+                gain, misses = gain + self._gain_of(step, split), 0
                 self._join(step, split, effects)
                 if gain > self.gain and self.reach:
                     self.gain, self.length = gain, len(self._placed)
             elif not self._placed or misses == _MOST_PASSED_OVER:
                 break
-            elif is_free and not self._inside.clash(effects):
+            elif is_free and not self._inside.conflicts_with(effects):
                 self._placed.append((step, "before"))
                 misses += 1
             elif is_check:  # What follows may rely on it.
@@ -144,7 +144,7 @@ class _Run:
             self.reach += 1
         return self
 
-    def _crossings(self, step: Launch, split: Split) -> set[Buffer]:
+    def _crossed_by(self, step: Launch, split: Split) -> set[Buffer]:
         return {
             _home(step, index)
             for index, offset in enumerate(split.offsets)
@@ -153,7 +153,7 @@ class _Run:
         }
 
     def _fitting(self, step: Launch, effects: _Effects) -> Split | None:
-        largest = max(_weight(buffer.bytes) for buffer in effects.written)
+        largest = max(_estimate(buffer.bytes) for buffer in effects.written)
         if largest > self.blocks * self._cache * _LARGEST_BLOCK:
             return None
         shared = effects.written & self._inside.touched | self._inside.written & effects.touched
@@ -163,31 +163,31 @@ class _Run:
                 count = sizes.product(kernel.shape[0 if kernel.factors else -1 :])
                 if count != sizes.product(total.shape) or not isinstance(count, int):
                     continue
-            if shared.isdisjoint(self._crossed | self._crossings(step, split)):
+            if shared.isdisjoint(self._crossed | self._crossed_by(step, split)):
                 return split
         return None
 
     def _join(self, step: Launch, split: Split, effects: _Effects) -> None:
         self._placed.append((step, split))
-        self._crossed |= self._crossings(step, split)
+        self._crossed |= self._crossed_by(step, split)
         self._inside.include(effects)
         if split.summed is not None:
             self._after.written.add(_home(step, split.summed))
             self._after.touched.add(_home(step, split.summed))
 
-    def _worth(self, step: Launch, split: Split) -> int:
+    def _gain_of(self, step: Launch, split: Split) -> int:
         kernel, blocks = step.kernel, self.blocks
         work = _cycles(kernel)
         gain = (_BARRIER if work >= _WORTH_SHARING else work // 2) - _LAUNCH * blocks
         for buffer in {buffer.home for buffer in touched(step)} & self._inside.written:
-            if self._cache < (size := _weight(buffer.bytes)) <= self._cache * blocks:
+            if self._cache < (size := _estimate(buffer.bytes)) <= self._cache * blocks:
                 gain += size // _BYTES_PER_CYCLE
         if split.summed is not None:
-            gain -= _weight(_home(step, split.summed).bytes) * blocks * 2 // _BYTES_PER_CYCLE
+            gain -= _estimate(_home(step, split.summed).bytes) * blocks * 2 // _BYTES_PER_CYCLE
         elif kernel.factors and split.offsets[kernel.factors.right] == 0:
             # Each block packs the whole right factor. Otherwise each thread would, or if it is
             # wide, only its own columns.
-            count = _weight(kernel.factors.depth * kernel.shape[-1])
+            count = _estimate(kernel.factors.depth * kernel.shape[-1])
             gain -= count * (blocks - 2 + (count * 4 > self._cache)) // 2
         return gain
 
@@ -238,7 +238,7 @@ class _Run:
                     access = access._replace(local=True)
             accesses.append(access._replace(offset=access.offset + offset))
         kernel = split.kernel._replace(accesses=tuple(accesses))
-        return Launch(kernel, operands, step.nodes, step.apart)
+        return Launch(kernel, operands, step.nodes, step.why_unfused)
 
 
 def _local(buffer: Buffer, count: int) -> Buffer:
@@ -251,7 +251,7 @@ def _home(step: Launch, access: int) -> Buffer:
     return step.operands[operand].buffer.home
 
 
-def _weight(size: Size) -> int:
+def _estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     most = sizes.bound_of(size)
@@ -259,5 +259,5 @@ def _weight(size: Size) -> int:
 
 
 def _cycles(kernel: Kernel) -> int:
-    depth = _weight(kernel.factors.depth) if kernel.factors else 0
-    return _weight(sizes.product(kernel.shape)) * (depth + 2 * cost_of(*kernel.body) + 4) // 8
+    depth = _estimate(kernel.factors.depth) if kernel.factors else 0
+    return _estimate(sizes.product(kernel.shape)) * (depth + 2 * cost_of(*kernel.body) + 4) // 8

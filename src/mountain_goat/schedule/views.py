@@ -98,12 +98,14 @@ class View(NamedTuple):
         empty, and with stride 0 a kernel would take it for a per-row value and store it anyway."""
         return [1 if size == 1 else each for size, each in zip(shape, self.strides_in(shape))]
 
-    def laid_out(self, shape: Shape, strides: Sequence[Size]) -> View:
+    def as_strided(self, shape: Shape, strides: Sequence[Size]) -> View:
         kept = tuple([stride for size, stride in zip(shape, strides) if size != 1])
         return View(self.buffer, squeezed(shape), kept, self.offset, self.shifts)
 
     def permuted(self, order: Sequence[int]) -> View:
-        return self.laid_out(tuple(self.shape[i] for i in order), [self.strides[i] for i in order])
+        return self.as_strided(
+            tuple(self.shape[i] for i in order), [self.strides[i] for i in order]
+        )
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in another shape, if strides can say that."""
@@ -113,7 +115,7 @@ class View(NamedTuple):
         extents, [spacings] = merge_axes(self.shape, (self.strides,))
         if len(extents) < 2:
             step = spacings[0] if spacings else 1
-            return self.laid_out(shape, [stride * step for stride in dense_strides(shape)])
+            return self.as_strided(shape, [stride * step for stride in dense_strides(shape)])
         strides: list[Size] = []
         for extent, step in zip(extents, spacings):
             rest = shape[len(strides) :]
@@ -121,10 +123,10 @@ class View(NamedTuple):
             if count is None:
                 return None
             strides += [stride * step for stride in dense_strides(rest[:count])]
-        return self.laid_out(shape, strides) if len(strides) == len(shape) else None
+        return self.as_strided(shape, strides) if len(strides) == len(shape) else None
 
     @property
-    def is_run(self) -> bool:
+    def is_contiguous(self) -> bool:
         """Whether its elements follow one another in memory, from an offset that is known now."""
         return (
             self.buffer.in_memory
@@ -135,12 +137,12 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.is_run and not self.buffer.format
+        return self.is_contiguous and not self.buffer.format
 
     @property
     def is_whole(self) -> bool:
         count = product(self.buffer.shape)
-        return self.is_run and self.offset == 0 and product(self.shape) == count
+        return self.is_contiguous and self.offset == 0 and product(self.shape) == count
 
     def memory_order(self) -> list[int] | None:
         """The order of axes that undoes a transpose, if this view is just a transposed buffer."""

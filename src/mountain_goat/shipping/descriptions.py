@@ -164,7 +164,7 @@ class Description:
         symbols = (braces(self.symbol(name), slot) for name, slot in artifact.symbols.items())
         hogs = (
             braces(string(str(hog.place)), _operand(Operand(0, hog.element, hog.shape)))
-            for hog in artifact.hogs
+            for hog in artifact.largest_tensors
         )
         return braces(
             f"prepare{number}",

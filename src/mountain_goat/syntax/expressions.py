@@ -37,11 +37,11 @@ class ExpressionParser(Cursor):
         self.own_names: set[str] = set()
         """Every name declared so far, in any scope."""
 
-    # expression = unnamed | operation ["if" operation "else" expression]
+    # expression = lambda_def | operation ["if" operation "else" expression]
     def expression(self) -> tree.Expression:
         start = self.start
         if self.next_token == "=>" or (self.token == "(" and self.opens_parameters()):
-            return self.unnamed()
+            return self.lambda_def()
         value = self.operation(1)
         if self.token != "if":
             return value
@@ -57,8 +57,8 @@ class ExpressionParser(Cursor):
             end += 1
         return self.tokens[end : end + 2] == [")", "=>"]
 
-    # unnamed = (name | "(" {name ","} ")") "=>" expression
-    def unnamed(self) -> tree.Def:
+    # lambda_def = (name | "(" {name ","} ")") "=>" expression
+    def lambda_def(self) -> tree.Def:
         start, first_token = self.start, self.position
         parameters = [
             tree.Parameter(self.here(), self.declared("a parameter's name"), None, None, [])

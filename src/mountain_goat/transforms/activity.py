@@ -10,7 +10,7 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.cloning import captured
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value, element_of
-from mountain_goat.transforms.derivatives import SLOPES
+from mountain_goat.transforms.derivatives import DERIVATIVES
 
 Flows = Iterable[tuple[Value, Value]]
 
@@ -19,10 +19,10 @@ def active_values(block: Block) -> set[Value]:
     """The reals that depend differentiably on the block's arguments."""
 
     def flows(op: Op) -> Flows:
-        is_flat = isinstance(op, ops.Elementwise) and not SLOPES[op.primitive]
+        is_flat = isinstance(op, ops.Elementwise) and not DERIVATIVES[op.primitive]
         return () if is_flat else (pair for pair in _data(op) if element_of(pair[1]).is_real)
 
-    return _reached(block, flows)
+    return _reachable(block, flows)
 
 
 def dependent_values(block: Block) -> set[Value]:
@@ -31,7 +31,7 @@ def dependent_values(block: Block) -> set[Value]:
     def flows(op: Op) -> Iterator[tuple[Value, Value]]:
         yield from _data(op)
         if op.regions:
-            yield from product(steering(op), op.results)
+            yield from product(control_dependencies(op), op.results)
         blocks = [region.block for region in op.regions]
         if isinstance(op, control.Tabulate):
             yield from product(captured(blocks), op.outputs)
@@ -39,10 +39,10 @@ def dependent_values(block: Block) -> set[Value]:
             inside = [*op.outputs, *(argument for each in blocks for argument in each.args)]
             yield from product([*op.inputs, *captured(blocks)], inside)
 
-    return _reached(block, flows)
+    return _reachable(block, flows)
 
 
-def steering(op: Op) -> list[Value]:
+def control_dependencies(op: Op) -> list[Value]:
     """The values that decide which of a region's operations run, and at what sizes."""
     cuts = [cut for region in op.regions for cut in sizes_bound(region.block)]
     if isinstance(op, control.While):
@@ -69,15 +69,15 @@ def _data(op: Op) -> Iterator[tuple[Value, Value]]:
             yield from zip(control.yielded(region.block), op.results)
 
 
-def _reached(block: Block, flows: Callable[[Op], Flows]) -> set[Value]:
+def _reachable(block: Block, flows: Callable[[Op], Flows]) -> set[Value]:
     targets: dict[Value, list[Value]] = {}
     for op in walk(block):
         for source, target in flows(op):
             targets.setdefault(source, []).append(target)
     reached: set[Value] = set()
-    waiting: list[Value] = list(block.args)
-    while waiting:
-        if (value := waiting.pop()) not in reached:
+    worklist: list[Value] = list(block.args)
+    while worklist:
+        if (value := worklist.pop()) not in reached:
             reached.add(value)
-            waiting += targets.get(value, ())
+            worklist += targets.get(value, ())
     return reached

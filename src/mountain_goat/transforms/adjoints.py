@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Cloner
 from mountain_goat.ir.known import is_zero, size_of
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import Value, shape_of
 
 
 @dataclass(frozen=True)
-class Box:
+class SliceGradient:
     """The gradient of a slice."""
 
     gradient: Value
@@ -25,7 +25,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Picked:
+class GatherGradient:
     """The gradient of a gather."""
 
     gradient: Value
@@ -35,16 +35,16 @@ class Picked:
 class Adjoints:
     """Keyed by the values of the IR being differentiated, so equal arguments stay distinct."""
 
-    def __init__(self, forward: Copier) -> None:
+    def __init__(self, forward: Cloner) -> None:
         self.builder, self._type_of = forward.builder, forward.type_of
         self._whole: dict[Value, Value] = {}
-        self._parts: dict[Value, list[Box | Picked]] = {}
+        self._parts: dict[Value, list[SliceGradient | GatherGradient]] = {}
 
     def __contains__(self, value: Value) -> bool:
         return value in self._whole or value in self._parts
 
-    def add(self, value: Value, gradient: Value | Box | Picked) -> None:
-        if isinstance(gradient, Box | Picked):
+    def add(self, value: Value, gradient: Value | SliceGradient | GatherGradient) -> None:
+        if isinstance(gradient, SliceGradient | GatherGradient):
             self._parts.setdefault(value, []).append(gradient)
         else:
             self._whole[value] = self._sum(self._whole.get(value), gradient)
@@ -57,7 +57,7 @@ class Adjoints:
             return self._sum(total, tiled)
         total = total or builder.zeros(self._type_of(value))
         for part in parts:
-            if isinstance(part, Picked):
+            if isinstance(part, GatherGradient):
                 total = builder.scatter("add", total, part.gradient, part.indices)
             else:
                 before = builder.slice(total, part.starts, part.steps, shape_of(part.gradient))
@@ -70,8 +70,10 @@ class Adjoints:
             return more
         return total if is_zero(more) else self.builder.apply("add", total, more)
 
-    def _tiled(self, parts: list[Box | Picked], shape: Shape) -> Value | None:
-        boxes = [part for part in parts if isinstance(part, Box) and set(part.steps) == {1}]
+    def _tiled(self, parts: list[SliceGradient | GatherGradient], shape: Shape) -> Value | None:
+        boxes = [
+            part for part in parts if isinstance(part, SliceGradient) and set(part.steps) == {1}
+        ]
         cut = {
             axis
             for box in boxes

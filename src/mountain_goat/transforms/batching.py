@@ -12,36 +12,38 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.cloning import Copier, captured
+from mountain_goat.ir.cloning import Cloner, captured
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import Type, Value, shape_of
-from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
+from mountain_goat.transforms.activity import control_dependencies, dependent_values, sizes_bound
 
-_HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
+_SPECULATABLE = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
 """A branch with only these can run for every item, and its results be selected."""
 
 
-def batched(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
-    batch = _Batch(outer, body, inputs)
+def batched(outer: Cloner, body: Block, inputs: list[Value]) -> list[Value]:
+    batch = _Batcher(outer, body, inputs)
     has_effects = any(map(control.does_io, walk(body)))
-    if has_effects or not batch.differing.isdisjoint(sizes_bound(body)):
+    if has_effects or not batch.mapped.isdisjoint(sizes_bound(body)):
         batch.mapping.update(zip(body.args, inputs))
         used: list[Value] = list(body.args)
-        return batch.one_by_one(used, control.yielded(body), lambda x: x.block(body, x.all(used)))
+        return batch.map_sequentially(
+            used, control.yielded(body), lambda x: x.block(body, x.all(used))
+        )
     return batch.stacked_block(body, inputs)
 
 
-class _Batch(Copier):
-    def __init__(self, outer: Copier, body: Block, inputs: list[Value]) -> None:
+class _Batcher(Cloner):
+    def __init__(self, outer: Cloner, body: Block, inputs: list[Value]) -> None:
         super().__init__(outer.builder)
         self.following(outer)
-        self.count, self.differing = shape_of(inputs[0])[0], dependent_values(body)
+        self.count, self.mapped = shape_of(inputs[0])[0], dependent_values(body)
 
     def stacked(self, value: Value) -> Value:
         """The clone of `value` with the batch axis, which is broadcast if it has none."""
-        if value in self.differing:
+        if value in self.mapped:
             return self[value]
         return self.builder.broadcast(self[value], (self.count, *shape_of(self[value])))
 
@@ -55,40 +57,40 @@ class _Batch(Copier):
 
     def operation(self, op: Op) -> Sequence[Value]:
         blocks = [region.block for region in op.regions]
-        used = [x for x in (*op.operands, *captured(blocks)) if x in self.differing]
+        used = [x for x in (*op.operands, *captured(blocks)) if x in self.mapped]
         if not used:
             return super().operation(op)
         if isinstance(op, ops.TensorOp):
             branch, site = op.parent_op(), self.builder.site
-            if site and isinstance(branch, control.If) and branch.condition in self.differing:
+            if site and isinstance(branch, control.If) and branch.condition in self.mapped:
                 self.builder.site = site._replace(tentative=True)
             return [self._tensor(op)]
         if isinstance(op, control.Check):
             return self._check(op)
         if isinstance(op, control.Tabulate):
             return self._tabulate(op, used)
-        if self.differing.isdisjoint(steering(op)):
+        if self.mapped.isdisjoint(control_dependencies(op)):
             return self._regions(op)
         inside = (x for block in blocks for x in walk(block))
-        if isinstance(op, control.If) and all(isinstance(x, _HARMLESS) for x in inside):
+        if isinstance(op, control.If) and all(isinstance(x, _SPECULATABLE) for x in inside):
             sides, picks = zip(*map(self.stacked_block, blocks)), self[op.condition]
             self.builder.site = site_of(op)
             select = partial(self.builder.apply, "select")
-            return [select(self._spread(picks, shape_of(a)), a, b) for a, b in sides]
-        return self.one_by_one(used, op.results, lambda item: item.operation(op))
+            return [select(self._per_item(picks, shape_of(a)), a, b) for a, b in sides]
+        return self.map_sequentially(used, op.results, lambda item: item.operation(op))
 
-    def one_by_one(
-        self, used: list[Value], results: Sequence[Value], run: Callable[[Copier], Sequence[Value]]
+    def map_sequentially(
+        self, used: list[Value], results: Sequence[Value], run: Callable[[Cloner], Sequence[Value]]
     ) -> list[Value]:
         builder, whole = self.builder, {value: self[value] for value in used}
 
         def body(index: Value, stacks: Sequence[Value]) -> list[Value]:
             self.mapping.update({x: builder.item(stack, index) for x, stack in whole.items()})
-            given = run(Copier(builder).following(self))
+            given = run(Cloner(builder).following(self))
             return [builder.put(stack, x, index) for stack, x in zip(stacks, given)]
 
         blanks = [builder.zeros(self.stacked_type(x)) for x in results]
-        filled = builder.counted_loop(builder.size(self.count), blanks, body)
+        filled = builder.for_loop(builder.size(self.count), blanks, body)
         self.mapping.update(whole)
         return filled
 
@@ -98,7 +100,7 @@ class _Batch(Copier):
 
         def body(indices: Sequence[Value]) -> list[Value]:
             self.mapping.update({x: builder.item(stack, indices[0]) for x, stack in whole.items()})
-            return Copier(builder).following(self).block(op.body.block, indices[1:])
+            return Cloner(builder).following(self).block(op.body.block, indices[1:])
 
         stacks = self.tabulated([builder.size(self.count), *self.all(op.counts)], body)
         self.mapping.update(whole)
@@ -122,7 +124,7 @@ class _Batch(Copier):
 
         def as_results(values: Sequence[Value]) -> list[Value]:
             pairs = zip(values, op.results)
-            return [self.stacked(x) if result in self.differing else self[x] for x, result in pairs]
+            return [self.stacked(x) if result in self.mapped else self[x] for x, result in pairs]
 
         def run(block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
             self.block(block, arguments)
@@ -138,9 +140,9 @@ class _Batch(Copier):
                 return builder.branch(self[op.condition], *sides)
             case control.For():
                 trips, initial = self[op.trips], as_results(op.initial)
-                return builder.counted_loop(trips, initial, lambda i, x: run(body, [i, *x]))
+                return builder.for_loop(trips, initial, lambda i, x: run(body, [i, *x]))
             case control.While():
-                return builder.open_loop(as_results(op.initial), repeat)
+                return builder.while_loop(as_results(op.initial), repeat)
             case control.Checkpoint():
                 return builder.transform(type(op), [], builder.block([], partial(run, body)))
         assert isinstance(op, control.Custom)
@@ -162,11 +164,11 @@ class _Batch(Copier):
                 return self._product(op)
             case ops.Window():
                 return self._window(op)
-            case ops.Gather() if op.input not in self.differing:
+            case ops.Gather() if op.input not in self.mapped:
                 return builder.gather(self[op.input], list(map(self.stacked, op.indices)))
             case ops.Gather() | ops.Scatter():
                 operands, count = list(map(self.stacked, op.operands)), len(op.indices)
-                items = self._spread(builder.iota(self.count), shape_of(operands[-1]))
+                items = self._per_item(builder.iota(self.count), shape_of(operands[-1]))
                 operands.insert(-count, items)
                 return builder.build(type(op), *operands, **settings)
             case ops.Transpose():
@@ -182,9 +184,9 @@ class _Batch(Copier):
         """A matrix that the items share is not batched, so that they make one large product."""
         builder, multiply = self.builder, partial(self.builder.build, ops.Matmul, **op.settings)
         left, right = (self.type_of(x).shape for x in op.operands)
-        if op.right not in self.differing and len(right) == 2:
+        if op.right not in self.mapped and len(right) == 2:
             return multiply(self[op.left], self[op.right])
-        if op.left not in self.differing and len(left) == 2 and right[-1] == 1:
+        if op.left not in self.mapped and len(left) == 2 and right[-1] == 1:
             transposed = (builder.swap_last(self[x]) for x in (op.right, op.left))
             return builder.swap_last(multiply(*transposed))
         padded = (self.count, *[1] * (len(left) - len(right)), *right)
@@ -197,7 +199,7 @@ class _Batch(Copier):
         starts = op.operands[len(op.operands) - len(steps) :]
         part = self.stacked(op.part) if isinstance(op, ops.Update) else None
         box = shape_of(part) if part else self.stacked_type(op.result).shape
-        if self.differing.isdisjoint(starts):
+        if self.mapped.isdisjoint(starts):
             window = [builder.size(0), *self.all(starts)], (1, *steps)
             x = self.stacked(whole)
             return builder.update(x, part, *window) if part else builder.slice(x, *window, box)
@@ -212,15 +214,15 @@ class _Batch(Copier):
             counted = builder.iota(grid[axis + 1])
             offsets = builder.apply("mul", counted, builder.like(steps[axis], counted))
             laid = builder.reshape(offsets, (grid[axis + 1], *[1] * (cut - axis - 1)))
-            first = self._spread(self.stacked(starts[axis]), grid)
+            first = self._per_item(self.stacked(starts[axis]), grid)
             return builder.apply("add", first, builder.broadcast(laid, grid))
 
-        indices = [self._spread(builder.iota(self.count), grid), *map(places, range(cut))]
+        indices = [self._per_item(builder.iota(self.count), grid), *map(places, range(cut))]
         if part:
             return builder.scatter("set", self.stacked(whole), part, indices)
-        return builder.gather(self[whole], indices[whole not in self.differing :])
+        return builder.gather(self[whole], indices[whole not in self.mapped :])
 
-    def _spread(self, each: Value, shape: Shape) -> Value:
+    def _per_item(self, each: Value, shape: Shape) -> Value:
         """Broadcast a vector with one element for each item to a batched shape."""
         column = self.builder.reshape(each, (self.count, *[1] * (len(shape) - 1)))
         return self.builder.broadcast(column, shape)

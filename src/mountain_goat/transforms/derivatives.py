@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import Value, element_of
 
 
@@ -34,9 +34,9 @@ class Term:
     def where(self, condition: Term, otherwise: Term | float = 0) -> Term:
         return condition.apply("select", self, self.lift(otherwise))
 
-    def __rshift__(self, slope: Term) -> Term:
-        number = uniform_of(slope.value)
-        return self.apply("mul" if number is not None and math.isfinite(number) else "chain", slope)
+    def __rshift__(self, d: Term) -> Term:
+        number = splat_of(d.value)
+        return self.apply("mul" if number is not None and math.isfinite(number) else "chain", d)
 
     def __add__(self, other: Term | float) -> Term:
         return self.apply("add", other)
@@ -62,7 +62,7 @@ def _winner(g: Term, comparison: str, mine: Term, other: Term) -> Term:
     return g.where(mine.apply(comparison, other), (g * 0.5).where(mine.apply("eq", other)))
 
 
-SLOPES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
+DERIVATIVES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "mul": (lambda g, y, a, b: g >> b, lambda g, y, a, b: g >> a),
@@ -99,7 +99,7 @@ SLOPES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     ),
     "convert": (lambda g, y, x: Term(g.builder, g.builder.convert(g.value, element_of(x.value))),),
     # A rule of its own: as a select, it would lose the derivative wherever the upstream is zero.
-    "chain": (lambda g, y, up, slope: g >> slope, lambda g, y, up, slope: g >> up),
+    "chain": (lambda g, y, up, d: g >> d, lambda g, y, up, d: g >> up),
     **dict.fromkeys(["floordiv", "floor", "round", "stop_grad"], ()),
     **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "mix"], ()),
 }

@@ -17,7 +17,7 @@ from mountain_goat.diagnostics import refusal
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, captured
+from mountain_goat.ir.cloning import Cloner, captured
 from mountain_goat.ir.for_each import Columns, Trip, build_for_each
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, operations, refused, site_of
@@ -26,11 +26,11 @@ from mountain_goat.transforms.activity import active_values
 from mountain_goat.transforms.adjoints import Adjoints
 from mountain_goat.transforms.pullbacks import pull_back
 from mountain_goat.transforms.residuals import saved_operations
-from mountain_goat.transforms.tapes import History, Recorder
+from mountain_goat.transforms.tapes import Recorder, Tape
 
 
-def gradient(outer: Copier, body: Block, at: list[Value]) -> list[Value]:
-    forward = _Pass(outer.builder, active_values(body)).following(outer)
+def gradient(outer: Cloner, body: Block, at: list[Value]) -> list[Value]:
+    forward = _ForwardPass(outer.builder, active_values(body)).following(outer)
     results = forward.block(body, at)
     adjoints = Adjoints(forward)
     adjoints.add(control.yielded(body)[0], outer.builder.like(1, results[0]))
@@ -44,14 +44,14 @@ def _saved(count: int, block: Block) -> list[Value]:
     return [*block.args[:count], *(x for op in saved_operations(block) for x in op.results)]
 
 
-class _Pass(Recorder):
+class _ForwardPass(Recorder):
     """A forward pass that can then be run backward."""
 
     def __init__(self, builder: Builder, active: set[Value]) -> None:
         super().__init__(builder)
         self.active = active
         self.recomputing = False
-        self.histories: dict[Op, History] = {}
+        self.tapes: dict[Op, Tape] = {}
         self._residuals: dict[Op, list[Columns]] = {}
         """For each body of a `ForEach`, a column for each value that it saved."""
         self._restored: set[Op] = set()
@@ -69,10 +69,10 @@ class _Pass(Recorder):
         if not isinstance(op, control.For) or self.active.isdisjoint(op.outputs):
             return super().operation(op)
         if size_of(self[op.trips]) is None:
-            self.histories.pop(op, None)
+            self.tapes.pop(op, None)
             return super().operation(op)
-        history = self.histories[op] = History(op, self)
-        return history.results
+        tape = self.tapes[op] = Tape(op, self)
+        return tape.results
 
     def backward(self, block: Block, adjoints: Adjoints) -> None:
         for op in reversed(operations(block)[:-1]):
@@ -128,7 +128,7 @@ class _Pass(Recorder):
         if isinstance(op, control.If):
             totals = self.builder.branch(self[op.condition], *(partial(side, x) for x in blocks))
         else:
-            with self.builder.forgetting():
+            with self.builder.without_reuse():
                 totals = side(*blocks)
         for value, total in zip(outer + inputs, totals):
             adjoints.add(value, total)
@@ -141,7 +141,7 @@ class _Pass(Recorder):
         def over(indices: list[Value], totals: Sequence[Value]) -> list[Value]:
             if len(indices) < len(op.counts):
                 count = self[op.counts[len(indices)]]
-                return builder.counted_loop(count, totals, lambda i, x: over([*indices, i], x))
+                return builder.for_loop(count, totals, lambda i, x: over([*indices, i], x))
             upstream = {n: reduce(builder.item, indices, stack) for n, stack in stacks.items()}
             inner = self._region_backward(block, indices, upstream, dict(zip(outer, totals)))
             return list(map(inner.take, outer))
@@ -159,33 +159,33 @@ class _Pass(Recorder):
                 "pass all that varies in the first argument, as a tree, or hide it with stop_grad",
             )
         given = [*map(adjoints.take, op.outputs), *self.all([*op.outputs, *op.inputs])]
-        gradients = Copier(self.builder).following(self).block(op.backward.block, given)
-        for value, slope in zip(op.inputs, gradients):
-            adjoints.add(value, slope)
+        gradients = Cloner(self.builder).following(self).block(op.backward.block, given)
+        for value, g in zip(op.inputs, gradients):
+            adjoints.add(value, g)
 
     def _backward_loop(self, op: control.For, adjoints: Adjoints) -> None:
         builder, block, trips = self.builder, op.body.block, self[op.trips]
         outer = self._used_by(block)
-        moving = [out.index for out in op.outputs if out in self.active]
-        history, count = self.histories.get(op), len(moving) + len(outer)
+        active = [out.index for out in op.outputs if out in self.active]
+        tape, count = self.tapes.get(op), len(active) + len(outer)
 
         def body(done: Value, both: Sequence[Value]) -> list[Value]:
             counter = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
-            if history:
-                state = history.state_before(counter, both[count:])
+            if tape:
+                state = tape.state_before(counter, both[count:])
             else:
                 state = self._replayed(op, counter)
-            upstream, totals = dict(zip(moving, both)), dict(zip(outer, both[len(moving) :]))
+            upstream, totals = dict(zip(active, both)), dict(zip(outer, both[len(active) :]))
             inner = self._region_backward(block, [counter, *state], upstream, totals)
-            gradients = map(inner.take, (*(block.args[i + 1] for i in moving), *outer))
-            return [*gradients, *self.all(history.carried(block.args[1:]) if history else ())]
+            gradients = map(inner.take, (*(block.args[i + 1] for i in active), *outer))
+            return [*gradients, *self.all(tape.carried(block.args[1:]) if tape else ())]
 
-        start = [adjoints.take(value) for value in (*(op.outputs[i] for i in moving), *outer)]
-        end = builder.counted_loop(trips, start + (history.final if history else []), body)
-        for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
+        start = [adjoints.take(value) for value in (*(op.outputs[i] for i in active), *outer)]
+        end = builder.for_loop(trips, start + (tape.final if tape else []), body)
+        for value, total in zip((*(op.initial[i] for i in active), *outer), end):
             adjoints.add(value, total)
         # Its writes are undone. An outer loop can go on from that, and so need keep no copy.
-        for before, restored in zip(history.carried(op.initial) if history else (), end[count:]):
+        for before, restored in zip(tape.carried(op.initial) if tape else (), end[count:]):
             if before.owner is op.parent and isinstance(op.parent_op(), control.For):
                 self.mapping[before] = restored
 
@@ -193,7 +193,7 @@ class _Pass(Recorder):
         """A reversed `ForEach`, whose results are the gradients of the items."""
         bodies, count = op.bodies, len(op.initial)
         outer = self._used_by(*(body.block for body in bodies))
-        moving = [i for i in range(count) if op.outputs[i] in self.active]
+        active = [i for i in range(count) if op.outputs[i] in self.active]
 
         def reverse(body: control.Body, residuals: Columns) -> tuple[Columns, Trip]:
             block, saved = body.block, _saved(count, body.block)
@@ -204,36 +204,36 @@ class _Pass(Recorder):
             def trip(state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
                 self.mapping.update(zip([*block.args[count:], *saved], items))
                 self._restored.update(saved_operations(block))
-                upstream = dict(zip(moving, state))
+                upstream = dict(zip(active, state))
                 upstream.update(zip(used, items[len(items) - len(used) :]))
-                totals = dict(zip(outer, state[len(moving) :]))
+                totals = dict(zip(outer, state[len(active) :]))
                 inner = self._region_backward(block, self.all(block.args), upstream, totals)
                 taken = (x for x, _ in body.items if x in self.active)
-                return list(map(inner.take, (*(body.state[i] for i in moving), *outer, *taken)))
+                return list(map(inner.take, (*(body.state[i] for i in active), *outer, *taken)))
 
             upstreams = [list(map(adjoints.take, column)) for column in used.values()]
             columns = [*(self.all(column) for _, column in body.items), *residuals, *upstreams]
             return [column[::-1] for column in columns], trip
 
-        start = list(map(adjoints.take, (*(op.outputs[i] for i in moving), *outer)))
+        start = list(map(adjoints.take, (*(op.outputs[i] for i in active), *outer)))
         reversed_bodies = list(map(reverse, bodies, self._residuals[op]))
         end, gradients = build_for_each(
             self.builder, op.order.get_values()[::-1], start, reversed_bodies
         )
-        for value, total in zip((*(op.initial[i] for i in moving), *outer), end):
+        for value, total in zip((*(op.initial[i] for i in active), *outer), end):
             adjoints.add(value, total)
         for body, own in zip(bodies, gradients):
-            for column, slopes in zip((x for item, x in body.items if item in self.active), own):
-                for value, slope in zip(column, reversed(slopes)):
-                    adjoints.add(value, slope)
+            for column, own_gradients in zip(
+                (x for item, x in body.items if item in self.active), own
+            ):
+                for value, g in zip(column, reversed(own_gradients)):
+                    adjoints.add(value, g)
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
         """Recompute the state after `trips`. A loop whose count is not a size cannot have a
         tape."""
         initial, block = self.all(op.initial), op.body.block
-        return self.builder.counted_loop(
-            trips, initial, lambda i, x: self._recompute(block, [i, *x])
-        )
+        return self.builder.for_loop(trips, initial, lambda i, x: self._recompute(block, [i, *x]))
 
     def _region_backward(
         self,

@@ -10,29 +10,29 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.blocks import Role
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
 from mountain_goat.transforms import batching, differentiate, tangents
 
-_EXPANSIONS: dict[type[Op], Callable[[Copier, Block, list[Value]], list[Value]]] = {
+_EXPANSIONS: dict[type[Op], Callable[[Cloner, Block, list[Value]], list[Value]]] = {
     control.Grad: differentiate.gradient,
     control.Jvp: tangents.directional_derivative,
     control.Vmap: batching.batched,
 }
-"""Each copies a body, with what the given copier knows of the values around it."""
+"""Each clones a body, with what the given cloner knows of the values around it."""
 
 
 def expand(function: control.Function) -> control.Function:
     kinds = {type(op) for op in walk(function.body.block)}
     if kinds & _EXPANSIONS.keys():
-        function = copy_function(function, _Expander)
+        function = clone_function(function, _Expander)
     if kinds & {control.Checkpoint, control.CustomGrad, control.ExactGrad}:
-        function = copy_function(function, _Unwrapper)
+        function = clone_function(function, _Unwrapper)
     return function
 
 
-class _Expander(Copier):
+class _Expander(Cloner):
     def operation(self, op: Op) -> Sequence[Value]:
         if type(op) not in _EXPANSIONS:
             return super().operation(op)
@@ -41,14 +41,14 @@ class _Expander(Copier):
             return expansion(self, body, inputs)
         with self.builder.region(Role.ROOT, list(map(self.type_of, body.args))) as plain:
             self.builder.finish(plain, self.block(body, plain.args))
-        results = expansion(Copier(self.builder), plain, inputs)
+        results = expansion(Cloner(self.builder), plain, inputs)
         plain.drop_all_references()
         return results
 
 
-class _Unwrapper(Copier):
+class _Unwrapper(Cloner):
     def operation(self, op: Op) -> Sequence[Value]:
         if not isinstance(op, control.Transform):
             return super().operation(op)
-        with self.builder.forgetting():
+        with self.builder.without_reuse():
             return self.block(op.body.block, self.all(op.inputs))

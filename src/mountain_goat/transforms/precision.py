@@ -16,7 +16,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import intervals
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import product
 from mountain_goat.ir.types import F32, Value, element_of, shape_of
@@ -34,7 +34,7 @@ def is_mixed(function: control.Function) -> bool:
 def round_factors(function: control.Function) -> control.Function:
     products = filter(_rounds, walk(function.body.block))
     factors = [factor for op in products for factor in op.operands]
-    return copy_function(function, lambda builder: _Rounder(builder, factors))
+    return clone_function(function, lambda builder: _Rounder(builder, factors))
 
 
 def _most(value: Value) -> int:
@@ -67,11 +67,11 @@ def _sources(value: Value) -> Sequence[Value]:
     return op.parts if isinstance(op, ops.Concat) else []
 
 
-class _Rounder(Copier):
+class _Rounder(Cloner):
     def __init__(self, builder: Builder, factors: list[Value]) -> None:
         super().__init__(builder)
         self._wanted: set[Value] = set()
-        self._twins: dict[Value, Value] = {}
+        self._casts: dict[Value, Value] = {}
         while factors:
             if (value := factors.pop()) not in self._wanted:
                 self._wanted.add(value)
@@ -80,7 +80,7 @@ class _Rounder(Copier):
     def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
         for old, new in zip(block.args, arguments):
             if old in self._wanted:
-                self._twins[old] = self._rounded(new)
+                self._casts[old] = self._rounded(new)
         return super().block(block, arguments)
 
     def operation(self, op: Op) -> Sequence[Value]:
@@ -89,15 +89,15 @@ class _Rounder(Copier):
 
             def body(indices: Sequence[Value]) -> list[Value]:
                 gives = self.block(op.body.block, indices)
-                return gives + [self._twins[x] for result in wanted for x in _sources(result)]
+                return gives + [self._casts[x] for result in wanted for x in _sources(result)]
 
             stacks = self.tabulated(self.all(op.counts), body)
-            self._twins.update(zip(wanted, stacks[len(op.results) :]))
+            self._casts.update(zip(wanted, stacks[len(op.results) :]))
             return stacks[: len(op.results)]
         results = [self._product(op)] if _rounds(op) else super().operation(op)
         for old in wanted:
             sources = _sources(old)
-            self._twins[old] = (
+            self._casts[old] = (
                 self._on(op, sources) if sources else self._rounded(results[old.index])
             )
         return results
@@ -110,7 +110,7 @@ class _Rounder(Copier):
     def _on(self, op: Op, sources: Sequence[Value]) -> Value:
         """A clone of `op` that takes the casts of these operands."""
         assert isinstance(op, ops.TensorOp)
-        operands = (self._twins[x] if x in sources else self[x] for x in op.operands)
+        operands = (self._casts[x] if x in sources else self[x] for x in op.operands)
         return self.builder.build(type(op), *operands, **self.settings_of(op))
 
     def _rounded(self, value: Value) -> Value:

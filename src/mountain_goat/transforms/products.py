@@ -13,7 +13,7 @@ from typing import Any
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import INT, Value, element_of, shape_of, type_of
 from mountain_goat.transforms.dead_code import remove_dead_code
@@ -26,7 +26,7 @@ _PANEL = 64
 
 def split_products(function: control.Function) -> control.Function:
     if any(_side(op) is not None for op in walk(function.body.block)):
-        return remove_dead_code(copy_function(function, _Splitter))
+        return remove_dead_code(clone_function(function, _Splitter))
     return function
 
 
@@ -69,21 +69,21 @@ def _panel_width(matrix: Value) -> int:
     return 0
 
 
-class _Splitter(Copier):
+class _Splitter(Cloner):
     def operation(self, op: Op) -> Sequence[Value]:
         if (side := _side(op)) is None:
             return super().operation(op)
         assert isinstance(op, ops.Matmul)
         builder, factor, settings = self.builder, op.operands[side], op.settings
         # A product with that factor on the left is the transpose of one with it on the right.
-        turned = builder.swap_last if side == 0 else lambda x: x
-        x = turned(self[op.operands[1 - side]])
+        oriented = builder.swap_last if side == 0 else lambda x: x
+        x = oriented(self[op.operands[1 - side]])
         if lookup := _lookup(factor):
             table, ids = self.all(lookup.operands)
             x = builder.broadcast(x, shape_of(ids) + shape_of(x)[-2:])
             is_swapped = _is_swapped(factor) == bool(side)
-            return [turned(self._by_matrix(x, table, ids, is_swapped, settings))]
-        return [turned(self._product(x, turned(self[factor]), settings))]
+            return [oriented(self._by_matrix(x, table, ids, is_swapped, settings))]
+        return [oriented(self._product(x, oriented(self[factor]), settings))]
 
     def _product(self, x: Value, matrix: Value, settings: Any) -> Value:
         builder, columns = self.builder, shape_of(matrix)[1]
@@ -138,6 +138,6 @@ class _Splitter(Copier):
 
         runs = builder.reduce_all("sum", builder.apply("minimum", lengths, builder.like(1, none)))
         blank = builder.full(0, element_of(x), (count, rows, columns))
-        _, y = builder.counted_loop(runs, [zero, blank], run)
+        _, y = builder.for_loop(runs, [zero, blank], run)
         restored = builder.gather(y, [builder.argsort(order)])
         return builder.reshape(restored, (*leading, rows, columns))

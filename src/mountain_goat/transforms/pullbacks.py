@@ -8,11 +8,11 @@ from typing import Any
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Cloner
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
-from mountain_goat.transforms.adjoints import Box, Picked
-from mountain_goat.transforms.derivatives import SLOPES, Term
+from mountain_goat.transforms.adjoints import GatherGradient, SliceGradient
+from mountain_goat.transforms.derivatives import DERIVATIVES, Term
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,17 @@ class Pull:
         return shape_of(self.operands[self.which])
 
 
-Gradient = Value | Box | Picked | None
+Gradient = Value | SliceGradient | GatherGradient | None
 
 
-def pull_back(op: ops.TensorOp, which: int, g: Value, forward: Copier) -> Gradient:
+def pull_back(op: ops.TensorOp, which: int, g: Value, forward: Cloner) -> Gradient:
     pull = Pull(forward.builder, op, forward.all(op.operands), forward[op.result], which)
     rule = PULLBACKS[type(op)]
     return rule and rule(pull, g)
 
 
 def _elementwise(pull: Pull, g: Value) -> Gradient:
-    rules = SLOPES[pull.op.primitive]
+    rules = DERIVATIVES[pull.op.primitive]
     if not rules or (rule := rules[pull.which]) is None:
         return None
     return rule(*(Term(pull.builder, value) for value in (g, pull.result, *pull.operands))).value
@@ -103,7 +103,7 @@ def _slice(pull: Pull, g: Value) -> Gradient:
     starts, steps = pull.operands[1:], pull.op.steps.get_values()
     if shape_of(g) == pull.shape:  # It can only reverse some axes, which undoes itself.
         return pull.builder.slice(g, starts, steps, pull.shape)
-    return Box(g, starts, steps)
+    return SliceGradient(g, starts, steps)
 
 
 def _windows(pull: Pull, g: Value) -> Gradient:
@@ -119,7 +119,7 @@ def _windows(pull: Pull, g: Value) -> Gradient:
         more = builder.apply("add", builder.slice(total[0], starts, steps, tuple(box)), part)
         return [builder.update(total[0], more, starts, steps)]
 
-    return builder.counted_loop(builder.size(length), [builder.like(0, pull.operands[0])], add)[0]
+    return builder.for_loop(builder.size(length), [builder.like(0, pull.operands[0])], add)[0]
 
 
 def _scatter(pull: Pull, g: Value) -> Gradient:
@@ -132,10 +132,10 @@ def _scatter(pull: Pull, g: Value) -> Gradient:
         return picked
     # Of the writes to one place, only the last is seen. Scattering their positions finds it.
     outer, shape = shape_of(indices[0]), shape_of(updates)
-    tickets = builder.reshape(builder.iota(sizes.product(outer)), outer)
+    positions = builder.reshape(builder.iota(sizes.product(outer)), outer)
     places = builder.full(0, INT, shape_of(g)[: len(indices)])
-    holders = builder.gather(builder.scatter("set", places, tickets, indices), indices)
-    seen = builder.apply("eq", holders, tickets)
+    last_writers = builder.gather(builder.scatter("set", places, positions, indices), indices)
+    seen = builder.apply("eq", last_writers, positions)
     seen = builder.reshape(seen, outer + (1,) * (len(shape) - len(outer)))
     return builder.apply("select", builder.broadcast(seen, shape), picked, zeros)
 
@@ -160,7 +160,7 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     ops.Slice: _slice,
     ops.Windows: _windows,
     ops.Update: _update,
-    ops.Gather: lambda pull, g: Picked(g, pull.operands[1:]),
+    ops.Gather: lambda pull, g: GatherGradient(g, pull.operands[1:]),
     ops.Scatter: _scatter,
     ops.Concat: _concat,
     ops.Reduce: _reduce,

@@ -15,7 +15,7 @@ from mountain_goat.ir.cloning import binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, operations
 from mountain_goat.ir.types import Value
 
-_DEAR = (
+_EXPENSIVE = (
     ops.Matmul | ops.Reduce | ops.AlongRows | ops.Concat
     | control.If | control.While | control.Tabulate | control.Transform
 )  # fmt: skip
@@ -26,7 +26,7 @@ writes."""
 def saved_operations(block: Block) -> list[Op]:
     kept: set[object] = set()
     for op in operations(block):
-        if isinstance(op, _DEAR) and op.results:
+        if isinstance(op, _EXPENSIVE) and op.results:
             kept.add(_last_sum(op))
         if isinstance(op, ops.Matmul) or op.regions:
             read = (*op.operands, *captured(region.block for region in op.regions))

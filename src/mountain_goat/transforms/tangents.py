@@ -9,19 +9,19 @@ from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Cloner
 from mountain_goat.ir.operation import Op, refused
 from mountain_goat.ir.types import Value, element_of, shape_of
 from mountain_goat.transforms.activity import active_values
-from mountain_goat.transforms.derivatives import SLOPES, Term
+from mountain_goat.transforms.derivatives import DERIVATIVES, Term
 
 
-def directional_derivative(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
-    return _Forward(outer, body).both(body, inputs)
+def directional_derivative(outer: Cloner, body: Block, inputs: list[Value]) -> list[Value]:
+    return _JvpCloner(outer, body).both(body, inputs)
 
 
-class _Forward(Copier):
-    def __init__(self, outer: Copier, body: Block) -> None:
+class _JvpCloner(Cloner):
+    def __init__(self, outer: Cloner, body: Block) -> None:
         super().__init__(outer.builder)
         self.following(outer)
         self.active = active_values(body)
@@ -70,38 +70,41 @@ class _Forward(Copier):
             raise refused(op, message, help)
         initial = [*self.all(op.initial), *map(self.tangent, op.initial)]
         if isinstance(op, control.For):
-            return builder.counted_loop(
-                self[op.trips], initial, lambda i, x: self.both(block, [i, *x])
-            )
+            return builder.for_loop(self[op.trips], initial, lambda i, x: self.both(block, [i, *x]))
 
         def repeat(state: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
             again, *rest = self.both(block, state)
             del rest[len(op.initial)]  # The tangent of `again`.
             return again, rest
 
-        return builder.open_loop(initial, repeat)
+        return builder.while_loop(initial, repeat)
 
     def _of_tensor(self, op: ops.TensorOp) -> Value:
         builder, operands = self.builder, self.all(op.operands)
         same = partial(builder.build, type(op), **self.settings_of(op))
         total = partial(builder.apply, "add")
-        moving = [(i, self.tangent(x)) for i, x in enumerate(op.operands) if x in self.active]
+        active_positions = [
+            (i, self.tangent(x)) for i, x in enumerate(op.operands) if x in self.active
+        ]
         match op:
             case ops.Elementwise(primitive=name) if name not in ("convert", "select"):
-                # Each element has just one slope, so the rules serve in either direction.
+                # Each element has just one derivative, so the rules serve in either direction.
                 terms = [Term(builder, x) for x in (self[op.result], *operands)]
-                rules = ((SLOPES[name][i], Term(builder, tangent)) for i, tangent in moving)
+                rules = (
+                    (DERIVATIVES[name][i], Term(builder, tangent))
+                    for i, tangent in active_positions
+                )
                 return reduce(total, (rule(t, *terms).value for rule, t in rules if rule))
             case ops.Matmul():
-                products = (same(*operands[:i], t, *operands[i + 1 :]) for i, t in moving)
+                products = (same(*operands[:i], t, *operands[i + 1 :]) for i, t in active_positions)
                 return reduce(total, products)
             case ops.Reduce() if op.kind.data != "sum":
-                [x], tangent = operands, moving[0][1]
+                [x], tangent = operands, active_positions[0][1]
                 winners = builder.apply("eq", x, builder.broadcast(self[op.result], shape_of(x)))
                 picked = builder.apply("select", winners, tangent, builder.like(0, x))
                 parts = picked, builder.convert(winners, element_of(x))
                 return builder.apply("div", *(builder.reduce("sum", y, op.axes) for y in parts))
             case ops.Narrow():
-                return moving[0][1]
+                return active_positions[0][1]
         # All the rest are linear in their reals.
         return same(*(self.tangent(x) if element_of(x).is_real else self[x] for x in op.operands))

@@ -18,7 +18,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, narrow_state
+from mountain_goat.ir.cloning import Cloner, narrow_state
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op
 from mountain_goat.ir.sizes import Size
@@ -46,29 +46,29 @@ class _Write:
         return [Type(element, tuple(map(sizes.bound_of, shape))), *[Type(INT)] * count]
 
 
-class Recorder(Copier):
+class Recorder(Cloner):
     """A cloner that also records what the watched writes overwrite."""
 
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
-        self._journals: dict[Value, list[_Write]] = {}
+        self._writes: dict[Value, list[_Write]] = {}
         self._watched: dict[Op, list[_Write]] = {}
-        self._notes: dict[_Write, list[Value]] = {}
+        self._entries: dict[_Write, list[Value]] = {}
 
     def watch(self, before: Value, after: Value) -> list[_Write]:
         """The writes that turn `before` into `after`, last first. Empty if anything else changes
         it."""
-        if before not in self._journals:
+        if before not in self._writes:
             writes, origin = _writes_to(after, before.owner)
-            self._journals[before] = waiting = writes if origin is before else []
-            while waiting:
-                write, *waiting = waiting
+            self._writes[before] = worklist = writes if origin is before else []
+            while worklist:
+                write, *worklist = worklist
                 self._watched.setdefault(write.op, []).append(write)
-                waiting += chain(*write.inner)
-        return self._journals[before]
+                worklist += chain(*write.inner)
+        return self._writes[before]
 
-    def notes(self, writes: list[_Write]) -> list[Value]:
-        return [note for write in writes for note in self._notes[write]]
+    def entries(self, writes: list[_Write]) -> list[Value]:
+        return [entry for write in writes for entry in self._entries[write]]
 
     def operation(self, op: Op) -> Sequence[Value]:
         if op not in self._watched:
@@ -84,7 +84,7 @@ class Recorder(Copier):
         extents = [builder.size(new) for new, was in zip(shape, shape_of(op.part)) if _varies(was)]
         for write in self._watched[op]:
             padded = builder.put(builder.zeros(write.types[0]), old)
-            self._notes[write] = [padded, *extents, *self.all(filter(_moves, op.starts))]
+            self._entries[write] = [padded, *extents, *self.all(filter(_moves, op.starts))]
         return super().operation(op)
 
     def _branch(self, op: control.If) -> Sequence[Value]:
@@ -94,7 +94,7 @@ class Recorder(Copier):
             gives = self.block(op.regions[taken].block)
             for side, writes in (pair for write in watched for pair in enumerate(write.inner)):
                 blanks = (builder.zeros(type) for type in _types(writes))
-                gives += self.notes(writes) if side == taken else blanks
+                gives += self.entries(writes) if side == taken else blanks
             return gives
 
         joined = iter(builder.branch(self[op.condition], partial(take, 0), partial(take, 1)))
@@ -114,11 +114,11 @@ class Recorder(Copier):
 
         def body(counter: Value, both: Sequence[Value]) -> list[Value]:
             following = self.block(op.body.block, [counter, *both[:count]])
-            notes = more() + [note for write in watched for note in self.notes(*write.inner)]
-            return following + [builder.put(s, n, counter) for s, n in zip(both[count:], notes)]
+            entries = more() + [entry for write in watched for entry in self.entries(*write.inner)]
+            return following + [builder.put(s, n, counter) for s, n in zip(both[count:], entries)]
 
         blanks = (builder.zeros(type) for type in stacks)
-        results = builder.counted_loop(
+        results = builder.for_loop(
             self[op.trips], [*self.all(op.initial), *blanks], body, narrow_state(op)
         )
         self._keep(op, self[op.trips], iter(results[count + len(types) :]))
@@ -126,20 +126,20 @@ class Recorder(Copier):
 
     def _keep(self, op: Op, first: Value, rest: Iterator[Value]) -> None:
         for write in self._watched.get(op, ()):
-            self._notes[write] = [first, *islice(rest, len(write.types) - 1)]
+            self._entries[write] = [first, *islice(rest, len(write.types) - 1)]
 
 
-class History:
+class Tape:
     """The tape of one loop. Making it clones the loop, with the recording added."""
 
     def __init__(self, loop: control.For, forward: Recorder) -> None:
         self._builder = forward.builder
         state, following = control.carried(loop)
-        self._journals = list(map(forward.watch, state, following))
-        pairs = list(zip(state, self._journals))
+        self._writes = list(map(forward.watch, state, following))
+        pairs = list(zip(state, self._writes))
         types = [t for x, writes in pairs for t in _types(writes) or [forward.type_of(x)]]
         self.results, self._stacks = forward.loop(
-            loop, types, lambda: [n for x, ws in pairs for n in forward.notes(ws) or [forward[x]]]
+            loop, types, lambda: [n for x, ws in pairs for n in forward.entries(ws) or [forward[x]]]
         )
 
     @property
@@ -148,13 +148,13 @@ class History:
         return self.carried(self.results)
 
     def carried(self, state: Sequence[Value]) -> list[Value]:
-        return [value for value, writes in zip(state, self._journals) if writes]
+        return [value for value, writes in zip(state, self._writes) if writes]
 
     def state_before(self, trip: Value, carried: Sequence[Value]) -> list[Value]:
         """The state at the start of `trip`, given the carried variables at its end."""
         builder, later = self._builder, iter(carried)
-        notes = (builder.item(stack, trip) for stack in self._stacks)
-        return [_undo(builder, ws, next(later if ws else notes), notes) for ws in self._journals]
+        entries = (builder.item(stack, trip) for stack in self._stacks)
+        return [_undo(builder, ws, next(later if ws else entries), entries) for ws in self._writes]
 
 
 def _writes_to(value: Value, block: object) -> tuple[list[_Write], Value]:
@@ -183,33 +183,33 @@ def _writes_to(value: Value, block: object) -> tuple[list[_Write], Value]:
     return writes, value
 
 
-def _undo(builder: Builder, writes: list[_Write], value: Value, notes: Iterator[Value]) -> Value:
+def _undo(builder: Builder, writes: list[_Write], value: Value, entries: Iterator[Value]) -> Value:
     for write in writes:
-        op, first = write.op, next(notes)
+        op, first = write.op, next(entries)
         if isinstance(op, ops.Update):
             shape = tuple(
-                builder.vary(next(notes), sizes.bound_of(n)) if _varies(n) else n
+                builder.vary(next(entries), sizes.bound_of(n)) if _varies(n) else n
                 for n in shape_of(op.part)
             )
             part = builder.slice(first, [builder.size(0)] * len(shape), [1] * len(shape), shape)
             starts = [
-                next(notes) if _moves(x) else builder.size(size_of(x) or 0) for x in op.starts
+                next(entries) if _moves(x) else builder.size(size_of(x) or 0) for x in op.starts
             ]
             value = builder.update(value, part, starts, op.steps.get_values())
             continue
-        inner = list(islice(notes, len(write.types) - 1))
+        inner = list(islice(entries, len(write.types) - 1))
         undo = _undo_branch if isinstance(op, control.If) else _undo_loop
         value = undo(builder, write, value, first, inner)
     return value
 
 
 def _undo_branch(
-    builder: Builder, write: _Write, value: Value, condition: Value, notes: list[Value]
+    builder: Builder, write: _Write, value: Value, condition: Value, entries: list[Value]
 ) -> Value:
     def side(writes: list[_Write]) -> list[Value]:
         return [_undo(builder, writes, value, remaining)]
 
-    remaining = iter(notes)
+    remaining = iter(entries)
     return builder.branch(condition, *(partial(side, writes) for writes in write.inner))[0]
 
 
@@ -220,7 +220,7 @@ def _undo_loop(
         trip = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
         return [_undo(builder, write.inner[0], state[0], (builder.item(s, trip) for s in stacks))]
 
-    return builder.counted_loop(trips, [value], body)[0]
+    return builder.for_loop(trips, [value], body)[0]
 
 
 def _types(writes: list[_Write]) -> list[Type]:

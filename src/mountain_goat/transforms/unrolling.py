@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
 
@@ -39,10 +39,12 @@ def _unrolled(function: control.Function, wanted: Callable[[Op], bool]) -> contr
     loops = {
         op for op in walk(function.body.block) if isinstance(op, control.ForEach) and wanted(op)
     }
-    return copy_function(function, lambda builder: _Unroller(builder, loops)) if loops else function
+    return (
+        clone_function(function, lambda builder: _Unroller(builder, loops)) if loops else function
+    )
 
 
-class _Unroller(Copier):
+class _Unroller(Cloner):
     def __init__(self, builder: Builder, loops: set[control.ForEach]) -> None:
         super().__init__(builder)
         self._loops = loops

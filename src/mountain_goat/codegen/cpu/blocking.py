@@ -10,8 +10,8 @@ from mountain_goat.codegen.cpu.microkernels import Tile
 from mountain_goat.codegen.indices import round_up
 from mountain_goat.codegen.target import Target
 from mountain_goat.ir.sizes import Size, bound_of, product
-from mountain_goat.schedule.computing import UNCACHED_BYTES
 from mountain_goat.schedule.kernels import Kernel
+from mountain_goat.schedule.node_builder import UNCACHED_BYTES
 
 _DEPTH = 384
 _TRANSPOSED_DEPTH = 256

@@ -28,7 +28,7 @@ class GpuRunner(Runner):
         answer = self.code.call(function, I32, *arguments)
         with self.code.when(answer.differs(0)):
             self.frame[GpuSlot.REFUSAL] = answer.cast("zext", "i64")
-            self._ask(step_table.GPU_FAULT)
+            self._call_host(step_table.GPU_FAULT)
 
     def _replay(self, record: step_table.Replay[Value], *_: Value) -> None:
         code, frame = self.code, self.frame
@@ -48,7 +48,7 @@ class GpuRunner(Runner):
             shape = (code.constant(I32, n) for n in (1, 1, 1, _WARP, 1, 1, 0))
             self._driver("cuLaunchKernel", frame[GpuSlot.PUT], *shape, stream, parameters, null)
         self._driver("cuGraphLaunch", frame.pointer(GpuSlot.GRAPHS).at(record.graph).load(), stream)
-        self._burn(frame.number(record.work))
+        self._spend_fuel(frame.number(record.work))
 
     def _download(self, record: step_table.Download[Value], *_: Value) -> None:
         frame, stream = self.frame, self.frame[GpuSlot.STREAM]
@@ -58,5 +58,5 @@ class GpuRunner(Runner):
         self._driver("cuMemcpyDtoHAsync", *failure, stream)
         self._driver("cuStreamSynchronize", stream)
         with self.code.when(frame[GpuSlot.FAILURE].differs(0)):
-            self._ask(step_table.GPU_FAULT)
-        self._burn(_ROUND_TRIP_CYCLES)
+            self._call_host(step_table.GPU_FAULT)
+        self._spend_fuel(_ROUND_TRIP_CYCLES)

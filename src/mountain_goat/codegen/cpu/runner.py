@@ -35,14 +35,14 @@ def runner_module(target: Target, kind: type[Runner]) -> Module:
     frame[Slot.FUEL], frame[Slot.LOOP] = _FUEL, 0
     table = frame.pointer(Slot.IMAGE)
     end = table.at(frame[Slot.TABLE_WORDS])
-    _clock(frame, end, -1)
+    _profile(frame, end, -1)
     status = code.call("steps", I64, frame.address, table, end)
-    _clock(frame, end, 1)
+    _profile(frame, end, 1)
     code.leave(status)
     return module
 
 
-def _clock(frame: Frame, record: Value, sign: int, wanted: Value | int = 1) -> None:
+def _profile(frame: Frame, record: Value, sign: int, wanted: Value | int = 1) -> None:
     code, profile = record.code, frame.pointer(Slot.PROFILE)
     with code.when(profile.differs(0) & wanted):
         ticks = profile.at(record.cast("ptrtoint", "i64") - frame[Slot.IMAGE], I8)
@@ -76,10 +76,10 @@ def _define_blocks(code: Function) -> None:
             launch, words = _fields(step_table.Launch, record)
             assert isinstance(launch, step_table.Launch)
             kernel = frame.pointer(Slot.KERNELS).at(record.load()).load(PTR)
-            _clock(frame, record, -1, is_caller)
+            _profile(frame, record, -1, is_caller)
             with code.when((units := frame.number(launch.units)) > 0):
                 code.invoke(kernel, address, words, 0, units, scratch)
-            _clock(frame, record, 1, is_caller)
+            _profile(frame, record, 1, is_caller)
             cursor.value = record.at(record.at(1).load())
     code.leave()
 
@@ -94,9 +94,9 @@ class Runner:
     def handlers(self) -> dict[type[step_table.Record[Value]], Callable[..., None]]:
         return {
             step_table.Check: self._check,
-            step_table.If: self._choose,
-            step_table.For: self._count,
-            step_table.While: self._repeat,
+            step_table.If: self._if,
+            step_table.For: self._for,
+            step_table.While: self._while,
             step_table.Invoke: self._invoke,
             step_table.Call: self._call,
             step_table.Bind: self._bind,
@@ -121,35 +121,35 @@ class Runner:
                         handler(*_fields(each, record), following)
         code.leave(DONE)
 
-    def _go_on_if_done(self, status: Value) -> None:
+    def _return_unless_done(self, status: Value) -> None:
         with self.code.when(status.differs(DONE)):
             self.code.leave(status)
 
-    def _ask(self, request: Index) -> None:
+    def _call_host(self, request: Index) -> None:
         frame = self.frame
         frame[Slot.REQUEST] = request
-        self._go_on_if_done(self.code.call(frame.pointer(Slot.HOST), I64, frame.address))
+        self._return_unless_done(self.code.call(frame.pointer(Slot.HOST), I64, frame.address))
 
     def _run(self, first: Value, end: Value) -> None:
-        self._go_on_if_done(self.code.call("steps", I64, self.frame.address, first, end))
+        self._return_unless_done(self.code.call("steps", I64, self.frame.address, first, end))
 
-    def _truth(self, word: Value) -> Value:
+    def _load_bool(self, word: Value) -> Value:
         return self.frame.place(word).load(I8).differs(0)
 
-    def _burn(self, cycles: Index) -> None:
+    def _spend_fuel(self, cycles: Index) -> None:
         self.frame[Slot.FUEL] = fuel = self.frame[Slot.FUEL] - cycles
         with self.code.when(fuel < 0):
             self.frame[Slot.FUEL] = _FUEL
-            self._ask(POLL)
+            self._call_host(POLL)
 
     def _launch(self, record: Value, number: Value) -> None:
         frame = self.frame
         kernel = frame.pointer(Slot.KERNELS).at(number).load(PTR)
         fields, words = _fields(step_table.Launch, record)
         units, work = map(frame.number, fields)
-        _clock(frame, record, -1)
-        self._share(kernel, words, units, work)
-        _clock(frame, record, 1)
+        _profile(frame, record, -1)
+        self._parallelise(kernel, words, units, work)
+        _profile(frame, record, 1)
 
     def _tiled(self, record: step_table.Tiled[Value], first: Value, end: Value) -> None:
         code, frame = self.code, self.frame
@@ -158,11 +158,13 @@ class Runner:
             work < blocks * record.launches * _WORTH_SHARING
         )
         even = fair.select(blocks, blocks // threads * threads)
-        dealt = (work // blocks < _CYCLES_PER_SLICE).select(even, 0)
+        distributed = (work // blocks < _CYCLES_PER_SLICE).select(even, 0)
         words = first.at(-step_table.position(step_table.Tiled))
-        self._share(code.address_of("blocks"), words, dealt, work // blocks * dealt)
+        self._parallelise(
+            code.address_of("blocks"), words, distributed, work // blocks * distributed
+        )
         # For blocks that are too few to go round, the threads share each launch instead.
-        for block in code.loop(dealt, blocks):
+        for block in code.loop(distributed, blocks):
             for thread in code.loop(0, threads):
                 scratch = frame.pointer(Slot.SCRATCH)
                 _enter_block(
@@ -182,43 +184,43 @@ class Runner:
                 "pool.share", code.address_of("table"), frame.address, words, 0, count, work
             )
             frame[Slot.OWNER] = 0
-            self._go_on_if_done(frame[Slot.ANSWER])
-            self._burn(work)
+            self._return_unless_done(frame[Slot.ANSWER])
+            self._spend_fuel(work)
         # This thread does the rest in order: all of a small table, or the entry that failed.
         for index in code.loop(frame[Slot.FAILED_INDEX], count):
             frame.place(record.counter).store(index)
             self._run(first, end)
-            self._burn(_CYCLES_PER_LAUNCH)
+            self._spend_fuel(_CYCLES_PER_LAUNCH)
 
-    def _share(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
+    def _parallelise(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
         code, frame = self.code, self.frame
         for small in code.either((work < _WORTH_SHARING) | (units < 2)):
             if small:
                 with code.when(units > 0):
                     code.invoke(kernel, frame.address, words, 0, units, frame.pointer(Slot.SCRATCH))
-                self._burn(work + _CYCLES_PER_LAUNCH)
+                self._spend_fuel(work + _CYCLES_PER_LAUNCH)
                 continue
             slices = least(work // (frame[Slot.THREADS] * _CYCLES_PER_SLICE) + 1, units)
             for index in code.loop(0, slices):
                 begin, end = (units * (index + i) // slices for i in (0, 1))
                 code.invoke("pool.share", kernel, frame.address, words, begin, end, work // slices)
-                self._burn(work // slices)
+                self._spend_fuel(work // slices)
 
     def _call(self, record: step_table.Call[Value], *_: Value) -> None:
-        self._ask(record.request)
+        self._call_host(record.request)
 
     def _bind(self, record: step_table.Bind[Value], *_: Value) -> None:
         self.frame[record.slot] = self.frame.place(record.source).load()
 
     def _check(self, record: step_table.Check[Value], *_: Value) -> None:
-        with self.code.when(~self._truth(record.condition)):
-            self._ask(record.request)
+        with self.code.when(~self._load_bool(record.condition)):
+            self._call_host(record.request)
 
-    def _choose(self, record: step_table.If[Value], first: Value, end: Value) -> None:
-        middle, chosen = first.at(record.first_length), self._truth(record.condition)
+    def _if(self, record: step_table.If[Value], first: Value, end: Value) -> None:
+        middle, chosen = first.at(record.first_length), self._load_bool(record.condition)
         self._run(chosen.select(first, middle), chosen.select(middle, end))
 
-    def _count(self, record: step_table.For[Value], body: Value, end: Value) -> None:
+    def _for(self, record: step_table.For[Value], body: Value, end: Value) -> None:
         code, frame = self.code, self.frame
         trips, counter = frame.place(record.trips).load(), frame.place(record.counter)
         outermost = frame[Slot.LOOP].equals(0)
@@ -229,7 +231,7 @@ class Runner:
             with code.when(outermost):
                 frame[Slot.LOOP_DONE] = trip
             self._run(body, end)
-            self._burn(_CYCLES_PER_LAUNCH)
+            self._spend_fuel(_CYCLES_PER_LAUNCH)
         with code.when(outermost):
             frame[Slot.LOOP] = 0
 
@@ -242,8 +244,8 @@ class Runner:
         subroutine = frame.pointer(Slot.IMAGE).at(record.subroutine)
         self._run(subroutine.at(step_table.HEADER_WORDS), subroutine.at(subroutine.at(1).load()))
 
-    def _repeat(self, record: step_table.While[Value], body: Value, end: Value) -> None:
+    def _while(self, record: step_table.While[Value], body: Value, end: Value) -> None:
         with self.code.forever() as leave_if:
             self._run(body, end)
-            self._burn(_CYCLES_PER_LAUNCH)
-            leave_if(~self._truth(record.flag))
+            self._spend_fuel(_CYCLES_PER_LAUNCH)
+            leave_if(~self._load_bool(record.flag))

@@ -24,7 +24,7 @@ from mountain_goat.ir.types import F32, Element
 from mountain_goat.schedule.gpu.tiles import SMALLEST_DOT, tile_of
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import (
-    Fetch,
+    Gather,
     Map,
     Move,
     Multiply,
@@ -37,11 +37,11 @@ from mountain_goat.schedule.nodes import (
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
+    Branch,
     Call,
-    Choose,
     Copy,
+    Loop,
     Parallel,
-    Repeat,
     Step,
     touched,
     walk,
@@ -101,9 +101,9 @@ class Table(Program):
                     self.bind(size, self._number(source))
                 case Call():
                     self._check(step)
-                case Repeat():
+                case Loop():
                     self._repeat(step)
-                case Choose():
+                case Branch():
                     results = [x.target for x in step.then if isinstance(x, Copy)]
                     variables = self._variables(step, results)
                     for is_taken in self.code.either(self._number(step.condition)):
@@ -113,7 +113,7 @@ class Table(Program):
         self._guard = guard
 
     def _variables(
-        self, step: Repeat | Choose, results: Sequence[Buffer] = ()
+        self, step: Loop | Branch, results: Sequence[Buffer] = ()
     ) -> dict[Buffer, Variable]:
         """A variable for each buffer that the loop or branch changes, and that outlives it."""
         writers = (x for x in walk([step]) if isinstance(x, Copy | Node))
@@ -131,7 +131,7 @@ class Table(Program):
     def _resume(self, variables: dict[Buffer, Variable]) -> None:
         self._held.update((buffer, variable.get()) for buffer, variable in variables.items())
 
-    def _repeat(self, step: Repeat) -> None:
+    def _repeat(self, step: Loop) -> None:
         code, variables, trips = self.code, self._variables(step), self._trips
         self._carried = max(self._carried, sum(math.prod(x.held.tile) for x in variables.values()))
         if step.counter:
@@ -233,7 +233,7 @@ class Table(Program):
         element, shape = node.target.buffer.element, node.shape
         if isinstance(node.work, Multiply):
             value = self._product(node, node.work.may_round)
-        elif isinstance(node.work, Fetch):
+        elif isinstance(node.work, Gather):
             value = self._read(node.inputs[0], self._picks(node, node.work.spacing))
         else:
             value = self._read(node.inputs[0])

@@ -19,7 +19,7 @@ from mountain_goat.elaborate.values import (
     leaves,
     map_leaves,
     parameters_of,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import intervals, sizes
@@ -65,7 +65,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
             raise context.error(f"vmap has {len(each)} axes, for {len(arguments)} arguments")
         patterns = dict(enumerate(parameters_of(f).values()))
         mapped = {
-            i: coerce.solid(context, converted(patterns.get(i), arguments[i], as_declared))
+            i: coerce.concrete(context, converted(patterns.get(i), arguments[i], as_declared))
             for i, axis in enumerate(each)
             if axis is not None
         }
@@ -75,7 +75,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
         def item(values: Sequence[Value]) -> Meaning:
             remaining = iter(values)
             given = [
-                refilled(mapped[i], remaining) if i in mapped else x
+                replace_tensors(mapped[i], remaining) if i in mapped else x
                 for i, x in enumerate(arguments)
             ]
             with streams.of_item(values[-1]):

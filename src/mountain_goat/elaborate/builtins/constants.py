@@ -18,7 +18,7 @@ from mountain_goat.elaborate import coerce
 from mountain_goat.elaborate.builtins import data
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.values import Figure, Meaning, Number, Text, map_leaves
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import Value
 
 
@@ -49,14 +49,14 @@ def _constant(context: Context, found: Any) -> Meaning:
 def load(context: Context, path: Meaning) -> Meaning:
     if not isinstance(path, Text) or data.family_of(context, path) != ".json":
         return data.load(context, path)
-    if path in context.notebook.saved:
-        return context.notebook.saved[path]
+    if path in context.findings.saved:
+        return context.findings.saved[path]
     with data.refusing(context):
         return _constant(context, files.read_json(consult(context, path)))
 
 
 def record_writing(context: Context) -> None:
-    context.notebook.has_saved = True
+    context.findings.has_saved = True
     context.interface.program = context.main.source.location
 
 
@@ -84,7 +84,7 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     names = files.JSON_TEXT, *map(str, range(len(tensors)))
     data.ask(context, path, partial(requests.Save, names=names), [encoded, *tensors])
     if context.builder.depth == 0:
-        context.notebook.saved[path] = value
+        context.findings.saved[path] = value
 
 
 def metadata(context: Context, path: Meaning) -> Meaning:
@@ -134,7 +134,7 @@ def refuse(context: Context, message: Meaning) -> None:
 def _spelled(part: str | requests.Param | Figure) -> str | requests.Param | Figure:
     if not isinstance(part, Figure) or part.spec == "bytes":
         return part
-    known = uniform_of(part.value)
+    known = splat_of(part.value)
     return part if known is None else format(known, part.spec or "g")
 
 

@@ -21,7 +21,7 @@ from mountain_goat.elaborate.values import (
     children,
     is_tree,
     named_leaves,
-    refilled,
+    replace_tensors,
 )
 from mountain_goat.formats import FORMATS
 from mountain_goat.ir import sizes
@@ -79,8 +79,8 @@ def fixed(context: Context, text: Text, purpose: str, help: str) -> Template:
 
 def load(context: Context, path: Meaning) -> Meaning:
     text = path_of(context, path)
-    if text in context.notebook.saved:
-        return load_like(context, text, context.notebook.saved[text])
+    if text in context.findings.saved:
+        return load_like(context, text, context.findings.saved[text])
     help = "state the shapes, as in let w: Model = load(path), or assign to a var"
     template = fixed(context, text, "a path that shapes are read from", help)
     name = template.filled(context.interface.params())
@@ -96,7 +96,7 @@ def load(context: Context, path: Meaning) -> Meaning:
     elements = {"real": context.real, "int": INT, "bool": BOOL}
     types = [Type(elements[e.kind], coerce.bounded(context, e.shape)) for e in entries.values()]
     # Elsewhere the file may have another width by the time that it is read.
-    is_as_found = context.builder.depth == 0 and not context.notebook.has_saved
+    is_as_found = context.builder.depth == 0 and not context.findings.has_saved
     keeps = suffix.startswith(".safetensors") and context.interface.keeps_widths and is_as_found
     is_gguf = suffix == ".gguf"
     formats = tuple(e.format for e in entries.values()) if keeps or is_gguf else ()
@@ -117,25 +117,27 @@ def _load_media(context: Context, path: Text, template: Template, suffix: str) -
     if suffix in files.PICTURES:
         pixels = Type(INT, (measure("height"), measure("width"), 3))
         return ask(context, path, partial(requests.Load, names=("",)), outputs=[pixels])[0]
-    sound = Type(context.real, (measure("frames"), measure("channels")))
-    [samples] = ask(context, path, partial(requests.Load, names=("samples",)), outputs=[sound])
+    unless_failed = Type(context.real, (measure("frames"), measure("channels")))
+    [samples] = ask(
+        context, path, partial(requests.Load, names=("samples",)), outputs=[unless_failed]
+    )
     return {"rate": context.builder.size(measure("rate")), "samples": samples}
 
 
 def load_like(context: Context, path: Text, model: Meaning) -> Meaning:
     tensors = _named_tensors(context, path, model)
     types = [type_of(value).wide for value in tensors.values()]
-    request = partial(requests.Load, names=tuple(tensors), beyond=tuple(_beyond(model)))
-    return refilled(model, iter(ask(context, path, request, outputs=types)))
+    request = partial(requests.Load, names=tuple(tensors), beyond=tuple(_names_past_end(model)))
+    return replace_tensors(model, iter(ask(context, path, request, outputs=types)))
 
 
-def _beyond(model: Meaning, path: str = "") -> Iterator[str]:
+def _names_past_end(model: Meaning, path: str = "") -> Iterator[str]:
     """The name that one more item would have, for each tuple. A file with such a name holds a
     different model, whereas one with extra fields only holds more than is wanted."""
     if isinstance(model, tuple):
         yield f"{path}{len(model)}"
     for name, child in children(model) if is_tree(model) else ():
-        yield from _beyond(child, f"{path}{name}.")
+        yield from _names_past_end(child, f"{path}{name}.")
 
 
 def nested(context: Context, flat: Mapping[str, Meaning]) -> Meaning:
@@ -165,7 +167,7 @@ def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, 
 
 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
-    text, solid = path_of(context, path), coerce.solid(context, value)
+    text, solid = path_of(context, path), coerce.concrete(context, value)
     tensors = _named_tensors(context, text, solid)
     template = checks.encode(context, text, [])
     name = template.filled(context.interface.params())
@@ -173,7 +175,7 @@ def save(context: Context, path: Meaning, value: Meaning) -> None:
     kept = tuple(x.name if x and files.can_hold(name, x.name) else "" for x in formats)
     ask(context, text, partial(requests.Save, names=tuple(tensors), formats=kept), tensors.values())
     if context.builder.depth == 0:
-        context.notebook.saved[text] = solid
+        context.findings.saved[text] = solid
         if template.is_fixed:
             failure = checks.failure(context)
             context.interface.destinations.append((template, is_tree(solid), failure))

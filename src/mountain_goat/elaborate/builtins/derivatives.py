@@ -22,7 +22,7 @@ from mountain_goat.elaborate.values import (
     map_leaves,
     named_leaves,
     parameters_of,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import control_ops as control
@@ -58,7 +58,7 @@ def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
     point = converted(next(iter(parameters_of(f).values()), None), arguments[0], as_declared)
     if isinstance(point, Number) or coerce.is_scalar_int(point):
         point = coerce.reals(context, point)
-    if not _reals(point := coerce.solid(context, point)):
+    if not _reals(point := coerce.concrete(context, point)):
         raise context.error(
             f"a gradient is taken with respect to reals, and {describe(point)} has none",
             "ints have no slope: write 1.0 for 1, or convert with tensor(x)",
@@ -82,13 +82,13 @@ def _gradient(name: str) -> Callable[..., Meaning]:
             traced = trace(context, "grad", types_of(reals), loss)
             outputs = context.builder.transform(control.Grad, reals, traced.block)
             leaves = named_leaves(point, next(iter(parameters_of(f)), "x"))
-            context.notebook.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
-            flat = refilled(point, (context.builder.like(0, x) for x in tensors_in(point)))
+            context.findings.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
+            flat = replace_tensors(point, (context.builder.like(0, x) for x in tensors_in(point)))
             value = traced.outcome(context, outputs)
-            slope = _with_reals(flat, outputs[-len(reals) :])
+            gradient = _with_reals(flat, outputs[-len(reals) :])
             if name == "grad":
-                return (slope, value[1]) if isinstance(value, tuple) else slope
-            return value, slope
+                return (gradient, value[1]) if isinstance(value, tuple) else gradient
+            return value, gradient
 
         return Derived(function_of(context, name, f), call)
 
@@ -120,7 +120,7 @@ def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning
         context, "jvp", types_of(reals), lambda at: context.call(f, [_with_reals(point, at)], {})
     )
     outputs = context.builder.transform(control.Jvp, reals + _reals(along), traced.block)
-    tangents = refilled(traced.result, iter(outputs[len(outputs) // 2 :]))
+    tangents = replace_tensors(traced.result, iter(outputs[len(outputs) // 2 :]))
     return traced.outcome(context, outputs), tangents
 
 
@@ -150,12 +150,14 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning 
         gives = types_of(control.yielded(traced.block))
 
         def pull(given: Sequence[Value]) -> list[Value]:
-            upstream, result = (refilled(traced.result, iter(given[i:])) for i in (0, len(gives)))
+            upstream, result = (
+                replace_tensors(traced.result, iter(given[i:])) for i in (0, len(gives))
+            )
             x, stream = _with_reals(point, given[-len(reals) :]), context.stream.value
-            slope = context.call(backward, [upstream, result, x, *rest], named)
+            gradient = context.call(backward, [upstream, result, x, *rest], named)
             context.builder.site, context.stream.value = site, stream
             opening = "a gradient must be like its argument"
-            return _reals(trees.conform(context, slope, point, opening))
+            return _reals(trees.conform(context, gradient, point, opening))
 
         blocks = traced.block, context.builder.block(gives * 2 + types_of(reals), pull)
         return traced.outcome(context, context.builder.transform(kind, reals, *blocks))
@@ -203,17 +205,17 @@ def autodiff_modes(context: Context, f: Meaning, x: Meaning) -> Meaning:
 
     def kinds(block: Block) -> Iterator[type]:
         """The types of the operations that may depend on `x`."""
-        moving.update(block.args)
+        dependent.update(block.args)
         for op in operations(block):
             blocks = [region.block for region in op.regions]
-            if not moving.isdisjoint([*op.operands, *captured(blocks)]):
-                moving.update(op.results)
+            if not dependent.isdisjoint([*op.operands, *captured(blocks)]):
+                dependent.update(op.results)
                 yield type(op)
                 if not isinstance(op, control.CustomGrad):
                     bodies = blocks[:1] if isinstance(op, control.ExactGrad) else blocks
                     yield from (kind for inner in bodies for kind in kinds(inner))
 
-    moving: set[Value] = set()
+    dependent: set[Value] = set()
     with context.builder.scratch(types_of(_reals(x))) as block:
         context.call(f, [_with_reals(x, block.args)], {})
         seen = set(kinds(block))

@@ -9,7 +9,7 @@ from itertools import chain, combinations
 from typing import NamedTuple
 
 from mountain_goat.elaborate import arithmetic, checks, coerce
-from mountain_goat.elaborate.broadcasting import fit
+from mountain_goat.elaborate.broadcasting import expand
 from mountain_goat.elaborate.builtins.reductions import positions
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
@@ -54,7 +54,7 @@ def einsum(context: Context, recipe: Meaning, first: Meaning, *more: Meaning) ->
         return builder.reshape(moved, tuple(sizes.product(shape(group)) for group in groups))
 
     def diagonal(value: Value, term: str) -> _Factor:
-        value, own = fit(context, value, shape(term)), "".join(dict.fromkeys(term))
+        value, own = expand(context, value, shape(term)), "".join(dict.fromkeys(term))
         if own != term:
             indices = [positions(builder, shape(own), [own.index(x)]) for x in term]
             value = builder.gather(value, indices)

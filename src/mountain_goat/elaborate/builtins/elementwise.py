@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from mountain_goat.elaborate import arithmetic, coerce
-from mountain_goat.elaborate.broadcasting import stretch
+from mountain_goat.elaborate.broadcasting import broadcast
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.narrowing import narrow
-from mountain_goat.elaborate.trees import across
+from mountain_goat.elaborate.trees import tree_map
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, is_tree
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
@@ -37,23 +37,25 @@ def _binary(name: str) -> Callable[..., Meaning]:
 
 
 def _leafwise(function: Callable[[Context, Meaning], Meaning]) -> Callable[..., Meaning]:
-    return lambda context, x: across(context, partial(function, context), [x])
+    return lambda context, x: tree_map(context, partial(function, context), [x])
 
 
 def ge(context: Context, a: Meaning, b: Meaning) -> Meaning:
     if isinstance(b, Number):
         matrix(context, "ge", a)
-    return across(context, partial(coerce.reals, context), [arithmetic.apply(context, "ge", a, b)])
+    return tree_map(
+        context, partial(coerce.reals, context), [arithmetic.apply(context, "ge", a, b)]
+    )
 
 
 def where(context: Context, condition: Meaning, a: Meaning, b: Meaning) -> Meaning:
     if any(map(is_tree, (condition, a, b))):
-        return across(context, partial(where, context), (condition, a, b))
+        return tree_map(context, partial(where, context), (condition, a, b))
     if not isinstance(condition, Tensor) or element_of(condition) is not BOOL:
         message = f"where needs bools to choose by, not {describe(condition)}"
         raise context.error(message, "compare it, as in x != 0")
     sides = arithmetic.promote(context, "select", (a, b))
-    return context.builder.apply("select", *stretch(context, "select", [condition, *sides]))
+    return context.builder.apply("select", *broadcast(context, "select", [condition, *sides]))
 
 
 def to_int(context: Context, x: Meaning) -> Value:

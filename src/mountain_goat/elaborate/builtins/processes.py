@@ -8,11 +8,17 @@ from mountain_goat.abi.requests import Combine, Template
 from mountain_goat.elaborate import arithmetic, checks, coerce, trees
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
-from mountain_goat.elaborate.values import Meaning, Tensor, named_leaves, refilled, tensors_in
+from mountain_goat.elaborate.values import (
+    Meaning,
+    Tensor,
+    named_leaves,
+    replace_tensors,
+    tensors_in,
+)
 from mountain_goat.environment import mpi
 from mountain_goat.ir import sizes
 from mountain_goat.ir.control_ops import types_of
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
@@ -39,7 +45,7 @@ def process(context: Context) -> Value:
 
 
 def _combined(context: Context, tree: Meaning, name: str) -> Meaning:
-    builder, sums, tree = context.builder, name != "from_first", coerce.solid(context, tree)
+    builder, sums, tree = context.builder, name != "from_first", coerce.concrete(context, tree)
     if context.gradients:
         help = "take each process's own gradient, and combine that"
         raise context.error(f"{name} cannot stand inside a derivative", help)
@@ -67,13 +73,13 @@ def _combined(context: Context, tree: Meaning, name: str) -> Meaning:
         return parts
 
     is_alone = checks.compare(context, "eq", processes(context), 1)
-    if (known := uniform_of(is_alone)) is None:
+    if (known := splat_of(is_alone)) is None:
         found = builder.branch(is_alone, lambda: given, exchanged)
     else:
         found = given if known else exchanged()
     kinds = map(element_of, given if sums else tensors_in(ordered))
-    result = refilled(ordered, map(builder.convert, found, kinds))
-    return trees.across(context, lambda _, new: new, (tree, result))
+    result = replace_tensors(ordered, map(builder.convert, found, kinds))
+    return trees.tree_map(context, lambda _, new: new, (tree, result))
 
 
 def _by_name(tree: Meaning) -> Meaning:

@@ -10,7 +10,7 @@ from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Meaning, Number, is_tree
 from mountain_goat.ir import sizes
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 _LAST = Number.of(-1)
@@ -72,7 +72,7 @@ def _reduce_from(
     if shape_of(first):
         raise context.error(f"initial must be a single number, not {describe(first)}")
     reduced = builder.reduce(name, value, axes)
-    if uniform_of(first) == (-math.inf if name == "max" else math.inf):
+    if splat_of(first) == (-math.inf if name == "max" else math.inf):
         return reduced  # The reduction itself starts from there.
     return builder.apply(pairwise, reduced, builder.broadcast(first, shape_of(reduced)))
 

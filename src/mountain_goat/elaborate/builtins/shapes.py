@@ -85,7 +85,7 @@ def _parts(context: Context, name: str, parts: Meaning) -> list[Value]:
     return arithmetic.promote(context, "select", parts)
 
 
-def _agreeing(context: Context, name: str, values: list[Value], free: int | None) -> list[Value]:
+def _same_shapes(context: Context, name: str, values: list[Value], free: int | None) -> list[Value]:
     """The values, checked to have the first one's sizes on every axis but `free`."""
     first, fitted = shape_of(values[0]), []
     for value in values:
@@ -106,19 +106,19 @@ def _agreeing(context: Context, name: str, values: list[Value], free: int | None
 def concat(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
     values = _parts(context, "concat", parts)
     along = coerce.axis(context, axis, values[0])
-    joined = context.builder.concat(_agreeing(context, "concat", values, along), along)
+    joined = context.builder.concat(_same_shapes(context, "concat", values, along), along)
     coerce.bounded(context, shape_of(joined))
     return joined
 
 
 def stack_trees(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Meaning:
     if isinstance(parts, tuple) and parts and all(map(is_tree, parts)):
-        return trees.across(context, lambda *leaves: stack(context, leaves, axis), parts)
+        return trees.tree_map(context, lambda *leaves: stack(context, leaves, axis), parts)
     return stack(context, parts, axis)
 
 
 def stack(context: Context, parts: Meaning, axis: Meaning = _FIRST) -> Value:
-    values = _agreeing(context, "stack", _parts(context, "stack", parts), None)
+    values = _same_shapes(context, "stack", _parts(context, "stack", parts), None)
     along, shape = coerce.axis(context, axis, values[0], extra=1), shape_of(values[0])
     layer = coerce.bounded(context, (*shape[:along], 1, *shape[along:]))
     return context.builder.concat([context.builder.reshape(x, layer) for x in values], along)

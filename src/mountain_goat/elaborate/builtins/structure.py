@@ -9,7 +9,7 @@ from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import Figure, Function, Lines, Meaning, Range, Tensor, Text
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
@@ -26,7 +26,7 @@ def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Me
     def on_leaves(*leaves: Meaning) -> Meaning:
         return coerce.settled(context, context.call(function, leaves, {}))
 
-    return trees.across(context, on_leaves, (tree, *more))
+    return trees.tree_map(context, on_leaves, (tree, *more))
 
 
 def enumerate_items(context: Context, items: Meaning) -> Meaning:
@@ -67,7 +67,7 @@ def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> M
 
 def fold(context: Context, f: Meaning, first: Meaning, items: Meaning) -> Meaning:
     function, site = function_of(context, "fold", f), context.site
-    for item in trees.paced(context, trees.items(context, items, "fold")):
+    for item in trees.within_limit(context, trees.items(context, items, "fold")):
         context.builder.site = site
         first = context.call(function, (first, item), {})
     return first
@@ -99,7 +99,7 @@ def unflatten(context: Context, tree: Meaning, items: Meaning) -> Meaning:
 def kind(context: Context, x: Meaning) -> Text:
     if values.is_tree(x):
         return Text(("tuple" if isinstance(x, tuple) else "record",))
-    match coerce.solid(context, x):
+    match coerce.concrete(context, x):
         case Tensor() as value:
             name = {INT: "int", BOOL: "bool"}.get(element_of(value), "real")
         case Text():
@@ -113,7 +113,7 @@ def kind(context: Context, x: Meaning) -> Text:
 
 def known_true(context: Context, condition: Meaning) -> Value:
     holds = coerce.condition(context, condition, "the argument of known_true")
-    return context.constant(bool(uniform_of(holds)))
+    return context.constant(bool(splat_of(holds)))
 
 
 def require(context: Context, condition: Meaning, message: Meaning, help: Meaning = None) -> None:
@@ -121,7 +121,7 @@ def require(context: Context, condition: Meaning, message: Meaning, help: Meanin
     if not isinstance(message, Text):
         raise context.error(f"the message of require must be a string, not {describe(message)}")
     advice = "" if help is None else coerce.constant_string(context, help, "the help of require")
-    if (known := uniform_of(holds)) is None:
+    if (known := splat_of(holds)) is None:
         checks.check(context, holds, message, advice)
     elif not known:
         if context.defining and message.constant is None:
@@ -135,14 +135,14 @@ def _before_running(part: str | Param | Figure) -> str:
         return part
     if isinstance(part, Param):
         return part.name
-    if (number := uniform_of(part.value)) is not None:
+    if (number := splat_of(part.value)) is not None:
         return str(number).lower() if isinstance(number, bool) else f"{number:g}"
     return str(size_of(part.value) or describe(part.value))
 
 
 def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning) -> None:
     opening = coerce.constant_string(context, message, "the message of require_like")
-    trees.conform(context, x, coerce.solid(context, model), opening)
+    trees.conform(context, x, coerce.concrete(context, model), opening)
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {

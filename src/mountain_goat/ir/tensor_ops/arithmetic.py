@@ -21,7 +21,7 @@ class Elementwise(TensorOp):
     """One row of `PRIMITIVES`, on operands of the result's shape."""
 
     inputs = var_operand_def()
-    TOLD: ClassVar[tuple[str, ...]] = ("element",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("element",)
     PRIMITIVE: ClassVar[str]
 
     @property

@@ -24,7 +24,7 @@ TENSOR_OPS: list[type[TensorOp]] = []
 class TensorOp(Op):
     result = result_def()
 
-    TOLD: ClassVar[tuple[str, ...]] = ()
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ()
     """Which of "shape" and "element" the operands do not imply. These are read off the result."""
     GUARDED: ClassVar[bool] = False
     """Whether it relies on checks that come before it, and so must stay where it is."""
@@ -34,7 +34,7 @@ class TensorOp(Op):
     @property
     def settings(self) -> Mapping[str, Any]:
         """All that it is built from but its operands, as plain values."""
-        told = {name: getattr(type_of(self.result), name) for name in self.TOLD}
+        told = {name: getattr(type_of(self.result), name) for name in self.FROM_RESULT}
         return told | {name: setting_of(each) for name, each in self.properties.items()}
 
     @staticmethod

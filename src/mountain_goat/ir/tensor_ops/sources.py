@@ -90,7 +90,7 @@ class BindSize(TensorOp):
 @operation
 class Iota(TensorOp):
     name = "mg.iota"
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(shape: Shape) -> Type:

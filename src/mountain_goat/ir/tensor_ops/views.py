@@ -16,7 +16,7 @@ from mountain_goat.ir.types import INT, Array, Type, Value, element_of, shape_of
 
 class Reshaping(Unary):
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, shape: Shape) -> Type:
@@ -103,7 +103,7 @@ class Slice(Window):
     input = operand_def()
     starts = var_operand_def()
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, *starts: Type, steps: Ints, shape: Shape) -> Type:
@@ -125,7 +125,7 @@ class Windows(Unary):
     spacing = prop_def(Integers)
     """The axis, the step from one window to the next, and the step inside one."""
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, spacing: Ints, shape: Shape) -> Type:

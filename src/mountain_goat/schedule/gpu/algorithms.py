@@ -16,10 +16,10 @@ from mountain_goat import limits
 from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F64, INT, Element
-from mountain_goat.schedule.computing import Nodes
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu
+from mountain_goat.schedule.node_builder import NodeBuilder
 from mountain_goat.schedule.nodes import Map, Multiply, Node, Reduce, Scan, Work, reduced_by
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, dense_strides
 
@@ -28,7 +28,7 @@ _LONG = 1 << 20
 
 
 class Algorithms:
-    def __init__(self, nodes: Nodes, chip: Gpu) -> None:
+    def __init__(self, nodes: NodeBuilder, chip: Gpu) -> None:
         self._nodes, self.chip = nodes, chip
 
     def reduce(self, kind: Fold, views: Sequence[View], axes: tuple[int, ...]) -> View:
@@ -84,7 +84,7 @@ class Algorithms:
         work = Multiply(last, may_round, one_pass=True)
         if nodes.is_local:
             return nodes.compute(work, element, [left, right])
-        factors = [x if x.buffer.in_memory else nodes.spelled_out(x) for x in (left, right)]
+        factors = [x if x.buffer.in_memory else nodes.materialised(x) for x in (left, right)]
         shapes = tiles.ProductShapes(element, product(left.shape[:-3]), *extents, may_round)  # type: ignore[call-arg, arg-type]
         if (parts := tiles.product_parts(shapes, self.chip)) == 1:
             return nodes.compute(work, element, factors)
@@ -137,7 +137,7 @@ class Algorithms:
         nodes, count = self._nodes, product(indices[0].shape)
         places = indices[0]
         for index, size in zip(indices[1:], shape[1:]):
-            stride = counting(offset=size).laid_out(index.shape, [0] * len(index.shape))
+            stride = counting(offset=size).as_strided(index.shape, [0] * len(index.shape))
             scaled = nodes.compute(Map("mul"), INT, [places, stride])
             places = nodes.compute(Map("add"), INT, [scaled, index])
         places, updates = nodes.dense(places), nodes.dense(updates)

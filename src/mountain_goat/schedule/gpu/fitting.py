@@ -9,7 +9,7 @@ from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Gpu
-from mountain_goat.schedule.nodes import Fetch, Multiply, Node, Scan, Scatter
+from mountain_goat.schedule.nodes import Gather, Multiply, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Call, Copy, Step, walk
 from mountain_goat.schedule.views import Storage, View
 
@@ -56,7 +56,7 @@ def _shared_bytes(nodes: list[Node]) -> int:
                 count = math.prod(tiles.tile_of(shape))
                 factors[view.buffer, view.offset, view.shifts, count] = count * width
         for view in (node.target, *node.inputs):
-            is_table = isinstance(node.work, Fetch) and view is node.inputs[0]
+            is_table = isinstance(node.work, Gather) and view is node.inputs[0]
             if view.buffer.storage is Storage.LOCAL and (
                 is_table or tiles.matching_axes(view) is None
             ):

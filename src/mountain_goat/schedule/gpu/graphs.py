@@ -19,14 +19,14 @@ from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
+    Branch,
     Call,
-    Choose,
     Dispatch,
     Download,
     Graph,
     Launch,
+    Loop,
     Parallel,
-    Repeat,
     Stage,
     Step,
     outline,
@@ -67,19 +67,19 @@ class _Block:
         return _Block(self._cells, self._optimise).of(steps)
 
     def _add(self, step: Step) -> None:
-        if self._is_the_hosts(step):
+        if self._runs_on_host(step):
             # An earlier check must be able to fail before a later one does, or a loop never ends.
-            if any(isinstance(x, Call | Repeat) for x in outline([step])) and self._has_checks():
+            if any(isinstance(x, Call | Loop) for x in outline([step])) and self._has_checks():
                 self._flush()
             self._done.append(step)
             self._forget(step)
-        elif isinstance(step, Choose) and not self._is_worth_predicating(step):
+        elif isinstance(step, Branch) and not self._is_worth_predicating(step):
             self._flush()
             condition = self._downloaded(step.condition)
             self._done.append(
-                Choose(condition, self._inner(step.then), self._inner(step.otherwise))
+                Branch(condition, self._inner(step.then), self._inner(step.otherwise))
             )
-        elif isinstance(step, Repeat):
+        elif isinstance(step, Loop):
             self._flush()
             inner = _Block(self._cells, self._optimise)
             inner.of(step.body)
@@ -98,7 +98,7 @@ class _Block:
         else:
             self._dispatch(step, None)
 
-    def _is_the_hosts(self, step: Step) -> bool:
+    def _runs_on_host(self, step: Step) -> bool:
         """Whether the step needs no device, and has no effect other than a failed check."""
         return all(
             not (isinstance(x, Bind) and x.size in self._cells)
@@ -111,7 +111,7 @@ class _Block:
     def _has_checks(self) -> bool:
         return any(not isinstance(each.members[0], Launch) for each in self._waiting)
 
-    def _is_worth_predicating(self, step: Choose) -> bool:
+    def _is_worth_predicating(self, step: Branch) -> bool:
         if is_on_host(step.condition) or not can_be_predicated(step):
             return False
         trial = _Block(self._cells, self._optimise)
@@ -119,7 +119,7 @@ class _Block:
         return len(batched(trial._waiting)) <= _MOST_SKIPPED
 
     def _dispatch(self, step: Step, predicate: Address | None) -> None:
-        if isinstance(step, Choose):
+        if isinstance(step, Branch):
             chosen, other = self._predicates(step.condition, predicate)
             for body, own in ((step.then, chosen), (step.otherwise, other)):
                 for inner in body:

@@ -11,11 +11,11 @@ from mountain_goat.ir.sizes import Size, of_atom, varying_in
 from mountain_goat.schedule.nodes import Node
 from mountain_goat.schedule.steps import (
     Bind,
+    Branch,
     Call,
-    Choose,
     Copy,
+    Loop,
     Parallel,
-    Repeat,
     Step,
     bodies,
     outline,
@@ -33,10 +33,10 @@ def place_scalars(steps: list[Step]) -> set[Size]:
     return {size for size in placement.on_device if not isinstance(size, Buffer)}
 
 
-def can_be_predicated(branch: Choose) -> bool:
+def can_be_predicated(branch: Branch) -> bool:
     """Whether the device can take the branch by itself, by skipping the kernels of one side."""
     return not any(
-        isinstance(step, Repeat) or (isinstance(step, Call) and not is_plain_check(step))
+        isinstance(step, Loop) or (isinstance(step, Call) and not is_plain_check(step))
         for step in outline([branch])
     )
 
@@ -68,12 +68,12 @@ class _Placement:
                     self._write(step.writes, False)
                 case Bind() if not (is_free and self._has(step.source.buffer)):
                     self.on_device.add(step.size)
-                case Repeat(counter=Buffer() as counter):
+                case Loop(counter=Buffer() as counter):
                     self._write([counter], True)
-                case Choose() if not self._has(step.condition.buffer):
+                case Branch() if not self._has(step.condition.buffer):
                     is_free = is_free and not can_be_predicated(step)
             for body in bodies(step):
-                self.scan(body, is_predicated or (isinstance(step, Choose) and not is_free))
+                self.scan(body, is_predicated or (isinstance(step, Branch) and not is_free))
 
     def _write(self, buffers: list[Buffer], by_host: bool) -> None:
         self.written.update(buffers)

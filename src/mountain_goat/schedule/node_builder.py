@@ -22,7 +22,7 @@ _MOST_BANDS = 8
 _THINNEST_BAND = 32
 
 
-class Nodes:
+class NodeBuilder:
     def __init__(self, optimise: bool) -> None:
         self.optimise = optimise
         self.items: list[Step] = []
@@ -124,15 +124,15 @@ class Nodes:
         dots = right.strides[last] == 1 and 0 not in right.strides
         tiled = self.optimise and element.is_real and has_columns and not dots
         if tiled:
-            left = left if left.buffer.is_plain else self.spelled_out(left)
-            right = right if right.buffer.in_memory else self.spelled_out(right)
+            left = left if left.buffer.is_plain else self.materialised(left)
+            right = right if right.buffer.in_memory else self.materialised(right)
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
         work = Multiply(last, may_round) if tiled else Reduce(Fold.DOT, (last,))
         return self.compute(work, element, [left, right])
 
-    def turned_product(self, left: View, right: View, may_round: bool) -> View:
+    def transposed_product(self, left: View, right: View, may_round: bool) -> View:
         """Compute `left @ right` as the transpose of the product of their transposes."""
         right, left = (x.permuted((1, 0, *range(2, len(x.shape)))) for x in (left, right))
         if len(left.shape) == 2:
@@ -145,11 +145,11 @@ class Nodes:
         match left.shape:
             case (int(rows), int(columns), depth) if columns <= min(_FEW_COLUMNS, rows // 4):
                 if left.strides[0] == 1:
-                    return self.turned_product(left, right, may_round)
+                    return self.transposed_product(left, right, may_round)
                 is_long = isinstance(depth, int) and depth >= _LONG_DEPTH and left.strides[2] == 1
                 if is_long and columns * left.buffer.element.bytes <= _NARROWEST_VECTOR:
-                    along = right if right.strides[2] == 1 else self.spelled_out(right)
-                    return self.turned_product(left, along, may_round)
+                    along = right if right.strides[2] == 1 else self.materialised(right)
+                    return self.transposed_product(left, along, may_round)
         return None
 
     def outer_product(self, left: View, right: View) -> View:
@@ -158,11 +158,11 @@ class Nodes:
         # As in any other sum, starting from zero makes -0 into 0.
         return self.compute(Map("add"), element, [terms, zeros(element, terms.shape)])
 
-    def spelled_out(self, spread: View) -> View:
+    def materialised(self, spread: View) -> View:
         """Copy a view to wide elements in memory, without expanding its broadcast axes."""
         own = tuple(1 if stride == 0 else n for n, stride in zip(spread.shape, spread.strides))
-        plain = self.copy(spread.laid_out(own, spread.strides))
-        return plain.laid_out(spread.shape, plain.strides_in(own))
+        plain = self.copy(spread.as_strided(own, spread.strides))
+        return plain.as_strided(spread.shape, plain.strides_in(own))
 
 
 def _bands(right: View) -> int:
@@ -180,4 +180,4 @@ def _in_bands(factor: View, bands: int) -> View:
     (columns, depth), (across, along) = factor.shape, factor.strides
     assert isinstance(depth, int)
     height = depth // bands
-    return factor.laid_out((bands, columns, height), [along * height, across, along])
+    return factor.as_strided((bands, columns, height), [along * height, across, along])
