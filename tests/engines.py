@@ -139,7 +139,7 @@ def _eager_tiling():
 
     with (
         mock.patch.object(tiling, "_counts", counts),
-        mock.patch.object(tiling._Run, "_worth", lambda *_: 10**6),
+        mock.patch.object(tiling._Run, "_gain_of", lambda *_: 10**6),
     ):
         yield
 

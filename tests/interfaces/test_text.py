@@ -50,7 +50,7 @@ def test_strings_from_python_stay_text_and_do_not_recompile():
         assert module.turn(text).tolist() == [*plain_ids(f"<s>{text}"), 2]
         assert module.ids(text, "bare").tolist() == plain_ids(text)
         assert module.again(text) == {"text": f"<s>{text}<|end|>", "given": text}
-    assert len(module.turn._ages) == len(module.ids._ages) == 1
+    assert len(module.turn._oldest_first) == len(module.ids._oldest_first) == 1
 
 
 @pytest.mark.parametrize(
