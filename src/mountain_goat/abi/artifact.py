@@ -12,8 +12,7 @@ class Operand(NamedTuple):
 
     address: int
     element: str
-    """The name of a dtype or of a narrow format. For a quantised one, the last axis counts
-    blocks."""
+    """A dtype or a narrow format. For a quantised one, the last axis counts blocks."""
     shape: tuple[int, ...]
     on_device: bool = False
 
@@ -24,8 +23,7 @@ class HostCall(NamedTuple):
     inputs: int
     """How many of the operands the host reads. It fills the rest."""
     in_table: bool = False
-    """Whether this is a check inside a GPU's `tabulate` kernel, which leaves its operands in the
-    status words."""
+    """Whether it is a check in a GPU's `tabulate`, which leaves its operands in the status."""
 
 
 class LargeTensor(NamedTuple):

@@ -37,8 +37,7 @@ class DynamicAxes:
 
 
 def flatten(value: Any, arrays: list[Any], is_lent: bool = False) -> Hashable:
-    """Add the tensors in `value` to `arrays`, and give its *form*: its structure, dtypes and
-    shapes."""
+    """Add the tensors in `value` to `arrays`, and give its *form*: structure, dtypes, shapes."""
     if isinstance(value, np.ndarray | CudaArray):
         arrays.append(value)
         kind = _kind(value)

@@ -235,8 +235,7 @@ class Def:
     def _cache(
         self, form: Hashable, static: list[int], values: _StaticValues, version: _Specialised
     ) -> None:
-        """Cache a version, evicting the oldest: tracking the least recently used would slow every
-        call."""
+        """Evicts the oldest: tracking the least recently used would slow every call."""
         versions = self._forms.setdefault(form, (static, {}))[1]
         if values not in versions:
             self._oldest_first.append((form, values))
@@ -254,7 +253,7 @@ class Def:
                 del self._forms[form]
 
     def _choose_static(self, form: Any, arrays: list[Any]) -> tuple[list[int], Export]:
-        """Choose as few static arguments as compile. An int is static only where it must be, as for
+        """Make as few arguments static as possible. An int is static only where it must be, as for
         a size. A string is static, unless the def encodes text and compiles without it."""
         forms, var_positions = _leaf_forms(form), self._var_positions(form)
         strings = [i for i, each in enumerate(forms) if each == STRING]

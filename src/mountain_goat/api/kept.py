@@ -29,8 +29,7 @@ class Home(NamedTuple):
     real: Element
     is_gpu: bool
     band: int
-    """How many rows of a quantised tensor are interleaved. Zero for the interpreter, which has
-    none."""
+    """How many quantised rows are interleaved. Zero for the interpreter, where all are wide."""
 
 
 class Cell:

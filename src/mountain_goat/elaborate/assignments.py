@@ -18,8 +18,8 @@ from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.builtins import BUILTINS, data
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.matching import VALUE, Matcher
-from mountain_goat.elaborate.patterns import Pattern, build, tensor_patterns
-from mountain_goat.elaborate.values import Meaning, Scope, Text, Variable
+from mountain_goat.elaborate.patterns import Pattern, tensor_patterns
+from mountain_goat.elaborate.values import Meaning, Scope, Text, Variable, map_leaves
 from mountain_goat.syntax import tree
 
 
@@ -54,7 +54,7 @@ def bind(context: Context, node: tree.Binding, scope: Scope) -> None:
 def _typed(context: Context, node: tree.Binding, pattern: Pattern, scope: Scope) -> Meaning:
     exact = all(not p.has_dots and None not in p.sizes for p in tensor_patterns(pattern))
     if exact and (path := _path_loaded(context, node.value, scope)):
-        model = build(pattern, lambda p: context.builder.full(0, p.element, p.shape()))
+        model = map_leaves(lambda p: context.builder.full(0, p.element, p.shape()), pattern)
         return data.load_like(context, path, model)
     meaning = expressions.evaluate(context, node.value, scope)
     context.at(node.span)

@@ -95,8 +95,7 @@ def check(
 
 
 def failure(context: Context, help: str = "", notes: Sequence[Note] = ()) -> Diagnostic:
-    """The diagnostic for a run-time failure of the current operation, with its message left
-    blank."""
+    """The diagnostic for a run-time failure of the current operation, without its message."""
     return diagnose(context.site, "", help, notes)
 
 

@@ -31,8 +31,7 @@ class Findings:
     has_saved: bool = False
     """Whether it may have saved anything, so that a file is no longer as it was found."""
     checks: list[Value] = field(default_factory=list)
-    """The conditions of the checks that exported defs must keep: all but those that guard only
-    output."""
+    """The conditions of the checks that exported defs keep: all that guard more than output."""
     defs: dict[tree.Def, Closure] = field(default_factory=dict)
     """The defs at the top level of each file."""
     inferred: dict[tree.Def, Meaning] = field(default_factory=dict)

@@ -9,8 +9,16 @@ from mountain_goat.elaborate import calls
 from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import show_tree
-from mountain_goat.elaborate.patterns import Pattern, build, show_pattern, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Flexible, Reference, Scope, Tensor, Variable
+from mountain_goat.elaborate.patterns import Pattern, show_pattern, tensor_patterns
+from mountain_goat.elaborate.values import (
+    Closure,
+    Flexible,
+    Reference,
+    Scope,
+    Tensor,
+    Variable,
+    map_leaves,
+)
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.sizes import Provenance
@@ -72,7 +80,7 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
             given = {}
             for parameter, pattern in zip(closure.definition.parameters, patterns):
                 name = parameter.name
-                given[name] = build(pattern, lambda _: next(unused))
+                given[name] = map_leaves(lambda _: next(unused), pattern)
                 if _is_plain_int(parameter):
                     given[name] = context.builder.size(sizes.symbol(name, Provenance.VARIABLE))
                 if parameter.is_var:

@@ -233,13 +233,9 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 
 
-def _slice_bounds(context: Context, subscript: Slice, limit: Size) -> tuple[Value, int, Size]:
+def _slice_bounds(context: Context, item: Slice, limit: Size) -> tuple[Value, int, Size]:
     builder = context.builder
-    step = (
-        1
-        if subscript.step is None
-        else coerce.constant_int(context, subscript.step, "a slice's step")
-    )
+    step = 1 if item.step is None else coerce.constant_int(context, item.step, "a slice's step")
     if step == 0:
         raise context.error("a slice's step cannot be zero")
 
@@ -258,16 +254,16 @@ def _slice_bounds(context: Context, subscript: Slice, limit: Size) -> tuple[Valu
         return value
 
     if step > 0:
-        start, stop = bound(subscript.start, 0, limit), bound(subscript.stop, limit, limit)
+        start, stop = bound(item.start, 0, limit), bound(item.stop, limit, limit)
     else:
-        start, stop = bound(subscript.start, limit - 1, limit - 1), bound(subscript.stop, -1, limit)
+        start, stop = bound(item.start, limit - 1, limit - 1), bound(item.stop, -1, limit)
     first, last = (start, stop) if step > 0 else (stop, start)
     extent = polynomial_of(last) - polynomial_of(first)
     if isinstance(extent, int):
         return start, step, sizes.ceildiv(max(extent, 0), abs(step))
     varies = Provenance.LOCAL in sizes.provenances(extent)
     length = builder.apply("sub", last, first) if varies else builder.size(extent)
-    if subscript.start is not None and subscript.stop is not None:
+    if item.start is not None and item.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
         checks.require_that(context, length, "ge", 0, message)
     if varies:

@@ -192,10 +192,8 @@ class _RolledLoop:
         control.iterate(context, self._state, state, lambda: given.append(body(inner)))
         results = (*given, *(variable.value for variable in variables))
         following = control.flattened(self._state)
-        for x in leaves(results):
-            if not (
-                isinstance(x, Tensor) or _is_trip_invariant(x) or any(x is y for y in leaves(parts))
-            ):
+        for x in (x for x in leaves(results) if not isinstance(x, Tensor)):
+            if not (_is_trip_invariant(x) or any(x is y for y in leaves(parts))):
                 raise _MustUnroll  # A closure or a string may hold tensors of this one trip.
         # Leave out the random stream's two ints, which nothing needs as constants.
         pairs = list(zip(initial, state, following))[:-2]

@@ -65,15 +65,6 @@ def size_names(patterns: Iterable[Pattern | None]) -> set[str]:
     }
 
 
-def build(pattern: Pattern, leaf: Callable[[TensorPattern], object]) -> Any:
-    """A tree in the form of `pattern`."""
-    if isinstance(pattern, TensorPattern):
-        return leaf(pattern)
-    if isinstance(pattern, dict):
-        return {name: build(part, leaf) for name, part in pattern.items()}
-    return tuple(build(part, leaf) for part in pattern)
-
-
 def tuple_like(model: object, items: Iterable[Any]) -> tuple[Any, ...]:
     """A named tuple from Python keeps its names through whatever keeps its form."""
     made: tuple[Any, ...] = getattr(model, "_make", tuple)(items)

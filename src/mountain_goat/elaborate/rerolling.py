@@ -83,8 +83,7 @@ class _RepeatFinder:
                 defined[name] = latest[form] = index
 
     def run_at(self, start: int) -> tuple[_Run | None, int]:
-        """The repeating run that starts here, if any, and how many lines to skip if it cannot be
-        rolled."""
+        """The repeating run that starts here, if any, and how many lines to skip otherwise."""
         skip, alike = 1, self.next_alike.get(start)
         for _ in range(_PERIODS_TRIED):
             if alike is None:

@@ -136,9 +136,8 @@ def items(context: Context, meaning: Meaning, purpose: str) -> Sequence[Meaning]
 
 
 def within_limit(context: Context, rounds: Sequence[_T]) -> Iterator[_T]:
-    """Yield the rounds of an unrolled loop, within the limit on operations. Once rounds are
-    expensive and not getting cheaper, the rest are extrapolated, so that a hopeless program is
-    refused early."""
+    """Yield the rounds of an unrolled loop. Once they are expensive and not getting cheaper, the
+    rest count against the limit on operations too, so that a hopeless program is refused early."""
     marks, site = [(context.work, context.builder.count)], context.builder.site
     for done, round in enumerate(rounds, 1):
         yield round

@@ -269,7 +269,7 @@ def leaves(meaning: Meaning) -> list[Meaning]:
     return [meaning]
 
 
-def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:
+def map_leaves(function: Callable[[Any], Any], meaning: Meaning | Pattern) -> Any:
     if isinstance(meaning, tuple):
         return tuple_like(meaning, (map_leaves(function, item) for item in meaning))
     if isinstance(meaning, dict):

@@ -94,9 +94,8 @@ class BlockBuilder:
         return value
 
     def vary(self, length: Value, bound: Size, name: Size | None = None) -> Size:
-        """Bind a size symbol to the run-time int `length`. The symbol is `name` if that is still
-        unbound: with each bound in just one place, no loop can change one that outer code relies
-        on."""
+        """Bind a size symbol to the int `length`. It is `name` if that is still unbound: with each
+        symbol bound just once, no loop can change one that outer code relies on."""
         polynomial = polynomial_of(length)
         if (size := self.varied(polynomial)) is None:
             is_new = name is not None and name not in self._names
@@ -165,8 +164,7 @@ class BlockBuilder:
 
     @contextmanager
     def without_reuse(self) -> Iterator[None]:
-        """Keep later code from reusing what is built in here, so that recomputing really
-        recomputes."""
+        """Keep later code from reusing what is built in here, as a checkpoint needs."""
         keys = self._open[-1].keys
         count = len(keys)
         yield

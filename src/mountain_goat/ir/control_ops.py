@@ -183,8 +183,7 @@ class ForEach(RegionOp):
             yield body.block, [x[row] for _, x in body.items], [x[row] for _, x in body.gives]
 
     def flows(self) -> Iterator[tuple[Value, Value]]:
-        """The loop's dataflow edges, as (source, target). All state flows through the final
-        state."""
+        """The dataflow edges, as (source, target). All state flows through the final state."""
         yield from zip(self.initial, self.outputs)
         for body in self.bodies:
             yield from (*zip(body.following, self.outputs), *zip(self.outputs, body.state))

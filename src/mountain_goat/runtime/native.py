@@ -27,8 +27,7 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _HUGE_PAGE = 2 << 20
 _runners: dict[bytes, Any] = {}
 idle_arenas: WeakKeyDictionary[Host, list[tuple[int, Array]]] = WeakKeyDictionary()
-"""Free arenas, with their addresses. One holds nothing between calls, so a program's functions
-share them."""
+"""Free arenas and their addresses. A program's functions share them, one call at a time."""
 
 # A fork waits for LLVM, whose lock even the freeing of code takes.
 _llvm_lock = llvm.ffi.lib._lock._lock

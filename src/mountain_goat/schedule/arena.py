@@ -17,8 +17,7 @@ _ABSURD = 1 << 60
 def place_buffers(
     steps: list[Step], storage: Storage = Storage.TEMPORARY, given: Sequence[Buffer] = ()
 ) -> Arena:
-    """Assign offsets to the buffers of this storage. Those that are `given` are live from the
-    start."""
+    """Place the buffers of this storage. Those that are `given` are live from the start."""
     lifetimes = _Lifetimes(storage)
     for buffer in given:
         lifetimes.start[buffer.home] = lifetimes.end[buffer.home] = 0

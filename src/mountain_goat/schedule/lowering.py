@@ -191,8 +191,7 @@ class Lowering(NodeBuilder):
     def _picked(
         self, table: View, whole: Shape, op: ops.Gather | ops.Scatter, shape: Shape
     ) -> tuple[View, list[View], Shape]:
-        """The table's first entry and the indices, each broadcast to `shape`; and each index's
-        stride."""
+        """The table's first entry and the indices, broadcast to `shape`; and their strides."""
         strides, indices = table.strides_in(whole), op.indices
         outer = shape_of(indices[0])
         rows = table.as_strided(shape, [0] * len(outer) + strides[len(indices) :])

@@ -168,8 +168,7 @@ class NarrowLowering:
             self._nodes.items.append(Node(work, view.shape, [view], view, blocks.site, True, True))
 
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:
-        """A product directly on quantised blocks. None unless one factor's blocks run along the
-        sum."""
+        """A product directly on quantised blocks, if one factor's blocks run along the sum."""
         transpose = op.right.owner
         if isinstance(transpose, ops.Transpose) and self._is_banded(transpose.input):
             return self._multiply(left, shape_of(op.left), transpose.input)
@@ -195,8 +194,7 @@ class NarrowLowering:
         return self._nodes.compute(Multiply(len(axes) - 1), F32, factors)
 
     def _bands(self, matrix: Value) -> View | None:
-        """A view of the matrix in place, if its rows are the buffer's own from the start of a
-        band."""
+        """The matrix in place, if its rows are the buffer's own from the start of a band."""
         buffer, numbers = self.blocks[matrix]
         pitch, shape = buffer.shape[1], in_blocks(matrix)
         if numbers.buffer.in_memory or numbers.strides_in(shape) != [pitch, int(shape[1] != 1)]:

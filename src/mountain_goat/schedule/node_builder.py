@@ -48,9 +48,8 @@ class NodeBuilder:
         return target
 
     def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
-        """Transposed operands are read in memory order, and give a transposed result. Inside a
-        `tabulate` the first such operand decides, so that the source can choose a block's
-        layout."""
+        """Transposed operands are read in memory order, and give a transposed result. In a
+        `tabulate` the first one decides, so that the source can choose a block's layout."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         layouts = {view.strides for view in inputs if 0 not in view.strides}
         if order and (self.is_local or len(layouts) == 1):
@@ -117,8 +116,7 @@ class NodeBuilder:
         return self.reduce(kind, self.compute(Reduce(kind, (last,)), element, [view]), axes[:-1])
 
     def product(self, left: View, right: View, has_columns: bool, may_round: bool) -> View:
-        """A matrix product. Both factors are broadcast to the result's axes and then the summed
-        one."""
+        """Both factors are broadcast to the result's axes followed by the summed one."""
         element, last = left.buffer.element, len(left.shape) - 1
         # With one row, and a right factor that runs along the sum, each result is one plain dot.
         dots = right.strides[last] == 1 and 0 not in right.strides

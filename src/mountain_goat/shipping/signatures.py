@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from mountain_goat.elaborate.exports import Export, Exports
-from mountain_goat.elaborate.patterns import Pattern, TensorPattern, build, tensor_patterns
+from mountain_goat.elaborate.patterns import Pattern, TensorPattern, tensor_patterns
 from mountain_goat.elaborate.values import (
     Closure,
     Derived,
@@ -15,6 +15,7 @@ from mountain_goat.elaborate.values import (
     Tensor,
     children,
     is_tree,
+    map_leaves,
     tensors_in,
 )
 from mountain_goat.ir import sizes
@@ -142,7 +143,7 @@ class _Signer:
 
 
 def _arranged(pattern: Pattern, values: Iterator[Value]) -> Meaning:
-    arranged: Meaning = build(pattern, lambda _: next(values))
+    arranged: Meaning = map_leaves(lambda _: next(values), pattern)
     return arranged
 
 

@@ -39,8 +39,7 @@ def gradient(outer: Cloner, body: Block, at: list[Value]) -> list[Value]:
 
 
 def _saved(count: int, block: Block) -> list[Value]:
-    """The residuals of a `ForEach` body: its state, which is `count` arguments, and what it
-    saves."""
+    """The residuals of a `ForEach` body: its `count` state arguments, and what it saves."""
     return [*block.args[:count], *(x for op in saved_operations(block) for x in op.results)]
 
 
@@ -166,8 +165,8 @@ class _ForwardPass(Recorder):
     def _backward_loop(self, op: control.For, adjoints: Adjoints) -> None:
         builder, block, trips = self.builder, op.body.block, self[op.trips]
         outer = self._used_by(block)
-        active = [out.index for out in op.outputs if out in self.active]
-        tape, count = self.tapes.get(op), len(active) + len(outer)
+        carried = [out.index for out in op.outputs if out in self.active]
+        tape, count = self.tapes.get(op), len(carried) + len(outer)
 
         def body(done: Value, both: Sequence[Value]) -> list[Value]:
             counter = builder.apply("sub", builder.apply("sub", trips, builder.size(1)), done)
@@ -175,14 +174,14 @@ class _ForwardPass(Recorder):
                 state = tape.state_before(counter, both[count:])
             else:
                 state = self._replayed(op, counter)
-            upstream, totals = dict(zip(active, both)), dict(zip(outer, both[len(active) :]))
+            upstream, totals = dict(zip(carried, both)), dict(zip(outer, both[len(carried) :]))
             inner = self._region_backward(block, [counter, *state], upstream, totals)
-            gradients = map(inner.take, (*(block.args[i + 1] for i in active), *outer))
+            gradients = map(inner.take, (*(block.args[i + 1] for i in carried), *outer))
             return [*gradients, *self.all(tape.carried(block.args[1:]) if tape else ())]
 
-        start = [adjoints.take(value) for value in (*(op.outputs[i] for i in active), *outer)]
+        start = [adjoints.take(value) for value in (*(op.outputs[i] for i in carried), *outer)]
         end = builder.for_loop(trips, start + (tape.final if tape else []), body)
-        for value, total in zip((*(op.initial[i] for i in active), *outer), end):
+        for value, total in zip((*(op.initial[i] for i in carried), *outer), end):
             adjoints.add(value, total)
         # Its writes are undone. An outer loop can go on from that, and so need keep no copy.
         for before, restored in zip(tape.carried(op.initial) if tape else (), end[count:]):
@@ -193,7 +192,7 @@ class _ForwardPass(Recorder):
         """A reversed `ForEach`, whose results are the gradients of the items."""
         bodies, count = op.bodies, len(op.initial)
         outer = self._used_by(*(body.block for body in bodies))
-        active = [i for i in range(count) if op.outputs[i] in self.active]
+        carried = [i for i in range(count) if op.outputs[i] in self.active]
 
         def reverse(body: control.Body, residuals: Columns) -> tuple[Columns, Trip]:
             block, saved = body.block, _saved(count, body.block)
@@ -204,23 +203,23 @@ class _ForwardPass(Recorder):
             def trip(state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
                 self.mapping.update(zip([*block.args[count:], *saved], items))
                 self._restored.update(saved_operations(block))
-                upstream = dict(zip(active, state))
+                upstream = dict(zip(carried, state))
                 upstream.update(zip(used, items[len(items) - len(used) :]))
-                totals = dict(zip(outer, state[len(active) :]))
+                totals = dict(zip(outer, state[len(carried) :]))
                 inner = self._region_backward(block, self.all(block.args), upstream, totals)
                 taken = (x for x, _ in body.items if x in self.active)
-                return list(map(inner.take, (*(body.state[i] for i in active), *outer, *taken)))
+                return list(map(inner.take, (*(body.state[i] for i in carried), *outer, *taken)))
 
             upstreams = [list(map(adjoints.take, column)) for column in used.values()]
             columns = [*(self.all(column) for _, column in body.items), *residuals, *upstreams]
             return [column[::-1] for column in columns], trip
 
-        start = list(map(adjoints.take, (*(op.outputs[i] for i in active), *outer)))
+        start = list(map(adjoints.take, (*(op.outputs[i] for i in carried), *outer)))
         reversed_bodies = list(map(reverse, bodies, self._residuals[op]))
         end, gradients = build_for_each(
             self.builder, op.order.get_values()[::-1], start, reversed_bodies
         )
-        for value, total in zip((*(op.initial[i] for i in active), *outer), end):
+        for value, total in zip((*(op.initial[i] for i in carried), *outer), end):
             adjoints.add(value, total)
         for body, own in zip(bodies, gradients):
             for column, own_gradients in zip(
@@ -230,8 +229,7 @@ class _ForwardPass(Recorder):
                     adjoints.add(value, g)
 
     def _replayed(self, op: control.For, trips: Value) -> list[Value]:
-        """Recompute the state after `trips`. A loop whose count is not a size cannot have a
-        tape."""
+        """Recompute the state after `trips`, for a loop that cannot have a tape."""
         initial, block = self.all(op.initial), op.body.block
         return self.builder.for_loop(trips, initial, lambda i, x: self._recompute(block, [i, *x]))
 

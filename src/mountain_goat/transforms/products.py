@@ -59,8 +59,7 @@ def _lookup(factor: Value) -> ops.Gather | None:
 
 
 def _panel_width(matrix: Value) -> int:
-    """The width of the panels to dequantise `matrix` in. Zero if it is not quantised, or is one
-    panel."""
+    """The width of the panels to dequantise `matrix` in, or zero to leave it whole."""
     type = type_of(matrix)
     match type.format, type.shape:
         case format, (_, int(columns)) if format and format.coding:

@@ -93,8 +93,7 @@ def _matmul(pull: Pull, g: Value) -> Gradient:
 
 
 def _is_swapped(factor: Value) -> bool:
-    """Whether the factor is a transpose. Its gradient is then computed transposed, to match its
-    layout."""
+    """A transposed factor has its gradient computed transposed, to match it in memory."""
     op = factor.owner
     return isinstance(op, ops.Transpose) and op.order[-2] == len(op.order) - 1
 

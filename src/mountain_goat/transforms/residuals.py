@@ -19,8 +19,7 @@ _EXPENSIVE = (
     ops.Matmul | ops.Reduce | ops.AlongRows | ops.Concat
     | control.If | control.While | control.Tabulate | control.Transform
 )  # fmt: skip
-"""A counted loop is not among these: its backward pass needs the tape that running it again
-writes."""
+"""`For` is not among these: its backward pass needs the tape that running it again writes."""
 
 
 def saved_operations(block: Block) -> list[Op]:

@@ -56,8 +56,7 @@ class Recorder(Cloner):
         self._entries: dict[_Write, list[Value]] = {}
 
     def watch(self, before: Value, after: Value) -> list[_Write]:
-        """The writes that turn `before` into `after`, last first. Empty if anything else changes
-        it."""
+        """The writes from `before` to `after`, last first. Empty if anything else changes it."""
         if before not in self._writes:
             writes, origin = _writes_to(after, before.owner)
             self._writes[before] = worklist = writes if origin is before else []
@@ -105,8 +104,7 @@ class Recorder(Cloner):
     def loop(
         self, op: control.For, types: list[Type], more: Callable[[], list[Value]]
     ) -> tuple[list[Value], list[Value]]:
-        """Clone a loop. Gives its results, and a stack of each entry that `more` gives for a
-        trip."""
+        """Clone a loop. Gives its results, and a stack of each entry that `more` gives."""
         builder, count, watched = self.builder, len(op.initial), self._watched.get(op, [])
         trips = sizes.maximum(size_of(self[op.trips]) or 0, 0)
         stacks = [Type(element, (trips, *shape)) for element, shape, _ in types]

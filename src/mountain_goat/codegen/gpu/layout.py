@@ -102,8 +102,7 @@ class GpuLayout(Layout):
         return super()._address(address)
 
     def _device_address(self, address: Address) -> int:
-        """An address for a kernel. Constants are on both sides, and this picks the device's
-        copy."""
+        """An address for a kernel. Of a constant, it is that of the device's copy."""
         moved = GpuSlot.CONSTANTS - self._constants_slot
         return self._address(address) + moved * (address.buffer.home.storage is Storage.CONSTANT)
 

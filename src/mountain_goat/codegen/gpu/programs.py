@@ -12,7 +12,7 @@ from mountain_goat.ir import intervals
 from mountain_goat.ir.sizes import Atom, Size, of_atom, product, terms, varying_in
 from mountain_goat.ir.tensor_ops import identity
 from mountain_goat.ir.types import BOOL, Element
-from mountain_goat.schedule.gpu.tiles import ceiling
+from mountain_goat.schedule.gpu.tiles import upper_bound
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.machines import Gpu
 
@@ -98,7 +98,7 @@ class Program:
         """This program's indices in a grid of these extents. Run-time extents are launched at their
         upper bounds, and the surplus programs return."""
         self.source.programs = total = product(counts)
-        number = self.code.program(0, ceiling(total))
+        number = self.code.program(0, upper_bound(total))
         if varying_in([total]):
             self.code.leave_if(number >= self.size(total))
         return unravel(number, list(map(self.size, counts)))

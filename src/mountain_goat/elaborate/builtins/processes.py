@@ -1,5 +1,4 @@
-"""Collectives across processes, such as all-reduce. A tree is sent as one flat vector of its reals
-and one of its ints."""
+"""Collectives, such as all-reduce. A tree is sent as one vector of reals and one of ints."""
 
 import zlib
 from collections.abc import Callable

@@ -26,7 +26,7 @@ def obstacle(body: list[Step], chip: Gpu) -> str:
         elif isinstance(step, Node) and any(map(_is_in_blocks, (step.target, *step.inputs))):
             return "it works on quantised blocks"
         for shape in _tiles_of(step):
-            most = list(map(tiles.ceiling, shape))
+            most = list(map(tiles.upper_bound, shape))
             if None in most:
                 return f"it makes a tensor of {show_shape(shape)}, which has no constant bound"
             if math.prod(tiles.padded(n or 0) for n in most) > tiles.LARGEST_TILE:

@@ -28,14 +28,14 @@ _PARTS_OF_A_TOTAL = 256
 _HEAVY_EPILOGUE = 4
 
 
-def ceiling(size: Size) -> int | None:
+def upper_bound(size: Size) -> int | None:
     """An upper bound on `size`, if one is known while compiling."""
     high = intervals.of_size(size).high
     return None if high >= 1 << 56 else max(high, 0)
 
 
 def planned(size: Size, otherwise: int = _UNKNOWN) -> int:
-    most = ceiling(size)
+    most = upper_bound(size)
     return otherwise if most is None else max(most, 1)
 
 
@@ -132,8 +132,7 @@ def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTil
 
 
 def product_parts(shapes: ProductShapes, chip: Gpu) -> int:
-    """The split-K factor. Where tiles are few, large ones over parts of the depth beat small
-    ones."""
+    """The split-K factor. Where tiles are few, large ones that split the depth are quicker."""
     most = shapes.deepest_split()
     tile = product_tile(shapes, chip, most)
     return max(1, min(most, chip.processors // shapes.tiles(tile.rows, tile.columns)))
