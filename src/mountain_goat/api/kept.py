@@ -17,19 +17,19 @@ from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
 
 _T = TypeVar("_T")
-_turns = threading.Condition()
+_lock = threading.Condition()
 _running: list[tuple[Sequence[Any], set[Cell]]] = []
 """The arguments of each call that has cells among them, and the cells that it changes."""
-_spoilt: WeakSet[Cell] = WeakSet()
+_poisoned: WeakSet[Cell] = WeakSet()
 
 
 class Home(NamedTuple):
-    """How a module's code wants its tensors."""
+    """The precision, device and layout in which a module's code wants its tensors."""
 
     real: Element
     is_gpu: bool
     band: int
-    """Of quantised tensors. Zero for the interpreter, to which all tensors are wide."""
+    """How many quantised rows are interleaved. Zero for the interpreter, where all are wide."""
 
 
 class Cell:
@@ -44,7 +44,7 @@ class Cell:
     ) -> None:
         self.memory, self.home, self.shape, self.narrow = memory, home, shape, narrow
         self.copies: dict[Home, Array | CudaArray] = {}
-        """For modules of another precision or device."""
+        """Copies for modules of another precision or device."""
 
     @property
     def ndim(self) -> int:
@@ -52,7 +52,7 @@ class Cell:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of its NumPy copy."""
+        """The dtype of its NumPy copy."""
         if self.narrow:
             return np.dtype(self.home.real if self.home else np.float32)
         return self.memory.dtype
@@ -72,17 +72,14 @@ class Cell:
     def memory_for(self, home: Home) -> Array | CudaArray:
         if home == self.home:
             return self.memory
-        return (
-            self.copies[home]
-            if home in self.copies
-            else self.copies.setdefault(home, self.copy_for(home))
-        )
+        if home not in self.copies:
+            self.copies.setdefault(home, self.copy_for(home))  # Another thread may come first.
+        return self.copies[home]
 
     def copy_for(self, home: Home) -> Array | CudaArray:
         array = np.asarray(self)
-        array = array.astype(
-            {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, home.real)
-        )
+        dtype = {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, home.real)
+        array = array.astype(dtype)
         if self.narrow and home.band:
             if self.narrow.format.coding:
                 return self._blocks_for(home)
@@ -100,8 +97,8 @@ class Cell:
 
 
 @contextmanager
-def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
-    """Wait until a call may read the cells among its arguments, and change those of them."""
+def locked(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]:
+    """A readers-writer lock on the cells among `arguments`, of which `changing` are written."""
 
     def cells(given: Sequence[Any]) -> Iterator[Cell]:
         return (x for x in given if type(x) is Cell)
@@ -113,9 +110,9 @@ def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]
         )
 
     call = arguments, changing
-    with _turns:
-        _turns.wait_for(is_free)
-        if _spoilt and not _spoilt.isdisjoint(cells(arguments)):
+    with _lock:
+        _lock.wait_for(is_free)
+        if _poisoned and not _poisoned.isdisjoint(cells(arguments)):
             raise UsageError(
                 "a call that was changing this Kept failed, so it may be half changed",
                 "make it again, or go back to a copy from kept.get()",
@@ -124,9 +121,9 @@ def taking_turn(arguments: Sequence[Any], changing: set[Cell]) -> Iterator[None]
     try:
         yield
     finally:
-        with _turns:
+        with _lock:
             _running[:] = [each for each in _running if each is not call]
-            _turns.notify_all()
+            _lock.notify_all()
 
 
 def call_on_cells(
@@ -136,7 +133,7 @@ def call_on_cells(
     changing = {arguments[index] for index in lent}
     if len(changing) < len(lent):
         raise UsageError("the same Kept is given to two var parameters", "make another with keep")
-    with taking_turn(arguments, changing):
+    with locked(arguments, changing):
         given = [
             x if type(x) is not Cell else x.memory if x.home is home else x.memory_for(home)
             for x in arguments
@@ -152,7 +149,7 @@ def call_on_cells(
         try:
             return run(given)
         except BaseException:
-            _spoilt.update(changing)
+            _poisoned.update(changing)
             raise
 
 
@@ -168,7 +165,7 @@ class Kept:
 
     def get(self) -> Any:
         """Its value, as NumPy copies."""
-        with taking_turn(self.cells, set()):
+        with locked(self.cells, set()):
             return map_leaves(
                 lambda x: np.asarray(x)[()] if isinstance(x, Cell) else x, self._value
             )

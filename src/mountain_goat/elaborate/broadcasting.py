@@ -1,4 +1,5 @@
-"""Broadcasting: NumPy's rule, less the accident of stretching the operand of higher rank."""
+"""Broadcasting, by NumPy's rule with one exception. An operand of lower rank may not expand an axis
+of the operand of higher rank, since `[n] - [n, 1]` is nearly always a mistake."""
 
 from collections.abc import Sequence
 
@@ -6,7 +7,7 @@ from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.ir.printing import show_shape, show_size
-from mountain_goat.ir.sizes import Shape, Size, stretched
+from mountain_goat.ir.sizes import Shape, Size, broadcast_shapes
 from mountain_goat.ir.types import Value, shape_of
 
 _VERBS = {
@@ -16,23 +17,34 @@ _VERBS = {
 }  # fmt: skip
 
 
-def stretch(context: Context, operation: str, values: Sequence[Value]) -> list[Value]:
+def broadcast(context: Context, operation: str, values: Sequence[Value]) -> list[Value]:
     """The operands of `operation`, all at the one shape to which they broadcast."""
     shapes = [shape_of(value) for value in values]
     if shapes.count(shapes[0]) == len(shapes):
         return list(values)
-    target = coerce.bounded(context, stretched(shapes))
-    highest = stretched([shape for shape in shapes if len(shape) == len(target)])
+    target = coerce.bounded(context, broadcast_shapes(shapes))
+    highest = broadcast_shapes([shape for shape in shapes if len(shape) == len(target)])
     for value, shape in zip(values, shapes):
         for axis in range(-len(shape), 0):
             size = shape[axis]
             if size != 1 and (size != target[axis] or highest[axis] == 1):
                 _reconcile(context, operation, values, value, axis, highest)
-    return [fit(context, value, target) for value in values]
+    return [expand(context, value, target) for value in values]
 
 
-def fit(context: Context, value: Value, target: Shape) -> Value:
-    """`value` at a shape that it has been checked to stretch to."""
+def checked_broadcast(context: Context, value: Value, target: Shape, opening: str) -> Value:
+    """`value` at a shape of no lower rank. If it does not fit, the error starts with `opening`."""
+    shape = shape_of(value)
+    for axis in range(-len(shape), 0):
+        if shape[axis] not in (1, target[axis]):
+            message = [opening, "sizes ", shape[axis], " and ", target[axis], " differ"]
+            notes = checks.origin(context, value, axis)
+            checks.require_equal(context, shape[axis], target[axis], message, notes=notes)
+    return expand(context, value, target)
+
+
+def expand(context: Context, value: Value, target: Shape) -> Value:
+    """Broadcast `value` to a shape that it has already been checked against."""
     shape = shape_of(value)
     agreed = tuple(1 if n == 1 else t for n, t in zip(shape, target[len(target) - len(shape) :]))
     return context.builder.broadcast(context.builder.reshape(value, agreed), target)
@@ -56,7 +68,7 @@ def _reconcile(
         if shape[axis:][:1] not in ((), (1,)) and len(shape) >= -axis
     )
     wanted = shape_of(other)[axis]
-    notes = [*checks.origin(context, other, axis), *checks.origin(context, odd, axis)]
+    notes = checks.origins(context, other, axis, odd, axis)
     if checks.differ(context, wanted, size):
         both = f"{show_size(wanted)} and {show_size(size)}"
         raise context.error(f"{opening}: dimensions {both} differ and neither is 1", notes=notes)

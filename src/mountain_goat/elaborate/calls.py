@@ -24,7 +24,7 @@ from mountain_goat.elaborate.values import (
     Scope,
     Variable,
 )
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.syntax import tree
 
 
@@ -138,11 +138,10 @@ def inline(
     matcher = _bind_sizes(context, closure, given, scope)
     for parameter, pattern in zip(node.parameters, closure.patterns):
         name, meaning = parameter.name, given[parameter.name]
-        meaning = (
-            coerce.settled(context, meaning)
-            if pattern is None
-            else matcher.fit(pattern, meaning, ARGUMENT, name)
-        )
+        if pattern is None:
+            meaning = coerce.settled(context, meaning)
+        else:
+            meaning = matcher.fit(pattern, meaning, ARGUMENT, name)
         context.observe(parameter.span, meaning, caller)
         if name in references:
             scope.values[name] = _variable(references[name], meaning)
@@ -150,15 +149,14 @@ def inline(
             scope.values[name] = scope.functions[name] = meaning
     for name in sorted(closure.variables - scope.values.keys()):
         message = f"the size '{name}' cannot be worked out from the arguments of {node.name}"
-        raise context.error(
-            message, "each size variable must stand alone, or as in 2 * n + 1, in some type"
-        )
+        help = "each size variable must stand alone, or as in 2 * n + 1, in some type"
+        raise context.error(message, help)
     with _inside(context, caller):
         context.execute(node.body, scope)
         result = context.exits.result.value
         context.at(node.span)
         promised = result is not None or closure.result is not None
-        if promised and not uniform_of(coerce.tensor(context, context.exits.returned.value)):
+        if promised and not splat_of(coerce.tensor(context, context.exits.returned.value)):
             raise context.error(f"{node.name} can reach its end without returning a value")
         if closure.result is not None:
             result = matcher.fit(closure.result, result, RESULT, "the result")
@@ -190,7 +188,7 @@ def _bind_sizes(
                 matcher.bound[parameter.name] = coerce.size(context, value, purpose)
     for parameter, pattern in zip(closure.definition.parameters, closure.patterns):
         if pattern is not None:
-            matcher.learn(pattern, given[parameter.name])
+            matcher.infer(pattern, given[parameter.name])
     matcher.solve()
     for name, size in matcher.bound.items():
         scope.values[name] = context.builder.size(size)

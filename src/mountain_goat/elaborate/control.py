@@ -23,35 +23,34 @@ from mountain_goat.elaborate.values import (
     Scope,
     Tensor,
     Variable,
-    map_leaves,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir.blocks import Role
 from mountain_goat.ir.control_ops import types_of
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.operation import Op
-from mountain_goat.ir.types import Value, element_of, shape_of
+from mountain_goat.ir.types import Type, Value, element_of, shape_of
 
 Action = Callable[[], object]
 
 
 class _Returns(Exception):
-    """A loop turns out to return, so it must be built again, carrying a result like this one."""
+    """Raised when a loop's body returns, so that the loop is rebuilt to carry such a result."""
 
     def __init__(self, result: Meaning) -> None:
         self.result = result
 
 
-def in_turn(
+def run_until_exit(
     context: Context, actions: Iterator[Action], variables: Callable[[], list[Variable]]
 ) -> None:
     """Run `actions` up to a return, a break or a continue."""
     while True:
         for flag in (context.exits.returned, context.exits.broke, context.exits.continued):
             assert isinstance(flag.value, Tensor)
-            known = uniform_of(flag.value)
+            known = splat_of(flag.value)
             if known is None:
                 return _unless(context, flag, actions, variables)
             if known:
@@ -73,7 +72,7 @@ def _unless(
 
     def carry_on() -> None:
         flag.value = context.constant(False)
-        in_turn(context, iter(rest), variables)
+        run_until_exit(context, iter(rest), variables)
 
     if rest := list(actions):
         branch(context, coerce.tensor(context, flag.value), (stop, carry_on), variables())
@@ -92,7 +91,7 @@ def branch(
     context: Context, condition: Value, sides: Sequence[Action], variables: list[Variable]
 ) -> None:
     """Run the first side if `condition` holds, and else the second."""
-    if (known := uniform_of(condition)) is not None:
+    if (known := splat_of(condition)) is not None:
         sides[0 if known else 1]()
         return
     if context.builder.depth >= limits.BRANCH_DEPTH:
@@ -136,7 +135,7 @@ def _both_sides(
             yields.append(tensors_in(tuple(given)))
     merged = iter(builder.join(condition, blocks, list(zip(*yields))))
     for i, model in zip(changed, models):
-        variables[i].value = refilled(model, merged)
+        variables[i].value = replace_tensors(model, merged)
 
 
 def require_visible(context: Context, meaning: Meaning, place: str = "branch or loop") -> None:
@@ -147,7 +146,7 @@ def require_visible(context: Context, meaning: Meaning, place: str = "branch or 
 
 
 def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
-    """A meaning of the type that both `a` and `b` can take."""
+    """Unify the types of `a` and `b`, and give a meaning of that type."""
     if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
         return {name: _common(context, a[name], b[name]) for name in a}
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
@@ -156,17 +155,14 @@ def _common(context: Context, a: Meaning, b: Meaning) -> Meaning:
         a, b = b, a
     if isinstance(a, Tensor) and isinstance(b, Flexible):
         return a
-    a, b = coerce.solid(context, a), coerce.solid(context, b)
+    a, b = coerce.concrete(context, a), coerce.concrete(context, b)
     widens = isinstance(a, Tensor) and not element_of(a).is_real
     return b if widens and isinstance(b, Tensor) and element_of(b).is_real else a
 
 
 def _as(context: Context, model: Meaning, meaning: Meaning) -> Meaning:
     if meaning is None:  # This side has not returned yet, so its result is never read.
-        blank: Meaning = map_leaves(
-            lambda x: context.builder.like(0, x) if isinstance(x, Tensor) else x, model
-        )
-        return blank
+        return replace_tensors(model, (context.builder.like(0, x) for x in tensors_in(model)))
     return trees.conform(context, meaning, model, "the two sides of this if give different types")
 
 
@@ -179,7 +175,7 @@ def count(
 ) -> None:
     builder = context.builder
     extent = builder.apply("sub", over.stop, over.start)
-    if uniform_of(over.step) != 1:
+    if splat_of(over.step) != 1:
         backward = builder.apply("floordiv", builder.apply("neg", extent), over.step)
         extent = builder.apply("neg", backward)
 
@@ -196,7 +192,7 @@ def count(
             iterate(context, state, values, lambda: at(trip))
             return flattened(state)
 
-        refill(state, builder.counted_loop(extent, flattened(state), iteration, kept_by(state)))
+        refill(state, builder.for_loop(extent, flattened(state), iteration, kept_by(state)))
         return
     trips = Variable(builder.size(0))
 
@@ -205,12 +201,10 @@ def count(
         trips.value = builder.apply("add", trip, builder.size(1))
         at(trip)
 
-    repeat(
-        context,
-        lambda: checks.compare(context, "lt", coerce.tensor(context, trips.value), extent),
-        step,
-        [*variables, trips],
-    )
+    def has_more() -> Value:
+        return checks.compare(context, "lt", coerce.tensor(context, trips.value), extent)
+
+    repeat(context, has_more, step, [*variables, trips])
 
 
 def repeat(
@@ -218,28 +212,25 @@ def repeat(
 ) -> None:
     builder, exits = context.builder, context.exits
     state = [*variables, context.stream, exits.returned, exits.result]
-    exits.result.value = coerce.solid(context, exits.result.value)
+    exits.result.value = coerce.concrete(context, exits.result.value)
     before = [variable.value for variable in state]
 
     def iteration(values: Sequence[Value]) -> tuple[Value, list[Value]]:
         again = Variable(None)
 
         def attempt() -> None:
-            # No trip starts after a return. Unless this one can return, the flag is no state.
+            # No trip starts after a return, so the flag is loop state only if this one can return.
             incoming, model = exits.returned.value, exits.result.value
             exits.returned.value = context.constant(False)
             passed = test()
             branch(context, passed, (body, lambda: None), variables)
             if exits.result.value is not model:
-                result = coerce.solid(context, exits.result.value)
-                if model is None or types_of(
-                    tensors_in(_common(context, model, result))
-                ) != types_of(tensors_in(model)):
+                result = coerce.concrete(context, exits.result.value)
+                if model is None or _types_in(_common(context, model, result)) != _types_in(model):
                     raise _Returns(result)
                 exits.result.value = _as(context, model, result)
-            left = builder.apply(
-                "or", *tensors_in((context.exits.broke.value, exits.returned.value))
-            )
+            flags = tensors_in((context.exits.broke.value, exits.returned.value))
+            left = builder.apply("or", *flags)
             again.value = builder.apply("and", passed, builder.apply("not", left))
             if exits.returned.value is context.constant(False):
                 exits.returned.value = incoming
@@ -248,12 +239,16 @@ def repeat(
         return coerce.tensor(context, again.value), flattened(state)
 
     try:
-        refill(state, builder.open_loop(flattened(state), iteration, kept_by(state)))
+        refill(state, builder.while_loop(flattened(state), iteration, kept_by(state)))
     except _Returns as returns:
         restore(state, before)
         require_visible(context, returns.result)
         exits.result.value = _as(context, _common(context, before[-1], returns.result), before[-1])
         repeat(context, test, body, variables)
+
+
+def _types_in(meaning: Meaning) -> list[Type]:
+    return types_of(tensors_in(meaning))
 
 
 def iterate(context: Context, state: list[Variable], values: Sequence[Value], body: Action) -> None:
@@ -278,7 +273,7 @@ def flattened(variables: list[Variable]) -> list[Value]:
 def refill(variables: list[Variable], values: Sequence[Value]) -> None:
     remaining = iter(values)
     for variable in variables:
-        variable.value = refilled(variable.value, remaining)
+        variable.value = replace_tensors(variable.value, remaining)
 
 
 def _is_made_of_scalars(value: Value) -> bool:

@@ -9,8 +9,16 @@ from mountain_goat.elaborate import calls
 from mountain_goat.elaborate.annotations import resolve
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import show_tree
-from mountain_goat.elaborate.patterns import Pattern, build, show_pattern, tensor_patterns
-from mountain_goat.elaborate.values import Closure, Flexible, Reference, Scope, Tensor, Variable
+from mountain_goat.elaborate.patterns import Pattern, show_pattern, tensor_patterns
+from mountain_goat.elaborate.values import (
+    Closure,
+    Flexible,
+    Reference,
+    Scope,
+    Tensor,
+    Variable,
+    map_leaves,
+)
 from mountain_goat.ir import sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.sizes import Provenance
@@ -21,8 +29,8 @@ from mountain_goat.syntax import tree
 def define(context: Context, node: tree.Def, scope: Scope) -> None:
     captured = scope.capture(node.mentions.names)
     context.at(node.span)
-    weight = captured.weight_of(node)
-    if weight > limits.INLINED_TOKENS:
+    inlined_length = captured.inlined_length_of(node)
+    if inlined_length > limits.INLINED_TOKENS:
         raise context.error(
             f"with its calls written out, {node.name} is longer than the limit of "
             f"{limits.INLINED_TOKENS:,} tokens",
@@ -35,13 +43,13 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
             generic.bind(name, context.builder.size(sizes.symbol(name, Provenance.VARIABLE)))
         patterns = [resolve(context, p.type, generic) if p.type else None for p in node.parameters]
         result = resolve(context, node.result, generic) if node.result else None
-    closure = Closure(node, captured, patterns, result, variables, weight)
+    closure = Closure(node, captured, patterns, result, variables, inlined_length)
     context.observe(node.span, closure)
-    if is_fully_typed(closure) and weight - node.length <= limits.CHECKED_TOKENS:
+    if is_fully_typed(closure) and inlined_length - node.length <= limits.CHECKED_TOKENS:
         _check_for_all_sizes(context, closure)
     scope.functions[node.name] = closure
     if scope is context.file.scope:
-        context.notebook.defs[node] = closure
+        context.findings.defs[node] = closure
 
 
 def _size_variables(context: Context, node: tree.Def, scope: Scope) -> frozenset[str]:
@@ -67,19 +75,18 @@ def _check_for_all_sizes(context: Context, closure: Closure) -> None:
     types = [Type(leaf.element, leaf.shape()) for leaf in leaves]
     try:
         with suppress(Undecidable), context.builder.scratch(types) as block:
-            context.notebook.origins.update(zip(block.args, (leaf.span for leaf in leaves)))
+            context.findings.origins.update(zip(block.args, (leaf.span for leaf in leaves)))
             unused = iter(block.args)
             given = {}
             for parameter, pattern in zip(closure.definition.parameters, patterns):
                 name = parameter.name
-                given[name] = build(pattern, lambda _: next(unused))
+                given[name] = map_leaves(lambda _: next(unused), pattern)
                 if _is_plain_int(parameter):
                     given[name] = context.builder.size(sizes.symbol(name, Provenance.VARIABLE))
                 if parameter.is_var:
                     given[name] = Reference(given[name], Variable(given[name], is_parameter=True))
-            context.notebook.inferred[closure.definition] = calls.inline(
-                context, closure, given, context.caller
-            )
+            result = calls.inline(context, closure, given, context.caller)
+            context.findings.inferred[closure.definition] = result
     finally:
         context.defining, context.stream.value = outer
 
@@ -95,10 +102,9 @@ def is_fully_typed(closure: Closure) -> bool:
 
 def _is_plain_int(parameter: tree.Parameter) -> bool:
     written = parameter.type
-    is_int = (
-        isinstance(written, tree.NamedType) and written.name.name == "int" and not written.sizes
-    )
-    return is_int and not parameter.is_var
+    if parameter.is_var or not isinstance(written, tree.NamedType):
+        return False
+    return written.name.name == "int" and not written.sizes
 
 
 def signature(context: Context, closure: Closure) -> str:
@@ -113,6 +119,6 @@ def signature(context: Context, closure: Closure) -> str:
     result = ""
     if closure.result is not None:
         result = f" -> {show_pattern(closure.result)}"
-    elif context.notebook.inferred.get(node) is not None:
-        result = f" -> {show_tree(context.notebook.inferred[node])}"
+    elif context.findings.inferred.get(node) is not None:
+        result = f" -> {show_tree(context.findings.inferred[node])}"
     return f"def {node.name}({', '.join(parameters)}){result}"

@@ -34,7 +34,7 @@ from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, binders, captured, varying_sizes
+from mountain_goat.ir.cloning import Cloner, binders, captured, varying_sizes
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.liveness import Liveness
 from mountain_goat.ir.operation import Op, operations, walk
@@ -53,7 +53,7 @@ class Export:
     """Positions among the results of `Exports.bindings`."""
     draws: bool
     types: list[Type]
-    """Of what it gives, but for the var arguments."""
+    """The types of its results, without the var arguments."""
 
 
 class Exports:
@@ -94,7 +94,7 @@ class Exports:
 
     def bindings(self, performs: bool = False) -> control.Function:
         builder, root = Builder(), self.program.builder.root
-        values = Copier(builder).block(root) if performs else self._computed(builder, self.shared)
+        values = Cloner(builder).block(root) if performs else self._computed(builder, self.shared)
         pairs = zip(values, map(_shared_type, self.shared))
         results = [x if type.narrow else builder.widened(x) for x, type in pairs]
         return builder.function("main" if performs else "bindings", results)
@@ -112,9 +112,9 @@ class Exports:
         """Copy the top level, cut down to what gives these values."""
         root = self.program.builder.root
         live = Liveness(root, values + self._measured(Liveness(root, values, []).values), [])
-        copier = _Quiet(builder, live, set(self.program.context.notebook.checks))
-        copier.block(root)
-        return copier.all(values)
+        cloner = _EffectFreeCloner(builder, live, set(self.program.context.findings.checks))
+        cloner.block(root)
+        return cloner.all(values)
 
     def export(
         self,
@@ -126,27 +126,25 @@ class Exports:
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments. With
         `gives_text`, the tensors inside the result's strings are results too."""
-        program, function = self.program, self.defs[name]
+        program, context, function = self.program, self.program.context, self.defs[name]
         inner: Meaning = function
         while isinstance(inner, Derived):
             inner = inner.of
         with program.builder.scratch([*types, Type(INT), Type(INT)]) as block:
-            program.context.at(
+            context.at(
                 inner.definition.span if isinstance(inner, Closure) else program.statements[0].span
             )
             *given, key, drawn = cast(list[Value], block.args)
-            program.context.stream.value = before = (key, drawn)
+            context.stream.value = before = (key, drawn)
             positional, named = arguments(iter(given))
             lent = [x for x in (*positional, *named.values()) if isinstance(x, Reference)]
-            result = coerce.solid(
-                program.context, program.context.call(function, positional, named)
-            )
-            lent_tensors = (tensors_in((x.value, x.variable.value)) for x in lent)
-            pairs = (pair for x in lent_tensors for pair in zip(x, x[len(x) // 2 :]))
+            result = coerce.concrete(context, context.call(function, positional, named))
+            old_values = tensors_in(tuple(x.value for x in lent))
+            pairs = zip(old_values, tensors_in(tuple(x.variable.value for x in lent)))
             updated = {given.index(old): new for old, new in pairs if new is not old}
-            draws = program.context.stream.value is not before
+            draws = context.stream.value is not before
             gives = _shown(result) if gives_text else tensors_in(result)
-            gives += tensors_in(program.context.stream.value) if draws else ()
+            gives += tensors_in(context.stream.value) if draws else ()
             program.builder.finish(block, [*updated.values(), *gives])
 
             used = list(_ancestors(captured([block]), self.shared))
@@ -158,10 +156,10 @@ class Exports:
             stream = before if draws else ()
             inputs = [*given, *hidden, *stream]
             builder = Builder([*types, *map(_shared_type, hidden), *map(type_of, stream)])
-            copier = Copier(builder)
-            copier.mapping.update(zip(inputs, builder.root.args))
-            copier.bring(outside)
-            results = copier.block(block)
+            cloner = Cloner(builder)
+            cloner.mapping.update(zip(inputs, builder.root.args))
+            cloner.bring(outside)
+            results = cloner.block(block)
             kept = [x if keeps_formats and _can_be_kept(x) else x.wide for x in map(type_of, gives)]
             for index, type in enumerate(kept, len(updated)):
                 results[index] = results[index] if type.narrow else builder.widened(results[index])
@@ -170,27 +168,24 @@ class Exports:
 
 
 def _can_be_kept(type: Type) -> bool:
-    """In its format. The rows of a quantised tensor would not tell its shape."""
+    """Whether a `Kept` can hold this in its narrow format. A quantised tensor needs a static shape,
+    since its padded rows of blocks do not tell it."""
     return type.format is not None and (type.format.block == 1 or type.is_static)
 
 
 def _shared_type(shared: Value) -> Type:
-    """As it goes from the top level to the defs. C gives it the room of the wide tensor, which
-    must be enough for whole bands."""
-    rows = sizes.product(shape_of(shared)[:-1])
+    """The type in which a top-level value is passed to the defs. In C it gets only the wide
+    tensor's memory, so a quantised one with fewer rows than a band is passed wide."""
     type = type_of(shared)
-    return (
-        type
-        if not type.format or type.format.block == 1 or (isinstance(rows, int) and rows >= BAND)
-        else type.wide
-    )
+    rows = sizes.product(type.shape[:-1])
+    fills_a_band = isinstance(rows, int) and rows >= BAND
+    return type.wide if type.format and type.format.block > 1 and not fills_a_band else type
 
 
 def _shown(meaning: Meaning) -> list[Value]:
-    """Its tensors, with those inside its strings."""
-    return list(
-        _values_used([x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)], set())
-    )
+    """The tensors in `meaning`, including those interpolated into its strings."""
+    data: list[Meaning] = [x for x in leaves(meaning) if isinstance(x, Tensor | Flexible | Text)]
+    return list(_values_used(data, set()))
 
 
 def _values_used(meanings: list[Meaning], seen: set[Scope]) -> Iterator[Value]:
@@ -239,7 +234,7 @@ def _ancestors(values: list[Value], boundary: list[Value]) -> dict[Value, None]:
     return found
 
 
-class _Quiet(Copier):
+class _EffectFreeCloner(Cloner):
     """Leaves out each effect, but for the reads and the checks that live values rely on."""
 
     def __init__(self, builder: Builder, live: Liveness, guards: set[Value]) -> None:
@@ -257,17 +252,17 @@ class _Quiet(Copier):
         if not isinstance(op, control.Check) or op.inputs[0] not in self.guards:
             return False
         sources = _ancestors([op.inputs[0]], list(self.live.values))
-        live = [
-            v for v in sources if v in self.live.values and not isinstance(v.owner, ops.Constant)
-        ]
+        live = [v for v in sources if v in self.live.values]
+        live = [v for v in live if not isinstance(v.owner, ops.Constant)]
         others = [value.owner for value in sources if value not in self.live.values]
         cheap = _SOURCES | ops.Elementwise | ops.Reduce | ops.Reshape | ops.Broadcast
         about_sizes = any(isinstance(owner, ops.SizeOf) for owner in others)
         return (bool(live) or about_sizes) and all(isinstance(owner, cheap) for owner in others)
 
 
-def has_unplanned_history(function: control.Function) -> bool:
-    """Whether a gradient goes through a loop whose count is no size, which takes quadratic time."""
+def has_untaped_loop(function: control.Function) -> bool:
+    """Whether a gradient goes through a loop whose trip count is not a size. Such a loop has no
+    tape, so its backward pass takes quadratic time."""
     gradients = (op for op in walk(function.body.block) if isinstance(op, control.Grad))
     inside = (op for gradient in gradients for op in walk(gradient.body.block))
     return any(isinstance(op, control.For) and size_of(op.trips) is None for op in inside)

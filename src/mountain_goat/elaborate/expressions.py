@@ -62,9 +62,8 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             value = evaluate(context, node.first, scope)
             for symbol, operand in node.rest:
                 right = evaluate(context, operand, scope)
-                context.at(
-                    node.span._replace(end=operand.span.end) if node.rest[1:2] else node.span
-                )
+                so_far = node.span._replace(end=operand.span.end) if node.rest[1:2] else node.span
+                context.at(so_far)
                 value = arithmetic.binary(context, symbol, value, right)
             return value
         case tree.Call():
@@ -83,11 +82,9 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             return members.field(context, base, node.name)
         case tree.Index() if node in context.current_items:
             item = context.current_items[node]
-            return (
-                places.read(context, place(context, node, scope))
-                if isinstance(item, Variable)
-                else item
-            )
+            if isinstance(item, Variable):
+                return places.read(context, place(context, node, scope))
+            return item
         case tree.Index():
             base, items = evaluate(context, node.base, scope), subscripts(context, node, scope)
             return members.index(context, base, items)
@@ -106,19 +103,17 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
         case tree.Conditional():
             test = evaluate(context, node.condition, scope)
             context.at(node.span)
-            sides = [
-                lambda: evaluate(context, node.then, scope),
-                lambda: evaluate(context, node.otherwise, scope),
-            ]
+            sides = [partial(evaluate, context, x, scope) for x in (node.then, node.otherwise)]
             condition = coerce.condition(context, test, "a condition")
             return control.choose(context, condition, sides, scope)
         case tree.Def():
             seen, untyped = scope.capture(node.mentions.names), len(node.parameters)
-            return Closure(node, seen, [None] * untyped, None, frozenset(), seen.weight_of(node))
-        case tree.String():
-            return checks.joined(
-                context, [p for part in node.parts for p in _piece(context, part, scope)]
+            return Closure(
+                node, seen, [None] * untyped, None, frozenset(), seen.inlined_length_of(node)
             )
+        case tree.String():
+            pieces = [piece for part in node.parts for piece in _piece(context, part, scope)]
+            return checks.joined(context, pieces)
 
 
 def member(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
@@ -148,7 +143,7 @@ def _items(context: Context, node: _Repeating, scope: Scope) -> Sequence[Meaning
 def _scopes(
     context: Context, node: _Repeating, scope: Scope, items: Sequence[Meaning]
 ) -> Iterator[Scope]:
-    for item in trees.paced(context, items):
+    for item in trees.within_limit(context, items):
         yield members.scope_with(context, node.pattern, item, scope)
 
 
@@ -169,19 +164,19 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     callee = evaluate_function(context, node.callee, scope)
     context.observe(node.callee.span, callee)
     arguments: list[Meaning] = []
-    loans: list[places.Loan] = []
+    borrows: list[places.Borrow] = []
 
     def given(argument: tree.Expression) -> Meaning:
         if not isinstance(argument, tree.VarArgument):
             return evaluate(context, argument, scope)
         target = place(context, argument.target, scope)
         context.at(argument.span)
-        loan = places.Loan(context, target)
-        if any(loan.may_overlap(context, other) for other in loans):
+        borrow = places.Borrow(context, target)
+        if any(borrow.may_overlap(context, other) for other in borrows):
             message = f"this part of '{target.name}' might overlap an earlier var argument"
             raise context.error(message, "pass the whole var once, or one of the two without var")
-        loans.append(loan)
-        return loan.reference
+        borrows.append(borrow)
+        return borrow.reference
 
     for argument in node.arguments:
         if isinstance(argument, tree.Spread):
@@ -193,8 +188,8 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     named = {name: given(argument) for name, argument in node.named.items()}
     context.at(node.span)
     result = context.call(callee, arguments, named)
-    for loan in loans:
-        loan.take_back(context)
+    for borrow in borrows:
+        borrow.write_back(context)
     return result
 
 
@@ -219,9 +214,8 @@ def _spreading(context: Context, node: tree.Spreading, scope: Scope) -> Meaning:
         for item in node.items
     ]
     entries = list(zip(node.items, values))
-    if not node.fields and not any(
-        isinstance(x, tree.Spread) and isinstance(v, dict) for x, v in entries
-    ):
+    spreads_a_record = any(isinstance(x, tree.Spread) and isinstance(v, dict) for x, v in entries)
+    if not (node.fields or spreads_a_record):
         return tuple(part for entry in entries for part in _spread_items(context, *entry))
     record: dict[str, Meaning] = {}
     for item, value in entries:
@@ -243,9 +237,9 @@ def subscripts(context: Context, node: tree.Index, scope: Scope) -> list[indexin
     items: list[indexing.Item] = []
     for item in node.items:
         if isinstance(item, tree.Slice):
-            bounds = (item.start, item.stop, item.step)
+            parts = item.start, item.stop, item.step
             items.append(
-                indexing.Cut(*(evaluate(context, x, scope) if x else None for x in bounds))
+                indexing.Slice(*(evaluate(context, x, scope) if x else None for x in parts))
             )
         else:
             items.append(... if isinstance(item, tree.Dots) else evaluate(context, item, scope))
@@ -311,11 +305,7 @@ def _piece(context: Context, part: str | tree.Hole, scope: Scope) -> Sequence[st
     if isinstance(meaning, Text) and meaning.constant is not None and _WIDTH.fullmatch(spec):
         kind = Plain if any(isinstance(x, Plain) for x in meaning.parts) else str
         return [kind(format(meaning.constant, spec))]
-    value = coerce.tensor(
-        context,
-        coerce.settled(context, meaning),
-        purpose="a format" if spec else "a string's {...}",
-    )
+    value = coerce.as_written(context, meaning, "a format" if spec else "a string's {...}")
     if not _FORMAT.fullmatch(spec) or re.search(r"\..*d", spec):
         raise context.error(f"unknown format '{spec}'", "some formats are .4f, 8.2e, 5d and .1%")
     if spec.endswith("d"):
@@ -329,14 +319,9 @@ def _piece(context: Context, part: str | tree.Hole, scope: Scope) -> Sequence[st
 
 
 def _tree_size(meaning: Meaning) -> int:
-    parts = (
-        meaning.values()
-        if isinstance(meaning, dict)
-        else meaning
-        if isinstance(meaning, tuple)
-        else ()
-    )
-    return 1 + sum(map(_tree_size, parts))
+    if isinstance(meaning, dict):
+        meaning = tuple(meaning.values())
+    return 1 + sum(map(_tree_size, meaning)) if isinstance(meaning, tuple) else 1
 
 
 def _wants_function(callee: Meaning, position: int) -> bool:

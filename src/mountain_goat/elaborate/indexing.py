@@ -16,27 +16,28 @@ import numpy as np
 
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import arithmetic, checks, coerce
-from mountain_goat.elaborate.broadcasting import fit, stretch
+from mountain_goat.elaborate.broadcasting import broadcast, checked_broadcast
 from mountain_goat.elaborate.checks import Message
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Flexible, Meaning, Tensor, leaves
 from mountain_goat.ir import sizes
-from mountain_goat.ir.known import ceilings, constant_of, polynomial_of, size_of
+from mountain_goat.ir.known import constant_of, polynomial_of, size_of, upper_bounds
 from mountain_goat.ir.printing import show_shape
 from mountain_goat.ir.sizes import Provenance, Shape, Size
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import BOOL, INT, Value, element_of, shape_of
 
 
-class Cut(NamedTuple):
+class Slice(NamedTuple):
     start: Meaning
     stop: Meaning
     step: Meaning
 
 
-Item: TypeAlias = "Meaning | Cut | EllipsisType"
+Item: TypeAlias = "Meaning | Slice | EllipsisType"
 _SMALL_BOUND = 1024
-_EVERYTHING = Cut(None, None, None)
+_EVERYTHING = Slice(None, None, None)
 
 
 @dataclass
@@ -49,14 +50,14 @@ class _Selection:
     picks: dict[int, Value]
     """The int tensor for each axis of the view that has one."""
     position: int
-    """Where the picks' own axes go in the result."""
+    """Where the axes of the index tensors go in the result."""
 
     @property
-    def picks_first(self) -> list[int]:
+    def indexed_axes_first(self) -> list[int]:
         return [*self.picks, *(axis for axis in range(len(self.view)) if axis not in self.picks)]
 
     def placement(self) -> list[int]:
-        """From the axes of a gather to the axes of the result."""
+        """The permutation from the axes of a gather to those of the result."""
         added = len(shape_of(next(iter(self.picks.values()))))
         rest = list(range(added, added + len(self.view) - len(self.picks)))
         return [*rest[: self.position], *range(added), *rest[self.position :]]
@@ -70,7 +71,7 @@ def _read(context: Context, value: Value, chosen: _Selection) -> Value:
     if not chosen.picks:
         return _view(context, value, chosen)
     builder = context.builder
-    table = builder.transpose(_view(context, value, chosen), chosen.picks_first)
+    table = builder.transpose(_view(context, value, chosen), chosen.indexed_axes_first)
     picked = builder.gather(table, list(chosen.picks.values()))
     coerce.bounded(context, shape_of(picked))
     return builder.transpose(picked, chosen.placement())
@@ -86,22 +87,19 @@ def write(context: Context, value: Value, items: Sequence[Item], meaning: Meanin
     chosen = _select(context, value, items)
     part = _assigned(context, meaning, _read(context, value, chosen))
     if chosen.picks:
-        order = chosen.picks_first
+        order = chosen.indexed_axes_first
         table = builder.transpose(_view(context, value, chosen), order)
-        updates = builder.transpose(part, _inverse(chosen.placement()))
+        updates = builder.transpose(part, inverse_permutation(chosen.placement()))
         table = builder.scatter("set", table, updates, list(chosen.picks.values()))
-        part = builder.transpose(table, _inverse(order))
+        part = builder.transpose(table, inverse_permutation(order))
     return builder.update(value, builder.reshape(part, chosen.box), chosen.starts, chosen.steps)
 
 
-def is_box(items: Sequence[Item]) -> bool:
-    """Whether the subscript has no tensor of indices, and so names each element at most once."""
-    parts = (
-        leaf for item in items if not isinstance(item, Cut | EllipsisType) for leaf in leaves(item)
-    )
-    return not any(
-        isinstance(x, Flexible) or (isinstance(x, Tensor) and shape_of(x)) for x in parts
-    )
+def is_basic(items: Sequence[Item]) -> bool:
+    """Whether this is NumPy's basic indexing: no index tensors, so no element is named twice."""
+    indices = tuple(item for item in items if not isinstance(item, Slice | EllipsisType))
+    tensors = (x for x in leaves(indices) if isinstance(x, Flexible | Tensor))
+    return not any(isinstance(x, Flexible) or shape_of(x) for x in tensors)
 
 
 def may_overlap(
@@ -130,28 +128,15 @@ def add_at(context: Context, x: Meaning, ids: Meaning, values: Meaning) -> Value
     return context.builder.scatter("add", table, terms, picks)
 
 
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def _assigned(context: Context, meaning: Meaning, old: Value) -> Value:
     element, shape = element_of(old), shape_of(old)
-    new = (
-        coerce.reals(context, meaning)
-        if element.is_real
-        else coerce.tensor(context, meaning, element is INT)
-    )
+    new = coerce.tensor(context, meaning, element is INT)
+    new = coerce.reals(context, new) if element.is_real else new
     found = shape_of(new)
     if element_of(new) is not element or len(found) > len(shape):
         raise context.error(f"cannot write {describe(new)} in place of {describe(old)}")
-    for axis in range(-len(found), 0):
-        if found[axis] not in (1, shape[axis]):
-            opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
-            message = [opening, "sizes ", found[axis], " and ", shape[axis], " differ"]
-            checks.require_equal(
-                context, found[axis], shape[axis], message, notes=checks.origin(context, new, axis)
-            )
-    return fit(context, new, shape)
+    opening = f"cannot write shape {show_shape(found)} in place of {show_shape(shape)}: "
+    return checked_broadcast(context, new, shape, opening)
 
 
 def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection:
@@ -161,15 +146,15 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
     view: list[Size] = []
     picks: dict[int, Value] = {}
     indexed = []
-    for place, item in enumerate(_spelled_out(context, value, items)):
+    for place, item in enumerate(_expand_ellipsis(context, value, items)):
         if item is None:
             view.append(1)
             continue
         limit = shape[len(box)]
         start, step, length = context.builder.size(0), 1, limit
-        if isinstance(item, Cut):
+        if isinstance(item, Slice):
             if item != _EVERYTHING:
-                start, step, length = _cut(context, item, limit)
+                start, step, length = _slice_bounds(context, item, limit)
             view.append(length)
         else:
             indexed.append(place)
@@ -184,28 +169,27 @@ def _select(context: Context, value: Value, items: Sequence[Item]) -> _Selection
         box.append(length)
     position = 0
     if picks:
-        picks = dict(zip(picks, stretch(context, "gather", list(picks.values()))))
+        picks = dict(zip(picks, broadcast(context, "gather", list(picks.values()))))
         # As in NumPy: indices side by side stay where they are, and scattered ones go first.
         position = min(picks) if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
-    return _Selection(
-        starts, steps, tuple(box), coerce.bounded(context, tuple(view)), picks, position
-    )
+    coerce.bounded(context, tuple(view))
+    return _Selection(starts, steps, tuple(box), tuple(view), picks, position)
 
 
-def _spelled_out(context: Context, value: Value, items: Sequence[Item]) -> list[Meaning | Cut]:
+def _expand_ellipsis(
+    context: Context, value: Value, items: Sequence[Item]
+) -> list[Meaning | Slice]:
     rank = len(shape_of(value))
-    # As in NumPy, a tuple stands for its items. A cut is a tuple only to Python.
+    # As in NumPy, a tuple stands for its items. A `Slice` is a tuple only to Python.
     items = [part for item in items for part in (item if type(item) is tuple else [item])]
     used = sum(item is not None and item is not ... for item in items)
     if used > rank:
-        given = counted(used, "index", "indices")
-        raise context.error(
-            f"{describe(value)} has {counted(rank, 'axis', 'axes')}, but got {given}"
-        )
+        axes, given = counted(rank, "axis", "axes"), counted(used, "index", "indices")
+        raise context.error(f"{describe(value)} has {axes}, but got {given}")
     dots = sum(item is ... for item in items)
     if dots > 1:
         raise context.error("a subscript can hold only one ...")
-    spelled: list[Meaning | Cut] = []
+    spelled: list[Meaning | Slice] = []
     for item in items if dots else [*items, ...]:
         spelled += [_EVERYTHING] * (rank - used) if isinstance(item, EllipsisType) else [item]
     return spelled
@@ -235,7 +219,7 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
     if known is not None and known.size:
         low, high = builder.size(int(known.min())), builder.size(int(known.max()))
     elif shape_of(index):
-        # Moved by half the range, ints compare as unsigned: one maximum finds any stray.
+        # Offset by 2**63, ints compare as unsigned, so one maximum finds any that is out of range.
         half = builder.size(-(2**63))
         moved = builder.apply("add", index, builder.broadcast(half, shape_of(index)))
         low = high = builder.apply("sub", builder.reduce_all("max", moved), half)
@@ -243,16 +227,15 @@ def check_range(context: Context, index: Value, limit: Size, what: str) -> None:
         low = high = index
     not_negative = checks.compare(context, "ge", low, 0)
     inside = builder.apply("and", not_negative, checks.compare(context, "lt", high, limit))
-    inside = builder.apply(
-        "or", inside, checks.compare(context, "eq", sizes.product(shape_of(index)), 0)
-    )
+    is_empty = checks.compare(context, "eq", sizes.product(shape_of(index)), 0)
+    inside = builder.apply("or", inside, is_empty)
     worst = high if low is high else builder.apply("select", not_negative, high, low)
     checks.require(context, inside, [f"{what} ", worst, " is out of range for a size of ", limit])
 
 
-def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
+def _slice_bounds(context: Context, item: Slice, limit: Size) -> tuple[Value, int, Size]:
     builder = context.builder
-    step = 1 if cut.step is None else coerce.constant_int(context, cut.step, "a slice's step")
+    step = 1 if item.step is None else coerce.constant_int(context, item.step, "a slice's step")
     if step == 0:
         raise context.error("a slice's step cannot be zero")
 
@@ -262,11 +245,8 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         written = value = coerce.scalar_int(context, given, "a slice's bound")
         if isinstance(known := size_of(value), int) and known < 0:
             value = builder.size(limit + known)
-        inside = builder.apply(
-            "and",
-            checks.compare(context, "ge", value, 0),
-            checks.compare(context, "le", value, highest),
-        )
+        not_negative = checks.compare(context, "ge", value, 0)
+        inside = builder.apply("and", not_negative, checks.compare(context, "le", value, highest))
         message: Message = ["slice bound ", written, " is out of range for a size of ", limit]
         help = "only a constant counts from the end; otherwise write size(x, axis) - n"
         negated = isinstance(known, sizes.Polynomial) and str(known).startswith("-")
@@ -274,26 +254,27 @@ def _cut(context: Context, cut: Cut, limit: Size) -> tuple[Value, int, Size]:
         return value
 
     if step > 0:
-        start, stop = bound(cut.start, 0, limit), bound(cut.stop, limit, limit)
+        start, stop = bound(item.start, 0, limit), bound(item.stop, limit, limit)
     else:
-        start, stop = bound(cut.start, limit - 1, limit - 1), bound(cut.stop, -1, limit)
+        start, stop = bound(item.start, limit - 1, limit - 1), bound(item.stop, -1, limit)
     first, last = (start, stop) if step > 0 else (stop, start)
     extent = polynomial_of(last) - polynomial_of(first)
     if isinstance(extent, int):
         return start, step, sizes.ceildiv(max(extent, 0), abs(step))
     varies = Provenance.LOCAL in sizes.provenances(extent)
     length = builder.apply("sub", last, first) if varies else builder.size(extent)
-    if cut.start is not None and cut.stop is not None:
+    if item.start is not None and item.stop is not None:
         message: Message = ["the slice from ", start, " to ", stop, " runs backwards"]
-        checks.require(context, checks.compare(context, "ge", length, 0), message)
+        checks.require_that(context, length, "ge", 0, message)
     if varies:
-        bounds = [sizes.bound_of(limit), *ceilings(length)]
+        bounds = [sizes.bound_of(limit), *upper_bounds(length)]
         extent = builder.vary(length, _tightest(bounds))
     return start, step, sizes.ceildiv(extent, abs(step))
 
 
 def _tightest(bounds: list[Size]) -> Size:
-    """A small constant serves better than the least of it and a size that only the start tells."""
+    """The least of these bounds. A small constant is preferred to a symbolic minimum, which would
+    make the buffer's size unknown until start-up."""
     least = min((n for n in bounds if isinstance(n, int)), default=None)
     if least is not None and least <= _SMALL_BOUND:
         return max(least, 0)

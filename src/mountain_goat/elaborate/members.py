@@ -72,7 +72,7 @@ def position(
 ) -> Any:
     """The key that `items` name in a tuple or a record."""
     item = items[0] if len(items) == 1 else ...
-    if isinstance(item, indexing.Cut) and isinstance(base, tuple):
+    if isinstance(item, indexing.Slice) and isinstance(base, tuple):
         start, stop, step = (x and coerce.constant_int(context, x, "a tuple's bound") for x in item)
         if step != 0 and all(abs(x or 0) <= len(base) for x in (start, stop)):
             return slice(start, stop, step)
@@ -81,9 +81,7 @@ def position(
         return item.constant
     if not isinstance(item, Number | Tensor):
         raise context.error(f"{describe(base)} takes one constant index")
-    if not context.defining and not isinstance(
-        size_of(coerce.ints(context, item, "an index")), int
-    ):
+    if not (context.defining or isinstance(size_of(coerce.ints(context, item, "an index")), int)):
         help = "in `for i, item in enumerate(t)`, i is a constant"
         raise context.error("a tuple's index must be a constant", help)
     index = coerce.constant_int(context, item, "a tuple's index")
@@ -106,7 +104,7 @@ def destructure(
 
 
 def scope_with(context: Context, pattern: tree.Pattern, item: Meaning, outer: Scope) -> Scope:
-    """That of one trip of a loop or a comprehension."""
+    """The scope of one trip of a loop or a comprehension, with `pattern` bound to `item`."""
     scope = Scope(outer, is_block=True)
     for name, part in destructure(context, pattern, item):
         scope.bind(name.name, part)

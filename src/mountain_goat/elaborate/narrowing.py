@@ -18,7 +18,7 @@ from mountain_goat.elaborate.values import (
     is_tree,
     leaves,
     map_leaves,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.formats import FORMATS, WRITABLE, Format
@@ -46,7 +46,7 @@ def narrow(context: Context, x: Meaning, format: Meaning) -> Meaning:
         return context.builder.build(ops.Narrow, leaf, format=name) if fits else leaf
 
     if is_tree(x):
-        narrowed: Meaning = map_leaves(if_it_fits, coerce.solid(context, x))
+        narrowed: Meaning = map_leaves(if_it_fits, coerce.concrete(context, x))
         return narrowed
     value = coerce.reals(context, x)
     if block > 1:
@@ -62,7 +62,7 @@ def _whole_blocks(value: Value, block: int) -> sizes.Size:
 
 
 def asked_format(value: Value) -> Format | None:
-    """That of the `narrow` which `value` comes from, if any."""
+    """The format of `value`, if the program asked for it with `narrow`."""
     narrow = type_of(value).narrow
     return narrow.format if narrow and narrow.origin is Origin.NARROW else None
 
@@ -77,7 +77,7 @@ def declare(first: Meaning) -> Variable:
 
 
 def _formats(variable: Variable) -> list[Format | None]:
-    """For each of its tensors."""
+    """The format that the var rounds each of its tensors to, if any."""
     names: Iterable[Any] = leaves(variable.formats) if variable.formats else repeat("")
     return [
         FORMATS.get(name) for x, name in zip(leaves(variable.value), names) if isinstance(x, Tensor)
@@ -85,14 +85,14 @@ def _formats(variable: Variable) -> list[Format | None]:
 
 
 def kept_by(variables: Iterable[Variable]) -> list[Narrowness | None]:
-    """For each of their tensors, what it is sure to be, whatever is assigned."""
+    """The narrow format that each tensor of these vars keeps, whatever is assigned to it."""
     return [x and Narrowness(x, Origin.NARROW) for each in variables for x in _formats(each)]
 
 
 def write(context: Context, variable: Variable, meaning: Meaning) -> None:
     if variable.formats:
         pairs = zip(tensors_in(meaning), _formats(variable))
-        meaning = refilled(meaning, (_rounded(context, *pair) for pair in pairs))
+        meaning = replace_tensors(meaning, (_rounded(context, *pair) for pair in pairs))
     variable.value = meaning
 
 

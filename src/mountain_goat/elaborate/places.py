@@ -45,9 +45,8 @@ def modify(context: Context, place: Place, change: Callable[[Meaning], Meaning])
 
     def changed(base: Meaning, path: Sequence[Step]) -> Meaning:
         if path:
-            new = _replaced(
-                context, base, path[0], changed(_step(context, base, path[0]), path[1:])
-            )
+            inner = changed(_step(context, base, path[0]), path[1:])
+            new = _replaced(context, base, path[0], inner)
         else:
             new = change(base)
         is_the_var = len(path) == len(place.steps)
@@ -70,8 +69,8 @@ def _replaced(context: Context, base: Meaning, step: Step, new: Meaning) -> Mean
     return indexing.write(context, coerce.tensor(context, base), step, new)
 
 
-class Loan:
-    """A place, lent to a call as a `var` argument."""
+class Borrow:
+    """A place that is passed as a `var` argument, and written back after the call."""
 
     def __init__(self, context: Context, place: Place) -> None:
         self.place, path = place, place.path
@@ -81,14 +80,13 @@ class Loan:
             self._holder = _step(context, self._holder, path[0])
             self._branches.append(path.pop(0))
         value = part_of(context, self._holder, path)
-        formats = place.variable.formats and part_of(
-            context, place.variable.formats, self._branches
-        )
-        is_window = all(isinstance(step, list) and indexing.is_box(step) for step in path)
+        formats = place.variable.formats
+        formats = formats and part_of(context, formats, self._branches)
+        is_window = all(isinstance(step, list) and indexing.is_basic(step) for step in path)
         whole, window = (self._holder, path) if is_window else (value, [])
         self.reference = Reference(value, Variable(whole, formats, window, is_parameter=True))
 
-    def take_back(self, context: Context) -> None:
+    def write_back(self, context: Context) -> None:
         whole, lent = self.place.variable, self.reference.variable
         if not lent.window or part_of(context, whole.value, self._branches) is not self._holder:
             # If the rest of the tensor has changed meanwhile, only the part may be written.
@@ -98,7 +96,7 @@ class Loan:
         else:
             modify(context, self.place._replace(steps=self._branches), lambda _: lent.value)
 
-    def may_overlap(self, context: Context, other: Loan) -> bool:
+    def may_overlap(self, context: Context, other: Borrow) -> bool:
         if self.place.variable is not other.place.variable:
             return False
         base = self.place.variable.value
@@ -108,9 +106,8 @@ class Loan:
                 if keys[0] != keys[1]:
                     return not set(keys[0]).isdisjoint(keys[1])
             elif mine is not theirs:
-                assert (
-                    isinstance(base, Tensor) and isinstance(mine, list) and isinstance(theirs, list)
-                )
+                assert isinstance(base, Tensor)
+                assert isinstance(mine, list) and isinstance(theirs, list)
                 return indexing.may_overlap(context, base, mine, theirs)
             base = _step(context, base, mine)
         return True

@@ -42,24 +42,24 @@ class _Run(NamedTuple):
     """The lines, counted from the start of a trip, that the next trip reads."""
 
 
-class _Unrollable(Exception):
+class _CannotRoll(Exception):
     pass
 
 
 def execute_rerolled(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
     if len(statements) < _FEWEST_LINES:
         return context.execute(statements, scope)
-    survey, position = _Survey(statements), 0
+    finder, position = _RepeatFinder(statements), 0
     while position < len(statements):
-        run, skip = survey.run_at(position)
-        if run and _roll(context, survey.lines, position, run, scope):
+        run, skip = finder.run_at(position)
+        if run and _roll(context, finder.lines, position, run, scope):
             position += run.period * run.trips
         else:
             context.execute(statements[position : position + skip], scope)
             position += skip
 
 
-class _Survey:
+class _RepeatFinder:
     def __init__(self, statements: Sequence[tree.Statement]) -> None:
         self.lines: dict[int, _Line] = {}
         self.last_use: dict[int, int] = {}
@@ -83,7 +83,7 @@ class _Survey:
                 defined[name] = latest[form] = index
 
     def run_at(self, start: int) -> tuple[_Run | None, int]:
-        """The run that starts here, if any, and how many lines to pass over failing that."""
+        """The repeating run that starts here, if any, and how many lines to skip otherwise."""
         skip, alike = 1, self.next_alike.get(start)
         for _ in range(_PERIODS_TRIED):
             if alike is None:
@@ -110,9 +110,9 @@ class _Survey:
                 break
             if not trip:
                 pairs = list(zip(line.reads, steps))
+                earliest = max(start - period, 0)
                 if not all(
-                    r < start if s == 0 else s == period and r >= max(start - period, 0)
-                    for r, s in pairs
+                    r < start if s == 0 else s == period and r >= earliest for r, s in pairs
                 ):
                     break
                 moves.append(steps)
@@ -121,11 +121,8 @@ class _Survey:
         # A line of the last trip is read after the loop, and so must be one that it carries.
         trips = (index - start) // period
         last = start + (trips - 1) * period
-        leaks = (
-            self.last_use.get(last + i, 0) >= last + period
-            for i in range(period)
-            if i not in carried
-        )
+        dropped = (last + i for i in range(period) if i not in carried)
+        leaks = (self.last_use.get(line, 0) >= last + period for line in dropped)
         return (0 if trips and any(leaks) else index - start), sorted(carried)
 
 
@@ -146,13 +143,13 @@ def _plain_let(
             return (part.operator, form(part.operand))
         if isinstance(part, tree.Bracket):
             return ("[", *map(form, part.items))
-        raise _Unrollable
+        raise _CannotRoll
 
     match node:
         case tree.Binding(keyword="let", pattern=tree.Name(name=name), type=None, value=value):
             try:
                 return name, value, form(value)
-            except _Unrollable:
+            except _CannotRoll:
                 pass
     return None
 
@@ -179,19 +176,16 @@ def _roll(context: Context, lines: dict[int, _Line], start: int, run: _Run, scop
         ]
         block = counter.owner
         assert isinstance(block, Block)
-        has_effects = any(isinstance(op, Host) for op in walk(block))
-        if (
-            has_effects
-            or context.stream.value is not stream
-            or types_of(following) != types_of(state)
-        ):
-            raise _Unrollable
+        draws = context.stream.value is not stream
+        has_effects = draws or any(isinstance(op, Host) for op in walk(block))
+        if has_effects or types_of(following) != types_of(state):
+            raise _CannotRoll
         return following
 
     try:
         context.at(lines[start].value.span)
-        final = context.builder.counted_loop(context.builder.size(run.trips), initial, body)
-    except (_Unrollable, CompileError):
+        final = context.builder.for_loop(context.builder.size(run.trips), initial, body)
+    except (_CannotRoll, CompileError):
         context.stream.value = stream
         return False
     last = start + run.period * (run.trips - 1)

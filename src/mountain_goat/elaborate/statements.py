@@ -20,7 +20,7 @@ from mountain_goat.elaborate import (
     trees,
 )
 from mountain_goat.elaborate.builtins import output, text
-from mountain_goat.elaborate.context import Consequence, Context
+from mountain_goat.elaborate.context import CascadedError, Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.recovery import attempt
 from mountain_goat.elaborate.values import (
@@ -34,7 +34,7 @@ from mountain_goat.elaborate.values import (
     Variable,
     tensors_in,
 )
-from mountain_goat.ir.known import uniform_of
+from mountain_goat.ir.known import splat_of
 from mountain_goat.ir.types import Value
 from mountain_goat.syntax import tree
 
@@ -49,9 +49,9 @@ def execute(context: Context, statements: Sequence[tree.Statement], scope: Scope
             return lambda: passed.append(attempt(context, inquiry, node, scope, run))
 
         actions = map(recovering, statements, actions)
-    control.in_turn(context, actions, lambda: list(scope.variables().values()))
+    control.run_until_exit(context, actions, lambda: list(scope.variables().values()))
     if not all(passed) and scope is not context.main.scope:
-        raise Consequence
+        raise CascadedError
 
 
 def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
@@ -82,24 +82,22 @@ def _statement(context: Context, node: tree.Statement, scope: Scope) -> None:
                 _evaluate(context, node.call, scope)
         case tree.If():
             sides = [partial(_block, context, side, scope) for side in (node.then, node.otherwise)]
-            control.branch(
-                context, _test(context, node, scope), sides, list(scope.variables().values())
-            )
+            condition = _test(context, node, scope)
+            control.branch(context, condition, sides, list(scope.variables().values()))
         case tree.For():
             _for(context, node, scope)
         case tree.While():
             context.at(node.span)
             body = partial(_block, context, node.body.statements, scope)
-            control.repeat(
-                context, partial(_test, context, node, scope), body, _assigned(node.body, scope)
-            )
+            variables = scope.variables_named(node.body.assigned)
+            control.repeat(context, partial(_test, context, node, scope), body, variables)
         case tree.Jump():
             flag = context.exits.broke if node.keyword == "break" else context.exits.continued
             flag.value = context.constant(True)
         case tree.Import() | tree.Precision():
             modules.declare(context, node, scope)
         case tree.Broken():
-            raise Consequence
+            raise CascadedError
 
 
 @contextmanager
@@ -109,13 +107,13 @@ def _for_output(context: Context, scope: Scope) -> Iterator[None]:
     def state() -> list[Meaning]:
         return [tensors_in(context.stream.value)[0], *(x.value for x in variables)]
 
-    notebook, variables = context.notebook, scope.variables().values()
-    before, outer, notebook.checks = state(), notebook.checks, []
+    findings, variables = context.findings, scope.variables().values()
+    before, outer, findings.checks = state(), findings.checks, []
     try:
         yield
     finally:
         has_changed = any(map(operator.is_not, before, state()))
-        notebook.checks = outer + notebook.checks if has_changed else outer
+        findings.checks = outer + findings.checks if has_changed else outer
 
 
 def _block(context: Context, statements: Sequence[tree.Statement], scope: Scope) -> None:
@@ -138,7 +136,7 @@ def _assert(context: Context, node: tree.Assert, scope: Scope) -> None:
     meaning = expressions.evaluate(context, node.condition, scope)
     context.at(node.span)
     condition = coerce.condition(context, meaning, "what is asserted")
-    if uniform_of(condition):
+    if splat_of(condition):
         return
     message: Meaning = Text((f"assertion failed: {node.condition.span.text}",))
     if node.message:
@@ -173,18 +171,19 @@ def _for(context: Context, node: tree.For, scope: Scope) -> None:
         trip(members.scope_with(context, node.pattern, item, scope))
 
     if isinstance(over, Range):
-        control.count(context, over, body, _assigned(node.body, scope), node.body.breaks)
+        control.count(
+            context, over, body, scope.variables_named(node.body.assigned), node.body.breaks
+        )
         return
     if isinstance(over, Lines):
-        _for_lines(context, over, body, _assigned(node.body, scope))
+        _for_lines(context, over, body, scope.variables_named(node.body.assigned))
         return
     items = trees.items(context, over, "for")
     if layers.rolled(context, node, scope, items, trip) is not None:
         return
-    rounds = (
-        partial(body, x) for x in (items if node.body.breaks else trees.paced(context, items))
-    )
-    control.in_turn(context, rounds, lambda: list(scope.variables().values()))
+    unrolled = items if node.body.breaks else trees.within_limit(context, items)
+    rounds = (partial(body, item) for item in unrolled)
+    control.run_until_exit(context, rounds, lambda: list(scope.variables().values()))
     context.exits.broke.value = context.constant(False)
 
 
@@ -208,12 +207,3 @@ def _for_lines(
         body((number, line) if over.numbered else line)
 
     control.repeat(context, test, step, [*variables, place])
-
-
-def _assigned(body: tree.Body, scope: Scope) -> list[Variable]:
-    """Inside a loop over layers, the current item of the var `t` is a var called `t[i]`."""
-    return [
-        variable
-        for name, variable in scope.variables().items()
-        if name.split("[")[0] in body.assigned
-    ]

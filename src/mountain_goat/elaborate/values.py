@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -43,12 +43,12 @@ class Flexible:
 
 @dataclass(frozen=True, eq=False)
 class Figure:
-    """A tensor inside a string. The spec `bytes` writes ints as raw bytes."""
+    """A tensor interpolated into a string. The spec `bytes` writes ints as raw bytes."""
 
     value: Value
     spec: str = ""
     tokenizer: str | None = None
-    """The one that decodes it, if it is ids."""
+    """The tokenizer that decodes it, if it holds token ids."""
 
 
 class Plain(str):
@@ -74,8 +74,8 @@ class Closure:
     result: Pattern | None
     variables: frozenset[str]
     """Its size variables."""
-    weight: int
-    """Its length in tokens with every call written out."""
+    inlined_length: int
+    """Its length in tokens with every call inlined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Derived:
     of: Function
     call: Callable[[Sequence[Meaning], Mapping[str, Meaning]], Meaning]
     holds: Meaning = None
-    """Whatever else a call uses."""
+    """Any other values that it closes over."""
     keeps_types: bool = True
 
 
@@ -213,6 +213,10 @@ class Scope:
             visible.update({n: v for n, v in scope.values.items() if isinstance(v, Variable)})
         return visible
 
+    def variables_named(self, names: Container[str]) -> list[Variable]:
+        """In a loop over layers, these include `t[i]`, which is the current item of the var `t`."""
+        return [x for name, x in self.variables().items() if name.split("[")[0] in names]
+
     def bind(self, name: str, meaning: Meaning | Variable) -> None:
         self.values[name] = meaning
         if isinstance(meaning, Function):
@@ -230,9 +234,9 @@ class Scope:
                 captured.types[name] = alias
         return captured
 
-    def weight_of(self, node: tree.Def) -> int:
+    def inlined_length_of(self, node: tree.Def) -> int:
         callees = ((self.functions.get(name), n) for name, n in node.mentions.calls.items())
-        return node.length + sum(n * f.weight for f, n in callees if isinstance(f, Closure))
+        return node.length + sum(n * f.inlined_length for f, n in callees if isinstance(f, Closure))
 
     def names(self) -> set[str]:
         return {name for scope in self.outward() for name in (*scope.values, *scope.functions)}
@@ -260,14 +264,12 @@ def named_leaves(meaning: Meaning, path: str = "") -> Iterator[tuple[str, Meanin
 def leaves(meaning: Meaning) -> list[Meaning]:
     if isinstance(meaning, dict):
         meaning = tuple(meaning.values())
-    return (
-        [leaf for part in meaning for leaf in leaves(part)]
-        if isinstance(meaning, tuple)
-        else [meaning]
-    )
+    if isinstance(meaning, tuple):
+        return [leaf for part in meaning for leaf in leaves(part)]
+    return [meaning]
 
 
-def map_leaves(function: Callable[[Any], Any], meaning: Meaning) -> Any:
+def map_leaves(function: Callable[[Any], Any], meaning: Meaning | Pattern) -> Any:
     if isinstance(meaning, tuple):
         return tuple_like(meaning, (map_leaves(function, item) for item in meaning))
     if isinstance(meaning, dict):
@@ -279,7 +281,7 @@ def tensors_in(meaning: Meaning) -> list[Value]:
     return [leaf for leaf in leaves(meaning) if isinstance(leaf, Tensor)]
 
 
-def refilled(model: Meaning, tensors: Iterator[Value]) -> Meaning:
+def replace_tensors(model: Meaning, tensors: Iterator[Value]) -> Meaning:
     """`model` with each of its tensors replaced by the next one given."""
     filled: Meaning = map_leaves(lambda x: next(tensors) if isinstance(x, Tensor) else x, model)
     return filled

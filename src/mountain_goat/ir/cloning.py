@@ -1,9 +1,10 @@
-"""Copying IR through the builder, which simplifies it on the way."""
+"""Cloning IR through the builder, which simplifies it on the way."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 from xdsl.ir import Block
@@ -11,15 +12,15 @@ from xdsl.ir import Block
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.blocks import Columns
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.for_each import Columns, build_for_each
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.operation import Op, operations, site_of, walk
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import Narrowness, Type, Value, element_of, shape_of, type_of
 
 
-class Copier:
+class Cloner:
     """Subclasses override `operation` to copy some operations differently."""
 
     def __init__(self, builder: Builder) -> None:
@@ -28,8 +29,8 @@ class Copier:
         self.sizes: dict[str, Size] = {}
         """The copy of each size that varies."""
 
-    def following(self, outer: Copier) -> Self:
-        """Carry on from where another copier stands."""
+    def following(self, outer: Cloner) -> Self:
+        """Share another cloner's mappings of values and sizes."""
         self.mapping, self.sizes = outer.mapping, outer.sizes
         return self
 
@@ -46,8 +47,11 @@ class Copier:
             return setting
         return sizes.within(setting, lambda size: sizes.substitute(size, self.sizes))
 
+    def settings_of(self, op: ops.TensorOp) -> dict[str, Any]:
+        return {name: self.resized(each) for name, each in op.settings.items()}
+
     def type_of(self, value: Value) -> Type:
-        """That of its copy, which need not exist, but with no format."""
+        """The type that the clone of `value` has or will have, without its format."""
         return Type(element_of(value), self.resized(shape_of(value)))
 
     def block(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -66,20 +70,17 @@ class Copier:
                 size = self.sizes[str(name)] = builder.vary(operands[0], sizes.bound_of(name), name)
                 return [builder.size(size)]
             case ops.TensorOp():
-                settings = {name: self.resized(each) for name, each in op.settings.items()}
-                return [builder.build(type(op), *operands, **settings)]
+                return [builder.build(type(op), *operands, **self.settings_of(op))]
             case control.Host():
-                if isinstance(op, control.Check) and uniform_of(operands[0]):
+                if isinstance(op, control.Check) and splat_of(operands[0]):
                     return []
                 outputs = [self.type_of(x)._replace(narrow=type_of(x).narrow) for x in op.outputs]
                 return builder.host_like(op, operands, outputs)
             case control.For():
                 body = op.body.block
-                return builder.counted_loop(
-                    operands[0],
-                    operands[1:],
-                    lambda i, state: self.block(body, [i, *state]),
-                    narrow_state(op),
+                trips, *initial = operands
+                return builder.for_loop(
+                    trips, initial, lambda i, state: self.block(body, [i, *state]), narrow_state(op)
                 )
             case control.While():
 
@@ -87,48 +88,42 @@ class Copier:
                     again, *following = self.block(op.body.block, state)
                     return again, following
 
-                return builder.open_loop(operands, repeat, narrow_state(op))
+                return builder.while_loop(operands, repeat, narrow_state(op))
             case control.ForEach():
                 return self.for_each(op)[0]
             case control.If():
-                if (choice := uniform_of(operands[0])) is not None:
+                if (choice := splat_of(operands[0])) is not None:
                     return self.block(op.regions[0 if choice else 1].block)
-                return builder.branch(
-                    operands[0], *(partial(self.block, r.block) for r in op.regions)
-                )
+                sides = (partial(self.block, region.block) for region in op.regions)
+                return builder.branch(operands[0], *sides)
             case control.Tabulate():
                 return self.tabulated(operands, partial(self.block, op.body.block))
             case control.Transform():
-                blocks = [
-                    builder.block(
-                        list(map(self.type_of, r.block.args)), partial(self.block, r.block)
-                    )
-                    for r in op.regions
-                ]
+                blocks = [self._cloned_block(region.block) for region in op.regions]
                 return builder.transform(type(op), operands, *blocks)
         raise AssertionError(f"{op.name} cannot be copied")
+
+    def _cloned_block(self, block: Block) -> Block:
+        return self.builder.block(list(map(self.type_of, block.args)), partial(self.block, block))
 
     def for_each(
         self, op: control.ForEach, noted: Callable[[Block], Sequence[Value]] = lambda _: ()
     ) -> tuple[list[Value], list[Columns]]:
-        """Gives the results, and for each body a column for each of the values `noted` in it."""
+        """Clone the loop. Also gives, for each body, a column for each value that `noted` names."""
 
         def trip(block: Block, state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
             return self.block(block, [*state, *items]) + self.all(noted(block))
 
         bodies = op.bodies
-        results, columns = self.builder.for_each(
+        results, columns = build_for_each(
+            self.builder,
             op.order.get_values(),
             self.all(op.initial),
             [([self.all(column) for _, column in x.items], partial(trip, x.block)) for x in bodies],
             narrow_state(op),
         )
-        results += (
-            x
-            for body, own in zip(bodies, columns)
-            for column in own[: len(body.gives)]
-            for x in column
-        )
+        for body, own in zip(bodies, columns):
+            results += chain(*own[: len(body.gives)])
         return results, [own[len(body.gives) :] for body, own in zip(bodies, columns)]
 
     def tabulated(
@@ -148,12 +143,12 @@ def narrow_state(loop: control.For | control.While | control.ForEach) -> list[Na
     return [type_of(value).narrow for value in loop.outputs[: len(loop.initial)]]
 
 
-def copy_function(
-    function: control.Function, copier: Callable[[Builder], Copier] = Copier
+def clone_function(
+    function: control.Function, cloner: Callable[[Builder], Cloner] = Cloner
 ) -> control.Function:
     block = function.body.block
     builder = Builder(function.argument_types)
-    results = copier(builder).block(block, builder.root.args)
+    results = cloner(builder).block(block, builder.root.args)
     return builder.function_with(function.properties, results)
 
 

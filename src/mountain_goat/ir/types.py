@@ -48,9 +48,9 @@ class Origin(enum.IntEnum):
     """How a tensor came by a narrow format. Each allows all that those before it do."""
 
     STORED = enum.auto()
-    """It is only a way to hold these very numbers."""
+    """The format is only storage, and the numbers are exact in it."""
     GGUF = enum.auto()
-    """Beside bf16, a product may round its other factor."""
+    """As a .gguf file had it. If that is bf16, a product may round its other factor to match."""
     NARROW = enum.auto()
     """The program asked for it, so `save` writes it, and a var goes on rounding to bf16 or f16."""
 
@@ -60,9 +60,8 @@ class Narrowness(NamedTuple):
     origin: Origin = Origin.STORED
 
     def __str__(self) -> str:
-        return f"as {self.format.name}" + f" from {self.origin.name.lower()}" * (
-            self.origin < Origin.NARROW
-        )
+        origin = "" if self.origin is Origin.NARROW else f" from {self.origin.name.lower()}"
+        return f"as {self.format.name}{origin}"
 
 
 class Type(NamedTuple):

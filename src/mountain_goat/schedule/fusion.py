@@ -14,7 +14,7 @@ from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.nodes import (
-    Fetch,
+    Gather,
     Map,
     Move,
     Multiply,
@@ -44,14 +44,14 @@ class _Group:
     """None for a step that is not a kernel."""
     shape: Shape = ()
     nodes: list[Node] = field(default_factory=list)
-    """Last first."""
+    """In reverse order."""
     by_row: bool = False
     """Whether any node works once per row."""
-    apart: str = ""
+    why_unfused: str = ""
 
 
 def fuse(items: list[Step], optimise: bool, results: Sequence[Buffer] = ()) -> list[Step]:
-    """`results` are read afterwards."""
+    """Group nodes into kernel launches. `results` are buffers that are read afterwards."""
     fusion = _Fusion(items, optimise)
     fusion.readers.update({buffer: {_Group(0, None): False} for buffer in results})
     return fusion.block(items)
@@ -63,9 +63,9 @@ class _Fusion:
         self.producers = {n.target.buffer: n for n in outline(items) if isinstance(n, Node)}
         self.order = {buffer: index for index, buffer in enumerate(self.producers)}
         self.position = 0
-        """Counts down."""
+        """The current step's position, which counts down from 0."""
         self.readers: dict[Buffer, dict[_Group, bool]] = {}
-        """For each reader, whether it reads the buffer only in step with its computation."""
+        """For each buffer and each of its readers, whether that reads it element for element."""
         self.stored: set[Buffer] = set()
         self.next_copy: dict[Buffer, int] = {}
         """A copy may become an update in place, so readers of its source must stay before it."""
@@ -92,7 +92,7 @@ class _Fusion:
     def _launch(self, group: _Group) -> Step:
         assert group.form
         step = launch(group.form, group.shape, group.nodes[::-1], self.stored)
-        step.apart = group.apart
+        step.why_unfused = group.why_unfused
         return step
 
     def _place(self, node: Node, block: object) -> _Group | None:
@@ -107,7 +107,7 @@ class _Fusion:
             self.next_product = self.position
         if obstacle:
             self.stored.add(buffer)
-            group = _Group(self.position, block, self._form(node), node.shape, apart=obstacle)
+            group = _Group(self.position, block, self._form(node), node.shape, why_unfused=obstacle)
             self._join(node, group)
             return group
         everywhere = len(readers) == 1 or (
@@ -122,7 +122,7 @@ class _Fusion:
 
     def _form(self, node: Node) -> Form:
         match node.work:
-            case Map() | Round() | Move() | Fetch():
+            case Map() | Round() | Move() | Gather():
                 return Form.ROWS
             case Reduce(axes=axes):
                 is_row = axes == (len(node.shape) - 1,) and node.parts == 1
@@ -134,18 +134,18 @@ class _Fusion:
             case Scan(form):
                 return form
 
-    def _obstacle(self, node: Node, group: _Group, in_step: bool, block: object) -> str:
+    def _obstacle(self, node: Node, group: _Group, is_aligned: bool, block: object) -> str:
         """Why `node` cannot join `group`, or nothing if it can."""
         if not self.optimise:
             return "fusion is off"
         if group.form is None or group.block is not block:
             return "it is output, or state of a loop or a branch"
-        if _is_the_hosts(node) != _is_the_hosts(group.nodes[0]):
+        if _runs_on_host(node) != _runs_on_host(group.nodes[0]):
             return "the host works it out"
         form, result = self._form(node), node.target.shape
         if node.pinned or form not in (Form.ROWS, Form.PRODUCT):
             return "it is complete only when its kernel ends"
-        if not in_step:
+        if not is_aligned:
             return "its reader needs it whole, or in another order"
         if len(group.nodes) >= _LARGEST_GROUP:
             return "the next kernel is full"
@@ -154,36 +154,25 @@ class _Fusion:
                 return "what it reads is updated in place before its reader runs"
         plain = group.form is Form.ROWS and not group.by_row
         source = self.producers.get(node.inputs[0].buffer)
-        if (
-            isinstance(node.work, Round)
-            and source
-            and isinstance(source.work, Multiply)
-            and not plain
-        ):
+        follows_product = source and isinstance(source.work, Multiply)
+        if isinstance(node.work, Round) and follows_product and not plain:
             return "it is its product's epilogue"
         if form is Form.PRODUCT:
             # Delaying a product keeps its factors alive, so it must be near or save a whole copy.
             only_moves = [type(each.work) for each in group.nodes] == [Move]
             if self.next_product < group.position and not only_moves:
                 return "another product comes before its reader"
-            return (
-                ""
-                if plain and result == group.shape
-                else "its reader's kernel has a reduction or a product already"
-            )
+            fits = plain and result == group.shape
+            return "" if fits else "its reader's kernel has a reduction or a product already"
         if result == group.shape and (plain or not node.reduced):
             return ""
-        per_row = result == group.shape[:-1] and node.shape == (
-            group.shape if node.reduced else result
-        )
+        loops = group.shape if node.reduced else result
+        per_row = result == group.shape[:-1] and node.shape == loops
         if group.form is not Form.ROWS or not per_row:
             return "its reader loops over other axes"
         length = bound_of(group.shape[-1])
-        if len(group.shape) == 1 and not (
-            isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
-        ):
-            return "its reader is one long row"
-        return ""
+        is_short = isinstance(length, int) and 0 < length <= _LONGEST_LONE_ROW
+        return "its reader is one long row" if len(group.shape) == 1 and not is_short else ""
 
     def _join(self, node: Node, group: _Group) -> None:
         group.nodes.append(node)
@@ -195,17 +184,17 @@ class _Fusion:
             group.by_row = True
         whole = isinstance(node.work, Multiply | Scan)
         for index, view in enumerate(node.inputs):
-            is_table = isinstance(node.work, Fetch) and not index
-            in_step = not whole and not is_table and _is_in_step(view)
+            is_table = isinstance(node.work, Gather) and not index
+            is_aligned = not whole and not is_table and _is_aligned(view)
             readers = self.readers.setdefault(view.buffer, {})
-            readers[group] = in_step and readers.get(group, True)
+            readers[group] = is_aligned and readers.get(group, True)
         for view in (*node.inputs, node.target):
             if view.shifts:
                 for buffer in view.buffers()[1:]:
                     self.readers.setdefault(buffer, {})[group] = False
 
     def _is_cheaper_to_recompute(self, node: Node) -> bool:
-        """Whether a big tensor follows cheaply from one other, which is then the one to keep."""
+        """Whether to rematerialise a big tensor, because it follows cheaply from just one other."""
         size = node.target.buffer.bytes
         if (isinstance(size, int) and size < _RECOMPUTED_BYTES) or not isinstance(node.work, Map):
             return False
@@ -227,11 +216,11 @@ class _Fusion:
         return False
 
 
-def _is_the_hosts(node: Node) -> bool:
+def _runs_on_host(node: Node) -> bool:
     return node.target.buffer.storage is Storage.HOST
 
 
-def _is_in_step(view: View) -> bool:
+def _is_aligned(view: View) -> bool:
     """Whether `view` is its buffer as it was computed, or that with each element made a row."""
     own = view.buffer.view()
     if view.shape == own.shape:

@@ -13,11 +13,12 @@ from mountain_goat.diagnostics import Site
 from mountain_goat.formats import BAND, BF16, FORMATS, ROUNDED_FACTOR, Format
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.sizes import Shape, Size, ceildiv, floordiv, product, terms
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F32, INT, Origin, Type, Value, element_of, shape_of, type_of
-from mountain_goat.schedule.computing import Nodes, inverse
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Cpu, Gpu, Machine
-from mountain_goat.schedule.nodes import Fetch, Map, Multiply, Node, Scan
+from mountain_goat.schedule.node_builder import NodeBuilder
+from mountain_goat.schedule.nodes import Gather, Map, Multiply, Node, Scan
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 SPARE_ROWS = 16
@@ -34,7 +35,7 @@ class Blocks(NamedTuple):
 
 
 def in_blocks(value: Value) -> Shape:
-    """Its shape, with the last axis counted in blocks."""
+    """The shape of a quantised tensor, with the last axis counted in blocks."""
     type = type_of(value)
     assert type.format
     return (*type.shape[:-1], floordiv(type.shape[-1], type.format.block))
@@ -66,21 +67,21 @@ def band_for(is_cpu: bool, optimise: bool) -> int:
     return BAND if is_cpu and optimise else 1
 
 
-def is_lenient(factor: Value) -> bool:
+def allows_rounding(factor: Value) -> bool:
     """Whether a product may round its other factor to match this one."""
     narrow = type_of(factor).narrow
     return narrow is not None and narrow.format is BF16 and narrow.origin > Origin.STORED
 
 
-class Narrowing:
-    def __init__(self, nodes: Nodes, machine: Machine) -> None:
+class NarrowLowering:
+    def __init__(self, nodes: NodeBuilder, machine: Machine) -> None:
         self._nodes = nodes
         self._band = band_for(isinstance(machine, Cpu), nodes.optimise)
         self._follows_memory = isinstance(machine, Gpu)
-        """A GPU reads a factor either way round, so rounding need not turn it."""
+        """Whether rounding keeps a transposed layout. A GPU reads a factor either way round."""
         self.blocks: dict[Value, Blocks] = {}
 
-    def room(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
+    def allocate(self, type: Type, format: Format | None, banded: bool = True) -> Buffer:
         if format is None or format.block == 1:
             return self._nodes.fresh(type.element, type.shape, format).buffer
         format = format._replace(band=self._band) if banded else format
@@ -88,7 +89,7 @@ class Narrowing:
         return Buffer(type.element, grid_of(type, format), nodes.site, nodes.storage, format=format)
 
     def view_of(self, value: Value, buffer: Buffer) -> View:
-        """Of a value that is kept in this buffer, whatever its format."""
+        """The view of a value that is stored in this buffer, whatever its format."""
         if buffer.format and buffer.format.coding:
             return self.widened(value, Blocks(buffer, counting(in_blocks(value))))
         return buffer.view()
@@ -101,13 +102,11 @@ class Narrowing:
         return target
 
     def packed(self, value: Value, banded: bool = True) -> Buffer:
-        """A buffer of just its blocks, which is the one that they are in if that will do."""
+        """A buffer of exactly this value's blocks, copied only if they are part of a larger one."""
         (buffer, numbers), type = self.blocks[value], type_of(value)
-        target = self.room(type, type.format, banded)
-        is_all = (
-            numbers.buffer.storage is Storage.COUNTING
-            and numbers[1:] == counting(in_blocks(value))[1:]
-        )
+        target = self.allocate(type, type.format, banded)
+        is_counted = numbers.buffer.storage is Storage.COUNTING
+        is_all = is_counted and numbers[1:] == counting(in_blocks(value))[1:]
         if is_all and (buffer.shape, buffer.format) == (target.shape, target.format):
             return buffer
         self._read(Form.REPACK, value, target, 0)
@@ -127,9 +126,9 @@ class Narrowing:
         """The numbers that a lookup picks, given the first entry's and the indices' strides."""
         nodes, numbers = self._nodes, first
         if first.buffer.in_memory:
-            return nodes.compute(Fetch(spacing), INT, [first, *indices])
+            return nodes.compute(Gather(spacing), INT, [first, *indices])
         for index, stride in zip(indices, spacing):
-            step = counting(offset=stride).laid_out(first.shape, [0] * len(first.shape))
+            step = counting(offset=stride).as_strided(first.shape, [0] * len(first.shape))
             moved = nodes.compute(Map("mul"), INT, [index, step])
             numbers = nodes.compute(Map("add"), INT, [numbers, moved])
         return numbers
@@ -140,22 +139,22 @@ class Narrowing:
             if format.block == 1 and is_zeros:
                 return view  # Each var that starts from it then clears its own memory.
             if format is BF16 and self._follows_memory:
-                return view if view.buffer.format is BF16 else self._halved(view)
+                return view if view.buffer.format is BF16 else self._as_bf16(view)
             return self.view_of(op.result, self.rounded(view, shape_of(op.result), format))
         return self._nodes.copy(view) if view.buffer.format else view
 
-    def _halved(self, view: View) -> View:
+    def _as_bf16(self, view: View) -> View:
         order = view.memory_order() or range(len(view.shape))
-        return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse(order))
+        return self._nodes.rounded(view.permuted(order), BF16).permuted(inverse_permutation(order))
 
     def rounded(self, view: View, shape: Shape, format: Format) -> Buffer:
         if format.block == 1:
             return self._nodes.rounded(view, format).buffer
-        target = self.room(Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR)
-        source, grid = (
-            view if view.is_run else self._nodes.copy(view),
-            (product(shape[:-1]), target.shape[1]),
+        target = self.allocate(
+            Type(view.buffer.element, shape), format, format is not ROUNDED_FACTOR
         )
+        source = view if view.is_contiguous else self._nodes.copy(view)
+        grid = product(shape[:-1]), target.shape[1]
         rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
         blocks = View(target, grid, (0, 0))
         self._nodes.items.append(Node(Scan(Form.NARROW), grid, [rows], blocks, self._nodes.site))
@@ -169,12 +168,14 @@ class Narrowing:
             self._nodes.items.append(Node(work, view.shape, [view], view, blocks.site, True, True))
 
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:
-        """If one factor is a matrix whose blocks run along the sum."""
-        turned = op.right.owner
-        if isinstance(turned, ops.Transpose) and self._is_banded(turned.input):
-            return self._multiply(left, shape_of(op.left), turned.input)
+        """A product directly on quantised blocks, if one factor's blocks run along the sum."""
+        transpose = op.right.owner
+        if isinstance(transpose, ops.Transpose) and self._is_banded(transpose.input):
+            return self._multiply(left, shape_of(op.left), transpose.input)
         if self._is_banded(op.left):
-            return _flipped(self._multiply(_flipped(right), shape_of(op.right)[::-1], op.left))
+            return _transposed(
+                self._multiply(_transposed(right), shape_of(op.right)[::-1], op.left)
+            )
         return None
 
     def _is_banded(self, matrix: Value) -> bool:
@@ -188,14 +189,12 @@ class Narrowing:
         axes = squeezed((*shape[:-1], *shape_of(matrix)))
         bands = self._bands(matrix) or self.packed(matrix).view()
         strides = (*[0] * (len(axes) - 2), bands.buffer.shape[1], 0)
-        factors = (
-            View(copies[key].buffer, axes, (0,) * len(axes)),
-            bands._replace(shape=axes, strides=strides),
-        )
+        left = View(copies[key].buffer, axes, (0,) * len(axes))
+        factors = left, bands._replace(shape=axes, strides=strides)
         return self._nodes.compute(Multiply(len(axes) - 1), F32, factors)
 
     def _bands(self, matrix: Value) -> View | None:
-        """Where its first block is, if its rows are the buffer's own from the start of a band."""
+        """The matrix in place, if its rows are the buffer's own from the start of a band."""
         buffer, numbers = self.blocks[matrix]
         pitch, shape = buffer.shape[1], in_blocks(matrix)
         if numbers.buffer.in_memory or numbers.strides_in(shape) != [pitch, int(shape[1] != 1)]:
@@ -206,12 +205,11 @@ class Narrowing:
             return None
         column = dict(terms(numbers.offset)).get((), 0) % pitch
         moves = [numbers.offset - column, *(stride for _, stride in numbers.shifts)]
-        if column + shape[1] > pitch or any(
-            n % (pitch * self._band) for x in moves for _, n in terms(x)
-        ):
+        splits_a_band = (n % (pitch * self._band) for x in moves for _, n in terms(x))
+        if column + shape[1] > pitch or any(splits_a_band):
             return None
         return numbers._replace(buffer=buffer, offset=moves[0] + column * self._band)
 
 
-def _flipped(view: View) -> View:
+def _transposed(view: View) -> View:
     return view.permuted(range(len(view.shape))[::-1])

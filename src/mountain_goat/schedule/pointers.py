@@ -19,13 +19,13 @@ Place = tuple[Buffer, View]
 
 class Pointer(NamedTuple):
     item: Place
-    """In a buffer that has no memory of its own."""
+    """The item, in a buffer that has no memory of its own."""
     addresses: list[Address]
     """Where that buffer is on each trip."""
 
 
 def pointer_to(items: Sequence[Place]) -> Pointer | None:
-    """None unless one view can serve for them all."""
+    """A pointer that reaches each item in turn. None unless they all have the same layout."""
     addresses, layouts = [], set()
     for buffer, view in items:
         is_blocks = view.buffer is not buffer
@@ -40,14 +40,14 @@ def pointer_to(items: Sequence[Place]) -> Pointer | None:
         addresses.append(Address(buffer, view.offset - within))
     if len(layouts) > 1:
         return None
-    shape = view.shape if view.is_run else buffer.shape
+    shape = view.shape if view.is_contiguous else buffer.shape
     pointer = Buffer(buffer.element, shape, storage=Storage.INPUT, format=buffer.format)
     seen = view._replace(buffer=view.buffer if is_blocks else pointer, offset=within)
     return Pointer((pointer, seen), addresses)
 
 
 def before_updates(value: Value) -> Value:
-    """What it was before the writes that made it, also those in branches and loops."""
+    """The tensor that `value` is an update of, looking through branches and loops."""
     if not isinstance(value, OpResult):
         return value
     match op := value.op:

@@ -8,17 +8,17 @@ from mountain_goat.schedule.nodes import Node
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
+    Branch,
     Call,
-    Choose,
     Copy,
     Dispatch,
     Download,
+    ForEach,
     Graph,
-    Iterate,
     Launch,
+    Loop,
     Parallel,
     Plan,
-    Repeat,
     Stage,
     Step,
     Tiled,
@@ -39,16 +39,13 @@ def table_summary(table: Parallel) -> str:
 
 
 def operations(step: Launch | Parallel) -> str:
-    nodes = step.nodes if isinstance(step, Launch) else walk(step.body)
-    return " ".join(
-        node.name
-        for node in nodes
-        if isinstance(node, Node) and (node.shape or isinstance(step, Launch))
-    )
+    if isinstance(step, Launch):
+        return " ".join(node.name for node in step.nodes)
+    return " ".join(x.name for x in walk(step.body) if isinstance(x, Node) and x.shape)
 
 
 def site_of(launch: Launch) -> Site | None:
-    """That of its product if it has one, and else of its last node."""
+    """The source location of its product if it has one, and else of its last node."""
     return launch.nodes[0 if launch.kernel.factors else -1].site
 
 
@@ -66,20 +63,15 @@ def listing(plan: Plan) -> str:
             match step:
                 case Launch(kernel=kernel):
                     written = {kernel.accesses[index].operand for index in kernel.written}
-                    reads, writes = (
-                        ", ".join(
-                            name(p) for i, p in enumerate(step.operands) if (i in written) == side
-                        )
-                        for side in (False, True)
-                    )
+                    operands = [(i in written, x) for i, x in enumerate(step.operands)]
+                    reads = ", ".join(name(x) for is_written, x in operands if not is_written)
+                    writes = ", ".join(name(x) for is_written, x in operands if is_written)
                     number = numbers.setdefault(kernel, len(numbers))
                     about = f"{summary(kernel)}: {operations(step)}"
                     yield f"{indent}{writes} = kernel{number}({reads})  {about}"
                 case Call():
-                    operands = ", ".join(
-                        name(each.address) for each in (*step.inputs, *step.outputs)
-                    )
-                    yield f"{indent}{type(step.request).__name__.lower()}({operands})"
+                    given = ", ".join(name(each.address) for each in (*step.inputs, *step.outputs))
+                    yield f"{indent}{type(step.request).__name__.lower()}({given})"
                 case Tiled():
                     yield f"{indent}in {step.blocks} blocks"
                     yield from lines(step.body, indent + "  ")
@@ -106,22 +98,18 @@ def listing(plan: Plan) -> str:
                     yield f"{indent}{name(Address(step.target))} = {name(Address(step.source))}"
                 case Bind():
                     yield f"{indent}{step.size} = {name(step.source)}"
-                case Repeat():
-                    counter = (
-                        f"for {name(Address(step.counter))} below"
-                        if step.counter
-                        else "repeat while"
-                    )
-                    yield f"{indent}{counter} {name(step.limit)}"
+                case Loop(limit, index):
+                    heading = f"for {name(Address(index))} below" if index else "repeat while"
+                    yield f"{indent}{heading} {name(limit)}"
                     yield from lines(step.body, indent + "  ")
-                case Iterate():
+                case ForEach():
                     for number, (body, pointers) in enumerate(step.subroutines):
                         parameters = ", ".join(name(Address(x)) for x in pointers)
                         yield f"{indent}subroutine {number}({parameters})"
                         yield from lines(body, indent + "  ")
                     for number, addresses in step.trips:
                         yield f"{indent}invoke {number}({', '.join(map(name, addresses))})"
-                case Choose():
+                case Branch():
                     yield f"{indent}if {name(step.condition)}"
                     yield from lines(step.then, indent + "  ")
                     yield from [f"{indent}else"] if step.otherwise else []

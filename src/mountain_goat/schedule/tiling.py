@@ -32,14 +32,14 @@ _BARRIER = 3000
 _WORTH_SHARING = 20_000
 _LAUNCH = 40
 _BYTES_PER_CYCLE = 16
-"""Beyond the second-level cache."""
+"""For memory beyond the second-level cache."""
 
 _MOST_PASSED_OVER = 12
 _LARGEST_BLOCK = 8
-"""In caches."""
+"""As a multiple of the cache's size."""
 _MOST_BLOCKS = 1024
 _UNKNOWN = 1024
-"""What a size that only the start tells is weighed as."""
+"""The estimate for a size that is unknown until start-up."""
 
 
 def tile(steps: list[Step], cache: int) -> list[Step]:
@@ -55,9 +55,8 @@ def tile(steps: list[Step], cache: int) -> list[Step]:
             runs, ahead = ahead or _runs(steps, len(done), cache), []
             best = max(runs, key=lambda run: run.gain, default=None)
             if best is None or best.gain <= 0:
-                done += steps[
-                    len(done) : len(done) + 1 + max((r.reach for r in runs), default=0) // 4
-                ]
+                skipped = 1 + max((run.reach for run in runs), default=0) // 4
+                done += steps[len(done) : len(done) + skipped]
                 continue
             # A first kernel that splits in few ways must not keep the rest from a better way.
             following = _runs(steps, len(done) + 1, cache)
@@ -85,7 +84,7 @@ def _counts(first: Launch, cache: int) -> list[int]:
     leading = list(takewhile(lambda size: isinstance(size, int), shape[: len(shape) - 1 or 1]))
     total = math.prod(n for n in leading if isinstance(n, int))
     even = [n for n in range(2, min(total, _MOST_BLOCKS) + 1, 2) if total % n == 0]
-    largest = max((_weight(buffer.bytes) for buffer, _ in first.operands), default=0)
+    largest = max((_estimate(buffer.bytes) for buffer, _ in first.operands), default=0)
     fitting = [n for n in even if largest <= n * cache // 4] or even[-1:]
     matrices = [
         n for n in [sizes.product(shape[:-2])] if isinstance(n, int) and 1 < n <= _MOST_BLOCKS
@@ -100,7 +99,7 @@ class _Effects:
         if isinstance(step, Launch):
             self.written = {_home(step, index) for index in step.kernel.written}
 
-    def clash(self, other: _Effects) -> bool:
+    def conflicts_with(self, other: _Effects) -> bool:
         return bool(self.written & other.touched or other.written & self.touched)
 
     def include(self, other: _Effects) -> None:
@@ -116,7 +115,7 @@ class _Run:
         self._placed: list[tuple[Launch | Call, Split | Literal["before", "after"]]] = []
         self._inside, self._after = _Effects(), _Effects()
         self._crossed: set[Buffer] = set()
-        """Those that some block touches outside its own part."""
+        """The buffers that some block touches outside its own part."""
 
     def grown(self, steps: list[Step], first: int) -> _Run:
         gain, misses = -_START, 0
@@ -125,15 +124,15 @@ class _Run:
             if not isinstance(step, Launch | Call) or not (is_check or isinstance(step, Launch)):
                 break
             effects = _Effects(step)
-            is_free = not self._after.clash(effects)
+            is_free = not self._after.conflicts_with(effects)
             if is_free and isinstance(step, Launch) and (split := self._fitting(step, effects)):
-                gain, misses = gain + self._worth(step, split), 0
+                gain, misses = gain + self._gain_of(step, split), 0
                 self._join(step, split, effects)
                 if gain > self.gain and self.reach:
                     self.gain, self.length = gain, len(self._placed)
             elif not self._placed or misses == _MOST_PASSED_OVER:
                 break
-            elif is_free and not self._inside.clash(effects):
+            elif is_free and not self._inside.conflicts_with(effects):
                 self._placed.append((step, "before"))
                 misses += 1
             elif is_check:  # What follows may rely on it.
@@ -145,7 +144,7 @@ class _Run:
             self.reach += 1
         return self
 
-    def _crossings(self, step: Launch, split: Split) -> set[Buffer]:
+    def _crossed_by(self, step: Launch, split: Split) -> set[Buffer]:
         return {
             _home(step, index)
             for index, offset in enumerate(split.offsets)
@@ -154,7 +153,7 @@ class _Run:
         }
 
     def _fitting(self, step: Launch, effects: _Effects) -> Split | None:
-        largest = max(_weight(buffer.bytes) for buffer in effects.written)
+        largest = max(_estimate(buffer.bytes) for buffer in effects.written)
         if largest > self.blocks * self._cache * _LARGEST_BLOCK:
             return None
         shared = effects.written & self._inside.touched | self._inside.written & effects.touched
@@ -164,31 +163,31 @@ class _Run:
                 count = sizes.product(kernel.shape[0 if kernel.factors else -1 :])
                 if count != sizes.product(total.shape) or not isinstance(count, int):
                     continue
-            if shared.isdisjoint(self._crossed | self._crossings(step, split)):
+            if shared.isdisjoint(self._crossed | self._crossed_by(step, split)):
                 return split
         return None
 
     def _join(self, step: Launch, split: Split, effects: _Effects) -> None:
         self._placed.append((step, split))
-        self._crossed |= self._crossings(step, split)
+        self._crossed |= self._crossed_by(step, split)
         self._inside.include(effects)
         if split.summed is not None:
             self._after.written.add(_home(step, split.summed))
             self._after.touched.add(_home(step, split.summed))
 
-    def _worth(self, step: Launch, split: Split) -> int:
+    def _gain_of(self, step: Launch, split: Split) -> int:
         kernel, blocks = step.kernel, self.blocks
         work = _cycles(kernel)
         gain = (_BARRIER if work >= _WORTH_SHARING else work // 2) - _LAUNCH * blocks
         for buffer in {buffer.home for buffer in touched(step)} & self._inside.written:
-            if self._cache < (size := _weight(buffer.bytes)) <= self._cache * blocks:
+            if self._cache < (size := _estimate(buffer.bytes)) <= self._cache * blocks:
                 gain += size // _BYTES_PER_CYCLE
         if split.summed is not None:
-            gain -= _weight(_home(step, split.summed).bytes) * blocks * 2 // _BYTES_PER_CYCLE
+            gain -= _estimate(_home(step, split.summed).bytes) * blocks * 2 // _BYTES_PER_CYCLE
         elif kernel.factors and split.offsets[kernel.factors.right] == 0:
             # Each block packs the whole right factor. Otherwise each thread would, or if it is
             # wide, only its own columns.
-            count = _weight(kernel.factors.depth * kernel.shape[-1])
+            count = _estimate(kernel.factors.depth * kernel.shape[-1])
             gain -= count * (blocks - 2 + (count * 4 > self._cache)) // 2
         return gain
 
@@ -197,13 +196,7 @@ class _Run:
         inside = [(s, how) for s, how in placed if isinstance(s, Launch) and isinstance(how, Split)]
         here = Counter(buffer.home for step, _ in inside for buffer in touched(step))
         own = {
-            buffer: Buffer(
-                buffer.element,
-                (count // self.blocks,),
-                buffer.site,
-                Storage.LOCAL,
-                format=buffer.format,
-            )
+            buffer: _local(buffer, count // self.blocks)
             for buffer, times in here.items()
             if buffer.storage is Storage.TEMPORARY and times == uses[buffer]
             if buffer in self._inside.written and buffer not in self._crossed
@@ -245,7 +238,11 @@ class _Run:
                     access = access._replace(local=True)
             accesses.append(access._replace(offset=access.offset + offset))
         kernel = split.kernel._replace(accesses=tuple(accesses))
-        return Launch(kernel, operands, step.nodes, step.apart)
+        return Launch(kernel, operands, step.nodes, step.why_unfused)
+
+
+def _local(buffer: Buffer, count: int) -> Buffer:
+    return Buffer(buffer.element, (count,), buffer.site, Storage.LOCAL, format=buffer.format)
 
 
 def _home(step: Launch, access: int) -> Buffer:
@@ -254,7 +251,7 @@ def _home(step: Launch, access: int) -> Buffer:
     return step.operands[operand].buffer.home
 
 
-def _weight(size: Size) -> int:
+def _estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     most = sizes.bound_of(size)
@@ -262,5 +259,5 @@ def _weight(size: Size) -> int:
 
 
 def _cycles(kernel: Kernel) -> int:
-    depth = _weight(kernel.factors.depth) if kernel.factors else 0
-    return _weight(sizes.product(kernel.shape)) * (depth + 2 * cost_of(*kernel.body) + 4) // 8
+    depth = _estimate(kernel.factors.depth) if kernel.factors else 0
+    return _estimate(sizes.product(kernel.shape)) * (depth + 2 * cost_of(*kernel.body) + 4) // 8

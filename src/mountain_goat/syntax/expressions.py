@@ -21,8 +21,6 @@ _PRECEDENCE = {
     **dict.fromkeys(["+", "-"], 5),
     **dict.fromkeys(["*", "/", "//", "%", "@"], 6),
 }
-_ALWAYS_TAKE_A_FUNCTION = "grad", "value_and_grad", "map"
-"""Even where the program has its own def of that name, which released programs may rely on."""
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", '\\"': '"', "\\\\": "\\", "{{": "{", "}}": "}"}
 _STRING_PIECE = re.compile(r"\\.|\{\{|\}\}|\{([^{}]*)\}|[{}]|[^\\{}]+")
 _HOLE = re.compile(r"(.*?)(?::([^\[\]():]*))?")
@@ -37,13 +35,13 @@ class ExpressionParser(Cursor):
         self.mentions = tree.Mentions(set(), Counter(), set(), set())
         self.depth = 0
         self.own_names: set[str] = set()
-        """All that have been declared so far, in any scope."""
+        """Every name declared so far, in any scope."""
 
-    # expression = unnamed | operation ["if" operation "else" expression]
+    # expression = lambda_def | operation ["if" operation "else" expression]
     def expression(self) -> tree.Expression:
         start = self.start
         if self.next_token == "=>" or (self.token == "(" and self.opens_parameters()):
-            return self.unnamed()
+            return self.lambda_def()
         value = self.operation(1)
         if self.token != "if":
             return value
@@ -59,8 +57,8 @@ class ExpressionParser(Cursor):
             end += 1
         return self.tokens[end : end + 2] == [")", "=>"]
 
-    # unnamed = (name | "(" {name ","} ")") "=>" expression
-    def unnamed(self) -> tree.Def:
+    # lambda_def = (name | "(" {name ","} ")") "=>" expression
+    def lambda_def(self) -> tree.Def:
         start, first_token = self.start, self.position
         parameters = [
             tree.Parameter(self.here(), self.declared("a parameter's name"), None, None, [])
@@ -253,11 +251,10 @@ class ExpressionParser(Cursor):
     ) -> tuple[list[_T], dict[str, _T]]:
         items: list[_T] = []
         named: dict[str, _T] = {}
+        separator = ":" if as_comprehension is tree.RepeatedType else "="
         for _ in self.commas(")"):
             start = self.start
-            if self.next_token == (
-                ":" if as_comprehension is tree.RepeatedType else "="
-            ) and is_name(self.token):
+            if self.next_token == separator and is_name(self.token):
                 if self.token in named:
                     raise refusal(self.here(), f"'{self.token}' is given twice")
                 name, _ = self.advance(), self.advance()
@@ -286,7 +283,7 @@ class ExpressionParser(Cursor):
         return parts[0] if len(parts) == 1 else parts
 
     def declared(self, what: str = "a name") -> str:
-        """A name that is being defined. `not` is the one keyword whose place cannot tell."""
+        """Parse a name that is being defined, and note it: it may shadow `not` or a built-in."""
         self.own_names.add(self.token)
         return self.identifier(what)
 
@@ -311,10 +308,7 @@ class ExpressionParser(Cursor):
         if isinstance(call.callee, tree.Name):
             self.mentions.calls[call.callee.name] += 1
             functions = call.arguments[: tree.FUNCTIONS_TAKEN.get(call.callee.name, 0)]
-            if (
-                call.callee.name in _ALWAYS_TAKE_A_FUNCTION
-                or call.callee.name not in self.own_names
-            ):
+            if call.callee.name not in self.own_names:
                 self.mentions.calls.update(x.name for x in functions if isinstance(x, tree.Name))
 
     @contextmanager

@@ -7,47 +7,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from xdsl.ir import Block
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.cloning import Copier, captured
+from mountain_goat.ir.cloning import Cloner, captured
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import Shape
-from mountain_goat.ir.types import INT, Type, Value, shape_of
-from mountain_goat.transforms.activity import dependent_values, sizes_bound, steering
+from mountain_goat.ir.types import Type, Value, shape_of
+from mountain_goat.transforms.activity import control_dependencies, dependent_values, sizes_bound
 
-_HARMLESS = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
-"""Items that do not take a branch of only these can run it all the same."""
+_SPECULATABLE = ops.Elementwise | ops.Reshaping | ops.Constant | ops.Reduce | control.Yield
+"""A branch with only these can run for every item, and its results be selected."""
 
 
-def batched(outer: Copier, body: Block, inputs: list[Value]) -> list[Value]:
-    batch = _Batch(outer, body, inputs)
-    has_effects = any(
-        isinstance(op, control.Host) and not isinstance(op, control.Check) for op in walk(body)
-    )
-    if has_effects or not batch.differing.isdisjoint(sizes_bound(body)):
+def batched(outer: Cloner, body: Block, inputs: list[Value]) -> list[Value]:
+    batch = _Batcher(outer, body, inputs)
+    has_effects = any(map(control.does_io, walk(body)))
+    if has_effects or not batch.mapped.isdisjoint(sizes_bound(body)):
         batch.mapping.update(zip(body.args, inputs))
-        return batch.one_by_one(
-            list(body.args),
-            control.yielded(body),
-            lambda item: item.block(body, item.all(body.args)),
+        used: list[Value] = list(body.args)
+        return batch.map_sequentially(
+            used, control.yielded(body), lambda x: x.block(body, x.all(used))
         )
     return batch.stacked_block(body, inputs)
 
 
-class _Batch(Copier):
-    def __init__(self, outer: Copier, body: Block, inputs: list[Value]) -> None:
+class _Batcher(Cloner):
+    def __init__(self, outer: Cloner, body: Block, inputs: list[Value]) -> None:
         super().__init__(outer.builder)
         self.following(outer)
-        self.count, self.differing = shape_of(inputs[0])[0], dependent_values(body)
+        self.count, self.mapped = shape_of(inputs[0])[0], dependent_values(body)
 
     def stacked(self, value: Value) -> Value:
-        """Its copy with the items' axis, even if it is the same for all."""
-        if value in self.differing:
+        """The clone of `value` with the batch axis, which is broadcast if it has none."""
+        if value in self.mapped:
             return self[value]
         return self.builder.broadcast(self[value], (self.count, *shape_of(self[value])))
 
@@ -61,69 +57,65 @@ class _Batch(Copier):
 
     def operation(self, op: Op) -> Sequence[Value]:
         blocks = [region.block for region in op.regions]
-        used = [x for x in (*op.operands, *captured(blocks)) if x in self.differing]
+        used = [x for x in (*op.operands, *captured(blocks)) if x in self.mapped]
         if not used:
             return super().operation(op)
         if isinstance(op, ops.TensorOp):
             branch, site = op.parent_op(), self.builder.site
-            if site and isinstance(branch, control.If) and branch.condition in self.differing:
+            if site and isinstance(branch, control.If) and branch.condition in self.mapped:
                 self.builder.site = site._replace(tentative=True)
             return [self._tensor(op)]
         if isinstance(op, control.Check):
             return self._check(op)
         if isinstance(op, control.Tabulate):
             return self._tabulate(op, used)
-        if self.differing.isdisjoint(steering(op)):
+        if self.mapped.isdisjoint(control_dependencies(op)):
             return self._regions(op)
-        if isinstance(op, control.If) and all(
-            isinstance(x, _HARMLESS) for b in blocks for x in walk(b)
-        ):
+        inside = (x for block in blocks for x in walk(block))
+        if isinstance(op, control.If) and all(isinstance(x, _SPECULATABLE) for x in inside):
             sides, picks = zip(*map(self.stacked_block, blocks)), self[op.condition]
             self.builder.site = site_of(op)
-            return [
-                self.builder.apply("select", self._spread(picks, shape_of(a)), a, b)
-                for a, b in sides
-            ]
-        return self.one_by_one(used, op.results, lambda item: item.operation(op))
+            select = partial(self.builder.apply, "select")
+            return [select(self._per_item(picks, shape_of(a)), a, b) for a, b in sides]
+        return self.map_sequentially(used, op.results, lambda item: item.operation(op))
 
-    def one_by_one(
-        self, used: list[Value], results: Sequence[Value], run: Callable[[Copier], Sequence[Value]]
+    def map_sequentially(
+        self, used: list[Value], results: Sequence[Value], run: Callable[[Cloner], Sequence[Value]]
     ) -> list[Value]:
         builder, whole = self.builder, {value: self[value] for value in used}
 
         def body(index: Value, stacks: Sequence[Value]) -> list[Value]:
             self.mapping.update({x: builder.item(stack, index) for x, stack in whole.items()})
-            given = run(Copier(builder).following(self))
+            given = run(Cloner(builder).following(self))
             return [builder.put(stack, x, index) for stack, x in zip(stacks, given)]
 
         blanks = [builder.zeros(self.stacked_type(x)) for x in results]
-        filled = builder.counted_loop(builder.size(self.count), blanks, body)
+        filled = builder.for_loop(builder.size(self.count), blanks, body)
         self.mapping.update(whole)
         return filled
 
     def _tabulate(self, op: control.Tabulate, used: list[Value]) -> Sequence[Value]:
-        """The items are one more axis of the table."""
+        """The batch axis becomes one more axis of the table."""
         builder, whole = self.builder, {value: self[value] for value in used}
 
         def body(indices: Sequence[Value]) -> list[Value]:
             self.mapping.update({x: builder.item(stack, indices[0]) for x, stack in whole.items()})
-            return Copier(builder).following(self).block(op.body.block, indices[1:])
+            return Cloner(builder).following(self).block(op.body.block, indices[1:])
 
         stacks = self.tabulated([builder.size(self.count), *self.all(op.counts)], body)
         self.mapping.update(whole)
         return stacks
 
     def _check(self, op: control.Check) -> Sequence[Value]:
-        """The message is that of the first item to fail."""
+        """Check all the items at once, and report the first that fails."""
         builder, passed = self.builder, self.stacked(op.inputs[0])
 
         def fail() -> Sequence[Value]:
             places = builder.iota(self.count)
             last = builder.broadcast(builder.size(self.count - 1), (self.count,))
             first = builder.reduce_all("min", builder.apply("select", passed, last, places))
-            return builder.host_like(
-                op, [builder.item(self.stacked(x), first) for x in op.inputs], []
-            )
+            inputs = [builder.item(self.stacked(x), first) for x in op.inputs]
+            return builder.host_like(op, inputs, [])
 
         return builder.branch(builder.reduce_all("min", passed), list, fail)
 
@@ -132,7 +124,7 @@ class _Batch(Copier):
 
         def as_results(values: Sequence[Value]) -> list[Value]:
             pairs = zip(values, op.results)
-            return [self.stacked(x) if result in self.differing else self[x] for x, result in pairs]
+            return [self.stacked(x) if result in self.mapped else self[x] for x, result in pairs]
 
         def run(block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
             self.block(block, arguments)
@@ -144,33 +136,25 @@ class _Batch(Copier):
 
         match op:
             case control.If():
-                return builder.branch(
-                    self[op.condition], *(partial(run, r.block) for r in op.regions)
-                )
+                sides = (partial(run, region.block) for region in op.regions)
+                return builder.branch(self[op.condition], *sides)
             case control.For():
-                initial = as_results(op.initial)
-                return builder.counted_loop(
-                    self[op.trips], initial, lambda i, x: run(body, [i, *x])
-                )
+                trips, initial = self[op.trips], as_results(op.initial)
+                return builder.for_loop(trips, initial, lambda i, x: run(body, [i, *x]))
             case control.While():
-                return builder.open_loop(as_results(op.initial), repeat)
+                return builder.while_loop(as_results(op.initial), repeat)
             case control.Checkpoint():
                 return builder.transform(type(op), [], builder.block([], partial(run, body)))
         assert isinstance(op, control.Custom)
         blocks = [
-            builder.block(
-                list(map(self.stacked_type, r.block.args)), partial(self.stacked_block, r.block)
-            )
-            for r in op.regions
+            builder.block(list(map(self.stacked_type, x.args)), partial(self.stacked_block, x))
+            for x in (op.body.block, op.backward.block)
         ]
         return builder.transform(type(op), list(map(self.stacked, op.operands)), *blocks)
 
     def _tensor(self, op: ops.TensorOp) -> Value:
         builder, shape = self.builder, self.stacked_type(op.result).shape
-        settings: dict[str, Any] = {
-            **op.settings,
-            **({"shape": shape} if "shape" in op.TOLD else {}),
-        }
+        settings = {name: shape if name == "shape" else x for name, x in op.settings.items()}
         match op:
             case ops.Broadcast():
                 small = shape_of(self[op.input])[1:]
@@ -180,14 +164,13 @@ class _Batch(Copier):
                 return self._product(op)
             case ops.Window():
                 return self._window(op)
-            case ops.Gather() if op.input not in self.differing:
+            case ops.Gather() if op.input not in self.mapped:
                 return builder.gather(self[op.input], list(map(self.stacked, op.indices)))
             case ops.Gather() | ops.Scatter():
                 operands, count = list(map(self.stacked, op.operands)), len(op.indices)
-                items = self._spread(builder.iota(self.count), shape_of(operands[-1]))
-                return builder.build(
-                    type(op), *operands[:-count], items, *operands[-count:], **settings
-                )
+                items = self._per_item(builder.iota(self.count), shape_of(operands[-1]))
+                operands.insert(-count, items)
+                return builder.build(type(op), *operands, **settings)
             case ops.Transpose():
                 settings["permutation"] = (0, *(axis + 1 for axis in op.order))
             case ops.Windows():
@@ -198,18 +181,16 @@ class _Batch(Copier):
         return builder.build(type(op), *map(self.stacked, op.operands), **settings)
 
     def _product(self, op: ops.Matmul) -> Value:
-        """A matrix that all items share stays one, so that they make one large product."""
+        """A matrix that the items share is not batched, so that they make one large product."""
         builder, multiply = self.builder, partial(self.builder.build, ops.Matmul, **op.settings)
         left, right = (self.type_of(x).shape for x in op.operands)
-        if op.right not in self.differing and len(right) == 2:
+        if op.right not in self.mapped and len(right) == 2:
             return multiply(self[op.left], self[op.right])
-        if op.left not in self.differing and len(left) == 2 and right[-1] == 1:
-            return builder.swap_last(
-                multiply(*(builder.swap_last(self[x]) for x in (op.right, op.left)))
-            )
-        each = builder.reshape(
-            self.stacked(op.right), (self.count, *[1] * (len(left) - len(right)), *right)
-        )
+        if op.left not in self.mapped and len(left) == 2 and right[-1] == 1:
+            transposed = (builder.swap_last(self[x]) for x in (op.right, op.left))
+            return builder.swap_last(multiply(*transposed))
+        padded = (self.count, *[1] * (len(left) - len(right)), *right)
+        each = builder.reshape(self.stacked(op.right), padded)
         wide = builder.broadcast(each, (self.count, *left[:-2], *right[-2:]))
         return multiply(self.stacked(op.left), wide)
 
@@ -218,7 +199,7 @@ class _Batch(Copier):
         starts = op.operands[len(op.operands) - len(steps) :]
         part = self.stacked(op.part) if isinstance(op, ops.Update) else None
         box = shape_of(part) if part else self.stacked_type(op.result).shape
-        if self.differing.isdisjoint(starts):
+        if self.mapped.isdisjoint(starts):
             window = [builder.size(0), *self.all(starts)], (1, *steps)
             x = self.stacked(whole)
             return builder.update(x, part, *window) if part else builder.slice(x, *window, box)
@@ -231,19 +212,17 @@ class _Batch(Copier):
 
         def places(axis: int) -> Value:
             counted = builder.iota(grid[axis + 1])
-            offsets = builder.apply(
-                "mul", counted, builder.full(steps[axis], INT, shape_of(counted))
-            )
+            offsets = builder.apply("mul", counted, builder.like(steps[axis], counted))
             laid = builder.reshape(offsets, (grid[axis + 1], *[1] * (cut - axis - 1)))
-            first = self._spread(self.stacked(starts[axis]), grid)
+            first = self._per_item(self.stacked(starts[axis]), grid)
             return builder.apply("add", first, builder.broadcast(laid, grid))
 
-        indices = [self._spread(builder.iota(self.count), grid), *map(places, range(cut))]
+        indices = [self._per_item(builder.iota(self.count), grid), *map(places, range(cut))]
         if part:
             return builder.scatter("set", self.stacked(whole), part, indices)
-        return builder.gather(self[whole], indices[whole not in self.differing :])
+        return builder.gather(self[whole], indices[whole not in self.mapped :])
 
-    def _spread(self, each: Value, shape: Shape) -> Value:
-        """One element for each item, at a stacked shape."""
+    def _per_item(self, each: Value, shape: Shape) -> Value:
+        """Broadcast a vector with one element for each item to a batched shape."""
         column = self.builder.reshape(each, (self.count, *[1] * (len(shape) - 1)))
         return self.builder.broadcast(column, shape)

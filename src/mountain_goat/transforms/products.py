@@ -13,7 +13,7 @@ from typing import Any
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir import intervals, sizes
 from mountain_goat.ir import tensor_ops as ops
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import INT, Value, element_of, shape_of, type_of
 from mountain_goat.transforms.dead_code import remove_dead_code
@@ -21,12 +21,12 @@ from mountain_goat.transforms.dead_code import remove_dead_code
 _SMALLEST_MATRIX = 4096
 """Elements. Smaller matrices are quicker to copy than to sort rows for."""
 _PANEL = 64
-"""Columns."""
+"""The width of a panel, in columns."""
 
 
 def split_products(function: control.Function) -> control.Function:
     if any(_side(op) is not None for op in walk(function.body.block)):
-        return remove_dead_code(copy_function(function, _Splitter))
+        return remove_dead_code(clone_function(function, _Splitter))
     return function
 
 
@@ -59,7 +59,7 @@ def _lookup(factor: Value) -> ops.Gather | None:
 
 
 def _panel_width(matrix: Value) -> int:
-    """Zero, unless it is a quantised matrix of several panels."""
+    """The width of the panels to dequantise `matrix` in, or zero to leave it whole."""
     type = type_of(matrix)
     match type.format, type.shape:
         case format, (_, int(columns)) if format and format.coding:
@@ -68,21 +68,21 @@ def _panel_width(matrix: Value) -> int:
     return 0
 
 
-class _Splitter(Copier):
+class _Splitter(Cloner):
     def operation(self, op: Op) -> Sequence[Value]:
         if (side := _side(op)) is None:
             return super().operation(op)
         assert isinstance(op, ops.Matmul)
         builder, factor, settings = self.builder, op.operands[side], op.settings
         # A product with that factor on the left is the transpose of one with it on the right.
-        turned = builder.swap_last if side == 0 else lambda x: x
-        x = turned(self[op.operands[1 - side]])
+        oriented = builder.swap_last if side == 0 else lambda x: x
+        x = oriented(self[op.operands[1 - side]])
         if lookup := _lookup(factor):
             table, ids = self.all(lookup.operands)
             x = builder.broadcast(x, shape_of(ids) + shape_of(x)[-2:])
             is_swapped = _is_swapped(factor) == bool(side)
-            return [turned(self._by_matrix(x, table, ids, is_swapped, settings))]
-        return [turned(self._product(x, turned(self[factor]), settings))]
+            return [oriented(self._by_matrix(x, table, ids, is_swapped, settings))]
+        return [oriented(self._product(x, oriented(self[factor]), settings))]
 
     def _product(self, x: Value, matrix: Value, settings: Any) -> Value:
         builder, columns = self.builder, shape_of(matrix)[1]
@@ -91,11 +91,8 @@ class _Splitter(Copier):
 
         def panel(index: Sequence[Value]) -> list[Value]:
             start = builder.apply("mul", index[0], builder.size(width))
-            return [
-                builder.build(
-                    ops.Matmul, x, builder.slice_along(matrix, 1, start, width), **settings
-                )
-            ]
+            part = builder.slice_along(matrix, 1, start, width)
+            return [builder.build(ops.Matmul, x, part, **settings)]
 
         [panels] = self.tabulated([builder.size(sizes.floordiv(columns, width))], panel)
         rank = len(shape_of(x))
@@ -113,9 +110,8 @@ class _Splitter(Copier):
 
         def times(part: Value, id: Value) -> Value:
             matrix = builder.item(table, id)
-            return self._product(
-                part, builder.swap_last(matrix) if is_swapped else matrix, settings
-            )
+            matrix = builder.swap_last(matrix) if is_swapped else matrix
+            return self._product(part, matrix, settings)
 
         if count == 1:
             return builder.reshape(times(x, builder.reshape(ids, ())), (*leading, rows, columns))
@@ -140,8 +136,7 @@ class _Splitter(Copier):
             return [builder.apply("add", start, length), y]
 
         runs = builder.reduce_all("sum", builder.apply("minimum", lengths, builder.like(1, none)))
-        _, y = builder.counted_loop(
-            runs, [zero, builder.full(0, element_of(x), (count, rows, columns))], run
-        )
+        blank = builder.full(0, element_of(x), (count, rows, columns))
+        _, y = builder.for_loop(runs, [zero, blank], run)
         restored = builder.gather(y, [builder.argsort(order)])
         return builder.reshape(restored, (*leading, rows, columns))

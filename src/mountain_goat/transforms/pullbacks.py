@@ -8,11 +8,11 @@ from typing import Any
 from mountain_goat.ir import sizes
 from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier
+from mountain_goat.ir.cloning import Cloner
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.ir.types import INT, Value, element_of, shape_of
-from mountain_goat.transforms.adjoints import Box, Picked
-from mountain_goat.transforms.derivatives import SLOPES, Term
+from mountain_goat.transforms.adjoints import GatherGradient, SliceGradient
+from mountain_goat.transforms.derivatives import DERIVATIVES, Term
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,17 @@ class Pull:
         return shape_of(self.operands[self.which])
 
 
-Gradient = Value | Box | Picked | None
+Gradient = Value | SliceGradient | GatherGradient | None
 
 
-def pull_back(op: ops.TensorOp, which: int, g: Value, forward: Copier) -> Gradient:
+def pull_back(op: ops.TensorOp, which: int, g: Value, forward: Cloner) -> Gradient:
     pull = Pull(forward.builder, op, forward.all(op.operands), forward[op.result], which)
     rule = PULLBACKS[type(op)]
     return rule and rule(pull, g)
 
 
 def _elementwise(pull: Pull, g: Value) -> Gradient:
-    rules = SLOPES[pull.op.primitive]
+    rules = DERIVATIVES[pull.op.primitive]
     if not rules or (rule := rules[pull.which]) is None:
         return None
     return rule(*(Term(pull.builder, value) for value in (g, pull.result, *pull.operands))).value
@@ -51,10 +51,6 @@ def _broadcast(pull: Pull, g: Value) -> Gradient:
     padded = (1,) * (len(shape_of(g)) - len(pull.shape)) + pull.shape
     axes = [axis for axis, size in enumerate(padded) if size == 1]
     return pull.builder.reshape(pull.builder.reduce("sum", g, axes), pull.shape)
-
-
-def _transpose(pull: Pull, g: Value) -> Gradient:
-    return pull.builder.transpose(g, [pull.op.order.index(i) for i in range(len(pull.shape))])
 
 
 def _update(pull: Pull, g: Value) -> Gradient:
@@ -97,7 +93,7 @@ def _matmul(pull: Pull, g: Value) -> Gradient:
 
 
 def _is_swapped(factor: Value) -> bool:
-    """If so, its gradient is computed transposed, to lie in memory as the factor itself does."""
+    """A transposed factor has its gradient computed transposed, to match it in memory."""
     op = factor.owner
     return isinstance(op, ops.Transpose) and op.order[-2] == len(op.order) - 1
 
@@ -106,11 +102,11 @@ def _slice(pull: Pull, g: Value) -> Gradient:
     starts, steps = pull.operands[1:], pull.op.steps.get_values()
     if shape_of(g) == pull.shape:  # It can only reverse some axes, which undoes itself.
         return pull.builder.slice(g, starts, steps, pull.shape)
-    return Box(g, starts, steps)
+    return SliceGradient(g, starts, steps)
 
 
 def _windows(pull: Pull, g: Value) -> Gradient:
-    """Windows overlap, so each place within them is added in its turn."""
+    """Windows overlap, so a loop adds the gradient of one position within them at a time."""
     builder, (axis, step, dilation) = pull.builder, pull.op.spacing.get_values()
     *box, length = shape_of(g)
     steps = [step if i == axis else 1 for i in range(len(box))]
@@ -122,7 +118,7 @@ def _windows(pull: Pull, g: Value) -> Gradient:
         more = builder.apply("add", builder.slice(total[0], starts, steps, tuple(box)), part)
         return [builder.update(total[0], more, starts, steps)]
 
-    return builder.counted_loop(builder.size(length), [builder.like(0, pull.operands[0])], add)[0]
+    return builder.for_loop(builder.size(length), [builder.like(0, pull.operands[0])], add)[0]
 
 
 def _scatter(pull: Pull, g: Value) -> Gradient:
@@ -133,12 +129,12 @@ def _scatter(pull: Pull, g: Value) -> Gradient:
     picked = builder.gather(g, indices)
     if kind == "add":
         return picked
-    # Of the writes to one place, only the last is seen. Replaying them with tickets finds it.
+    # Of the writes to one place, only the last is seen. Scattering their positions finds it.
     outer, shape = shape_of(indices[0]), shape_of(updates)
-    tickets = builder.reshape(builder.iota(sizes.product(outer)), outer)
+    positions = builder.reshape(builder.iota(sizes.product(outer)), outer)
     places = builder.full(0, INT, shape_of(g)[: len(indices)])
-    holders = builder.gather(builder.scatter("set", places, tickets, indices), indices)
-    seen = builder.apply("eq", holders, tickets)
+    last_writers = builder.gather(builder.scatter("set", places, positions, indices), indices)
+    seen = builder.apply("eq", last_writers, positions)
     seen = builder.reshape(seen, outer + (1,) * (len(shape) - len(outer)))
     return builder.apply("select", builder.broadcast(seen, shape), picked, zeros)
 
@@ -157,11 +153,13 @@ PULLBACKS: dict[type[ops.TensorOp], Callable[[Pull, Value], Gradient] | None] = 
     **dict.fromkeys([ops.Constant, ops.SizeOf, ops.BindSize, ops.Iota, ops.Argsort]),
     ops.Broadcast: _broadcast,
     ops.Reshape: lambda pull, g: pull.builder.reshape(g, pull.shape),
-    ops.Transpose: _transpose,
+    ops.Transpose: lambda pull, g: pull.builder.transpose(
+        g, ops.inverse_permutation(pull.op.order)
+    ),
     ops.Slice: _slice,
     ops.Windows: _windows,
     ops.Update: _update,
-    ops.Gather: lambda pull, g: Picked(g, pull.operands[1:]),
+    ops.Gather: lambda pull, g: GatherGradient(g, pull.operands[1:]),
     ops.Scatter: _scatter,
     ops.Concat: _concat,
     ops.Reduce: _reduce,

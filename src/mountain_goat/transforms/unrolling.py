@@ -1,4 +1,4 @@
-"""Writing out the loops over tuples that later stages would rather see as straight code."""
+"""Unrolling the loops over tuples that later stages need as straight-line code."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from xdsl.ir import Operation
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Copier, copy_function
+from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
 
 
 def unroll_all(function: control.Function) -> control.Function:
-    """For a GPU, where a whole step is then one graph. Like kernels compile once anyway."""
+    """Unroll every loop, so that a GPU's step is one graph. Equal kernels compile once anyway."""
     return _unrolled(function, lambda _: True)
 
 
 def unroll_nested(function: control.Function) -> control.Function:
-    """Those in regions that have no rule for them. Under `grad`, that includes a counted loop,
-    whose tape holds only what was overwritten if it can see the writes."""
+    """Unroll the loops inside regions that have no rule for them. Under `grad` that includes a
+    counted loop, whose tape can hold just the overwritten parts only if it sees the writes."""
 
     def is_nested(op: Operation) -> bool:
         is_in_loop = False
@@ -39,10 +39,12 @@ def _unrolled(function: control.Function, wanted: Callable[[Op], bool]) -> contr
     loops = {
         op for op in walk(function.body.block) if isinstance(op, control.ForEach) and wanted(op)
     }
-    return copy_function(function, lambda builder: _Unroller(builder, loops)) if loops else function
+    return (
+        clone_function(function, lambda builder: _Unroller(builder, loops)) if loops else function
+    )
 
 
-class _Unroller(Copier):
+class _Unroller(Cloner):
     def __init__(self, builder: Builder, loops: set[control.ForEach]) -> None:
         super().__init__(builder)
         self._loops = loops

@@ -52,7 +52,7 @@ class Cost(NamedTuple):
 
     bytes: int
     operations: int
-    """Of products that are not on tensor cores."""
+    """The FLOPs of products that are not on tensor cores."""
     tensor_operations: int
 
     def seconds(self, chip: Gpu) -> float:
@@ -102,7 +102,7 @@ class GpuLayout(Layout):
         return super()._address(address)
 
     def _device_address(self, address: Address) -> int:
-        """Constants are on both sides."""
+        """An address for a kernel. Of a constant, it is that of the device's copy."""
         moved = GpuSlot.CONSTANTS - self._constants_slot
         return self._address(address) + moved * (address.buffer.home.storage is Storage.CONSTANT)
 
@@ -126,28 +126,21 @@ class GpuLayout(Layout):
                     self._launch(dispatch)
                 seconds = sum(each.cost.seconds(self.chip) for each in self.graphs[-1])
                 work = self._number(int(seconds * _CYCLES_A_SECOND))
-                place, staged = (
-                    self._address(Address(mailbox)),
-                    evaluate(product(mailbox.shape), {}),
-                )
+                place = self._address(Address(mailbox))
+                staged = evaluate(product(mailbox.shape), {})
                 self._record(step_table.Replay(len(self.graphs) - 1, place, staged, work))
             case _:
                 super()._step(step, times)
 
     def _launch(self, dispatch: Dispatch) -> None:
         first, predicate = dispatch.members[0], dispatch.predicate
-        rows = (
-            [each[:1] for each in dispatch.operands]
-            if isinstance(first, Call)
-            else dispatch.operands
-        )
+        rows = [each[:1] if isinstance(first, Call) else each for each in dispatch.operands]
         aligned = tuple(
             all(offset * buffer.stored.bytes % 16 == 0 for buffer, offset in column)
             for column in zip(*rows)
         )
-        source = generate.source_of(
-            dispatch, KernelConfig(self.chip, self._mixed, aligned, bool(predicate))
-        )
+        config = KernelConfig(self.chip, self._mixed, aligned, bool(predicate))
+        source = generate.source_of(dispatch, config)
         job, start = job_of(source), len(self._operands)
         self._operands += (self._device_address(x) for column in zip(*rows) for x in column)
         shared = [self._device_address(predicate)] if predicate else []
@@ -181,7 +174,7 @@ class GpuLayout(Layout):
 
 
 def _bytes_moved(step: Launch | Parallel | Call) -> int:
-    """To and from device memory, were each element to move just once."""
+    """The traffic to and from device memory, if each element moves just once."""
     if not isinstance(step, Launch):
         buffers = [*step.reads, *step.writes] if isinstance(step, Parallel) else []
         return sum(planned(buffer.bytes) for buffer in buffers)

@@ -19,11 +19,11 @@ from mountain_goat.elaborate.values import (
     leaves,
     map_leaves,
     parameters_of,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import intervals, sizes
-from mountain_goat.ir.control_ops import Check, Host, Vmap, types_of
+from mountain_goat.ir.control_ops import Vmap, does_io, types_of
 from mountain_goat.ir.operation import refused, walk
 from mountain_goat.ir.sizes import Size
 from mountain_goat.ir.types import INT, Value, shape_of
@@ -32,7 +32,7 @@ _FIRST = Number.of(0)
 
 
 class _Streams:
-    """Each item draws from a random stream of its own, which one draw of the outer one starts."""
+    """Gives each item a random stream of its own, keyed by one draw from the outer stream."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._draws = context, False
@@ -65,7 +65,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
             raise context.error(f"vmap has {len(each)} axes, for {len(arguments)} arguments")
         patterns = dict(enumerate(parameters_of(f).values()))
         mapped = {
-            i: coerce.solid(context, converted(patterns.get(i), arguments[i], as_declared))
+            i: coerce.concrete(context, converted(patterns.get(i), arguments[i], as_declared))
             for i, axis in enumerate(each)
             if axis is not None
         }
@@ -75,7 +75,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
         def item(values: Sequence[Value]) -> Meaning:
             remaining = iter(values)
             given = [
-                refilled(mapped[i], remaining) if i in mapped else x
+                replace_tensors(mapped[i], remaining) if i in mapped else x
                 for i, x in enumerate(arguments)
             ]
             with streams.of_item(values[-1]):
@@ -93,7 +93,7 @@ def vmap(context: Context, f: Meaning, axes: Meaning = _FIRST) -> Derived:
 
 
 def _stacks(context: Context, tensors: list[tuple[Value, Meaning]]) -> list[Value]:
-    """Each with its axis first, all of one size."""
+    """The tensors with their mapped axis moved first, checked to agree in its size."""
     if not tensors:
         raise context.error("vmap needs a tensor to go over, among the arguments given by position")
     stacks: list[Value] = []
@@ -125,10 +125,9 @@ def tabulate(context: Context, f: Meaning, size: Meaning, *more: Meaning) -> Mea
             return context.call(function, map_leaves(lambda _: next(remaining), given), {})
 
     traced = trace(context, "tabulate", types_of(counts), entry)
-    for op in walk(traced.block):
-        if isinstance(op, Host) and not isinstance(op, Check):
-            message = "a function under tabulate cannot print, or use files, text or the clock"
-            raise refused(op, message, "its calls run in no order: use a for loop, or vmap")
+    for op in filter(does_io, walk(traced.block)):
+        message = "a function under tabulate cannot print, or use files, text or the clock"
+        raise refused(op, message, "its calls run in no order: use a for loop, or vmap")
     outputs = builder.tabulate(counts, traced.block)
     for output in outputs:
         coerce.bounded(context, shape_of(output))

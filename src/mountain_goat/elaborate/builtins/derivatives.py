@@ -22,7 +22,7 @@ from mountain_goat.elaborate.values import (
     map_leaves,
     named_leaves,
     parameters_of,
-    refilled,
+    replace_tensors,
     tensors_in,
 )
 from mountain_goat.ir import control_ops as control
@@ -47,7 +47,7 @@ def _with_reals(tree: Meaning, values: Sequence[Value]) -> Meaning:
 
 
 def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
-    """What a derivative of `f` is taken with respect to."""
+    """The first argument, as reals: what a derivative of `f` is taken with respect to."""
 
     def as_declared(pattern: TensorPattern, meaning: Meaning) -> Meaning:
         converts = pattern.element.is_real and isinstance(meaning, Tensor | Number)
@@ -58,7 +58,7 @@ def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
     point = converted(next(iter(parameters_of(f).values()), None), arguments[0], as_declared)
     if isinstance(point, Number) or coerce.is_scalar_int(point):
         point = coerce.reals(context, point)
-    if not _reals(point := coerce.solid(context, point)):
+    if not _reals(point := coerce.concrete(context, point)):
         raise context.error(
             f"a gradient is taken with respect to reals, and {describe(point)} has none",
             "ints have no slope: write 1.0 for 1, or convert with tensor(x)",
@@ -82,15 +82,13 @@ def _gradient(name: str) -> Callable[..., Meaning]:
             traced = trace(context, "grad", types_of(reals), loss)
             outputs = context.builder.transform(control.Grad, reals, traced.block)
             leaves = named_leaves(point, next(iter(parameters_of(f)), "x"))
-            context.notebook.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
-            flat = refilled(point, (context.builder.like(0, x) for x in tensors_in(point)))
-            value, slope = (
-                traced.outcome(context, outputs),
-                _with_reals(flat, outputs[-len(reals) :]),
-            )
+            context.findings.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
+            flat = replace_tensors(point, (context.builder.like(0, x) for x in tensors_in(point)))
+            value = traced.outcome(context, outputs)
+            gradient = _with_reals(flat, outputs[-len(reals) :])
             if name == "grad":
-                return (slope, value[1]) if isinstance(value, tuple) else slope
-            return value, slope
+                return (gradient, value[1]) if isinstance(value, tuple) else gradient
+            return value, gradient
 
         return Derived(function_of(context, name, f), call)
 
@@ -108,14 +106,10 @@ def _as_loss(context: Context, result: Meaning, has_aux: bool) -> Meaning:
         loss = coerce.reals(context, result)
         if all(size == 1 for size in shape_of(loss)):
             return loss
-    help = (
-        "for a loss and an extra, pass aux = true"
-        if is_pair
-        else "reduce the result with sum or mean"
-    )
-    raise context.error(
-        f"grad needs a function that gives one number, not {describe(result)}", help
-    )
+    message = f"grad needs a function that gives one number, not {describe(result)}"
+    if is_pair:
+        raise context.error(message, "for a loss and an extra, pass aux = true")
+    raise context.error(message, "reduce the result with sum or mean")
 
 
 def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning:
@@ -126,16 +120,15 @@ def jvp(context: Context, f: Meaning, x: Meaning, direction: Meaning) -> Meaning
         context, "jvp", types_of(reals), lambda at: context.call(f, [_with_reals(point, at)], {})
     )
     outputs = context.builder.transform(control.Jvp, reals + _reals(along), traced.block)
-    tangents = refilled(traced.result, iter(outputs[len(outputs) // 2 :]))
+    tangents = replace_tensors(traced.result, iter(outputs[len(outputs) // 2 :]))
     return traced.outcome(context, outputs), tangents
 
 
 def checkpoint(context: Context, f: Meaning) -> Derived:
     def call(arguments: Arguments, named: Named) -> Meaning:
         traced = trace(context, "checkpoint", [], lambda _: context.call(f, arguments, named))
-        return traced.outcome(
-            context, context.builder.transform(control.Checkpoint, [], traced.block)
-        )
+        outputs = context.builder.transform(control.Checkpoint, [], traced.block)
+        return traced.outcome(context, outputs)
 
     return Derived(function_of(context, "checkpoint", f), call)
 
@@ -157,13 +150,14 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning 
         gives = types_of(control.yielded(traced.block))
 
         def pull(given: Sequence[Value]) -> list[Value]:
-            upstream, result = (refilled(traced.result, iter(given[i:])) for i in (0, len(gives)))
-            x, stream = _with_reals(point, given[-len(reals) :]), context.stream.value
-            slope = context.call(backward, [upstream, result, x, *rest], named)
-            context.builder.site, context.stream.value = site, stream
-            return _reals(
-                trees.conform(context, slope, point, "a gradient must be like its argument")
+            upstream, result = (
+                replace_tensors(traced.result, iter(given[i:])) for i in (0, len(gives))
             )
+            x, stream = _with_reals(point, given[-len(reals) :]), context.stream.value
+            gradient = context.call(backward, [upstream, result, x, *rest], named)
+            context.builder.site, context.stream.value = site, stream
+            opening = "a gradient must be like its argument"
+            return _reals(trees.conform(context, gradient, point, opening))
 
         blocks = traced.block, context.builder.block(gives * 2 + types_of(reals), pull)
         return traced.outcome(context, context.builder.transform(kind, reals, *blocks))
@@ -173,7 +167,8 @@ def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning 
 
 
 def _through_prelude(name: str) -> Callable[..., Meaning]:
-    """A def there cannot take any number of arguments, so it gets a function of just the first."""
+    """A transform that the prelude defines. A def is not variadic, so the prelude's gets `f` with
+    all but its first argument bound."""
 
     def make(context: Context, f: Meaning) -> Derived:
         function = function_of(context, name, f)
@@ -209,18 +204,18 @@ def autodiff_modes(context: Context, f: Meaning, x: Meaning) -> Meaning:
     """Whether `jvp`, and whether `grad`, can go through `f` at an argument like `x`."""
 
     def kinds(block: Block) -> Iterator[type]:
-        """Of the operations that may depend on `x`."""
-        moving.update(block.args)
+        """The types of the operations that may depend on `x`."""
+        dependent.update(block.args)
         for op in operations(block):
             blocks = [region.block for region in op.regions]
-            if not moving.isdisjoint([*op.operands, *captured(blocks)]):
-                moving.update(op.results)
+            if not dependent.isdisjoint([*op.operands, *captured(blocks)]):
+                dependent.update(op.results)
                 yield type(op)
                 if not isinstance(op, control.CustomGrad):
                     bodies = blocks[:1] if isinstance(op, control.ExactGrad) else blocks
                     yield from (kind for inner in bodies for kind in kinds(inner))
 
-    moving: set[Value] = set()
+    dependent: set[Value] = set()
     with context.builder.scratch(types_of(_reals(x))) as block:
         context.call(f, [_with_reals(x, block.args)], {})
         seen = set(kinds(block))

@@ -9,7 +9,7 @@ from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import Figure, Function, Lines, Meaning, Range, Tensor, Text
-from mountain_goat.ir.known import size_of, uniform_of
+from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
@@ -22,11 +22,11 @@ def function_of(context: Context, name: str, meaning: Meaning) -> Function:
 
 def map_trees(context: Context, f: Meaning, tree: Meaning, *more: Meaning) -> Meaning:
     function = function_of(context, "map", f)
-    return trees.across(
-        context,
-        lambda *leaves: coerce.settled(context, context.call(function, leaves, {})),
-        (tree, *more),
-    )
+
+    def on_leaves(*leaves: Meaning) -> Meaning:
+        return coerce.settled(context, context.call(function, leaves, {}))
+
+    return trees.tree_map(context, on_leaves, (tree, *more))
 
 
 def enumerate_items(context: Context, items: Meaning) -> Meaning:
@@ -60,15 +60,14 @@ def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> M
     if not isinstance(path, Text) or path.constant is None:
         raise context.error(f"get needs a field's path as a plain string, not {describe(path)}")
     for name in path.constant.split("."):
-        record = (
-            dict(values.children(as_record(record))).get(name) if values.is_tree(record) else None
-        )
+        parts = dict(values.children(as_record(record))) if values.is_tree(record) else {}
+        record = parts.get(name)
     return default if record is None else record
 
 
 def fold(context: Context, f: Meaning, first: Meaning, items: Meaning) -> Meaning:
     function, site = function_of(context, "fold", f), context.site
-    for item in trees.paced(context, trees.items(context, items, "fold")):
+    for item in trees.within_limit(context, trees.items(context, items, "fold")):
         context.builder.site = site
         first = context.call(function, (first, item), {})
     return first
@@ -79,13 +78,9 @@ def make_range(
 ) -> Range:
     zero, one = context.builder.size(0), context.builder.size(1)
     given = (zero, start) if stop is None else (start, stop)
-    bounds = [
-        coerce.scalar_int(context, x, "a range's bound")
-        for x in (*given, one if step is None else step)
-    ]
-    checks.require(
-        context, checks.compare(context, "ne", bounds[2], 0), ["a range's step cannot be zero"]
-    )
+    step = one if step is None else step
+    bounds = [coerce.scalar_int(context, x, "a range's bound") for x in (*given, step)]
+    checks.require_that(context, bounds[2], "ne", 0, ["a range's step cannot be zero"])
     return Range(*bounds)
 
 
@@ -104,7 +99,7 @@ def unflatten(context: Context, tree: Meaning, items: Meaning) -> Meaning:
 def kind(context: Context, x: Meaning) -> Text:
     if values.is_tree(x):
         return Text(("tuple" if isinstance(x, tuple) else "record",))
-    match coerce.solid(context, x):
+    match coerce.concrete(context, x):
         case Tensor() as value:
             name = {INT: "int", BOOL: "bool"}.get(element_of(value), "real")
         case Text():
@@ -118,7 +113,7 @@ def kind(context: Context, x: Meaning) -> Text:
 
 def known_true(context: Context, condition: Meaning) -> Value:
     holds = coerce.condition(context, condition, "the argument of known_true")
-    return context.constant(bool(uniform_of(holds)))
+    return context.constant(bool(splat_of(holds)))
 
 
 def require(context: Context, condition: Meaning, message: Meaning, help: Meaning = None) -> None:
@@ -126,7 +121,7 @@ def require(context: Context, condition: Meaning, message: Meaning, help: Meanin
     if not isinstance(message, Text):
         raise context.error(f"the message of require must be a string, not {describe(message)}")
     advice = "" if help is None else coerce.constant_string(context, help, "the help of require")
-    if (known := uniform_of(holds)) is None:
+    if (known := splat_of(holds)) is None:
         checks.check(context, holds, message, advice)
     elif not known:
         if context.defining and message.constant is None:
@@ -140,14 +135,14 @@ def _before_running(part: str | Param | Figure) -> str:
         return part
     if isinstance(part, Param):
         return part.name
-    if (number := uniform_of(part.value)) is not None:
+    if (number := splat_of(part.value)) is not None:
         return str(number).lower() if isinstance(number, bool) else f"{number:g}"
     return str(size_of(part.value) or describe(part.value))
 
 
 def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning) -> None:
     opening = coerce.constant_string(context, message, "the message of require_like")
-    trees.conform(context, x, coerce.solid(context, model), opening)
+    trees.conform(context, x, coerce.concrete(context, model), opening)
 
 
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {

@@ -24,8 +24,8 @@ TENSOR_OPS: list[type[TensorOp]] = []
 class TensorOp(Op):
     result = result_def()
 
-    TOLD: ClassVar[tuple[str, ...]] = ()
-    """Those of "shape" and "element" that the operands do not imply, and so are settings."""
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ()
+    """Which of "shape" and "element" the operands do not imply. These are read off the result."""
     GUARDED: ClassVar[bool] = False
     """Whether it relies on checks that come before it, and so must stay where it is."""
     VIEW: ClassVar[bool] = False
@@ -34,17 +34,17 @@ class TensorOp(Op):
     @property
     def settings(self) -> Mapping[str, Any]:
         """All that it is built from but its operands, as plain values."""
-        told = {name: getattr(type_of(self.result), name) for name in self.TOLD}
+        told = {name: getattr(type_of(self.result), name) for name in self.FROM_RESULT}
         return told | {name: setting_of(each) for name, each in self.properties.items()}
 
     @staticmethod
     def result_type(*operands: Any, **settings: Any) -> Type:
-        """From the operands' types."""
+        """Infer the result's type from the operands' types."""
         raise NotImplementedError
 
     @staticmethod
     def meaning(*operands: Any, **settings: Any) -> Any:
-        """From the operands as arrays. Sizes in the settings come as numbers."""
+        """Evaluate on NumPy arrays. Sizes in the settings come as numbers."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -66,5 +66,5 @@ def operation(declaration: type[_T]) -> type[_T]:
 
 
 def wide(array: Array) -> Array:
-    """A meaning sums in f64, so that it is a fair judge of any order of summing."""
+    """Widen f32 to f64, so that a reference sum is a fair judge of any order of summing."""
     return array.astype(np.float64) if array.dtype == np.float32 else array

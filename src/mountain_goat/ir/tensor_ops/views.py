@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from mountain_goat.ir.types import INT, Array, Type, Value, element_of, shape_of
 
 class Reshaping(Unary):
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, shape: Shape) -> Type:
@@ -24,7 +25,7 @@ class Reshaping(Unary):
 
 @operation
 class Broadcast(Reshaping):
-    """Add leading axes and stretch sizes of 1."""
+    """Add leading axes and expand sizes of 1."""
 
     name = "mg.broadcast"
 
@@ -102,7 +103,7 @@ class Slice(Window):
     input = operand_def()
     starts = var_operand_def()
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, *starts: Type, steps: Ints, shape: Shape) -> Type:
@@ -118,13 +119,13 @@ class Slice(Window):
 
 @operation
 class Windows(Unary):
-    """Evenly spaced stretches of one axis, all in bounds, each laid along a new last axis."""
+    """Sliding windows along one axis, all in bounds, each laid along a new last axis."""
 
     name = "mg.windows"
     spacing = prop_def(Integers)
     """The axis, the step from one window to the next, and the step inside one."""
     VIEW: ClassVar[bool] = True
-    TOLD: ClassVar[tuple[str, ...]] = ("shape",)
+    FROM_RESULT: ClassVar[tuple[str, ...]] = ("shape",)
 
     @staticmethod
     def result_type(x: Type, spacing: Ints, shape: Shape) -> Type:
@@ -140,3 +141,7 @@ class Windows(Unary):
         rank, spacing = len(shape_of(self.input)), self.spacing.get_values()
         self.require(len(shape_of(self.result)) == rank + 1, "the result needs one more axis")
         self.require(len(spacing) == 3 and spacing[0] in range(rank), "no such axis")
+
+
+def inverse_permutation(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

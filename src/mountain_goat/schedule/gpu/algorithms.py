@@ -14,20 +14,21 @@ import numpy as np
 
 from mountain_goat import limits
 from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F64, INT, Element
-from mountain_goat.schedule.computing import Nodes, inverse
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu
+from mountain_goat.schedule.node_builder import NodeBuilder
 from mountain_goat.schedule.nodes import Map, Multiply, Node, Reduce, Scan, Work, reduced_by
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, dense_strides
 
 _LONG = 1 << 20
-"""What a length that is not known yet is planned for as."""
+"""The length to plan for when it is unknown."""
 
 
 class Algorithms:
-    def __init__(self, nodes: Nodes, chip: Gpu) -> None:
+    def __init__(self, nodes: NodeBuilder, chip: Gpu) -> None:
         self._nodes, self.chip = nodes, chip
 
     def reduce(self, kind: Fold, views: Sequence[View], axes: tuple[int, ...]) -> View:
@@ -35,14 +36,15 @@ class Algorithms:
         if len(views) == 1 and (order := views[0].memory_order()):
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, [views[0].permuted(order)], inner)
-            return result.permuted(inverse([axis for axis in order if axis not in axes]))
+            return result.permuted(
+                inverse_permutation([axis for axis in order if axis not in axes])
+            )
         parts = self._parts(shape, axes)
         if parts == 1:
             return nodes.compute(Reduce(kind, axes), element, views)
         partials = self._in_parts(Reduce(kind, axes), element, views, parts)
-        return nodes.compute(
-            Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,)), element, [partials]
-        )
+        combine = Reduce(Fold.SUM if kind is Fold.DOT else kind, (0,))
+        return nodes.compute(combine, element, [partials])
 
     def _parts(self, shape: Shape, axes: tuple[int, ...]) -> int:
         results = tiles.planned(product(n for axis, n in enumerate(shape) if axis not in axes))
@@ -65,8 +67,8 @@ class Algorithms:
         return partials
 
     def product(self, left: View, right: View, extents: Shape, may_round: bool) -> View:
-        """The factors are spread over the result's axes and, last, the summed one. `extents` are
-        the rows, the columns and the depth."""
+        """A matrix product. Both factors are broadcast to the result's axes and then the summed
+        one. `extents` are the rows, the columns and the depth."""
         nodes, element, last = self._nodes, left.buffer.element, len(left.shape) - 1
         if extents[2] == 1:
             return nodes.outer_product(left, right)
@@ -82,7 +84,7 @@ class Algorithms:
         work = Multiply(last, may_round, one_pass=True)
         if nodes.is_local:
             return nodes.compute(work, element, [left, right])
-        factors = [x if x.buffer.in_memory else nodes.spelled_out(x) for x in (left, right)]
+        factors = [x if x.buffer.in_memory else nodes.materialised(x) for x in (left, right)]
         shapes = tiles.ProductShapes(element, product(left.shape[:-3]), *extents, may_round)  # type: ignore[call-arg, arg-type]
         if (parts := tiles.product_parts(shapes, self.chip)) == 1:
             return nodes.compute(work, element, factors)
@@ -114,9 +116,8 @@ class Algorithms:
         keys = nodes.dense(keys)
         order = View(counting().buffer, shape, (0,) * (len(shape) - 1) + (1,))
         longest = tiles.planned(shape[-1], limits.ELEMENTS >> 4)
-        for done in range(
-            max(1, math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS)))
-        ):
+        passes = math.ceil((longest - 1).bit_length() / math.log2(tiles.MERGED_RUNS))
+        for done in range(max(1, passes)):
             data = np.int64(tiles.MERGED_RUNS**done).tobytes()
             width = View(Buffer(INT, (), None, Storage.CONSTANT, data), shape, (0,) * len(shape))
             order = nodes.compute(Scan(Form.MERGE), INT, [keys, order, width])
@@ -136,21 +137,15 @@ class Algorithms:
         nodes, count = self._nodes, product(indices[0].shape)
         places = indices[0]
         for index, size in zip(indices[1:], shape[1:]):
-            stride = counting(offset=size).laid_out(index.shape, [0] * len(index.shape))
+            stride = counting(offset=size).as_strided(index.shape, [0] * len(index.shape))
             scaled = nodes.compute(Map("mul"), INT, [places, stride])
             places = nodes.compute(Map("add"), INT, [scaled, index])
         places, updates = nodes.dense(places), nodes.dense(updates)
         flat = places._replace(shape=(count,), strides=(1,))
         order = counting() if count == 1 else self.argsort(flat)
         grid = count, row
-        *inputs, target = (
-            View(x.buffer, grid, strides, x.offset)
-            for x, strides in (
-                (updates, (row, 1)),
-                (places, (1, 0)),
-                (order, (1, 0)),
-                (table, (0, 1)),
-            )
-        )
+        strides = (row, 1), (1, 0), (1, 0), (0, 1)
+        views = zip((updates, places, order, table), strides)
+        *inputs, target = (View(x.buffer, grid, own, x.offset) for x, own in views)
         form = Form.SEGMENT_SUM if adds else Form.SEGMENT_LAST
         nodes.items.append(Node(Scan(form), grid, inputs, target, nodes.site, True, True))

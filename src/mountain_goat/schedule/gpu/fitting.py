@@ -9,16 +9,16 @@ from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Gpu
-from mountain_goat.schedule.nodes import Fetch, Multiply, Node, Scan, Scatter
+from mountain_goat.schedule.nodes import Gather, Multiply, Node, Scan, Scatter
 from mountain_goat.schedule.steps import Call, Copy, Step, walk
 from mountain_goat.schedule.views import Storage, View
 
 MOST_FIGURES = 16
-"""In the message of a check."""
+"""The most numbers that the message of a check can show."""
 
 
 def obstacle(body: list[Step], chip: Gpu) -> str:
-    """What prevents it, if anything."""
+    """Why the body cannot be one kernel, or an empty string if it can."""
     for step in walk(body):
         if isinstance(step, Call):
             if len(step.inputs) > MOST_FIGURES or any(each.shape for each in step.inputs):
@@ -26,7 +26,7 @@ def obstacle(body: list[Step], chip: Gpu) -> str:
         elif isinstance(step, Node) and any(map(_is_in_blocks, (step.target, *step.inputs))):
             return "it works on quantised blocks"
         for shape in _tiles_of(step):
-            most = list(map(tiles.ceiling, shape))
+            most = list(map(tiles.upper_bound, shape))
             if None in most:
                 return f"it makes a tensor of {show_shape(shape)}, which has no constant bound"
             if math.prod(tiles.padded(n or 0) for n in most) > tiles.LARGEST_TILE:
@@ -56,7 +56,7 @@ def _shared_bytes(nodes: list[Node]) -> int:
                 count = math.prod(tiles.tile_of(shape))
                 factors[view.buffer, view.offset, view.shifts, count] = count * width
         for view in (node.target, *node.inputs):
-            is_table = isinstance(node.work, Fetch) and view is node.inputs[0]
+            is_table = isinstance(node.work, Gather) and view is node.inputs[0]
             if view.buffer.storage is Storage.LOCAL and (
                 is_table or tiles.matching_axes(view) is None
             ):

@@ -1,8 +1,8 @@
-"""Parting a plan into the host's steps and the graphs of kernels that it replays.
+"""Partitioning a plan into the host's steps and the CUDA graphs that it replays.
 
-The host's steps never need what a kernel gives, except through a `Download`, so in each straight
-stretch they all come first. What a kernel needs of theirs is staged at the kernel's own place in
-the order, and reaches the device in the graph's mailbox. So one graph serves every trip of a loop.
+The host's steps need a kernel's result only through a `Download`, so in straight-line code they all
+come first. Each host scalar that a kernel needs is staged at the kernel's place in the order, and
+reaches the device in the graph's *mailbox*. So one graph serves every trip of a loop.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.steps import (
     Address,
     Bind,
+    Branch,
     Call,
-    Choose,
     Dispatch,
     Download,
     Graph,
     Launch,
+    Loop,
     Parallel,
-    Repeat,
     Stage,
     Step,
     outline,
@@ -35,7 +35,7 @@ from mountain_goat.schedule.steps import (
 from mountain_goat.schedule.views import Buffer, Storage, View
 
 _MOST_SKIPPED = 64
-"""Launches. Skipping more takes longer than asking the device which way it went."""
+"""The most launches to predicate. Skipping more is slower than downloading the condition."""
 
 
 def make_graphs(steps: list[Step], sizes_on_device: set[Size], optimise: bool) -> list[Step]:
@@ -67,19 +67,19 @@ class _Block:
         return _Block(self._cells, self._optimise).of(steps)
 
     def _add(self, step: Step) -> None:
-        if self._is_the_hosts(step):
+        if self._runs_on_host(step):
             # An earlier check must be able to fail before a later one does, or a loop never ends.
-            if any(isinstance(x, Call | Repeat) for x in outline([step])) and self._has_checks():
+            if any(isinstance(x, Call | Loop) for x in outline([step])) and self._has_checks():
                 self._flush()
             self._done.append(step)
             self._forget(step)
-        elif isinstance(step, Choose) and not self._is_worth_predicating(step):
+        elif isinstance(step, Branch) and not self._is_worth_predicating(step):
             self._flush()
             condition = self._downloaded(step.condition)
             self._done.append(
-                Choose(condition, self._inner(step.then), self._inner(step.otherwise))
+                Branch(condition, self._inner(step.then), self._inner(step.otherwise))
             )
-        elif isinstance(step, Repeat):
+        elif isinstance(step, Loop):
             self._flush()
             inner = _Block(self._cells, self._optimise)
             inner.of(step.body)
@@ -98,8 +98,8 @@ class _Block:
         else:
             self._dispatch(step, None)
 
-    def _is_the_hosts(self, step: Step) -> bool:
-        """Whether it neither uses the device, nor does anything that can be seen but fail."""
+    def _runs_on_host(self, step: Step) -> bool:
+        """Whether the step needs no device, and has no effect other than a failed check."""
         return all(
             not (isinstance(x, Bind) and x.size in self._cells)
             and not (isinstance(x, Call) and not isinstance(x.request, requests.Check))
@@ -111,7 +111,7 @@ class _Block:
     def _has_checks(self) -> bool:
         return any(not isinstance(each.members[0], Launch) for each in self._waiting)
 
-    def _is_worth_predicating(self, step: Choose) -> bool:
+    def _is_worth_predicating(self, step: Branch) -> bool:
         if is_on_host(step.condition) or not can_be_predicated(step):
             return False
         trial = _Block(self._cells, self._optimise)
@@ -119,7 +119,7 @@ class _Block:
         return len(batched(trial._waiting)) <= _MOST_SKIPPED
 
     def _dispatch(self, step: Step, predicate: Address | None) -> None:
-        if isinstance(step, Choose):
+        if isinstance(step, Branch):
             chosen, other = self._predicates(step.condition, predicate)
             for body, own in ((step.then, chosen), (step.otherwise, other)):
                 for inner in body:
@@ -138,10 +138,8 @@ class _Block:
         else:
             assert isinstance(step, Call)
             operands = [each.address for each in step.inputs]
-        sent, bounds = (
-            list(map(self._sent, operands)),
-            tuple(x.arguments[1] for x in varying_in(given)),
-        )
+        sent = list(map(self._sent, operands))
+        bounds = tuple(x.arguments[1] for x in varying_in(given))
         self._waiting.append(Dispatch([step], [sent], predicate, kernel, bounds))
 
     def _predicates(self, condition: Address, outer: Address | None) -> list[Address]:
@@ -170,7 +168,7 @@ class _Block:
         return self._staged[key]
 
     def _forget(self, step: Step) -> None:
-        """What it may have changed must be staged anew."""
+        """Invalidate the staged scalars that this step may change."""
         for inner in outline([step]):
             changed = [inner.size] if isinstance(inner, Bind) else [x.home for x in touched(inner)]
             for key in changed:

@@ -1,4 +1,4 @@
-"""Making nodes: the arithmetic of lowering, on views."""
+"""The builder of nodes: elementwise operations, copies, reductions and products on views."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mountain_goat.diagnostics import Site
 from mountain_goat.formats import Format
 from mountain_goat.ir.sizes import Shape, Size, product
+from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import Element
 from mountain_goat.schedule.kernels import Fold
 from mountain_goat.schedule.nodes import Map, Move, Multiply, Node, Reduce, Round, Work, reduced_by
@@ -21,15 +22,16 @@ _MOST_BANDS = 8
 _THINNEST_BAND = 32
 
 
-class Nodes:
+class NodeBuilder:
     def __init__(self, optimise: bool) -> None:
         self.optimise = optimise
         self.items: list[Step] = []
         self.site: Site | None = None
         self.storage = Storage.TEMPORARY
-        """Of new buffers."""
+        """The storage of new buffers."""
         self.copies: dict[tuple[View, Size | None], View] = {}
-        """Those that the current block can see: for reshapes, or rounded in rows of some length."""
+        """The copies that the current block can reuse. The key's size is None for a reshape, and
+        the row length for a quantised factor."""
 
     @property
     def is_local(self) -> bool:
@@ -46,15 +48,15 @@ class Nodes:
         return target
 
     def elementwise(self, primitive: str, element: Element, inputs: Sequence[View]) -> View:
-        """Work on transposed operands follows their memory, and gives a transposed result. In a
-        table it does so even beside others, so that the source can choose a block's layout."""
+        """Transposed operands are read in memory order, and give a transposed result. In a
+        `tabulate` the first one decides, so that the source can choose a block's layout."""
         order = next(filter(None, map(View.memory_order, inputs)), None)
         layouts = {view.strides for view in inputs if 0 not in view.strides}
         if order and (self.is_local or len(layouts) == 1):
             result = self.compute(
                 Map(primitive), element, [view.permuted(order) for view in inputs]
             )
-            return result.permuted(inverse(order))
+            return result.permuted(inverse_permutation(order))
         return self.compute(Map(primitive), element, inputs)
 
     def write(
@@ -65,7 +67,7 @@ class Nodes:
         partial: bool = False,
         adds: bool = False,
     ) -> None:
-        """A copy that follows the source's memory can fuse with whatever computes the source."""
+        """Copy `source` to `target`, in the source's memory order so that its producer can fuse."""
         order = source.memory_order()
         if order and order[-1] == len(order) - 1:
             target, source = target.permuted(order), source.permuted(order)
@@ -76,7 +78,7 @@ class Nodes:
         self.items.append(node)
 
     def copy(self, view: View, format: Format | None = None) -> View:
-        """A `format` must be able to hold the elements exactly."""
+        """A contiguous copy. The `format` must be able to hold the elements exactly."""
         target = self.fresh(view.buffer.element, view.shape, format)
         self.write(target, view)
         return target
@@ -100,7 +102,9 @@ class Nodes:
         if order := view.memory_order():
             inner = tuple(i for i, axis in enumerate(order) if axis in axes)
             result = self.reduce(kind, view.permuted(order), inner)
-            return result.permuted(inverse([axis for axis in order if axis not in axes]))
+            return result.permuted(
+                inverse_permutation([axis for axis in order if axis not in axes])
+            )
         if last not in axes or len(axes) == 1:
             return self.compute(Reduce(kind, axes), element, [view])
         length = view.shape[-1]
@@ -112,38 +116,38 @@ class Nodes:
         return self.reduce(kind, self.compute(Reduce(kind, (last,)), element, [view]), axes[:-1])
 
     def product(self, left: View, right: View, has_columns: bool, may_round: bool) -> View:
-        """The factors are both spread over the result's axes and, last, the summed one."""
+        """Both factors are broadcast to the result's axes followed by the summed one."""
         element, last = left.buffer.element, len(left.shape) - 1
         # With one row, and a right factor that runs along the sum, each result is one plain dot.
         dots = right.strides[last] == 1 and 0 not in right.strides
         tiled = self.optimise and element.is_real and has_columns and not dots
         if tiled:
-            left = left if left.buffer.is_plain else self.spelled_out(left)
-            right = right if right.buffer.in_memory else self.spelled_out(right)
+            left = left if left.buffer.is_plain else self.materialised(left)
+            right = right if right.buffer.in_memory else self.materialised(right)
         if tiled and (bands := _bands(right)) > 1:
             banded = [_in_bands(factor, bands) for factor in (left, right)]
             return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
         work = Multiply(last, may_round) if tiled else Reduce(Fold.DOT, (last,))
         return self.compute(work, element, [left, right])
 
-    def turned_product(self, left: View, right: View, may_round: bool) -> View:
-        """Of two matrices, computed as its transpose."""
+    def transposed_product(self, left: View, right: View, may_round: bool) -> View:
+        """Compute `left @ right` as the transpose of the product of their transposes."""
         right, left = (x.permuted((1, 0, *range(2, len(x.shape)))) for x in (left, right))
         if len(left.shape) == 2:
             return self.outer_product(left, right).permuted((1, 0))
         return self.product(left, right, True, may_round).permuted((1, 0))
 
     def thin_product(self, left: View, right: View, may_round: bool) -> View | None:
-        """A few columns would leave most of each vector empty. So they become the rows, and the
-        vectors run whichever way the other factor lies."""
+        """A product with so few columns that most vector lanes would be empty is computed
+        transposed. None if that would not help."""
         match left.shape:
             case (int(rows), int(columns), depth) if columns <= min(_FEW_COLUMNS, rows // 4):
                 if left.strides[0] == 1:
-                    return self.turned_product(left, right, may_round)
+                    return self.transposed_product(left, right, may_round)
                 is_long = isinstance(depth, int) and depth >= _LONG_DEPTH and left.strides[2] == 1
                 if is_long and columns * left.buffer.element.bytes <= _NARROWEST_VECTOR:
-                    along = right if right.strides[2] == 1 else self.spelled_out(right)
-                    return self.turned_product(left, along, may_round)
+                    along = right if right.strides[2] == 1 else self.materialised(right)
+                    return self.transposed_product(left, along, may_round)
         return None
 
     def outer_product(self, left: View, right: View) -> View:
@@ -152,16 +156,16 @@ class Nodes:
         # As in any other sum, starting from zero makes -0 into 0.
         return self.compute(Map("add"), element, [terms, zeros(element, terms.shape)])
 
-    def spelled_out(self, spread: View) -> View:
-        """The same, but of plain elements in memory."""
+    def materialised(self, spread: View) -> View:
+        """Copy a view to wide elements in memory, without expanding its broadcast axes."""
         own = tuple(1 if stride == 0 else n for n, stride in zip(spread.shape, spread.strides))
-        plain = self.copy(spread.laid_out(own, spread.strides))
-        return plain.laid_out(spread.shape, plain.strides_in(own))
+        plain = self.copy(spread.as_strided(own, spread.strides))
+        return plain.as_strided(spread.shape, plain.strides_in(own))
 
 
 def _bands(right: View) -> int:
-    """One row times a large matrix goes at the speed of memory, which is best if each thread reads
-    whole rows. So the matrix is cut into bands, whose products are then added."""
+    """Into how many bands to split the depth of a vector-matrix product (split-K). It is bound by
+    memory bandwidth, which is best if each thread reads whole rows."""
     match right.shape:
         case (int(columns), int(depth)) if right.strides[0] == 1:
             if columns * depth * right.buffer.element.bytes > UNCACHED_BYTES:
@@ -174,8 +178,4 @@ def _in_bands(factor: View, bands: int) -> View:
     (columns, depth), (across, along) = factor.shape, factor.strides
     assert isinstance(depth, int)
     height = depth // bands
-    return factor.laid_out((bands, columns, height), [along * height, across, along])
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+    return factor.as_strided((bands, columns, height), [along * height, across, along])
