@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mountain_goat import CompileError
+from mountain_goat.cli.main import execute
 from mountain_goat.driver import pipeline
 from mountain_goat.elaborate import layers
 from mountain_goat.environment.interface import Interface
@@ -84,6 +85,31 @@ ROLLED = {
           return sum(h * h)
         }
         print value_and_grad(f)((net = net, shared = normal(6, 6), stack = normal(depth, 6)))""",
+    "a loop that is entered again": """
+        def each(net, shifts, x, f) {
+          var h = x
+          for i, layer in enumerate(net) { h = f(tanh(h @ layer.w)) + shifts[i] }
+          return h
+        }
+        print each(net, (x.b for x in net), input, h => each(net[:1], (0.5,), h, y => y))""",
+    "trips that the loss does not need": """
+        def f(net) {
+          var h = input
+          var seen = (h for _ in net)
+          for i, layer in enumerate(net) {
+            h = exp(abs(h @ layer.w))
+            seen[i] = h
+          }
+          return sum(seen[0])
+        }
+        print grad(f)(net)""",
+    "items that need no gradient": """
+        def halved(w) {
+          var h = input @ w
+          while sum(h * h) > 1 { h *= 0.5 }
+          return sum(h)
+        }
+        print grad(w => (halved(x) for x in (w, ...(x.w for x in net)))[1] * sum(w))(eye(6))""",
     "swapped state": """
         var a, b = input, 2 * input
         for layer in net { a, b = b, tanh(a @ layer.w) }
@@ -143,6 +169,10 @@ UNROLLED = {
     "for x in net {\nh = h @ x.w\nn += 1\n}\nprint zeros(n) + sum(h)",
     "a branch on the index": "var h = input\n"
     "for i, x in enumerate(net) { h = h @ x.w if i % 2 == 0 else h + 1 }\nprint h",
+    "a power of the index": "let k = 2 + random_int(2, 6)\n"
+    "for i, x in enumerate(net) { print input @ x.w * k ** (i - 3) }",
+    "a question about the index": "for i, x in enumerate(net) {\n"
+    "print input @ x.w + known_true(i == 3)\n}",
     "another item of a companion": "var hs = (input for _ in net)\n"
     "for i, x in enumerate(net) { hs[i] = hs[0] @ x.w }\nprint hs",
     "the whole of a companion": "var r = (hs = (input for _ in net))\n"
@@ -187,7 +217,7 @@ def written_out(text):
 def test_a_rolled_loop_agrees_with_the_unrolled_one(name, engine):
     text = LAYERS + ROLLED[name]
     assert is_rolled(text)
-    np.testing.assert_allclose(flat(printed(text, engine)), written_out(text), rtol=1e-8, atol=1e-9)
+    np.testing.assert_allclose(flat(printed(text, engine)), written_out(text), 1e-8, 1e-9, False)
 
 
 @pytest.mark.parametrize("name", UNROLLED)
@@ -226,3 +256,8 @@ def test_caches_are_never_copied():
     [tokens] = (step for step in made.steps if isinstance(step, steps.Loop))
     kernels = (step.kernel for step in steps.walk([tokens]) if isinstance(step, steps.Launch))
     assert [x.form for x in kernels if {777, 777 * 6} & set(x.shape)] == ["columns"]
+
+
+def test_a_check_takes_every_derivative_of_a_short_loop(tmp_path):
+    (tmp_path / "p.mg").write_text(LAYERS + ROLLED["jvp and vmap"])
+    assert execute(["check", str(tmp_path / "p.mg"), "depth=2"]) == 0

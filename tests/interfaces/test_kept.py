@@ -1,5 +1,8 @@
 """`Kept` values, and var parameters from Python."""
 
+import os
+import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
@@ -9,6 +12,7 @@ import pytest
 
 import mountain_goat
 from mountain_goat import Kept, RunError, UsageError, keep
+from mountain_goat.api.kept import locked
 from tests.gpu import stand_in
 
 SOURCE = """
@@ -64,6 +68,29 @@ def test_keep_and_get_both_copy(module):
     np.testing.assert_equal(kept.get(), {"a": [0, 2, 4], "b": (3, [4, 4])})
 
 
+def test_a_copy_of_a_kept_has_its_formats_and_its_own_memory(module):
+    model, cache = module.start.keep(W)
+    copy = keep(cache)
+    module.step(keep(model), copy, W[0, :32])
+    keys = copy["keys"].get()
+    assert keys.any() and (keys.astype(ml_dtypes.bfloat16) == keys).all()
+    assert not cache["keys"].get().any()
+    with pytest.raises(TypeError, match=r"kept.get\(\)"):
+        pickle.dumps(model)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_during_a_change_spoils_the_childs_copy():
+    kept = keep(np.zeros(2))
+    with locked(kept.cells, set(kept.cells)):
+        if not (child := os.fork()):
+            try:
+                kept.get()
+            finally:
+                os._exit(7 if sys.exc_info()[0] is UsageError else 1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
 def test_a_kept_serves_modules_of_either_precision(module):
     wide, kept = mountain_goat.compile(SOURCE), keep(np.array([1.0, 2.0]))
     assert wide.total(kept) == module.total(kept) == 3
@@ -81,7 +108,7 @@ def test_a_kept_bool_is_a_constant_except_to_a_var_parameter(module):
     kept = keep(True)
     assert len(module.shaped(kept)) == 1
     module.flip(kept)
-    assert len(module.shaped(kept)) == 2
+    assert len(module.shaped(kept)) == 2 and not kept
 
 
 def test_two_vars_trade_places(module):
@@ -106,7 +133,7 @@ def test_a_failed_call_spoils_only_what_it_was_changing(module):
     with pytest.raises(RunError, match="index 4 is out of range"):
         for _ in range(5):
             module.step(model, cache, W[0, :32])
-    for use in (cache.get, lambda: module.total(cache["keys"])):
+    for use in (cache.get, lambda: keep(cache), lambda: module.total(cache["keys"])):
         with pytest.raises(UsageError, match="a call that was changing this Kept failed"):
             use()
     assert model["weights"].get().shape == (5, 32)

@@ -108,3 +108,11 @@ def test_llvm_parses_the_generic_form():
     for program in (FORWARD, EXAMPLES / "book" / "train.mg", PRINTING):
         text = succeed(mgc("mlir", "--generic", program))
         succeed(start(MLIR_OPT, "--allow-unregistered-dialect", input=text))
+
+
+def test_a_quantised_product_with_any_number_of_rows():
+    build(
+        'precision f32\nparam rows = 3\nlet w = narrow(normal(32, 64), "q8_0")\n'
+        "print sum(normal(rows, 64) @ transpose(w))\n"
+    )
+    assert succeed(same_as_run("rows=5"))

@@ -10,14 +10,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from mountain_goat.api.kept import Cell, Kept
+from mountain_goat.api.kept import Cell, Kept, locked
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import tuple_like
 from mountain_goat.elaborate.values import Flexible, Meaning, Number, Tensor, Text
-from mountain_goat.formats import BF16, dtype_of, narrowed
+from mountain_goat.formats import BF16, dtype_of
 from mountain_goat.ir.types import Array, Narrowness, Value, shape_of
 from mountain_goat.runtime import dlpack, formatting
 from mountain_goat.runtime.dlpack import CudaArray
@@ -89,15 +89,15 @@ def keep(value: Any) -> Kept:
         given = next(remaining)
         if form == STRING:
             return static_value(given)
+        if isinstance(given, Cell):
+            return given.copy()
         array = np.array(given, order="C")
-        narrow = given.narrow if isinstance(given, Cell) else None
         if form[0] == BF16.name:
             return Cell(array.view(dtype_of(BF16.name)), None, array.shape, Narrowness(BF16))
-        if narrow and not narrow.format.coding:
-            return Cell(narrowed(array, narrow.format), None, array.shape, narrow)
         return Cell(array, None, array.shape, None)
 
-    return Kept(rebuild(form, copy, lambda truth: cast(Any, Cell(np.array(truth), None, (), None))))
+    with locked(arrays, set()):
+        return Kept(rebuild(form, copy, lambda x: cast(Any, Cell(np.array(x), None, (), None))))
 
 
 def dataclasses_as_dicts(value: Any) -> Any:

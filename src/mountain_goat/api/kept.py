@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -21,6 +22,18 @@ _lock = threading.Condition()
 _running: list[tuple[Sequence[Any], set[Cell]]] = []
 """The arguments of each call that has cells among them, and the cells that it changes."""
 _poisoned: WeakSet[Cell] = WeakSet()
+
+
+def _forget_other_threads() -> None:
+    """After a fork, their calls never end, and what they were changing stays half changed."""
+    _poisoned.update(cell for _, changing in _running for cell in changing)
+    _running.clear()
+    _lock.release()
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_other_threads
+)
 
 
 class Home(NamedTuple):
@@ -68,6 +81,13 @@ class Cell:
 
     def __int__(self) -> int:
         return int(np.asarray(self))
+
+    def copy(self) -> Cell:
+        """Blocks never change, so a quantised one shares its memory."""
+        if self.narrow and self.narrow.format.coding:
+            return Cell(self.memory, self.home, self.shape, self.narrow)
+        memory = self.copy_for(self.home) if self.home else np.array(self.memory)
+        return Cell(memory, self.home, self.shape, self.narrow)
 
     def memory_for(self, home: Home) -> Array | CudaArray:
         if home == self.home:
@@ -196,6 +216,12 @@ class Kept:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.get(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Kept cannot be pickled or copied: use kept.get(), or mountain_goat.keep")
 
     def __repr__(self) -> str:
         return f"<Mountain Goat Kept of {counted(len(self.cells), 'tensor')}>"

@@ -19,6 +19,7 @@ from mountain_goat.codegen.frames import Frame, Slots
 from mountain_goat.codegen.indices import most, round_up
 from mountain_goat.codegen.llvm_types import DOUBLE, I8, I64, PTR
 from mountain_goat.diagnostics import Place
+from mountain_goat.formats import ROUNDED_FACTOR
 from mountain_goat.ir.sizes import Shape, Size, bound_of, evaluate
 from mountain_goat.limits import ELEMENTS
 from mountain_goat.schedule.arena import ALIGNMENT
@@ -304,7 +305,7 @@ class Layout:
                 self._shape(tuple(map(bound_of, buffer.shape))),
             )
             for buffer in (*static, *arena.cells)
-            if buffer.site
+            if buffer.site and buffer.format is not ROUNDED_FACTOR  # No host knows that format.
         ]
 
     def _define_prepare(self, code: Function) -> None:

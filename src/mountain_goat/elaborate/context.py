@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mountain_goat import files, limits
 from mountain_goat.diagnostics import CompileError, Diagnostic, Note, Site, Source, Span, refusal
@@ -107,8 +107,8 @@ class Context:
         self.defining = ""
         """The def that is being checked for all sizes, if any."""
 
-        self.current_items: dict[tree.Expression, Meaning | Variable] = {}
-        """What each `t[i]` stands for, in a loop over layers whose body is elaborated once."""
+        self.borrows: list[Any] = []
+        """The var arguments of the calls that are under way."""
 
         self.findings = Findings()
         self.inquiry: Inquiry | None = None

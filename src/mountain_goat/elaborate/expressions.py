@@ -80,8 +80,8 @@ def _evaluate(context: Context, node: tree.Expression, scope: Scope) -> Meaning:
             base = evaluate(context, node.base, scope)
             context.at(node.span)
             return members.field(context, base, node.name)
-        case tree.Index() if node in context.current_items:
-            item = context.current_items[node]
+        case tree.Index() if holder := scope.with_item(node):
+            item = holder.current_items[node]
             if isinstance(item, Variable):
                 return places.read(context, place(context, node, scope))
             return item
@@ -164,7 +164,7 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
     callee = evaluate_function(context, node.callee, scope)
     context.observe(node.callee.span, callee)
     arguments: list[Meaning] = []
-    borrows: list[places.Borrow] = []
+    outer = len(context.borrows)
 
     def given(argument: tree.Expression) -> Meaning:
         if not isinstance(argument, tree.VarArgument):
@@ -172,24 +172,28 @@ def _call(context: Context, node: tree.Call, scope: Scope) -> Meaning:
         target = place(context, argument.target, scope)
         context.at(argument.span)
         borrow = places.Borrow(context, target)
-        if any(borrow.may_overlap(context, other) for other in borrows):
+        if any(borrow.may_overlap(context, other) for other in context.borrows):
             message = f"this part of '{target.name}' might overlap an earlier var argument"
             raise context.error(message, "pass the whole var once, or one of the two without var")
-        borrows.append(borrow)
+        context.borrows.append(borrow)
         return borrow.reference
 
-    for argument in node.arguments:
-        if isinstance(argument, tree.Spread):
-            arguments += _spread_items(context, argument, evaluate(context, argument.value, scope))
-        elif _wants_function(callee, len(arguments)):
-            arguments.append(evaluate_function(context, argument, scope))
-        else:
-            arguments.append(given(argument))
-    named = {name: given(argument) for name, argument in node.named.items()}
-    context.at(node.span)
-    result = context.call(callee, arguments, named)
-    for borrow in borrows:
-        borrow.write_back(context)
+    try:
+        for argument in node.arguments:
+            if isinstance(argument, tree.Spread):
+                spread = evaluate(context, argument.value, scope)
+                arguments += _spread_items(context, argument, spread)
+            elif _wants_function(callee, len(arguments)):
+                arguments.append(evaluate_function(context, argument, scope))
+            else:
+                arguments.append(given(argument))
+        named = {name: given(argument) for name, argument in node.named.items()}
+        context.at(node.span)
+        result = context.call(callee, arguments, named)
+        for borrow in context.borrows[outer:]:
+            borrow.write_back(context)
+    finally:
+        del context.borrows[outer:]
     return result
 
 
@@ -202,7 +206,9 @@ def place(context: Context, node: tree.Expression, scope: Scope) -> places.Place
         return whole
     assert isinstance(node, tree.Field | tree.Index)
     base = place(context, node.base, scope)
-    if isinstance(item := context.current_items.get(node), Variable):
+    if (holder := scope.with_item(node)) and isinstance(
+        item := holder.current_items[node], Variable
+    ):
         return places.Place(base.name, item)
     step = node.name if isinstance(node, tree.Field) else subscripts(context, node, scope)
     return base._replace(steps=[*base.steps, step])

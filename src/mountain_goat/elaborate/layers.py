@@ -36,7 +36,7 @@ from mountain_goat.ir.cloning import binders, varying_sizes
 from mountain_goat.ir.for_each import Columns, Trip, build_for_each
 from mountain_goat.ir.known import constant_of, size_of, splat_of
 from mountain_goat.ir.operation import Op, walk
-from mountain_goat.ir.types import Value, type_of
+from mountain_goat.ir.types import Value, element_of, shape_of, type_of
 from mountain_goat.syntax import tree
 
 FEWEST_ITEMS = 8
@@ -76,7 +76,7 @@ def rolled(
     if len(items) < fewest or (isinstance(node, tree.For) and node.body.breaks):
         return None
     state = [*scope.variables_named(_assigned(node)), context.stream]
-    before, site, outer = [x.value for x in state], context.site, dict(context.current_items)
+    before, site = [x.value for x in state], context.site
     errors = context.inquiry.errors if context.inquiry else []
     known_errors = len(errors)
     try:
@@ -86,7 +86,7 @@ def rolled(
         del errors[known_errors:]
         return None
     finally:
-        context.builder.site, context.current_items = site, outer
+        context.builder.site = site
 
 
 class _RolledLoop:
@@ -186,7 +186,7 @@ class _RolledLoop:
                 current = Variable(part, each.formats and each.formats[first])
                 inner.values[f"{each.place.name}[{each.uses[0].span.start}]"] = current
                 variables.append(current)
-            context.current_items.update(dict.fromkeys(each.uses, current))
+            inner.current_items.update(dict.fromkeys(each.uses, current))
 
         given: list[Meaning] = []
         control.iterate(context, self._state, state, lambda: given.append(body(inner)))
@@ -211,19 +211,23 @@ def _require_rollable(
     """Give up if rolling would hide a constant, or give slower code.
 
     The `constants` are arguments of the block that unrolling would have known. What follows from
-    them alone must not outlast the trip, or decide a check, a branch or a size.
+    them alone must not outlast the trip. If it is a single number or an int, it may be used only
+    in ways that are sure to mean the same whether or not it is known.
     """
     known, operations = set(constants), list(walk(block))
     for op in operations:
-        follows = any(x in known for x in op.operands)
-        if isinstance(op, ops.Elementwise | ops.Reshaping):
-            if follows and all(x in known or _is_known(x) for x in op.operands):
-                known.add(op.result)
-        elif isinstance(op, control_ops.Check | control_ops.If | control_ops.For | ops.BindSize):
-            if op.operands[0] in known:
-                raise _MustUnroll
-        elif isinstance(op, control_ops.Read | control_ops.Save):
+        used = [x for x in op.operands if x in known]
+        is_telling = any(not shape_of(x) or not element_of(x).is_real for x in used)
+        if isinstance(op, control_ops.Read | control_ops.Save) or (
+            is_telling and not _is_blind(op)
+        ):
             raise _MustUnroll
+        if (
+            used
+            and isinstance(op, ops.Elementwise | ops.Reshaping)
+            and all(x in known or _is_known(x) for x in op.operands)
+        ):
+            known.add(op.result)
     has_product = any(isinstance(x, ops.Matmul) for x in operations)
     is_light = 0 < len(operations) < _FEWEST_OPERATIONS and not has_product
     copies_a_view = any(_is_outside_view(x, block) for x in results)
@@ -231,6 +235,15 @@ def _require_rollable(
     hides_a_constant = any(map(_is_known, state)) or not known.isdisjoint(state + results)
     if is_light or copies_a_view or size_escapes or hides_a_constant:
         raise _MustUnroll
+
+
+def _is_blind(op: Op) -> bool:
+    """Whether the elaborator builds it alike for a constant operand and for any other."""
+    if isinstance(op, ops.Elementwise):
+        return op.primitive in ("add", "sub", "mul", "div", "neg", "convert", "minimum", "maximum")
+    if isinstance(op, ops.Slice):
+        return not _is_known(op.input)  # An entry of a literal may be an int or a real.
+    return isinstance(op, ops.Reshaping | ops.Update | control_ops.Print | control_ops.Yield)
 
 
 def _is_outside_view(x: Value, block: Block) -> bool:

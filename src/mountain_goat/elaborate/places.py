@@ -105,7 +105,7 @@ class Borrow:
                 keys = [_keys(context, base, step) for step in (mine, theirs)]
                 if keys[0] != keys[1]:
                     return not set(keys[0]).isdisjoint(keys[1])
-            elif mine is not theirs:
+            elif _step(context, base, mine) is not _step(context, base, theirs):
                 assert isinstance(base, Tensor)
                 assert isinstance(mine, list) and isinstance(theirs, list)
                 return indexing.may_overlap(context, base, mine, theirs)

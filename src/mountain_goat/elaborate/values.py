@@ -177,6 +177,14 @@ class Scope:
     values: dict[str, Meaning | Variable] = field(default_factory=dict)
     functions: dict[str, Meaning] = field(default_factory=dict)
     types: dict[str, NamedType] = field(default_factory=dict)
+    current_items: dict[tree.Expression, Meaning | Variable] = field(default_factory=dict)
+    """What each `t[i]` stands for, in a loop over layers whose body is elaborated once."""
+
+    def with_item(self, node: tree.Expression) -> Scope | None:
+        scope: Scope | None = self
+        while scope and node not in scope.current_items:
+            scope = scope.parent
+        return scope
 
     def outward(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -225,6 +233,8 @@ class Scope:
     def capture(self, names: Iterable[str]) -> Scope:
         """These names as they stand now, safe from any later `let`."""
         captured = Scope()
+        for outer in self.outward():
+            captured.current_items |= outer.current_items
         for name in names:
             if scope := self.with_value(name):
                 captured.values[name] = scope.values[name]

@@ -1,5 +1,6 @@
 """Liveness: what some values and effects depend on, through loops and branches."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult
@@ -14,9 +15,16 @@ from mountain_goat.ir.types import Value
 class Liveness:
     """The operations of `block` that `values` and `effects` need, and which of their results."""
 
-    def __init__(self, block: Block, values: list[Value], effects: list[control.Host]) -> None:
+    def __init__(
+        self,
+        block: Block,
+        values: list[Value],
+        effects: list[control.Host],
+        given: Iterable[Value] = (),
+    ) -> None:
+        """What is `given` comes from outside the block, and is followed no further."""
         self.operations: set[Operation] = set()
-        self.values: set[Value] = set()
+        self.values: set[Value] = set(given)
         self._block = block
         self._worklist = list(values)
         self._sources: dict[Value, list[Value]] = {}
@@ -27,7 +35,8 @@ class Liveness:
             value = self._worklist.pop()
             if value not in self.values:
                 self.values.add(value)
-                self._worklist += (self._binders[size].result for size in varying_sizes([value]))
+                sizes = filter(self._binders.__contains__, varying_sizes([value]))
+                self._worklist += (self._binders[size].result for size in sizes)
                 self._follow(value)
                 self._worklist += self._sources.get(value, ())
 

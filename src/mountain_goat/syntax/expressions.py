@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from mountain_goat import limits
 from mountain_goat.diagnostics import Source, Span, refusal
@@ -260,6 +260,10 @@ class ExpressionParser(Cursor):
                 name, _ = self.advance(), self.advance()
                 named[name] = item()
                 continue
+            if named and self.token == "..." and as_comprehension is tree.Comprehension:
+                span = self.here()
+                items.append(cast(_T, tree.Spread(span, tree.Record(span, cast(Any, named)))))
+                named = {}
             if named:
                 raise refusal(self.here(), "an entry without a name cannot follow a named one")
             entry = item()

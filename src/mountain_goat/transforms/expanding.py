@@ -14,6 +14,7 @@ from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
 from mountain_goat.transforms import batching, differentiate, tangents
+from mountain_goat.transforms.unrolling import Unroller, uneven_loops, unroll_nested
 
 _EXPANSIONS: dict[type[Op], Callable[[Cloner, Block, list[Value]], list[Value]]] = {
     control.Grad: differentiate.gradient,
@@ -24,6 +25,7 @@ _EXPANSIONS: dict[type[Op], Callable[[Cloner, Block, list[Value]], list[Value]]]
 
 
 def expand(function: control.Function) -> control.Function:
+    function = unroll_nested(function)
     kinds = {type(op) for op in walk(function.body.block)}
     if kinds & _EXPANSIONS.keys():
         function = clone_function(function, _Expander)
@@ -37,12 +39,22 @@ class _Expander(Cloner):
         if type(op) not in _EXPANSIONS:
             return super().operation(op)
         expansion, body, inputs = _EXPANSIONS[type(op)], op.regions[0].block, self.all(op.operands)
-        if not any(type(inner) in _EXPANSIONS for inner in walk(body)):
-            return expansion(self, body, inputs)
-        with self.builder.region(Role.ROOT, list(map(self.type_of, body.args))) as plain:
-            self.builder.finish(plain, self.block(body, plain.args))
-        results = expansion(Cloner(self.builder), plain, inputs)
-        plain.drop_all_references()
+        cloner: Cloner = self
+        drafts: list[Block] = []
+
+        def redraft(by: Cloner) -> tuple[Cloner, Block]:
+            with self.builder.region(Role.ROOT, list(map(by.type_of, body.args))) as draft:
+                self.builder.finish(draft, by.block(body, draft.args))
+            drafts.append(draft)
+            return Cloner(self.builder), draft
+
+        if any(type(inner) in _EXPANSIONS for inner in walk(body)):
+            cloner, body = redraft(self)
+        while isinstance(op, control.Grad) and (loops := uneven_loops(body)):
+            cloner, body = redraft(Unroller(self.builder, loops).following(cloner))
+        results = expansion(cloner, body, inputs)
+        for draft in drafts:
+            draft.drop_all_references()
         return results
 
 

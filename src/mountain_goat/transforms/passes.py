@@ -6,18 +6,16 @@ from mountain_goat.ir.cloning import clone_function
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.transforms.dead_code import remove_dead_code
 from mountain_goat.transforms.expanding import expand
-from mountain_goat.transforms.unrolling import unroll_nested
 
 PASSES: dict[str, Callable[[Function], Function]] = {
     # Folding, common subexpressions, views of views and loop invariants. The builder does all of
     # these as it goes, so IR that the compiler built has no need of this pass.
     "simplify": clone_function,
-    "unroll": unroll_nested,
     "differentiate": expand,
     "dead-code": remove_dead_code,
 }
 
-PIPELINE = ("unroll", "differentiate", "dead-code")
+PIPELINE = ("differentiate", "dead-code")
 
 
 def optimise(function: Function) -> Function:

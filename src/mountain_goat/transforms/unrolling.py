@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from mountain_goat.ir import control_ops as control
 from mountain_goat.ir.builder import Builder
-from mountain_goat.ir.cloning import Cloner, clone_function
+from mountain_goat.ir.cloning import Cloner, captured, clone_function
+from mountain_goat.ir.liveness import Liveness
 from mountain_goat.ir.operation import Op, walk
 from mountain_goat.ir.types import Value
+from mountain_goat.transforms.activity import active_values
 
 
 def unroll_all(function: control.Function) -> control.Function:
@@ -35,16 +37,32 @@ def unroll_nested(function: control.Function) -> control.Function:
     return _unrolled(function, is_nested)
 
 
+def uneven_loops(body: Block) -> set[control.ForEach]:
+    """In the body of a `grad`, those whose trips differ in which values carry a gradient. One
+    backward body for them all would do needless work, and might multiply a zero by an infinity."""
+    if not (loops := [op for op in walk(body) if isinstance(op, control.ForEach)]):
+        return set()
+    active, loss = active_values(body), control.yielded(body)[:1]
+    needed = Liveness(body, loss, [], given=[*body.args, *captured([body])]).values
+
+    def is_mixed(columns: list[tuple[Value, Sequence[Value]]], among: set[Value]) -> bool:
+        return any(len({x in among for x in column}) > 1 for _, column in columns)
+
+    return {
+        op
+        for op in loops
+        if any(is_mixed(x.items, active) or is_mixed(x.gives, needed) for x in op.bodies)
+    }
+
+
 def _unrolled(function: control.Function, wanted: Callable[[Op], bool]) -> control.Function:
     loops = {
         op for op in walk(function.body.block) if isinstance(op, control.ForEach) and wanted(op)
     }
-    return (
-        clone_function(function, lambda builder: _Unroller(builder, loops)) if loops else function
-    )
+    return clone_function(function, lambda builder: Unroller(builder, loops)) if loops else function
 
 
-class _Unroller(Cloner):
+class Unroller(Cloner):
     def __init__(self, builder: Builder, loops: set[control.ForEach]) -> None:
         super().__init__(builder)
         self._loops = loops

@@ -13,3 +13,4 @@ print (get(none, "a", 2), get(settings, "rope.theta.deeper", 4))                
 def longer(x, y) = concat((x, y))
 print fold(longer, [1.0], ([2.0, 3.0], [4.0]))        # => [1.0, 2.0, 3.0, 4.0]
 print fold((total, i) => 2 * total + i, 0, range(4))  # => 11
+print (depth = 9, more = 1, ...base)                  # => {"depth": 2, "more": 1, "width": 4}

@@ -68,3 +68,7 @@ print both  # => {"half": [1000.0, 0.0], "full": [1000.7, 1.0]}
 
 let var = 3
 print maximum(var, var if true else 0)  # => 3
+
+var grid = [[1.0, 2.0]]
+exchange(var grid[0][0], var grid[0][1])
+print grid  # => [[2.0, 1.0]]
