@@ -1,7 +1,9 @@
 """Deep models: what their layers add to compiling, one expert of many, and a loop in Python."""
 
 import json
+import math
 import shutil
+from itertools import product
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -24,13 +26,11 @@ def layers(bench: Bench) -> Result:
     models = [_random_llama(bench, depth) for depth in (10, 100)]
     result = Result("a cold start, by depth", ["", "10 layers", "100 layers"])
     for program, settings in (("chat", {"prompt": "Hi", "length": 1}), ("finetune", {"steps": 1})):
-        seconds = []
-        for model in models:
-            runs = []
-            for _ in range(3):
-                shutil.rmtree(bench.folder / "finetuned", ignore_errors=True)
-                runs.append(bench.run(bench.mgc(f"-m{program}", model=model, **settings), True))
-            seconds.append(min(run.seconds for run in runs))
+        seconds = [math.inf] * len(models)
+        for _, (index, model) in product(range(4), enumerate(models)):  # They take turns.
+            shutil.rmtree(bench.folder / "finetuned", ignore_errors=True)
+            run = bench.run(bench.mgc(f"-m{program}", model=model, **settings), cold=True)
+            seconds[index] = min(seconds[index], run.seconds)
         result.rows.append([program, *map(duration, seconds)])
         result.at_most(f"{program}, 100 layers against 10", seconds[1] / seconds[0], 1.3)
     # The first report comes just before the first step.

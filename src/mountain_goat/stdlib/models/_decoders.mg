@@ -224,18 +224,19 @@ def feed(files, x) {
   return (gate = both[0], up = both[1], down = down)
 }
 
-# In all the layers. Old files keep a copy of RoPE's frequencies in each, which does not count.
-def _elements(layers) {
-  def of(x) = fold((n, leaf) => n + size(leaf) * int(rank(leaf) > 0), 0, leaves(x))
-  return fold((n, count) => n + count, 0, (of(x) - of(get(x, "self_attn.rotary_emb",
-                                                          ())) for x in layers))
-}
+def _elements(x) = fold((n, leaf) => n + size(leaf) * int(rank(leaf) > 0), 0, leaves(x))
 
 # The model's record, once the family has made its `layers`. Tensors that they left out would mean
 # some other arithmetic. The few small ones that steer, such as a router, keep their precision.
 def finished(files, layers, weights) {
-  _files.require(files.others == 0 and _elements(layers) == _elements(files.layers), files.source,
-                 "it has tensors that are no part of a {files.family}")
+  def require(holds) {
+    _files.require(holds, files.source, "it has tensors that are no part of a {files.family}")
+  }
+  require(files.others == 0)
+  # Old files keep a copy of RoPE's frequencies in each layer.
+  for made, x in zip(layers, files.layers) {
+    require(_elements(made) == _elements(x) - _elements(get(x, "self_attn.rotary_emb", ())))
+  }
   _expect(files, "embedding", files.embed, size(files.unembed, 0))
   let narrowed = _files.stored_as((embed = files.embed, unembed = files.unembed, layers = layers),
                                   weights)

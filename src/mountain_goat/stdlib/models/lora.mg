@@ -29,7 +29,7 @@ def new(network, rank, stacked = false) {
 
 def _is_stacked(adapters) = kind(adapters) == "record"
 
-def per_layer(adapters) {
+def _per_layer(adapters) {
   if not _is_stacked(adapters) { return adapters }
   # Copies, which one loop makes. Views would each be compiled by themselves.
   return (map(x => narrow(x[i], "f32"), adapters) for i in range(size(leaves(adapters)[0], 0)))
@@ -63,7 +63,7 @@ def loss(adapters, network, tokens: int[time], learned: bool[time]) {
 }
 
 def save_adapters(folder, adapters, source) {
-  let layers = per_layer(adapters)
+  let layers = _per_layer(adapters)
   let rank = size(layers[0].mlp.up_proj.lora_A.weight, 0)
   save("{folder}/adapter_model.safetensors", (base_model = (model = (model = (layers = layers)))))
   save("{folder}/adapter_config.json", (
@@ -84,7 +84,9 @@ def _replaced(content, old, new) {
 # The model that `source` names, with the adapters added into its weights, in f32.
 def save_merged(folder, adapters, source) {
   var w = _files.tensors(source)
-  for i, layer in enumerate(per_layer(adapters)) {
+  let layers = (none for _ in w.model.layers) if _is_stacked(adapters) else adapters
+  for i, given in enumerate(layers) {
+    let layer = map(x => x[i], adapters) if _is_stacked(adapters) else given
     for part, names in (("self_attn", ("q", "k", "v", "o")), ("mlp", ("gate", "up", "down"))) {
       for name in ("{each}_proj" for each in names) {
         let pair = layer[part][name]
