@@ -23,6 +23,12 @@ class Fields(Protocol):
     def half(self, offset: int) -> Any:
         """An f16, as an f32."""
 
+    def short(self, offset: int) -> Any:
+        """16 bits, as a word."""
+
+    def lookup(self, word: Any, table: bytes) -> Any:
+        """With each of its bytes, which are below 16, replaced by that entry of the table."""
+
     def real(self, whole: Any) -> Any:
         """A small whole number, as an f32."""
 
@@ -34,7 +40,7 @@ class Coding(NamedTuple):
     bits: int
     zero: int
     halves: tuple[int, ...]
-    """The offsets of the f16 fields. All else is whole words."""
+    """The offsets of the fields of 16 bits. All else is whole words."""
     codes: Part
     """Four codes in a word, by their number in fours."""
     scale: Part = lambda fields, group: fields.half(0)
@@ -123,6 +129,45 @@ def _q6_scale(fields: Fields, group: int) -> Any:
     return fields.half(208) * (fields.real(_byte(fields, 192, group) ^ 0x80) - 128)
 
 
+def _k_two_bits(fields: Fields, four: int, start: int = 16) -> Any:
+    return _bits(fields.word(start + four // 32 * 32 + four % 8 * 4), four // 8 % 4 * 2, 2)
+
+
+def _q2_factor(fields: Fields, group: int, which: int) -> Any:
+    """A group's scale (0) or minimum (1): four bits of its own, times the block's f16."""
+    return fields.half(80 + 2 * which) * fields.real(_byte(fields, 0, group) >> 4 * which & 15)
+
+
+def _k_three_bits(fields: Fields, four: int) -> Any:
+    return _k_two_bits(fields, four, 32) | _bits(fields.word(four % 8 * 4), four // 8, 1) << 2
+
+
+def _q3_scale(fields: Fields, group: int) -> Any:
+    low = _byte(fields, 96, group % 8) >> group // 8 * 4 & 15
+    high = _byte(fields, 104, group % 4) >> group // 4 * 2 & 3
+    return fields.half(108) * (fields.real(low | high << 4) - 32)
+
+
+_IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+"""What the four bits of IQ4 stand for, as ggml defines them."""
+
+
+def _iq4_codes(start: int) -> Part:
+    def codes(fields: Fields, four: int) -> Any:
+        nibbles = _four_bits(start + four // 8 * 16)(fields, four % 8)
+        return fields.lookup(nibbles, bytes(level + 128 for level in _IQ4_LEVELS))
+
+    return codes
+
+
+def _iq4_scale(fields: Fields, group: int) -> Any:
+    low, high = fields.word(4) >> 4 * group & 15, fields.short(2) >> 2 * group & 3
+    return fields.half(0) * (fields.real(low | high << 4) - 32)
+
+
+_Q2_K = Coding(
+    2, 0, (80, 82), _k_two_bits, lambda x, group: _q2_factor(x, group, 0), lambda x, group: -_q2_factor(x, group, 1), group=16
+)
 BYTE, F16, BF16 = Format("uint8", 1), Format("f16", 2), Format("bf16", 2)
 Q8_0 = Format("q8_0", 34, 32, Coding(8, 128, (0,), lambda x, i: x.word(2 + 4 * i) ^ 0x80808080))
 Q4_0 = Format("q4_0", 18, 32, Coding(4, 8, (0,), _four_bits(2)))
@@ -133,6 +178,10 @@ FORMATS = {
         Format("q4_1", 20, 32, _with_minimum(4, _four_bits(4))),
         Format("q5_0", 22, 32, Coding(5, 16, (0,), _five_bits(2))),
         Format("q5_1", 24, 32, _with_minimum(5, _five_bits(4))),
+        Format("iq4_nl", 18, 32, Coding(8, 128, (0,), _iq4_codes(2))),
+        Format("iq4_xs", 136, 256, Coding(8, 128, (0, 2), _iq4_codes(8), _iq4_scale)),
+        Format("q2_k", 84, 256, _Q2_K),
+        Format("q3_k", 110, 256, Coding(3, 4, (108,), _k_three_bits, _q3_scale, group=16)),
         Format("q4_k", 144, 256, _k_coding(4, _k_nibbles)),
         Format("q5_k", 176, 256, _k_coding(5, _k_five_bits)),
         Format("q6_k", 210, 256, Coding(6, 32, (208,), _k_six_bits, _q6_scale, group=16)),
@@ -180,6 +229,12 @@ class _Blocks(NamedTuple):
 
     def half(self, offset: int) -> Any:
         return self.data[:, offset : offset + 2].view("<f2").astype(np.float32)
+
+    def short(self, offset: int) -> Any:
+        return self.data[:, offset : offset + 2].view("<u2").astype(np.uint32)
+
+    def lookup(self, word: Any, table: bytes) -> Any:
+        return np.frombuffer(table, np.uint8)[word.view(np.uint8)].view("<u4")
 
     def real(self, whole: Any) -> Any:
         return whole.astype(np.float32)

@@ -103,7 +103,7 @@ def test_what_gguf_cannot_hold(host):
 
 
 def test_an_unsupported_block_format(host):
-    write({"a": (np.zeros((2, 84), "u1"), gguf.GGMLQuantizationType.Q2_K)})
+    write({"a": (np.zeros((2, 66), "u1"), gguf.GGMLQuantizationType.IQ2_XXS)})
     assert "unsupported GGUF type" in host(READ).errors
 
 

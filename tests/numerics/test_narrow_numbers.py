@@ -81,7 +81,7 @@ def test_blocks_are_read_and_multiplied(tmp_path, name):
     assert np.array_equal(module.times(x[5]), many[5])
 
 
-@pytest.mark.parametrize("name", ["q8_0", "q5_1", "q6_k"])
+@pytest.mark.parametrize("name", ["q8_0", "q5_1", "q6_k", "q2_k", "iq4_xs"])
 @pytest.mark.parametrize("target", WAYS, ids=lambda target: target.dots)
 @pytest.mark.thinned(3)
 def test_other_ways_to_multiply_bytes(tmp_path, name, target):

@@ -15,6 +15,12 @@ SCALE_AT, SUMS_AT = 32, 36
 """Byte offsets in a block of `ROUNDED_FACTOR`: a product's left operand, quantised to int8."""
 _ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest whole number in an f32's low bits."""
+_BYTE_SHUFFLES = {
+    16: ("ssse3", "llvm.x86.ssse3.pshuf.b.128"),
+    32: ("avx2", "llvm.x86.avx2.pshuf.b"),
+    64: ("avx512bw", "llvm.x86.avx512.pshuf.b.512"),
+}
+"""By the bytes in a vector."""
 
 
 class Fields(NamedTuple):
@@ -44,8 +50,29 @@ class Fields(NamedTuple):
     def half(self, offset: int) -> Value:
         return half_floats.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
 
+    def short(self, offset: int) -> Value:
+        return self.place(offset, 2).load(I16.times(self.lanes)).cast("zext", "i32")
+
+    def lookup(self, word: Value, table: bytes) -> Value:
+        code, picks = word.code, word.bitcast("i8")
+        feature, name = _BYTE_SHUFFLES.get(picks.type.lanes, ("", ""))
+        if not (name and code.module.target.has(feature)):
+            return _selected(picks, table).bitcast("i32")
+        entries = picks.like(0)
+        for lane, entry in enumerate(table * (picks.type.lanes // len(table))):
+            entries = entries.with_lane(lane, code.constant(I8, entry))
+        return code.call(name, picks.type, entries, picks).bitcast("i32")
+
     def real(self, whole: Value) -> Value:
         return whole.cast("sitofp", FLOAT.scalar)
+
+
+def _selected(picks: Value, table: bytes) -> Value:
+    """A lookup for any target: a tree of selects, with a level for each bit."""
+    if (half := len(table) // 2) == 0:
+        return picks.like(table[0])
+    low, high = _selected(picks, table[:half]), _selected(picks, table[half:])
+    return (picks & half).equals(0).select(low, high)
 
 
 def _source(body: Body, row: Index, block: Index) -> Fields:

@@ -20,7 +20,7 @@ NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd"))
 TYPES = {
     27: "int64", 28: "float64", 0: "float32", 30: "bf16", 1: "f16", 8: "q8_0", 2: "q4_0",
     3: "q4_1", 6: "q5_0", 7: "q5_1", 12: "q4_k", 13: "q5_k", 14: "q6_k",
-    24: "int8", 25: "int16", 26: "int32",
+    10: "q2_k", 11: "q3_k", 20: "iq4_nl", 23: "iq4_xs", 24: "int8", 25: "int16", 26: "int32",
 }  # fmt: skip
 
 # These bound the memory that a lying header can take. `runtime/c/gguf.c` has the same.
@@ -153,9 +153,10 @@ def whole_metadata(stream: IO[bytes]) -> dict[str, Any]:
 def catalogue(stream: IO[bytes]) -> Catalogue:
     def stored(name: str, code: int, shape: tuple[int, ...], offset: int) -> StoredTensor:
         if code not in TYPES:
+            known = ", ".join(x.name.upper() for x in FORMATS.values() if x.coding)
             raise ContentError(
                 f"{tensor_text(name)} has the unsupported GGUF type {code}; the block formats "
-                "that can be read are Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
+                f"that can be read are {known}"
             )
         open_data = partial(data_at, stream, offset)
         return StoredTensor(dtype_of(TYPES[code]), _in_blocks(code, shape), open_data)

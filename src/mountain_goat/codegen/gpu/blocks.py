@@ -29,6 +29,19 @@ class _Fields(NamedTuple):
     def half(self, offset: int) -> Value:
         return self._short(offset).bitcast(Type.F16).to(Type.F32)
 
+    def short(self, offset: int) -> Value:
+        return self._short(offset).to(Type.U32)
+
+    def lookup(self, word: Value, table: bytes) -> Value:
+        first, *others = (int.from_bytes(table[at : at + 4], "little") for at in range(0, 16, 4))
+        found = word.like(0)
+        for shift in range(0, 32, 8):
+            pick, four = word >> shift & 15, word.like(first)
+            for number, other in enumerate(others, 1):
+                four = (pick >> 2).equals(number).select(word.like(other), four)
+            found |= (four >> (pick & 3) * 8 & 0xFF) << shift
+        return found
+
     def real(self, whole: Value) -> Value:
         return whole.to(Type.F32)
 

@@ -23,6 +23,8 @@ static const struct {
     [BF16] = {"bf16", 2, 1}, [Q8_0] = {"q8_0", 34, 32}, [Q4_0] = {"q4_0", 18, 32},
     [Q4_1] = {"q4_1", 20, 32}, [Q5_0] = {"q5_0", 22, 32}, [Q5_1] = {"q5_1", 24, 32},
     [Q4_K] = {"q4_k", 144, 256}, [Q5_K] = {"q5_k", 176, 256}, [Q6_K] = {"q6_k", 210, 256},
+    [Q2_K] = {"q2_k", 84, 256}, [Q3_K] = {"q3_k", 110, 256}, [IQ4_NL] = {"iq4_nl", 18, 32},
+    [IQ4_XS] = {"iq4_xs", 136, 256},
 };
 
 static size_t bytes_of(Element element) { return (size_t)ELEMENTS[element].bytes; }
