@@ -166,7 +166,13 @@ def _iq4_scale(fields: Fields, group: int) -> Any:
 
 
 _Q2_K = Coding(
-    2, 0, (80, 82), _k_two_bits, lambda x, group: _q2_factor(x, group, 0), lambda x, group: -_q2_factor(x, group, 1), group=16
+    2,
+    0,
+    (80, 82),
+    _k_two_bits,
+    lambda x, group: _q2_factor(x, group, 0),
+    lambda x, group: -_q2_factor(x, group, 1),
+    group=16,
 )
 BYTE, F16, BF16 = Format("uint8", 1), Format("f16", 2), Format("bf16", 2)
 Q8_0 = Format("q8_0", 34, 32, Coding(8, 128, (0,), lambda x, i: x.word(2 + 4 * i) ^ 0x80808080))

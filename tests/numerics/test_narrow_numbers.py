@@ -13,6 +13,7 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.formats import FORMATS
 from mountain_goat.syntax.sources import source_from_text
 from tests.codegen.test_vector_instructions import assembly_of
+from tests.engines import printed
 
 BLOCK_FORMATS = [name for name, format in FORMATS.items() if format.coding]
 WIDE = host()._replace(vector_bytes=64, registers=32)
@@ -263,3 +264,11 @@ def test_no_quantised_factor_is_widened_whole(tmp_path, product):
         function = pipeline.elaborate(source_from_text(text, "p.mg"), Interface(), None)
         arena = pipeline.generate(function, host(), True).plan.arena
     assert arena.static_bytes - 2048 * 16 * 34 < 256 * 512
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+@pytest.mark.thinned(3)
+def test_a_gpu_widens_views_of_blocks(tmp_path, name):
+    _, w = stored(tmp_path, name, rows=3)
+    [found] = printed(f'precision f32\nprint load("{tmp_path}/w.gguf").w[::2, 256:]', "cuda")
+    assert_close(found, w[::2, 256:])
