@@ -61,6 +61,12 @@ def test_each_kind_of_kernel_compiles(name, chip):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
+def test_an_f64_product_of_a_broadcast_compiles(chip):
+    binaries = compiled_for("print ones(16, 70) @ normal(70, 16)", chip)
+    assert all(binary.cubin.startswith(b"\x7fELF") for binary in binaries.values())
+
+
+@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
 def test_every_test_program_compiles(path, chip, slow):
     assert compiled_for(path, chip, settings(path))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mountain_goat.ir import intervals
 from mountain_goat.ir.sizes import Shape, Size, ceildiv
-from mountain_goat.ir.types import F32, Element
+from mountain_goat.ir.types import F32, F64, Element
 from mountain_goat.schedule.machines import Gpu
 from mountain_goat.schedule.views import View, dense_strides
 
@@ -128,6 +128,8 @@ def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTil
     depth = min(64 if narrow else 16, max(SMALLEST_DOT, padded(planned(shapes.depth))))
     stage = (rows + columns) * depth * (2 if narrow else shapes.element.bytes)
     stages = max(1, min(3 if rows > 64 else 4, chip.shared_bytes // stage))
+    if shapes.element is F64 and chip.capability < 90:
+        stages = 1  # Triton's prefetch pass fails on an f64 dot of a broadcast.
     return ProductTile(rows, columns, depth, warps, stages, narrow)
 
 
