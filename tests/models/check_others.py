@@ -25,7 +25,17 @@ SENTENCE_MODELS = {
     "sentence-transformers/all-mpnet-base-v2": 384,
 }
 LINES = ["Mountain goats climb.", "", "A café in 東京, 1234 steps up. " * 60, "so " * 20]
-SPEECH = "This is sentence number {}. The weather is fine today, and we are going to the market. "
+SPEECH = (
+    "The weather is fine today, and we are going to the market.",
+    "My sister would like to buy some bread and a bottle of milk.",
+    "After that we will walk along the river until we reach the old bridge.",
+    "There is a small house on the other side, with a red door and a garden.",
+    "Nobody has lived in it for many years, but the flowers still grow.",
+    "In the evening we will take the train back to the city.",
+    "Tomorrow morning everyone has to get up early and go to work.",
+    "Next summer we hope to spend a whole week in the mountains.",
+)
+"""No sentence repeats: a repeating transcript is sampled again, and two samplers would differ."""
 
 
 def run(program, **settings):
@@ -51,16 +61,17 @@ def transcribe():
     resample = mountain_goat.compile("import audio\ndef f(x) = audio.resample(x, 22050, 16000)").f
     for name, count in (
         ("openai/whisper-tiny", 2),
-        ("openai/whisper-tiny", 7),
+        ("openai/whisper-tiny", 8),
         ("openai/whisper-base", 2),
     ):
-        said = "".join(map(SPEECH.format, range(count)))
+        said = " ".join(SPEECH[:count])
         subprocess.run(["espeak-ng", "-s", "140", "-w", "speech.wav", said], check=True)
         samples = resample(soundfile.read("speech.wav")[0])
         processor = transformers.AutoProcessor.from_pretrained(name)
         is_long = len(samples) > 30 * 16000
         whole = {"truncation": False, "padding": "longest"} if is_long else {}
         inputs = processor(samples, sampling_rate=16000, return_tensors="pt", **whole)
+        inputs.input_features[..., len(samples) // 160 :] = 0  # As OpenAI pads, and we do.
         model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
         ids = model.generate(
             **inputs, task="transcribe", return_timestamps=True, condition_on_prev_tokens=True
