@@ -97,12 +97,12 @@ class Cell:
         return self.copies[home]
 
     def copy_for(self, home: Home) -> Array | CudaArray:
+        if self.narrow and self.narrow.format.coding and home.band:
+            return self._blocks_for(home)
         array = np.asarray(self)
         dtype = {"b": bool, "i": np.int64, "u": np.int64}.get(array.dtype.kind, home.real)
         array = array.astype(dtype)
         if self.narrow and home.band:
-            if self.narrow.format.coding:
-                return self._blocks_for(home)
             array = formats.narrowed(array, self.narrow.format)
         return CudaArray.holding(array) if home.is_gpu else array
 
