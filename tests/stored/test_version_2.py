@@ -3,7 +3,6 @@
 tests/models/test_finetune.py resumes from the checkpoint in version2/finetuned.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -14,8 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import mountain_goat
-from tests.shipping.shipped import EXAMPLES, mgc, succeed
-from tests.stored.test_version_1 import ROWS, SWEEP, TINY_GPT, printed, runs_made
+from tests.stored.test_version_1 import printed, test_a_sweep_resumes, test_the_gpt_resumes_training  # noqa: F401 - The tests run here on version 2's files.
 
 HERE = Path(__file__).parent
 W = (np.arange(64) * 37 % 64 - 32).reshape(2, 32).astype(np.float32) / 7
@@ -55,17 +53,3 @@ def test_adapters():
     for name in ("lora_A", "lora_B"):
         found = module.layers[1]["mlp"]["up_proj"][name]["weight"]
         np.testing.assert_array_equal(found, checkpoint[f"adapters.1.mlp.up_proj.{name}.weight"])
-
-
-def test_the_gpt_resumes_training():
-    words = (*TINY_GPT, "steps=60", "warmup=5", "rate=0.05", "--format=json")
-    output = succeed(mgc("run", EXAMPLES / "gpt" / "train.mg", *words))
-    assert list(map(json.loads, output.splitlines())) == [
-        "resuming from gpt.safetensors after step 50",
-        pytest.approx({"step": 60, "loss": 1.866641, "validation_loss": 1.799654}, rel=1e-4),
-    ]
-
-
-def test_a_sweep_resumes():
-    succeed(mgc(*SWEEP))
-    assert (runs_made(), Path("rows.csv").read_text()) == ([3], ROWS)

@@ -68,12 +68,8 @@ class _Specialised:
     def __init__(
         self, loaded: Loaded, export: Export, var_positions: list[int], keeps: bool
     ) -> None:
-        self._loaded, self._var_positions, self._keeps, self._types = (
-            loaded,
-            var_positions,
-            keeps,
-            export.types,
-        )
+        self._loaded, self._var_positions, self._keeps = loaded, var_positions, keeps
+        self._types = export.types
         self._result = result_maker(loaded.exports.program.context, export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
