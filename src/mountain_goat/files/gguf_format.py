@@ -20,7 +20,8 @@ NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd"))
 TYPES = {
     27: "int64", 28: "float64", 0: "float32", 30: "bf16", 1: "f16", 8: "q8_0", 2: "q4_0",
     3: "q4_1", 6: "q5_0", 7: "q5_1", 12: "q4_k", 13: "q5_k", 14: "q6_k",
-    10: "q2_k", 11: "q3_k", 20: "iq4_nl", 23: "iq4_xs", 24: "int8", 25: "int16", 26: "int32",
+    10: "q2_k", 11: "q3_k", 20: "iq4_nl", 23: "iq4_xs", 39: "mxfp4",
+    24: "int8", 25: "int16", 26: "int32",
 }  # fmt: skip
 
 # These bound the memory that a lying header can take. `runtime/c/gguf.c` has the same.

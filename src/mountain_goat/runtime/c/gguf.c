@@ -13,6 +13,7 @@ static const struct {
     {2, Q4_0, BLOCKS, 0}, {3, Q4_1, BLOCKS, 0}, {6, Q5_0, BLOCKS, 0}, {7, Q5_1, BLOCKS, 0},
     {8, Q8_0, BLOCKS, 0}, {12, Q4_K, BLOCKS, 0}, {13, Q5_K, BLOCKS, 0}, {14, Q6_K, BLOCKS, 0},
     {10, Q2_K, BLOCKS, 0}, {11, Q3_K, BLOCKS, 0}, {20, IQ4_NL, BLOCKS, 0}, {23, IQ4_XS, BLOCKS, 0},
+    {39, MXFP4, BLOCKS, 0},
 };
 
 /* A buffered reader. After a failure it gives zeros, so only loops and the end need check. */

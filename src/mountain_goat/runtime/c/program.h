@@ -14,7 +14,8 @@
 /* From F16 on, these are the narrow formats of `formats.py`. */
 typedef enum {
     BOOL, INT64, FLOAT32, FLOAT64, UINT8,
-    F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K, IQ4_NL, IQ4_XS
+    F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K, IQ4_NL, IQ4_XS,
+    MXFP4
 } Element;
 
 /* A string with a length, which may hold a NUL. */

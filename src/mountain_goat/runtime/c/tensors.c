@@ -24,7 +24,7 @@ static const struct {
     [Q4_1] = {"q4_1", 20, 32}, [Q5_0] = {"q5_0", 22, 32}, [Q5_1] = {"q5_1", 24, 32},
     [Q4_K] = {"q4_k", 144, 256}, [Q5_K] = {"q5_k", 176, 256}, [Q6_K] = {"q6_k", 210, 256},
     [Q2_K] = {"q2_k", 84, 256}, [Q3_K] = {"q3_k", 110, 256}, [IQ4_NL] = {"iq4_nl", 18, 32},
-    [IQ4_XS] = {"iq4_xs", 136, 256},
+    [IQ4_XS] = {"iq4_xs", 136, 256}, [MXFP4] = {"mxfp4", 17, 32},
 };
 
 static size_t bytes_of(Element element) { return (size_t)ELEMENTS[element].bytes; }
