@@ -8,7 +8,8 @@ import pytest
 import torch
 import transformers
 
-from mountain_goat import RunError
+import mountain_goat
+from mountain_goat import CompileError, RunError
 from tests.models.families import FAMILIES, IDS, opened, saved, stepwise
 from tests.models.tiny_models import QWEN
 
@@ -37,6 +38,20 @@ def test_a_cache_that_cannot_go_back_says_so_and_can_start_again(name, tmp_path)
     assert_agree(module.step(cache, IDS[:290], 0), expected[289])
     with pytest.raises(RunError, match="read again from 0"):
         module.step(cache, IDS[20:30], 20)
+
+
+def test_a_bare_base_model_gives_features_but_no_logits(tmp_path):
+    saved("qwen3, yarn", tmp_path / "whole", num_hidden_layers=1)
+    base = transformers.AutoModel.from_pretrained(tmp_path / "whole")
+    base.save_pretrained(tmp_path)
+    module = mountain_goat.compile(f"""
+        precision f32
+        import decoder
+        let model = decoder.open("{tmp_path}")
+        def read(ids) = decoder.read(model, decoder.new_cache(model, 9, "f32"), ids, 0)[0]""")
+    assert_agree(module.read(IDS[:9]), base(torch.tensor(IDS[None, :9]))[0][0].detach())
+    with pytest.raises(CompileError, match="no lm_head, and its embeddings are not tied"):
+        opened(tmp_path).whole(IDS)
 
 
 def test_chat_reads_a_recurrent_model_afresh_when_it_drops_old_turns(tmp_path):

@@ -26,13 +26,16 @@ let _OFF = (
   use_mrope = false, embedding_multiplier = 1, residual_multiplier = 1,
   logits_scaling = 1, logit_scale = 1, scale_emb = 1, bias = false)
 
+# The first of these parts that a tree has, or none.
+def optional(x, paths) {
+  return fold((found, path) => get(x, path, none) if found == none else found, none, paths)
+}
+
 def is_gguf(source) = ends_with(source, ".gguf")
 
 def header(source) {
   _files.require(found(source), source, "there is no such file")
-  let given = metadata(source)
-  _files.require(get(given, "split.count", 1) <= 1, source, "it is one part of several")
-  return given
+  return metadata(source)
 }
 
 # As its files name it. Of a model that also sees pictures, only the text part is run.
@@ -52,19 +55,20 @@ def _from_folder(source, keys, defaults) {
               (_APPLIED, _IGNORED, keys, _keys.SAMPLING, _keys.GENERATION_IGNORED),
               (_OFF, _keys.GENERATION_OFF))
   let config, all = (...defaults, ...given), _files.tensors(source)
-  let w = get(all, "language_model.model", get(all, "model.language_model",
-                                               get(all, "model", none)))
+  let w = optional((...all, bare = all), ("language_model.model", "model.language_model",
+                                          "language_model", "model", "bare"))
   require(has(w, "layers") and has(w, "embed_tokens"),
           "its tensors are not named as a decoder's are")
-  let head = get(all, "lm_head", get(all, "language_model.lm_head", none))
-  require(head != none or get(config, "tie_word_embeddings",
-                              get(whole, "tie_word_embeddings", false)),
+  # A bare base model, as embedders are saved, needs no head.
+  let is_tied = get(config, "tie_word_embeddings", get(whole, "tie_word_embeddings", false))
+  let head = optional(all, ("lm_head", "language_model.lm_head"))
+  require(head != none or is_tied or not has(all, "model"),
           "it has no lm_head, yet its embeddings are not tied")
   let ours = len(leaves(w)) if has(whole, "text_config") else len(leaves(all)) - int(head != none)
   let heads = config.num_attention_heads
   return (
     config = config, layers = w.layers, embed = w.embed_tokens.weight,
-    unembed = (w.embed_tokens if head == none else head).weight,
+    unembed = get(head, "weight", w.embed_tokens.weight if is_tied else none),
     final_norm = get(w, "norm", get(w, "embedding_norm", none)).weight,
     others = ours - len(leaves(w.layers)) - 2, depth = config.num_hidden_layers,
     width = config.hidden_size, heads = heads, kv_heads = get(config, "num_key_value_heads", heads),
@@ -145,11 +149,6 @@ def are_sliding(files, period = 1) {
                    "its layer_types include {type}")
   }
   return (type == "sliding_attention" for type in types)
-}
-
-# The first of these parts that a layer has, or none.
-def optional(x, paths) {
-  return fold((found, path) => get(x, path, none) if found == none else found, none, paths)
 }
 
 def part(x, paths) {
@@ -237,9 +236,9 @@ def finished(files, layers, weights) {
   for made, x in zip(layers, files.layers) {
     require(_elements(made) == _elements(x) - _elements(get(x, "self_attn.rotary_emb", ())))
   }
-  _expect(files, "embedding", files.embed, size(files.unembed, 0))
-  let narrowed = _files.stored_as((embed = files.embed, unembed = files.unembed, layers = layers),
-                                  weights)
+  _expect(files, "embedding", files.embed, size(get(files, "unembed", files.embed), 0))
+  let head = () if files.unembed == none else (unembed = files.unembed)
+  let narrowed = _files.stored_as((embed = files.embed, ...head, layers = layers), weights)
   def steering(x) = (...((router = x.router) if has(x, "router") else ()),
                      ...((exact = x.exact) if has(x, "exact") else ()))
   return (...narrowed, layers = ((...x, ...steering(y)) for x, y in zip(narrowed.layers, layers)),

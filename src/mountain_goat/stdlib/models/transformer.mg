@@ -144,11 +144,18 @@ def _last_features(forward, model, var cache, tokens: int[time], start) {
   return last
 }
 
+def require_head(model) {
+  if not has(model, "unembed") {
+    refuse("this model gives no logits: it has no lm_head, and its embeddings are not tied")
+  }
+}
+
 # The defs that every family has, from its own `forward(model, var cache, tokens, start)`, which
 # gives a row of features for each token, and its `logits`. llama.mg describes them.
 def interface(forward, logits) {
   def read(model, cache, tokens, start) = _read(forward, model, cache, tokens, start)
   def step(model, var cache, tokens, start) {
+    require_head(model)
     return logits(model, _last_features(forward, model, var cache, tokens, start))
   }
   def read_long(model, cache, tokens, start) {
