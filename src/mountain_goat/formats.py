@@ -26,11 +26,17 @@ class Fields(Protocol):
     def short(self, offset: int) -> Any:
         """16 bits, as a word."""
 
+    def byte(self, offset: int) -> Any:
+        """8 bits, as a word."""
+
     def lookup(self, word: Any, table: bytes) -> Any:
         """With each of its bytes, which are below 16, replaced by that entry of the table."""
 
     def real(self, whole: Any) -> Any:
         """A small whole number, as an f32."""
+
+    def from_bits(self, word: Any) -> Any:
+        """The f32 that has these bits."""
 
 
 Part = Callable[[Fields, int], Any]
@@ -40,7 +46,7 @@ class Coding(NamedTuple):
     bits: int
     zero: int
     halves: tuple[int, ...]
-    """The offsets of the fields of 16 bits. All else is whole words."""
+    """The offsets of the fields of 16 bits. All else is whole words, after any one odd byte."""
     codes: Part
     """Four codes in a word, by their number in fours."""
     scale: Part = lambda fields, group: fields.half(0)
@@ -66,7 +72,8 @@ class Format(NamedTuple):
     def fields(self) -> list[tuple[int, int]]:
         """The offset and the bytes of each field of a block."""
         assert self.coding
-        fields, offset = [], 0
+        offset = self.bytes % 2
+        fields = [(0, 1)] * offset
         while offset < self.bytes:
             fields.append((offset, 2 if offset in self.coding.halves else 4))
             offset += fields[-1][1]
@@ -152,12 +159,22 @@ _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 
 """What the four bits of IQ4 stand for, as ggml defines them."""
 
 
-def _iq4_codes(start: int) -> Part:
+_FP4_LEVELS = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
+"""Twice the E2M1 numbers of the OCP's microscaling formats."""
+
+
+def _levels(start: int, levels: tuple[int, ...] = _IQ4_LEVELS, zero: int = 128) -> Part:
     def codes(fields: Fields, four: int) -> Any:
         nibbles = _four_bits(start + four // 8 * 16)(fields, four % 8)
-        return fields.lookup(nibbles, bytes(level + 128 for level in _IQ4_LEVELS))
+        return fields.lookup(nibbles, bytes(level + zero for level in levels))
 
     return codes
+
+
+def _fp4_scale(fields: Fields, group: int) -> Any:
+    """2 ** (byte - 128), as two factors, since the smallest are subnormal."""
+    byte = fields.byte(0)
+    return fields.from_bits((byte >> 1) + 63 << 23) * fields.from_bits((byte + 1 >> 1) + 63 << 23)
 
 
 def _iq4_scale(fields: Fields, group: int) -> Any:
@@ -184,8 +201,9 @@ FORMATS = {
         Format("q4_1", 20, 32, _with_minimum(4, _four_bits(4))),
         Format("q5_0", 22, 32, Coding(5, 16, (0,), _five_bits(2))),
         Format("q5_1", 24, 32, _with_minimum(5, _five_bits(4))),
-        Format("iq4_nl", 18, 32, Coding(8, 128, (0,), _iq4_codes(2))),
-        Format("iq4_xs", 136, 256, Coding(8, 128, (0, 2), _iq4_codes(8), _iq4_scale)),
+        Format("iq4_nl", 18, 32, Coding(8, 128, (0,), _levels(2))),
+        Format("iq4_xs", 136, 256, Coding(8, 128, (0, 2), _levels(8), _iq4_scale)),
+        Format("mxfp4", 17, 32, Coding(5, 12, (), _levels(1, _FP4_LEVELS, 12), _fp4_scale)),
         Format("q2_k", 84, 256, _Q2_K),
         Format("q3_k", 110, 256, Coding(3, 4, (108,), _k_three_bits, _q3_scale, group=16)),
         Format("q4_k", 144, 256, _k_coding(4, _k_nibbles)),
@@ -239,11 +257,17 @@ class _Blocks(NamedTuple):
     def short(self, offset: int) -> Any:
         return self.data[:, offset : offset + 2].view("<u2").astype(np.uint32)
 
+    def byte(self, offset: int) -> Any:
+        return self.data[:, offset : offset + 1].astype(np.uint32)
+
     def lookup(self, word: Any, table: bytes) -> Any:
         return np.frombuffer(table, np.uint8)[word.view(np.uint8)].view("<u4")
 
     def real(self, whole: Any) -> Any:
         return whole.astype(np.float32)
+
+    def from_bits(self, word: Any) -> Any:
+        return word.view(np.float32)
 
 
 @np.errstate(all="ignore")

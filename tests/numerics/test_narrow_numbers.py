@@ -52,6 +52,8 @@ def stored(folder, name, rows=53):
         blocks[..., at : at + 2] = (
             random.normal(size=(*blocks.shape[:2], 1)).astype("f2").view("u1")
         )
+    if name == "mxfp4":  # From subnormal scales up to those that would overflow a product.
+        blocks[..., 0] = np.where(blocks[..., 0] < 32, blocks[..., 0] % 3, blocks[..., 0] % 8 + 122)
     writer = gguf.GGUFWriter(folder / "w.gguf", "test")
     writer.add_tensor("w", blocks.reshape(rows, -1), raw_dtype=kind)
     writer.write_header_to_file()

@@ -44,14 +44,17 @@ class Fields(NamedTuple):
         return self.start.at(self.format.offset(offset, width, self.row), I8)
 
     def word(self, offset: int) -> Value:
-        """Four bytes, loaded as two halves, since a file's blocks are aligned only to two."""
-        return self.place(offset, 4).load(I16.times(2 * self.lanes)).bitcast("i32")
+        """Four bytes, loaded as such, since a file's blocks are not aligned."""
+        return self.place(offset, 4).load(I8.times(4 * self.lanes)).bitcast("i32")
 
     def half(self, offset: int) -> Value:
         return half_floats.widened(self.place(offset, 2).load(I16.times(self.lanes)), F16)
 
     def short(self, offset: int) -> Value:
         return self.place(offset, 2).load(I16.times(self.lanes)).cast("zext", "i32")
+
+    def byte(self, offset: int) -> Value:
+        return self.place(offset, 1).load(I8.times(self.lanes)).cast("zext", "i32")
 
     def lookup(self, word: Value, table: bytes) -> Value:
         code, picks = word.code, word.bitcast("i8")
@@ -65,6 +68,9 @@ class Fields(NamedTuple):
 
     def real(self, whole: Value) -> Value:
         return whole.cast("sitofp", FLOAT.scalar)
+
+    def from_bits(self, word: Value) -> Value:
+        return word.bitcast(FLOAT.scalar)
 
 
 def _selected(picks: Value, table: bytes) -> Value:
@@ -86,8 +92,7 @@ def _source(body: Body, row: Index, block: Index) -> Fields:
 
 def copy_block(source: Fields, target: Fields) -> None:
     for offset, width in source.format.fields:
-        bits = source.place(offset, width).load(I16.times(width // 2))
-        target.place(offset, width).store(bits.bitcast(f"i{8 * width}"))
+        target.place(offset, width).store(source.place(offset, width).load(I8.times(width)))
 
 
 def repack_block(body: Body, row: Index, block: Index) -> None:

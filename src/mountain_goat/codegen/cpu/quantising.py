@@ -7,7 +7,7 @@ from collections.abc import Callable
 from mountain_goat.codegen.blocks import Fields, copy_block
 from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
-from mountain_goat.codegen.llvm_types import I8, I16
+from mountain_goat.codegen.llvm_types import I8
 from mountain_goat.ir.sizes import floordiv, product
 
 
@@ -25,10 +25,10 @@ def emit_interleave(body: Body) -> LaunchInfo:
     code, format, (rows, blocks) = body.code, body.kernel.accesses[0].format, body.kernel.shape
     assert format
     tensor, count = code.index(body.origins[0]), body.shape[1]
-    band_bytes, vector = blocks * (format.band * format.bytes), I16.times(format.band)
+    band_bytes, vector = blocks * (format.band * format.bytes), I8.times(format.band)
     for band in code.loop(body.begin, body.end):
         start = tensor.at(band * body.frame.size(band_bytes), I8)
-        for at in code.loop(0, body.frame.size(band_bytes), 2 * format.band):
+        for at in code.loop(0, body.frame.size(band_bytes), format.band):
             body.scratch.at(at, I8).store(start.at(at, I8).load(vector))
         for block in code.loop(0, count):
             for row in code.loop(0, format.band):
