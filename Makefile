@@ -46,6 +46,7 @@ check-models: .venv/installed-bench
 	$(BIN)/python tests/models/check.py
 	$(BIN)/python tests/models/check_others.py
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_converted $(LLAMA_CPP_SOURCE))
+	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_vocabularies $(LLAMA_CPP_SOURCE))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -139,7 +139,7 @@ def test_templates_that_are_refused(template, cause):
     [
         ('let t = tokenizer("absent.json")', "no such file"),
         ('let t = tokenizer("program.mg")', "the tokenizer is damaged or in another format"),
-        ('let t = tokenizer("other.gguf")', "tokenizer.ggml.pre is 'tekken'"),
+        ('let t = tokenizer("other.gguf")', "tokenizer.ggml.pre is 'viking'"),
         ('print encode("tokenizer.json", "a")', "encode needs a tokenizer, not a string"),
         ("print len(lines())", "standard input has no length"),
         ('var last = ""\nfor line in lines() { last = line }', "a string cannot change"),
@@ -150,7 +150,7 @@ def test_templates_that_are_refused(template, cause):
     ],
 )
 def test_refusals(text, cause):
-    write_gguf("other.gguf", pre="tekken")
+    write_gguf("other.gguf", pre="viking")
     outcome = run(text)
     assert outcome.status == 1 and cause in outcome.errors
 

@@ -1,8 +1,11 @@
 """Every model of tokenizer, against the `tokenizers` library."""
 
 import json
+import pickle
+import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
@@ -10,6 +13,7 @@ from mountain_goat.files import FileError
 from mountain_goat.text import tokenizing
 from tests.hosts.tiny_text import byte_pairs, word_pieces
 from tests.shipping.shipped import mgc, succeed
+from tests.shipping.tokenizing import random_text, trained
 
 PIECES = ["<unk>", "</s>", *"▁Twogatse</>", "Tw", "Two", "▁g", "▁go", "</", "</s"]
 PIECES += [f"<0x{byte:02X}>" for byte in range(256)]
@@ -77,6 +81,22 @@ def test_one_id_at_a_time_gives_the_whole_text(pair):
     assert b"".join(ours.decode([n], continues=True) for n in ids).removeprefix(b" ") == whole
 
 
+@pytest.mark.parametrize("family", ["smollm2", "llama3", "llama2", "mistral"])
+@pytest.mark.thinned(2)
+def test_an_excerpt_gives_the_ids_of_the_whole(family, tmp_path):
+    theirs = Tokenizer.from_str(json.dumps(trained(family)))
+    theirs.encode_special_tokens = True
+    theirs.save(path := str(tmp_path / "tokenizer.json"))
+    ours, chance, loads = tokenizing.read_tokenizer(path), random.Random(2), 0
+    ours.index.merges = np.repeat(ours.index.merges, 5, axis=0)  # Too many to load for one text.
+    for _ in range(150):
+        cached, text = pickle.loads(pickle.dumps(ours)), random_text(chance) + " <|end|>"
+        cached.decode(ids := cached.encode([text]))
+        assert ids == theirs.encode(text).ids, ascii(text)
+        loads += "library" in vars(cached)
+    assert loads < (100 if family == "smollm2" else 1)  # That one cannot spell some bytes.
+
+
 def test_a_program_streams_sentence_pieces(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     llama().save("tokenizer.json")
@@ -95,6 +115,33 @@ def test_an_added_word_with_an_accent_comes_back(tmp_path):
     made.save(path := str(tmp_path / "tokenizer.json"))
     ours = tokenizing.read_tokenizer(path)
     assert ours.decode([made.token_to_id("chèvre")]).decode() == "chèvre"
+
+
+def scored(monkeypatch, **settings):
+    """The pieces as a .gguf has them, but for the runs of spaces, which are all scored alike."""
+    tokens = [*PIECES, "▁▁", "▁▁▁", "▁▁▁▁", "<think>", "<start_of_turn>"]
+    kinds = [2, 3] + [6 if x.startswith("<0x") else 1 for x in tokens[2:-2]] + [4, 1]
+    scores = [-1e9 if "▁▁" in token else -number for number, token in enumerate(tokens)]
+    given = {"model": "llama", "tokens": tokens, "token_type": kinds, "scores": scores}
+    monkeypatch.setattr(tokenizing.files, "gguf_metadata", lambda _: given | settings)
+    ours = tokenizing.read_tokenizer("model.gguf")
+    return ours, lambda *parts: " ".join(tokens[n] for n in ours.encode(parts))
+
+
+def test_sentence_pieces_from_a_gguf(monkeypatch):
+    ours, pieces = scored(monkeypatch)
+    text = "Two go eat草</s>"
+    assert pieces(text) == "▁ Two ▁go ▁ e a t <0xE8> <0x8D> <0x89> </s >"
+    assert ours.decode(ours.encode([text])) == text.encode() and ours.opening == (1,)
+    assert pieces("a      ", 1, "go<think>") == "▁ a ▁▁▁▁ ▁▁ </s> ▁go <think>"
+    assert "<start_of_turn>" not in pieces("<start_of_turn>")
+    assert pieces(*ours.split("<start_of_turn>")) == "<start_of_turn>"
+    assert scored(monkeypatch, add_space_prefix=False)[1]("go go") == "g o ▁go"
+    assert scored(monkeypatch, **{"metaspace.prepend_scheme": "first"})[1]("go", 1, "go") == (
+        "▁go </s> g o"
+    )
+    with pytest.raises(FileError, match="model is 't5'"):
+        scored(monkeypatch, model="t5")
 
 
 def test_the_kinds_of_token_in_a_gguf(monkeypatch):

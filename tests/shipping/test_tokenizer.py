@@ -22,7 +22,7 @@ def driver(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", tokenizing.FAMILIES)
-@pytest.mark.thinned(2)
+@pytest.mark.thinned(3)
 def test_equals_the_library(driver, family):
     pair = tokenizing.Pair(driver, trained(family))
     pair.fuzz(1500)
@@ -36,7 +36,8 @@ def test_refuses_an_added_token_that_must_be_a_whole_word():
         tables(trained("gpt2") | {"added_tokens": [*others, last | {"single_word": True}]})
 
 
-def after(step):
+def splitting(pattern):
+    step = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     return {"type": "Sequence", "pretokenizers": [step, BYTE_LEVEL | {"use_regex": False}]}
 
 
@@ -53,8 +54,7 @@ def after(step):
         ("gpt2", "decoder", {"type": "Metaspace"}, "Metaspace"),
         ("gpt2", "pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
         ("gpt2", "pre_tokenizer", BYTE_LEVEL | {"add_prefix_space": True}, "add_prefix_space"),
-        ("gpt2", "pre_tokenizer", BYTE_LEVEL | {"use_regex": False}, "use_regex"),
-        ("gpt2", "pre_tokenizer", after({"type": "Split", "pattern": {"Regex": "x+"}}), "x+"),
+        *(("gpt2", "pre_tokenizer", splitting(x), x) for x in ("x*", "x+?", "(?:xy)+", r"x\b")),
         ("bert-cased", "normalizer", {"clean_text": False}, "clean_text"),
         ("bert-cased", "model", {"continuing_subword_prefix": "@@"}, "@@"),
     ],

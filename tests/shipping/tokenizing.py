@@ -28,14 +28,19 @@ from tokenizers import (
     trainers,
 )
 
-from mountain_goat.shipping.tokenizer_tables import LLAMA_SPLIT, QWEN_SPLIT, tables
+from mountain_goat.shipping.tokenizer_tables import tables
 from mountain_goat.shipping.toolchain import SOURCES
+from mountain_goat.text.gguf_vocabularies import PRE_TOKENIZERS
 
 FAMILIES = (
     "gpt2",
     "smollm2",
     "llama3",
     "qwen2",
+    "qwen35",
+    "gpt-4o",
+    "tekken",
+    "falcon",
     "bert-uncased",
     "bert-cased",
     "llama2",
@@ -153,8 +158,9 @@ def _trained(family):
     if family == "smollm2":
         steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
     elif family != "gpt2":
-        pattern = Regex(LLAMA_SPLIT if family == "llama3" else QWEN_SPLIT)
-        steps = [pre_tokenizers.Split(pattern, "isolated"), unsplit]
+        how = ("removed", True) if family == "gpt-4o" else ("isolated", False)
+        steps = [pre_tokenizers.Split(Regex(x), *how) for x in PRE_TOKENIZERS[family][0]]
+        steps.append(unsplit)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     if family == "qwen2":
         tokenizer.normalizer = normalizers.NFC()

@@ -8,26 +8,22 @@ import json
 import unicodedata
 from array import array
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.text.tokenizing import (
-    BYTES,
-    LLAMA_SPLIT,
-    QWEN_SPLIT,
-    Json,
-    added_spelling,
-    bytes_of,
-)
+from mountain_goat.shipping import split_patterns
+from mountain_goat.text.gguf_vocabularies import GPT2_SPLIT
+from mountain_goat.text.tokenizing import BYTES, Json, added_spelling, bytes_of
 
 Lexicon = tuple[list[int], list[bytes]]
 """The settings of a `Lexicon`, and its tables."""
 
 FIELD_BITS = 21
-LETTER, NUMBER, SPACE, ALONE, DROPPED = 1, 2, 4, 8, 16
+SPACE, ALONE, DROPPED = 1, 2, 4
 ITS_TOKEN, ITS_STRIPS, SPECIALS = 0x110000, 0x110001, (1 << FIELD_BITS) - 1
 BYTE_LEVEL, WORD_PIECE, SENTENCE_PIECE = range(3)
 MARKS_ALL, MARKS = 1, {"never": 0, "always": 2, "first": 3}
@@ -83,35 +79,55 @@ def _byte_pairs(definition: Json, tokens: list[str], normalizer: Any) -> Lexicon
     model, vocabulary = definition["model"], definition["model"]["vocab"]
     ranks, merged = _merges(model)
     _require("decoder", definition.get("decoder"), type=["ByteLevel"])
-    forms, splitter = _steps(definition, "normalizer"), definition.get("pre_tokenizer") or {}
+    forms = _steps(definition, "normalizer")
     for form in forms:
         _require("normalizer", form, type=["NFC"])
-    *steps, last = splitter.get("pretokenizers") or [splitter]
-    _require("pre-tokenizer", last, type=["ByteLevel"], add_prefix_space=[False])
-    kinds, digits = {}, 0
-    if steps and not last.get("use_regex", True):
-        step, patterns = steps.pop(), [{"Regex": QWEN_SPLIT}, {"Regex": LLAMA_SPLIT}]
-        _require("pre-tokenizer", step, type=["Split"], pattern=patterns)
-        _require("pre-tokenizer", step, behavior=["Isolated"], invert=[False])
-        digits = 1 if step["pattern"] == patterns[0] else 3
-    else:
-        _require("pre-tokenizer", last, use_regex=[None, True])
-    for step in steps:
-        _require("pre-tokenizer", step, type=["Digits"], individual_digits=[True])
-        kinds = _isolated(pre_tokenizers.Digits(individual_digits=True))
-    for kind, others in (LETTER, r"\P{L}+"), (NUMBER, r"\P{N}+"), (SPACE, r"\S+"):
-        for run, _ in pre_tokenizers.Split(Regex(others), "removed").pre_tokenize_str(_CHARACTERS):
-            kinds |= {character: kinds.get(character, 0) | kind for character in run}
     letters = list(BYTES)
     if not vocabulary.keys() >= set(letters):
         _require("model", model, unk_token=[None])
     whole = filter(set(letters).issuperset, vocabulary if model.get("ignore_merges") else [])
     made = [vocabulary.get(letter, -1) for letter in letters] + merged
-    return [BYTE_LEVEL, 0, 0, 0, digits], [
-        *_unicode(kinds, {}, decompose=bool(forms), compose=bool(forms)),
+    return [BYTE_LEVEL, 0, 0, 0], [
+        *_splits(definition.get("pre_tokenizer") or {}),
+        *_unicode({}, {}, decompose=bool(forms), compose=bool(forms)),
         *(ranks, _added(definition, normalizer), _rows([])),
         *_tokens(made, list(map(bytes_of, tokens)), [vocabulary[token] for token in whole]),
     ]
+
+
+def _splits(splitter: Json) -> list[bytes]:
+    """The sets of characters that the pre-tokenizer's patterns name, and those patterns."""
+    *steps, last = splitter.get("pretokenizers") or [splitter]
+    _require("pre-tokenizer", last, type=["ByteLevel"], add_prefix_space=[False])
+    atoms: dict[str, int] = {}
+
+    def compiled(pattern: str, keeps_gaps: bool = True) -> list[split_patterns.Step]:
+        return split_patterns.compiled(
+            pattern, lambda atom: atoms.setdefault(atom, len(atoms)), keeps_gaps
+        )
+
+    program = []
+    for step in steps:
+        _require("pre-tokenizer", step, type=["Split", "Digits"])
+        if step["type"] == "Digits":
+            _require("pre-tokenizer", step, individual_digits=[True])
+            program += compiled(f"[{''.join(_isolated(pre_tokenizers.Digits(True)))}]")
+            continue
+        _require("pre-tokenizer", step, behavior=["Removed" if step["invert"] else "Isolated"])
+        _require("pre-tokenizer", {"pattern": next(iter(step["pattern"]))}, pattern=["Regex"])
+        program += compiled(step["pattern"]["Regex"], keeps_gaps=not step["invert"])
+    program += compiled(GPT2_SPLIT) if last.get("use_regex", True) else []
+    edges = ((number, *edge) for atom, number in atoms.items() for edge in _edges(atom))
+    return [_rows(edges), bytes(array("i", chain.from_iterable(program)))]
+
+
+def _edges(atom: str) -> Iterable[tuple[int, int]]:
+    """The first character of each run that an atom matches or does not, and which of the two."""
+    outside = decoders.Replace(Regex(f"{atom}+"), "").decode([_CHARACTERS])
+    every, others = (np.frombuffer(x.encode("utf-32-le"), "<i4") for x in (_CHARACTERS, outside))
+    matches = np.isin(every, others, invert=True)
+    starts = np.diff(matches, prepend=False)
+    return zip(every[starts].tolist(), matches[starts].tolist())
 
 
 def _sentence_pieces(definition: Json, tokens: list[str], normalizer: Any) -> Lexicon:
@@ -144,7 +160,8 @@ def _sentence_pieces(definition: Json, tokens: list[str], normalizer: Any) -> Le
     ]
     later = [raw.get(token) or token.replace("▁", " ").encode() for token in tokens]
     first = [spelling.removeprefix(b" " * (strip in steps)) for spelling in later]
-    return [SENTENCE_PIECE, marks, 0, 0, 0], [
+    return [SENTENCE_PIECE, marks, 0, 0], [
+        *(b"", b""),
         *_unicode({}, {" ": "▁"} if forms else {}, decompose=False, compose=False),
         *(ranks, _added(definition, normalizer)),
         _rows((ord(name), 0, number) for name, number in vocabulary.items() if len(name) == 1),
@@ -175,7 +192,8 @@ def _word_pieces(definition: Json, tokens: list[str], _: Any) -> Lexicon:
     # A special token is in the vocabulary under an alias, which leaves it out.
     searched = [number for name, number in model["vocab"].items() if tokens[number] == name]
     unknown, longest = model["vocab"][model["unk_token"]], model["max_input_chars_per_word"]
-    return [WORD_PIECE, 0, unknown, longest, 0], [
+    return [WORD_PIECE, 0, unknown, longest], [
+        *(b"", b""),
         *_unicode(kinds, folded, decompose=lower if strip is None else strip, compose=False),
         _rows([]),
         _added(definition, normalizers.BertNormalizer(True, False, strip, lower)),

@@ -6,25 +6,19 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from mountain_goat import files
 from mountain_goat.diagnostics import extra
-from mountain_goat.files.errors import ContentError, parsing, reporting
+from mountain_goat.files.errors import parsing, reporting
 from mountain_goat.files.regular import open_regular
+from mountain_goat.text import excerpts, gguf_vocabularies
 
 Json = dict[str, Any]
 
-LLAMA_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-QWEN_SPLIT = LLAMA_SPLIT.replace("{1,3}", "")
-_UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 2, 3, 4, 5
-_TURN_ENDS = "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"
-"""These are special in a `.gguf` even where it marks them as a user's, as llama.cpp has it."""
 _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 BYTES = {chr(256 + _UNPRINTABLE.index(b) if b in _UNPRINTABLE else b): b for b in range(256)}
 """A byte-level vocabulary writes each byte as a visible character."""
@@ -33,13 +27,14 @@ _MARK, _SECRET = "\uffffspecial\uffff", f"\uffff{os.urandom(16).hex()}\uffff"
 """Special tokens are renamed to aliases, so that no user's text can produce them. An alias is the
 token between two `_MARK`s in the cache, and between two random `_SECRET`s while running."""
 _FLAGS = "special", "normalized", "single_word", "lstrip", "rstrip"
+_COST_OF_EXCERPT, _COST_OF_CHARACTER = 1000, 4
 
 
 @dataclass(eq=False)
 class Tokenizer:
     """A tokenizer that pickles into the compile cache, so that a cached run reads no file."""
 
-    aliased: str
+    aliased: bytes
     """The JSON, with its special tokens under their aliases."""
     added: dict[int, Json]
     decoders: frozenset[str]
@@ -47,13 +42,22 @@ class Tokenizer:
     opening: tuple[int, ...] = ()
     closing: tuple[int, ...] = ()
     """The ids that go before and after a text, such as BOS, `[CLS]` and `[SEP]`."""
+    outline: bytes = b""
+    """If there is an index, the JSON with a model of no tokens, which gives back whole words."""
+    index: excerpts.Index | None = None
+    _spent: int = field(default=0, init=False)
+    """The time that has gone on excerpts, counted in merges that the library could have loaded."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.aliased, self.added, self.decoders, self.opening, self.closing)
+        return Tokenizer, tuple(getattr(self, x.name) for x in fields(self) if x.init)
 
     @cached_property
     def library(self) -> Any:
-        return extra("tokenizers").Tokenizer.from_str(self.aliased.replace(_MARK, _SECRET))
+        return _loaded(self.aliased)
+
+    @cached_property
+    def _outline(self) -> Any:
+        return _loaded(self.outline) if self.index else self.library
 
     def definition(self) -> Json:
         return {**json.loads(self.aliased), "added_tokens": list(self.added.values())}
@@ -72,7 +76,20 @@ class Tokenizer:
         """`parts` are ordinary text and the ids of special tokens."""
         joined = "".join(x if isinstance(x, str) else _alias(self.added[x], _SECRET) for x in parts)
         text = joined.encode(errors="surrogateescape").decode(errors="replace")
+        self._spent += _COST_OF_EXCERPT + _COST_OF_CHARACTER * len(text)
+        index = self.index
+        if index and self._spent < len(index.merges) and (ids := self._by_excerpt(text, index)):
+            return ids
         return list(self.library.encode(text, add_special_tokens=False).ids)
+
+    def _by_excerpt(self, text: str, index: excerpts.Index) -> list[int] | None:
+        split, added = self._outline.encode(text, add_special_tokens=False), list(self.added)
+        # In the outline, a word has the id 0, and the added tokens count from 1.
+        pieces = list(zip(split.ids, split.tokens))
+        if (model := index.excerpt({word for number, word in pieces if not number})) is None:
+            return None
+        ids = ([added[n - 1]] if n else [x.id for x in model.tokenize(word)] for n, word in pieces)
+        return list(chain.from_iterable(ids))
 
     def decode(self, ids: Iterable[int], continues: bool = False) -> bytes:
         """Decode a whole text or, if it `continues`, a piece, which keeps its leading space."""
@@ -93,13 +110,21 @@ class Tokenizer:
 
     def _spelling(self, number: int) -> str | None:
         if number not in self.added:
-            return self.library.model.id_to_token(number)  # type: ignore[no-any-return]
+            return (self.index.token if self.index else self.library.model.id_to_token)(number)
         is_byte_level = self.decoders == {"ByteLevel"}
-        return added_spelling(self.added[number], self.library.normalizer, is_byte_level)
+        return added_spelling(self.added[number], self._outline.normalizer, is_byte_level)
 
     def _joined(self, tokens: list[str]) -> str:
-        decoder = self.library.decoder
+        decoder = self._outline.decoder
         return decoder.decode(tokens) if decoder and tokens else " ".join(tokens)
+
+
+def _saved(definition: Json) -> bytes:
+    return json.dumps(definition, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _loaded(saved: bytes) -> Any:
+    return extra("tokenizers").Tokenizer.from_str(saved.decode().replace(_MARK, _SECRET))
 
 
 def bytes_of(token: str) -> bytes:
@@ -142,7 +167,7 @@ def read_tokenizer(path: str, parse: Callable[[str], Json] = json.loads) -> Toke
     extra("tokenizers")
     source = files.gguf_metadata(path) if path.lower().endswith(".gguf") else read_text(path)
     with reporting("read", path), parsing("the tokenizer"):
-        given = parse(source) if isinstance(source, str) else _from_gguf(source)
+        given = parse(source) if isinstance(source, str) else gguf_vocabularies.definition(source)
         tokens = _added_tokens(given)
         aliases = {token["content"]: _alias(token, _MARK) for token in tokens if token["special"]}
         given |= {"model": _renamed(given["model"], aliases), "truncation": None, "padding": None}
@@ -152,8 +177,7 @@ def read_tokenizer(path: str, parse: Callable[[str], Json] = json.loads) -> Toke
             token | anywhere | {"content": _alias(token, _MARK)} if token["special"] else token
             for token in tokens
         ]
-        aliased = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
-        made = Tokenizer(aliased, {}, frozenset(_types(given.get("decoder"))))
+        made = Tokenizer(_saved(given), {}, frozenset(_types(given.get("decoder"))))
         for token in tokens:  # The library numbers them itself, whatever the file says.
             number = made.library.token_to_id(_alias(token, _SECRET))
             made.added[number] = token | {"id": number}
@@ -162,6 +186,9 @@ def read_tokenizer(path: str, parse: Callable[[str], Json] = json.loads) -> Toke
         wrapped = made.library.post_process(text)
         middle = wrapped.tokens.index(_SECRET)
         made.opening, made.closing = tuple(wrapped.ids[:middle]), tuple(wrapped.ids[middle + 1 :])
+        made.index = excerpts.index_of(given["model"], set(aliases.values()))
+        wordwise = {"type": "Unigram", "unk_id": 0, "vocab": [[_MARK, 0]]}
+        made.outline = _saved(given | {"model": wordwise, "post_processor": None})
         return made
 
 
@@ -199,60 +226,3 @@ def _renamed(model: Json, aliases: dict[str, str]) -> Json:
             if not (a in aliases or b in aliases or a + b[skip:] in aliases)
         ]
     return model | changes
-
-
-def _from_gguf(metadata: Json) -> Json:
-    """Rebuild a `tokenizer.json` from a GGUF's metadata."""
-    given = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-
-    def split(pattern: str) -> Json:
-        step = {"type": "Split", "behavior": "Isolated", "invert": False}
-        return step | {"pattern": {"Regex": pattern}}
-
-    splits = {
-        "gpt-2": [],
-        "smollm": [{"type": "Digits", "individual_digits": True}],
-        "llama-bpe": [split(LLAMA_SPLIT)],
-        "qwen2": [split(QWEN_SPLIT)],
-    }
-    for key, known in ("model", ["gpt2"]), ("pre", list(splits)):
-        if given.get(key) not in known:
-            found = repr(given[key]) if key in given else "missing"
-            raise ContentError(f"tokenizer.ggml.{key} is {found}, and not {' or '.join(known)}")
-    for key in "add_space_prefix", "remove_extra_whitespaces", "precompiled_charsmap":
-        if given.get(key):
-            raise ContentError(f"tokenizer.ggml.{key} is set, which byte-level BPE cannot apply")
-    family, tokens = given["pre"], given["tokens"]
-    kinds = given.get("token_type", [1] * len(tokens))
-    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
-    bytewise["use_regex"] = family in ("gpt-2", "smollm")
-    ends = {
-        end: {"id": end, "ids": [int(given[f"{end}_token_id"])], "tokens": [end]}
-        for end, default in (("bos", family == "llama-bpe"), ("eos", False))
-        if given.get(f"add_{end}_token", default)
-    }
-    form = [
-        {"SpecialToken" if name in ends else "Sequence": {"id": name, "type_id": 0}}
-        for name in ("bos", "A", "eos")
-        if name in (*ends, "A")
-    ]
-    wrapping = {"type": "TemplateProcessing", "single": form, "pair": form, "special_tokens": ends}
-    vocabulary = {token: n for n, token in enumerate(tokens) if kinds[n] != _UNUSED}
-    model = {"type": "BPE", "vocab": vocabulary, "merges": list(given["merges"])}
-    named = {given.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom")}
-    return {
-        "added_tokens": [
-            {
-                "id": n,
-                "content": x,
-                "special": kind != _USER_DEFINED or n in named or x in _TURN_ENDS,
-            }
-            for n, (x, kind) in enumerate(zip(tokens, kinds, strict=True))
-            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
-        ],
-        "normalizer": {"type": "NFC"} if family == "qwen2" else None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits[family], bytewise]},
-        "post_processor": wrapping,
-        "decoder": bytewise,
-        "model": model | {"ignore_merges": family == "llama-bpe"},
-    }

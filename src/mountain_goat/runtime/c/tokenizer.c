@@ -2,6 +2,8 @@
  * A row is three fields in an int64_t, and rows are sorted. Other numbers in tables are int32_t. */
 
 enum {
+    CHARACTER_SETS,   /* Rows: a set, the first character of a run, and whether the set has it. */
+    SPLIT_STEPS,      /* The patterns that split a text into words, one after another. */
     CHARACTER_TRAITS, /* Rows: the first character of a run, its kind, its combining class. */
     DECOMPOSITIONS,   /* Rows: a character, an index, a part of what it becomes (0 for nothing). */
     COMPOSITIONS,     /* Rows: two characters, and the one that they make. */
@@ -14,7 +16,7 @@ enum {
     SPELLING_STARTS,  /* Of each token; then, but for BYTE_LEVEL, as decoded first and later. */
     SPELLING_BYTES,
 };
-enum { IS_LETTER = 1, IS_NUMBER = 2, IS_SPACE = 4, IS_ALONE = 8, IS_DROPPED = 16 };
+enum { IS_SPACE = 1, IS_ALONE = 2, IS_DROPPED = 4 };
 enum { ITS_TOKEN = 0x110000, ITS_STRIPS, STRIPS_LEFT = 1, STRIPS_RIGHT = 2 };
 enum { BYTE_LEVEL, WORD_PIECE, SENTENCE_PIECE };
 /* SentencePiece may put its space before any text between added tokens as it normalizes. Or it may
@@ -24,7 +26,6 @@ enum { FIELD_BITS = 21, FIELD_MASK = (1 << FIELD_BITS) - 1, PLACE_BITS = 40 };
 
 typedef struct {
     int64_t tokens, family, marks, unknown, longest_word;
-    int64_t digits; /* The most in a word, under Llama 3's split. 0 means GPT-2's split. */
     int64_t starts[SPELLING_BYTES + 2];
 } Lexicon;
 
@@ -130,29 +131,31 @@ static bool normalize_text(const Lexicon *lexicon, const int64_t *text, size_t c
     return fits;
 }
 
-static bool is_line_break(int64_t code) { return code == '\r' || code == '\n'; }
+/* See `split_patterns.py`. A SPLIT opens a pattern: its operand is the distance to the next, and
+ * `least` says whether the text between matches is kept. */
+enum { SPLIT, MATCHED, FORK, JUMP, AVOID, REPEAT };
+typedef struct { int32_t action, operand, least, most; } SplitStep;
 
-/* The length of the next word, as GPT-2's pre-tokenizer regex or LLAMA_SPLIT would match it. */
-static size_t word_length(const Lexicon *lexicon, const int64_t *codes, size_t count) {
-    if (count == 1) return 1;
-    bool llama = lexicon->digits;
-    char ending[3] = "";
-    for (size_t i = 1; codes[0] == '\'' && i < 3 && i < count; i++) {
-        int64_t code = llama && codes[i] == 0x17F ? 's' : codes[i]; /* The long s. */
-        if (code >= 'A' && code <= 'z') ending[i - 1] = (char)(llama ? code | 0x20 : code);
-    }
-    if (ending[0] && strchr("stmd", ending[0])) return 2;
-    if (!strcmp(ending, "re") || !strcmp(ending, "ve") || !strcmp(ending, "ll")) return 3;
-    int kind = traits_of(lexicon, codes[0]).kind, next = traits_of(lexicon, codes[1]).kind;
-    if (codes[0] == ' ' && !(llama && next == IS_NUMBER)) kind = next;
-    if (llama && next == IS_LETTER && kind != IS_NUMBER && !is_line_break(codes[0])) kind = next;
-    size_t end = 1, most = llama && kind == IS_NUMBER ? (size_t)lexicon->digits : count;
-    while (end < count && end < most && traits_of(lexicon, codes[end]).kind == kind) end++;
-    while (llama && !kind && end < count && is_line_break(codes[end])) end++;
-    if (kind != IS_SPACE) return end;
-    for (size_t last = end; llama && last; last--)
-        if (is_line_break(codes[last - 1])) return last;
-    return end > 1 && end < count ? end - 1 : end; /* The last space goes to the next word. */
+static bool is_in_set(const Lexicon *lexicon, int64_t set, int64_t code) {
+    int64_t row = row_up_to(lexicon, CHARACTER_SETS, set, code);
+    return row >> 2 * FIELD_BITS == set && row & 1;
+}
+
+/* Where the match that starts at `at` ends, or NULL. It is greedy, and backtracks. */
+static const int64_t *match_end(const Lexicon *lexicon, const SplitStep *step, const int64_t *at,
+                                const int64_t *end) {
+    if (step->action == MATCHED) return at;
+    if (step->action == AVOID)
+        return at < end && is_in_set(lexicon, step->operand, *at) ? NULL
+                                                                  : match_end(lexicon, step + 1, at, end);
+    const int64_t *found = step->action == FORK ? match_end(lexicon, step + 1, at, end) : NULL;
+    if (step->action != REPEAT) return found ? found : match_end(lexicon, step + step->operand, at, end);
+    int64_t count = 0;
+    while (count < step->most && at + count < end && is_in_set(lexicon, step->operand, at[count]))
+        count++;
+    for (; !found && count >= step->least; count--)
+        found = match_end(lexicon, step + 1, at + count, end);
+    return found;
 }
 
 /* Set the rank of the merge at `place` in a tournament tree, whose root is the next to apply. */
@@ -230,24 +233,42 @@ static bool add_sentence(const Lexicon *lexicon, const int64_t *codes, size_t co
     return fits;
 }
 
+/* Split a text at the matches of this pattern, and each piece at those of the next. */
+static bool add_split(const Lexicon *lexicon, const SplitStep *split, const int64_t *start,
+                      const int64_t *end, Ids *ids) {
+    if (start == end) return true;
+    if (split == table_in(lexicon, SPLIT_STEPS + 1)) {
+        Text word = {0};
+        while (start < end) add_utf8(&word, *start++);
+        bool fits = !word.exhausted && add_byte_pairs(lexicon, &word, ids);
+        free(word.start);
+        return fits;
+    }
+    const SplitStep *next = split + split->operand;
+    for (const int64_t *at = start, *found; at < end; at = found ? (start = found) : at + 1) {
+        if (!(found = match_end(lexicon, split + 1, at, end))) continue;
+        if (split->least && !add_split(lexicon, next, start, at, ids)) return false;
+        if (!add_split(lexicon, next, at, found, ids)) return false;
+    }
+    return !split->least || add_split(lexicon, next, start, end, ids);
+}
+
 static bool add_words(const Lexicon *lexicon, const int64_t *codes, size_t count, Ids *ids) {
     if (lexicon->family == SENTENCE_PIECE) return add_sentence(lexicon, codes, count, ids);
-    int pieces = lexicon->family == WORD_PIECE, breaks = pieces ? IS_ALONE | IS_SPACE : IS_ALONE;
+    if (lexicon->family == BYTE_LEVEL)
+        return add_split(lexicon, table_in(lexicon, SPLIT_STEPS), codes, codes + count, ids);
     Text word = {0};
     bool fits = true;
-    for (size_t start = 0, end = 0, length; fits && start < count; start += length) {
-        int kind = traits_of(lexicon, codes[start]).kind;
-        if (start == end) /* No word reaches beyond the next break. */
-            for (end++; !(kind & breaks) && end < count; end++)
-                if (traits_of(lexicon, codes[end]).kind & breaks) break;
-        length = pieces ? end - start : word_length(lexicon, codes + start, end - start);
-        if (pieces && kind == IS_SPACE) continue;
+    for (size_t start = 0, end; fits && start < count; start = end) {
+        int kind = traits_of(lexicon, codes[start]).kind, breaks = IS_ALONE | IS_SPACE;
+        for (end = start + 1; !(kind & breaks) && end < count; end++)
+            if (traits_of(lexicon, codes[end]).kind & breaks) break;
+        if (kind == IS_SPACE) continue;
         clear(&word);
-        add(&word, pieces ? "##" : "");
-        for (size_t i = start; i < start + length; i++) add_utf8(&word, codes[i]);
+        add(&word, "##");
+        for (size_t i = start; i < end; i++) add_utf8(&word, codes[i]);
         if (word.exhausted) fits = false;
-        else if (!pieces) fits = add_byte_pairs(lexicon, &word, ids);
-        else if (length > (size_t)lexicon->longest_word) fits = add_id(ids, lexicon->unknown);
+        else if (end - start > (size_t)lexicon->longest_word) fits = add_id(ids, lexicon->unknown);
         else fits = add_word_pieces(lexicon, &word, ids);
     }
     free(word.start);
