@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
+from tests.hosts.test_gguf_files import FIRST, SECOND, THIRD, write_split
 from tests.shipping.shipped import mgc, succeed
 
 COMMIT = "a" * 40
@@ -131,3 +132,13 @@ def test_an_absence_that_the_hub_stated_is_remembered(hub):
     Path(f"models--o--n/trees/{COMMIT}.json").write_text(json.dumps(listing))
     assert succeed(run('found("hf://o/n/d.json")')) == b"false\n"
     assert "the hub cannot be reached" in run('found("hf://o/n/b.json")').errors
+
+
+def test_a_split_gguf_comes_with_its_parts(monkeypatch):
+    write_split()
+    for revision, name in ("main", FIRST), (COMMIT, SECOND), (COMMIT, THIRD):
+        monkeypatch.setitem(FILES, f"/o/n/resolve/{revision}/{name}", Path(name).read_bytes())
+        Path(name).unlink()
+    assert int(succeed(run(f'load("hf://o/n/{FIRST}").n[1]'))) == 2
+    monkeypatch.setitem(FILES, f"/n/resolve/main/{FIRST}", FILES[f"/o/n/resolve/main/{FIRST}"])
+    assert f"{SECOND} is not on the hub" in run(f'load("hf://n/{FIRST}").n[1]').errors

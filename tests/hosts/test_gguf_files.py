@@ -12,15 +12,15 @@ import pytest
 from mountain_goat import files, formats
 from mountain_goat.files import reading
 from tests.hosts.expecting import printed
-from tests.shipping.shipped import succeed
+from tests.shipping.shipped import mgc, succeed
 
 WORDS = [f"wörd{number}" for number in range(2000)]
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 READ = 'let w: (a: tensor[2, 3], n: int[2]) = load("m.gguf")\nprint w'
 
 
-def write(tensors, alignment=32, words=WORDS, path="m.gguf"):
-    writer = gguf.GGUFWriter(path, "llama")
+def write(tensors, alignment=32, words=WORDS, path="m.gguf", **splitting):
+    writer = gguf.GGUFWriter(path, "llama", **splitting)
     writer.add_custom_alignment(alignment)
     writer.add_head_count(9)
     writer.add_token_list(words)
@@ -88,6 +88,59 @@ def test_metadata():
 def test_loading(host, alignment):
     write_small(alignment=alignment)
     assert printed(host, READ) == {"a": X.tolist(), "n": [-1, 2]}
+
+
+def test_a_long_list_of_any_strings_is_skipped():
+    chance = random.Random(0)
+    odd = ["\0", "a" + "\0" * 9, "x" * 256, "y" * 70_000, "\1" + "\0" * 7 + "z"]
+    write_small(words=[chance.choice(odd) if chance.random() < 0.002 else x for x in WORDS * 20])
+    assert files.metadata("m.gguf")["nested"] == [[1, 2], [3]]
+    assert list(files.describe("m.gguf")) == ["a", "n"]
+
+
+FIRST, SECOND, THIRD = (f"m-0000{n}-of-00003.gguf" for n in (1, 2, 3))
+
+
+def write_split():
+    write_small(split_max_tensors=1, small_first_shard=True)
+
+
+def test_a_split_file(host):
+    if host.name == "c":
+        write_split()
+        assert "split into parts" in host(READ.replace("m.gguf", FIRST)).errors
+        return
+    write_split()
+    assert printed(host, READ.replace("m.gguf", FIRST)) == {"a": X.tolist(), "n": [-1, 2]}
+    assert files.metadata(FIRST)["llama.attention.head_count"] == 9
+
+
+@pytest.mark.parametrize(
+    ("damage", "named", "cause"),
+    [
+        (lambda: os.remove(THIRD), FIRST, f"{THIRD}': no such file"),
+        (lambda: os.truncate(THIRD, os.path.getsize(THIRD) - 30), FIRST, "cut short"),
+        (lambda: os.rename(THIRD, SECOND), FIRST, "it is not part 2 of the same split"),
+        (lambda: os.rename(FIRST, "m.gguf"), "m.gguf", "must end in -00001-of-00003.gguf"),
+        (lambda: None, SECOND, "a later part of a split file; name the first"),
+    ],
+)
+def test_a_split_file_that_is_not_whole(damage, named, cause):
+    write_split()
+    damage()
+    with pytest.raises(files.FileError, match=cause):
+        files.describe(named)
+
+
+def test_the_cache_notices_a_change_in_a_later_part():
+    Path("program.mg").write_text(f'print len(load("{FIRST}").n)')
+    for count in 2, 5:
+        write(
+            {"a": (X, None), "n": (np.arange(count), None)},
+            split_max_tensors=1,
+            small_first_shard=True,
+        )
+        assert int(succeed(mgc("run", "program.mg"))) == count
 
 
 def test_both_hosts_save_the_same_bytes(host):

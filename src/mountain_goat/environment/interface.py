@@ -109,12 +109,12 @@ class Interface:
         return False
 
     def paths_at(self, templates: Iterable[Template]) -> set[str]:
-        """The paths as the program spells them. Each index comes with its shards."""
+        """The paths as the program spells them. Each comes with its shards or parts."""
         found = {template.filled(self.params()) for template in templates}
         for index in [path for path in found if path.endswith(".index.json")]:
             shards = Path(files.expanded(index)).parent.glob("*.safetensors")
             found.update(os.path.join(os.path.dirname(index), shard.name) for shard in shards)
-        return found
+        return found.union(*map(files.later_parts, found))
 
     def reads(self, path: str | Path, or_writes: bool = False) -> bool:
         """Whether `path` is one of its inputs or sources, also through a link."""

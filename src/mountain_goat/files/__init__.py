@@ -19,6 +19,7 @@ from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
 from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
 from .regular import expanded, fetched, stamp, stand_ins
+from .split_names import later_parts
 from .writing import write, write_bytes
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "family_of",
     "fetched",
     "gguf_metadata",
+    "later_parts",
     "layout",
     "measures",
     "metadata",

@@ -4,15 +4,17 @@ import math
 import struct
 from collections import deque
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from mountain_goat.formats import FORMATS, dtype_of, format_of
 
-from .errors import ContentError, parsing, tensor_text
-from .regular import size_of
-from .stored import Array, Catalogue, StoredTensor, data_at, shape_in_elements
+from .errors import ContentError, parsing, reporting, tensor_text
+from .regular import open_at, open_regular, size_of, version_of
+from .split_names import later_parts
+from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at, shape_in_elements
 
 MAGIC, ALIGNMENT, STRING, ARRAY = b"GGUF", 32, 8, 9
 NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd"))
@@ -26,7 +28,7 @@ TYPES = {
 
 # These bound the memory that a lying header can take. `runtime/c/gguf.c` has the same.
 MOST_HEADER_BYTES, MOST_ENTRIES, MOST_ITEMS, MOST_DEPTH, MOST_AXES = 1 << 26, 1 << 16, 1 << 22, 8, 4
-SHORT_ARRAY = 1024
+SHORT_ARRAY, _WINDOW = 1024, 1 << 16
 
 
 class Header(NamedTuple):
@@ -62,21 +64,27 @@ class _Reader:
         return struct.unpack_from(f"<{count}{code}", self.data, start)
 
     def string(self, errors: str = "strict") -> str:
-        self.skip(length := self.numbers("Q")[0])
-        return self.data[self.at - length : self.at].decode(errors=errors)
+        self.skip(8)
+        start = self.at
+        self.skip(int.from_bytes(self.data[start - 8 : start], "little"))
+        return self.data[start : self.at].decode(errors=errors)
 
-    def strings(self, count: int, keep: bool) -> list[str]:
-        """Read an array of strings. The loop is inlined, since a vocabulary delays each start."""
-        data, at, unpack = self.data, self.at, struct.Struct("<Q").unpack_from
-        ends, last = [at], len(data) - 8
-        for _ in range(count):
-            if at > last:
-                self.skip(at + 8 - self.at)
-                last = len(data) - 8
-            ends.append(at := at + 8 + unpack(data, at)[0])
-        self.skip(at - self.at)
-        spans = pairwise(ends if keep else ())
-        return [data[start + 8 : end].decode(errors="surrogateescape") for start, end in spans]
+    def skip_strings(self, count: int) -> None:
+        """A vocabulary delays each start, so a window of strings is skipped at once. Their lengths
+        are guessed to be wherever seven zeros follow a byte, for as long as the guesses link up."""
+        while count:
+            start = self.at
+            self.skip(min(_WINDOW, self.size - start, MOST_HEADER_BYTES - start))
+            window = np.frombuffer(self.data[start : self.at], np.uint8)
+            pairs = window[1:-1] | window[2:]
+            zeros = (pairs[:-5] | pairs[2:-3] | pairs[4:-1] | pairs[5:]) == 0
+            guesses = np.flatnonzero(zeros & (window[:-7] != 0))[: count - 1]
+            ends = np.concatenate(([0], guesses + 8 + window[guesses]))
+            linked = int(np.argmin(np.append(guesses == ends[:-1], False)))
+            self.at, count = start + int(ends[linked]), count - linked
+            for _ in range(singly := min(count, 32)):
+                self.skip(self.numbers("Q")[0])
+            count -= singly
 
     def value(self, kind: int, depth: int = 0) -> Any:
         _require(kind <= max(NUMBERS), "its metadata has an unknown type")
@@ -91,8 +99,9 @@ class _Reader:
             return self.skip(count * struct.calcsize(NUMBERS[kind]))
         if kind in NUMBERS:
             return list(self.numbers(NUMBERS[kind], count))
-        nested = (self.value(kind, depth + 1) for _ in range(count))
-        items = self.strings(count, keep) if kind == STRING else list(nested)
+        if kind == STRING and not keep:
+            return self.skip_strings(count)
+        items = [self.value(kind, depth + 1) for _ in range(count)]
         return items if keep else None
 
 
@@ -123,13 +132,18 @@ def _parse(reader: _Reader) -> Header:
         if start + end > reader.size:
             raise ContentError("the file is cut short")
     metadata = {key: value for key, value in metadata.items() if value is not None}
-    return Header(bytes(reader.data[: reader.at]), reader.size, metadata, tensors)
+    return Header(bytes(memoryview(reader.data)[: reader.at]), reader.size, metadata, tensors)
 
 
 def _in_blocks(code: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     block = FORMATS[TYPES[code]].block if TYPES[code] in FORMATS else 1
     _require(math.prod(shape[-1:]) % block == 0, "a tensor's shape is impossible")
     return shape[:-1] + tuple(size // block for size in shape[-1:])
+
+
+def _read(stream: IO[bytes], longest: int = SHORT_ARRAY) -> Header:
+    with parsing("the file"):
+        return _parse(_Reader(stream, longest))
 
 
 _recent: deque[Header] = deque(maxlen=4)
@@ -141,17 +155,43 @@ def header(stream: IO[bytes]) -> Header:
         if known.file_size == size_of(stream) and stream.read(len(known.data)) == known.data:
             return known
         stream.seek(0)
-    with parsing("the file"):
-        _recent.appendleft(parsed := _parse(_Reader(stream, SHORT_ARRAY)))
+    _recent.appendleft(parsed := _read(stream))
     return parsed
 
 
-def whole_metadata(stream: IO[bytes]) -> dict[str, Any]:
-    with parsing("the file"):
-        return _parse(_Reader(stream, MOST_ITEMS)).metadata
+def metadata(stream: IO[bytes], whole: bool = False) -> dict[str, Any]:
+    """With its long arrays, if `whole`."""
+    return _first(_read(stream, MOST_ITEMS) if whole else header(stream)).metadata
+
+
+def _first(found: Header) -> Header:
+    if found.metadata.get("split.no"):
+        raise ContentError("it is a later part of a split file; name the first")
+    return found
 
 
 def catalogue(stream: IO[bytes]) -> Catalogue:
+    first, paths = _first(header(stream)), later_parts(stream.name)
+    tensors = _tensors(first, partial(data_at, stream))
+    count, total = first.metadata.get("split.count", 0), first.metadata.get("split.tensors.count")
+    if count in (0, 1):
+        return tensors
+    if count != len(paths) + 1:
+        ending = f"-00001-of-{count!s:0>5}.gguf"
+        raise ContentError(f"it is the first of {count} parts, so its name must end in {ending}")
+    for number, path in enumerate(paths, 1):
+        with reporting("read the part", path), open_regular(path) as part:
+            found = _read(part)
+            place = [found.metadata.get(f"split.{x}") for x in ("no", "count", "tensors.count")]
+            if place != [number, count, total] or tensors.keys() & found.tensors:
+                raise ContentError(f"it is not part {number + 1} of the same split")
+            tensors |= _tensors(found, partial(open_at, path, version_of(part)))
+    if len(tensors) != total:
+        raise ContentError(f"its parts hold {len(tensors)} tensors, and should hold {total}")
+    return tensors
+
+
+def _tensors(found: Header, open_from: OpenAt) -> Catalogue:
     def stored(name: str, code: int, shape: tuple[int, ...], offset: int) -> StoredTensor:
         if code not in TYPES:
             known = ", ".join(x.name.upper() for x in FORMATS.values() if x.coding)
@@ -159,10 +199,10 @@ def catalogue(stream: IO[bytes]) -> Catalogue:
                 f"{tensor_text(name)} has the unsupported GGUF type {code}; the block formats "
                 f"that can be read are {known}"
             )
-        open_data = partial(data_at, stream, offset)
+        open_data = partial(open_from, offset)
         return StoredTensor(dtype_of(TYPES[code]), _in_blocks(code, shape), open_data)
 
-    return {name: partial(stored, name, *row) for name, row in header(stream).tensors.items()}
+    return {name: partial(stored, name, *row) for name, row in found.tensors.items()}
 
 
 def write(path: Path, tensors: dict[str, Array]) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from .errors import ContentError, parsing
+from .split_names import later_parts
 
 SCHEME = "hf://"
 may_download = True
@@ -79,22 +80,24 @@ def cached(path: str) -> str:
 
 
 def fetch(path: str) -> None:
-    """Download a file, and an index's shards. FileNotFoundError means that the model lacks it."""
+    """Download a file, with any shards. FileNotFoundError means that the model lacks it."""
     if not (file := _parsed(path)):
         raise ContentError("a file on the hub is written hf://OWNER/NAME/FILE")
     if not file.is_cached() and not file.is_known_absent():
         _download(file)
     if not file.is_cached():
         raise FileNotFoundError(errno.ENOENT, f"the {file.kind} {file.repository} has no such file")
+    others = later_parts(path)
     if file.name.endswith(".safetensors.index.json"):
         with parsing("the file"):
             shards = json.loads(Path(cached(path)).read_bytes())["weight_map"].values()
             names = sorted({shard for shard in shards if shard.endswith(".safetensors")})
-        for shard in names:
-            try:
-                fetch(f"{os.path.dirname(path)}/{shard}")
-            except FileNotFoundError:
-                raise ContentError(f"its shard {shard} is not on the hub") from None
+        others = [f"{os.path.dirname(path)}/{name}" for name in names]
+    for other in others:
+        try:
+            fetch(other)
+        except FileNotFoundError:
+            raise ContentError(f"its shard {os.path.basename(other)} is not on the hub") from None
 
 
 def _download(file: _File) -> None:

@@ -69,7 +69,7 @@ def metadata(path: str) -> dict[str, Any]:
     """By dotted key, without arrays of more than `gguf_format.SHORT_ARRAY` items."""
     with reporting("read", path), open_unchanging(path) as stream:
         if suffix_of(path) == ".gguf":
-            return gguf_format.header(stream).metadata
+            return gguf_format.metadata(stream)
         if suffix_of(path) != ".safetensors":
             raise ContentError("only .gguf and .safetensors files have metadata")
         return safetensors_format.read_header(stream)[1].get(safetensors_format.METADATA) or {}
@@ -78,7 +78,7 @@ def metadata(path: str) -> dict[str, Any]:
 def gguf_metadata(path: str) -> dict[str, Any]:
     """By dotted key, with every array as a list. Bytes that are not UTF-8 become surrogates."""
     with reporting("read", path), open_unchanging(path) as stream:
-        return gguf_format.whole_metadata(stream)
+        return gguf_format.metadata(stream, whole=True)
 
 
 def read_into(path: str, targets: dict[str, Array]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import IO
 
 from . import hub
 from .errors import reporting
+from .split_names import later_parts
 
 stand_ins: ContextVar[dict[str, str]] = ContextVar("stand_ins")
 """On a sweep's worker, the local copy of each file that was sent, by its original path."""
@@ -65,13 +66,21 @@ def open_unchanging(path: str, version: object = None) -> Iterator[IO[bytes]]:
             raise OSError(errno.ESTALE, "it changed while it was being read")
 
 
+@contextmanager
+def open_at(path: str, version: object, offset: int) -> Iterator[IO[bytes]]:
+    with open_unchanging(path, version) as stream:
+        stream.seek(offset)
+        yield stream
+
+
 def stamp(path: str) -> object:
-    """A value that changes whenever the file does. True for a folder, and None if it is missing."""
+    """A value that changes with the file or its parts. True for a folder, and None if missing."""
     try:
         found = os.stat(expanded(path))
     except (OSError, ValueError):
         return None
-    return stat.S_ISDIR(found.st_mode) or (found.st_ino, found.st_size, found.st_ctime_ns)
+    parts = map(stamp, later_parts(path))
+    return stat.S_ISDIR(found.st_mode) or (found.st_ino, found.st_size, found.st_ctime_ns, *parts)
 
 
 def size_of(stream: IO[bytes]) -> int:

@@ -101,9 +101,11 @@ static bool gguf_catalogue(const File *file, Catalogue *catalogue, Text *why) {
     int64_t alignment = GGUF_ALIGNMENT;
     while (!reader->failed && keys--) {
         char key[GGUF_NAME_ROOM] = {0};
-        bool is_alignment = gguf_name(reader, key) && !strcmp(key, "general.alignment");
+        if (!gguf_name(reader, key)) *key = 0;
         uint64_t value = gguf_value(reader, gguf_number(reader, 4), 0);
-        if (is_alignment) alignment = value >> 32 ? 0 : (int64_t)value;
+        if (!strcmp(key, "general.alignment")) alignment = value >> 32 ? 0 : (int64_t)value;
+        if (!strcmp(key, "split.count") && value > 1)
+            return say(why, "a built program cannot read a .gguf that is split into parts");
     }
     if (!gguf_require(reader, alignment > 0, "its alignment is impossible")) return false;
     catalogue->header = calloc(count + 1, GGUF_NAME_ROOM);
