@@ -3,16 +3,19 @@
 python -m tests.models.check_converted FOLDER_OF_ITS_SOURCE
 """
 
-import json
+import runpy
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 
-from tests.models.families import FAMILIES, IDS, opened, saved, stepwise
+from tests.models.families import FAMILIES, answer, check, opened, saved
 
-# The converter cannot take these, and it leaves the other settings out of its files.
-PASSED_OVER = ("qwen3_moe, unnormalised", "qwen3_5", "qwen3_5_moe")
+converted = runpy.run_path(Path(__file__).parents[2] / "benchmarks/published_shapes.py")[
+    "converted"
+]
+
+# The converter cannot take this one, and it leaves the other settings out of its files.
+PASSED_OVER = ("qwen3_moe, unnormalised",)
 CHANGES = {
     "mistral": {"sliding_window": None},
     "qwen2, windows": {"use_sliding_window": False},
@@ -21,36 +24,16 @@ CHANGES = {
 }
 
 
-def converted(folder):
-    """The tiny models have no tokenizer, and need none."""
-    conversion, gguf = map(import_module, ("conversion", "gguf"))
-    vocabulary = {"model": {"vocab": list(range(320))}, "added_tokens": []}
-    (folder / "tokenizer.json").write_text(json.dumps(vocabulary))
-    settings = conversion.ModelBase.load_hparams(folder, False)
-    base = conversion.get_model_class(settings["architectures"][0])
-
-    class Wordless(base):
-        model_arch = base.model_arch
-
-        def set_vocab(self):
-            pass
-
-    path = folder / "model.gguf"
-    Wordless(folder, gguf.LlamaFileType.ALL_F32, path).write()
-    return path
-
-
-def error_of(name):
-    with tempfile.TemporaryDirectory() as folder:
-        expected = saved(name, folder, **CHANGES.get(name, {}))
-        module = opened(converted(Path(folder)))
-        return max(
-            abs(module.whole(IDS) - expected).max(), abs(stepwise(module) - expected[2:]).max()
-        )
+def check_family(name, source, folder):
+    logits, answered = saved(name, folder, **CHANGES.get(name, {})), answer(folder)
+    module = opened(converted(folder, source, "ALL_F32"))
+    for way in ("whole", "stepwise"):
+        check(module, way, logits, answered)
 
 
 if __name__ == "__main__":
-    sys.path[:0] = [f"{sys.argv[1]}/gguf-py", sys.argv[1]]
-    errors = {name: error_of(name) for name in sys.argv[2:] or FAMILIES if name not in PASSED_OVER}
-    print(*(f"{name}: off by {error:.1e}" for name, error in errors.items()), sep="\n")
-    sys.exit(not max(errors.values()) < 1e-4)
+    for name in sys.argv[2:] or FAMILIES:
+        if name not in PASSED_OVER:
+            with tempfile.TemporaryDirectory() as folder:
+                check_family(name, Path(sys.argv[1]), Path(folder))
+            print(f"{name}: agrees", flush=True)

@@ -19,6 +19,10 @@ _DELTA = {
     "linear_num_key_heads": 2, "linear_num_value_heads": 4,
 }  # fmt: skip
 _GEMMA = {"head_dim": 32, "sliding_window": 5, "query_pre_attn_scalar": 20}
+_GEMMA4 = {
+    "head_dim": 32, "global_head_dim": 64, "sliding_window": 5, "vocab_size_per_layer_input": 320,
+    "final_logit_softcapping": 3.0, "layer_types": ["sliding_attention", "full_attention"] * 2,
+}  # fmt: skip
 
 
 def _rope(kind, **more):
@@ -58,6 +62,30 @@ FAMILIES = {
             },
         },
     ),
+    "gemma4, shared": (
+        "gemma4_text",
+        _GEMMA4
+        | {
+            "hidden_size_per_layer_input": 32,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+        },
+    ),
+    "gemma4, experts": (
+        "gemma4_text",
+        _GEMMA4
+        | {
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+        }
+        | {
+            "enable_moe_block": True,
+            "num_experts": 5,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 64,
+        },
+    ),
     "lfm2": ("lfm2", {"full_attn_idxs": [2], "block_multiple_of": 32}),
     "gpt_oss": (
         "gpt_oss",
@@ -77,6 +105,7 @@ FAMILIES = {
 }
 IDS = np.random.default_rng(0).integers(3, 320, 300)
 """More than a sliding cache has room for."""
+PROMPT = 20
 
 
 def saved(name, folder, **changes):
@@ -86,10 +115,18 @@ def saved(name, folder, **changes):
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     with torch.no_grad():
-        for weight in model.parameters():
+        scalars = (x for key, x in model.named_buffers() if key.endswith("layer_scalar"))
+        for weight in (*model.parameters(), *scalars):
             weight.add_(torch.randn_like(weight) / 10)
         model.save_pretrained(folder)
         return model.eval()(torch.from_numpy(IDS)[None]).logits[0].numpy()
+
+
+def answer(folder):
+    """The start of `IDS`, and transformers' greedy answer up to their length."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model.generation_config.eos_token_id = None
+    return model.generate(torch.from_numpy(IDS[None, :PROMPT]), max_length=len(IDS))[0].numpy()
 
 
 def opened(source, weights="f32"):
@@ -102,7 +139,19 @@ def opened(source, weights="f32"):
         def step(var cache, ids: int[?], start) = decoder.step(model, var cache, ids, start)""")
 
 
-def stepwise(module, first=3):
+def stepwise(module, ids=IDS, first=3):
     """The logits from the end of a prompt on, with the rest read a token at a time."""
-    cache, cuts = module.empty.keep(), [0, *range(first, len(IDS) + 1)]
-    return np.array([module.step(cache, IDS[a:b], a) for a, b in pairwise(cuts)])
+    cache, cuts = module.empty.keep(), [0, *range(first, len(ids) + 1)]
+    return np.array([module.step(cache, ids[a:b], a) for a, b in pairwise(cuts)])
+
+
+def assert_agree(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+
+
+def check(module, way, logits, answered):
+    """Against transformers' `logits` for `IDS`, and each choice in its greedy answer."""
+    read = module.whole if way == "whole" else lambda ids: stepwise(module, ids)
+    assert_agree(read(IDS)[2 - len(IDS) :], logits[2:])
+    chosen = read(answered).argmax(-1)[PROMPT - len(IDS) - 1 : -1]
+    np.testing.assert_array_equal(chosen, answered[PROMPT:])

@@ -3,30 +3,22 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
 import mountain_goat
 from mountain_goat import CompileError, RunError
-from tests.models.families import FAMILIES, IDS, opened, saved, stepwise
+from tests.models.families import FAMILIES, IDS, answer, assert_agree, check, opened, saved
 from tests.models.tiny_models import QWEN
-
-
-def assert_agree(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.thinned(3)
 @pytest.mark.parametrize("way", ["whole", "stepwise"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_logits(name, way, tmp_path):
-    expected, module = saved(name, tmp_path), opened(tmp_path)
-    if way == "whole":
-        assert_agree(module.whole(IDS), expected)
-    else:
-        assert_agree(stepwise(module), expected[2:])
+def test_logits_and_greedy_answers(name, way, tmp_path):
+    logits = saved(name, tmp_path)
+    check(opened(tmp_path), way, logits, answer(tmp_path))
 
 
 @pytest.mark.thinned(2)

@@ -50,7 +50,9 @@ def _from_folder(source, keys, defaults) {
   let given = get(whole, "text_config", whole)
   require(not found(_files.path(source, "adapter_config.json")),
           "its adapter_config.json asks for an adapter; merge that into the weights")
-  require(get(whole, "quantization_config", none) == none, "it is quantised; try a .gguf")
+  let method = get(whole, "quantization_config.quant_method", "an unnamed method")
+  require(get(whole, "quantization_config", none) == none,
+          "it is quantised by {method}; try a .gguf of it, which runs as it is stored")
   _keys.check(source, "config.json", given,
               (_APPLIED, _IGNORED, keys, _keys.SAMPLING, _keys.GENERATION_IGNORED),
               (_OFF, _keys.GENERATION_OFF))
@@ -67,7 +69,7 @@ def _from_folder(source, keys, defaults) {
   let ours = len(leaves(w)) if has(whole, "text_config") else len(leaves(all)) - int(head != none)
   let heads = config.num_attention_heads
   return (
-    config = config, layers = w.layers, embed = w.embed_tokens.weight,
+    config = config, layers = w.layers, embed = w.embed_tokens.weight, tensors = w,
     unembed = get(head, "weight", w.embed_tokens.weight if is_tied else none),
     final_norm = get(w, "norm", get(w, "embedding_norm", none)).weight,
     others = ours - len(leaves(w.layers)) - 2, depth = config.num_hidden_layers,
@@ -75,15 +77,17 @@ def _from_folder(source, keys, defaults) {
     head_dim = get(config, "head_dim", config.hidden_size // heads),
     eps = get(config, "rms_norm_eps", get(config, "norm_eps", 1e-6)),
     positions = get(config, "max_position_embeddings", 2048),
-    chosen = get(config, "num_experts_per_tok", 0))
+    inner = get(config, "intermediate_size", none), chosen = get(config, "num_experts_per_tok", 0))
 }
 
 def _from_gguf(source, keys) {
   let config, w = header(source)[family(source)], load(source)
   def check(given, known, off = ()) { _keys.check(source, "header", given, (known, keys), (off,)) }
+  _files.require(not has(get(header(source), "prism", none), "hadamard"), source,
+                 "its weights are folded with a Hadamard transform (prism.hadamard)")
   check(config, ("block_count", "context_length", "embedding_length", "feed_forward_length",
                  "vocab_size", "expert_count", "expert_used_count", "expert_feed_forward_length",
-                 "attention", "rope"),
+                 "attention", "rope", "pooling_type"),
         (logit_scale = 0, embedding_scale = 0, residual_scale = 0, attn_logit_softcapping = 0,
          final_logit_softcapping = 0, use_parallel_residual = false))
   check(config.attention, ("head_count", "head_count_kv", "key_length", "value_length",
@@ -92,18 +96,20 @@ def _from_gguf(source, keys) {
   let heads = config.attention.head_count
   let rope = ("rope_freqs", "rope_factors_long", "rope_factors_short")
   let claimed = fold((n, name) => n + int(has(w, name)), 2, ("output", ...rope))
+  # Any last layers that guess further tokens are no part of the model itself.
+  let blocks, depth = get(w, "blk", ()), config.block_count - get(config, "nextn_predict_layers", 0)
   return (
-    config = config, layers = get(w, "blk", ()), embed = w.token_embd.weight, tensors = w,
+    layers = blocks[:depth] if len(blocks) == config.block_count else blocks, depth = depth,
+    config = config, embed = w.token_embd.weight, tensors = w,
     unembed = get(w, "output", w.token_embd).weight,
     final_norm = get(w, "output_norm", get(w, "token_embd_norm", none)).weight,
-    others = len(leaves(w)) - len(leaves(get(w, "blk", ()))) - claimed, depth = config.block_count,
-    width = config.embedding_length,
+    others = len(leaves(w)) - len(leaves(blocks)) - claimed, width = config.embedding_length,
     # There may be a count for each layer, which is 0 in those that do not attend.
     heads = heads, kv_heads = fold(maximum, 0, leaves(get(config.attention, "head_count_kv",
                                                           heads))),
     head_dim = get(config.attention, "key_length", config.embedding_length // heads),
     eps = config.attention.layer_norm_rms_epsilon, positions = config.context_length,
-    chosen = get(config, "expert_used_count", 0))
+    inner = get(config, "feed_forward_length", none), chosen = get(config, "expert_used_count", 0))
 }
 
 # The settings that all families have under one set of names, with the `config` or header and the
@@ -162,7 +168,7 @@ def linear(x) = (weight = x.weight, bias = x.bias) if has(x, "bias") else (weigh
 def taps(weight) = transpose(reshape(weight, size(weight, 0), -1))
 
 # One linear layer as several, with so many outputs each.
-def _rows(x, sizes) = (
+def rows_of(x, sizes) = (
   unflatten(x, parts) for parts in zip(...(split(y, sizes, 0) for y in leaves(x))))
 
 def _expect(files, name, x, rows) {
@@ -182,63 +188,79 @@ def norms(x) = (
   feed_norm = part(x, ("pre_feedforward_layernorm", "ffn_norm", "post_attention_layernorm",
                        "post_attention_norm")).weight)
 
-# A layer's attention, as `transformer.attend` wants it. Phi keeps its three projections in one.
-def attention(files, x, has_norms, is_gated = false) {
+# A layer's attention, as `transformer.attend` wants it, with those of its three projections that
+# are `wanted`. Phi keeps the three in one.
+def attention(files, x, has_norms, is_gated = false, wanted = ("q", "k", "v")) {
   let q, kv = files.heads * files.head_dim * (1 + int(is_gated)), files.kv_heads * files.head_dim
   let joint = optional(x, ("self_attn.qkv_proj", "attn_qkv"))
-  let query, key, value = (
-    _rows(linear(joint), (q, kv, kv)) if joint != none
-    else (linear(part(x, ("self_attn.{n}_proj", "attn_{n}"))) for n in ("q", "k", "v")))
-  for name, y, rows in (("query", query, q), ("key", key, kv), ("value", value, kv)) {
-    _expect(files, name, y.weight, rows)
+  def projection(n, name, i) {
+    let y = (linear(part(x, ("self_attn.{n}_proj", "attn_{n}"))) if joint == none
+             else rows_of(linear(joint), (q, kv, kv))[i])
+    _expect(files, name, y.weight, (q, kv, kv)[i])
+    return y
   }
   let output = linear(part(x, ("self_attn.o_proj", "self_attn.out_proj", "attn_output")))
   _expect_bias(files, "attention_bias", output)
   def gain(n) = part(x, ("self_attn.{n}_norm", "self_attn.{n}_layernorm", "attn_{n}_norm")).weight
+  let has_key, has_value = (_files.is_among(n, wanted) for n in ("k", "v"))
   return (
-    ...(query = query, key = key, value = value, output = output),
-    ...((query_norm = gain("q"), key_norm = gain("k")) if has_norms else ()),
+    query = projection("q", "query", 0), ...((key = projection("k", "key", 1)) if has_key else ()),
+    ...((value = projection("v", "value", 2)) if has_value else ()), output = output,
+    ...((query_norm = gain("q")) if has_norms else ()),
+    ...((key_norm = gain("k")) if has_norms and has_key else ()),
     ...((is_gated = true) if is_gated else ()))
 }
 
-def _experts(x) {
+# Files may have the experts one by one or stacked, and then perhaps with the gate and up joined.
+def experts(x) {
+  let given = optional(x, ("mlp.experts", "experts"))
   def all(name) {
     if has(x, "ffn_{name}_exps") { return linear(x["ffn_{name}_exps"]) }
-    return stack((linear(each["{name}_proj"]) for each in x.mlp.experts))
+    if kind(given) == "tuple" { return stack((linear(each["{name}_proj"]) for each in given)) }
+    return (weight = part(given, ("{name}_proj",)))
+  }
+  if has(x, "ffn_gate_up_exps") or has(given, "gate_up_proj") {
+    return (gate_up = all("gate_up"), down = all("down"))
   }
   return (gate = all("gate"), up = all("up"), down = all("down"))
 }
 
-# As `transformer.feed` wants it, or as `transformer.mixture` does. Phi joins the gate and the up.
-def feed(files, x) {
-  let router = optional(x, ("mlp.gate", "ffn_gate_inp"))
-  if router != none { return (router = linear(router), experts = _experts(x)) }
+# As `transformer.feed` wants it, `inner` wide unless that is none. Phi joins the gate and the up.
+def dense(files, x, inner = none) {
   let gate = optional(x, ("mlp.gate_proj", "feed_forward.w1", "ffn_gate"))
   let up = linear(part(x, ("mlp.up_proj", "feed_forward.w3", "mlp.gate_up_proj", "ffn_up")))
   let down = linear(part(x, ("mlp.down_proj", "feed_forward.w2", "ffn_down")))
-  let both = _rows(up, 2) if gate == none else (linear(gate), up)
-  let inner = get(files.config, "intermediate_size", get(files.config, "feed_forward_length", none))
-  if files.family != "lfm2" { _expect(files, "gate", both[0].weight, inner) }
+  let both = rows_of(up, 2) if gate == none else (linear(gate), up)
+  _expect(files, "gate", both[0].weight, size(down.weight, 1) if inner == none else inner)
   _expect_bias(files, "mlp_bias", down)
   return (gate = both[0], up = both[1], down = down)
 }
 
+# As `transformer.feed` wants it, or as `transformer.mixture` does.
+def feed(files, x) {
+  let router = optional(x, ("mlp.gate", "ffn_gate_inp"))
+  if router == none { return dense(files, x, files.inner) }
+  return (router = linear(router), experts = experts(x))
+}
+
 def _elements(x) = fold((n, leaf) => n + size(leaf) * int(rank(leaf) > 0), 0, leaves(x))
 
-# The model's record, once the family has made its `layers`. Tensors that they left out would mean
-# some other arithmetic. The few small ones that steer, such as a router, keep their precision.
-def finished(files, layers, weights) {
+# The model's record, once the family has made its `layers` and any `more` fields. Tensors that they
+# left out would mean some other arithmetic, unless they are among a layer's `unused`. The few small
+# ones that steer, such as a router, keep their precision.
+def finished(files, layers, weights, more = (), unused = (x, made) => ()) {
   def require(holds) {
     _files.require(holds, files.source, "it has tensors that are no part of a {files.family}")
   }
-  require(files.others == 0)
+  require(files.others == len(leaves(more)))
   # Old files keep a copy of RoPE's frequencies in each layer.
   for made, x in zip(layers, files.layers) {
-    require(_elements(made) == _elements(x) - _elements(get(x, "self_attn.rotary_emb", ())))
+    let spare = (get(x, "self_attn.rotary_emb", ()), unused(x, made))
+    require(_elements(made) + _elements(spare) == _elements(x))
   }
   _expect(files, "embedding", files.embed, size(get(files, "unembed", files.embed), 0))
   let head = () if files.unembed == none else (unembed = files.unembed)
-  let narrowed = _files.stored_as((embed = files.embed, ...head, layers = layers), weights)
+  let narrowed = _files.stored_as((embed = files.embed, ...head, ...more, layers = layers), weights)
   def steering(x) = (...((router = x.router) if has(x, "router") else ()),
                      ...((exact = x.exact) if has(x, "exact") else ()))
   return (...narrowed, layers = ((...x, ...steering(y)) for x, y in zip(narrowed.layers, layers)),

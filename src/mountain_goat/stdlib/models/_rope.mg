@@ -37,8 +37,8 @@ def _from_header(files, theta) {
   def check(given, known, off = ()) { _keys.check(files.source, "header", given, known, (off,)) }
   let rope, w = get(files.config, "rope", none), files.tensors
   let scaling, is_long = get(rope, "scaling", none), has(w, "rope_factors_long")
-  check(rope, ("freq_base", "freq_base_swa", "dimension_count", "dimension_sections",
-               "scale_linear", "scaling"))
+  check(rope, ("freq_base", "freq_base_swa", "dimension_count", "dimension_count_swa",
+               "dimension_sections", "scale_linear", "scaling"))
   check(scaling, ("type", "factor", "original_context_length", "finetuned", "yarn_beta_fast",
                   "yarn_beta_slow", "yarn_truncate", ...(("attn_factor",) if is_long else ())),
         (attn_factor = 1))
@@ -55,6 +55,7 @@ def _from_header(files, theta) {
     beta_slow = get(scaling, "yarn_beta_slow", none),
     truncate = get(scaling, "yarn_truncate", none),
     attention_factor = get(scaling, "attn_factor", none) if is_long else none,
+    divisors = get(w, "rope_freqs.weight", none),
     short_factor = get(w, "rope_factors_short.weight", none),
     long_factor = get(w, "rope_factors_long.weight", none))
 }
@@ -74,14 +75,21 @@ def _from_config(files, given, theta) {
 
 # The `frequencies`, and perhaps a `rope_scale` for what they rotate. LongRoPE also has
 # `long_frequencies`, for a context of more than `short_context` tokens.
-def scaled(files, rope) {
-  let count, way = rope.dimensions // 2, rope.rope_type
+def scaled(files, rope, may_be_partial = false) {
+  let way = rope.rope_type
+  let count = (files.head_dim if way == "proportional" else rope.dimensions) // 2
+  _files.require(may_be_partial or 2 * count == files.head_dim, files.source,
+                 "its rope covers only a part of each head")
   let original = rope.original_max_position_embeddings
   let plain = rope.rope_theta ** (-arange(count) / count)
   let factor = tensor(get(rope, "factor", files.positions / original))
   def scale(usual) = get(rope, "attention_factor", where(factor > 1, usual, 1.0))
   def vector(x) = tensor(stack(x)) if kind(x) == "tuple" else x
-  if way == "default" { return (frequencies = plain / get(files, "tensors.rope_freqs.weight", 1)) }
+  if way == "default" { return (frequencies = plain / get(rope, "divisors", 1)) }
+  if way == "proportional" {  # Only the highest frequencies of a whole head are kept.
+    let is_kept = arange(count) < rope.dimensions // 2
+    return (frequencies = where(is_kept, plain / get(rope, "factor", 1), 0))
+  }
   if way == "linear" { return (frequencies = plain / factor) }
   if way == "llama3" { return (frequencies = _llama3(plain, rope)) }
   if way == "yarn" {
@@ -100,4 +108,4 @@ def settings(files, theta = 1e4, part = "full_attention") {
   return _from_config(files, get(given, part, given), get(files.config, "rope_theta", theta))
 }
 
-def read(files, theta = 1e4) = scaled(files, settings(files, theta))
+def read(files, theta = 1e4) = scaled(files, settings(files, theta), may_be_partial = true)

@@ -8,11 +8,13 @@ import qwen35
 import transformer
 import _decoders
 import _files
+import _gemma_files
+import _qwen35_files
 
 def _module(family) {
-  for module, families in ((llama, llama_files.FAMILIES), (gemma, gemma.FAMILIES),
-                           (qwen35, qwen35.FAMILIES),
-                           (lfm2, lfm2.FAMILIES), (gpt_oss, gpt_oss.FAMILIES)) {
+  for module, families in ((llama, llama_files.FAMILIES), (gemma, _gemma_files.FAMILIES),
+                           (qwen35, _qwen35_files.FAMILIES), (lfm2, lfm2.FAMILIES),
+                           (gpt_oss, gpt_oss.FAMILIES)) {
     if _files.is_among(family, families) { return module }
   }
   return none

@@ -24,12 +24,12 @@ def open(source, weights = "stored") {
              taps = _decoders.taps(x.conv.weight)))
   def layer(x) {
     let conv = _decoders.optional(x, ("conv", "shortconv"))
-    return (..._decoders.norms(x), ..._decoders.feed(files, x),
+    return (..._decoders.norms(x), ..._decoders.dense(files, x),
             ...(_decoders.attention(files, x, has_norms = true) if conv == none
                 else convolution(conv)))
   }
   return (..._decoders.finished(files, (layer(x) for x in files.layers), weights),
-          ..._rope.read(files, 1e6))
+          ..._rope.scaled(files, _rope.settings(files, 1e6)))
 }
 
 def new_cache(model, context, format = "f16") = (

@@ -51,7 +51,8 @@ def _slide(var cache, window, start, time) {
 }
 
 # The layer has `query`, `key`, `value` and `output`. It may also have a `window`, `sinks`, a
-# `query_norm` and a `key_norm` for each head, and `is_gated` queries, each followed by its gate.
+# `query_norm`, `key_norm` and `value_norm` for each head, and `is_gated` queries, each followed by
+# its gate. With no `value`, its `key` serves for both. With neither, another layer fills the cache.
 def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = none, cap = none) {
   let kv_heads, head_dim = size(cache.keys, 0), size(cache.keys, 2)
 
@@ -64,8 +65,12 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   def normed(y, gain) = nn.rms_norm(y, layer[gain], eps) if has(layer, gain) else y
 
   let at = _slide(var cache, layer.window, start, time) if has(cache, "first") else start
-  cache.keys[:, at : at + time] = rope(normed(heads(layer.key), "key_norm"))[:, 0]
-  cache.values[:, at : at + time] = heads(layer.value)[:, 0]
+  if has(layer, "key") {
+    let keys = heads(layer.key)
+    let values = heads(layer.value) if has(layer, "value") else keys
+    cache.keys[:, at : at + time] = rope(normed(keys, "key_norm"))[:, 0]
+    cache.values[:, at : at + time] = normed(values, "value_norm")[:, 0]
+  }
 
   let queries = heads(layer.query, 2 if has(layer, "is_gated") else 1)
   var attended = nn.attention(
@@ -84,18 +89,28 @@ def feed(x, layer, gated = swiglu) {
   return linear(gated(linear(x, layer.gate), linear(x, layer.up)), layer.down)
 }
 
-# A mixture of experts. The `router` scores them, and each token goes through its best `chosen`.
-# The `experts` are as `feed` wants a layer, with a first axis that counts them.
-def mixture(x: tensor[time, width], layer, chosen, normalised = true, gated = swiglu) {
-  let shares, ids = top_k(nn.softmax(nn.linear(x, layer.router)), chosen)
+# The `router` scores the experts. Gives each token's best `chosen`, as their shares and their ids.
+def route(x, router, chosen, normalised = true) {
+  let shares, ids = top_k(nn.softmax(nn.linear(x, router)), chosen)
+  return shares / sum(shares, axis = -1, keep = true) if normalised else shares, ids
+}
+
+# Each token goes through its experts. They are as `feed` wants a layer, with a first axis that
+# counts them, and may have the gate and the up joined in one `gate_up`.
+def consult(x: tensor[time, width], experts, shares, ids, gated = swiglu) {
   def through(y, all) {
     let product = y @ transpose(all.weight[ids])  # [time, chosen, 1, outputs]
     return product + all.bias[ids][:, :, none] if has(all, "bias") else product
   }
-  let rows, experts = x[:, none, none], layer.experts
-  let each = through(gated(through(rows, experts.gate), through(rows, experts.up)), experts.down)
-  let weights = shares / sum(shares, axis = -1, keep = true) if normalised else shares
-  return sum(each[:, :, 0] * weights[:, :, none], axis = 1)
+  let rows = x[:, none, none]
+  let gate, up = (split(through(rows, experts.gate_up), 2) if has(experts, "gate_up")
+                  else (through(rows, experts.gate), through(rows, experts.up)))
+  return sum(through(gated(gate, up), experts.down)[:, :, 0] * shares[:, :, none], axis = 1)
+}
+
+# A mixture of experts, for a layer that has a `router` and `experts`.
+def mixture(x, layer, chosen, normalised = true, gated = swiglu) {
+  return consult(x, layer.experts, ...route(x, layer.router, chosen, normalised), gated)
 }
 
 # A recurrent layer's state sums up all that it has read, so it can only go on, or start again.
