@@ -8,7 +8,7 @@ import transformers
 
 import mountain_goat
 
-_SHAPES = {
+SHAPES = {
     "vocab_size": 320, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4,
     "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 1024,
     "pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 2,
@@ -109,24 +109,26 @@ PROMPT = 20
 
 
 def saved(name, folder, **changes):
-    """Save the model there, and give transformers' logits for each of `IDS`."""
+    """Save the model there, and give it."""
     family, settings = FAMILIES[name]
-    config = transformers.AutoConfig.for_model(family, **(_SHAPES | settings | changes))
+    config = transformers.AutoConfig.for_model(family, **(SHAPES | settings | changes))
+    model = randomised(transformers.AutoModelForCausalLM, config)
+    model.save_pretrained(folder)
+    return model
+
+
+def randomised(kind, config):
+    """Its gains and biases too are unlike each other."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    with torch.no_grad():
-        scalars = (x for key, x in model.named_buffers() if key.endswith("layer_scalar"))
-        for weight in (*model.parameters(), *scalars):
-            weight.add_(torch.randn_like(weight) / 10)
-        model.save_pretrained(folder)
-        return model.eval()(torch.from_numpy(IDS)[None]).logits[0].numpy()
+    model = kind.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
+    scalars = (x for key, x in model.named_buffers() if key.endswith("layer_scalar"))
+    for weight in (*model.parameters(), *scalars):
+        weight.add_(torch.randn_like(weight) / 10)
+    return model
 
 
-def answer(folder):
-    """The start of `IDS`, and transformers' greedy answer up to their length."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    model.generation_config.eos_token_id = None
-    return model.generate(torch.from_numpy(IDS[None, :PROMPT]), max_length=len(IDS))[0].numpy()
+def logits(model, ids=IDS):
+    return model(torch.as_tensor(ids)[None]).logits[0].numpy()
 
 
 def opened(source, weights="f32"):
@@ -147,11 +149,3 @@ def stepwise(module, ids=IDS, first=3):
 
 def assert_agree(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
-
-
-def check(module, way, logits, answered):
-    """Against transformers' `logits` for `IDS`, and each choice in its greedy answer."""
-    read = module.whole if way == "whole" else lambda ids: stepwise(module, ids)
-    assert_agree(read(IDS)[2 - len(IDS) :], logits[2:])
-    chosen = read(answered).argmax(-1)[PROMPT - len(IDS) - 1 : -1]
-    np.testing.assert_array_equal(chosen, answered[PROMPT:])

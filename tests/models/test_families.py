@@ -1,15 +1,28 @@
 """Each family of decoders, against transformers."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 import torch
 import transformers
+from safetensors.numpy import load_file, save_file
 
 import mountain_goat
 from mountain_goat import CompileError, RunError
-from tests.models.families import FAMILIES, IDS, answer, assert_agree, check, opened, saved
+from tests.models.families import (
+    FAMILIES,
+    IDS,
+    PROMPT,
+    SHAPES,
+    assert_agree,
+    logits,
+    opened,
+    randomised,
+    saved,
+    stepwise,
+)
 from tests.models.tiny_models import QWEN
 
 
@@ -17,14 +30,82 @@ from tests.models.tiny_models import QWEN
 @pytest.mark.parametrize("way", ["whole", "stepwise"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_logits_and_greedy_answers(name, way, tmp_path):
-    logits = saved(name, tmp_path)
-    check(opened(tmp_path), way, logits, answer(tmp_path))
+    model, module = saved(name, tmp_path), opened(tmp_path)
+    if way == "whole":
+        found, expected = module.whole(IDS), logits(model)
+        assert_agree(found, expected)
+        assert list(found.argmax(-1)) == list(expected.argmax(-1))
+        return
+    assert_agree(stepwise(module), logits(model)[2:])
+    cache, ids, read = module.empty.keep(), IDS.copy(), 0
+    for end in range(PROMPT, len(ids)):
+        ids[end], read = module.step(cache, ids[read:end], read).argmax(), end
+    assert list(ids[PROMPT:]) == list(logits(model, ids).argmax(-1)[PROMPT - 1 : -1])
+
+
+_TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "depth": 1}
+_TOWER |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_heads": 2, "head_dim": 16}
+SEEING = {
+    "qwen3_5_moe": ("qwen3_5_moe", {"vision_config": _TOWER | {"out_hidden_size": 64}}),
+    "gemma3": (
+        "gemma3",
+        {"vision_config": _TOWER | {"image_size": 28, "patch_size": 14}, "mm_tokens_per_image": 4},
+    ),
+    "gemma4": ("gemma4, shared", {"vision_config": _TOWER}),
+    "gemma4_unified": ("gemma4, shared", {}),
+}
+
+
+@pytest.mark.thinned(4)
+@pytest.mark.parametrize("family", SEEING)
+def test_the_text_part_of_a_model_that_also_sees(family, tmp_path):
+    name, settings = SEEING[family]
+    text = SHAPES | FAMILIES[name][1]
+    if family == "gemma4_unified":
+        del text["hidden_size_per_layer_input"]
+    config = transformers.AutoConfig.for_model(family, text_config=text, **settings)
+    model = randomised(transformers.AutoModelForImageTextToText, config)
+    # Qwen's experts are published stacked, as transformers holds them.
+    model.save_pretrained(tmp_path, save_original_format=family != "qwen3_5_moe")
+    if family == "gemma4":  # As published, with keys that its last layers never use.
+        w, layers = load_file(tmp_path / "model.safetensors"), "model.language_model.layers"
+        for part in ("k_proj", "v_proj", "k_norm"):
+            w[f"{layers}.3.self_attn.{part}.weight"] = -w[f"{layers}.1.self_attn.{part}.weight"]
+        save_file(w, tmp_path / "model.safetensors")
+    assert_agree(opened(tmp_path).whole(IDS), logits(model))
+
+
+REFUSED = [
+    ("gpt_oss", {"quantization_config": {"quant_method": "mxfp4"}}, "by mxfp4; try a .gguf"),
+    ("gpt_oss", {"partial_rotary_factor": 0.5}, "only a part of each head"),
+    ("gemma4, shared", {"use_bidirectional_attention": "all"}, "not causal"),
+    ("gemma4, shared", {"num_kv_shared_layers": 3}, "layer 1 has no cache to share"),
+    ("gemma4, shared", {"per_layer_config": {"1": {"sliding_window": 3}}}, "sets sliding_window"),
+    ("gemma4, shared", {"hidden_size_per_layer_input": 0}, "no part of a gemma4"),
+    ("gemma4, shared", {"attention_k_eq_v": True}, "no part of a gemma4"),
+    ("gemma4, experts", {"enable_moe_block": False}, "no part of a gemma4"),
+    ("gemma4, experts", {"query_pre_attn_scalar": 20}, "sets query_pre_attn_scalar"),
+    *(
+        (name, {"clip_qkv": 8}, "sets clip_qkv")
+        for name in ("gemma2", "lfm2", "gpt_oss", "qwen3_5")
+    ),
+]
+
+
+@pytest.mark.thinned(4)
+@pytest.mark.parametrize(("name", "changes", "said"), REFUSED, ids=range(len(REFUSED)))
+def test_a_config_that_is_refused(name, changes, said, tmp_path):
+    saved(name, tmp_path)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    with pytest.raises(CompileError, match=said):
+        opened(tmp_path)
 
 
 @pytest.mark.thinned(2)
 @pytest.mark.parametrize("name", ["lfm2", "mistral"])
 def test_a_cache_that_cannot_go_back_says_so_and_can_start_again(name, tmp_path):
-    expected, module = saved(name, tmp_path), opened(tmp_path)
+    expected, module = logits(saved(name, tmp_path)), opened(tmp_path)
     cache = module.empty.keep()
     assert_agree(module.step(cache, IDS, 0), expected[-1])
     assert_agree(module.step(cache, IDS[:290], 0), expected[289])
