@@ -89,8 +89,8 @@ def test_an_excerpt_gives_the_ids_of_the_whole(family, tmp_path):
     theirs.save(path := str(tmp_path / "tokenizer.json"))
     ours, chance, loads = tokenizing.read_tokenizer(path), random.Random(2), 0
     ours.index.merges = np.repeat(ours.index.merges, 5, axis=0)  # Too many to load for one text.
-    for _ in range(150):
-        cached, text = pickle.loads(pickle.dumps(ours)), random_text(chance) + " <|end|>"
+    for n in range(150):
+        cached, text = pickle.loads(pickle.dumps(ours)), random_text(chance) + " <|end|>" * (n % 2)
         cached.decode(ids := cached.encode([text]))
         assert ids == theirs.encode(text).ids, ascii(text)
         loads += "library" in vars(cached)

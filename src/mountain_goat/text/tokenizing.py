@@ -77,8 +77,8 @@ class Tokenizer:
         joined = "".join(x if isinstance(x, str) else _alias(self.added[x], _SECRET) for x in parts)
         text = joined.encode(errors="surrogateescape").decode(errors="replace")
         self._spent += _COST_OF_EXCERPT + _COST_OF_CHARACTER * len(text)
-        index = self.index
-        if index and self._spent < len(index.merges) and (ids := self._by_excerpt(text, index)):
+        index = self.index if self.index and self._spent < len(self.index.merges) else None
+        if index and (ids := self._by_excerpt(text, index)) is not None:
             return ids
         return list(self.library.encode(text, add_special_tokens=False).ids)
 
