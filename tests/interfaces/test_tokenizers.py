@@ -142,6 +142,8 @@ def test_sentence_pieces_from_a_gguf(monkeypatch):
     )
     with pytest.raises(FileError, match="model is 't5'"):
         scored(monkeypatch, model="t5")
+    with pytest.raises(FileError, match="lacks <0xFF>"):
+        scored(monkeypatch, tokens=PIECES[:-1])
 
 
 def test_the_kinds_of_token_in_a_gguf(monkeypatch):

@@ -105,6 +105,10 @@ def _byte_level(given: Json) -> Json:
 
 def _sentence_pieces(given: Json) -> Json:
     _refuse(given, "normalizer.nfc")
+    tokens = set(given["tokens"])
+    for byte in range(256):
+        if (name := f"<0x{byte:02X}>") not in tokens and (byte > 127 or chr(byte) not in tokens):
+            raise ContentError(f"its vocabulary lacks {name}, and so cannot spell every text")
     is_scored = given["model"] == "llama"
     if is_scored:
         given = {"bos_token_id": 1, "eos_token_id": 2, "add_space_prefix": True} | given
