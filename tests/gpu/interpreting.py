@@ -35,10 +35,18 @@ def _lifted(function):
     return call
 
 
+def _byte_perm(low, high, picks):
+    a, b, nibbles = (x.handle.data.view(np.uint32).astype(np.uint64) for x in (low, high, picks))
+    assert not (nibbles & 0x8888).any(), "the instruction would spread a sign"
+    word = sum(((a | b << 32) >> (nibbles >> 4 * i & 7) * 8 & 0xFF) << 8 * i for i in range(4))
+    return tl.tensor(TensorHandle(word.astype(np.int32), tl.int32), low.type)
+
+
 _NAMES = ("exp", "log", "log1p", "tanh", "sin", "cos", "rint", "fmod", "copysign")
 _FUNCTIONS = {name: getattr(np, name) for name in _NAMES}
 _FUNCTIONS |= {"pow": np.power, "erf": np.vectorize(math.erf, otypes=[float])}
 _LIBDEVICE = SimpleNamespace(**{name: _lifted(each) for name, each in _FUNCTIONS.items()})
+_LIBDEVICE.byte_perm = _byte_perm
 
 
 def _widened(handle):

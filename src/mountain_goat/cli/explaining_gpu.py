@@ -28,7 +28,10 @@ def kernels(layout: GpuLayout) -> Iterator[tuple[Site, str, str]]:
         if isinstance(step, Launch) and (site := printing.site_of(step)):
             what = printing.summary(step.kernel)
             what += f" ({each.source.tiling})" * bool(each.source.tiling)
-            what += f", for {members} tensors at once" * (members > 1)
+            if each.dispatch.shares:
+                what += f", beside {counted(members - 1, 'other kernel')}"
+            elif members > 1:
+                what += f", for {members} tensors at once"
         elif isinstance(step, Parallel) and each.job.name == "table" and (site := step.site):
             what = printing.table_summary(step)
         else:

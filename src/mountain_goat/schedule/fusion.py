@@ -192,6 +192,8 @@ class _Fusion:
             if view.shifts:
                 for buffer in view.buffers()[1:]:
                     self.readers.setdefault(buffer, {})[group] = False
+        for buffer in (buffer for earlier in node.prologue for buffer in touched(earlier)):
+            self.readers.setdefault(buffer, {})[group] = False
 
     def _is_cheaper_to_recompute(self, node: Node) -> bool:
         """Whether to rematerialise a big tensor, because it follows cheaply from just one other."""

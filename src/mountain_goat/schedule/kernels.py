@@ -80,6 +80,10 @@ class Access(NamedTuple):
     local: bool = False
     """Whether the operand is in the memory of the block that is running."""
 
+    @property
+    def is_blocks(self) -> bool:
+        return bool(self.format and self.format.block > 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Immediate:
@@ -201,7 +205,7 @@ class Kernel(NamedTuple):
 
     @property
     def has_blocks(self) -> bool:
-        return any(access.format and access.format.block > 1 for access in self.accesses)
+        return any(access.is_blocks for access in self.accesses)
 
     @property
     def written(self) -> list[int]:

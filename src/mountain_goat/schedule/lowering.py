@@ -20,6 +20,7 @@ from mountain_goat.ir.sizes import Shape, Size, floordiv, product, varying_in
 from mountain_goat.ir.types import F32, F64, INT, Value, element_of, shape_of, type_of
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms
+from mountain_goat.schedule.gpu.quantised import read_in_place
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Blocks, NarrowLowering, allows_rounding, in_blocks
@@ -158,6 +159,10 @@ class Lowering(NodeBuilder):
         first = self._broadcast_view(left, (*batch, rows, 1, depth), shape)
         may_round = op.rounding is not None or allows_rounding(left) or allows_rounding(right)
         if self._gpu:
+            blocks = self.narrow.blocks if self.optimise else {}
+            (first, second), lookups = read_in_place(op, (first, second), blocks, self.views)
+            if lookups:
+                return self._gpu.dots(first, second, lookups)
             return self._gpu.product(first, second, (rows, columns, depth), may_round)
         is_matrix = not batch and 1 not in (rows, columns)
         if is_matrix and _is_cheaper_transposed(op):
@@ -230,6 +235,8 @@ class Lowering(NodeBuilder):
         source = self.views[value]
         if (earlier := self._unreshaped.get(value)) and (split := box.reshaped(earlier.shape)):
             box, source = split, earlier
+        elif self._gpu and (own := source.as_computed) and (split := box.reshaped(own.shape)):
+            box, source = split, own
         self.write(box, source, pinned=True, partial=partial, adds=adds)
 
     # Updates happen in place, provided that nothing still looks at the old contents.

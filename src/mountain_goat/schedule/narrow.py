@@ -140,6 +140,8 @@ class NarrowLowering:
                 return view  # Each var that starts from it then clears its own memory.
             if format is BF16 and self._follows_memory:
                 return view if view.buffer.format is BF16 else self._as_bf16(view)
+            if format.block == 1 and self._follows_memory and (own := view.as_computed):
+                return view._replace(buffer=self.rounded(own, own.shape, format))
             return self.view_of(op.result, self.rounded(view, shape_of(op.result), format))
         return self._nodes.copy(view) if view.buffer.format else view
 

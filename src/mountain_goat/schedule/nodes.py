@@ -84,6 +84,8 @@ class Node:
     """Whether it writes only part of its target, whose other contents stay live."""
     parts: int = 1
     """How many parts its reduction is split into."""
+    prologue: Sequence[Node] = ()
+    """Nodes that only it reads, and that run in its kernel, whichever that is."""
 
     @property
     def reduced(self) -> tuple[int, ...]:

@@ -70,6 +70,8 @@ class _KernelBuilder:
         self.by_row = False
 
     def add(self, node: Node, store: bool) -> None:
+        for earlier in node.prologue:
+            self.add(earlier, False)
         target, inputs = node.target, node.inputs
         element = target.buffer.element
         match node.work:

@@ -40,7 +40,7 @@ def table_summary(table: Parallel) -> str:
 
 def operations(step: Launch | Parallel) -> str:
     if isinstance(step, Launch):
-        return " ".join(node.name for node in step.nodes)
+        return " ".join(x.name for node in step.nodes for x in (*node.prologue, node))
     return " ".join(x.name for x in walk(step.body) if isinstance(x, Node) and x.shape)
 
 

@@ -125,9 +125,17 @@ class Parallel:
     arena: Arena | None = None
 
 
+class Share(NamedTuple):
+    """One of the unlike kernels that divide a launch's programs among them."""
+
+    kernel: Kernel
+    bounds: Shape
+    operands: int
+
+
 @dataclass(slots=True, eq=False)
 class Dispatch:
-    """One launch on a GPU, for several members that have the same kernel."""
+    """One launch on a GPU, for one or more members."""
 
     members: list[Launch | Parallel | Call]
     operands: list[list[Address]]
@@ -138,6 +146,8 @@ class Dispatch:
     """The kernel that the members share, if they are launches."""
     bounds: Shape = ()
     """The bound of each of the kernel's run-time sizes."""
+    shares: tuple[Share, ...] = ()
+    """For each member, if their kernels differ. Their operands are then joined in one list."""
 
 
 @dataclass(slots=True, eq=False)

@@ -144,6 +144,11 @@ class View(NamedTuple):
         count = product(self.buffer.shape)
         return self.is_contiguous and self.offset == 0 and product(self.shape) == count
 
+    @property
+    def as_computed(self) -> View | None:
+        """Its whole buffer, if it only reshapes that. Work on that view can fuse with its source."""
+        return self.buffer.view() if self.is_whole and self.buffer.shape else None
+
     def memory_order(self) -> list[int] | None:
         """The order of axes that undoes a transpose, if this view is just a transposed buffer."""
         natural = dense_strides(self.buffer.shape)

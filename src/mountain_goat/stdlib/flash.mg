@@ -53,12 +53,16 @@ def _scores(given, task, head, rows, keys) {
   return where(seen, score(given.product, given.bias, rule), -inf)
 }
 
+# The first key that any of these queries sees, and the end of those.
+def _reach(task, head, rows) {
+  let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
+  return 0 if low == none else _clamp(min(low), task.keys), _clamp(max(high), task.keys)
+}
+
 # Fold `step(state, keys)` over the blocks of keys that some queries see. The last block is cut at
 # the last visible key, except on a GPU, where whole blocks are faster if `reads_all` allows them.
 def _over_keys(step, initial, task, head, rows) {
-  let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
-  let first = 0 if low == none else _clamp(min(low), task.keys)
-  let end = _clamp(max(high), task.keys)
+  let first, end = _reach(task, head, rows)
   var state = initial
   if on_gpu() and task.reads_all {
     for j in range(first // task.width, _ceil_div(end, task.width)) {
@@ -72,10 +76,41 @@ def _over_keys(step, initial, task, head, rows) {
   return state
 }
 
+# The same for one part of the blocks of keys, which are dealt out to the parts by their position.
+def _over_part(step, initial, task, head, rows, part) {
+  let first, end = _reach(task, head, rows)
+  let earliest = first // task.width
+  var state = initial
+  for j in range(earliest + (part - earliest) % task.parts, _ceil_div(end, task.width), task.parts) {
+    let start, stop = maximum(j * task.width, first), minimum((j + 1) * task.width, end)
+    state = step(state, (start, start + _clamp(stop - start, task.width)))
+  }
+  return state
+}
+
+def _normalised(sums) {
+  let total = where(sums.total == 0, 1, sums.total)  # A query that sees no key gets zeros.
+  return sums.out * (1 / total), where(sums.top == -inf, 0, sums.top) + log(total)
+}
+
+# Flash-decoding: a lone query has too little work to fill a GPU, unless each part of its keys has
+# a program. Their outputs are then weighted by their shares of the softmax's total.
+def _in_parts(sums_over, task) {
+  def part(head, p) = sums_over(head, (0, 1), (step, empty) => _over_part(step, empty, task, head, (0, 1), p))
+  let parts = tabulate(part, task.heads, task.parts)
+  def combined(head) {
+    let own = map(y => y[head], parts)
+    let top = stop_grad(max(own.top, axis = 0))
+    let rescale = exp(own.top - where(top == -inf, 0, top))
+    return _normalised((top = top, total = sum(own.total * rescale, axis = 0),
+                        out = sum(own.out * rescale, axis = 0)))
+  }
+  return tabulate(combined, task.heads)
+}
+
 # Gives the attention output, and the logsumexp of each query's scores.
 def _forward(x, task) {
-  def block(head, i) {
-    let rows = _span(i, task.height, task.queries)
+  def sums_over(head, rows, fold_keys) {
     let q = _rows(x.q, head, rows)
 
     # Online softmax: the sums are relative to the running maximum, and are rescaled when it grows.
@@ -91,11 +126,14 @@ def _forward(x, task) {
     }
 
     let n = size(q, 0)
-    let empty = (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1)))
-    let sums = _over_keys(step, empty, task, head, rows)
-    let total = where(sums.total == 0, 1, sums.total)  # A query that sees no key gets zeros.
-    let log_total = where(sums.top == -inf, 0, sums.top) + log(total)
-    return _padded(sums.out * (1 / total), task.height), _padded(log_total, task.height)
+    return fold_keys(step, (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1))))
+  }
+  if task.parts > 1 { return _in_parts(sums_over, task) }
+
+  def block(head, i) {
+    let rows = _span(i, task.height, task.queries)
+    let sums = sums_over(head, rows, (step, empty) => _over_keys(step, empty, task, head, rows))
+    return map(y => _padded(y, task.height), _normalised(sums))
   }
   let blocks = tabulate(block, task.heads, _ceil_div(task.queries, task.height))
   return map(y => _joined(y, task.heads, task.queries), blocks)
@@ -201,16 +239,18 @@ def _backward(upstream, result, x, task) {
 # Gives the attention output, and the logsumexp of each query's scores. Everything broadcasts to the
 # leading sizes in `heads`. `reads_all` promises that a key which no query sees holds no NaN. A
 # block has `height` queries and `width` keys, and must fit a GPU's shared memory or a core's cache.
+# The keys of a lone query may be split into `parts`.
 def attend(x, sight, rule, heads = _leading(x.q), reads_all = false,
-           height = 32 if on_gpu() else 64, width = 32 if on_gpu() else 512) {
+           height = 32 if on_gpu() else 64, width = 32 if on_gpu() else 512, parts = 1) {
   let queries, keys = size(x.q, -2), size(x.k, -2)
+  require(parts == 1 or known_true(queries == 1), "only a lone query's keys can be split into parts")
   def by_head(y) = _broadcast(y, heads, (size(y, -2), size(y, -1)))
   def by_row(y) = _broadcast(y, heads, (queries, 1))
   def by_score(y) = _broadcast(y, heads, (queries, keys))
   let whole = (low = by_row(sight.low), high = by_row(sight.high), mask = by_score(sight.mask))
   let task = (sight = whole, own = sight, rule = map(y => _if_tensor(by_score, y), rule),
               heads = heads, queries = queries, keys = keys, reads_all = reads_all,
-              height = height, width = width)
+              height = height, width = width, parts = parts)
   let spread = (q = by_head(x.q), k = by_head(x.k), v = by_head(x.v), bias = by_score(x.bias))
   return custom_grad(_forward, _backward, exact = true)(spread, task)
 }

@@ -88,6 +88,11 @@ def _unflatten_last(x, a, b) {
 
 # Turn pairs of features, each by its angle. A pair is one from each half, or else two neighbours.
 def rotary(x: tensor[..., 2 * n], angles, interleaved = false) {
+  if interleaved and on_gpu() {  # Its lanes need no long rows, so nothing is transposed.
+    let pairs, sine = _unflatten_last(x, n, 2), sin(angles)[..., none]
+    let across = pairs[..., ::-1] * concat((-sine, sine), axis = -1)
+    return reshape(pairs * cos(angles)[..., none] + across, shape(x))
+  }
   let pairs = transpose(_unflatten_last(x, n, 2)) if interleaved else _unflatten_last(x, 2, n)
   let sine, cosine = sin(angles)[..., none, :], cos(angles)[..., none, :]
   let turned = pairs * cosine + pairs[..., ::-1, :] * concat((-sine, sine), axis = -2)
@@ -195,22 +200,43 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   # Whether every sequence sees the same keys.
   let is_alike = lengths == none and rank(start) + rank(causal) == 0 and _is_scalar(window)
   let end = _key_range(origin + queries - 1, keys, causal, none)[1] if is_alike else keys
+  let features = maximum(size(q, -1), size(all_v, -1))
+  if on_gpu() and known_true(queries == 1) and known_true(features <= 256) and not known_true(keys <= 64) {
+    return finished(...flash.attend(x, sight, rule, heads, height = 1, width = 64, parts = 16))
+  }
   if is_alike and known_true(queries <= (16 if on_gpu() else 64)) {
     let first = 0 if window == none else minimum(_key_range(origin, keys, causal, window)[0], end)
     let out, log_total = _attend_at_once(x, sight, rule, first, end)
     return finished(out, log_total)
   }
   let reads_all = has_gaps or (is_alike and window == none and known_true(end == keys))
-  let side = _gpu_block_size(maximum(size(q, -1), size(all_v, -1))) if on_gpu() else 64
+  let side = _gpu_block_size(features) if on_gpu() else 64
   let height = 1 if known_true(queries == 1) else 16 if known_true(queries <= 16) else side
   let width = side if on_gpu() else 512
   let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height, width)
   return finished(out, log_total)
 }
 
+# The least distance such that the `amounts` within it add up to `wanted`. It finds the exponent
+# and then eight more bits in each round, so a GPU need not ask the host whether to go on.
+def _radix_select(distances, amounts, wanted) {
+  let exponents, rounds = (1023, 7) if operand_bytes() == 8 else (127, 3)
+  def narrowed(low, high, tried) {
+    let within = where(distances[..., none] <= tried[..., none, :], amounts[..., none], 0)
+    let enough = sum(within, axis = -2) >= wanted
+    return (max(where(enough, low, tried), axis = -1, keep = true),
+            min(where(enough, tried, high), axis = -1, keep = true))
+  }
+  def finer(ends, _) = narrowed(...ends, ends[0] + (ends[1] - ends[0]) * (arange(256) / 256))
+  let powers = _at_rank(arange(-exponents, exponents + 1), rank(distances))
+  let coarse = narrowed(0, 2.0 ** exponents, where(powers == -exponents, 0, 2.0 ** powers))
+  return fold(finer, coarse, (i for i in range(rounds)))[1]
+}
+
 # The cut-off of top-k or top-p, for each row: the largest score such that the `amounts` of it and
 # of those above it add up to `wanted`. Bisection finds it without sorting.
 def _threshold(scores, amounts, wanted) {
+  if on_gpu() { return -_radix_select(-scores, broadcast_to(tensor(amounts), shape(scores)), wanted) }
   def least_from(x) = min(where(scores >= x and scores > -inf, scores, inf), axis = -1, keep = true)
   var low, high = least_from(-inf), max(scores, axis = -1, keep = true)
   while any(low < high) {
@@ -234,7 +260,7 @@ def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) ->
   if top_p < 1 { scores = where(scores >= _threshold(scores, softmax(scores), top_p), scores, -inf) }
   let totals = cumsum(exp(scores))
   let last = totals[..., -1:]
-  return argmax(totals > uniform(shape(last)) * last, axis = -1)
+  return min(where(totals > uniform(shape(last)) * last, arange(n), n - 1), axis = -1)
 }
 
 # Convolutions, upsampling and pools, on [batch, channels, height, width].

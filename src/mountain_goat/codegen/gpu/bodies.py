@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.builder import Mask, Pointer, Type, Value, below, both
-from mountain_goat.codegen.gpu.programs import KernelConfig, Program, unravel
+from mountain_goat.codegen.gpu.dequantising import dequantised
+from mountain_goat.codegen.gpu.programs import Program, unravel
 from mountain_goat.ir.sizes import Shape, Size, product, varying
 from mountain_goat.schedule.kernels import (
     Apply,
@@ -30,16 +31,19 @@ class Position:
 
     index: Value
     mask: Mask = None
+    first: Value | None = None
+    """Where the lanes start, if they are neighbours along a row. Reading blocks needs it."""
+
+    def mapped(self, move: Callable[[Value], Value]) -> Position:
+        return Position(move(self.index), None if self.mask is None else move(self.mask))
 
 
 class Body(Program):
-    def __init__(self, kernel: Kernel, varying_sizes: Shape, config: KernelConfig) -> None:
+    def begin(self, kernel: Kernel, varying_sizes: Shape, operands: int) -> None:
         """The addresses of the kernel's run-time sizes are its last operands, in order."""
-        extent = "x".join(str(n) if isinstance(n, int) else "n" for n in kernel.shape)
-        super().__init__(f"{kernel.form}_{extent}", config)
         self.kernel = kernel
         for number, bound in enumerate(varying_sizes):
-            cell = self.operand(len(config.aligned) - len(varying_sizes) + number, Type.I64)
+            cell = self.operand(operands - len(varying_sizes) + number, Type.I64)
             self.bind(varying(number, bound), cell.load())
         self.shape = list(map(self.size, kernel.shape))
         self._origins: list[Pointer | Value] = []
@@ -52,7 +56,8 @@ class Body(Program):
                 self._origins.append(offset)
             else:
                 type = scalars.stored_type(access.element, access.format)
-                self._origins.append(self.operand(access.operand, type).at(offset))
+                unit = access.format.bytes if access.format and access.is_blocks else 1
+                self._origins.append(self.operand(access.operand, type).at(offset * unit))
 
     def pointer(self, access: int) -> Pointer:
         origin = self._origins[access]
@@ -76,6 +81,22 @@ class Body(Program):
         if isinstance(origin, Value):
             return sum(offsets, origin)
         return scalars.widened(origin.at(*offsets).load(mask), self.kernel.accesses[access].element)
+
+    def load_blocks(
+        self,
+        access: int,
+        rows: Sequence[Value],
+        mask: Mask,
+        first: Value,
+        count: int,
+        end: Value,
+        rank: int = 2,
+    ) -> Value:
+        """As `dequantised`. The offsets of the `rows` are counted in blocks."""
+        _, element, _, _, format, _ = self.kernel.accesses[access]
+        assert format
+        starts = self.pointer(access).at(*(offset * format.bytes for offset in rows))
+        return dequantised(starts, format, mask, first, count, end, rank).to(scalars.TYPES[element])
 
     def write(self, access: int, offsets: Sequence[Value], value: Value, mask: Mask) -> None:
         pointer = self.pointer(access)
@@ -107,6 +128,15 @@ class Evaluation:
                 return body.code.constant(number, scalars.TYPES[element])
             case Read(access=access, spacing=spacing):
                 picks = [i * body.size(stride) for i, stride in zip(arguments, spacing)]
+                if body.kernel.accesses[access].is_blocks:
+                    *rows, last = self._at
+                    assert last.first is not None
+                    starts, mask = (
+                        [*body.offsets(access, rows), *picks],
+                        both(*(x.mask for x in rows)),
+                    )
+                    columns = last.first, last.index.tile[-1], body.shape[-1]
+                    return body.load_blocks(access, starts, mask, *columns)
                 # An index is known to be in range only where the kernel has an element.
                 mask = self._gather_mask(index) if picks else body.mask(access, self._at)
                 return body.load(access, [*body.offsets(access, self._at), *picks], mask)

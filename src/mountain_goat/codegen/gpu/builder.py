@@ -204,7 +204,9 @@ class Value:
         return self.name
 
     def __bool__(self) -> bool:
-        raise TypeError("a Triton value is not known while generating code")
+        if self.number is None:
+            raise TypeError("a Triton value is not known while generating code")
+        return bool(self.number)
 
     @property
     def literal(self) -> str:
@@ -404,7 +406,8 @@ class Value:
         return self._binary("{} << {}", other)
 
     def __rshift__(self, other: Value | int) -> Value:
-        return self._binary("{} >> {}", other)
+        count = self.like(other)
+        return self._binary("{} >> {}", count if self.type.is_index else count.to(self.type))
 
     def __invert__(self) -> Value:
         return self ^ 1
@@ -426,7 +429,11 @@ class Value:
         return self.most(low).least(high) if gains and not self.interval.within(_INT32) else self
 
     def __lt__(self, other: Operand) -> Value:
-        return self._compare("<", other)
+        result, limit = self._compare("<", other), self.like(other).interval
+        for outcome, comparison in enumerate(("ge", "lt")):
+            if self.type.is_index and intervals.always(comparison, self.interval, limit):
+                result.number = outcome
+        return result
 
     def __le__(self, other: Operand) -> Value:
         return self._compare("<=", other)
@@ -510,11 +517,11 @@ class Pointer(NamedTuple):
         name = self.name if tile == self.tile else f"tl.broadcast_to({self.name}, {list(tile)})"
         return name, tile
 
-    def load(self, mask: Mask = None) -> Value:
-        """Lanes that are masked give zeros."""
+    def load(self, mask: Mask = None, is_pure: bool = False) -> Value:
+        """Lanes that are masked give zeros. It is pure if the kernel never writes there."""
         name, tile = self._broadcast(mask)
         text = f"tl.load({name})" if mask is None else f"tl.load({name}, {mask}, 0)"
-        return Value(self.code, self.code.named(text, is_pure=False), self.type, tile)
+        return Value(self.code, self.code.named(text, is_pure), self.type, tile)
 
     def store(self, value: Value, mask: Mask = None) -> None:
         name, _ = self._broadcast(mask, value.tile)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from mountain_goat.abi import step_table
@@ -11,9 +12,9 @@ from mountain_goat.codegen.gpu.bodies import Body
 from mountain_goat.codegen.gpu.builder import Function, Pointer, Type, Value
 from mountain_goat.codegen.gpu.programs import KernelConfig, Program, Source, unravel
 from mountain_goat.codegen.gpu.tabulate import Table
-from mountain_goat.ir.sizes import Shape
+from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.kernels import Form, Kernel
-from mountain_goat.schedule.steps import Dispatch, Parallel
+from mountain_goat.schedule.steps import Dispatch, Parallel, Share
 
 EMITTERS: dict[Form, Callable[[Body], None]] = {
     Form.ROWS: reductions.emit_rows,
@@ -33,14 +34,35 @@ COPIED_AT_ONCE = 1024
 def source_of(dispatch: Dispatch, config: KernelConfig) -> Source:
     if dispatch.kernel:
         return _kernel(dispatch.kernel, dispatch.bounds, config)
+    if dispatch.shares:
+        return _bundle(dispatch.shares, config)
     step = dispatch.members[0]
     return Table(step, config).source if isinstance(step, Parallel) else _check(config)
 
 
 @lru_cache(maxsize=1024)
 def _kernel(kernel: Kernel, bounds: Shape, config: KernelConfig) -> Source:
-    body = Body(kernel, bounds, config)
+    extent = "x".join(str(n) if isinstance(n, int) else "n" for n in kernel.shape)
+    body = Body(f"{kernel.form}_{extent}", config)
+    body.begin(kernel, bounds, len(config.aligned))
     EMITTERS[kernel.form](body)
+    return body.source
+
+
+@lru_cache(maxsize=1024)
+def _bundle(shares: tuple[Share, ...], config: KernelConfig) -> Source:
+    """Each kernel has a range of the programs, and all have the warps of the one that wants most."""
+    body = Body("bundle", config)
+    alone = [
+        _kernel(x.kernel, x.bounds, replace(config, aligned=(False,) * x.operands)) for x in shares
+    ]
+    body.source.warps, number = max(each.warps for each in alone), body.code.program(0)
+    for share, own in zip(shares, alone):
+        start, end = body.first_program, body.first_program + bound_of(own.programs)
+        with body.code.when((number >= body.size(start)) & (number < body.size(end))):
+            body.begin(*share)
+            EMITTERS[share.kernel.form](body)
+        body.first_program, body.first_operand = end, body.first_operand + share.operands
     return body.source
 
 

@@ -22,6 +22,7 @@ from mountain_goat.ir.sizes import bound_of, evaluate, product
 from mountain_goat.schedule.arena import place_buffers
 from mountain_goat.schedule.gpu.graphs import is_on_host
 from mountain_goat.schedule.gpu.tiles import planned
+from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Gpu
 from mountain_goat.schedule.steps import (
     Address,
@@ -41,6 +42,8 @@ from mountain_goat.schedule.views import Storage
 
 LAUNCH_SECONDS = 1.3e-6
 _CYCLES_A_SECOND = 3e9
+_READS_ELEMENTS = Form.ROWS, Form.PRODUCT
+"""Other forms loop over whole blocks."""
 
 
 def job_of(source: Source) -> Job:
@@ -157,7 +160,7 @@ class GpuLayout(Layout):
 
     def _append(self, launched: Launched, start: int) -> None:
         number = self.jobs.setdefault(launched.job, len(self.jobs))
-        programs, members = bound_of(launched.source.programs), len(launched.dispatch.members)
+        programs, members = bound_of(launched.source.programs), len(launched.dispatch.operands)
         self.graphs[-1].append(launched)
         self._launches[-1].append(GpuLaunch(number, self._number(programs), members, start))
 
@@ -186,5 +189,8 @@ def _bytes_moved(step: Launch | Parallel | Call) -> int:
             if kernel.factors and index in (kernel.factors.left, kernel.factors.right):
                 count *= kernel.factors.depth
             count *= kernel.parts if index in kernel.written[-1:] else 1
-            total += min(planned(count) * buffer.stored.bytes, planned(buffer.bytes, 1 << 40))
+            items = planned(count) // (
+                access.format.block if access.format and kernel.form in _READS_ELEMENTS else 1
+            )
+            total += min(items * buffer.stored.bytes, planned(buffer.bytes, 1 << 40))
     return total

@@ -22,8 +22,9 @@ def shapes_of(kernel: Kernel) -> ProductShapes:
     tiles_read = sum(0 not in strides[-2:] for strides in reads)
     epilogue = 2 * tiles_read + len(kernel.written) + cost_of(*kernel.body) // _COST_OF_A_TILE
     element = kernel.accesses[factors.left].element
+    along = factors.left_step == factors.right_step == 1 and kernel.parts == 1
     return ProductShapes(
-        element, product(batch), rows, columns, factors.depth, factors.may_round, epilogue
+        element, product(batch), rows, columns, factors.depth, factors.may_round, along, epilogue
     )
 
 
@@ -53,19 +54,34 @@ def emit_product(body: Body) -> None:
     start = part * body.size(span)
     end = (start + body.size(span)).least(body.size(factors.depth))
 
-    def factor(access: int, step: Size, places: Value, shape: tuple[int, int]) -> Value:
-        is_whole = _divides(tile.depth, factors.depth)
-        mask = both(body.mask(access, at), None if is_whole else below(places, end))
-        value = body.load(access, [*body.offsets(access, at), places * body.size(step)], mask)
-        return value.to(Type.BF16 if tile.on_tensor_cores else type).broadcast(shape)
+    def load(side: int, first: Value, axes: list[int], along: int) -> Value:
+        """A tile of the left (0) or the right (1) factor, with the depth along one axis. `axes`
+        is the order of the result's rows and columns in it."""
+        (access, step), rank = sides[side], 2 + tile.is_thin
+        own = [x.mapped(lambda y: y.permuted(axes).expanded([0, 1], rank)) for x in at]
+        offsets, mask = body.offsets(access, own), body.mask(access, own)
+        if kernel.accesses[access].is_blocks:
+            return body.load_blocks(access, offsets, mask, first, tile.depth, end, rank)
+        places = first + code.lanes(tile.depth, along, rank)
+        mask = both(mask, None if _divides(tile.depth, factors.depth) else below(places, end))
+        return body.load(access, [*offsets, places * body.size(step)], mask)
 
-    total = code.variable(code.constant(0, type), (tile.rows, tile.columns))
+    sides = (factors.left, factors.left_step), (factors.right, factors.right_step)
+    total = code.variable(code.constant(0, type), tile[: 2 + tile.is_thin])
+    operand = Type.BF16 if tile.on_tensor_cores else type
     for first in code.loop(start, end, tile.depth):
-        steps = [first + code.lanes(tile.depth, axis, 2) for axis in (1, 0)]
-        left = factor(factors.left, factors.left_step, steps[0], (tile.rows, tile.depth))
-        right = factor(factors.right, factors.right_step, steps[1], (tile.depth, tile.columns))
-        total.set(left.dot(right, total.get()))
-    _epilogue(body, at, total.get(), part * body.size(product(kernel.shape)))
+        if tile.is_thin:  # Each lane has sums of its own, for every row and column.
+            left, right = (load(side, first, [0, 1], 2) for side in (0, 1))
+            total.set(left.call("tl.fma", right, total.get()))
+            continue
+        left = load(0, first, [0, 1], 1).to(operand).broadcast((tile.rows, tile.depth))
+        if kernel.accesses[factors.right].is_blocks:  # They are decoded along rows.
+            right = load(1, first, [1, 0], 1).to(operand).permuted([1, 0])
+        else:
+            right = load(1, first, [0, 1], 0).to(operand)
+        total.set(left.dot(right.broadcast((tile.depth, tile.columns)), total.get()))
+    result = total.get().reduced("sum", 2) if tile.is_thin else total.get()
+    _epilogue(body, at, result, part * body.size(product(kernel.shape)))
 
 
 def _grouped(number: Value, down: Value, across: Value) -> tuple[Value, Value]:

@@ -56,6 +56,9 @@ class Program:
         self.source = Source(code)
         self.status = Pointer(code, "status", Type.I64)
         self.varying: dict[str, Value] = {}
+        self.first_operand = 0
+        self.first_program: Size = 0
+        """These two are where its own start, in a launch of several kernels."""
         self._table = Pointer(code, "table", Type.I64).at(code.program(1, 65535))
         self._fixed = len(config.aligned) + config.is_predicated + extras
         self._entries = [self._entry(index) for index in range(self._fixed)]
@@ -69,6 +72,7 @@ class Program:
         return self._table.at(self.code.programs(1) * index).load()
 
     def operand(self, index: int, type: Type) -> Pointer:
+        index += self.first_operand
         return Pointer.at_address(self._entries[index], type, self.config.aligned[index])
 
     def bind(self, size: Size, value: Value) -> None:
@@ -97,15 +101,17 @@ class Program:
     def grid_position(self, counts: Sequence[Size]) -> list[Value]:
         """This program's indices in a grid of these extents. Run-time extents are launched at their
         upper bounds, and the surplus programs return."""
-        self.source.programs = total = product(counts)
-        number = self.code.program(0, upper_bound(total))
+        total = product(counts)
+        self.source.programs = self.first_program + total
+        number = self.code.program(0) - self.size(self.first_program)
+        number = number.within(0, (upper_bound(total) or 1 << 31) - 1)
         if varying_in([total]):
             self.code.leave_if(number >= self.size(total))
         return unravel(number, list(map(self.size, counts)))
 
-    def choose_warps(self, elements: int, each: int = 8) -> None:
+    def choose_warps(self, elements: int, each: int = 8, most: int = MOST_WARPS) -> None:
         """Choose the warps for a tile of so many elements, so that each thread has about `each`."""
-        self.source.warps = max(1, min(MOST_WARPS, elements // (WARP * each)))
+        self.source.warps = max(self.source.warps, min(most, elements // (WARP * each)))
 
     def sync_before_stores(self) -> None:
         """A barrier, since an in-place store could overwrite what another warp has yet to load."""

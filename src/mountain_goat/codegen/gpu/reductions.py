@@ -5,18 +5,24 @@ from __future__ import annotations
 from mountain_goat.codegen.gpu import scalars
 from mountain_goat.codegen.gpu.bodies import Body, Evaluation, Position
 from mountain_goat.codegen.gpu.builder import Mask, Tile, Type, Value, masked
-from mountain_goat.codegen.gpu.programs import identity_of, reduce_axis
+from mountain_goat.codegen.gpu.programs import MOST_WARPS, identity_of, reduce_axis
 from mountain_goat.ir.sizes import Size, ceildiv
 from mountain_goat.ir.types import F32
-from mountain_goat.schedule.gpu.tiles import COLUMNS_ABREAST, padded, planned, span_of
+from mountain_goat.schedule.gpu.tiles import (
+    COLUMNS_ABREAST,
+    LONGEST_HELD_ROW,
+    padded,
+    planned,
+    span_of,
+)
 from mountain_goat.schedule.kernels import Fold, Kernel, Reduction
 
 _TILE = 1024
 _TRANSPOSING_SIDE = 32
 _PROGRAMS_EACH = 16
 """This many programs of `_TILE` elements fill a streaming multiprocessor."""
-_LONGEST_HELD_ROW = 4096
-"""A row up to this length stays in registers. A longer one is read for each round of reductions."""
+_MATRIX_TILE, _MATRIX_WARPS = 1 << 14, 4
+"""A program of a matrix-vector product has so many weights in flight, to hide memory's latency."""
 _LONGEST_F32_SUM = 1024
 """A lane that sums more terms than this does so in f64."""
 _ROWS, _LAST = slice(None, -1), slice(-1, None)
@@ -50,6 +56,12 @@ def _transposes(kernel: Kernel) -> bool:
     return any(each[-2:-1] == (1,) and each[-1] not in (0, 1) for each in kernel.strides)
 
 
+def _matrices(kernel: Kernel) -> int:
+    """How many matrices it multiplies by a vector, which the rows of a program then share."""
+    dots = sum(isinstance(x, Reduction) and x.kind is Fold.DOT for x in kernel.body)
+    return dots * any(each[-2:] == (0, 1) for each in kernel.strides)
+
+
 def emit_rows(body: Body) -> None:
     kernel, code = body.kernel, body.code
     rows, length = body.extent(_ROWS), kernel.shape[-1]
@@ -57,10 +69,14 @@ def emit_rows(body: Body) -> None:
     element_stores = [store for store in kernel.stores if kernel.is_along_row(store)]
     whole_rows = kernel.reduces or bool(row_stores)
     side = _TRANSPOSING_SIDE if _transposes(kernel) else _TILE
-    widest = _LONGEST_HELD_ROW if whole_rows else side
+    widest = LONGEST_HELD_ROW if whole_rows else side
     width = min(padded(planned(length, _TILE)), widest)
     height = min(max(1, _TILE // width), padded(planned(rows)))
-    body.choose_warps(height * width)
+    if matrices := _matrices(kernel):
+        is_long = planned(length, width + 1) > width  # Its running sums take registers too.
+        tile, width = _MATRIX_TILE // padded(matrices) >> is_long, max(1, width >> is_long)
+        height = max(height, min(tile // width, padded(planned(rows) // body.chip.processors)))
+    body.choose_warps(height * width, most=_MATRIX_WARPS if matrices else MOST_WARPS)
     strips = 1 if whole_rows else ceildiv(length, width)
     # One long row uses a grid-stride loop, since it may be batched with far shorter ones.
     grid = body.chip.processors * _PROGRAMS_EACH
@@ -68,8 +84,9 @@ def emit_rows(body: Body) -> None:
     down, across = body.grid_position([ceildiv(rows, height), grid if is_grid_stride else strips])
     outer = body.along(_ROWS, down * height + code.lanes(height, 0, 2))
 
-    def at(first: Value | int) -> list[Position]:
-        return [*outer, *body.along(_LAST, code.lanes(width, 1, 2) + first)]
+    def at(first: Value) -> list[Position]:
+        [last] = body.along(_LAST, code.lanes(width, 1, 2) + first)
+        return [*outer, Position(last.index, last.mask, first)]
 
     reductions = {i: x for i, x in enumerate(kernel.body) if isinstance(x, Reduction)}
     if is_grid_stride:
@@ -99,7 +116,7 @@ def emit_rows(body: Body) -> None:
         found.update((index, total.along(1)) for index, total in totals.items())
     for first in code.loop(0, body.shape[-1], width) if element_stores else ():
         Evaluation(body, at(first), found).store(element_stores)
-    Evaluation(body, at(0), found).store(row_stores)
+    Evaluation(body, at(code.constant(0)), found).store(row_stores)
 
 
 def emit_columns(body: Body) -> None:

@@ -17,6 +17,7 @@ from mountain_goat.ir.sizes import Shape, Size, product
 from mountain_goat.ir.tensor_ops import inverse_permutation
 from mountain_goat.ir.types import F64, INT, Element
 from mountain_goat.schedule.gpu import tiles
+from mountain_goat.schedule.gpu.prologues import with_prologue
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu
 from mountain_goat.schedule.node_builder import NodeBuilder
@@ -72,6 +73,10 @@ class Algorithms:
         nodes, element, last = self._nodes, left.buffer.element, len(left.shape) - 1
         if extents[2] == 1:
             return nodes.outer_product(left, right)
+        if 1 in extents[:2] and any(
+            x.buffer.format and x.buffer.format.coding for x in (left, right)
+        ):
+            return self.dots(left, right)
         if 1 in extents or not element.is_real:
             # The matrix is read once, so neighbouring threads must read neighbouring elements.
             matrix = left if extents[1] == 1 else right
@@ -80,18 +85,35 @@ class Algorithms:
                 return self.reduce(
                     Fold.DOT, [x.permuted(order) for x in (left, right)], (last - 1,)
                 )
+            if self._parts(left.shape, (last,)) == 1:
+                return self.dots(left, right)
             return self.reduce(Fold.DOT, [left, right], (last,))
         work = Multiply(last, may_round, one_pass=True)
         if nodes.is_local:
             return nodes.compute(work, element, [left, right])
         factors = [x if x.buffer.in_memory else nodes.materialised(x) for x in (left, right)]
-        shapes = tiles.ProductShapes(element, product(left.shape[:-3]), *extents, may_round)  # type: ignore[call-arg, arg-type]
+        (rows, columns, depth), along = extents, all(x.strides[last] == 1 for x in factors)
+        matrices = product(left.shape[:-3])
+        shapes = tiles.ProductShapes(element, matrices, rows, columns, depth, may_round, along)
         if (parts := tiles.product_parts(shapes, self.chip)) == 1:
             return nodes.compute(work, element, factors)
         # Added one by one, the parts fuse into whatever reads their sum.
         (buffer, (_, *shape), (apart, *strides), *_) = self._in_parts(work, element, factors, parts)
         terms = (View(buffer, tuple(shape), tuple(strides), part * apart) for part in range(parts))
         return reduce(lambda a, b: nodes.compute(Map("add"), element, [a, b]), terms)
+
+    def dots(self, left: View, right: View, lookups: Sequence[Node] = ()) -> View:
+        """A product in which each result is summed along a row. `lookups` compute factors."""
+        nodes, factors, prologue = self._nodes, [left, right], list(lookups)
+        for side, factor in enumerate(factors if nodes.optimise and not nodes.is_local else ()):
+            factors[side], repeated = with_prologue(factor, nodes.items)
+            prologue += repeated
+        work, target = (
+            Reduce(Fold.DOT, (len(left.shape) - 1,)),
+            nodes.fresh(left.buffer.element, left.shape[:-1]),
+        )
+        nodes.items.append(Node(work, left.shape, factors, target, nodes.site, prologue=prologue))
+        return target
 
     def cumsum(self, view: View) -> View:
         """Each part of a long row starts from the total of the parts before it."""

@@ -38,7 +38,7 @@ def batched(dispatches: list[Dispatch]) -> list[Dispatch]:
     writers: dict[Buffer, list[tuple[int | None, _Batch]]] = defaultdict(list)
     last_check = -1
     for position, dispatch in enumerate(dispatches):
-        [step], (reads, writes) = dispatch.members, _effects(dispatch)
+        [step], (reads, writes) = dispatch.members, effects(dispatch)
         needed = {
             batch
             for users, places in ((writers, reads + writes), (readers, writes))
@@ -79,8 +79,9 @@ def batched(dispatches: list[Dispatch]) -> list[Dispatch]:
     return [batch.dispatch for batch in sorted(batches, key=lambda batch: batch.position)]
 
 
-def _effects(dispatch: Dispatch) -> tuple[list[_Place], list[_Place]]:
-    [step], [operands] = dispatch.members, dispatch.operands
+def effects(dispatch: Dispatch) -> tuple[list[_Place], list[_Place]]:
+    """What its members read, and what they write."""
+    step, operands = dispatch.members[0], [x for row in dispatch.operands for x in enumerate(row)]
     written: dict[int | None, bool] = {}
     """For each operand, whether it is just one element that is written."""
     if isinstance(step, Launch):
@@ -91,14 +92,10 @@ def _effects(dispatch: Dispatch) -> tuple[list[_Place], list[_Place]]:
             written[access.operand] = is_fixed and set(kernel.strides[index]) == {0}
     elif isinstance(step, Parallel):
         written = {len(step.reads) + index: False for index in range(len(step.writes))}
-    read = [x for i, x in enumerate(operands) if i not in written]
+    read = [x for i, x in operands if i not in written]
     return (
         [(buffer.home, None) for buffer, _ in (*read, *filter(None, [dispatch.predicate]))],
-        [
-            (x.buffer.home, x.offset if written[i] else None)
-            for i, x in enumerate(operands)
-            if i in written
-        ],
+        [(x.buffer.home, x.offset if written[i] else None) for i, x in operands if i in written],
     )
 
 

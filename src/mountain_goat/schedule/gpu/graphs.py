@@ -7,10 +7,13 @@ reaches the device in the graph's *mailbox*. So one graph serves every trip of a
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mountain_goat.abi import requests
 from mountain_goat.ir.sizes import Shape, Size, varying_in
 from mountain_goat.ir.types import BOOL, INT
 from mountain_goat.schedule.gpu.batching import batched
+from mountain_goat.schedule.gpu.bundling import bundled
 from mountain_goat.schedule.gpu.placement import can_be_predicated, is_plain_check
 from mountain_goat.schedule.gpu.sharing import shareable
 from mountain_goat.schedule.kernels import Form, Kernel, generalised
@@ -36,6 +39,8 @@ from mountain_goat.schedule.views import Buffer, Storage, View
 
 _MOST_SKIPPED = 64
 """The most launches to predicate. Skipping more is slower than downloading the condition."""
+_MOST_REPEATED = 4
+"""The most launches to repeat in a graph that runs only before a failure."""
 
 
 def make_graphs(steps: list[Step], sizes_on_device: set[Size], optimise: bool) -> list[Step]:
@@ -69,8 +74,8 @@ class _Block:
     def _add(self, step: Step) -> None:
         if self._runs_on_host(step):
             # An earlier check must be able to fail before a later one does, or a loop never ends.
-            if any(isinstance(x, Call | Loop) for x in outline([step])) and self._has_checks():
-                self._flush()
+            if any(isinstance(x, Call | Loop) for x in outline([step])):
+                step = self._after_checks(step)
             self._done.append(step)
             self._forget(step)
         elif isinstance(step, Branch) and not self._is_worth_predicating(step):
@@ -108,8 +113,20 @@ class _Block:
             for x in outline([step])
         )
 
-    def _has_checks(self) -> bool:
-        return any(not isinstance(each.members[0], Launch) for each in self._waiting)
+    def _after_checks(self, step: Step) -> Step:
+        """Queue the device's checks before the host takes this step. If it is a check itself, and
+        they come early in the graph, that need happen only when it is about to fail."""
+        checks = (i for i, x in enumerate(self._waiting, 1) if not isinstance(x.members[0], Launch))
+        count = max(checks, default=0)
+        if 0 < count <= _MOST_REPEATED and isinstance(step, Call) and self._optimise:
+            first = (
+                replace(x, members=[*x.members], operands=[*x.operands])
+                for x in self._waiting[:count]
+            )
+            return Branch(step.inputs[0].address, [], [Graph([*first], self._mailbox), step])
+        if count:
+            self._flush()
+        return step
 
     def _is_worth_predicating(self, step: Branch) -> bool:
         if is_on_host(step.condition) or not can_be_predicated(step):
@@ -184,7 +201,7 @@ class _Block:
     def _flush(self) -> None:
         if self._waiting:
             self._mailbox.shape = (self._count,)
-            body = batched(self._waiting) if self._optimise else self._waiting
+            body = bundled(batched(self._waiting)) if self._optimise else self._waiting
             self._done.append(Graph(list(body), self._mailbox))
         self._waiting, self._mailbox, self._staged, self._count = [], Buffer(INT, (0,)), {}, 0
 

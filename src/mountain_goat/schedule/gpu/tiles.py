@@ -16,11 +16,14 @@ COLUMNS_ABREAST = 64
 """So many neighbouring columns are reduced by one program."""
 MERGED_RUNS = 16
 """How many sorted runs each pass of a merge sort merges into one."""
+LONGEST_HELD_ROW = 4096
+"""A row up to this length stays in registers. A longer one is read for each round of reductions."""
 LARGEST_TILE = 1 << 15
 """Elements. A tabulated function's tensors must fit a program's registers."""
 
 _UNKNOWN = 1 << 12
 _PART_MULTIPLE = 64
+_THIN_DEPTH = 512
 _SHALLOWEST_PART = 512
 _MOST_PRODUCT_PARTS = 16
 _SMALLEST_PART = 1 << 14
@@ -80,6 +83,11 @@ class ProductTile(NamedTuple):
     """The depth of the pipeline that loads the factors into shared memory."""
     on_tensor_cores: bool
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether its lanes lie along the depth, as in a matrix-vector product."""
+        return self.rows < SMALLEST_DOT
+
     def __str__(self) -> str:
         narrow = "bf16 " * self.on_tensor_cores
         return f"{narrow}tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
@@ -92,6 +100,8 @@ class ProductShapes(NamedTuple):
     columns: Size
     depth: Size
     may_round: bool
+    along_depth: bool
+    """Whether both factors lie along the depth in memory."""
     epilogue: int = 0
     """How many tiles of operands it reads, or of values it keeps."""
 
@@ -99,6 +109,12 @@ class ProductShapes(NamedTuple):
     def on_tensor_cores(self) -> bool:
         smallest = min(map(planned, (self.rows, self.columns, self.depth)))
         return self.may_round and self.element is F32 and smallest >= SMALLEST_DOT
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether a few rows meet a matrix, so that the time goes in reading that."""
+        is_deep = self.along_depth and planned(self.depth) >= _THIN_DEPTH and self.element is F32
+        return is_deep and planned(self.rows) <= SMALLEST_DOT and not self.on_tensor_cores
 
     def tiles(self, rows: int, columns: int) -> int:
         down, across = -(-planned(self.rows) // rows), -(-planned(self.columns) // columns)
@@ -111,6 +127,9 @@ class ProductShapes(NamedTuple):
 def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTile:
     """The largest tile that still gives work to most of the chip's processors."""
     narrow = shapes.on_tensor_cores
+    if shapes.is_thin:
+        rows = min(padded(planned(shapes.rows)), 8)
+        return ProductTile(rows, min(32 // rows, 8), _THIN_DEPTH, 4, 1, False)
     choices = [(64, 64, 4), (32, 64, 4), (32, 32, 4)]
     if narrow:
         choices = [(128, 128, 8), (64, 128, 4), *choices]
@@ -135,6 +154,6 @@ def product_tile(shapes: ProductShapes, chip: Gpu, parts: int = 1) -> ProductTil
 
 def product_parts(shapes: ProductShapes, chip: Gpu) -> int:
     """The split-K factor. Where tiles are few, large ones that split the depth are quicker."""
-    most = shapes.deepest_split()
+    most = 1 if shapes.is_thin else shapes.deepest_split()
     tile = product_tile(shapes, chip, most)
     return max(1, min(most, chip.processors // shapes.tiles(tile.rows, tile.columns)))
