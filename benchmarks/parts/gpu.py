@@ -26,6 +26,10 @@ MODELS = {
     "128": SMALL | {"vocabulary": 65},
 }
 TINY = {"layers": 1, "heads": 2, "width": 32, "context": 32, "batch": 1, "vocabulary": 48}
+LLAMA = {"layers": 16, "width": 2048, "inner": 8192, "heads": 32, "kv_heads": 8}
+LLAMA |= {"vocabulary": 128256, "context": 1024}
+TINY_LLAMA = {"layers": 1, "width": 64, "inner": 96, "heads": 2, "kv_heads": 1}
+TINY_LLAMA |= {"vocabulary": 40, "context": 80}
 CPU_LOSS = 1.895
 """Where examples/gpt/train.mg ends on Tiny Shakespeare, as docs/performance.md records."""
 _CHECKED = 6
@@ -73,6 +77,7 @@ def races(rehearsing: bool, text: Path | None) -> dict[str, Race]:
         f"gpt-{name}": _gpt(models[name], rounds, count(steps), limit)
         for name, steps, limit in (("124m", 5, 1.1), ("384", 20, 1.3), ("128", 100, 2))
     }
+    found["llama"] = _llama(TINY_LLAMA if rehearsing else LLAMA, rounds, count(128))
     if text:
         found["train"] = _train(text, rehearsing)
     found["book"] = _book(rounds, count(200))
@@ -141,6 +146,55 @@ def _judge_steps(
     if (mine := seconds.pop(OURS, None)) and seconds:
         fastest = min(seconds, key=seconds.get)
         result.at_least(f"Speed of a step, against {fastest}", seconds[fastest] / mine, limit)
+    return Verdict(result, disagreements)
+
+
+# Generating text
+
+
+def _llama(sizes: dict[str, int], rounds: int, steps: int) -> Race:
+    settings = {**sizes, "checked": _CHECKED, "rounds": rounds, "steps": steps}
+    peers = {
+        who: script("torch_gpu_llama", style, *settings_of(settings))
+        for who, style in STYLES.items()
+        if who != EAGER
+    }
+    judge = partial(_judge_tokens, sizes, rounds, steps)
+    return Race(judge, PROGRAMS / "gpu_llama.mg", settings, {"rounds": 0}, peers, "f32")
+
+
+def _judge_tokens(
+    sizes: dict[str, int], rounds: int, steps: int, heats: dict[str, Heat]
+) -> Verdict:
+    """A token's bytes are those of the matrices alone. The peers report the memory's peak."""
+    width, heads = sizes["width"], sizes["heads"]
+    layer = 2 * width + 2 * width // heads * sizes["kv_heads"] + 3 * sizes["inner"]
+    weights = width * (sizes["layers"] * layer + sizes["vocabulary"])
+    result = Result(f"one sequence of a Llama: {_listed(sizes)}", ["", "Weights", "Token", "GB/s"])
+    seconds, scores, disagreements = {}, {}, []
+    for who, heat in heats.items():
+        for format, each in (("bf16", 2), ("q4_0", 18 / 32)):
+            early, timed = ([x for x in lines if x["format"] == format] for lines in heat)
+            if timed:
+                seconds[who, format] = token = median(_gaps(timed[-rounds - 1 :])) / steps
+                scores[who, format] = [(float(x["spread"]), float(x["first"])) for x in early]
+                result.rows.append(
+                    [who, format, duration(token), f"{weights * each / token / 1e9:.0f}"]
+                )
+    if OURS not in heats:
+        return Verdict(result, [])
+    ours, expected = seconds.pop((OURS, "bf16")), scores[OURS, "bf16"]
+    for (who, format), its in scores.items():
+        compared = 2 if format == "bf16" else 1  # Other weights give other scores, of like spread.
+        pairs = zip(its, expected, strict=True)
+        if not all(abs(a[i] - b[i]) <= 0.1 * b[0] for a, b in pairs for i in range(compared)):
+            disagreements.append(f"{who} gave {its} in {format}, but {OURS} gave {expected}")
+    result.at_least("Speed in Q4_0, against our bf16", ours / seconds.pop((OURS, "q4_0")), 1.5)
+    if seconds:
+        who, _ = fastest = min(seconds, key=seconds.get)
+        result.at_least(f"Speed in bf16, against {who}", seconds[fastest] / ours, 1.5)
+        share = 100 * 2 * weights / ours / heats[who].timed[0]["bandwidth"]
+        result.at_least("Share of the memory's peak bandwidth, in bf16", share, 65, unit="%")
     return Verdict(result, disagreements)
 
 

@@ -12,6 +12,12 @@ def gpu():
 
 
 @pytest.fixture
+def slow(request):
+    if not request.config.getoption("all"):
+        pytest.skip("Triton takes long over this much")
+
+
+@pytest.fixture
 def driver(gpu, monkeypatch):
     """The stand-in, freshly met, for tests that count its calls or make it fail."""
     if gpu is None:

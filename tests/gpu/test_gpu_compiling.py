@@ -46,12 +46,6 @@ def step(tmp_path):
     return tmp_path / "step.mg"
 
 
-@pytest.fixture
-def slow(request):
-    if not request.config.getoption("all"):
-        pytest.skip("Triton takes long to compile this much")
-
-
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", [*KERNELS, *TABLES])
 @pytest.mark.thinned(14)

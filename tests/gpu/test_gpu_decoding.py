@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mountain_goat import RunError
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.steps import Download, Graph, Loop, outline
@@ -31,7 +32,7 @@ def widens(source):
 
 
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(7)
 def test_products_read_blocks_where_they_lie(tmp_path, name):
     loading, w = stored(tmp_path, name, rows=12)
     source = f"precision f32\n{loading}"
@@ -48,8 +49,7 @@ def test_products_read_blocks_where_they_lie(tmp_path, name):
 @pytest.mark.parametrize("chip", ["a100", "h100"])
 @pytest.mark.parametrize("precision", ["f32", "mixed"])
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
-@pytest.mark.thinned(100)
-def test_products_on_blocks_compile(tmp_path, name, precision, chip):
+def test_products_on_blocks_compile(tmp_path, name, precision, chip, slow):
     source = stored(tmp_path, name, rows=24)[0] + PRODUCTS.replace("4, 3, 512", "4, 6, 512")
     assert compiled_for(source, chip, precision=precision)
 
@@ -64,7 +64,7 @@ CASES = {
     "a norm in each program": """
         import nn
         let x = nn.layer_norm(normal(70), normal(70), normal(70))
-        print (x @ transpose(normal(9, 70)), normal(2, 5, 70) @ x, x @ transpose(normal(33, 70)), x)""",
+        print (x @ transpose(normal(9, 70)), normal(2, 5, 70) @ x, normal(33, 70) @ x, x)""",
     "keys in parts": """
         import nn
         let q, k, v = normal(2, 1, 8), normal(1100, 8), normal(1100, 4)
@@ -83,11 +83,13 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.thinned(3)
 def test_against_the_interpreter(name):
     check_against_interpreter(f"precision f32\n{CASES[name]}", "cuda")
 
 
-@pytest.mark.parametrize("precision", ["f32", pytest.param("f64", marks=pytest.mark.thinned(4))])
+@pytest.mark.parametrize("precision", ["f32", "f64"])
+@pytest.mark.thinned(2)
 def test_sampling_draws_what_the_cpu_draws(precision):
     """The second row has ties and gaps, and the third has scores that differ in their last bits."""
     source = f"""
@@ -105,7 +107,8 @@ def token_graph(format, layers, chip="h100"):
     return layout, max(layout.graphs, key=lambda graph: sum(x.job.name == "table" for x in graph))
 
 
-@pytest.mark.parametrize("format", ["bf16", "q4_0"])
+@pytest.mark.parametrize("format", ["q4_0", "bf16"])
+@pytest.mark.thinned(2)
 def test_a_token_is_one_graph_of_eight_launches_a_layer(format):
     (_, fewer), (layout, more) = token_graph(format, 1), token_graph(format, 3)
     assert len(more) - len(fewer) <= 2 * 8
@@ -118,17 +121,15 @@ def test_a_token_is_one_graph_of_eight_launches_a_layer(format):
 
 @pytest.mark.parametrize("chip", ["a100", "h100"])
 @pytest.mark.parametrize("format", ["bf16", "q4_0"])
-def test_a_token_spills_nothing(format, chip, request):
-    if not request.config.getoption("all"):
-        pytest.skip("Triton takes long to compile this much")
+def test_a_token_spills_nothing(format, chip, slow):
     layout, graph = token_graph(format, 2, chip)
     binaries = stand_in.real_binaries([each.job for each in graph], layout.chip)
     assert not [x.name for x in binaries.values() if compiling.usage(x, layout.chip).spilled_bytes]
 
 
-@pytest.mark.parametrize("format", ["q4_0", pytest.param("bf16", marks=pytest.mark.thinned(4))])
-def test_a_llama_gives_the_interpreters_scores(format, tmp_path):
-    source = LLAMA.read_text().replace("report(", "print (").replace("logits[0]", "logits")
+@pytest.mark.parametrize("format", ["q4_0", "bf16"])
+def test_a_llama_gives_the_interpreters_scores(format, slow):
+    source = LLAMA.read_text().replace("report(format = name,", "print (").replace("[0])", ")")
     settings = TINY | {"format": format, "context": 80, "checked": 1, "rounds": 1}
     found, expected = (engines.printed(source, x, settings) for x in ("cuda", "interpreter"))
     for mine, theirs in zip(found, expected, strict=True):
@@ -144,5 +145,5 @@ def test_the_earlier_of_two_failures_is_reported():
           x[3 * i : 3 * i + 1] = 0
         }
         print x"""
-    with pytest.raises(Exception, match=r"index \d is out of range"):
+    with pytest.raises(RunError, match=r"index \d is out of range"):
         engines.run(source, "cuda")

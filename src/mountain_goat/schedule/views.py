@@ -146,7 +146,7 @@ class View(NamedTuple):
 
     @property
     def as_computed(self) -> View | None:
-        """Its whole buffer, if it only reshapes that. Work on that view can fuse with its source."""
+        """Its whole buffer, if it only reshapes that. Work on that can fuse with its source."""
         return self.buffer.view() if self.is_whole and self.buffer.shape else None
 
     def memory_order(self) -> list[int] | None:

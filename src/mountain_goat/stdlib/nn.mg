@@ -227,7 +227,8 @@ def _radix_select(distances, amounts, wanted) {
     return (max(where(enough, low, tried), axis = -1, keep = true),
             min(where(enough, tried, high), axis = -1, keep = true))
   }
-  def finer(ends, _) = narrowed(...ends, ends[0] + (ends[1] - ends[0]) * (arange(256) / 256))
+  let fractions = _at_rank(arange(256) / 256, rank(distances))
+  def finer(ends, _) = narrowed(...ends, ends[0] + (ends[1] - ends[0]) * fractions)
   let powers = _at_rank(arange(-exponents, exponents + 1), rank(distances))
   let coarse = narrowed(0, 2.0 ** exponents, where(powers == -exponents, 0, 2.0 ** powers))
   return fold(finer, coarse, (i for i in range(rounds)))[1]

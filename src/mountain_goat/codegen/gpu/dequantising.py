@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import struct
 from functools import reduce
+from typing import Any
 
 from mountain_goat.codegen.gpu.builder import Mask, Operand, Pointer, Type, Value, below, both
 from mountain_goat.formats import Format, Part
@@ -66,12 +67,13 @@ def dequantised(
     rows: Pointer, format: Format, mask: Mask, first: Value, count: int, end: Value, rank: int = 2
 ) -> Value:
     """A tile of `count` elements of each row, from `first` on, with zeros from `end` on. `rows`
-    has the address of each one's first block, with a last axis of 1, and `mask` says which rows exist."""
+    has the address of each one's first block, and `mask` says which rows exist."""
     code, coding = rows.code, format.coding
     assert coding
     fours = first // 4 + code.lanes(count // 4, rank - 1, rank)
-    block, four = fours // (format.block // 4), fours % (format.block // 4)
+    block = fours // (format.block // 4)
     fields = _Fields(rows.at(block * format.bytes), format, both(mask, below(fours, end // 4)))
+    four: Any = fours % (format.block // 4)  # The formulas take a tile as they would an int.
     group, groups = four // (coding.group // 4), format.block // coding.group
 
     def spread(x: Value) -> Value:

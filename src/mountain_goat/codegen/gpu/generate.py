@@ -51,7 +51,7 @@ def _kernel(kernel: Kernel, bounds: Shape, config: KernelConfig) -> Source:
 
 @lru_cache(maxsize=1024)
 def _bundle(shares: tuple[Share, ...], config: KernelConfig) -> Source:
-    """Each kernel has a range of the programs, and all have the warps of the one that wants most."""
+    """Each kernel has a range of the programs, and all have the most warps that any wants."""
     body = Body("bundle", config)
     alone = [
         _kernel(x.kernel, x.bounds, replace(config, aligned=(False,) * x.operands)) for x in shares

@@ -53,8 +53,9 @@ def with_prologue(factor: View, earlier: Sequence[Step]) -> tuple[View, list[Nod
 
 def _from_reductions(result: Buffer, producers: dict[Buffer, Node]) -> dict[Buffer, Node]:
     """In order, the nodes that lead from the latest reductions to `result`, with the node that
-    gives each reduction its terms. There are none unless each reads the others element for element."""
-    needed, terms = {result}, set()
+    gives each reduction its terms. There are none if one reads another out of order."""
+    needed = {result}
+    terms: set[Buffer] = set()
     for buffer, node in reversed(producers.items()):
         if buffer in needed and isinstance(node.work, Reduce):
             terms.update(view.buffer for view in node.inputs)
