@@ -22,7 +22,7 @@ def driver(gpu, monkeypatch):
     """The stand-in, freshly met, for tests that count its calls or make it fail."""
     if gpu is None:
         pytest.skip("this needs the stand-in for the driver")
-    for name in ("status", "devices", "capability", "memory"):
+    for name in ("status", "devices", "capability", "memory", "shared_bytes", "refusals"):
         monkeypatch.setattr(gpu, name, getattr(gpu, name))
     cuda.device.cache_clear()
     gpu.counts.clear()

@@ -6,13 +6,16 @@ native runner call it as they would the real one. Device memory is the host's, a
 
 Queued work waits until someone waits for it, so a missing wait shows as a wrong result.
 
-`python -m tests.gpu.stand_in run --device cuda ...` is `mgc` with it.
+`python -m tests.gpu.stand_in run --device cuda ...` is `mgc` with it. A built library finds it once
+it is `installed`, and so does an executable that is linked with `-shared` and given to `start`.
 """
 
 import ctypes
 import gc
 import mmap
+import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,8 +41,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
     return find(name, function);
 }
 """
-_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
-_OUT_OF_MEMORY, _INVALID_CONTEXT, _LAUNCH_FAILED = 2, 201, 719
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush", "cuGetErrorName")
+_OUT_OF_MEMORY, _INVALID_CONTEXT, _NO_BINARY_FOR_GPU, _LAUNCH_FAILED = 2, 201, 209, 719
 _SHARED_MEMORY, _MAJOR, _MINOR = 97, 75, 76
 _DYNAMIC_SHARED_MEMORY = 8
 """From cuda.h."""
@@ -64,11 +67,14 @@ class Driver:
 
     def __init__(self):
         self.status, self.devices, self.capability, self.memory = 0, 1, (9, 0), 1 << 36
+        self.shared_bytes = 227 << 10
+        self.refusals = {}
+        """The error's number for each call that is to fail."""
         self.counts = Counter()
         self.chosen = None
         self._entered = Counter()
         self._handles, self._queue, self._callbacks = {}, [], {}
-        self._allocations, self._pinned = {}, {}
+        self._allocations, self._pinned, self._opted_in, self._names = {}, {}, {}, {}
 
     def find(self, name, place):
         method = getattr(self, name.decode(), None)
@@ -86,6 +92,8 @@ class Driver:
         self.counts[name] += 1
         if not (name.startswith(_NEED_NO_CONTEXT) or self._entered[threading.get_ident()]):
             return _INVALID_CONTEXT
+        if name in self.refusals:
+            return self.refusals[name]
         # The collector frees device memory, and would do so in the middle of another call.
         collects = gc.isenabled()
         gc.disable()
@@ -120,6 +128,12 @@ class Driver:
     def cuInit(self, flags):
         return self.status
 
+    def cuGetErrorName(self, error, place):
+        from cuda.bindings.driver import CUresult
+
+        name = self._names.setdefault(error, c_char_p(CUresult(error & 0xFFFFFFFF).name.encode()))
+        _give(place, ctypes.cast(name, c_void_p).value)
+
     def cuDeviceGetCount(self, count):
         _give(count, self.devices, c_int)
 
@@ -128,11 +142,15 @@ class Driver:
         _give(device, self.chosen, c_int)
 
     def cuDeviceGetAttribute(self, value, which, device):
-        known = {_SHARED_MEMORY: 227 << 10, _MAJOR: self.capability[0], _MINOR: self.capability[1]}
+        major, minor = self.capability
+        known = {_SHARED_MEMORY: self.shared_bytes, _MAJOR: major, _MINOR: minor}
         _give(value, known[which & 0xFFFFFFFF], c_int)
 
     def cuDevicePrimaryCtxRetain(self, context, device):
         _give(context, 1)
+
+    def cuDevicePrimaryCtxRelease(self, device):
+        pass
 
     def cuCtxPushCurrent(self, context):
         self._entered[threading.get_ident()] += 1
@@ -149,6 +167,9 @@ class Driver:
     def cuStreamSynchronize(self, stream):
         assert stream == 77
         self._drain()
+
+    def cuStreamDestroy(self, stream):
+        assert stream == 77 and not self._queue
 
     def cuEventCreate(self, event, flags):
         self._new(event, [])
@@ -204,8 +225,15 @@ class Driver:
     # Kernels
 
     def cuModuleLoadData(self, module, image):
-        length = c_uint64.from_address(image).value
-        self._new(module, pickle.loads(ctypes.string_at(image + 8, length)))
+        kind, built_for, job = pickle.loads(bytes.fromhex(ctypes.string_at(image).decode()))
+        self.counts[kind] += 1
+        # From sm_90a on, Triton's code is for one chip alone.
+        is_heir = (9, 0) > built_for < self.capability and (
+            kind == "ptx" or built_for[0] == self.capability[0]
+        )
+        if built_for != self.capability and not is_heir:
+            return _NO_BINARY_FOR_GPU
+        self._new(module, job)
 
     def cuModuleUnload(self, module):
         del self._handles[module]
@@ -215,14 +243,17 @@ class Driver:
         _give(function, module)
 
     def cuFuncSetAttribute(self, function, which, value):
-        assert which & 0xFFFFFFFF == _DYNAMIC_SHARED_MEMORY
+        assert (
+            which & 0xFFFFFFFF == _DYNAMIC_SHARED_MEMORY and value & 0xFFFFFFFF <= self.shared_bytes
+        )
+        self._opted_in[function] = value & 0xFFFFFFFF
 
     def _launch(self, function, shape, parameters):
         from tests.gpu import interpreting
 
-        job, (programs, members, depth, threads, *rest, _) = self._of(function), shape
+        job, (programs, members, depth, threads, *rest, shared) = self._of(function), shape
         assert 0 < programs < 2**31 and 0 < members < 2**16 and [depth, *rest] == [1, 1, 1]
-        assert threads == job.warps * 32
+        assert threads == job.warps * 32 and shared <= self._opted_in.get(function, 48 << 10)
         places = (c_uint64 * (interpreting.parameter_count(job) + 2)).from_address(parameters)
         *arguments, first, second = (ctypes.c_int64.from_address(each).value for each in places)
         assert first == second == 0
@@ -268,11 +299,32 @@ def _library():
 
 
 def _as_source(jobs, chip):
-    def image(job):
-        data = pickle.dumps(job)
-        return len(data).to_bytes(8, "little") + data
+    def binary(job):
+        built_for = divmod(chip.capability, 10)
+        cubin, ptx = (pickle.dumps((kind, built_for, job)).hex() for kind in ("cubin", "ptx"))
+        return Binary(job.name, f"{cubin}\0".encode(), job.warps, chip.shared_bytes, ptx)
 
-    return {job: Binary(job.name, image(job), job.warps, 0) for job in jobs}
+    return {job: binary(job) for job in jobs}
+
+
+def start(path, *words, given=b""):
+    """Call the `main` in a shared object, in a fork. Gives its status, output and errors."""
+    from tests.gpu import interpreting  # noqa: F401  Each fork would import it again.
+
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("input", "output", "errors")]
+        streams[0].write_bytes(given)
+        if not (child := os.fork()):
+            try:
+                for number, stream in enumerate(streams):
+                    os.dup2(os.open(stream, os.O_RDWR | os.O_CREAT), number)
+                arguments = [os.fsencode(str(word)) for word in (path, *words)]
+                vector = (c_char_p * (len(arguments) + 1))(*arguments)
+                os._exit(ctypes.CDLL(str(path)).main(len(arguments), vector))
+            finally:
+                os.kill(os.getpid(), signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return status, streams[1].read_bytes(), streams[2].read_text()
 
 
 @cache
@@ -294,8 +346,6 @@ def installed():
 
 
 if __name__ == "__main__":
-    import os
-
     from mountain_goat.cli.main import main
 
     # What is compiled for it must never be taken for a real GPU's.

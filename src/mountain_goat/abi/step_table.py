@@ -95,6 +95,8 @@ class GpuSlot(enum.IntEnum):
     """The host's copy of the status's first word."""
     REFUSAL = enum.auto()
     """The error code of the driver call that failed."""
+    COPIES = enum.auto()
+    """While C serves a request, where it has the copies of the device's operands."""
     STAGED = enum.auto()
     """The first of the slots that hold scalars on their way to a mailbox."""
 

@@ -124,8 +124,6 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     sweep.add_argument("--out", metavar="FILE", help="write a row for each run, as .csv")
     sweep.add_argument("--plot", metavar="FILE", help="draw the figures, as .png, .svg or .pdf")
     sweep.add_argument("--curves", metavar="FILE", help="draw every run's reports, likewise")
-    for sub in (run, sweep, explain, emit):
-        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     for sub in (explain, emit, ptx):
         sub.add_argument("--chip", choices=CHIPS, help="the GPU to compile for (default: h100)")
     for sub in (run, sweep):
@@ -138,6 +136,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.add_argument("--embed", action="store_true", help="bake in the files that it loads")
         sub.add_argument("--cpu", help="native, or a portable level such as x86-64-v3")
         sub.add_argument("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu")
+        chip = "the GPU to compile for (default: this machine's, or else any)"
+        sub.add_argument("--chip", choices=("any", *CHIPS), help=chip)
+    for sub in (run, sweep, explain, emit, build, lib):
+        sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))
     return parser, commands.choices
 

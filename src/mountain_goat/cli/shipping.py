@@ -2,10 +2,8 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
-from mountain_goat.cli.running import options_of
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.driver.programs import Options
 from mountain_goat.shipping import targets
@@ -36,4 +34,8 @@ def lib(arguments: Namespace) -> None:
 
 
 def _options(arguments: Namespace) -> Options:
-    return replace(options_of(arguments), target=targets.choose(arguments.cpu, arguments.target))
+    target = targets.choose(arguments.cpu, arguments.target)
+    device = "cuda" if arguments.chip else arguments.device
+    chip = targets.choose_chip(arguments.chip, target) if device == "cuda" else None
+    settings, optimise = dict(arguments.settings), arguments.level > 0
+    return Options(settings, arguments.precision, optimise, target, device, chip=chip)

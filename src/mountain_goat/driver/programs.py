@@ -33,15 +33,15 @@ class Options:
     performs: bool = False
     """Whether loading a module runs its whole top level, with its prints and saves."""
 
-    chip: Gpu | None = field(default=None, init=False)
-    """This machine's GPU, found now so that a missing one is reported before any compiling."""
+    chip: Gpu | None = None
+    """By default this machine's, found now so that a missing one is reported before compiling."""
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
             raise UsageError(f"device must be 'cpu' or 'cuda', not {self.device!r}")
         if self.device == "cuda" and self.check_nan:
             raise UsageError("--check-nan runs on the CPU, so it cannot go with --device")
-        if self.device == "cuda":
+        if self.device == "cuda" and not self.chip:
             object.__setattr__(self, "chip", cuda.device().chip)
 
 

@@ -174,7 +174,7 @@ def _can_be_kept(type: Type) -> bool:
 
 
 def _shared_type(shared: Value) -> Type:
-    """The type in which a top-level value is passed to the defs. In C it gets only the wide
+    """The type in which a top-level value is passed to the defs. In C it may get only the wide
     tensor's memory, so a quantised one with fewer rows than a band is passed wide."""
     type = type_of(shared)
     rows = sizes.product(type.shape[:-1])

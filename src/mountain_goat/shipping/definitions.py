@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import Type
+from mountain_goat.schedule.narrow import grid_of
 from mountain_goat.shipping.declarations import Declarations, Entry
 from mountain_goat.shipping.descriptions import Description
 from mountain_goat.shipping.literals import braces, listed, string, whole
@@ -30,11 +31,10 @@ def export_table(
     description: Description, table: str, tensors: Sequence[tuple[str, Type]], **fields: object
 ) -> str:
     """An `Export` of `runtime/c/library.c`, with the function that finds its buffers' extents."""
-    extents = [
-        _size(description, sizes.bound_of(size)) for _, type in tensors for size in type.shape
-    ]
+    stored = [(name, *_stored(type, bool(description.chip))) for name, type in tensors]
+    extents = [_size(description, sizes.bound_of(size)) for *_, shape in stored for size in shape]
     stores = "".join(f"    extents[{i}] = {size};\n" for i, size in enumerate(extents))
-    described = (braces(string(n), type.element.upper(), len(type.shape)) for n, type in tensors)
+    described = (braces(string(name), kind.upper(), len(shape)) for name, kind, shape in stored)
     value = braces(
         buffers=listed("Buffer", described), axes=len(extents), measure=f"measure_{table}", **fields
     )
@@ -43,6 +43,14 @@ def export_table(
         f"    (void)symbols, (void)extents;\n{stores}}}\n"
         f"static const Export {table} = {value};\n"
     )
+
+
+def _stored(type: Type, on_gpu: bool) -> tuple[str, sizes.Shape]:
+    """A buffer's element and shape. On a CPU a narrow one has the wide one's room, which costs
+    nothing until it is touched."""
+    if not (on_gpu and type.format):
+        return type.element, type.shape
+    return type.format.name, grid_of(type, type.format) if type.format.coding else type.shape
 
 
 def entry_functions(
@@ -57,7 +65,7 @@ def entry_functions(
     export = export_table(
         description,
         table,
-        buffers(trees),
+        [(name, type.wide) for name, type in buffers(trees)],
         function=f"&{function}",
         sizes=listed("Size", named_sizes),
         arguments=len(buffers(signature.parameters)),

@@ -12,15 +12,20 @@ from mountain_goat.abi import requests
 from mountain_goat.abi.artifact import Artifact, HostCall, Operand
 from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.codegen.cpu import amx
+from mountain_goat.codegen.cpu.gpu_runner import GpuRunner
+from mountain_goat.codegen.cpu.runner import Runner
 from mountain_goat.codegen.layout import Layout
-from mountain_goat.codegen.target import Target
 from mountain_goat.diagnostics import UsageError
+from mountain_goat.driver import pipeline
+from mountain_goat.driver.programs import Options
 from mountain_goat.environment.interface import Interface
+from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.fingerprints import chosen_by_params
+from mountain_goat.shipping.gpu_kernels import GpuKernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
 from mountain_goat.shipping.targets import AMX, architecture, required_features
 from mountain_goat.shipping.templates import (
@@ -41,9 +46,10 @@ _CAN_FAIL = requests.Check | requests.FileRequest | requests.ReadInput | request
 class Description:
     """C source that defines `program`, and `function0` onwards. Its data goes in `folder`."""
 
-    def __init__(self, owner: str, interface: Interface, target: Target, folder: Path) -> None:
-        self._owner, self._interface, self._target = owner, interface, target
-        self._folder = folder
+    def __init__(self, owner: str, interface: Interface, options: Options, folder: Path) -> None:
+        self._owner, self._interface, self._folder = owner, interface, folder
+        self._target = target = options.target
+        self._optimise, self.chip = options.optimise, options.chip
         self._has_far_data = architecture(target.triple) == "x86_64" and not target.is_apple
         self._options = {option.name: index for index, option in enumerate(interface.options)}
         self._tokenizers: dict[str, str] = {}
@@ -63,8 +69,9 @@ class Description:
     def text(self, template: requests.Template) -> str:
         return self._template(text_pieces(template))
 
-    def add_function(self, layout: Layout) -> str:
-        """Add a compiled function, and return its name in C."""
+    def add_function(self, function: Function) -> str:
+        """Compile a function, and return its name in C."""
+        layout = pipeline.generate(function, self._target, self._optimise, self.chip)
         number, artifact = len(self._layouts), layout.artifact([])
         self._layouts.append(layout)
         self.requests += [call.request for call in artifact.calls]
@@ -83,7 +90,12 @@ class Description:
                 "build without it, and ship the files beside the program",
             )
         modules = [layout.module for layout in self._layouts]
-        (self._folder / "kernels.o").write_bytes(kernels.link(self._owner, modules, self._target))
+        code = kernels.link(self._owner, modules, self._target, GpuRunner if self.chip else Runner)
+        (self._folder / "kernels.o").write_bytes(code)
+        gpu = GpuKernels(self._layouts, self.chip)
+        if self.chip:
+            (self._folder / "binaries").write_bytes(gpu.content)
+            self._include("binaries")
         files = []
         for number, (path, content) in enumerate(embedded.items()):
             (self._folder / f"file{number}").symlink_to(content.absolute())
@@ -91,8 +103,10 @@ class Description:
             name, options = self._name_of(path, number)
             data = braces(f"file{number}", content.stat().st_size)
             files.append(braces(string(name), data, listed("int64_t", options)))
-        for number, artifact in enumerate(self._artifacts):
-            function = self._function(artifact, number)
+        for number, (layout, artifact) in enumerate(zip(self._layouts, self._artifacts)):
+            function = self._function(
+                artifact, number, gpu.part(layout, artifact, f"image{number}")
+            )
             self._lines.append(f"static const Function function{number} = {function};")
         symbols, argument = dict(self._startup_symbols()), braces(source="ARGUMENT")
         self._declare("int64_t", "run")
@@ -112,6 +126,8 @@ class Description:
             listed("Embedded", files),
             listed("Feature", (braces(string(name), *rest) for name, *rest in features)),
             listed("Choice", choices),
+            self.chip.capability if self.chip else 0,
+            listed("Binary", gpu.binaries, ",\n"),
         )
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 
@@ -166,7 +182,7 @@ class Description:
             text = self.text(template if what == "text" else self._aliases.get(template, template))
             yield name, braces(source=f"{what.upper()}_LENGTH", text=text)
 
-    def _function(self, artifact: Artifact, number: int) -> str:
+    def _function(self, artifact: Artifact, number: int, gpu_part: str) -> str:
         symbols = (braces(self.symbol(name), slot) for name, slot in artifact.symbols.items())
         hogs = (
             braces(string(str(hog.place)), _operand(Operand(0, hog.element, hog.shape)))
@@ -180,6 +196,7 @@ class Description:
             listed("int64_t", artifact.inputs + artifact.outputs),
             listed("Request", map(self._request, artifact.calls), ",\n"),
             listed("Hog", hogs),
+            gpu_part,
         )
 
     def _request(self, call: HostCall) -> str:
@@ -221,11 +238,12 @@ class Description:
             fields["is_own"] = 1
         if isinstance(request, requests.Load):
             fields["beyond"] = listed("Bytes", map(counted_string, request.beyond))
-        return braces(action=action, **fields)
+        return braces(action=action, inputs=call.inputs, in_table=+call.in_table, **fields)
 
 
 def _operand(operand: Operand) -> str:
-    return braces(operand.address, operand.element.upper(), listed("int64_t", operand.shape))
+    shape = listed("int64_t", operand.shape)
+    return braces(operand.address, operand.element.upper(), shape, +operand.on_device)
 
 
 def _named(names: Sequence[str], operands: Sequence[Operand], saving: bool) -> str:

@@ -1,4 +1,4 @@
-"""`mgc build`: a whole program as one file that needs only the C library."""
+"""`mgc build`: a whole program as one file that needs only the C library, and any GPU's driver."""
 
 from __future__ import annotations
 
@@ -37,12 +37,13 @@ def build_executable(
 def _build(
     source: Source, options: Options, output: Path, embed: bool, threads: int | None, narrow: bool
 ) -> None:
-    interface = Interface(options.settings, processes=None, keeps_widths=narrow)
+    interface = Interface(
+        options.settings, device=options.device, processes=None, keeps_widths=narrow
+    )
     with toolchain.opened(options.target) as tools, pipeline.compiling():
         function = pipeline.elaborate(source, interface, options.precision)
-        description = Description("program", interface, options.target, tools.folder)
-        layout = pipeline.generate(function, options.target, options.optimise)
-        main = description.add_function(layout)
+        description = Description("program", interface, options, tools.folder)
+        main = description.add_function(function)
         requests = description.requests
         embedding.refuse_replacing([output], interface)
         embedded = embedding.embed(requests, interface, tools.folder) if embed else {}
@@ -55,8 +56,9 @@ def _build(
             f"const Executable mg_executable = {executable};\n"
         )
         is_shared = any(what == "process" for what, _ in interface.lengths.values())
-        runtime = tools.compile_runtime("executable.c", *["-DUSES_PROCESSES"] * is_shared)
-        libraries = *toolchain.libraries(options.target), *["-ldl"] * is_shared
+        uses = ["-DUSES_PROCESSES"] * is_shared + ["-DUSES_GPU"] * bool(options.chip)
+        runtime = tools.compile_runtime("executable.c", *uses)
+        libraries = toolchain.libraries(options.target)
         tools.run("program.c", "kernels.o", runtime, "-s", "-o", "program", *libraries)
         tools.install("program", output)
 

@@ -17,9 +17,9 @@ def entry_point(owner: str, name: str) -> str:
     return f"mg.{owner}.{name}"
 
 
-def link(owner: str, modules: Sequence[Module], target: Target) -> bytes:
+def link(owner: str, modules: Sequence[Module], target: Target, runner: type[Runner]) -> bytes:
     """The entry points are `run`, `stop_pool`, and `prepare0` onwards. All else is internal."""
-    texts = [str(module) for module in (runner_module(target, Runner), *modules)]
+    texts = [str(module) for module in (runner_module(target, runner), *modules)]
     key = cache.key("linked", owner, texts, target)
     code: bytes | None = cache.fetch(key)
     if code is None:

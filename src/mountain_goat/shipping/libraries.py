@@ -13,7 +13,8 @@ from mountain_goat.driver.programs import Options
 from mountain_goat.elaborate.exports import Exports
 from mountain_goat.elaborate.program import Program
 from mountain_goat.environment.interface import Interface
-from mountain_goat.ir.control_ops import Function, types_of, yielded
+from mountain_goat.ir.control_ops import Function, yielded
+from mountain_goat.ir.types import type_of
 from mountain_goat.shipping import definitions, embedding, toolchain
 from mountain_goat.shipping.declarations import Declarations
 from mountain_goat.shipping.descriptions import Description
@@ -60,9 +61,9 @@ def build_library(
 def _build(
     source: Source, options: Options, folder: Path, embed: bool, threads: int | None, keeps: bool
 ) -> list[str]:
-    stem, interface = (
-        Path(source.path).stem,
-        Interface(options.settings, processes=None, keeps_widths=keeps),
+    stem = Path(source.path).stem
+    interface = Interface(
+        options.settings, device=options.device, processes=None, keeps_widths=keeps
     )
     with toolchain.opened(options.target) as tools, pipeline.compiling():
         exports = Exports(Program(source, interface, options.precision))
@@ -73,8 +74,8 @@ def _build(
                 "state each one's rank, as in def f(x: tensor[n, 8])",
             )
         declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
-        description = Description(declarations.library, interface, options.target, tools.folder)
-        functions = _functions(exports, declarations, description, options, threads or 1)
+        description = Description(declarations.library, interface, options, tools.folder)
+        functions = _functions(exports, declarations, description, threads or 1)
         requests = description.requests
         for request in (each for each in requests if isinstance(each, Combine)):
             raise CompileError(request.failure.saying("a library cannot combine across processes"))
@@ -86,7 +87,7 @@ def _build(
         (tools.folder / "functions.c").write_text(code)
         is_apple = options.target.is_apple
         shared = f"lib{stem}.{'dylib' if is_apple else 'so'}"
-        tools.run("-c", "functions.c", "-o", "functions.o")
+        tools.run(*["-DUSES_GPU"] * bool(options.chip), "-c", "functions.c", "-o", "functions.o")
         tools.run("-r", "-nostdlib", "functions.o", "kernels.o", "-o", "whole.o")
         naming = (
             ("-install_name", f"@rpath/{shared}") if is_apple else ("-Xlinker", f"-soname={shared}")
@@ -113,19 +114,11 @@ def _header(declarations: Declarations) -> str:
 
 
 def _functions(
-    exports: Exports,
-    declarations: Declarations,
-    description: Description,
-    options: Options,
-    threads: int,
+    exports: Exports, declarations: Declarations, description: Description, threads: int
 ) -> str:
-    def compiled(function: Function) -> str:
-        layout = pipeline.generate(function, options.target, options.optimise)
-        return description.add_function(layout)
-
     def top_level(table: str, function: Function) -> str:
-        values = [("a top-level value", type) for type in types_of(yielded(function.body.block))]
-        code = f"&{compiled(function)}" if values else "NULL"
+        values = [("a top-level value", type_of(x)) for x in yielded(function.body.block)]
+        code = f"&{description.add_function(function)}" if values else "NULL"
         name = string("the top level")
         return definitions.export_table(description, table, values, function=code, name=name)
 
@@ -134,7 +127,7 @@ def _functions(
     if finds_stream := draws and not exports.stream:
         parts.append(top_level("first_stream", exports.first_stream()))
     for entry in declarations.entries:
-        function = compiled(entry.signature.export.function)
+        function = description.add_function(entry.signature.export.function)
         parts.append(definitions.entry_functions(description, declarations, entry, function))
     stream = braces(*map(whole, exports.stream or (0, 0)))
     library = braces(

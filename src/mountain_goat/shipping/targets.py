@@ -1,9 +1,12 @@
-"""`--cpu` and `--target`: the machine to build for, and the features to check at start-up."""
+"""`--cpu`, `--target` and `--chip`: the machine to build for, and what to check at start-up."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from mountain_goat.codegen.target import Target, host
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import RunError, UsageError
+from mountain_goat.runtime import cuda
+from mountain_goat.schedule.machines import CHIPS, OLDEST_CAPABILITY, Gpu, chip_of
 
 
 class Feature(NamedTuple):
@@ -93,6 +96,17 @@ def choose(cpu: str | None, target: str | None) -> Target:
     if is_apple and family == "aarch64":  # Every such Mac has all that the first one had.
         return Target.of("arm64-apple-macosx11.0", "apple-m1", "+dotprod")
     return Target.of(f"{family}-{'apple-macosx11.0' if is_apple else 'unknown-linux-gnu'}", cpu)
+
+
+def choose_chip(name: str | None, target: Target) -> Gpu:
+    """By default this machine's GPU. With none, it is `any`, which has what all chips have."""
+    if target.is_apple:
+        raise UsageError("macOS has no NVIDIA driver, so --device cuda builds only for Linux")
+    if not name:
+        with suppress(RunError):
+            return cuda.device().chip
+    least = chip_of(OLDEST_CAPABILITY, min(chip.shared_bytes for chip in CHIPS.values()))
+    return CHIPS.get(name or "any", least)
 
 
 def required_features(target: Target) -> list[Feature]:

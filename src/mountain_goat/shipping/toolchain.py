@@ -18,6 +18,8 @@ from mountain_goat.codegen.target import Target, host
 from mountain_goat.diagnostics import UsageError, extra
 from mountain_goat.runtime import cache
 from mountain_goat.schedule.arena import ALIGNMENT
+from mountain_goat.schedule.machines import OLDEST_CAPABILITY
+from mountain_goat.shipping.literals import braces, string
 from mountain_goat.shipping.targets import architecture
 
 SOURCES = Path(__file__).parents[1] / "runtime" / "c"
@@ -26,7 +28,7 @@ _FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-fno-strict-aliasing")
 
 
 def libraries(target: Target) -> tuple[str, ...]:
-    return () if target.is_apple else ("-pthread", "-Wl,--as-needed", "-lm")
+    return () if target.is_apple else ("-pthread", "-Wl,--as-needed", "-lm", "-ldl")
 
 
 class Toolchain:
@@ -96,13 +98,16 @@ def _find_compiler(target: Target) -> list[str]:
 
 
 def _abi_header() -> str:
-    names = ("SLOT_BITS", "DONE", "POLL", "POOL_WORDS", "POOL_THREADS")
+    names = ("SLOT_BITS", "DONE", "POLL", "GPU_FAULT", "STATUS_WORDS", "POOL_WORDS", "POOL_THREADS")
     numbers = {
         **{name: getattr(step_table, name) for name in names},
-        **{f"SLOT_{slot.name}": slot.value for slot in step_table.Slot},
+        **{f"SLOT_{slot.name}": slot.value for slot in (*step_table.Slot, *step_table.GpuSlot)},
         "ALIGNMENT": ALIGNMENT,
+        "OLDEST_CAPABILITY": OLDEST_CAPABILITY,
         "MOST_THREADS": limits.THREADS,
         "LINE_BYTES": limits.LINE_BYTES,
         "MOST_ELEMENTS": limits.ELEMENTS,
     }
-    return "".join(f"#define {name} ({number})\n" for name, number in numbers.items())
+    macros = {name: f"({number})" for name, number in numbers.items()}
+    macros["DRIVER_CALLS"] = braces(*map(string, step_table.DRIVER_CALLS))
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items())

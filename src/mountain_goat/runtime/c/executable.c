@@ -160,7 +160,7 @@ static bool run_main(Session *session) {
     Pages arena = {0};
     int64_t size = begin_call(call, session, mg_executable.main);
     call->ctrl_c = &ctrl_c;
-    bool done = finish_in_pages(call, &arena, size);
+    bool done = session->gpu ? finish_on_gpu(call, NULL, true) : finish_in_pages(call, &arena, size);
     free(call);
     return done;
 }
@@ -171,7 +171,7 @@ static int execute(Session *session, char **words) {
     int status = read_arguments(session, words, &threads);
     if (status != GO_ON) return status;
     if (!check_processor(session->program, failure(session, MG_WRONG_CPU)) ||
-        !check_files(session, &mg_executable) || !join_processes(session) ||
+        !check_files(session, &mg_executable) || !join_processes(session) || !open_gpu(session) ||
         !use_threads(session, threads ? threads : available_threads()) || !find_symbols(session))
         return report_error(session, RUN_ERROR);
 
@@ -183,7 +183,8 @@ static int execute(Session *session, char **words) {
     if (session->output_error == EPIPE)
         say(failure(session, MG_IO_ERROR),
             "the output was closed, so the program stopped and may not have written its files");
-    if (session->output_error || session->message.exhausted) return report_error(session, RUN_ERROR);
+    /* A failure at a place in the program has its heading already. */
+    if (!strstr(message_of(session), "error: ")) return report_error(session, RUN_ERROR);
     fwrite(session->message.start, 1, session->message.length, stderr);
     fputc('\n', stderr);
     return RUN_ERROR;
@@ -201,6 +202,7 @@ int main(int count, char **words) {
     Session session;
     int status = execute(&session, words);
     leave_processes(&session, status);
+    close_gpu(&session);
     close_session(&session);
     return status;
 }

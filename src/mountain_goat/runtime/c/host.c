@@ -3,14 +3,22 @@
 #include "terminal.c"
 
 /* One call of a compiled function. `host` gets only the frame, and finds this by `offsetof`. */
-typedef struct {
+typedef struct Call {
     Session *session;
     const Function *function;
+    bool (*serve)(struct Call *call, const Request *request);
     CleanedFolders cleaned;
     Text typed; /* The lines that a terminal can recall. */
     volatile sig_atomic_t *ctrl_c; /* What the next Ctrl-C does. Null in a library. */
     int64_t frame[];
 } Call;
+
+/* One of a function's buffers. A resident one is already where the function runs. */
+typedef struct {
+    enum { GIVEN, TAKEN, RESIDENT } role;
+    void *data;
+    size_t bytes;
+} Passed;
 
 enum { CTRL_C_STOPS, CTRL_C_IS_AWAITED, CTRL_C_HAS_COME };
 
@@ -297,16 +305,23 @@ static bool serve(Call *call, const Request *request) {
     return true;
 }
 
+static bool answer(Call *call, const Request *request) {
+    locale_t callers = uselocale(call->session->locale);
+    bool served = call->serve(call, request);
+    return uselocale(callers), served;
+}
+
+static Call *call_of(int64_t *frame) { return (Call *)((char *)frame - offsetof(Call, frame)); }
+
+static bool is_interrupted(const Session *session) {
+    return session->interrupted && *session->interrupted;
+}
+
 static int64_t host(int64_t *frame) {
-    Call *call = (Call *)((char *)frame - offsetof(Call, frame));
-    Session *session = call->session;
-    int64_t request = frame[SLOT_REQUEST];
-    if (session->interrupted && *session->interrupted) return !DONE;
-    if (request == POLL) return DONE;
-    locale_t callers = uselocale(session->locale);
-    bool served = serve(call, &call->function->requests.items[request]);
-    uselocale(callers);
-    return served ? DONE : !DONE;
+    Call *call = call_of(frame);
+    int64_t number = frame[SLOT_REQUEST];
+    if (is_interrupted(call->session)) return !DONE;
+    return number == POLL || answer(call, &call->function->requests.items[number]) ? DONE : !DONE;
 }
 
 static size_t call_bytes(const Function *function) {
@@ -318,6 +333,7 @@ static int64_t begin_call(Call *call, Session *session, const Function *function
     memset(call, 0, call_bytes(function));
     call->session = session;
     call->function = function;
+    call->serve = serve;
     call->frame[SLOT_IMAGE] = (intptr_t)function->image;
     call->frame[SLOT_HOST] = (intptr_t)host;
     call->frame[SLOT_POOL] = (intptr_t)session->pool.start;
@@ -329,12 +345,16 @@ static int64_t begin_call(Call *call, Session *session, const Function *function
     return function->prepare(call->frame);
 }
 
-static bool finish_call(Call *call, char *arena) {
-    call->frame[SLOT_ARENA] = (intptr_t)arena;
-    call->function->prepare(call->frame);
+static bool walk(Call *call) {
     bool done = call->session->program->run(call->frame) == DONE;
     free(call->typed.start);
     return done;
+}
+
+static bool finish_call(Call *call, char *arena) {
+    call->frame[SLOT_ARENA] = (intptr_t)arena;
+    call->function->prepare(call->frame);
+    return walk(call);
 }
 
 /* The tensor's size in bytes, as a double so that it cannot overflow. */
@@ -363,11 +383,11 @@ static const Hog *next_hog(const Call *call, const Hog *previous) {
     return best;
 }
 
-static bool arena_too_large(const Call *call, int64_t size) {
+static bool arena_too_large(const Call *call, int64_t size, const char *kind) {
     const Hog *hog = next_hog(call, NULL);
-    if (!hog) return out_of_memory(call->session);
     Text *message = failure(call->session, MG_NO_MEMORY);
-    say(message, "$s: error: out of memory: the program needs $s", hog->place,
+    if (!hog) return say(message, "out of $s", kind);
+    say(message, "$s: error: out of $s: the program needs $s", hog->place, kind,
         size > 0 ? "" : "over ");
     add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
     double negligible = hog_bytes(call, hog) / 100;
@@ -384,9 +404,9 @@ static bool arena_too_large(const Call *call, int64_t size) {
 
 /* Run in an arena that is kept in `pages`, and that grows if it must. */
 static bool finish_in_pages(Call *call, Pages *pages, int64_t size) {
-    if (size < 0) return arena_too_large(call, size);
+    if (size < 0) return arena_too_large(call, size, "memory");
     bool fits =
         pages->start && (size_t)size <= pages->size - (size_t)(start_of(pages) - pages->start);
-    if (!fits && !reserve(pages, (size_t)size)) return arena_too_large(call, size);
+    if (!fits && !reserve(pages, (size_t)size)) return arena_too_large(call, size, "memory");
     return finish_call(call, start_of(pages));
 }

@@ -54,7 +54,7 @@ static inline int64_t size_floordiv(int64_t a, int64_t b) {
 }
 
 static void forget_bindings(Context *context) {
-    if (context->bindings) leave_shared(context->bindings);
+    if (context->bindings) leave_shared(&context->session, context->bindings);
     context->bindings = NULL;
     context->has_symbols = context->has_stream = false;
 }
@@ -63,6 +63,7 @@ static void destroy_context(Context *context) {
     if (!context) return;
     forget_bindings(context);
     release(&context->workspace);
+    close_gpu(&context->session);
     close_session(&context->session);
     free(context);
 }
@@ -70,7 +71,8 @@ static void destroy_context(Context *context) {
 static bool require_processor(Context *context) {
     Session *session = &context->session;
     if (!context->has_processor)
-        context->has_processor = check_processor(session->program, failure(session, MG_WRONG_CPU));
+        context->has_processor =
+            check_processor(session->program, failure(session, MG_WRONG_CPU)) && open_gpu(session);
     return context->has_processor;
 }
 
@@ -164,49 +166,52 @@ static bool check_buffers(Context *context, const Export *export, void *const *b
 
 /* A function takes its arguments, the bindings and the stream, and gives results and the stream. */
 static void place_buffers(Call *call, Context *context, const Export *export, void *const *buffers,
-                          int64_t stream_after[2]) {
-    const int64_t *slot = export->function->buffers.items;
-    for (size_t i = 0; i < export->arguments; i++) call->frame[*slot++] = (intptr_t)buffers[i];
+                          const size_t *bytes, int64_t stream_after[2], Passed *passed) {
+    Passed *next = passed;
+    for (size_t i = 0; i < export->arguments; i++) *next++ = (Passed){GIVEN, buffers[i], bytes[i]};
     for (size_t i = 0; i < export->bindings.count; i++)
-        call->frame[*slot++] = (intptr_t)context->bindings->values[export->bindings.items[i]];
+        *next++ = (Passed){RESIDENT, context->bindings->values[export->bindings.items[i]], 0};
     for (int i = 0; export->draws && i < 2; i++)
-        call->frame[*slot++] = (intptr_t)&context->stream[i];
+        *next++ = (Passed){GIVEN, &context->stream[i], sizeof(int64_t)};
     for (size_t i = export->arguments; i < export->buffers.count; i++)
-        call->frame[*slot++] = (intptr_t)buffers[i];
-    for (int i = 0; export->draws && i < 2; i++) call->frame[*slot++] = (intptr_t)&stream_after[i];
+        *next++ = bytes ? (Passed){TAKEN, buffers[i], bytes[i]} : (Passed){RESIDENT, buffers[i], 0};
+    for (int i = 0; export->draws && i < 2; i++)
+        *next++ = (Passed){TAKEN, &stream_after[i], sizeof(int64_t)};
+    for (const int64_t *slot = export->function->buffers.items; passed < next;)
+        call->frame[*slot++] = (intptr_t)passed++->data;
 }
 
-/* The host of the top level, which notes the files that its values come from. */
-static int64_t noting_host(int64_t *frame) {
-    if (frame[SLOT_REQUEST] == POLL) return host(frame);
-    Call *call = (Call *)((char *)frame - offsetof(Call, frame));
-    const Request *request = &call->function->requests.items[frame[SLOT_REQUEST]];
+/* Serves the top level, and notes the files that its values come from. */
+static bool serve_noting(Call *call, const Request *request) {
     Shared *shared = ((Context *)call->session)->bindings;
     Text *path = &call->session->text;
     int does = request->action;
-    locale_t callers = uselocale(call->session->locale);
     if (does != LOAD && does != READ_BYTES && does != EXISTS)
         shared->is_private |= does != TEXT_BYTES && does != READ_PARAM && does != SAME_TEXT;
-    else if (fill_in(call->session, path, request->text, frame, request) &&
+    else if (fill_in(call->session, path, request->text, call->frame, request) &&
              !embedded_as(call->session->program, string_of(path)) &&
              add_stamp(&shared->files, string_of(path)) >= time(NULL) - 1)
         usleep(15000); /* Times move in ticks, and a second change within one would not show. */
-    return uselocale(callers), host(frame);
+    return serve(call, request);
 }
 
-static bool invoke(Context *context, const Export *export, void *const *buffers, char *workspace,
-                   size_t room) {
+/* `bytes` has the size of each buffer. It is null for the top level, whose values are resident. */
+static bool invoke(Context *context, const Export *export, void *const *buffers, const size_t *bytes,
+                   char *workspace, size_t room) {
     int64_t storage[call_bytes(export->function) / sizeof(int64_t)], stream[2];
+    Passed passed[export->function->buffers.count + 1];
     Call *call = (Call *)storage;
     int64_t size = begin_call(call, &context->session, export->function);
-    if (export == context->library->bindings) call->frame[SLOT_HOST] = (intptr_t)noting_host;
-    place_buffers(call, context, export, buffers, stream);
-    if (workspace && size >= 0 && room < (size_t)size + ALIGNMENT)
+    if (!bytes) call->serve = serve_noting;
+    place_buffers(call, context, export, buffers, bytes, stream, passed);
+    bool is_lent = workspace && size >= 0 && !context->session.gpu;
+    if (is_lent && room < (size_t)size + ALIGNMENT)
         return say(failure(&context->session, MG_BAD_ARGUMENT),
                    "$s: the workspace has $d bytes, but $d are needed", export->name, (int64_t)room,
                    size + ALIGNMENT);
-    bool done = workspace && size >= 0 ? finish_call(call, aligned(workspace, ALIGNMENT))
-                                       : finish_in_pages(call, &context->workspace, size);
+    bool done = context->session.gpu ? finish_on_gpu(call, passed, !bytes)
+                : is_lent            ? finish_call(call, aligned(workspace, ALIGNMENT))
+                                     : finish_in_pages(call, &context->workspace, size);
     if (done && export->draws) memcpy(context->stream, stream, sizeof stream);
     return done;
 }
@@ -220,8 +225,8 @@ static bool find_bindings(Context *context) {
     bool done = shared || out_of_memory(&context->session);
     if (!done || !shared->maker) return done;
     for (size_t i = 0; done && i < export->buffers.count; i++)
-        done = (shared->values[i] = malloc(bytes[i] + 1)) || out_of_memory(&context->session);
-    done = done && invoke(context, export, shared->values, NULL, 0);
+        done = allocate_resident(&context->session, &shared->values[i], bytes[i] + 1);
+    done = done && invoke(context, export, shared->values, NULL, NULL, 0);
     release(&context->workspace);
     lock(), shared->is_private |= !done, shared->maker = 0, unlock();
     if (!done) forget_bindings(context);
@@ -231,7 +236,9 @@ static bool find_bindings(Context *context) {
 static bool find_stream(Context *context) {
     const Export *export = context->library->first_stream;
     void *halves[] = {&context->stream[0], &context->stream[1]};
-    context->has_stream = context->has_stream || !export || invoke(context, export, halves, NULL, 0);
+    size_t bytes[] = {sizeof(int64_t), sizeof(int64_t)};
+    context->has_stream =
+        context->has_stream || !export || invoke(context, export, halves, bytes, NULL, 0);
     return context->has_stream;
 }
 
@@ -245,7 +252,7 @@ static mg_status call_export(Context *context, const Export *export, const int64
                                  (!export->bindings.count || context->bindings ||
                                   find_bindings(context)) &&
                                  (!export->draws || find_stream(context)) &&
-                                 invoke(context, export, buffers, workspace, room));
+                                 invoke(context, export, buffers, bytes, workspace, room));
 }
 
 static mg_status query_export(Context *context, const Export *export, const int64_t *sizes,
@@ -257,6 +264,6 @@ static mg_status query_export(Context *context, const Export *export, const int6
     if (wanted_extents) memcpy(wanted_extents, extents, export->axes * sizeof *extents);
     if (!workspace_bytes) return conclude(context, true);
     int64_t size = begin_call((Call *)storage, &context->session, export->function);
-    *workspace_bytes = size < 0 ? 0 : (size_t)size + ALIGNMENT;
-    return conclude(context, size >= 0 || arena_too_large((Call *)storage, size));
+    *workspace_bytes = size < 0 || context->session.gpu ? 0 : (size_t)size + ALIGNMENT;
+    return conclude(context, size >= 0 || arena_too_large((Call *)storage, size, "memory"));
 }

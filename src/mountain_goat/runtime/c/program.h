@@ -30,6 +30,7 @@ typedef struct {
     int64_t address;
     Element element;
     Words shape;
+    bool on_device;
 } Operand;
 
 /* An interpolation's format, as in `<+08.3f`. An absent part is 0, or for the precision -1. */
@@ -73,6 +74,7 @@ typedef struct {
         INTERRUPTED
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
+    size_t inputs;
     Template text;          /* What to print, the message, or the path. */
     Template other;         /* What to print as JSON, to compare with or to write. */
     LIST(Named) tensors;
@@ -83,6 +85,7 @@ typedef struct {
     size_t opening, closing; /* How many tokens are put round a text. They outlast truncation. */
     bool trims, sums;
     bool is_own; /* The path is made from `process()`, so every copy writes it. */
+    bool in_table; /* It is a check in a GPU's `tabulate`. */
     int stream;
 } Request;
 
@@ -96,6 +99,28 @@ typedef struct {
     size_t symbol, slot;
 } SymbolSlot;
 
+/* These three are as in `abi/artifact.py`, but that all of a program's functions share kernels. */
+typedef struct {
+    const char *name, *cubin, *ptx;
+    int warps, shared_bytes;
+} Binary;
+
+typedef struct {
+    size_t kernel;
+    int64_t programs;
+    unsigned members;
+    size_t start;
+} GpuLaunch;
+
+typedef LIST(GpuLaunch) Graph;
+
+typedef struct {
+    LIST(Graph) graphs;
+    Words operands;
+    Bytes constants;
+    size_t host_bytes;
+} GpuPart;
+
 typedef struct {
     int64_t (*prepare)(int64_t *frame);
     const char *image;
@@ -104,6 +129,7 @@ typedef struct {
     Words buffers; /* The slots of the arguments, and then of the results. */
     LIST(Request) requests;
     LIST(Hog) hogs;
+    GpuPart gpu;
 } Function;
 
 typedef struct {
@@ -166,6 +192,8 @@ typedef struct {
     LIST(Embedded) files;
     LIST(Feature) features;
     LIST(Choice) choices;
+    int capability; /* Of the GPU that the kernels are for, if any. */
+    LIST(Binary) kernels;
 } Program;
 
 /* What only an executable has. */

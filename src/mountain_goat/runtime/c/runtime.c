@@ -52,3 +52,14 @@
 #include "tokenizer.c"
 #include "fingerprints.c"
 #include "host.c"
+
+#ifdef USES_GPU
+#include "cuda.c"
+#include "device.c"
+#else
+#define open_gpu(session) true
+#define close_gpu(session)
+#define finish_on_gpu(call, passed, runs_once) false
+#define allocate_resident(session, value, bytes) ((*(value) = malloc(bytes)) || out_of_memory(session))
+#define free_resident(session, value) ((void)(session), free(value))
+#endif

@@ -14,6 +14,7 @@ typedef struct {
     int64_t *symbols;
     int64_t threads;
     Pages pool;
+    struct Gpu *gpu; /* Null in code for a CPU. */
     bool as_json;
     locale_t locale; /* C's own. In that of a library's caller, a half might be 0,5. */
     const volatile sig_atomic_t *interrupted;

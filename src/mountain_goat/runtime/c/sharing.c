@@ -33,13 +33,13 @@ static bool is_current(const Text *then) {
     return free(now.start), same;
 }
 
-static void leave_shared(Shared *shared) {
+static void leave_shared(const Session *session, Shared *shared) {
     lock();
     Shared **link = &all_shared;
     while (*link != shared) link = &(*link)->next;
     if (!--shared->users) {
         *link = shared->next;
-        for (size_t i = 0; i < shared->count; i++) free(shared->values[i]);
+        for (size_t i = 0; i < shared->count; i++) free_resident(session, shared->values[i]);
         free(shared->settings.start), free(shared->files.start), free(shared);
     }
     unlock();
