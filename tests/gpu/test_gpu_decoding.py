@@ -76,6 +76,7 @@ CASES = {
         import nn
         def f(x) = sum(nn.attention(...x, causal = false, mask = arange(70) % 3 > 0) ** 2)
         print grad(f)((normal(1, 4), normal(70, 4), normal(70, 4)))""",
+    "a draw from the best": "import nn\nprint nn.sample(normal(9, 12), 3.0, 2)",
     "pairs that are neighbours": """
         import nn
         print nn.rotary(normal(3, 2, 8), normal(2, 4), true)""",
@@ -89,8 +90,7 @@ def test_against_the_interpreter(name):
 
 
 @pytest.mark.parametrize("precision", ["f32", "f64"])
-@pytest.mark.thinned(2)
-def test_sampling_draws_what_the_cpu_draws(precision):
+def test_sampling_draws_what_the_cpu_draws(precision, slow):
     """The second row has ties and gaps, and the third has scores that differ in their last bits."""
     source = f"""
         precision {precision}

@@ -56,10 +56,10 @@ def _transposes(kernel: Kernel) -> bool:
     return any(each[-2:-1] == (1,) and each[-1] not in (0, 1) for each in kernel.strides)
 
 
-def _matrices(kernel: Kernel) -> int:
-    """How many matrices it multiplies by a vector, which the rows of a program then share."""
-    dots = sum(isinstance(x, Reduction) and x.kind is Fold.DOT for x in kernel.body)
-    return dots * any(each[-2:] == (0, 1) for each in kernel.strides)
+def _is_matrix_vector(kernel: Kernel) -> bool:
+    """Whether it multiplies a matrix by a vector, which the rows of a program then share."""
+    has_dot = any(isinstance(x, Reduction) and x.kind is Fold.DOT for x in kernel.body)
+    return has_dot and any(each[-2:] == (0, 1) for each in kernel.strides)
 
 
 def emit_rows(body: Body) -> None:
@@ -72,11 +72,11 @@ def emit_rows(body: Body) -> None:
     widest = LONGEST_HELD_ROW if whole_rows else side
     width = min(padded(planned(length, _TILE)), widest)
     height = min(max(1, _TILE // width), padded(planned(rows)))
-    if matrices := _matrices(kernel):
+    if has_matrix := _is_matrix_vector(kernel):
         is_long = planned(length, width + 1) > width  # Its running sums take registers too.
-        tile, width = _MATRIX_TILE // padded(matrices) >> is_long, max(1, width >> is_long)
+        tile, width = _MATRIX_TILE >> is_long, max(1, width >> is_long)
         height = max(height, min(tile // width, padded(planned(rows) // body.chip.processors)))
-    body.choose_warps(height * width, most=_MATRIX_WARPS if matrices else MOST_WARPS)
+    body.choose_warps(height * width, most=_MATRIX_WARPS if has_matrix else MOST_WARPS)
     strips = 1 if whole_rows else ceildiv(length, width)
     # One long row uses a grid-stride loop, since it may be batched with far shorter ones.
     grid = body.chip.processors * _PROGRAMS_EACH

@@ -9,7 +9,7 @@ from __future__ import annotations
 from mountain_goat.ir.sizes import product, varying_in
 from mountain_goat.schedule.gpu.batching import effects
 from mountain_goat.schedule.gpu.tiles import planned
-from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.kernels import Form, Kernel
 from mountain_goat.schedule.steps import Call, Dispatch, Launch, Share, walk
 from mountain_goat.schedule.views import Buffer
 
@@ -43,29 +43,28 @@ def bundled(dispatches: list[Dispatch]) -> list[Dispatch]:
 
 
 def _fits(bundle: list[Dispatch]) -> bool:
-    is_alike = all(each.predicate == bundle[0].predicate and _is_small(each) for each in bundle)
-    return is_alike and sum(len(each.members) for each in bundle) <= _MOST_MEMBERS
-
-
-def _is_small(dispatch: Dispatch) -> bool:
-    step = dispatch.members[0]
-    if (
-        not isinstance(step, Launch)
-        or step.kernel.form is not Form.ROWS
-        or varying_in(step.kernel.shape)
-    ):
+    if sum(len(each.members) for each in bundle) > _MOST_MEMBERS:
         return False
-    kernel = step.kernel
-    is_per_row = not any(map(kernel.is_along_row, kernel.stores))
-    return (
-        planned(product(kernel.shape[: len(kernel.shape) - is_per_row]), 1 << 30) <= _SMALL_RESULT
-    )
+    members = (member for each in bundle for member in each.members)
+    is_small = all(isinstance(x, Launch) and _is_small(x.kernel) for x in members)
+    return is_small and all(each.predicate == bundle[0].predicate for each in bundle)
+
+
+def _is_small(kernel: Kernel) -> bool:
+    if kernel.form is not Form.ROWS or varying_in(kernel.shape):
+        return False
+    results = kernel.shape if any(map(kernel.is_along_row, kernel.stores)) else kernel.shape[:-1]
+    return planned(product(results), _SMALL_RESULT + 1) <= _SMALL_RESULT
 
 
 def _joined(bundle: list[Dispatch]) -> Dispatch:
+    """Each kernel gets back its own length, which sharing made an operand."""
     members = [member for each in bundle for member in each.members]
-    rows = [(each, row) for each in bundle for row in each.operands]
-    shares = [Share(each.kernel, each.bounds, len(row)) for each, row in rows if each.kernel]
-    return Dispatch(
-        members, [[x for _, row in rows for x in row]], bundle[0].predicate, shares=tuple(shares)
+    shares = tuple(
+        Share(each.kernel._replace(shape=member.kernel.shape), each.bounds, len(row))
+        for each in bundle
+        for member, row in zip(each.members, each.operands)
+        if each.kernel and isinstance(member, Launch)
     )
+    operands = [address for each in bundle for row in each.operands for address in row]
+    return Dispatch(members, [operands], bundle[0].predicate, shares=shares)
