@@ -83,32 +83,34 @@ static bool choose_device(Session *session) {
     const char *rank = getenv("MPI_LOCALRANKID");
     if (!rank) rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
     if (!rank && getenv("PMIX_RANK")) rank = getenv("SLURM_LOCALID");
+    unsigned long number = rank ? strtoul(rank, NULL, 10) : 0;
     int count = 0;
     return CU(cuInit, 0) && CU(cuDeviceGetCount, &count) &&
            succeeds(session, "", count ? 0 : ERROR_NO_DEVICE) &&
-           CU(cuDeviceGet, &session->gpu->device, rank ? (int)(strtoul(rank, NULL, 10) % count) : 0);
+           CU(cuDeviceGet, &session->gpu->device, (int)(number % count));
 }
 
 /* Kernels that have PTX run on any later chip: as they are within their major version, and else as
  * the driver compiles them. Those without use instructions that only their own chip has. */
 static bool check_chip(Session *session, bool *needs_ptx) {
     const Program *program = session->program;
-    CUdevice device = session->gpu->device;
+    const Binary *kernels = program->kernels.items;
     int major, minor, shared;
-    if (!CU(cuDeviceGetAttribute, &major, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
-        !CU(cuDeviceGetAttribute, &minor, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device) ||
-        !CU(cuDeviceGetAttribute, &shared, DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device))
+#define ASK(to, name) CU(cuDeviceGetAttribute, &to, DEVICE_ATTRIBUTE_##name, session->gpu->device)
+    if (!ASK(major, COMPUTE_CAPABILITY_MAJOR) || !ASK(minor, COMPUTE_CAPABILITY_MINOR) ||
+        !ASK(shared, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
         return false;
     int64_t own = major * 10 + minor, wanted = program->capability, most = 0;
     for (size_t i = 0; i < program->kernels.count; i++)
-        if (program->kernels.items[i].shared_bytes > most) most = program->kernels.items[i].shared_bytes;
+        if (kernels[i].shared_bytes > most) most = kernels[i].shared_bytes;
     Text *why = failure(session, MG_GPU_ERROR);
     *needs_ptx = major != wanted / 10;
-    if (own < wanted || (own > wanted && !program->kernels.items[0].ptx))
-        say(why, "this code was built for a GPU of compute capability $d.$d, and this one has $d.$d",
+    if (own < wanted || (own > wanted && !kernels->ptx))
+        say(why, "this was built for a GPU of compute capability $d.$d, and this one has $d.$d",
             wanted / 10, wanted % 10, (int64_t)major, (int64_t)minor);
     else if (most > shared)
-        say(why, "a kernel needs $d bytes of shared memory, and this GPU has $d", most, (int64_t)shared);
+        say(why, "a kernel needs $d bytes of shared memory, and this GPU has $d", most,
+            (int64_t)shared);
     else
         return true;
     return say(why, own < OLDEST_CAPABILITY ? "\nhelp: kernels need an A100, an RTX 30, or newer"
@@ -160,7 +162,8 @@ static bool open_gpu(Session *session) {
     if (done) {
         done = CU(cuStreamCreate, &gpu->stream, STREAM_NON_BLOCKING) &&
                CU(cuEventCreate, &gpu->polled, EVENT_DISABLE_TIMING) &&
-               CU(cuMemAllocHost, &gpu->failed, sizeof(int64_t)) && load_kernels(session, needs_ptx);
+               CU(cuMemAllocHost, &gpu->failed, sizeof(int64_t)) &&
+               load_kernels(session, needs_ptx);
         leave_gpu(gpu);
     }
     if (!done) close_gpu(session);

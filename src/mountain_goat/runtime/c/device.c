@@ -6,15 +6,15 @@ enum { WARP = 32 };
 static size_t padded(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 /* Both copies are only queued. The host's memory is theirs until `wait_for_gpu`. */
-static bool upload(Session *session, int64_t target, const void *source, size_t bytes) {
-    return !bytes || CU(cuMemcpyHtoDAsync, (CUdeviceptr)target, source, bytes, session->gpu->stream);
+static bool upload(Session *session, CUdeviceptr target, const void *source, size_t bytes) {
+    return !bytes || CU(cuMemcpyHtoDAsync, target, source, bytes, session->gpu->stream);
 }
 
-static bool download(Session *session, void *target, int64_t source, size_t bytes) {
-    return !bytes || CU(cuMemcpyDtoHAsync, target, (CUdeviceptr)source, bytes, session->gpu->stream);
+static bool download(Session *session, void *target, CUdeviceptr source, size_t bytes) {
+    return !bytes || CU(cuMemcpyDtoHAsync, target, source, bytes, session->gpu->stream);
 }
 
-/* Waits even after a failure, whose message it keeps, since queued work may use the host's memory. */
+/* Waits even after a failure, whose message it keeps: queued work may use the host's memory. */
 static bool wait_for_gpu(Session *session, bool done) {
     unsigned answer = session->gpu->cuStreamSynchronize(session->gpu->stream);
     return done && succeeds(session, "cuStreamSynchronize", answer);
@@ -43,7 +43,7 @@ static bool exchange(Call *call, const Request *request, const int64_t *status) 
         if (!request->in_table)
             done = download(session, copy, resolve(frame, originals[i].address), bytes[i]);
         else if (i && i < STATUS_WORDS / 2)
-            memcpy(copy, (uint32_t[]){(uint32_t)status[2 * i], (uint32_t)status[2 * i + 1]}, bytes[i]);
+            memcpy(copy, (uint32_t[]){status[2 * i], status[2 * i + 1]}, bytes[i]);
     }
     Request on_host = *request;
     on_host.operands.items = operands;
@@ -104,7 +104,7 @@ static Loaded *load_function(Session *session, const Function *function) {
     if (!CU(cuMemAlloc, &made->constants, padded(constants.length) + words * sizeof(int64_t)))
         return free(made), NULL;
     made->status = made->constants + padded(constants.length);
-    if (!upload(session, (int64_t)made->constants, constants.start, constants.length))
+    if (!upload(session, made->constants, constants.start, constants.length))
         return gpu->cuMemFree(made->constants), free(made), NULL;
     return gpu->functions = made;
 }
@@ -132,7 +132,8 @@ static bool make_graph(Session *session, const Loaded *loaded, Graph launches, c
                    ? say(failure(session, MG_GPU_ERROR),
                          "a kernel needs $d programs, and a GPU's grid has $d\n"
                          "help: work on the tensor in parts", grids[i], (int64_t)INT32_MAX)
-                   : CU(cuGraphAddKernelNode, &last, graph, earlier ? &earlier : NULL, !!earlier, &node);
+                   : CU(cuGraphAddKernelNode, &last, graph, earlier ? &earlier : NULL, !!earlier,
+                        &node);
     }
     done = done && CU(cuGraphInstantiateWithFlags, made, graph, 0);
     session->gpu->cuGraphDestroy(graph);

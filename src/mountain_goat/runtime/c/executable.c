@@ -160,7 +160,8 @@ static bool run_main(Session *session) {
     Pages arena = {0};
     int64_t size = begin_call(call, session, mg_executable.main);
     call->ctrl_c = &ctrl_c;
-    bool done = session->gpu ? finish_on_gpu(call, NULL, true) : finish_in_pages(call, &arena, size);
+    bool done = session->gpu ? finish_on_gpu(call, NULL, true)
+                             : finish_in_pages(call, &arena, size);
     free(call);
     return done;
 }

@@ -196,8 +196,8 @@ static bool serve_noting(Call *call, const Request *request) {
 }
 
 /* `bytes` has the size of each buffer. It is null for the top level, whose values are resident. */
-static bool invoke(Context *context, const Export *export, void *const *buffers, const size_t *bytes,
-                   char *workspace, size_t room) {
+static bool invoke(Context *context, const Export *export, void *const *buffers,
+                   const size_t *bytes, char *workspace, size_t room) {
     int64_t storage[call_bytes(export->function) / sizeof(int64_t)], stream[2];
     Passed passed[export->function->buffers.count + 1];
     Call *call = (Call *)storage;

@@ -60,6 +60,6 @@
 #define open_gpu(session) true
 #define close_gpu(session)
 #define finish_on_gpu(call, passed, runs_once) false
-#define allocate_resident(session, value, bytes) ((*(value) = malloc(bytes)) || out_of_memory(session))
+#define allocate_resident(session, value, size) ((*(value) = malloc(size)) || out_of_memory(session))
 #define free_resident(session, value) ((void)(session), free(value))
 #endif
