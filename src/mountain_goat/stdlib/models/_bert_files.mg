@@ -1,16 +1,18 @@
 # From the files that sentence models are published in, to the one record that bert.mg describes.
-import nn
+import _encoders
 import _files
 import _sentence_files
 
 let _require = _files.require
 
-def _activation(source, name) {
-  if name == "gelu" { return nn.gelu_exact }
-  if name == "gelu_new" or name == "gelu_pytorch_tanh" { return nn.gelu }
-  _require(name == "relu", source, "its activation is {name}")
-  return relu
-}
+let FAMILIES = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+
+# Keys of config.json that are applied here, and those that transformers makes no use of.
+let _APPLIED = ("hidden_act", "layer_norm_eps", "type_vocab_size", "position_embedding_type",
+                "activation", "dim", "hidden_dim", "n_heads", "n_layers", "sinusoidal_pos_embds")
+let _IGNORED = ("directionality", "pooler_fc_size", "pooler_num_attention_heads", "pooler_type",
+                "pooler_num_fc_layers", "pooler_size_per_head", "tie_weights_", "embedding_size",
+                "sbert_ce_default_activation_function", "sentence_transformers")
 
 # MPNet's relative position bias, [heads, limit, limit]. Far distances share logarithmic buckets.
 def _position_bias(embedding, limit) {
@@ -43,30 +45,19 @@ def _layer(x, family) {
 }
 
 def model(source, weights, prompt) {
-  let config = _files.config(source)
-  let family = get(config, "model_type", "unnamed")
+  let config = _encoders.config(source, FAMILIES, (_APPLIED, _IGNORED),
+                                (relative_attention_num_buckets = 32))
+  let family = config.model_type
   let is_roberta = family == "roberta" or family == "xlm-roberta"
-  _require(family == "bert" or family == "distilbert" or family == "mpnet" or is_roberta, source,
-           "its architecture is {family}, not bert, distilbert, mpnet, roberta or xlm-roberta")
   let position_type = get(config, "position_embedding_type", "absolute")
   _require(position_type == "absolute", source, "its positions are {position_type}")
-  _require(not get(config, "is_decoder", false), source, "it is a decoder")
-  _require(get(config, "relative_attention_num_buckets", 32) == 32, source,
-           "it does not have 32 buckets of distances")
-  _require(get(config, "quantization_config", none) == none, source, "it is quantised")
-  _require(not get(config, "is_causal", false), source, "its config.json sets is_causal")
-  for name in ("auto_map", "pruned_heads") {
-    _require(len(get(config, name, ())) == 0, source, "its config.json sets {name}")
-  }
-  _require(not found(_files.path(source, "adapter_config.json")), source,
-           "it has an adapter_config.json; merge the adapter into its weights")
 
   let stored = _files.tensors(source)
   let w = get(stored, "roberta" if is_roberta else family, stored)
   _require(has(w, "embeddings"), source, "its tensors are not named as those of {family} are")
   let layers = w.transformer.layer if family == "distilbert" else w.encoder.layer
-  let depth = get(config, "num_hidden_layers", get(config, "n_layers", 0))
-  _require(len(layers) == depth, source, "it has {len(layers)} layers, but its config says {depth}")
+  _encoders.require_depth(source, layers,
+                          get(config, "num_hidden_layers", get(config, "n_layers", 0)))
 
   let table = w.embeddings.position_embeddings.weight
   let first = get(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
@@ -74,8 +65,7 @@ def model(source, weights, prompt) {
   let limit = sentence.limit
   let token_type = get(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
   return (
-    tokenizer = sentence.tokenizer, limit = limit, prompt = sentence.prompt,
-    embed = w.embeddings.word_embeddings.weight,
+    ...sentence, family = family, embed = w.embeddings.word_embeddings.weight,
     positions = table[first : first + limit] + token_type,
     norm = _norm(w.embeddings.LayerNorm),
     layers = _files.stored_as((_layer(x, family) for x in layers), weights),
@@ -83,7 +73,6 @@ def model(source, weights, prompt) {
       _position_bias(w.encoder.relative_attention_bias, limit) if family == "mpnet" else none),
     heads = get(config, "num_attention_heads", get(config, "n_heads", 0)),
     eps = get(config, "layer_norm_eps", 1e-12),
-    activation = _activation(source, get(config, "hidden_act", get(config, "activation", "gelu"))),
-    pooling = sentence.pooling, skipped = sentence.skipped,
-    finish = sentence.finish, dimensions = sentence.dimensions)
+    activation = _encoders.activation(source, get(config, "hidden_act",
+                                                  get(config, "activation", "gelu"))))
 }

@@ -51,6 +51,12 @@ def _prompt(source, general, chosen) {
   return get(prompts, name, "")
 }
 
+# With the token that opens a text, but not the one that closes it, where there are such.
+def _prompt_length(tokenizer, prompt, limit) {
+  let wrapped, plain = encode(tokenizer, "a"), encode(tokenizer, "a", wrap = false)
+  return len(encode(tokenizer, prompt, limit)) - int(wrapped[-1] != plain[-1])
+}
+
 def _pooling(source, module) {
   let file = "{module.path}/config.json"
   let given = load(_files.path(source, file))
@@ -62,6 +68,12 @@ def _pooling(source, module) {
   let modes = leaves(get(given, "pooling_mode", flagged if len(flagged) > 0 else "mean"))
   for mode in modes { _require(has(_MODES, mode), source, "its pooling_mode is {mode}") }
   return (modes = modes, has_prompt = get(given, "include_prompt", true))
+}
+
+def _usual_pooling(source) {
+  let classes = get(_files.config(source), "architectures", ())
+  let is_causal = ends_with(classes[0], "ForCausalLM") if len(classes) > 0 else false
+  return (modes = ("lasttoken" if is_causal else "mean",), has_prompt = true)
 }
 
 def _identity(x) = x
@@ -129,20 +141,21 @@ def read(source, positions, width, chosen_prompt) {
   let tokenizer = _files.load_tokenizer(source, lowercase = get(own, "do_lower_case", false))
   let stated = get(own, "max_seq_length", get(tokenizer_config, "model_max_length", positions))
   let limit = int(stated) if stated < positions else positions
-  let prompt = _prompt(source, general, chosen_prompt)
 
-  let pooling = (modes = ("mean",), has_prompt = true) if is_bare else _pooling(source, modules[1])
+  let pooling = _usual_pooling(source) if is_bare else _pooling(source, modules[1])
   let steps = () if is_bare else (_step(source, module) for module in modules[2:])
-  _require(len(steps) <= 4, source, "it has more than four steps after its pooling")
   def finish(pooled) {
-    def step(i, x) = steps[i](x) if i < len(steps) else x
-    let x = step(3, step(2, step(1, step(0, pooled))))
+    let x = fold((y, step) => step(y), pooled, steps)
     let kept = get(general, "truncate_dim", size(x, 1))
     return x[:, :kept] if kept < size(x, 1) else x
   }
+  def prompted(name) {
+    let prompt = _prompt(source, general, name)
+    let is_pooled = pooling.has_prompt or prompt == ""
+    return (prompt = prompt, skipped = 0 if is_pooled else _prompt_length(tokenizer, prompt, limit))
+  }
   return (
-    tokenizer = tokenizer, limit = limit, prompt = prompt, pooling = pooling.modes,
-    skipped = 0 if pooling.has_prompt or prompt == "" else len(encode(tokenizer, prompt,
-                                                                      limit)) - 1,
-    finish = finish, dimensions = size(finish(zeros(1, len(pooling.modes) * width)), 1))
+    ...prompted(chosen_prompt), prompted = prompted, tokenizer = tokenizer, limit = limit,
+    pooling = pooling.modes, finish = finish,
+    dimensions = size(finish(zeros(1, len(pooling.modes) * width)), 1))
 }

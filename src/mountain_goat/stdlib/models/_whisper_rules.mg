@@ -3,6 +3,16 @@ import _files
 import _keys
 import _languages
 
+# Keys of config.json that are applied, that the tensors' shapes tell, or that serve only training,
+# other heads and the times of single words. generation_config.json overrules the last two.
+let CONFIG = (
+  "encoder_attention_heads", "decoder_attention_heads", "encoder_layers", "decoder_layers",
+  "forced_decoder_ids", "d_model", "encoder_ffn_dim", "decoder_ffn_dim", "num_mel_bins",
+  "max_source_positions", "max_target_positions", "init_std", "apply_spec_augment",
+  "mask_time_prob", "mask_time_length", "mask_time_min_masks", "mask_feature_prob",
+  "mask_feature_length", "mask_feature_min_masks", "classifier_proj_size", "use_weighted_layer_sum",
+  "median_filter_width", "suppress_tokens", "begin_suppress_tokens")
+
 # Keys of generation_config.json that `transcribe` applies, or that greedy decoding with timestamps
 # makes no use of.
 let _GENERATION = (

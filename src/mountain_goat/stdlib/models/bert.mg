@@ -1,6 +1,7 @@
 # BERT and its relatives, as sentence models: every token attends to every other, and their features
 # are then pooled into one vector.
 import nn
+import pooling
 import _bert_files
 
 # A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. `prompt` names one
@@ -8,6 +9,7 @@ import _bert_files
 #
 #   tokenizer, limit    and the most tokens in a sentence
 #   prompt              the text that goes before each sentence
+#   prompted(name)      the `prompt` and `skipped` for another of the model's prompts
 #   embed               [vocabulary, width]
 #   positions           [limit, width]
 #   norm                as every norm here, with a weight and a bias
@@ -43,22 +45,7 @@ def features(model, ids: int[batch, time], lengths: int[batch]) {
   return x
 }
 
-# Pool the tokens from `first` up to each row's length. Gives [batch, width].
-def _pool(mode, x: tensor[batch, time, width], first, lengths) {
-  let place, end = arange(time)[none, :, none], lengths[:, none, none]
-  let counts = (place >= first) and (place < end)
-  def total(y) = sum(where(counts, y, 0.0), axis = 1)
-  if mode == "cls" { return total(where(place == first, x, 0)) }
-  if mode == "lasttoken" { return total(where(place == end - 1, x, 0)) }
-  if mode == "max" { return max(where(counts, x, -inf), axis = 1) }
-  if mode == "weightedmean" { return total(x * (place + 1)) / maximum(total(place + 1), 1) }
-  let count = maximum(total(1), 1)
-  return total(x) / (count if mode == "mean" else sqrt(count))
-}
-
 # A vector for each row of `ids`, which starts with the model's prompt: [batch, dimensions].
 def embed(model, ids: int[batch, time], lengths: int[batch]) {
-  let x = features(model, ids, lengths)
-  let pooled = (_pool(mode, x, model.skipped, lengths) for mode in model.pooling)
-  return model.finish(concat(pooled, axis = 1))
+  return pooling.vectors(model, features(model, ids, lengths), lengths)
 }

@@ -2,6 +2,7 @@
 # with cross-attention to the audio and self-attention to its own text.
 import nn
 import audio
+import _encoders
 import _files
 import _whisper_rules
 
@@ -12,17 +13,16 @@ let RATE, HOP = 16000, 160  # Samples in a second, and in a frame.
 # generation_config.json, and the `frames` in a window. A multilingual model's `opening` has the
 # tokens of its `language` and `task`.
 def open(source, weights = "stored") {
-  let config, require = _files.config(source), _files.require
-  let family = get(config, "model_type", "unnamed")
-  require(family == "whisper", source, "its architecture is {family}, not whisper")
-  require(get(config, "activation_function", "gelu") == "gelu", source,
-          "its activation is not gelu")
-  require(not get(config, "scale_embedding", false), source, "it scales its embeddings")
-  require(get(config, "quantization_config", none) == none, source, "it is quantised")
+  let config = _encoders.config(source, ("whisper",), _whisper_rules.CONFIG,
+                                (activation_function = "gelu", scale_embedding = false,
+                                 is_encoder_decoder = true))
   let rules, opening = _whisper_rules.read(source, config)
   let stored = _files.tensors(source)
   let w = get(stored, "model", stored)
   var encoder, decoder = w.encoder, w.decoder
+  for layers, key in ((encoder.layers, "encoder_layers"), (decoder.layers, "decoder_layers")) {
+    _encoders.require_depth(source, layers, get(config, key, len(layers)))
+  }
   encoder.layers = _files.stored_as(encoder.layers, weights)
   decoder.layers = _files.stored_as(decoder.layers, weights)
   let unembed = _files.stored_as(get(stored, "proj_out", decoder.embed_tokens), weights)
