@@ -37,7 +37,13 @@ def _table(delimiter: str) -> Format:
     return Format(csv_format.catalogue, write, holds_trees=False, records_types=False)
 
 
-COMPRESSED_SOUNDS = ".flac", ".mp3", ".ogg"
+_RARE_SOUNDS = (
+    ".opus", ".oga", ".mp2", ".aiff", ".aif", ".aifc", ".caf", ".au", ".snd", ".w64", ".rf64",
+    ".wavex", ".sph", ".nist", ".voc", ".avr", ".htk", ".svx", ".8svx", ".iff", ".mpc", ".paf",
+    ".pvf", ".sds", ".sf", ".ircam", ".wve", ".xi",
+)  # fmt: skip
+"""The rest of what libsndfile reads. Messages do not list them."""
+COMPRESSED_SOUNDS = ".flac", ".mp3", ".ogg", *_RARE_SOUNDS
 SOUNDS = ".wav", *COMPRESSED_SOUNDS
 PICTURES = ".png", ".jpg", ".jpeg"
 FORMATS = {
@@ -77,7 +83,8 @@ def format_of(path: str, named: bool) -> Format:
         raise ContentError(f"a {suffix} file is a pickle, which is never read; use .safetensors")
     if suffix not in FORMATS:
         problem = f"the suffix {suffix!r} is unknown" if suffix else "the name has no suffix"
-        raise ContentError(f"{problem}; the formats are {', '.join(FORMATS)}")
+        usual = (each for each in FORMATS if each not in _RARE_SOUNDS)
+        raise ContentError(f"{problem}; the formats are {', '.join(usual)}")
     if named and not FORMATS[suffix].holds_trees:
         raise ContentError(f"a {suffix} file holds one tensor; for a tree use .safetensors or .npz")
     return FORMATS[suffix]

@@ -45,15 +45,18 @@ def opened(stream: IO[bytes]) -> tuple[int, StoredTensor]:
 
 
 def _is_truncated(file: Any, stream: IO[bytes]) -> bool:
-    """Whether a WAV or an Ogg ends early. libsndfile would read what there is, with no error."""
+    """Whether the file ends early. libsndfile would read what there is, with no error."""
     if file.format == "OGG":
         start = max(size_of(stream) - _OGG_PAGE_BYTES, 0)
         page = os.pread(stream.fileno(), _OGG_PAGE_BYTES, start).rpartition(b"OggS")[2]
         # After its name, a page has 22 bytes, a count of segments, their sizes, and then those.
         count = sum(page[22:23])
         return len(page) < 23 + count + sum(page[23 : 23 + count])
-    claimed = re.search(r"^data : (\d+) \(should be", file.extra_info, re.MULTILINE)
-    return bool(claimed and int(claimed[1]) < _STREAMED)
+    log = file.extra_info
+    sizes = re.findall(r"^ *(?:data|riff|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)", log, re.M)
+    sizes += (x[::-1] for x in re.findall(r"count (\d+) does not match .*'ds64' \D+(\d+)", log))
+    is_short = any(int(found) < int(claimed) < _STREAMED for claimed, found in sizes)
+    return is_short or "Seems to be a truncated file" in log
 
 
 def _count_frames(file: Any, stream: IO[bytes]) -> int:

@@ -29,7 +29,7 @@ let _FEATURES = (sampling_rate = 16000, hop_length = 160, n_fft = 400, do_normal
                  dither = 0, padding_value = 0, padding_side = "right")
 
 # The token of a language that is given as "de", "<|de|>" or "german", or else -1.
-def language_token(rules, language) {
+def _language_token(rules, language) {
   let known = get(rules, "lang_to_id", none)
   var token = -1
   for name, code in _languages.CODES {
@@ -75,5 +75,36 @@ def read(source, config) {
   let name = "transcribe" if task == "" else task
   _files.require(has(rules.task_to_id, name), source,
                  "its generation_config.json sets the unknown task '{task}'")
-  return rules, (language = language_token(rules, language), task = rules.task_to_id[name])
+  return rules, (language = _language_token(rules, language), task = rules.task_to_id[name])
+}
+
+# Which of so many tokens are never chosen.
+def suppressed(rules, count) {
+  let vocabulary, listed = arange(count), stack(leaves((-1, get(rules, "suppress_tokens", ()))))
+  let is_special = vocabulary > rules.eos_token_id and vocabulary <= rules.no_timestamps_token_id
+  return is_special or any(vocabulary[:, none] == listed[none, :], axis = 1)
+}
+
+# The token of the language that the user names, or else of the model's own, or else -1.
+def language(model, name) {
+  let is_english, own = model.opening == none, get(model.rules, "language", "")
+  var token = -1
+  if not is_english {
+    token = model.opening.language if name == "" else _language_token(model.rules, name)
+    assert token >= 0 or name != "" or own == "",
+      "the model's generation_config.json sets the unknown language '{own}'; give language=..."
+  }
+  assert name == "" or token >= 0 or (name == "en" and is_english),
+    "this model has no language '{name}'; give a code such as en, or none to detect it"
+  return token
+}
+
+# Likewise for the task. A model that knows only English has no token for it.
+def task(model, name) {
+  assert name == "" or name == "transcribe" or name == "translate",
+    "task must be transcribe or translate, not '{name}'"
+  let known = none if model.opening == none else model.rules.task_to_id
+  assert name != "translate" or has(known, "translate"), "this model cannot translate"
+  if name == "translate" { return get(known, "translate", -1) }
+  return get(model.opening, "task", -1) if name == "" else get(known, "transcribe", -1)
 }

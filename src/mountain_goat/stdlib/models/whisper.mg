@@ -10,8 +10,8 @@ let RATE, HOP = 16000, 160  # Samples in a second, and in a frame.
 
 # A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. Gives the `encoder`
 # and the `decoder` as the model's file names them, the `tokenizer`, the `config`, the `rules` of
-# generation_config.json, and the `frames` in a window. A multilingual model's `opening` has the
-# tokens of its `language` and `task`.
+# generation_config.json, a mask of the tokens that they have `suppressed`, and the `frames` in a
+# window. A multilingual model's `opening` has the tokens of its `language` and `task`.
 def open(source, weights = "stored") {
   let config = _encoders.config(source, ("whisper",), _whisper_rules.CONFIG,
                                 (activation_function = "gelu", scale_embedding = false,
@@ -28,6 +28,7 @@ def open(source, weights = "stored") {
   let unembed = _files.stored_as(get(stored, "proj_out", decoder.embed_tokens), weights)
   return (encoder = encoder, decoder = decoder, unembed = unembed, config = config, rules = rules,
           opening = opening, tokenizer = _files.load_tokenizer(source),
+          suppressed = _whisper_rules.suppressed(rules, size(unembed.weight, 0)),
           frames = 2 * size(encoder.embed_positions.weight, 0))
 }
 
