@@ -108,6 +108,17 @@ def test_compressed_sound_that_is_cut_short_is_refused(tmp_path, name, subtype):
         files.describe(str(path))
 
 
+@pytest.mark.parametrize("suffix", ["aiff", "au", "caf", "w64", "rf64", "voc", "svx"])
+def test_rarer_sounds_are_read_whole_or_refused(tmp_path, suffix):
+    path, samples = tmp_path / f"a.{suffix}", np.empty((4000, 1))
+    soundfile.write(path, TONE[:4000, :1], 16000)
+    files.read_into(str(path), {"samples": samples})
+    np.testing.assert_array_equal(samples[:, 0], soundfile.read(path)[0])
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(files.FileError, match="cut short"):
+        files.describe(str(path))
+
+
 def test_write_file_spares_the_program_and_the_hubs_cache(run, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", "hub")
     program = 'param out = ""\nwrite_file(out, "lost")'

@@ -1,6 +1,6 @@
-"""Do embed, transcribe and finetune agree with transformers and PEFT? Run by `make check-models`.
+"""Do the other ready models agree with transformers and PEFT? Run by `make check-models`.
 
-It needs espeak-ng. Arguments choose among the three.
+It needs espeak-ng. Arguments choose among the four.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ import torch
 import transformers
 
 import mountain_goat
+from mountain_goat.models import Reranker
 
 MGC = Path(sys.executable).with_name("mgc")
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -23,6 +24,7 @@ SENTENCE_MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": 256,
     "intfloat/e5-small-v2": 512,
     "sentence-transformers/all-mpnet-base-v2": 384,
+    "ibm-granite/granite-embedding-small-english-r2": 8192,
 }
 LINES = ["Mountain goats climb.", "", "A café in 東京, 1234 steps up. " * 60, "so " * 20]
 SPEECH = (
@@ -36,6 +38,7 @@ SPEECH = (
     "Next summer we hope to spend a whole week in the mountains.",
 )
 """No sentence repeats: a repeating transcript is sampled again, and two samplers would differ."""
+GERMAN = "Das Wetter ist heute sehr gut, und wir gehen in die Stadt. Meine Schwester hat ein Haus."
 
 
 def run(program, **settings):
@@ -51,21 +54,34 @@ def embed():
             for kind in (transformers.AutoModel, transformers.AutoTokenizer)
         )
         inputs = words(LINES, padding=True, truncation=True, max_length=limit, return_tensors="pt")
-        total = (model(**inputs)[0] * inputs.attention_mask[..., None]).sum(1).detach()
+        x = model.float()(**inputs)[0].detach()
+        total = (x * inputs.attention_mask[..., None]).sum(1)
+        theirs = x[:, 0] if "granite" in name else torch.nn.functional.normalize(total)
         run("embed", model=name)
-        error = abs(np.load("vectors.npy") - torch.nn.functional.normalize(total).numpy()).max()
+        error = abs(np.load("vectors.npy") - theirs.numpy()).max()
         yield f"{name}: off by {error:.1e}", error < 1e-4
+
+
+def rerank():
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "What do goats do?"
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    words = transformers.AutoTokenizer.from_pretrained(name)
+    inputs = words([query] * len(LINES), LINES, padding=True, truncation=True, return_tensors="pt")
+    error = abs(Reranker(name).scores(query, LINES) - model(**inputs).logits[:, 0].detach().numpy())
+    yield f"{name}: off by {error.max():.1e}", error.max() < 1e-4
 
 
 def transcribe():
     resample = mountain_goat.compile("import audio\ndef f(x) = audio.resample(x, 22050, 16000)").f
-    for name, count in (
-        ("openai/whisper-tiny", 2),
-        ("openai/whisper-tiny", 8),
-        ("openai/whisper-base", 2),
+    for name, said, voice, task in (
+        ("openai/whisper-tiny", " ".join(SPEECH[:2]), "en", "transcribe"),
+        ("openai/whisper-tiny", " ".join(SPEECH), "en", "transcribe"),
+        ("openai/whisper-tiny", GERMAN, "de", "translate"),
+        ("openai/whisper-base", " ".join(SPEECH[:2]), "en", "transcribe"),
     ):
-        said = " ".join(SPEECH[:count])
-        subprocess.run(["espeak-ng", "-s", "140", "-w", "speech.wav", said], check=True)
+        subprocess.run(
+            ["espeak-ng", "-v", voice, "-s", "140", "-w", "speech.wav", said], check=True
+        )
         samples = resample(soundfile.read("speech.wav")[0])
         processor = transformers.AutoProcessor.from_pretrained(name)
         is_long = len(samples) > 30 * 16000
@@ -73,11 +89,18 @@ def transcribe():
         inputs = processor(samples, sampling_rate=16000, return_tensors="pt", **whole)
         inputs.input_features[..., len(samples) // 160 :] = 0  # As OpenAI pads, and we do.
         model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
-        ids = model.generate(
-            **inputs, task="transcribe", return_timestamps=True, condition_on_prev_tokens=True
-        )
-        theirs = processor.batch_decode(ids, skip_special_tokens=True)[0].strip()
-        ours = run("transcribe", model=name).strip()
+        [segments] = model.generate(
+            **inputs, language=voice, task=task, return_timestamps=True, return_segments=True,
+            condition_on_prev_tokens=True,
+        )["segments"]  # fmt: skip
+        theirs = [
+            (round(float(x["start"]), 2), round(float(x["end"]), 2), words)
+            for x in segments
+            if (words := processor.decode(x["tokens"], skip_special_tokens=True))
+        ]
+        settings = {"task": task, "language": voice} if task == "translate" else {}
+        found = json.loads(run("transcribe", model=name, format="json", **settings))
+        ours = [(x["start"], x["end"], x["text"]) for x in found["segments"]]
         yield f"{name}: {ours!r}" + f", not {theirs!r}" * (ours != theirs), ours == theirs
 
 
@@ -126,4 +149,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ("embed", "transcribe", "finetune")))
+    sys.exit(main(sys.argv[1:] or ("embed", "rerank", "transcribe", "finetune")))

@@ -1,5 +1,8 @@
 """`mgc run -m transcribe` on a tiny Whisper, against NumPy; and resampling, against sines."""
 
+import html
+import json
+import re
 import shutil
 import zlib
 
@@ -9,9 +12,11 @@ import soundfile
 from tiny_others import Whisper
 
 import mountain_goat
+from mountain_goat.models import Transcriber
 from tests.shipping.shipped import mgc, needs, start, succeed
 
 WHISPER = Whisper()
+FORMATS, KEYS = ("srt", "vtt", "json"), ("start", "end", "text")
 NOISE = np.random.default_rng(15).integers(-9000, 9000, 9000) / 2**15
 
 
@@ -38,6 +43,69 @@ def test_words_with_fallback(model, draws, words, language):
     stereo = NOISE[:, None] + [0.25, -0.25]
     assert language or {"unsure", "silence", "loop", "context"} <= WHISPER.events
     assert succeed(transcribe(model, stereo, *words)).decode() == expected + "\n"
+
+
+def cues(subtitles, mark):
+    time = rf"(\d\d):(\d\d):(\d\d){mark}(\d\d\d)"
+    for *parts, words in re.findall(f"{time} --> {time}\n(.*)\n\n", subtitles):
+        milliseconds = np.reshape(list(map(int, parts)), (2, 4)) @ [3600_000, 60_000, 1000, 1]
+        yield *(milliseconds / 1000), words
+
+
+def check_formats(run, draws):
+    """`run` takes settings, and gives what was written for `NOISE` in German."""
+    plain = WHISPER.transcript(NOISE, draws, WHISPER.languages[1])
+    text = WHISPER.transcript(NOISE, draws, WHISPER.languages[1], WHISPER.translate)
+    assert text != plain and len(WHISPER.segments) > 1
+    srt, vtt, whole = (run("task=translate", f"format={x}").decode() for x in FORMATS)
+    segments = [{"id": i} | dict(zip(KEYS, x)) for i, x in enumerate(WHISPER.segments)]
+    assert json.loads(whole) == {"text": text, "language": "de", "segments": segments}
+    trimmed = [(start, end, words.strip()) for start, end, words in WHISPER.segments]
+    assert list(cues(srt, ",")) == list(cues(vtt, r"\.")) == trimmed
+    assert [int(cue.split()[0]) for cue in srt.split("\n\n")[:-1]] == [*range(1, len(trimmed) + 1)]
+    assert vtt.startswith("WEBVTT\n\n00:")
+
+
+def test_a_translation_in_each_format(model, draws):
+    check_formats(lambda *words: succeed(transcribe(model, NOISE, "language=de", *words)), draws)
+
+
+def test_words_never_become_markup():
+    words = 'a --> b\n\n<i>&amp; {\\an8} "é"\r\t\0\\'
+    srt, vtt, quoted = mountain_goat.compile("""
+        import _transcripts
+        def f(words) {
+          let x = (start = 3723004, end = 36000000, text = words, trimmed = words)
+          return _transcripts.srt(x, 0), _transcripts.vtt(x), _transcripts.json(x, 0)
+        }""").f(words)
+    assert json.loads(quoted) == {"id": 0, "start": 3723.004, "end": 36000, "text": words}
+    [(*times, in_srt)], [(*_, in_vtt)] = cues(srt, ","), cues(vtt, r"\.")
+    assert times == [3723.004, 36000]
+    assert html.unescape(in_vtt) == in_srt.replace("\u2060", "") == re.sub("[\0-\r]", " ", words)
+    assert not re.search("[<>]", in_vtt) and not re.search(r"-->|<i|{\\", in_srt)
+
+
+@pytest.mark.parametrize("is_run", [False, True])
+@pytest.mark.thinned(2)
+def test_the_class(model, draws, is_run):
+    transcriber = Transcriber(model.removeprefix("model="), threads=1)
+    with pytest.raises(mountain_goat.UsageError, match=r"cannot read 'upload': no such file"):
+        transcriber.transcribe("upload")
+    soundfile.write("upload", NOISE, 16000, format="AIFF")
+    with pytest.raises(mountain_goat.RunError, match="no language 'xx'"):
+        transcriber.transcribe("upload", "xx")
+    for _ in range(2 * is_run):
+        found = transcriber.transcribe("upload", "german")
+        assert found.text == WHISPER.transcript(NOISE, draws, WHISPER.languages[1])
+        assert [(x.start, x.end, x.text) for x in found.segments] == WHISPER.segments
+        assert found.language == "de"
+
+
+@pytest.mark.parametrize("setting", [{"scale_embedding": True}, {"rotary": 1}])
+def test_other_arithmetic_is_refused(tmp_path, setting):
+    outcome = transcribe(f"model={WHISPER.write(tmp_path, setting)}", NOISE)
+    assert outcome.status == 1
+    assert f"its config.json sets {next(iter(setting))}" in outcome.errors
 
 
 def test_channels_in_opposite_phase_do_not_cancel(model, draws):
@@ -69,7 +137,12 @@ def test_silence_has_no_words_and_a_long_recording_has_those_after_it(model):
 
 @pytest.mark.parametrize(
     ("samples", "setting", "words"),
-    [(NOISE, "language=xx", "no language 'xx'"), ([], "language=", "holds no sound")],
+    [
+        (NOISE, "language=xx", "no language 'xx'"),
+        (NOISE, "task=sing", "transcribe or translate, not 'sing'"),
+        (NOISE, "format=tsv", "srt, vtt or json, not 'tsv'"),
+        ([], "format=vtt", "holds no sound"),
+    ],
 )
 def test_bad_input(model, samples, setting, words):
     outcome = transcribe(model, samples, setting)
@@ -86,6 +159,7 @@ def test_it_builds_into_one_file_with_the_language_of_the_model(tmp_path, draws)
     said = succeed(start("./transcribe", "file=a.wav", env={}))
     english, german = (WHISPER.transcript(NOISE, draws, x) for x in WHISPER.languages)
     assert said.decode() == german + "\n" != english + "\n"
+    check_formats(lambda *x: succeed(start("./transcribe", "file=a.wav", *x, env={})), draws)
 
 
 @pytest.mark.parametrize("rate", [8000, 44100])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from functools import cached_property
 
@@ -112,6 +113,7 @@ class Whisper:
         self.words.add_special_tokens([f"<|{name}|>" for name in names])
         self.start, *self.languages, self.task = range(self.end + 1, self.end + 5)
         self.previous, self.no_speech, self.untimed = range(self.end + 5, self.end + 8)
+        self.translate = self.previous  # Any other token will do.
         self.count = self.untimed + 2 + self.FRAMES // 2
         self.scores(self.heard(np.zeros((self.FRAMES, self.BANDS))), [0])
 
@@ -196,16 +198,25 @@ class Whisper:
         data = self.words.decode([n for n in said if n < self.end]).strip().encode()
         return len(data) > 2.4 * len(zlib.compress(data))
 
-    def transcript(self, samples, draws, language=None):
-        """`draws` are the uniform numbers for sampling. `events` notes what was decided."""
+    def _timed(self, said, first, length):
+        """Each run of words, with the seconds of the timestamps on either side."""
+        times = [first + 2 * (n - self.untimed - 1) for n in said] + [first + length]
+        for run in re.finditer("w+", "".join("t" if n > self.untimed else "w" for n in said)):
+            start, end = times[run.start() - 1], times[run.end()]
+            yield start / 100, max(start, end) / 100, self.words.decode(said[slice(*run.span())])
+
+    def transcript(self, samples, draws, language=None, task=None):
+        """`draws` are the uniform numbers for sampling. `events` notes what was decided, and
+        `segments` when each part was said."""
         levels = self.log_mel(np.pad(samples, (0, 400)))[: len(samples) // 160]
         draws, context, words, self.events = iter(draws), [], [], set()
+        self.segments, frames = [], len(levels)
         while len(window := levels[: self.FRAMES]):
             heard = self.heard(np.pad(window, [(0, self.FRAMES - len(window)), (0, 0)]))
             likeliest = self.languages[self.scores(heard, [self.start])[self.languages].argmax()]
             prompt = [self.previous] * bool(context) + context[1 - self.ROOM // 2 :] + [self.start]
             is_silent = softmax(self.scores(heard, prompt))[self.no_speech] > self.SILENT
-            prompt += [language or likeliest, self.task]
+            prompt += [language or likeliest, task or self.task]
             for temperature in 0, 0.2, 0.4, 0.6, 0.8, 1:
                 said, chance = self._attempt(heard, prompt, temperature, draws)
                 event = "unsure" if chance < self.UNSURE else "loop" if self._loops(said) else ""
@@ -219,6 +230,7 @@ class Whisper:
             if "tt" in marks and not marks.endswith("wt"):
                 said = said[: marks.rindex("tt") + 1]
                 covered = 2 * (said[-1] - self.untimed - 1)
+            self.segments += self._timed(said, frames - len(levels), len(window))
             levels = levels[covered:]
             if said:
                 words += [n for n in said if n < self.end]
@@ -235,14 +247,15 @@ class Whisper:
             n for n, text in enumerate(texts) if not (text.isascii() and text.strip().isalpha())
         ]
 
-    def write(self, folder, **changes):
-        config = {"model_type": "whisper"} | {
+    def write(self, folder, config=None, **changes):
+        config = {"model_type": "whisper", **(config or {})} | {
             f"{x}coder_attention_heads": HEADS for x in ("en", "de")
         }
         rules = {
             "eos_token_id": self.end, "decoder_start_token_id": self.start, "is_multilingual": True,
             "lang_to_id": dict(zip(("<|en|>", "<|de|>"), self.languages)),
-            "task_to_id": {"transcribe": self.task}, "no_timestamps_token_id": self.untimed,
+            "task_to_id": {"transcribe": self.task, "translate": self.translate},
+            "no_timestamps_token_id": self.untimed,
             "suppress_tokens": self.suppressed, "logprob_threshold": self.UNSURE,
             "no_speech_threshold": self.SILENT, **changes,
         }  # fmt: skip

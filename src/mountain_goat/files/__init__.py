@@ -17,7 +17,16 @@ from .formats import (
 )
 from .json_format import HOLE, JSON_TEXT, part_of_json, read_json
 from .raw_bytes import byte_count, read_bytes_into
-from .reading import Entry, describe, gguf_metadata, layout, measures, metadata, read_into
+from .reading import (
+    Entry,
+    describe,
+    gguf_metadata,
+    layout,
+    measures,
+    metadata,
+    read_into,
+    read_sound,
+)
 from .regular import expanded, fetched, stamp, stand_ins
 from .split_names import later_parts
 from .writing import write, write_bytes
@@ -46,6 +55,7 @@ __all__ = [
     "read_bytes_into",
     "read_into",
     "read_json",
+    "read_sound",
     "replacing",
     "stamp",
     "stand_ins",

@@ -11,7 +11,7 @@ import numpy as np
 
 from mountain_goat import formats
 
-from . import gguf_format, media_formats, safetensors_format
+from . import gguf_format, media_formats, safetensors_format, sound_reading
 from .errors import ContentError, LabelsError, reporting, shape_text, tensor_text
 from .formats import PICTURES, SOUNDS, Format, format_of, suffix_of
 from .regular import open_regular, open_unchanging
@@ -63,6 +63,14 @@ def measures(path: str) -> dict[str, int]:
         catalogue, rate = media_formats.sound(stream), np.empty((), np.int64)
         fill(rate, catalogue["rate"](), "rate")
         return dict(zip(("frames", "channels"), catalogue["samples"]().shape), rate=int(rate))
+
+
+def read_sound(path: str) -> tuple[Array, int]:
+    """The samples by frame and channel, and the rate. The contents tell the format."""
+    with reporting("read", path), open_unchanging(path) as stream:
+        rate, stored = sound_reading.opened(stream)
+        fill(samples := np.empty(stored.shape, np.float32), stored, "samples")
+        return samples, rate
 
 
 def metadata(path: str) -> dict[str, Any]:

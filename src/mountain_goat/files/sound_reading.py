@@ -53,7 +53,9 @@ def _is_truncated(file: Any, stream: IO[bytes]) -> bool:
         count = sum(page[22:23])
         return len(page) < 23 + count + sum(page[23 : 23 + count])
     log = file.extra_info
-    sizes = re.findall(r"^ *(?:data|riff|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)", log, re.M)
+    sizes = re.findall(
+        r"^ *(?:data|riff|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)", log, re.M
+    )
     sizes += (x[::-1] for x in re.findall(r"count (\d+) does not match .*'ds64' \D+(\d+)", log))
     is_short = any(int(found) < int(claimed) < _STREAMED for claimed, found in sizes)
     return is_short or "Seems to be a truncated file" in log

@@ -1,7 +1,6 @@
 # From the files that sentence models are published in, to the one record that bert.mg describes.
 import _encoders
 import _files
-import _sentence_files
 
 let _require = _files.require
 
@@ -44,7 +43,8 @@ def _layer(x, family) {
                up, down, last)
 }
 
-def model(source, weights, prompt) {
+# `text_settings(positions, width)` gives the fields that tell how text goes in, with its `limit`.
+def model(source, weights, text_settings) {
   let config = _encoders.config(source, FAMILIES, (_APPLIED, _IGNORED),
                                 (relative_attention_num_buckets = 32))
   let family = config.model_type
@@ -61,12 +61,13 @@ def model(source, weights, prompt) {
 
   let table = w.embeddings.position_embeddings.weight
   let first = get(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
-  let sentence = _sentence_files.read(source, size(table, 0) - first, size(table, 1), prompt)
+  let sentence = text_settings(size(table, 0) - first, size(table, 1))
   let limit = sentence.limit
-  let token_type = get(w.embeddings, "token_type_embeddings", (weight = zeros(1))).weight[0]
+  let types = get(w.embeddings, "token_type_embeddings.weight", zeros(1, 1))
   return (
     ...sentence, family = family, embed = w.embeddings.word_embeddings.weight,
-    positions = table[first : first + limit] + token_type,
+    positions = table[first : first + limit] + types[0],
+    second = types[1 if family == "bert" and len(types) > 1 else 0] - types[0],
     norm = _norm(w.embeddings.LayerNorm),
     layers = _files.stored_as((_layer(x, family) for x in layers), weights),
     distances = (

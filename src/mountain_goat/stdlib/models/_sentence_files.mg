@@ -25,18 +25,18 @@ def _modules(source) {
   return modules
 }
 
-def _input_settings(source) {
+def _input_settings(source, task, output, method_output) {
   for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet") {
     let file = "sentence_{family}_config.json"
     let given = _files.settings(source, file)
     if given != none {
       let known = ("max_seq_length", "do_lower_case", "unpad_inputs", "modality_config")
-      let plain = (transformer_task = "feature-extraction", module_output_name = "token_embeddings")
+      let plain = (transformer_task = task, module_output_name = output)
       _keys.check(source, file, given, known, (plain,))
       let modalities = get(given, "modality_config", none)
       _keys.check(source, "modality_config", modalities, "text")
       _keys.check(source, "modality_config", get(modalities, "text", none), (),
-                  ((method = "forward", method_output_name = "last_hidden_state"),))
+                  ((method = "forward", method_output_name = method_output),))
       return given
     }
   }
@@ -126,21 +126,42 @@ def _step(source, module) {
   return _dense(source, given, _weights(source, module))
 }
 
+# With the most tokens that a text may have.
+def _tokenizer(source, own, positions) {
+  let settings = _files.settings(source, "tokenizer_config.json")
+  _require(get(settings, "truncation_side", "right") == "right", source,
+           "its tokenizer_config.json sets truncation_side")
+  let stated = get(own, "max_seq_length", get(settings, "model_max_length", positions))
+  return (_files.load_tokenizer(source, lowercase = get(own, "do_lower_case", false)),
+          int(stated) if stated < positions else positions)
+}
+
+# A cross-encoder has no more than that.
+def for_pairs(source, positions) {
+  let modules = _files.settings(source, "modules.json")
+  let is_bare = modules == none
+  _require(true if is_bare else len(modules) == 1, source,
+           "its modules.json has more steps than a cross-encoder's")
+  let own = (none if is_bare
+             else _input_settings(source, "sequence-classification", "scores", "logits"))
+  let general = none if is_bare else _files.settings(source, "config_sentence_transformers.json")
+  _require(_prompt(source, general, "") == "", source, "it sets a default_prompt_name")
+  let tokenizer, limit = _tokenizer(source, own, positions)
+  return (tokenizer = tokenizer, limit = limit)
+}
+
 # The fields of bert.mg's record that these files decide, for a network of this size.
 def read(source, positions, width, chosen_prompt) {
   let modules = _modules(source)
   let is_bare = len(modules) == 0
-  let own = none if is_bare else _input_settings(source)
+  let own = (none if is_bare
+             else _input_settings(source, "feature-extraction", "token_embeddings",
+                                  "last_hidden_state"))
   let general = none if is_bare else _files.settings(source, "config_sentence_transformers.json")
   let kind = get(general, "model_type", "SentenceTransformer")
   _require(kind == "SentenceTransformer", source, "it is a {kind}")
 
-  let tokenizer_config = _files.settings(source, "tokenizer_config.json")
-  _require(get(tokenizer_config, "truncation_side", "right") == "right", source,
-           "its tokenizer_config.json sets truncation_side")
-  let tokenizer = _files.load_tokenizer(source, lowercase = get(own, "do_lower_case", false))
-  let stated = get(own, "max_seq_length", get(tokenizer_config, "model_max_length", positions))
-  let limit = int(stated) if stated < positions else positions
+  let tokenizer, limit = _tokenizer(source, own, positions)
 
   let pooling = _usual_pooling(source) if is_bare else _pooling(source, modules[1])
   let steps = () if is_bare else (_step(source, module) for module in modules[2:])

@@ -3,6 +3,7 @@
 import nn
 import pooling
 import _bert_files
+import _sentence_files
 
 # A hub name or a folder. `weights` is "stored", "f32" or a format of `narrow`. `prompt` names one
 # of the model's prompts, in place of its default. Gives:
@@ -12,6 +13,7 @@ import _bert_files
 #   prompted(name)      the `prompt` and `skipped` for another of the model's prompts
 #   embed               [vocabulary, width]
 #   positions           [limit, width]
+#   second              [width], which BERT adds to the tokens of the second of two texts
 #   norm                as every norm here, with a weight and a bias
 #   layers              each with these linear layers, and a norm after each half:
 #     attend              [3 * width, width]: queries, keys and values
@@ -21,7 +23,10 @@ import _bert_files
 #   heads, eps, activation
 #   pooling, skipped    the pooling modes, whose results are joined, and the prompt's tokens to skip
 #   finish, dimensions  a function from those results to the vectors, and the size of each
-def open(source, weights = "stored", prompt = "") = _bert_files.model(source, weights, prompt)
+def open(source, weights = "stored", prompt = "") {
+  return _bert_files.model(source, weights, (positions, width) => _sentence_files.read(
+    source, positions, width, prompt))
+}
 
 def _attend(x: tensor[batch, time, width], layer, heads, bias) {
   let head_dim = width // heads
@@ -32,12 +37,17 @@ def _attend(x: tensor[batch, time, width], layer, heads, bias) {
 }
 
 # The hidden states, [batch, time, width]. Row i of `ids` has `lengths[i]` tokens, and then padding.
-def features(model, ids: int[batch, time], lengths: int[batch]) {
+# If it is a pair of texts, the second starts at `seconds[i]`.
+def features(model, ids: int[batch, time], lengths: int[batch], seconds = none) {
   def norm(x, w) = nn.layer_norm(x, w.weight, w.bias, model.eps)
   let mask = where(arange(time)[none, :] < lengths[:, none], 0.0, -inf)[:, none, none, :]
   let bias = mask if model.distances == none else mask + model.distances[none, :, :time, :time]
 
-  var x = norm(model.embed[ids] + model.positions[:time], model.norm)
+  var x = model.embed[ids] + model.positions[:time]
+  if seconds != none {
+    x += where(arange(time)[none, :, none] >= seconds[:, none, none], model.second[none, none], 0)
+  }
+  x = norm(x, model.norm)
   for layer in model.layers {
     x = norm(x + _attend(x, layer, model.heads, bias), layer.attention_norm)
     x = norm(x + nn.linear(model.activation(nn.linear(x, layer.up)), layer.down), layer.feed_norm)

@@ -1,0 +1,80 @@
+"""A recording to timed text."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+from mountain_goat import files
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.models.loading import Model, opened
+from mountain_goat.models.texts import checked
+
+_DEFS = """
+import transcriber
+import whisper
+let network = whisper.open(model, weights)
+def listen(samples: tensor[?, ?], rate) = transcriber.listen(network, samples, rate)
+def start(language, task) {
+  seed(0)
+  return transcriber.start(network, language, task)
+}
+def advance(mel: tensor[?, ?], peaks: tensor[?], var state) {
+  return transcriber.advance(network, (mel = mel, peaks = peaks), var state)
+}
+def segment(window, i) = transcriber.segment(network, window, i)
+def language(state) = transcriber.language(network, state)
+"""
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float
+    end: float
+    """In seconds."""
+    text: str
+    """With the space that comes before it, if the language has one."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str
+    """A code such as "de". It is empty if none was given and nothing was said."""
+    segments: list[Segment]
+
+
+class Transcriber:
+    """A Whisper model, by its name on the hub or its folder."""
+
+    def __init__(
+        self,
+        model: Model = "openai/whisper-tiny",
+        weights: str = "stored",
+        threads: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._module = opened(_DEFS, model, weights, threads, device)
+        self._drawing = threading.Lock()
+        """Recordings take turns with the random stream, so each always gives the same words."""
+
+    def transcribe(
+        self, path: str | os.PathLike[str], language: str = "", task: str = ""
+    ) -> Transcript:
+        """`language` and `task` are those of `mgc run -m transcribe`."""
+        module, segments = self._module, []
+        try:
+            samples, rate = files.read_sound(os.fspath(path))
+        except files.FileError as error:
+            raise UsageError(str(error)) from None
+        with self._drawing:
+            state = module.start.keep(checked(language, "language"), checked(task, "task"))
+            recording = module.listen(samples, rate)
+            while state["done"].get() < len(recording["peaks"]):
+                window = module.advance(recording["mel"], recording["peaks"], state)
+                segments += [module.segment(window, i) for i in range(window["count"])]
+        timed = [
+            Segment(int(x["start"]) / 1000, int(x["end"]) / 1000, x["text"])
+            for x in segments
+            if x["trimmed"]
+        ]
+        return Transcript("".join(x.text for x in timed).strip(), module.language(state), timed)
