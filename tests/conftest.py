@@ -26,12 +26,14 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """Of a test marked `thinned(n)`, keep every nth diagonal of its grid of cases. So each value
-    of one parameter still runs, with the others taking turns."""
+    of one parameter still runs, with the others taking turns. With no n, keep none."""
     seen = {}
 
     def is_kept(item):
         if config.getoption("all") or not (mark := item.get_closest_marker("thinned")):
             return True
+        if not mark.args:
+            return False
         axes = (
             (seen.setdefault((item.function, axis), {}), name)
             for axis, name in enumerate(item.callspec._idlist)

@@ -98,8 +98,13 @@ def transcribe():
             for x in segments
             if (words := processor.decode(x["tokens"], skip_special_tokens=True))
         ]
-        settings = {"task": task, "language": voice} if task == "translate" else {}
-        found = json.loads(run("transcribe", model=name, format="json", **settings))
+        settings = {"model": name, "format": "json"}
+        if task == "translate":  # The model is unsure of it, and must not fall back to sampling.
+            model.generation_config.logprob_threshold = -100
+            for part in model, processor:
+                part.save_pretrained("sure")
+            settings |= {"model": "sure", "task": task, "language": voice}
+        found = json.loads(run("transcribe", **settings))
         ours = [(x["start"], x["end"], x["text"]) for x in found["segments"]]
         yield f"{name}: {ours!r}" + f", not {theirs!r}" * (ours != theirs), ours == theirs
 

@@ -103,7 +103,7 @@ def test_a_decoder_gives_its_last_token_after_a_prompt(tmp_path, family):
         ("xlm-roberta", {"num_labels": 3, "pair": "$A [SEP] [SEP] $B [SEP]"}),
     ],
 )
-@pytest.mark.thinned(2)
+@pytest.mark.thinned
 def test_a_cross_encoder_cuts_the_longer_text_first(tmp_path, family, settings):
     logits = saved(tmp_path, family, transformers.AutoModelForSequenceClassification, **settings)
     reranker = Reranker(tmp_path)

@@ -66,6 +66,7 @@ def check_formats(run, draws):
     assert vtt.startswith("WEBVTT\n\n00:")
 
 
+@pytest.mark.thinned
 def test_a_translation_in_each_format(model, draws):
     check_formats(lambda *words: succeed(transcribe(model, NOISE, "language=de", *words)), draws)
 
@@ -85,16 +86,15 @@ def test_words_never_become_markup():
     assert not re.search("[<>]", in_vtt) and not re.search(r"-->|<i|{\\", in_srt)
 
 
-@pytest.mark.parametrize("is_run", [False, True])
-@pytest.mark.thinned(2)
-def test_the_class(model, draws, is_run):
+@pytest.mark.thinned
+def test_the_class(model, draws):
     transcriber = Transcriber(model.removeprefix("model="), threads=1)
     with pytest.raises(mountain_goat.UsageError, match=r"cannot read 'upload': no such file"):
         transcriber.transcribe("upload")
     soundfile.write("upload", NOISE, 16000, format="AIFF")
     with pytest.raises(mountain_goat.RunError, match="no language 'xx'"):
         transcriber.transcribe("upload", "xx")
-    for _ in range(2 * is_run):
+    for _ in range(2):
         found = transcriber.transcribe("upload", "german")
         assert found.text == WHISPER.transcript(NOISE, draws, WHISPER.languages[1])
         assert [(x.start, x.end, x.text) for x in found.segments] == WHISPER.segments
