@@ -21,7 +21,7 @@ def _decoder_features(model, ids: int[batch, time], lengths) {
 # Gives the network's own record, with the fields that `bert.open` has for sentences, and:
 #
 #   features            a def of the model, the ids and their lengths
-#   rows                the most texts that are worth reading together
+#   rows                the most texts in a batch. Memory is set aside for each to reach the limit
 def open(source, weights = "stored", prompt = "") {
   let family = get(_files.config(source), "model_type", "unnamed")
   if _files.is_among(family, _bert_files.FAMILIES) {
@@ -30,8 +30,11 @@ def open(source, weights = "stored", prompt = "") {
   let module = modernbert if family == "modernbert" else decoder
   let network = module.open(source, weights)
   let sentence = _sentence_files.read(source, network.positions, size(network.embed, 1), prompt)
-  return (...network, ...sentence, rows = 32 if family == "modernbert" else 1,
-          features = modernbert.features if family == "modernbert" else _decoder_features)
+  if family != "modernbert" {
+    return (...network, ...sentence, features = _decoder_features, rows = 1)
+  }
+  return (...network, ...sentence, features = modernbert.features,
+          rows = minimum(2 ** 16 // sentence.limit + 1, 32))
 }
 
 # The ids of the model's prompt and then `words`, and whether some had to be cut off.
