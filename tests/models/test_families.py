@@ -84,6 +84,7 @@ REFUSED = [
     ("gemma4, shared", {"hidden_size_per_layer_input": 0}, "no part of a gemma4"),
     ("gemma4, shared", {"attention_k_eq_v": True}, "no part of a gemma4"),
     ("gemma4, experts", {"enable_moe_block": False}, "no part of a gemma4"),
+    ("gemma4, experts", {"top_k_experts": None}, "how many experts"),
     ("gemma4, experts", {"query_pre_attn_scalar": 20}, "sets query_pre_attn_scalar"),
     *(
         (name, {"clip_qkv": 8}, "sets clip_qkv")

@@ -77,7 +77,8 @@ def _from_folder(source, keys, defaults) {
     head_dim = get(config, "head_dim", config.hidden_size // heads),
     eps = get(config, "rms_norm_eps", get(config, "norm_eps", 1e-6)),
     positions = get(config, "max_position_embeddings", 2048),
-    inner = get(config, "intermediate_size", none), chosen = get(config, "num_experts_per_tok", 0))
+    inner = get(config, "intermediate_size", none),
+    chosen = get(config, "num_experts_per_tok", get(config, "top_k_experts", 0)))
 }
 
 def _from_gguf(source, keys) {
@@ -257,6 +258,8 @@ def finished(files, layers, weights, more = (), unused = (x, made) => ()) {
   for made, x in zip(layers, files.layers) {
     let spare = (get(x, "self_attn.rotary_emb", ()), unused(x, made))
     require(_elements(made) + _elements(spare) == _elements(x))
+    _files.require(files.chosen > 0 or not has(made, "router"), files.source,
+                   "it does not say how many experts a token goes through")
   }
   _expect(files, "embedding", files.embed, size(get(files, "unembed", files.embed), 0))
   let head = () if files.unembed == none else (unembed = files.unembed)
@@ -265,5 +268,6 @@ def finished(files, layers, weights, more = (), unused = (x, made) => ()) {
                      ...((exact = x.exact) if has(x, "exact") else ()))
   return (...narrowed, layers = ((...x, ...steering(y)) for x, y in zip(narrowed.layers, layers)),
           final_norm = files.final_norm, family = files.family, head_dim = files.head_dim,
-          eps = files.eps, positions = files.positions)
+          eps = files.eps, positions = files.positions,
+          ...((chosen = files.chosen) if files.chosen > 0 else ()))
 }

@@ -70,7 +70,8 @@ def _second_or_third(source, weights, is_second) {
   def gain(x) = x if files.is_gguf else x + 1  # A folder holds each gain less 1.
   def layer(x, slides) {
     let attention = _decoders.attention(files, x, not is_second)
-    let of_heads = () if is_second else (query_norm = attention.query_norm, key_norm = attention.key_norm)
+    let of_heads = (() if is_second
+                    else (query_norm = attention.query_norm, key_norm = attention.key_norm))
     return (...attention, ..._decoders.dense(files, x, files.inner),
             ...gain((..._norms(x), ...of_heads)), ..._reach(files, slides))
   }
@@ -130,15 +131,16 @@ def _fourth(source, weights, is_unified) {
     _keys.check(source, "per_layer_config", overrides[name], ("head_dim", "num_key_value_heads"))
   }
   let slides = (..._decoders.are_sliding(files, 6)[:-1], false)  # The last layer is always global.
-  let own = files.depth - get(config, "num_kv_shared_layers", get(config, "attention.shared_kv_layers", 0))
+  let own = files.depth - get(config, "num_kv_shared_layers",
+                              get(config, "attention.shared_kv_layers", 0))
   def last_own(is_local) = fold((last, i) => i if slides[i] == is_local else last, -1, range(own))
   let has_embeddings = get(config, "hidden_size_per_layer_input",
                            get(config, "embedding_length_per_layer_input", 0)) > 0
   def layer(x, i) {
     _files.require(last_own(slides[i]) >= 0, source, "its layer {i} has no cache to share")
-    let is_one = (not has(x, "attn_v") and has(x, "attn_k") if files.is_gguf
-                  else get(config, "attention_k_eq_v", false) and not slides[i])
-    let wanted = ("q",) if i >= own else ("q", "k") if is_one else ("q", "k", "v")
+    let has_no_value = (not has(x, "attn_v") and has(x, "attn_k") if files.is_gguf
+                        else get(config, "attention_k_eq_v", false) and not slides[i])
+    let wanted = ("q",) if i >= own else ("q", "k") if has_no_value else ("q", "k", "v")
     return (
       ..._decoders.attention(_with_heads_of(files, x), x, has_norms = true, wanted = wanted),
       ...((value_norm = 1.0) if i < own else (shares = last_own(slides[i]))),
@@ -152,8 +154,7 @@ def _fourth(source, weights, is_unified) {
   let near, far = (_with_heads_of(files, files.layers[last_own(x)]) for x in (true, false))
   return (..._decoders.finished(files, layers, weights, more, _unused), near = _near(near),
           far = _rope.scaled(far, _rope.settings(far, 1e6)), scale = 1.0, score_cap = none,
-          logit_cap = get(config, "final_logit_softcapping", none),
-          chosen = get(config, "top_k_experts", files.chosen))
+          logit_cap = get(config, "final_logit_softcapping", none))
 }
 
 def model(source, weights) {

@@ -2,6 +2,7 @@
 import _files
 import _keys
 
+let _WAYS = ("default", "proportional", "linear", "llama3", "yarn", "longrope")
 let _KEYS = (
   "rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "attention_factor",
   "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
@@ -77,6 +78,7 @@ def _from_config(files, given, theta) {
 # `long_frequencies`, for a context of more than `short_context` tokens.
 def scaled(files, rope, may_be_partial = false) {
   let way = rope.rope_type
+  _files.require(_files.is_among(way, _WAYS), files.source, "its rope scaling is {way}")
   let count = (files.head_dim if way == "proportional" else rope.dimensions) // 2
   _files.require(may_be_partial or 2 * count == files.head_dim, files.source,
                  "its rope covers only a part of each head")
@@ -95,7 +97,6 @@ def scaled(files, rope, may_be_partial = false) {
   if way == "yarn" {
     return (frequencies = _yarn(plain, rope, factor), rope_scale = scale(0.1 * log(factor) + 1))
   }
-  _files.require(way == "longrope", files.source, "its rope scaling is {way}")
   return (frequencies = plain / vector(rope.short_factor), short_context = original,
           long_frequencies = plain / vector(rope.long_factor),
           rope_scale = scale(sqrt(1 + log(factor) / log(tensor(original)))))

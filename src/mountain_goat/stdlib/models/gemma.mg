@@ -14,7 +14,7 @@ import _gemma_files
 #
 #   shares              which earlier layer's cache it reads
 #   embedding           a `gate` [n, width], an `output` [width, n] and a `norm`. The model then has
-#                       `per_layer`: an `embed` [vocabulary, layers * n], a `projection` and a `norm`
+#                       `per_layer`: `embed` [vocabulary, layers * n], `projection` and `norm`
 #   router, experts     with `expert_scales`, [experts], and the norms that `_feed` shows
 def open(source, weights = "stored") = _gemma_files.model(source, weights)
 

@@ -31,7 +31,7 @@ def open(source, weights = "stored") {
   return (..._decoders.finished(files, layers, weights),
           # These models do not round YaRN's bounds, which a .gguf may leave unsaid.
           ..._rope.scaled(files, (...rope, truncate = get(rope, "truncate", not files.is_gguf))),
-          chosen = files.chosen, limit = get(files.config, "swiglu_limit", 7.0),
+          limit = get(files.config, "swiglu_limit", 7.0),
           alpha = get(files.config, "swiglu_alpha", 1.702))
 }
 

@@ -7,7 +7,7 @@ import _qwen35_files
 
 # Gives a record as llama.mg's. A layer has a `key` if it attends. Otherwise it has these:
 #
-#   mix_in          [2 * key_heads * key_dim + heads * value_dim, width], for queries, keys and values
+#   mix_in          [2 * key_heads * key_dim + heads * value_dim, width]: queries, keys and values
 #   exact.taps      [length, as many], their convolution
 #   exact.rate      [heads, width], how far a token corrects the memory
 #   exact.step      [heads, width], how much time passes with it
@@ -69,10 +69,10 @@ def _delta(model, x: tensor[time, width], layer, var cache, start) {
                             layer.output)
 }
 
-def _feed(x, layer, chosen) {
+def _feed(model, x, layer) {
   if not has(layer, "router") { return transformer.feed(x, layer) }
   let shared = sigmoid(x @ layer.shared.share)[:, none] * transformer.feed(x, layer.shared)
-  return transformer.mixture(x, layer, chosen) + shared
+  return transformer.mixture(x, layer, model.chosen) + shared
 }
 
 def _forward(model, var cache, tokens: int[time], start) {
@@ -84,7 +84,7 @@ def _forward(model, var cache, tokens: int[time], start) {
     let y = norm(x, layer.attention_norm)
     x += (transformer.attend(y, layer, var cache[i], start, rope, model.eps) if has(layer, "key")
           else _delta(model, y, layer, var cache[i], start))
-    x += _feed(norm(x, layer.feed_norm), layer, model.chosen)
+    x += _feed(model, norm(x, layer.feed_norm), layer)
   }
   return norm(x, model.final_norm)
 }
