@@ -91,13 +91,15 @@ def test_against_the_interpreter(name):
 
 @pytest.mark.parametrize("precision", ["f32", "f64"])
 def test_sampling_draws_what_the_cpu_draws(precision, slow):
-    """The second row has ties and gaps, and the third has scores that differ in their last bits."""
+    """The second row has ties and gaps, and the third has scores that differ in their last bits.
+    Rows whose length is known to be short would need no radix selection."""
     source = f"""
         precision {precision}
         import nn
+        param n = 24
         let close = 1 + (arange(24) * 7 % 24) * 2.0 ** (-52 if operand_bytes() == 8 else -23)
         let rows = stack((normal(24), where(arange(24) < 9, -inf, floor(normal(24))), close - 1e-3))
-        let logits = broadcast_to(where(arange(24) == 0, 2, rows), 4, 3, 24)
+        let logits = broadcast_to(where(arange(24) == 0, 2, rows), 4, 3, 24)[..., :n]
         for i in range(3) {{ print nn.sample(logits, 9.0, int([3, 99, 0])[i], [1, 0.6, 0][i]) }}"""
     assert engines.run(source, "cuda") == engines.run(source, "optimised")
 

@@ -227,6 +227,7 @@ def _radix_select(distances, amounts, wanted) {
     return (max(where(enough, low, tried), axis = -1, keep = true),
             min(where(enough, tried, high), axis = -1, keep = true))
   }
+  if known_true(size(distances, -1) <= 256) { return narrowed(0, inf, distances)[1] }
   let fractions = _at_rank(arange(256) / 256, rank(distances))
   def finer(ends, _) = narrowed(...ends, ends[0] + (ends[1] - ends[0]) * fractions)
   let powers = _at_rank(arange(-exponents, exponents + 1), rank(distances))
