@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -149,3 +150,14 @@ def test_the_earlier_of_two_failures_is_reported():
         print x"""
     with pytest.raises(RunError, match=r"index \d is out of range"):
         engines.run(source, "cuda")
+
+
+def test_under_mixed_many_rows_meet_blocks_on_tensor_cores():
+    source = """
+        precision mixed
+        let w, x = narrow(normal(20, 96), "q4_0"), normal(17, 96)
+        print (w * 1, x, x @ transpose(w))"""
+    [(w, x, found)] = engines.printed(source, "cuda")
+    w, x = (each.astype(ml_dtypes.bfloat16).astype(float) for each in (w, x))
+    assert_close(found, x @ w.T)
+    assert not widens(source.replace("w * 1, ", ""))

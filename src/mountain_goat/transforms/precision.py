@@ -19,7 +19,7 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.cloning import Cloner, clone_function
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.sizes import product
-from mountain_goat.ir.types import F32, Value, element_of, shape_of
+from mountain_goat.ir.types import F32, Value, element_of, shape_of, type_of
 
 _SMALLEST_SIDE = 16
 _LARGE_RESULT = 1 << 18
@@ -114,4 +114,6 @@ class _Rounder(Cloner):
         return self.builder.build(type(op), *operands, **self.settings_of(op))
 
     def _rounded(self, value: Value) -> Value:
+        if (format := type_of(value).format) and format.coding:
+            return value  # A product rounds each weight as it decodes it.
         return self.builder.build(ops.Narrow, value, format="bf16")
