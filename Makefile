@@ -47,6 +47,7 @@ check-models: .venv/installed-bench
 	$(BIN)/python tests/models/check_others.py
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_converted $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_vocabularies $(LLAMA_CPP_SOURCE))
+	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_templates $(LLAMA_CPP_SOURCE))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

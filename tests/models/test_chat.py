@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from tiny_models import CHATML, LLAMA, QWEN
 from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoTokenizer
 
 from mountain_goat.cli.main import execute
 
@@ -46,12 +47,17 @@ def chat(capfdbinary, monkeypatch):
     return call
 
 
+def as_text(model, ids):
+    """An earlier answer is read as its text, as the template is given it."""
+    return model.ids(model.spelled(ids).decode(errors="replace"))
+
+
 def expected(model, lines, length=8, system=""):
     ids, out = model.opening(system), b""
     for line in lines:
         ids += model.question(line)
         answer = model.answer(ids, length)
-        ids += answer + model.closing()
+        ids += as_text(model, answer) + model.closing()
         out += model.spelled(answer) + b"\n"
     return out
 
@@ -131,6 +137,61 @@ def test_old_reasoning_is_dropped_as_the_template_drops_it(chat):
         ids += QWEN.ids(said.decode(errors="replace").split(end)[-1].lstrip("\n")) + QWEN.closing()
         out += said + b"\n"
     assert chat(folder, lines, level=0) == (0, out, "")
+
+
+def as_transformers_renders(model, folder, lines, system="", **variables):
+    words = AutoTokenizer.from_pretrained(folder)
+    talk, out = [{"role": "system", "content": system}] * bool(system), b""
+    for line in lines:
+        talk.append({"role": "user", "content": line})
+        text = words.apply_chat_template(
+            talk, tokenize=False, add_generation_prompt=True, **variables
+        )
+        said = model.spelled(model.answer(model.ids(*re.split(r"(<\|\w+\|>)", text)), 8))
+        talk.append({"role": "assistant", "content": said.decode(errors="replace")})
+        out += said + b"\n"
+    return out
+
+
+SWITCHED = CHATML + "{% if enable_thinking is false %}so{% endif %}"
+
+
+def test_a_template_is_rendered_whole(chat):
+    odd = SWITCHED.replace(
+        "m.content", "loop.index ~ (m.content | upper if loop.last else m.content)"
+    )
+    folder, lines = replace(QWEN, template=odd).write_folder(Path("m")), LINES[:3]
+    assert chat(folder, lines, level=0) == (0, as_transformers_renders(QWEN, folder, lines), "")
+    hasty = as_transformers_renders(QWEN, folder, lines, "Be", enable_thinking=False)
+    assert chat(folder, lines, level=0, system="Be", think="false") == (0, hasty, "")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_built_chat_keeps_constant_pieces_or_says_what_it_cannot(capfd):
+    kept = "m.content.split('y')[-1].lstrip() if m.role == 'assistant' else m.content.rstrip()"
+    template = SWITCHED.replace("m.content", f"({kept}).replace('/quiet', '')")
+    folder = replace(QWEN, template=template).write_folder(Path("m"))
+    assert execute(["build", "-O0", "-m", "chat", "model=m", "weights=f32"]) == 0
+
+    def built(*lines, think="true"):
+        command = ["./chat", "temperature=0", "stop=false", "length=8", f"think={think}"]
+        return subprocess.run(command, input="\n".join(lines).encode(), capture_output=True)
+
+    lines = [f" {WHY} ", "because", "perhaps"]
+    assert built(*lines).stdout == as_transformers_renders(QWEN, folder, lines)
+    hasty = as_transformers_renders(QWEN, folder, lines, enable_thinking=False)
+    assert built(*lines, think="false").stdout == hasty
+    assert b"lacks what its chat template does with '/quiet'" in built("Be /quiet").stderr
+
+    (folder / "chat_template.jinja").write_text(CHATML.replace("m.role", "loop.index"))
+    assert execute(["build", "-O0", "-m", "chat", "model=m", "weights=f32"]) != 0
+    assert "does not just put fixed text round each message" in capfd.readouterr().err
+
+
+def test_a_model_with_no_template_continues_the_text(chat):
+    folder = replace(QWEN, template=None).write_folder(Path("m"))
+    continued = QWEN.spelled(QWEN.answer(QWEN.ids(WHY), 8)) + b"\n"
+    assert chat(folder, prompt=WHY, level=0) == (0, continued, "")
 
 
 def test_the_models_own_sampling_stands_unless_it_is_set(chat):
@@ -223,16 +284,16 @@ def test_a_typed_special_token_stays_text(chat, qwen):
 def test_a_full_context_drops_its_oldest_turns(chat, qwen, context):
     opening, turns, out, drops = QWEN.opening(), [], b"", 0
     for line in LINES:
-        turns.append(QWEN.question(line))
+        turns.append(asked := QWEN.question(line))
         for _ in range(8):
             if len(opening) + sum(map(len, turns)) >= context:
                 drops += 1
                 while turns[1:] and sum(map(len, turns)) > (context - len(opening)) // 2:
                     del turns[0]
             token = QWEN.answer(opening + [n for turn in turns for n in turn], 1)
-            turns[-1] += token
+            turns[-1] = turns[-1] + token
             out += QWEN.spelled(token)
-        turns[-1] += QWEN.closing()
+        turns[-1] = asked + as_text(QWEN, turns[-1][len(asked) :]) + QWEN.closing()
         out += b"\n"
     notice = f"[the context of {context} tokens is full, so the oldest turns are dropped]\n"
     assert drops > 0
@@ -275,8 +336,11 @@ def test_a_terminal_shows_speeds_and_survives_a_long_line(chat, qwen):
     os.close(theirs)
     assert (done.returncode, done.stdout) == (0, expected(QWEN, [WHY, "perhaps"]))
     assert "does not fit" in shown
-    # The second turn reads only the answer's last token, what closes it, and the new question.
-    counts = QWEN.opening() + QWEN.question(WHY), [0, *QWEN.closing(), *QWEN.question("perhaps")]
+    # The second turn reads only from where its tokens differ from those in the cache.
+    first = QWEN.opening() + QWEN.question(WHY)
+    answer = QWEN.answer(first, 8)
+    rest = as_text(QWEN, answer) + QWEN.closing() + QWEN.question("perhaps")
+    counts = first, rest[next(i for i in range(8) if i == 7 or answer[i] != rest[i]) :]
     read = re.findall(r"\[read (\d+) tokens at \d+/s, wrote 8 at \d+/s\]", shown)
     assert read == [str(len(ids)) for ids in counts]
 
@@ -310,6 +374,7 @@ def test_a_model_in_the_hubs_cache_needs_no_network(capfd):
         ({"system": "7" * 600}, "the system message does not fit"),
         ({"context": 513}, "context must be from 1 to this model's 512"),
         ({"context": -1}, "context must be from 1"),
+        ({"prompt": WHY, "think": "true"}, "its chat template has no switch for thinking"),
         ({"min_p": 2}, "min_p must be between 0 and 1"),
         ({"repeat_penalty": 0}, "repeat_penalty must be above 0"),
         ({"cache": "q8_0"}, "cache must be f32, f16 or bf16, not q8_0"),
@@ -341,7 +406,6 @@ EITHER_FORM = [
     (QWEN.but(intermediate_size=96), "gate matrix is 64x32, but its config says 96x32"),
     (with_tensor("model.layers.1.self_attn.q_norm.weight"), "no part of a qwen2"),
     (with_tensor("model.norm.bias"), "no part of a qwen2"),
-    (replace(QWEN, template=None), "no chat template"),
 ]
 ONLY_FOLDERS = [
     (QWEN.but(rope_scaling={"type": "dynamic", "factor": 2}), "rope scaling is dynamic"),

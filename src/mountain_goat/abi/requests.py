@@ -155,6 +155,16 @@ class Encode:
 
 
 @dataclass(frozen=True)
+class EncodeChat:
+    """Takes the bytes of some messages, each followed by -1, and whether to think. The first is
+    the system's, and then questions and answers alternate. Fills what `Encode` does."""
+
+    tokenizer: str
+    template: str
+    failure: Diagnostic
+
+
+@dataclass(frozen=True)
 class Combine:
     """Takes a number on which all processes must agree, and some vectors. Fills as many with the
     sums over all processes, or else with the first one's."""
@@ -204,5 +214,5 @@ class ReadParam:
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
     | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson | Combine
-    | Interrupted
+    | Interrupted | EncodeChat
 )  # fmt: skip

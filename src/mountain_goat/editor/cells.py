@@ -169,7 +169,12 @@ class Cell(Program):
                 return lambda cell: tuple(map(cell._restore, items))
             case dict():
                 fields = {name: self._save(item) for name, item in x.items()}
-                return lambda cell: {name: cell._restore(item) for name, item in fields.items()}
+
+                def as_record(cell: Cell) -> Any:
+                    cell.interface.chats |= self.interface.chats  # It may be a whole template.
+                    return {name: cell._restore(item) for name, item in fields.items()}
+
+                return as_record
             case Closure():
                 # Defining it again settles its types anew, for the later cell's precision.
                 node, scope = x.definition, self._save(x.scope)

@@ -14,6 +14,7 @@ from mountain_goat.abi.requests import Template
 from mountain_goat.abi.settings import Option, Scalar
 from mountain_goat.diagnostics import Diagnostic, RunError, UsageError, did_you_mean
 from mountain_goat.environment import mpi
+from mountain_goat.text.chat_styles import ChatStyle
 from mountain_goat.text.tokenizing import Tokenizer
 
 
@@ -43,6 +44,8 @@ class Interface:
     dates: dict[str, str] = field(default_factory=dict)
     """Each format that the date was asked for in, and the answer."""
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
+    chats: dict[str, ChatStyle] = field(default_factory=dict)
+    """The chat templates that it renders while running."""
     paths: dict[Template, bool] = field(default_factory=dict)
     """Each file that it uses while running, and whether it writes it."""
     own_files: set[Template] = field(default_factory=set)

@@ -18,6 +18,7 @@ from mountain_goat.abi import requests
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import Diagnostic, RunError
 from mountain_goat.environment.interface import Interface
+from mountain_goat.files.errors import reporting
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.runtime.interrupts import Interrupts
@@ -174,6 +175,8 @@ class Host:
                     operands[-1][...] = self.params.get(name, 0)
             case requests.Encode():
                 self._encode(request, operands)
+            case requests.EncodeChat():
+                self._encode_chat(request, *operands)
             case requests.Clock():
                 operands[-1][...] = time.monotonic() - self._started
             case requests.Interrupted():
@@ -224,6 +227,20 @@ class Host:
         count[...] = len(ids) + len(request.closing)
         kept = [*ids[: max(0, len(room) - len(request.closing))], *request.closing][: len(room)]
         room[: len(kept)] = kept
+
+    def _encode_chat(
+        self, request: requests.EncodeChat, said: Array, think: Array, room: Array, count: Array
+    ) -> None:
+        style = self.interface.chats[request.template]
+        messages = np.split(said, np.flatnonzero(said < 0) + 1)[:-1]
+        texts = [x[:-1].astype(np.uint8).tobytes().decode(errors="replace") for x in messages]
+        if not texts or len(texts) % 2:
+            unpaired = "the messages must start with the system's, and end with a question"
+            raise RunError(request.failure.saying(unpaired))
+        with _failing(request.failure), reporting("use", request.template):
+            talk, variables = style.messages(texts[0], texts[1:]), style.variables(bool(think))
+            ids = style.encode(self.interface.tokenizers[request.tokenizer], talk, **variables)
+        room[: len(ids)], count[...] = ids[: len(room)], len(ids)
 
     def _print(self, style: str, value: Any) -> None:
         console = self.console

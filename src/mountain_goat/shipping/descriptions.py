@@ -24,6 +24,7 @@ from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping import kernels
+from mountain_goat.shipping.chats import chat_in_c
 from mountain_goat.shipping.fingerprints import chosen_by_params
 from mountain_goat.shipping.gpu_kernels import GpuKernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
@@ -223,6 +224,10 @@ class Description:
                 texts = [], encoded_pieces(request)
                 fields.update(tokenizer=self._tables(tokenizer), trims=+trims)
                 fields.update(opening=len(opening), closing=len(closing))
+            case requests.EncodeChat(tokenizer, path):
+                chat, words = self._interface.chats[path], self._interface.tokenizers[tokenizer]
+                fields["tokenizer"] = self._tables(tokenizer)
+                fields["chats"] = chat_in_c(path, chat, words, self._template)
             case requests.IsTerminal(stream):
                 fields["stream"] = stream
             case requests.ReadInput() | requests.Clock() | requests.Interrupted():
@@ -230,7 +235,7 @@ class Description:
             case _:
                 assert_never(request)
         fields.update(zip(("text", "other"), map(self._template, texts)))
-        if isinstance(request, _CAN_FAIL):
+        if isinstance(request, _CAN_FAIL | requests.EncodeChat):
             fields["before"], fields["after"] = map(counted_string, request.failure.surroundings())
         if isinstance(request, requests.Save | requests.Load):
             fields["tensors"] = _named(request.names, operands, isinstance(request, requests.Save))

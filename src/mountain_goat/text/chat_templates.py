@@ -1,152 +1,177 @@
-"""A chat template as the constant text between its messages, found by rendering it with markers."""
+"""A model's chat template, rendered whole in Jinja's sandbox, as transformers renders it."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import NoReturn, TypeAlias
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NoReturn
 
 from mountain_goat import files
 from mountain_goat.diagnostics import extra
-from mountain_goat.files.errors import ContentError, reporting
-from mountain_goat.text.tokenizing import Json, read_text
+from mountain_goat.files.errors import ContentError
+from mountain_goat.text.tokenizing import Json, Tokenizer, read_text
 
-_MARK = "\ue000Mark\ue001"
-_REFUSAL = "its chat template does not just put fixed text round each message"
-_SPACES = " \t\r\n"
-
-Pieces: TypeAlias = "dict[str, str | bool | Pieces]"
+_ESCAPE = str(10**23 + secrets.randbelow(10**23))
+"""Stands before a character's code. Digits come through all of a template's filters unchanged."""
 
 
-def read_chat_template(
-    path: str, exists: Callable[[str], bool], now: Callable[[str], str]
-) -> Pieces:
-    """The template's fixed pieces. Other files and the date are looked up through `exists` and
-    `now`, so that the compile cache can record them."""
-    sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-    sandbox.globals.update(raise_exception=_refuse, strftime_now=now)
-    with reporting("use", path):
+class TemplateError(ContentError):
+    """The template rejects a conversation, or is itself faulty."""
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    sources: tuple[tuple[str, str], ...]
+    """By name. `tool_use`, if there is one, takes the place of `default` when there are tools."""
+    tokens: tuple[tuple[str, str], ...]
+    """Such as `bos_token`."""
+
+    def render(
+        self,
+        messages: Sequence[Json],
+        prompts: bool = True,
+        now: Callable[[str], str] = time.strftime,
+        **variables: Any,
+    ) -> str:
+        """With `prompts`, the text ends where the model is to answer."""
+        sources, given = dict(self.sources), {"tools": None, "documents": None, **variables}
+        name = "tool_use" if given["tools"] is not None and "tool_use" in sources else "default"
+        given |= {"messages": list(messages), "add_generation_prompt": prompts, "strftime_now": now}
         try:
-            source, tokens = _source(path, exists)
-            # These tags only mark the answers for training.
-            source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)
-            source = re.sub(r"(\{%-?\s*end)generation\b", r"\1if", source)
-            constants = sandbox.parse(source).find_all(extra("jinja2.nodes").Const)
-            strings = {x.value for x in constants if isinstance(x.value, str) and x.value.strip()}
-            render = sandbox.from_string(source).render
-            return _pieces(partial(render, tools=None, documents=None, **tokens), sorted(strings))
-        except (ContentError, files.FileError):
+            return str(_compiled(sources[name]).render(dict(self.tokens) | given))
+        except ContentError:
             raise
         except Exception as error:  # A template is a program, and can fail in any way.
             _refuse(f"{type(error).__name__}: {error}")
 
+    def parts(
+        self, tokenizer: Tokenizer, messages: Sequence[Json], prompts: bool = True, **variables: Any
+    ) -> list[str | int]:
+        """What `Tokenizer.encode` takes. Only the template's own text yields special tokens.
+
+        Which those are shows when every mark that a special token is spelt with is escaped in
+        what was given. But a template may look into a message, for `</think>` say, so the result
+        is the least escaped rendering that has just those tokens.
+        """
+
+        def rendered(unwanted: re.Pattern[str] | None) -> list[str | int]:
+            said, others = _escaped([messages, variables], unwanted)
+            parts = tokenizer.split(self.render(said, prompts, **others))
+            return [_unescaped(x) if isinstance(x, str) else x for x in parts]
+
+        def specials(parts: list[str | int]) -> list[int]:
+            return [x for x in parts if isinstance(x, int)]
+
+        whole, marks = _special_patterns(tokenizer)
+        safe = rendered(marks)
+        candidates = map(rendered, (None, whole))
+        return next((x for x in candidates if specials(x) == specials(safe)), safe)
+
+    @cached_property
+    def strings(self) -> list[str]:
+        """Its string literals, among which is whatever it looks for in a message."""
+        tree = _sandbox().parse(_plain(dict(self.sources)["default"]))
+        constants = (x.value for x in tree.find_all(extra("jinja2.nodes").Const))
+        return sorted({x for x in constants if isinstance(x, str) and x.strip()})
+
 
 def _refuse(message: str) -> NoReturn:
-    raise ContentError(f"its chat template fails ({message})")
+    raise TemplateError(f"its chat template fails ({message})")
 
 
-def _source(path: str, exists: Callable[[str], bool]) -> tuple[str, Json]:
-    if path.lower().endswith(".gguf"):
-        given = files.gguf_metadata(path)
-        config = {"chat_template": given.get("tokenizer.chat_template")}
-        for end in "bos", "eos":
-            if (number := given.get(f"tokenizer.ggml.{end}_token_id")) is not None:
-                config[f"{end}_token"] = given["tokenizer.ggml.tokens"][number]
-    else:
-        settings, own = (
-            os.path.join(os.path.dirname(path), name)
-            for name in ("tokenizer_config.json", "chat_template.jinja")
-        )
-        settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
-        config = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
-        older = os.path.join(os.path.dirname(path), "special_tokens_map.json")
-        if "added_tokens_decoder" not in config and exists(older):
-            config |= json.loads(read_text(older))
-        if own == path or exists(own):
-            config["chat_template"] = text = read_text(own)
-            if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
-                raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
-    source = config.get("chat_template")
-    if isinstance(source, list):
-        source = {each["name"]: each["template"] for each in source}.get("default")
-    if not source:
-        raise ContentError("it has no chat template")
-    return source, {
-        name: token["content"] if isinstance(token, dict) else token
-        for name, token in config.items()
-        if name.endswith("_token") and token
+@cache
+def _sandbox() -> Any:
+    def tojson(x: Any, ensure_ascii: bool = False, indent: Any = None, **style: Any) -> str:
+        return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, **style)
+
+    sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    sandbox.filters["tojson"], sandbox.globals["raise_exception"] = tojson, _refuse
+    return sandbox
+
+
+def _plain(source: str) -> str:
+    """Without the `generation` tags, which only mark the answers for training."""
+    return re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source)
+
+
+@cache
+def _compiled(source: str) -> Any:
+    return _sandbox().from_string(_plain(source))
+
+
+@cache
+def _special_patterns(tokenizer: Tokenizer) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For any special token; and for any mark in one, or all of one that has no mark."""
+    names = [token["content"] for token in tokenizer.added.values() if token["special"]]
+    marks = {x for name in names for x in re.findall(r"[^\w\s]", name) or [name]}
+    whole, mark = ("|".join(map(re.escape, sorted(x))) or "(?!)" for x in (names, marks))
+    return re.compile(whole), re.compile(mark)
+
+
+def _escaped(tree: Any, unwanted: re.Pattern[str] | None) -> Any:
+    if isinstance(tree, dict):
+        return {_escaped(key, unwanted): _escaped(x, unwanted) for key, x in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_escaped(x, unwanted) for x in tree]
+    if unwanted and isinstance(tree, str):
+        return unwanted.sub(lambda x: f"{_ESCAPE}{ord(x[0][0]):07}{x[0][1:]}", tree)
+    return tree
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(rf"{_ESCAPE}(\d{{7}})", lambda x: chr(int(x[1])), text)
+
+
+def read_chat_template(path: str, exists: Callable[[str], bool]) -> ChatTemplate | None:
+    """Other files are looked for through `exists`, so that the compile cache can record them."""
+    config = _from_gguf(path) if path.lower().endswith(".gguf") else _from_folder(path, exists)
+    if not (given := config.get("chat_template")):
+        return None
+    named = [{"name": "default", "template": given}] if isinstance(given, str) else given
+    sources = {each["name"]: each["template"] for each in named}
+    if not sources.get("default"):
+        raise ContentError("none of its chat templates is named default")
+    return ChatTemplate(tuple(sources.items()), tuple(_tokens(config)))
+
+
+def _tokens(config: Json) -> Iterator[tuple[str, str]]:
+    others = config.get("extra_special_tokens")
+    for name, token in (config | (others if isinstance(others, dict) else {})).items():
+        if name.endswith("_token") and token and isinstance(token, str | dict):
+            yield name, token["content"] if isinstance(token, dict) else token
+
+
+def _from_gguf(path: str) -> Json:
+    given, key = files.gguf_metadata(path), "tokenizer.chat_template"
+    names = {"default": key, "tool_use": f"{key}.tool_use"}
+    config: Json = {
+        "chat_template": [{"name": x, "template": given[y]} for x, y in names.items() if y in given]
     }
+    for end in "bos", "eos":
+        if (number := given.get(f"tokenizer.ggml.{end}_token_id")) is not None:
+            config[f"{end}_token"] = given["tokenizer.ggml.tokens"][number]
+    return config
 
 
-def _pieces(template: Callable[..., str], strings: list[str]) -> Pieces:
-    def render(roles: str, contents: list[str], prompts: bool = True) -> str:
-        messages = [{"role": role, "content": x} for role, x in zip(roles.split(), contents)]
-        return template(messages=messages, add_generation_prompt=prompts)
-
-    def around(roles: str, prompts: bool = True) -> list[str]:
-        found = render(roles, [_MARK] * 3, prompts).split(_MARK)
-        if len(found) != len(roles.split()) + 1:
-            raise ContentError(_REFUSAL)
-        return found
-
-    opening, after_user, between, prompt = around("user assistant user")
-    before_system, joint, _ = around("system user")
-    after_answer = around("user assistant", prompts=False)[-1]
-    before_user = between.removeprefix(after_answer)
-    if not between.startswith(after_answer):  # Some templates always end in a prompt to answer.
-        endings = (between[i:] for i in range(len(between) + 1))
-        before_user = next(x for x in endings if opening.endswith(x) and joint.endswith(x))
-        after_answer = between.removesuffix(before_user)
-    start, after_system = opening.removesuffix(before_user), joint.removesuffix(before_user)
-    trims = f" {_MARK} " not in render("user", [f" {_MARK} "])
-
-    def in_history(answer: str) -> str:
-        whole = render("user assistant user", [_MARK, answer, _MARK])
-        return whole.split(_MARK)[1].removeprefix(after_user).removesuffix(between)
-
-    reasoning = _reasoning(in_history, strings)
-    # The prompt to answer may also begin the reasoning.
-    lead = prompt.removeprefix(after_user) if reasoning else ""
-
-    contents = [f' Message <{n}> & "more".\n\nIt\'s {n}. \n' for n in range(8)]
-    system, *said = [x.strip() if trims else x for x in contents]
-    if reasoning:
-        said[1::2] = contents[2::2] = [x.strip() for x in contents[2::2]]
-    for count in 1, 7:
-        frames = [(before_user, after_user), ("", after_answer)] * count
-        turns = "".join(before + x + after for (before, after), x in zip(frames, said[:count]))
-        roles = "user" + " assistant user" * (count // 2)
-        expected = start + turns + lead, before_system + system + after_system + turns + lead
-        if (render(roles, contents[1:]), render(f"system {roles}", contents)) != expected:
-            raise ContentError(_REFUSAL)
-    names = "start", "before_system", "after_system", "before_user", "after_user", "after_answer"
-    found = start, before_system, after_system, before_user, after_user, after_answer
-    pieces: Pieces = {**dict(zip(names, found)), "trims": trims}
-    return {**pieces, "reasoning": {"start": lead, **reasoning}} if reasoning else pieces
-
-
-def _reasoning(in_history: Callable[[str], str], strings: list[str]) -> Pieces:
-    """Find how the template strips reasoning from earlier answers. Empty if it does not.
-
-    Each of its string literals is tried as the closing tag, such as `</think>`. The others go
-    before it, since the template may also look for an opening tag.
-    """
-
-    def thought(end: str) -> str:
-        return "".join(x for x in strings if end not in x) + f"\ue002{end}"
-
-    kept = {end: in_history(f"{thought(end)}\ue003") for end in strings}
-    if all("\ue002" in x and "\ue003" in x for x in kept.values()):
-        return {}
-    ends = [end for end in strings if kept[end] == "\ue003"]
-    if not ends or any(min(ends, key=len) not in end for end in ends):
-        raise ContentError("its chat template rewrites earlier answers in an unknown way")
-    end = min(ends, key=len)
-    skips = "".join(x for x in _SPACES if in_history(f"{thought(end)}{x}\ue003") == "\ue003")
-    return {"end": end, "skips": skips, "trims": in_history(f"{thought(end)}\ue003 ") == "\ue003"}
+def _from_folder(path: str, exists: Callable[[str], bool]) -> Json:
+    settings, own, older = (
+        os.path.join(os.path.dirname(path), name)
+        for name in ("tokenizer_config.json", "chat_template.jinja", "special_tokens_map.json")
+    )
+    settings, own = (settings, path) if path.endswith(".jinja") else (path, own)
+    config: Json = json.loads(read_text(settings)) if settings == path or exists(settings) else {}
+    if "added_tokens_decoder" not in config and exists(older):
+        config |= json.loads(read_text(older))
+    if own == path or exists(own):
+        config["chat_template"] = text = read_text(own)
+        if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
+            raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
+    return config

@@ -15,10 +15,13 @@ from mountain_goat.elaborate.builtins import constants, data, output
 from mountain_goat.elaborate.context import Context
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain, Text, Vocabulary
+from mountain_goat.files.errors import ContentError, parsing, reporting
 from mountain_goat.ir import sizes
 from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
 from mountain_goat.text import tokenizer_settings
-from mountain_goat.text.chat_templates import Pieces, read_chat_template
+from mountain_goat.text.chat_pieces import Record, record_of
+from mountain_goat.text.chat_styles import CONTINUATION, style_of
+from mountain_goat.text.chat_templates import read_chat_template
 from mountain_goat.text.tokenizing import read_tokenizer
 
 _DEFAULT_LIMIT = Number.of(4096)
@@ -100,17 +103,52 @@ def tokenizer(context: Context, path: Meaning, lowercase: Meaning = None) -> Voc
     return Vocabulary(key)
 
 
-def chat_template(context: Context, path: Meaning) -> Meaning:
+def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Meaning:
     def exists(name: str) -> bool:
         return _beside(context, path, os.path.basename(name)) is not None
 
-    def constant(part: "str | bool | Pieces") -> Meaning:
+    def constant(part: "str | bool | Record") -> Meaning:
         if isinstance(part, dict):
             return {key: constant(x) for key, x in part.items()}
         return Text((part,)) if isinstance(part, str) else context.constant(part)
 
-    with _reading(context, path) as name:
-        return constant(read_chat_template(name, exists, context.interface.now))
+    is_whole = whole is not None and coerce.constant_bool(context, whole, "whole")
+    with _reading(context, path) as name, reporting("use", name), parsing("its chat template"):
+        template, now = read_chat_template(name, exists), context.interface.now
+        if not is_whole:
+            if template is None:
+                raise ContentError("it has no chat template")
+            return constant(record_of(style_of(template, now), now))
+        context.interface.chats[name] = style = style_of(template or CONTINUATION)
+        facts: Record = {"thinks": style.thinks, "continues": template is None}
+        return constant({"path": name, "after_answer": style.after_answer, **facts})
+
+
+def encode_chat(
+    context: Context,
+    tok: Meaning,
+    template: Meaning,
+    messages: Meaning,
+    limit: Meaning = _DEFAULT_LIMIT,
+    think: Meaning = None,
+) -> tuple[Value, Value]:
+    path = template.get("path") if isinstance(template, dict) else None
+    if not (isinstance(path, Text) and (name := path.constant or "") in context.interface.chats):
+        help = 'make one with chat_template("model.gguf", whole = true)'
+        raise context.error(f"encode_chat needs a template, not {describe(template)}", help)
+    said, builder = coerce.ints(context, messages, "a message's byte"), context.builder
+    think = context.constant(context.interface.chats[name].thinks) if think is None else think
+    if len(shape_of(said)) != 1:
+        raise context.error(f"encode_chat needs a vector of bytes, not {describe(said)}")
+    request = requests.EncodeChat(
+        _name_of(context, tok, "encode_chat"), name, checks.failure(context)
+    )
+    [most], operands = (
+        coerce.shape(context, [limit]),
+        [said, coerce.condition(context, think, "think")],
+    )
+    buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
+    return filled(context, buffer, builder.apply("minimum", count, builder.size(most))), count
 
 
 def _name_of(context: Context, meaning: Meaning, purpose: str) -> str:
@@ -211,8 +249,8 @@ def is_terminal(context: Context, stream: Meaning) -> Value:
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
-        lines, tokenizer, chat_template, encode, decode, clock, write_error, is_terminal,
-        write_file, json_count, json_string, interrupted,
+        lines, tokenizer, chat_template, encode, encode_chat, decode, clock, write_error,
+        is_terminal, write_file, json_count, json_string, interrupted,
     )
 }  # fmt: skip
 FUNCTIONS["input"] = read_input

@@ -185,9 +185,8 @@ static bool read_line(Call *call, const Request *request, const char *path, Text
     return done;
 }
 
-static bool encode(Session *session, const int64_t *frame, const Request *request) {
+static bool encode(Session *session, const int64_t *frame, const Request *request, Template text) {
     Text *plain = &session->text, *part = &session->other;
-    Template text = request->other;
     Ids ids = {.opening = request->opening};
     bool fits = true;
     for (size_t i = 0; fits && i <= text.count; i++) {
@@ -213,6 +212,19 @@ static bool encode(Session *session, const int64_t *frame, const Request *reques
     *(int64_t *)from_end(frame, request, 1).data = (int64_t)ids.count;
     free(ids.items);
     return fits || out_of_memory(session);
+}
+
+static bool encode_chat(Session *session, const int64_t *frame, const Request *request) {
+    const ChatPieces *chat = request->chats[*(const bool *)from_end(frame, request, 3).data];
+    Text bytes = {0}, pieces = {0}, *why = &session->other;
+    clear(why);
+    bool done = frame_messages(chat, from_end(frame, request, 4), &bytes, &pieces, why);
+    Template text = {pieces.length / sizeof(Piece), (const Piece *)pieces.start};
+    done = !done                                 ? fail_at(session, MG_CHECK_FAILED, request, why)
+           : bytes.exhausted || pieces.exhausted ? out_of_memory(session)
+                                                 : encode(session, frame, request, text);
+    free(bytes.start), free(pieces.start);
+    return done;
 }
 
 static bool use_file(Call *call, const Request *request, const Tensor *last) {
@@ -274,7 +286,8 @@ static bool serve(Call *call, const Request *request) {
                fail_at(session, MG_IO_ERROR, request, other);
     case COMBINE:
         return session->combine(frame, request) || fail_at(session, MG_CHECK_FAILED, request, text);
-    case ENCODE: return encode(session, frame, request);
+    case ENCODE: return encode(session, frame, request, request->other);
+    case ENCODE_CHAT: return encode_chat(session, frame, request);
     case PRINT_ERROR: fwrite(string, 1, text->length, stderr); break;
     case CLOCK: store_real(&last, 0, seconds() - session->started); break;
     case IS_TERMINAL: store_whole(&last, 0, isatty(request->stream)); break;

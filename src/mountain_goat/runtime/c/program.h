@@ -61,6 +61,17 @@ typedef struct {
 
 typedef LIST(Piece) Template;
 
+/* `Pieces` of `text/chat_pieces.py`. */
+enum { START, BEFORE_SYSTEM, AFTER_SYSTEM, BEFORE_ANSWER, AFTER_ANSWER, PROMPT, FRAMES };
+enum { SYSTEM, QUESTION, ANSWER, REASONED_ANSWER, ROLES };
+typedef struct {
+    Template frames[FRAMES];
+    bool trims[ROLES][2], takes_system;
+    Bytes end;
+    const char *skips;
+    LIST(Bytes) commands[2];
+} ChatPieces;
+
 typedef struct {
     const char *name;
     size_t operand;
@@ -71,7 +82,7 @@ typedef struct {
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
         PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE,
-        INTERRUPTED
+        INTERRUPTED, ENCODE_CHAT
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     size_t inputs;
@@ -83,6 +94,7 @@ typedef struct {
     Bytes before, after; /* What surrounds the message of a failure. */
     const char *tokenizer;
     size_t opening, closing; /* How many tokens are put round a text. They outlast truncation. */
+    const ChatPieces *chats[2]; /* Without thinking, and with. Null where there is no switch. */
     bool trims, sums;
     bool is_own; /* The path is made from `process()`, so every copy writes it. */
     bool in_table; /* It is a check in a GPU's `tabulate`. */

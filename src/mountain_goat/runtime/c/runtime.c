@@ -50,6 +50,7 @@
 #include "saving.c"
 #include "lines.c"
 #include "tokenizer.c"
+#include "chat.c"
 #include "fingerprints.c"
 #include "host.c"
 

@@ -80,19 +80,22 @@ def _language(tok, template, listed) {
 }
 
 # What a conversation needs: the `tokenizer`, the chat `template`, and the ids that `end` an answer.
-def language(source) {
+# The template is its constant pieces or, if `whole`, what `encode_chat` takes.
+def language(source, whole = false) {
   let base = "it has no chat template, as is usual for a base model; try an Instruct one"
   if _decoders.is_gguf(source) {
     let given = get(_decoders.header(source), "tokenizer", none)
-    _files.require(has(given, "chat_template"), source, base)
+    _files.require(whole or has(given, "chat_template"), source, base)
     let names = ("eos_token_id", "eot_token_id", "eom_token_id")
-    let tok = tokenizer(source)
-    return _language(tok, chat_template(source), (get(given.ggml, name, -1) for name in names))
+    let tok, template = tokenizer(source), chat_template(source, whole)
+    return _language(tok, template, (get(given.ggml, name, -1) for name in names))
   }
   let config = _files.config(source)
   let path = _files.either(source, "chat_template.jinja", "tokenizer_config.json")
-  if ends_with(path, ".json") { _files.require(has(load(path), "chat_template"), source, base) }
+  if ends_with(path, ".json") and not whole {
+    _files.require(has(load(path), "chat_template"), source, base)
+  }
   let settings = load(_files.either(source, "generation_config.json", "config.json"))
-  return _language(_files.load_tokenizer(source), chat_template(path),
+  return _language(_files.load_tokenizer(source), chat_template(path, whole),
                    get(settings, "eos_token_id", get(config, "eos_token_id", -1)))
 }

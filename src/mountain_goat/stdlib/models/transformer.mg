@@ -128,6 +128,16 @@ def causal_conv(x: tensor[time, width], taps: tensor[length, width], var recent)
   return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(length))
 }
 
+# Whether reading can go on from this position, which the cache has reached or passed.
+def can_resume(cache, position) {
+  def can(x) {
+    if has(x, "count") { return position == x.count }
+    if not has(x, "first") { return true }
+    return x.first == 0 or position - x.first >= size(x.keys, 1) - CHUNK - 1
+  }
+  return fold((so_far, x) => so_far and can(x), true, cache)
+}
+
 # A cache that slides has room for only a chunk at a time.
 def _read(forward, model, cache, tokens: int[time], start) {
   var longer = cache

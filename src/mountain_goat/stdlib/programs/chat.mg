@@ -3,6 +3,7 @@
 precision f32
 import decoder
 import llama_files
+import transformer
 import _sampling
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder or a .gguf.
@@ -13,11 +14,12 @@ if cache != "f32" and cache != "f16" and cache != "bf16" {
   refuse("cache must be f32, f16 or bf16, not {cache}")
 }
 let network = decoder.open(model, weights)
-let language = llama_files.language(model)
+let language = llama_files.language(model, whole = true)
 let default = _sampling.defaults(model)
 
 param prompt = ""                                 # The one question to answer. Piped input follows it.
 param system = ""                                 # The system message, in place of the template's.
+param think = language.template.thinks            # Whether the model reasons before it answers.
 param temperature = default.temperature           # 0 always takes the likeliest token.
 param top_k = default.top_k                       # Draw from only so many of the likeliest tokens.
 param top_p = default.top_p                       # Draw from only this share of the probability.
@@ -37,54 +39,36 @@ assert repeat_last_n >= -1, "repeat_last_n must be -1 or more, but is {repeat_la
 assert 0 < context and context <= network.positions,
   "context must be from 1 to this model's {network.positions}, but is {context}"
 
-let template = language.template
-let MOST_BYTES = 1048576  # In a prompt, with its input.
+let MOST_BYTES = 1048576  # In a prompt with its input, and in a conversation.
 
-# A conversation, `talk`, is a record:
-#
-#   ids, count   its tokens are the first `count` ids
-#   cached       how many of those are in the KV cache
-#   opens        true at the first token of each turn
-#   latest       where the last turn starts
-#   asking       that turn's tokens before its answer
-#   lead         the tokens after those with which the template begins the reasoning
-def appended(talk, ids) {
-  var longer = talk
-  let count = minimum(len(ids), context)
-  longer.count += count
-  longer.ids[talk.count : talk.count + count] = ids[:count]
-  return longer
+# The conversation, `talk`, is the first `filled` of its `bytes`, with -1 after each message.
+def say(var talk, message) {
+  let end = talk.filled + len(bytes(message))
+  assert end < len(talk.bytes), "the conversation is longer than {MOST_BYTES} bytes"
+  talk.bytes[talk.filled : end], talk.bytes[end] = bytes(message), -1
+  talk.filled = end + 1
 }
 
-# Append the tokens of `text`. It is encoded after the `previous` text, since SentencePiece would
-# put a space before it if it stood alone.
-def extended(talk, previous, text, trim = template.trims) {
-  let most = context + len(bytes(previous)) + 1
-  def ids(x) = encode(language.tokenizer, x, most, wrap = false, truncate = true, trim = trim)
-  let known, both = ids(previous), ids(previous + text)
-  if len(both) >= len(known) {
-    if all(both[:len(known)] == known) { return appended(talk, both[len(known):]) }
-  }
-  return appended(talk, ids(text))
+# As many of its tokens as fit in the context, and how many there are.
+def tokens(messages) {
+  let all = concat((bytes(system), int([-1]), messages))
+  return encode_chat(language.tokenizer, language.template, all, context, think)
 }
 
-def asked(talk, question) {
-  var opened = talk
-  opened.opens[talk.count], opened.latest = true, talk.count
-  let turn = "{template.before_user}{question}{template.after_user}"
-  if talk.asking > 0 {
-    opened = extended(opened, template.after_answer, turn)
-  } else if system == "" {
-    opened = extended(opened, template.start, turn)
-  } else {
-    opened = extended(opened, template.after_system, turn)
+def count_of(talk) = tokens(talk.bytes[:talk.filled])[1]
+
+# Drop the oldest turns. The rest must then be read again, so this frees half the context if it
+# can. The `answered` tokens are to follow.
+def shorten(var talk, head, answered) {
+  write_error("[the context of {context} tokens is full, so the oldest turns are dropped]\n")
+  while true {
+    let ended = cumsum(int(talk.bytes[:talk.filled] < 0))
+    if ended[-1] == 1 { break }
+    let dropped = sum(int(ended < 2)) + 1
+    talk.bytes[:talk.filled - dropped] = talk.bytes[dropped : talk.filled]
+    talk.filled -= dropped
+    if count_of(talk) + answered - head <= (context - head) // 2 { break }
   }
-  opened.asking = opened.count - opened.latest
-  if has(template, "reasoning") {
-    opened = extended(opened, template.after_user, template.reasoning.start)
-  }
-  opened.lead = opened.count - opened.latest - opened.asking
-  return opened
 }
 
 # The prompt, and after an empty line whatever is piped in.
@@ -104,102 +88,74 @@ def whole_prompt() {
   return text(whole[:filled])
 }
 
-# The latest answer as the template keeps it: only what follows the end of its reasoning.
-def without_reasoning(talk, reasoning) {
-  let first = talk.latest + talk.asking
-  let said = bytes(decode(language.tokenizer, talk.ids[first + talk.lead : talk.count]))
-  let end = bytes(reasoning.end)
-  var start = 0
-  for i in range(len(said) - len(end) + 1) {
-    if all(said[i : i + len(end)] == end) { start = i + len(end) }
-  }
-  if start == 0 and talk.lead == 0 { return talk }
-  while start < len(said) {
-    if not any(said[start] == bytes(reasoning.skips)) { break }
-    start += 1
-  }
-  var short = talk
-  short.count, short.cached = first, minimum(talk.cached, first)
-  return extended(short, template.after_user, text(said[start:]), reasoning.trims)
-}
+var talk = (bytes = int(zeros(MOST_BYTES + 1)), filled = 0)
+let head = tokens(int([-1]))[1]  # Those that even an empty question has.
+assert system == "" or head < context,
+  "the system message does not fit in a context of {context} tokens"
 
-# Drop the oldest turns after the first `head` tokens. The rest must then be read again, so this
-# frees half the context if it can.
-def shortened(talk, head) {
-  write_error("[the context of {context} tokens is full, so the oldest turns are dropped]\n")
-  let place = arange(size(talk.ids, 0))
-  let fits = talk.opens and talk.count - place <= (context - head) // 2
-  let kept = min(where(fits, place, talk.latest))
-  var short = talk
-  short.ids[head : head + talk.count - kept] = talk.ids[kept : talk.count]
-  short.opens = talk.opens[minimum(place + kept - head, size(place, 0) - 1)] and place >= head
-  short.count, short.latest = talk.count - kept + head, talk.latest - kept + head
-  short.cached = head
-  return short
-}
-
-let blank = int(zeros(5 * context + 1))
-var talk = (ids = blank, opens = blank > 0, count = 0, cached = 0, latest = 0, asking = 0, lead = 0)
-if system == "" {
-  talk = extended(talk, "", template.start)
-} else {
-  talk = extended(talk, "", "{template.before_system}{system}{template.after_system}")
-}
-let head = talk.count
-assert head < context, "the system message does not fit in a context of {context} tokens"
-
+# The cache has read the first `cached` of the `ids`, of which there are `count`.
 var kv_cache = decoder.new_cache(network, context, cache)
-var furthest = 0  # The tokens that it has last read up to.
+var ids, cached, count = int(zeros(context)), 0, 0
 seed(seed)
 while true {
-  let before = talk
+  let before = talk.filled
   if prompt != "" {
-    talk = asked(talk, whole_prompt())
+    say(var talk, whole_prompt())
   } else {
     let line, is_there = input("> ")
     if not is_there { break }
-    talk = asked(talk, line)
+    say(var talk, line)
   }
 
-  if head + talk.count - before.count >= context {
+  let alone = tokens(talk.bytes[before : talk.filled])[1]
+  if alone >= context {
     assert prompt == "" and is_terminal(0),
       "the prompt does not fit in a context of {context} tokens, of which {head} open the chat"
     write_error("[that does not fit in the context of {context} tokens, so it is left out]\n")
-    talk = before
+    talk.filled = before
   } else {
-    if talk.count >= context { talk = shortened(talk, head) }
-    let unread, began = talk.count - talk.cached, clock()
-    var answering, made, is_cut = began, 0, false
+    if before > 0 {
+      if count_of(talk) >= context { shorten(var talk, head, 0) }
+    }
+    var began, answering, unread = clock(), clock(), 0
+    var asked, made, said, is_cut = 0, 0, 0, false  # `said` is `made`, less an end token.
     while made < length {
       if prompt == "" and is_terminal(0) {
         if interrupted() { break }
       }
-      if talk.count == context {
-        if is_terminal(1) and is_terminal(2) { write_error("\n") }
-        if talk.latest == head {
-          write_error("[the answer has filled the context of {context} tokens]\n")
-          break
+      if made == 0 or count == context {
+        if made > 0 {
+          if is_terminal(1) and is_terminal(2) { write_error("\n") }
+          if asked == alone {
+            write_error("[the answer has filled the context of {context} tokens]\n")
+            break
+          }
+          shorten(var talk, head, said)
         }
-        talk = shortened(talk, head)
+        let question = tokens(talk.bytes[:talk.filled])[0]
+        let now = concat((question, ids[asked : asked + said]))
+        let shared = minimum(cached, len(now) - 1)
+        let same = sum(int(cumsum(int(now[:shared] != ids[:shared])) == 0))
+        cached = same if transformer.can_resume(kv_cache, same) else 0
+        asked, count, ids[:len(now)] = len(question), len(now), now
+        if made == 0 { unread = count - cached }
       }
-      if talk.cached < furthest and not decoder.rewinds(kv_cache) { talk.cached = 0 }
-      let unseen = talk.ids[talk.cached : talk.count]
-      let logits = decoder.step(network, var kv_cache, unseen, talk.cached)
-      talk.cached, furthest = talk.count, talk.count
+      let logits = decoder.step(network, var kv_cache, ids[cached:count], cached)
+      cached = count
 
-      let oldest = 0 if repeat_last_n < 0 else maximum(talk.count - repeat_last_n, 0)
-      let penalised = _sampling.penalised(logits, talk.ids[oldest : talk.count], repeat_penalty)
+      let oldest = 0 if repeat_last_n < 0 else maximum(count - repeat_last_n, 0)
+      let penalised = _sampling.penalised(logits, ids[oldest:count], repeat_penalty)
       let token = _sampling.draw(penalised, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
         # As a whole text, the first token loses the space that SentencePiece puts before it.
-        if made == 0 {
+        if made == 0 and not language.template.continues {
           write decode(language.tokenizer, reshape(token, 1))
         } else {
           write decode(language.tokenizer, token)
         }
-        talk.ids[talk.count] = token
-        talk.count += 1
+        ids[count] = token
+        count, said = count + 1, said + 1
       }
       # The compiler may delay work until its result is used, so read the clock after that use.
       if made == 0 { answering = clock() }
@@ -218,7 +174,6 @@ while true {
       write_error("]\n")
     }
     if prompt != "" { break }
-    if has(template, "reasoning") { talk = without_reasoning(talk, template.reasoning) }
-    talk = extended(talk, "0", template.after_answer)  # The digit stands for any answer.
+    say(var talk, decode(language.tokenizer, ids[asked : asked + said]))
   }
 }
