@@ -7,7 +7,6 @@ chose it. A quantised factor whose blocks run across the sum is widened a panel 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from mountain_goat.ir import control_ops as control
@@ -115,7 +114,7 @@ class _Splitter(Cloner):
 
         if count == 1:
             return builder.reshape(times(x, builder.reshape(ids, ())), (*leading, rows, columns))
-        order, zero, one = builder.argsort(ids), builder.size(0), builder.size(1)
+        order, zero = builder.argsort(ids), builder.size(0)
         x, sorted_ids = builder.gather(x, [order]), builder.gather(ids, [order])
         none = builder.full(0, INT, shape_of(table)[:1])
         lengths = builder.scatter("add", none, builder.like(1, ids), [ids])
@@ -124,15 +123,8 @@ class _Splitter(Cloner):
             start, y = state
             id = builder.item(sorted_ids, start)
             length = builder.item(lengths, id)
-
-            def written(is_lone: bool) -> list[Value]:
-                size = 1 if is_lone else builder.vary(length, sizes.bound_of(count))
-                part = times(builder.slice_along(x, 0, start, size), id)
-                return [builder.update(y, part, [start, zero, zero], [1, 1, 1])]
-
-            # A run of one is usual while generating text, and is quicker with its size known.
-            sides = (partial(written, is_lone) for is_lone in (True, False))
-            [y] = builder.branch(builder.apply("eq", length, one), *sides)
+            run = builder.slice_along(x, 0, start, builder.vary(length, sizes.bound_of(count)))
+            y = builder.update(y, times(run, id), [start, zero, zero], [1, 1, 1])
             return [builder.apply("add", start, length), y]
 
         runs = builder.reduce_all("sum", builder.apply("minimum", lengths, builder.like(1, none)))

@@ -1,7 +1,8 @@
 """Products of rows that were rounded to bytes, and a transposed matrix in bands of blocks.
 
-A few rows read the blocks straight from memory. For more, some columns are first decoded into the
-second-level cache, where tiles of rows pass over them.
+A few rows read the blocks straight from memory, in one pass. For more, some columns are first
+decoded into the second-level cache, where tiles of rows pass over them. If the rows are counted
+only while running, so is the way chosen.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from mountain_goat.codegen.blocks import Fields
 from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index, Value
 from mountain_goat.codegen.cpu import amx
-from mountain_goat.codegen.cpu.blocking import even_share
 from mountain_goat.codegen.cpu.int8_dots import Dots
 from mountain_goat.codegen.cpu.quantised_tiles import (
     STEP,
@@ -24,16 +24,20 @@ from mountain_goat.codegen.cpu.quantised_tiles import (
     define_tile,
 )
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.indices import known, least, most, unravel
+from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.llvm_types import FLOAT, I8, I32
 from mountain_goat.codegen.target import Target
 from mountain_goat.formats import ROUNDED_FACTOR
-from mountain_goat.ir.sizes import Size, bound_of, ceildiv, floordiv, product
+from mountain_goat.ir.sizes import bound_of, ceildiv, floordiv, product
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.narrow import SPARE_ROWS
 
-_ROWS = 6
-_FEW_ROWS = 2
+_TILE_ROWS = 6
+_FEW_ROWS, _FEW_FOR_AMX = 16, 4
+_ROWS_IN_A_UNIT = 288
+_STREAMED_WIDTH = 1024
+_SUMS_PITCH = _STREAMED_WIDTH + 16
+"""Rows that lie a power of two apart would share sets of the cache."""
 _USUAL_DEPTH = 2048
 
 
@@ -43,36 +47,33 @@ def choose_tile(kernel: Kernel, target: Target) -> BlockTile:
     assert format and format.coding
     dots = Dots("unsigned" if target.dots == "amx" else target.dots, format.coding.bits)
     centred = target.dots == "amx" and format.coding.group == STEP
-    rows = bound_of(product(kernel.shape[:-1]))
-    if isinstance(rows, int) and rows <= _FEW_ROWS:
-        return BlockTile(format, dots, 1, format.band // lanes, lanes, format.band, centred)
-    shape = (lanes, 1) if centred else (_ROWS, 2 // dots.planes)
-    tile = BlockTile(format, dots, *shape, lanes, 0, centred)
+    shape = (lanes, 1) if centred else (_TILE_ROWS, 2 // dots.planes)
+    tile = BlockTile(format, dots, *shape, lanes, centred, _FEW_FOR_AMX if centred else _FEW_ROWS)
     assert tile.rows <= SPARE_ROWS
+    rows = bound_of(product(kernel.shape[:-1]))
+    if isinstance(rows, int) and rows <= tile.few:
+        return tile
     depth = kernel.factors.depth if isinstance(kernel.factors.depth, int) else _USUAL_DEPTH
     column_bytes = max(depth // tile.coding.group, 1) * tile.group_words * 4
-    unit = max(format.band, tile.columns)
-    width = max(1, target.second_cache // 2 // column_bytes // unit) * unit
-    if isinstance(columns := kernel.shape[-1], int):
-        width = even_share(columns, width, unit)
-    return tile._replace(width=width)
+    width = max(1, target.second_cache // 2 // column_bytes // tile.unit) * tile.unit
+    return tile._replace(
+        width=width, few=0 if isinstance(product(kernel.shape[:-1]), int) else tile.few
+    )
 
 
 def emit_block_product(body: Body) -> LaunchInfo:
-    emitter = _Product(body)
-    if not emitter.tile.decodes:
-        return emitter.streamed()
-    with amx.configured(body.code, STEP // 4) if emitter.tile.centred else nullcontext():
-        return emitter.decoded()
+    return _Product(body).emit()
 
 
 class _Product:
+    """A unit of work is a band or two of columns, by some hundreds of rows."""
+
     def __init__(self, body: Body) -> None:
         code, kernel, factors = body.code, body.kernel, body.kernel.factors
         assert factors
-        self.body, self.depth, self.rows = body, factors.depth, product(kernel.shape[:-1])
+        self.body, self.code = body, code
+        self.depth, self.rows = factors.depth, product(kernel.shape[:-1])
         self.tile = tile = choose_tile(kernel, code.module.target)
-        self.name = f"{tile.format.name}.{tile.rows}x{tile.columns}"
         self.left, self.matrix = (
             code.index(body.origins[x]) for x in (factors.left, factors.right)
         )
@@ -81,79 +82,91 @@ class _Product:
         )
         self.pitch = body.strides[factors.right][-1]
         """The blocks in a row of the matrix's buffer, of which the product may read only some."""
-        self.across = ceildiv(kernel.shape[-1], tile.width)
+        self.column_words = floordiv(self.depth, tile.coding.group) * tile.group_words
 
-    def streamed(self) -> LaunchInfo:
-        """A unit is a band. A thread cuts its own into a few runs, and reads those side by side."""
-        body, code, tile = self.body, self.body.code, self.tile
-        each = (body.end - body.begin + (STREAMS - 1)) // STREAMS
-        for first in code.loop(body.begin, body.begin + each):
-            bands, start = (body.end - first + each - 1) // each, first * tile.width
-            matrix = Fields.of(self.matrix, tile.format, self.pitch, start, 0).start
-            for row in code.loop(0, body.frame.size(self.rows)):
-                place = (
-                    self._row(row),
-                    self.blocks,
-                    matrix,
-                    bands,
-                    each * tile.width * self.pitch,
-                    body.scratch,
-                )
-                code.call_outlined(f"streams.{self.name}", partial(define_streams, tile), *place)
-                for band in code.loop(0, bands):
-                    self._finish(row, start + band * each * tile.width, band)
-        return LaunchInfo(self.across, self._work(4), STREAMS * tile.width * 4)
+    def emit(self) -> LaunchInfo:
+        body, code, tile, size = self.body, self.code, self.tile, self.body.frame.size
+        across, down = (
+            ceildiv(body.kernel.shape[-1], tile.unit),
+            ceildiv(self.rows, _ROWS_IN_A_UNIT),
+        )
+        rows, run = size(self.rows), size(across)
+        each = rows if down == 1 else round_up((rows - 1) // most(size(down), 1) + 1, tile.rows)
+        for part in [0] if down == 1 else code.loop(body.begin // run, (body.end - 1) // run + 1):
+            start = most(body.begin - part * run, 0) * tile.unit
+            end = least((body.end - part * run) * tile.unit, body.shape[-1])
+            first, count = part * each, least(rows - part * each, each)
+            is_open = tile.few and tile.width
+            for streams in code.either(code.index(rows) <= tile.few) if is_open else [tile.few]:
+                (self._streamed if streams else self._decoded)(first, count, start, end)
+        decoding = (self.column_words + tile.rows) * tile.width
+        # Reading the matrix takes as long as the arithmetic of a few rows.
+        terms = (self.rows + 6) * body.kernel.shape[-1] * self.depth
+        work = ceildiv(terms, 40 if tile.centred and tile.width else 24) + body.work()
+        return LaunchInfo(across * down, work, (decoding + tile.few * _SUMS_PITCH) * 4)
 
-    def decoded(self) -> LaunchInfo:
-        """A unit is a tile of rows by the columns that are decoded together."""
-        body, code, tile, size = self.body, self.body.code, self.tile, self.body.frame.size
-        column_words = floordiv(self.depth, tile.coding.group) * tile.group_words
-        decoded, tiles = (
-            body.scratch.at(tile.rows * tile.width, FLOAT),
-            ceildiv(self.rows, tile.rows),
+    def _streamed(self, first_row: Index, rows: Index, begin: Index, end: Index) -> None:
+        """The bands are cut into a few runs, which are read side by side."""
+        body, code, tile, band = self.body, self.code, self.tile, self.tile.format.band
+        for start in code.loop(begin, end, _STREAMED_WIDTH):
+            columns = least(end - start, _STREAMED_WIDTH)
+            bands = (columns + (band - 1)) // band
+            each = (bands + (STREAMS - 1)) // STREAMS
+            for first in code.loop(0, each):
+                matrix = Fields.of(self.matrix, tile.format, self.pitch, start + first * band, 0)
+                runs = matrix.start, (bands - first + each - 1) // each, each * band, self.pitch
+                sums = body.scratch.at(first * band, FLOAT)
+                place = self._row(first_row), rows, self.blocks, *runs, sums
+                is_open = known(rows) is None
+                for alone in code.either(code.index(rows).equals(1)) if is_open else [rows == 1]:
+                    name = f"streams.{tile.format.name}{'.alone' * alone}"
+                    code.call_outlined(
+                        name, partial(define_streams, tile, alone, _SUMS_PITCH), *place
+                    )
+            self._finish(first_row, rows, start, columns, _SUMS_PITCH)
+
+    def _decoded(self, first_row: Index, rows: Index, begin: Index, end: Index) -> None:
+        body, code, tile = self.body, self.code, self.tile
+        decoded = body.scratch.at(tile.rows * tile.width, FLOAT)
+        words, name = (
+            body.frame.size(self.column_words),
+            f"{tile.format.name}.{tile.rows}x{tile.columns}",
         )
         # A matrix unit's tile has more rows than there are registers for their addresses.
         built_in = known(self.steps) if tile.centred else None
-        name, run = f"tile.{self.name}.{built_in or 0}", size(tiles)
-        for group in code.loop(body.begin // run, (body.end - 1) // run + 1):
-            start = group * tile.width
-            columns = self._columns(start)
-            for column in code.loop(0, columns, tile.columns):
-                panel = decoded.at(column * size(column_words), I32)
-                arguments = (
-                    self.matrix,
-                    self.pitch,
-                    self.blocks,
-                    start + column,
-                    body.shape[-1] - 1,
-                    panel,
-                )
-                code.call_outlined(f"decode.{self.name}", partial(define_decoder, tile), *arguments)
-            first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
-            for row in code.loop(first * tile.rows, end * tile.rows, tile.rows):
+        with amx.configured(code, STEP // 4) if tile.centred else nullcontext():
+            for start in code.loop(begin, end, tile.width):
+                columns = least(end - start, tile.width)
                 for column in code.loop(0, columns, tile.columns):
-                    panel = decoded.at(column * size(column_words), I32)
-                    sums = body.scratch.at(column, FLOAT)
-                    place = self._row(row), self.steps, panel, sums, tile.width
-                    code.call_outlined(name, partial(define_tile, tile, built_in), *place)
-                for offset in code.loop(0, least(size(self.rows) - row, tile.rows)):
-                    self._finish(row + offset, start, offset)
-        scratch = (column_words + tile.rows) * tile.width * 4
-        return LaunchInfo(self.across * tiles, self._work(40 if tile.centred else 24), scratch)
+                    source = (
+                        self.matrix,
+                        self.pitch,
+                        self.blocks,
+                        start + column,
+                        body.shape[-1] - 1,
+                    )
+                    panel = decoded.at(column * words, I32)
+                    code.call_outlined(
+                        f"decode.{name}", partial(define_decoder, tile), *source, panel
+                    )
+                for row in code.loop(first_row, first_row + rows, tile.rows):
+                    for column in code.loop(0, columns, tile.columns):
+                        panel, sums = (
+                            decoded.at(column * words, I32),
+                            body.scratch.at(column, FLOAT),
+                        )
+                        place = self._row(row), self.steps, panel, sums, tile.width
+                        define = partial(define_tile, tile, built_in)
+                        code.call_outlined(f"tile.{name}.{built_in or 0}", define, *place)
+                    height = least(first_row + rows - row, tile.rows)
+                    self._finish(row, height, start, columns, tile.width)
 
     def _row(self, row: Index) -> Value:
         return self.left.at(row * self.steps * ROUNDED_FACTOR.bytes, I8)
 
-    def _columns(self, start: Index) -> Index:
-        is_even = self.across * self.tile.width == self.body.kernel.shape[-1]
-        return self.tile.width if is_even else least(self.body.shape[-1] - start, self.tile.width)
-
-    def _finish(self, row: Index, start: Index, line: Index) -> None:
-        """Run the epilogue on one line of the sums."""
-        body, sums = self.body, self.body.scratch.at(line * self.tile.width, FLOAT)
-        bases = body.bases([*unravel(row, body.shape[:-1]), start])
-        Row(body).emit(bases, self._columns(start), sums)
-
-    def _work(self, each_cycle: int) -> Size:
-        terms = self.rows * self.body.kernel.shape[-1] * self.depth
-        return ceildiv(terms, each_cycle) + self.body.work()
+    def _finish(self, first: Index, rows: Index, start: Index, columns: Index, pitch: int) -> None:
+        """Run the epilogue on the sums."""
+        body = self.body
+        for row in self.code.loop(0, rows):
+            bases = body.bases([*unravel(first + row, body.shape[:-1]), start])
+            Row(body).emit(bases, columns, body.scratch.at(row * pitch, FLOAT))

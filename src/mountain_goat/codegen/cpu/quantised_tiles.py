@@ -7,6 +7,7 @@ both sum a result group by group, to the same bits.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
@@ -22,6 +23,8 @@ from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
 STEP, _STEP_WORDS = ROUNDED_FACTOR.block, ROUNDED_FACTOR.bytes // 4
 STREAMS = 8
 """A core gets half as much again from memory with several streams as with one."""
+_HELD = 8
+"""Registers for codes."""
 _BYTES_AHEAD = 1024
 """For each level of cache that is fetched into."""
 
@@ -32,23 +35,27 @@ class BlockTile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
-    width: int
-    """Columns that are decoded together."""
-    centred: bool = False
+    centred: bool
     """Whether the codes' zero is taken off before they are summed. A matrix unit then does the
     sums of many rows."""
+    few: int
+    """Up to so many rows are streamed."""
+    width: int = 0
+    """For more, so many columns are decoded together."""
 
     def __str__(self) -> str:
-        how = f"blocks of {self.width} columns" if self.decodes else "streamed"
-        return f"8-bit by {self.format.name} tiles of {self.rows}x{self.columns}, {how}"
+        tiles = f"tiles of {self.rows}x{self.columns}, blocks of {self.width} columns"
+        ways = [tiles] * bool(self.width) + [f"streamed for up to {self.few} rows"] * bool(self.few)
+        return f"8-bit by {self.format.name}, {' or '.join(ways)}"
 
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
     @property
-    def decodes(self) -> bool:
-        return self.rows > 1
+    def unit(self) -> int:
+        """The fewest columns that are whole bands and whole tiles."""
+        return max(self.format.band, self.columns)
 
     @property
     def coding(self) -> Coding:
@@ -228,33 +235,60 @@ def _add_on_unit(
             _add_scaled(whole, factors, blocks.at(row, 0).start, SUMS_AT, total)
 
 
-def define_streams(tile: BlockTile, code: Function) -> None:
-    """One row times some bands that lie `apart` blocks apart, a block of each in turn."""
-    left, blocks, matrix, bands, apart, sums = code.arguments
-    format, halves = tile.format, STEP // tile.coding.group
+def define_streams(tile: BlockTile, alone: bool, sums_pitch: int, code: Function) -> None:
+    """Some rows times bands that lie so many columns `apart`, a block of each in turn. A group's
+    codes stay in registers while all the rows pass them."""
+    left, given, blocks, matrix, bands, apart, pitch, sums = code.arguments
+    format, halves, rows = tile.format, STEP // tile.coding.group, 1 if alone else given
     type, together = FLOAT.times(tile.lanes), format.block // STEP
-    sums.store(code.constant(FLOAT.times(STREAMS * format.band), 0))
-    for block in code.loop(0, blocks):
-        rows = [left.at((block * together + i) * _STEP_WORDS, I32) for i in range(together)]
-        excesses = [_excess(tile, row) for row in rows]
+    factor = Matrix(left, FLOAT, blocks * together * _STEP_WORDS, _STEP_WORDS)
+    excesses = code.stack(I32, together * tile.few)
+    for row in code.loop(0, rows):
         for band in code.loop(0, bands):
-            start = matrix.at((band * apart + block * format.band) * format.bytes, I8)
+            place = sums.at(row * sums_pitch + band * apart, FLOAT)
+            place.store(code.constant(FLOAT.times(format.band), 0))
+
+    def add(fields: list[Fields], groups: range, steps: Matrix, sums: Value) -> None:
+        columns = [[_from_blocks(tile, each, group) for each in fields] for group in groups]
+        columns = columns if alone else [[_held(tile, x) for x in each] for each in columns]
+        for row in code.loop(0, rows):
+            places = [sums.at(row * sums_pitch + each.row, FLOAT) for each in fields]
+            totals = [code.variable(place.load(type)) for place in places]
+            for group, vectors in zip(groups, columns):
+                step, half = divmod(group, halves)
+                excess = excesses.at(row * together + step, I32).load(I32) if has_excess else 0
+                _add_group(tile, vectors, [steps.at(row, step).start], half, [totals], excess)
+            for place, total in zip(places, totals):
+                place.store(total.value)
+
+    has_excess, count = tile.centred and tile.coding.zero != 0, together * halves
+    held = max(1, _HELD // (tile.group_words - tile.factors))
+    for block in code.loop(0, blocks):
+        steps = factor.at(0, block * together)
+        for row in code.loop(0, rows) if has_excess else ():
+            for step in range(together):
+                excess = _excess(tile, steps.at(row, step).start)
+                excesses.at(row * together + step, I32).store(excess)
+        for band in code.loop(0, bands):
+            start = matrix.at((band * apart * pitch + block * format.band) * format.bytes, I8)
             fields = [
                 Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
             ]
             _fetch_ahead(tile, fields[0], level=1)
-            places = [sums.at(band * format.band + each.row, FLOAT) for each in fields]
-            totals = [code.variable(place.load(type)) for place in places]
-            for group in range(together * halves):
-                columns = [_from_blocks(tile, each, group) for each in fields]
-                step, half = divmod(group, halves)
-                _add_group(tile, columns, [rows[step]], half, [totals], excesses[step])
-            for place, total in zip(places, totals):
-                place.store(total.value)
+            own = sums.at(band * apart, FLOAT)
+            if alone:
+                add(fields, range(count), steps, own)
+                continue
+            for group, first in product(range(count), range(0, len(fields), held)):
+                add(fields[first : first + held], range(group, group + 1), steps, own)
 
 
-def _excess(tile: BlockTile, row: Value) -> Index:
+def _held(tile: BlockTile, group: _Group) -> _Group:
+    """The same, but decoded now."""
+    planes, factors = [group.planes(i) for i in range(tile.coding.group // 4)], group.factors()
+    return _Group(planes.__getitem__, lambda: factors)
+
+
+def _excess(tile: BlockTile, row: Value) -> Value:
     """What a sum with this block of a row gains if the codes have not been centred first."""
-    if not (tile.centred and tile.coding.zero):
-        return 0
     return row.load(I8.times(STEP)).cast("sext", "i32").reduce("add") * tile.coding.zero
