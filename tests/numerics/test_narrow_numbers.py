@@ -274,3 +274,15 @@ def test_a_gpu_widens_views_of_blocks(tmp_path, name):
     _, w = stored(tmp_path, name, rows=3)
     [found] = printed(f'precision f32\nprint load("{tmp_path}/w.gguf").w[::2, 256:]', "cuda")
     assert_close(found, w[::2, 256:])
+
+
+@pytest.mark.parametrize("target", [host(), *WAYS], ids=["here", *(x.dots for x in WAYS)])
+@pytest.mark.parametrize("name", ["f32", "bf16", "f16", "q8_0", "q4_0"])
+@pytest.mark.thinned(4)
+def test_a_row_gets_the_same_bits_among_any_number(name, target):
+    module = module_of(f'def f(x: tensor[?, 1184], w) = 2 * (x @ transpose(narrow(w, "{name}")))', target)
+    x, w = normal(300, 1184), normal(1184, 77).T.copy()
+    many = module.f(x, w)
+    np.testing.assert_allclose(many, 2 * x @ w.T, atol=30 if name == "q4_0" else 3)
+    for count in (*range(10), 16, 17, 23):
+        assert np.array_equal(module.f(x[-count or 300 :], w), many[-count or 300 :]), count

@@ -21,6 +21,7 @@ _STREAMED_DEPTH = 8
 """With only one tile of rows, the right operand is read once, so it is streamed in order."""
 _FEW_ROWS = 3
 _MOST_UNPACKED_ROWS = 18
+_FEW_VARYING_ROWS = 8
 _BLOCK_BYTES_PER_ROW = 2048
 """With few rows, blocks stay small, because no work hides the cache misses on the first."""
 _PREFETCHED_BYTES = 256 << 10
@@ -84,15 +85,14 @@ class Blocking(NamedTuple):
     prefetches_stream: bool = False
     prefetches: Prefetches = Prefetches()
     few_rows: int = 0
-    """Up to this many rows, transposing the right operand would cost more than the product, so dot
-    products are used. If the rows vary, the kernel branches at run time."""
+    """If the rows are counted only while running, up to so many need no packing."""
 
     def __str__(self) -> str:
         packed = ["left"] * self.packs_left + ["right"] * self.packs_right
         how = "streamed" if self.streams else f"blocks of {self.depth}x{self.width}"
         packing = f", packing {' and '.join(packed)}" if packed else ""
         how = "along the depth" if self.tile.along_depth else how
-        packing += f", but up to {self.few_rows} rows along the depth" * bool(self.few_rows)
+        packing += f", but up to {self.few_rows} rows in place" * bool(self.few_rows)
         narrow = "bf16 " * self.tile.pairs
         return f"{narrow}tiles of {self.tile.rows}x{self.tile.columns}, {how}{packing}"
 
@@ -102,8 +102,11 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
         most = bound_of(size)
         return max(abs(most), 1) if isinstance(most, int) else otherwise
 
+    # A count of rows that varies must not change the order of a sum, so neither may its bound.
+    varies = not isinstance(shapes.rows, int)
     itemsize, l1, l2 = shapes.itemsize, target.first_cache // 2, target.second_cache // 2
-    rows, columns, depth = map(planned, (shapes.rows, shapes.columns, shapes.depth))
+    rows = _UNKNOWN_SIZE if varies else planned(shapes.rows)
+    columns, depth = planned(shapes.columns), planned(shapes.depth)
     lanes = max(2, memory.lanes_for(target.vector_bytes // itemsize, columns))
     vectors = min(target.registers // (4 if rows <= _FEW_ROWS else 8), -(-columns // lanes))
     height = min(rows, 8, max(_FEW_ROWS, (target.registers - vectors - 2) // vectors))
@@ -111,7 +114,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     panel, right_bytes = tile.columns, depth * columns * itemsize
 
     large = -(-_PREFETCHED_BYTES // (planned(shapes.matrices, 1) * itemsize))
-    counts = rows * depth, depth * columns, rows * columns
+    counts = planned(shapes.rows) * depth, depth * columns, planned(shapes.rows) * columns
     prefetches = Prefetches(*(n >= large and not own for n, own in zip(counts, shapes.local)))
 
     may_use_bf16 = shapes.may_round and target.bf16 and itemsize == 4
@@ -146,13 +149,15 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     usual = _TRANSPOSED_DEPTH if transposed else _DEPTH
     deepest = max(usual, l2 // (round_up(columns, panel) * itemsize))
     deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
+    if varies and shapes.stored:  # Nor may the depth's, which only ever adds zeros at the end.
+        deep = round_up(deep, 8) if isinstance(shapes.depth, int) else usual
     width = even_share(columns, max(1, l2 // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
     prefetches = Prefetches() if streams else prefetches
-    few = min(_MOST_UNPACKED_ROWS, deep // 8) * (along_depth and deep >= 8 * lanes)
-    if isinstance(bound_of(shapes.rows), int) and rows > few:
-        few = 0
+    if along_depth and deep >= 8 * lanes and rows <= min(_MOST_UNPACKED_ROWS, deep // 8):
+        return Blocking(tile._replace(along_depth=True), deep, width)
+    few = _FEW_VARYING_ROWS * (varies and shapes.left[1] == 1 and 1 in shapes.right and lanes >= 4)
     return Blocking(
         tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches, few
     )

@@ -10,14 +10,15 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
 from mountain_goat.codegen.cpu.bf16_pairs import add_products
 from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
-from mountain_goat.codegen.cpu.transposing import transpose_vectors
+from mountain_goat.codegen.cpu.transposing import rows_of, transpose_vectors
 from mountain_goat.codegen.indices import known, least, most, round_up
-from mountain_goat.codegen.llvm_types import FLOAT, I1, LlvmType
+from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, LlvmType
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
+_TRANSPOSED_STEPS = 8
 _COLUMNS_AHEAD = 16
 _ROWS_AHEAD = 8
 """How far ahead packing prefetches. A block's rows are too short and far apart for the hardware."""
@@ -35,6 +36,8 @@ class Operands(NamedTuple):
     adds: Value | bool
     """Whether to add to the result, or else overwrite it."""
     prefetch: PrefetchCursor | None = None
+    ahead: Value | None = None
+    """From where a tile that `transposes` prefetches as many bytes as it reads."""
 
 
 class Tile(NamedTuple):
@@ -48,13 +51,15 @@ class Tile(NamedTuple):
     """Whether each element is two bf16, and so two steps of depth."""
     along_depth: bool = False
     """Whether the vectors run along the depth instead, so that neither factor need be packed."""
+    transposes: bool = False
+    """Whether the right factor runs along the depth, and is transposed in registers."""
 
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
     def multiply(self, operands: Operands) -> None:
-        left, right, result, depth, last, adds, prefetch = operands
+        left, right, result, depth, last, adds, prefetch, ahead = operands
         code = left.start.code
         emit = self._emit_dots if self.along_depth else self._emit_outer_products
         inline = _DEEPEST_INLINE * (self.lanes // 2 if self.along_depth else 1)
@@ -67,6 +72,8 @@ class Tile(NamedTuple):
         strides = left.down, left.across, right.down, right.across
         longest = max(self.rows, self.vectors * self.lanes)
         built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
+        if self.transposes and not ragged:  # There are too few registers for so many addresses.
+            built_in[-1] = known(right.across) or 0
 
         def define(inner: Function) -> None:
             a, b, c, c_down, steps, in_use, adding, *given = inner.arguments
@@ -77,17 +84,22 @@ class Tile(NamedTuple):
                 Matrix(c, type, c_down, 1),
             )
             cursor = prefetch and PrefetchCursor(*given[len(strides) :])
-            emit(Operands(*matrices, steps, in_use if ragged else self.lanes, adding, cursor))
+            used, following = (
+                in_use if ragged else self.lanes,
+                given[-1] if self.transposes else None,
+            )
+            emit(Operands(*matrices, steps, used, adding, cursor, following))
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
-        name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch)
+        name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch) + ".t" * self.transposes
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = left.start, right.start, result.start, result.down, depth, last, adding
-        code.call_outlined(name, define, *arguments, *strides, *(prefetch or ()))
+        others = [ahead] if self.transposes and ahead is not None else prefetch or ()
+        code.call_outlined(name, define, *arguments, *strides, *others)
 
     def _emit_outer_products(self, operands: Operands) -> None:
-        left, right, result, depth, last, adds, prefetch = operands
+        left, right, result, depth, last, adds, prefetch, ahead = operands
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
@@ -108,7 +120,27 @@ class Tile(NamedTuple):
                 add,
             )
 
+        def add_transposed(step: Index, count: int) -> None:
+            assert ahead is not None
+            bytes_each = right.format.bytes if right.format else right.type.bits // 8
+            for line in range(0, count * self.columns * bytes_each, memory.LINE):
+                memory.prefetch(ahead.at(step * (self.columns * bytes_each) + line, I8))
+            for vector, (column, _) in enumerate(columns):
+                in_use = last if vector == self.vectors - 1 else self.lanes
+                for offset, row in enumerate(
+                    rows_of(right.at(step, column), count, self.lanes, in_use)
+                ):
+                    for left_row, totals in zip(left_rows, sums):
+                        total = totals[vector]
+                        total.value = element_of(left_row, step + offset).fma(row, total.value)
+
         def accumulate(first: Index, end: Index) -> None:
+            if self.transposes:
+                count = _TRANSPOSED_STEPS
+                whole = end - (end - first) % count
+                for step in code.loop(first, whole, count):
+                    add_transposed(step, count)
+                first = whole
             if prefetch:
                 paired = end - (end - first) % STEPS_PER_LINE
                 for step in code.loop(first, paired, STEPS_PER_LINE):
@@ -135,7 +167,7 @@ class Tile(NamedTuple):
 
     def _emit_dots(self, operands: Operands) -> None:
         """Each result is a dot product along the depth. This prefetches its own next columns."""
-        left, right, result, depth, last, adds, _ = operands
+        left, right, result, depth, last, adds, *_ = operands
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         rows = [left.at(row, 0) for row in range(self.rows)]
         together = min(self.lanes, 4 if 4 * self.rows < code.module.target.registers else 2)

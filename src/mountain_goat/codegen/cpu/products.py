@@ -8,14 +8,14 @@ depend on the shape alone, so the result is the same for any number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
-from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs
+from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs, few_rows
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
 from mountain_goat.codegen.cpu.microkernels import Operands, Tile, pack, packed
 from mountain_goat.codegen.cpu.prefetch import QUEUE_BYTES, PrefetchCursor, PrefetchQueue
@@ -24,7 +24,7 @@ from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
-from mountain_goat.ir.sizes import Size, bound_of, ceildiv, product
+from mountain_goat.ir.sizes import Size, ceildiv, product
 
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
@@ -76,27 +76,48 @@ class _Product:
     def emit(self) -> LaunchInfo:
         body, code, shape = self.body, self.code, self.body.kernel.shape
         across = ceildiv(shape[-1], self.panel if self.blocking.streams else self.blocking.width)
-        with amx.configured(code) if self.uses_amx else nullcontext():
-            for block in self._blocks(body.frame.size(across)):
-                indices = unravel(block.batch, body.shape[:-2])
-                bases = body.advanced(body.bases(indices), [block.first_column], len(shape) - 1)
-                # One pass is made even at a depth of 0, to write the zeros.
-                for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
-                    self._depth_block(block, bases, done)
         batches = product(shape[:-2])
+        units = by_tiles = batches * across * self.tiles
+        if few := self.blocking.few_rows:
+            # The two ways cut the work differently. A thread does the same share of either.
+            by_panels = few_rows.count_units(body)
+            units = by_tiles + by_panels
+            for is_few in code.either(code.index(self.rows) <= few):
+                count, total = map(body.frame.size, (by_panels if is_few else by_tiles, units))
+                begin, end = (x * count // most(total, 1) for x in (body.begin, body.end))
+                if is_few:
+                    few_rows.emit_few_rows(body, self.blocking, self._factors, begin, end)
+                else:
+                    with code.when(begin < end):
+                        self._emit_blocks(body.frame.size(across), begin, end)
+        else:
+            self._emit_blocks(body.frame.size(across), body.begin, body.end)
         work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
         scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
         work = work * 4 if self.blocking.streams else ceildiv(work, 8 if self.uses_amx else 2)
-        return LaunchInfo(
-            batches * across * self.tiles, work + body.work(), scratch * self.itemsize
-        )
+        if few:  # Reading the right factor takes as long as the arithmetic of a few rows.
+            work += batches * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth * 2
+            scratch += few_rows.scratch_elements(self.blocking)
+        return LaunchInfo(units, work + body.work(), scratch * self.itemsize)
 
-    def _blocks(self, across: Index) -> Iterator[_Block]:
+    def _emit_blocks(self, across: Index, begin: Index, end: Index) -> None:
+        body, code = self.body, self.code
+        with amx.configured(code) if self.uses_amx else nullcontext():
+            for block in self._blocks(across, begin, end):
+                indices = unravel(block.batch, body.shape[:-2])
+                bases = body.advanced(
+                    body.bases(indices), [block.first_column], len(body.shape) - 1
+                )
+                # One pass is made even at a depth of 0, to write the zeros.
+                for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
+                    self._depth_block(block, bases, done)
+
+    def _blocks(self, across: Index, begin: Index, stop: Index) -> Iterator[_Block]:
         """Group this thread's units into blocks, each of which packs the right operand once."""
         body = self.body
         run = across if self.blocking.streams else body.frame.size(self.tiles)
-        for group in self.code.loop(body.begin // run, (body.end - 1) // run + 1):
-            first, end = most(body.begin - group * run, 0), least(body.end - group * run, run)
+        for group in self.code.loop(begin // run, (stop - 1) // run + 1):
+            first, end = most(begin - group * run, 0), least(stop - group * run, run)
             if self.blocking.streams:
                 start = first * self.panel
                 yield _Block(group, 0, 1, start, least(end * self.panel, self.columns) - start)
@@ -117,13 +138,12 @@ class _Product:
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
         (left, right), depth = self._factors(bases, done), self._block_depth(done)
         steps = self._steps(depth)
-        for is_few in self._has_few_rows():
-            if tile.pairs:
-                bf16_pairs.pack(
-                    right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
-                )
-            elif self.blocking.packs_right and not is_few:
-                pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
+        if tile.pairs:
+            bf16_pairs.pack(
+                right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
+            )
+        elif self.blocking.packs_right:
+            pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
@@ -139,33 +159,24 @@ class _Product:
             is_single = self.tiles == 1 and known(self.rows)
             height = tile.rows if is_single else least(self.rows - row, tile.rows)
             adds = done != 0 if isinstance(done, int) else done > 0
-            for is_few in self._has_few_rows():
-                prefetches = any(self.blocking.prefetches) and not is_few
-                prefetch = self._queue_prefetches(block, bases, done, index) if prefetches else None
-                if self.uses_amx:
-                    extents = height, steps, block.columns
-                    amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, prefetch)
-                    continue
-                for offset, rows in self._heights(height):
-                    matrices = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
-                    operands = Operands(*matrices, steps, tile.lanes, adds, prefetch)
-                    (self._dots if is_few else self._tiles)(rows, block.columns, operands)
+            prefetches = any(self.blocking.prefetches)
+            prefetch = self._queue_prefetches(block, bases, done, index) if prefetches else None
+            if self.uses_amx:
+                extents = height, steps, block.columns
+                amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, prefetch)
+            for offset, rows in () if self.uses_amx else self._heights(height):
+                matrices = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
+                operands = Operands(*matrices, steps, tile.lanes, adds, prefetch)
+                (self._dots if tile.along_depth else self._tiles)(rows, block.columns, operands)
             if body.kernel.stores:
                 with code.when(done + depth >= self.depth):
                     for offset in code.loop(0, height):
                         at = body.advanced(bases, [row + offset], len(body.shape) - 2)
                         Row(body).emit(at, block.columns, sums.at(offset, 0).start)
 
-    def _has_few_rows(self) -> Iterable[bool]:
-        """Yield whether there are few rows. If that varies at run time, branch and yield both."""
-        few, most = self.blocking.few_rows, bound_of(self.body.kernel.shape[-2])
-        if not few or isinstance(most, int):
-            return [bool(few)]
-        return self.code.either(self.code.index(self.rows) <= few)
-
     def _tiles(self, rows: int, columns: Index, operands: Operands) -> None:
         """Call the microkernel across a block's columns."""
-        left, right, sums, steps, _, adds, prefetch = operands
+        left, right, sums, steps, _, adds, prefetch, _ = operands
         for column, vectors, last in self._widths(columns):
             panel = self._panel(steps, column) if self.blocking.packs_right else right.at(0, column)
             if self.blocking.prefetches_stream:
@@ -181,7 +192,7 @@ class _Product:
 
     def _dots(self, rows: int, columns: Index, operands: Operands) -> None:
         """As `_tiles`, but by dot products, which need no packing."""
-        left, right, sums, steps, lanes, adds, _ = operands
+        left, right, sums, steps, lanes, adds, *_ = operands
         tile = Tile(rows, 1, self.tile.lanes, along_depth=True)
         for column in self.code.loop(0, columns, tile.lanes):
             last = least(columns - column, lanes)
@@ -273,7 +284,9 @@ class _Product:
             if is_full or static is not None:
                 yield 0, full if is_full else (static or 0) % full
             else:
-                yield from ((row, 1) for row in self.code.loop(0, height))
+                threes = height // 3 * 3 if full > 3 else 0
+                yield from ((row, 3) for row in self.code.loop(0, threes, 3))
+                yield from ((row, 1) for row in self.code.loop(threes, height))
 
     def _widths(self, columns: Index) -> Iterator[tuple[Index, int, Index]]:
         """Cover `columns` with tiles: each one's first column, vectors, and lanes in the last."""
