@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import mmap
+import re
 import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
@@ -24,6 +25,11 @@ from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_MEMORY_LIMITS = (
+    ("/proc/meminfo", r"MemAvailable: *(\d+)", 1024),
+    ("/sys/fs/cgroup/memory.max", r"\d+", 1),
+)
+_SURELY_FREE = 64 << 20
 _HUGE_PAGE = 2 << 20
 _runners: dict[bytes, Any] = {}
 idle_arenas: WeakKeyDictionary[Host, list[tuple[int, Array]]] = WeakKeyDictionary()
@@ -181,12 +187,20 @@ class CpuWorkspace(Workspace):
             self._arenas.append(arena)
 
     def _allocate(self, size: int) -> tuple[int, Array]:
-        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         with suppress(OSError):
-            if 0 <= size <= installed:
+            if 0 <= size <= _SURELY_FREE or 0 <= size <= available_bytes():
                 memory = pages(size)
                 return memory.ctypes.data, memory
         raise out_of_memory(self.native.artifact, self.slots, size, "memory")
+
+
+def available_bytes() -> int:
+    """What can be had without swapping, and within a container's limit."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for path, pattern, unit in _MEMORY_LIMITS:
+        with suppress(OSError), open(path) as file:
+            limits += (int(n) * unit for n in re.findall(pattern, file.read()))
+    return min(limits)
 
 
 def out_of_memory(artifact: Artifact, slots: memoryview[int], size: int, kind: str) -> RunError:

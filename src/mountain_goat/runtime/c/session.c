@@ -36,10 +36,22 @@ static void release(Pages *pages) {
     *pages = (Pages){0};
 }
 
+/* Whether a file has a line of this `form`, with a number of `unit` bytes that is below `size`. */
+static bool has_limit_below(size_t size, const char *path, const char *form, size_t unit) {
+    FILE *file = fopen(path, "r");
+    size_t limit = SIZE_MAX;
+    for (char line[128]; file && fgets(line, sizeof line, file);) sscanf(line, form, &limit);
+    if (file) fclose(file);
+    return limit < size / unit;
+}
+
 /* Zeroed memory that takes no room until it is touched. */
 static bool reserve(Pages *pages, size_t size) {
     release(pages);
     if (size / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES)) return false;
+    if (size > 64 << 20 && (has_limit_below(size, "/proc/meminfo", "MemAvailable: %zu", 1024) ||
+                            has_limit_below(size, "/sys/fs/cgroup/memory.max", "%zu", 1)))
+        return false;
     size += size < HUGE_PAGE ? 1 : HUGE_PAGE;
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) return false;
