@@ -103,7 +103,7 @@ FAMILIES = {
         _DELTA | _EXPERTS | {"shared_expert_intermediate_size": 32},
     ),
 }
-IDS = np.random.default_rng(0).integers(3, 320, 300)
+IDS = np.random.default_rng(0).integers(3, 320, 420)
 """More than a sliding cache has room for."""
 PROMPT = 20
 

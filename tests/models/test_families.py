@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -152,3 +154,16 @@ def test_chat_reads_a_recurrent_model_afresh_when_it_drops_old_turns(tmp_path):
         command, input=f"{first}\nWhy\n".encode(), capture_output=True, check=True
     )
     assert done.stdout == out and b"oldest turns are dropped" in done.stderr
+
+
+@pytest.mark.thinned(9)
+@pytest.mark.parametrize("weights", ["f32", "bf16", "q8_0"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_token_gets_the_same_bits_however_the_text_is_cut(name, weights, tmp_path):
+    saved(name, tmp_path)
+    module = opened(tmp_path, weights)
+    whole = module.whole(IDS)
+    np.testing.assert_array_equal(stepwise(module, first=1), whole)
+    cache, cuts = module.empty.keep(), [0, 2, 5, 9, 14, 22, 39, 130, 131, 399, len(IDS)]
+    for start, end in pairwise(cuts):
+        np.testing.assert_array_equal(module.step(cache, IDS[start:end], start), whole[end - 1])

@@ -280,7 +280,9 @@ def test_a_gpu_widens_views_of_blocks(tmp_path, name):
 @pytest.mark.parametrize("name", ["f32", "bf16", "f16", "q8_0", "q4_0"])
 @pytest.mark.thinned(4)
 def test_a_row_gets_the_same_bits_among_any_number(name, target):
-    module = module_of(f'def f(x: tensor[?, 1184], w) = 2 * (x @ transpose(narrow(w, "{name}")))', target)
+    module = module_of(
+        f'def f(x: tensor[?, 1184], w) = 2 * (x @ transpose(narrow(w, "{name}")))', target
+    )
     x, w = normal(300, 1184), normal(1184, 77).T.copy()
     many = module.f(x, w)
     np.testing.assert_allclose(many, 2 * x @ w.T, atol=30 if name == "q4_0" else 3)

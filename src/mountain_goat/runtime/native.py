@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import mmap
-import re
 import os
+import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any

@@ -53,37 +53,24 @@ def _scores(given, task, head, rows, keys) {
   return where(seen, score(given.product, given.bias, rule), -inf)
 }
 
-# The first key that any of these queries sees, and the end of those.
-def _reach(task, head, rows) {
+# Fold `step(state, keys)` over the blocks of keys that some queries see, or over one `part` of them:
+# they are dealt out to the parts by position. The first and the last block are cut to the visible
+# keys. But `reads_all` lets the first be whole, and on a GPU the last too, which is faster there.
+def _over_keys(step, initial, task, head, rows, part = 0) {
   let low, high = _rows(task.sight.low, head, rows), _rows(task.sight.high, head, rows)
-  return 0 if low == none else _clamp(min(low), task.keys), _clamp(max(high), task.keys)
-}
-
-# Fold `step(state, keys)` over the blocks of keys that some queries see. The last block is cut at
-# the last visible key, except on a GPU, where whole blocks are faster if `reads_all` allows them.
-def _over_keys(step, initial, task, head, rows) {
-  let first, end = _reach(task, head, rows)
+  let first = 0 if low == none else _clamp(min(low), task.keys)
+  let end, earliest = _clamp(max(high), task.keys), first // task.width
   var state = initial
-  if on_gpu() and task.reads_all {
-    for j in range(first // task.width, _ceil_div(end, task.width)) {
-      state = step(state, _span(j, task.width, task.keys))
-    }
-  } else {
+  if task.parts == 1 and not task.reads_all {
     for key in range(first, end, task.width) {
       state = step(state, (key, minimum(key + task.width, end)))
     }
+    return state
   }
-  return state
-}
-
-# The same for one part of the blocks of keys, which are dealt out to the parts by their position.
-def _over_part(step, initial, task, head, rows, part) {
-  let first, end = _reach(task, head, rows)
-  let earliest = first // task.width
-  var state = initial
   for j in range(earliest + (part - earliest) % task.parts, _ceil_div(end, task.width), task.parts) {
-    let start, stop = maximum(j * task.width, first), minimum((j + 1) * task.width, end)
-    state = step(state, (start, start + _clamp(stop - start, task.width)))
+    let start = j * task.width if task.reads_all else maximum(j * task.width, first)
+    let cut = (start, start + _clamp(minimum((j + 1) * task.width, end) - start, task.width))
+    state = step(state, _span(j, task.width, task.keys) if on_gpu() and task.reads_all else cut)
   }
   return state
 }
@@ -93,24 +80,22 @@ def _normalised(sums) {
   return sums.out * (1 / total), where(sums.top == -inf, 0, sums.top) + log(total)
 }
 
-# Flash-decoding: a lone query has too little work to fill a GPU, unless each part of its keys has
-# a program. Their outputs are then weighted by their shares of the softmax's total.
-def _in_parts(sums_over, task) {
-  def part(head, p) = sums_over(head, (0, 1), (step, empty) => _over_part(step, empty, task, head, (0, 1), p))
-  let parts = tabulate(part, task.heads, task.parts)
-  def combined(head) {
-    let own = map(y => y[head], parts)
-    let top = stop_grad(max(own.top, axis = 0))
-    let rescale = exp(own.top - where(top == -inf, 0, top))
-    return _normalised((top = top, total = sum(own.total * rescale, axis = 0),
-                        out = sum(own.out * rescale, axis = 0)))
+# The sums over all the keys, from those of the parts along axis -3.
+def _combined(parts) {
+  def over_parts(reduce, f, x) {
+    if on_gpu() { return reduce(x, axis = -3) }
+    return fold((so_far, p) => f(so_far, x[..., p, :, :]), x[..., 0, :, :], range(1, size(x, -3)))
   }
-  return tabulate(combined, task.heads)
+  let top = stop_grad(over_parts(max, maximum, parts.top))
+  let rescale = exp(parts.top - where(top == -inf, 0, top)[..., none, :, :])
+  def added(x) = over_parts(sum, (a, b) => a + b, x * rescale)
+  return (top = top, total = added(parts.total), out = added(parts.out))
 }
 
 # Gives the attention output, and the logsumexp of each query's scores.
 def _forward(x, task) {
-  def sums_over(head, rows, fold_keys) {
+  def sums_of(head, i, part) {
+    let rows = _span(i, task.height, task.queries)
     let q = _rows(x.q, head, rows)
 
     # Online softmax: the sums are relative to the running maximum, and are rescaled when it grows.
@@ -126,17 +111,21 @@ def _forward(x, task) {
     }
 
     let n = size(q, 0)
-    return fold_keys(step, (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1))))
+    let empty = (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1)))
+    return _over_keys(step, empty, task, head, rows, part)
   }
-  if task.parts > 1 { return _in_parts(sums_over, task) }
+  def padded(sums) = map(y => _padded(y, task.height), sums)
+  def joined(blocks) = map(y => _joined(y, task.heads, task.queries), blocks)
+  let count = _ceil_div(task.queries, task.height)
+  if task.parts == 1 {
+    return joined(tabulate((head, i) => padded(_normalised(sums_of(head, i, 0))), task.heads, count))
+  }
 
-  def block(head, i) {
-    let rows = _span(i, task.height, task.queries)
-    let sums = sums_over(head, rows, (step, empty) => _over_keys(step, empty, task, head, rows))
-    return map(y => _padded(y, task.height), _normalised(sums))
-  }
-  let blocks = tabulate(block, task.heads, _ceil_div(task.queries, task.height))
-  return map(y => _joined(y, task.heads, task.queries), blocks)
+  # Flash-decoding: few queries are too little work to share, unless their keys are split.
+  let parts = tabulate((head, i, p) => padded(sums_of(head, i, p)), task.heads, count, task.parts)
+  if not on_gpu() { return joined(_normalised(_combined(parts))) }
+  def whole(head, i) = _normalised(_combined(map(y => y[head, i], parts)))
+  return joined(tabulate(whole, task.heads, count))
 }
 
 # What one block adds to each gradient. Its scores are worked out again. If `transposed`, they are made
@@ -231,7 +220,7 @@ def _bias_gradient(x, back, task) {
 def _backward(upstream, result, x, task) {
   let delta = sum(upstream[0] * result[0], axis = -1, keep = true) - upstream[1]
   let back = (upstream = upstream[0], log_total = result[1], delta = delta)
-  let found = _two_passes(x, back, task) if on_gpu() else _one_pass(x, back, task)
+  let found = (_two_passes if on_gpu() else _one_pass)(x, back, (...task, parts = 1))
   let bias = none if x.bias == none else _bias_gradient(x, back, task)
   return (q = found.q, k = found.k, v = found.v, bias = bias)
 }
@@ -239,11 +228,10 @@ def _backward(upstream, result, x, task) {
 # Gives the attention output, and the logsumexp of each query's scores. Everything broadcasts to the
 # leading sizes in `heads`. `reads_all` promises that a key which no query sees holds no NaN. A
 # block has `height` queries and `width` keys, and must fit a GPU's shared memory or a core's cache.
-# The keys of a lone query may be split into `parts`.
+# The keys may be split into `parts`, to make more work to share.
 def attend(x, sight, rule, heads = _leading(x.q), reads_all = false,
            height = 32 if on_gpu() else 64, width = 32 if on_gpu() else 512, parts = 1) {
   let queries, keys = size(x.q, -2), size(x.k, -2)
-  require(parts == 1 or known_true(queries == 1), "only a lone query's keys can be split into parts")
   def by_head(y) = _broadcast(y, heads, (size(y, -2), size(y, -1)))
   def by_row(y) = _broadcast(y, heads, (queries, 1))
   def by_score(y) = _broadcast(y, heads, (queries, keys))

@@ -37,8 +37,3 @@ def logits(model, features) {
 }
 def step(model, var cache, tokens, start) = _of(model).step(model, var cache, tokens, start)
 def read_long(model, cache, tokens, start) = _of(model).read_long(model, cache, tokens, start)
-
-# Whether a cache can always go back to an earlier position. One that slides or is recurrent cannot.
-def rewinds(cache) {
-  return fold((so_far, x) => so_far and not (has(x, "first") or has(x, "count")), true, cache)
-}

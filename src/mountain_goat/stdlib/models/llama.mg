@@ -28,10 +28,10 @@ import transformer
 # def that gives each layer its adapters.
 def open(source, weights = "stored") = llama_files.model(source, weights)
 
-# The KV cache, with room for `context` tokens. Unless it `slides`, that is so despite any window.
-def new_cache(model, context, format = "f16", slides = true) {
+# The KV cache, with room for `context` tokens.
+def new_cache(model, context, format = "f16", training = false) {
   let head_dim = get(model, "head_dim", 2 * size(model.frequencies, 0))
-  return (transformer.kv_cache(layer, head_dim, context, format, slides) for layer in model.layers)
+  return (transformer.kv_cache(x, head_dim, context, format, training) for x in model.layers)
 }
 
 # LongRoPE goes by the size of the cache, so that all of one text is read alike.
@@ -58,7 +58,7 @@ def _forward(model, var cache, tokens: int[time], start) {
 }
 
 # From features to a score for every token that might come next: [..., vocabulary].
-def logits(model, features) = features @ transpose(model.unembed)
+def logits(model, features) = transformer.scores(features, model.unembed)
 
 # Each reads `tokens` that follow the `start` already in the cache.
 #

@@ -55,7 +55,7 @@ def _adapted(network, adapters) {
 
 # The total cross-entropy of the tokens that are `learned`. The first never is.
 def loss(adapters, network, tokens: int[time], learned: bool[time]) {
-  let cache = llama.new_cache(network, time, "f32", slides = false)
+  let cache = llama.new_cache(network, time, "f32", training = true)
   let features, _ = llama.read(_adapted(network, adapters), cache, tokens, 0)
   let places = argsort(not learned)[:sum(learned)]
   let logits = llama.logits(network, features[places - 1])

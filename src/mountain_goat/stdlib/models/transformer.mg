@@ -1,8 +1,14 @@
 # The parts that decoders share: attention over a KV cache, feed-forward layers and experts, short
 # convolutions, and reading a long text in chunks. Each family's page puts them together.
+#
+# On a CPU, a token gets the same bits however a text is cut into chunks. That is because the count
+# of tokens is always a `?`, so that one piece of code serves them all; because a product treats a
+# row alike among any number of others; and because attention cuts the keys at fixed positions.
+import flash
 import nn
 
 let CHUNK = 256  # Tokens that are read together. More would only take more memory.
+let _KEYS = 128  # Keys that attention takes together.
 
 # Fine-tuning adds a low-rank adapter beside a layer's weight, which stays as it is.
 def linear(x, layer) {
@@ -26,28 +32,46 @@ def rope(settings, positions) {
 
 # A token's keys and values never change, so a layer keeps them: [kv_heads, room, head_dim] of each.
 # One with a `window` needs only the latest, and notes the position of the `first` that it holds.
-def kv_cache(layer, head_dim, context, format, slides = true) {
+# A cache for `training` is filled just once, so it never slides.
+def kv_cache(layer, head_dim, context, format, training = false) {
   def empty(room) {
     let none_yet = narrow(zeros(size(layer.key.weight, 0) // head_dim, room, head_dim), format)
     return (keys = none_yet, values = none_yet)
   }
-  if not (slides and has(layer, "window")) { return empty(context) }
-  return (...empty(minimum(context, layer.window + CHUNK)), first = 0)
+  if training { return (...empty(context), training = true) }
+  if not has(layer, "window") { return empty(context) }
+  return (...empty(minimum(context, layer.window + CHUNK + _KEYS)), first = 0)
 }
 
 # Make room for `time` tokens from `start` on, and give where in the cache they go.
 def _slide(var cache, window, start, time) {
   if start == 0 { cache.first = 0 }
-  let kept = minimum(window - 1, start)
-  assert start - kept >= cache.first,
+  let oldest = maximum(start + 1 - window, 0) // _KEYS * _KEYS
+  assert oldest >= cache.first,
     "this cache has slid past position {start}, and cannot go back; read again from 0"
   if start + time - cache.first > size(cache.keys, 1) {
-    let oldest = start - kept - cache.first
-    cache.keys[:, :kept] = cache.keys[:, oldest : oldest + kept]
-    cache.values[:, :kept] = cache.values[:, oldest : oldest + kept]
-    cache.first = start - kept
+    let dropped, kept = oldest - cache.first, start - oldest
+    cache.keys[:, :kept] = cache.keys[:, dropped : dropped + kept]
+    cache.values[:, :kept] = cache.values[:, dropped : dropped + kept]
+    cache.first = oldest
   }
   return start - cache.first
+}
+
+# Causal attention for queries from position `at` of the cache on. All those of a group are rows of
+# one matrix, so that its keys and values are read just once.
+def _over_cache(q: tensor[kv_heads, group, time, head_dim], cache, at, window, scale, cap, sinks) {
+  let rows = time * group
+  def as_rows(y) = reshape(permute(y, 0, 2, 1, 3), size(y, 0), rows, size(y, -1))
+  def as_heads(y) = permute(reshape(y, kv_heads, time, group, size(y, -1)), 0, 2, 1, 3)
+  let high = as_rows(broadcast_to((at + 1 + arange(time))[:, none], 1, group, time, 1))
+  let out, log_total = flash.attend(
+    (q = as_rows(q), k = cache.keys, v = cache.values, bias = none),
+    (low = none if window == none else high - window, high = high, mask = none),
+    (scale = head_dim ** -0.5 if scale == none else scale, cap = cap), reads_all = true,
+    height = len(zeros(rows)[:minimum(rows, 96)]), width = _KEYS,
+    parts = 1 if kv_heads >= 8 else 2 if kv_heads > 2 else 4)
+  return as_heads(out) * (1 if sinks == none else sigmoid(as_heads(log_total) - sinks))
 }
 
 # The layer has `query`, `key`, `value` and `output`. It may also have a `window`, `sinks`, a
@@ -73,10 +97,12 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   }
 
   let queries = heads(layer.query, 2 if has(layer, "is_gated") else 1)
-  var attended = nn.attention(
-    rope(normed(queries[..., :head_dim], "query_norm")), cache.keys[:, none], cache.values[:, none],
-    start = at, scale = scale, cap = cap, window = get(layer, "window", none),
-    sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none)
+  let q, window = rope(normed(queries[..., :head_dim], "query_norm")), get(layer, "window", none)
+  let sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none
+  var attended = (
+    nn.attention(q, cache.keys[:, none], cache.values[:, none], start = at, scale = scale, cap = cap,
+                 window = window, sinks = sinks) if on_gpu() or has(cache, "training")
+    else _over_cache(q, cache, at, window, scale, cap, sinks))
   if has(layer, "is_gated") { attended *= sigmoid(queries[..., head_dim:]) }
   let joined = reshape(permute(attended, 2, 0, 1, 3), time, size(layer.output.weight, 1))
   return linear(joined, layer.output)
@@ -133,22 +159,36 @@ def can_resume(cache, position) {
   def can(x) {
     if has(x, "count") { return position == x.count }
     if not has(x, "first") { return true }
-    return x.first == 0 or position - x.first >= size(x.keys, 1) - CHUNK - 1
+    return x.first == 0 or position - x.first >= size(x.keys, 1) - CHUNK - _KEYS - 1
   }
   return fold((so_far, x) => so_far and can(x), true, cache)
 }
 
+def _any_tokens(tokens: int[?]) = tokens
+
+# A score for each token of the vocabulary, for each row of `features`.
+def scores(features, unembed) {
+  def by_rows(rows: tensor[?, width], w: tensor[n, width]) = rows @ transpose(w)
+  if on_gpu() { return features @ transpose(unembed) }
+  let rows = by_rows(reshape(features, -1, size(features, -1)), unembed)
+  return reshape(rows, ...shape(features)[:-1], size(unembed, 0))
+}
+
 # A cache that slides has room for only a chunk at a time.
 def _read(forward, model, cache, tokens: int[time], start) {
+  def any_has(name) = fold((so_far, layer) => so_far or has(layer, name), false, cache)
   var longer = cache
-  let slides = fold((so_far, layer) => so_far or has(layer, "first"), false, cache)
-  if known_true(time <= CHUNK) or not slides {
-    return forward(model, var longer, tokens, start), longer
+  def read_all(var cache, part, at) {
+    let ids = part if on_gpu() or any_has("training") else _any_tokens(part)
+    return reshape(forward(model, var cache, ids, at), len(part), size(model.embed, 1))
+  }
+  if known_true(time <= CHUNK) or not any_has("first") {
+    return read_all(var longer, tokens, start), longer
   }
   var features = zeros(time, size(model.embed, 1))
   for first in range(0, time, CHUNK) {
     let end = first + minimum(CHUNK, time - first)
-    features[first:end] = forward(model, var longer, tokens[first:end], start + first)
+    features[first:end] = read_all(var longer, tokens[first:end], start + first)
   }
   return features, longer
 }
@@ -156,13 +196,18 @@ def _read(forward, model, cache, tokens: int[time], start) {
 # Read any number of tokens but none into the cache, and give the last one's features.
 def _last_features(forward, model, var cache, tokens: int[time], start) {
   var last = zeros(size(model.embed, 1))
-  if time == 1 {  # With its sizes known, a lone token gets code of its own.
+  def in_chunks(var cache, var last, ids: int[n]) {
+    for first in range(0, n, CHUNK) {
+      let count = minimum(CHUNK, n - first)
+      last = forward(model, var cache, ids[first : first + count], start + first)[count - 1]
+    }
+  }
+  if not on_gpu() {
+    in_chunks(var cache, var last, _any_tokens(tokens))
+  } else if time == 1 {  # With its sizes known, a lone token is one graph.
     last = forward(model, var cache, tokens[:1], start)[0]
   } else {
-    for first in range(0, time, CHUNK) {
-      let count = minimum(CHUNK, time - first)
-      last = forward(model, var cache, tokens[first : first + count], start + first)[count - 1]
-    }
+    in_chunks(var cache, var last, tokens)
   }
   assert all(isfinite(last)),
     "the model's numbers are no longer finite; f16 ends at 65504, so try cache=f32 or weights=f32"
