@@ -46,6 +46,8 @@ PARTS = {
     "scaling": scaling.scaling,
     "gpt2": decoding.gpt2,
     "chat": chat.chat,
+    "shapes": chat.shapes,
+    "few-rows": layers.few_rows,
     "divergence": chat.divergence,
     "embed": models.embed,
     "sentence": models.sentence,
@@ -58,7 +60,7 @@ PARTS = {
 }
 _NEEDS = {
     **dict.fromkeys(("train", "recipes", "embed", "finetune", "processes"), ("--text",)),
-    "chat": ["--models", "--llama-cpp"],
+    **dict.fromkeys(("chat", "shapes"), ("--models", "--llama-cpp")),
     "divergence": ["--text", "--models", "--llama-cpp"],
 }
 
@@ -90,12 +92,13 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.llama_cpp} has no llama-bench")
 
     def lacks(name: str) -> list[str]:
-        flags = ["--models"] if name == "chat" and arguments.only_ours else _NEEDS.get(name, [])
+        is_alone = name in ("chat", "shapes") and arguments.only_ours
+        flags = ["--models"] if is_alone else _NEEDS.get(name, [])
         return [flag for flag in flags if not getattr(arguments, flag[2:].replace("-", "_"))]
 
     for name in filter(lacks, arguments.names):
         parser.error(f"{name} needs {' and '.join(lacks(name))}")
-    arguments.names = arguments.names or [name for name in PARTS if not lacks(name)]
+    arguments.names = arguments.names or [x for x in PARTS if not lacks(x) and x != "shapes"]
     return arguments
 
 

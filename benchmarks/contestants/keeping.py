@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,17 @@ def repeated(f) {{
 def alone(w) = repeated(x => w @ x)
 def by_index(w, ids) = repeated(x => w[ids[0] + int(x[0] > 1e30)] @ x)
 def by_ids(w, ids) = repeated(x => (w[ids + int(x[0] > 1e30)] @ x)[0])
+"""
+MATRICES, COUNTS = 64, (1, 2, 4, 8, 16)
+FEW_ROWS = f"""
+precision f32
+def made(format) = narrow(normal({MATRICES}, 3072, 1024), format)
+def fixed(w, x) {{
+  var total = 0.0
+  for i in range({MATRICES}) {{ total += max(x @ transpose(w[i])) }}
+  return total
+}}
+def varying(w, x: tensor[?, 1024]) = fixed(w, x)
 """
 GENERATING = """
 precision f32
@@ -63,6 +75,19 @@ def experts(threads):
     return {name: seconds / TRIPS for name, seconds in best(ways).items()}
 
 
+def few_rows(threads, format):
+    """The matrices are together far larger than any cache."""
+    module = mountain_goat.compile(FEW_ROWS, threads=threads)
+    w, x = module.made.keep(format), np.random.default_rng(0).normal(size=(16, 1024)).astype("f4")
+    ways = {
+        f"{way} {n}": partial(getattr(module, way), w, x[:n])
+        for way in ("fixed", "varying")
+        for n in COUNTS
+    }
+    assert all(np.isclose(ways[f"fixed {n}"](), ways[f"varying {n}"](), 1e-4) for n in COUNTS)
+    return {name: seconds / MATRICES for name, seconds in best(ways).items()}
+
+
 def tokens(threads, source):
     module = mountain_goat.compile(GENERATING, threads=threads)
     model = module.open.keep(source)
@@ -81,4 +106,5 @@ def tokens(threads, source):
 
 if __name__ == "__main__":
     part, threads, *rest = sys.argv[1:]
-    print(json.dumps({"experts": experts, "tokens": tokens}[part](int(threads), *rest)))
+    parts = {"experts": experts, "few_rows": few_rows, "tokens": tokens}
+    print(json.dumps(parts[part](int(threads), *rest)))

@@ -1,4 +1,4 @@
-"""A Llama from .gguf files, against llama.cpp on the same files: its speed, and its accuracy."""
+"""Decoders from .gguf files, against llama.cpp on the same files: its speed, and its accuracy."""
 
 import re
 import subprocess
@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from measuring import HERE, OURS, Bench, BenchmarkError, Command, script
-from tables import Result, duration, hardware, megabytes
+from tables import Result, duration, megabytes
 
 PEER = "llama.cpp"
-FORMATS = ("Q8_0", "Q4_0", "Q4_K_M", "BF16")
-PROMPT, LENGTH = 512, 256
+MAIN_FORMATS = ("Q8_0", "Q4_0", "Q4_K_M")
+FORMATS = (*MAIN_FORMATS, "BF16", "Q2_K", "Q3_K_M", "IQ4_NL", "IQ4_XS", "MXFP4_MOE")
+PROMPT, LENGTH, SHORT_LENGTH = 512, 256, 64
 DEPTH, DEEP_LENGTH = 4096, 32
 CHUNKS, CHUNK = 2, 512
 QUESTION = "Where do mountain goats live?"
@@ -24,12 +25,9 @@ def chat(bench: Bench) -> Result:
     header = ["", "", f"Prompt of {PROMPT}", f"Generating {LENGTH}", f"At depth {DEPTH:,}"]
     header += ["First token, cold", "First token, cached", "Peak memory"]
     result = Result("tokens a second", header)
-    has_avx512 = "avx512f" in hardware(bench.threads)
     for path, format in _files(bench):
-        size, name = path.stat().st_size, path.stem
-        rates, deep, bandwidth = _rates(bench, path, PROMPT, LENGTH, 0), {}, 0
-        for _ in range(1 if bench.quick else 3):
-            bandwidth = max(bandwidth, *bench.run(script("bandwidth", size, bench.threads)).lines)
+        size, name, deep = path.stat().st_size, path.stem, {}
+        rates, limit = _race(bench, path, format, LENGTH, result)
         if format == "Q8_0" and not bench.quick:  # Filling the cache takes too long.
             deep = _rates(bench, path, 0, DEEP_LENGTH, DEPTH)
         # An answer of one token ends the process, whose whole time is therefore what counts.
@@ -41,26 +39,47 @@ def chat(bench: Bench) -> Result:
             speeds = [f"{rate['prompt']:,.0f}", f"{rate['generating']:.1f}"]
             speeds.append(f"{deep[who]['generating']:.1f}" if deep else "")
             result.rows.append([name, who, *speeds, *(starts if who == OURS else [""] * 3)])
-        reading = f"Reading the file at {bandwidth / 1e9:.0f} GB/s"
-        limit = bandwidth / size
-        result.rows.append([name, reading, "", f"{limit:.1f}", "", "", "", megabytes(size)])
-
-        either = "" if format == "BF16" else "either "
-        if PEER in rates:
-            wanted = (1.5 if format == "Q8_0" else 1) + 0.5 * has_avx512
-            result.at_least(f"{name}: prompt", _lead(rates, "prompt"), wanted)
-            lead = _lead(rates, "generating")
-            result.at_least(f"{name}: {either}generating", lead, 1.5 if either else 1)
-        if either:
-            share = 100 * rates[OURS]["generating"] / limit
-            result.at_least(f"{name}: or share of the memory bandwidth", share, 80, unit="%")
+        result.rows.append(
+            [name, "Reading the file", "", f"{limit:.1f}", "", "", "", megabytes(size)]
+        )
         if PEER in deep:
             result.at_least(f"{name}: at depth {DEPTH:,}", _lead(deep, "generating"), 1)
-        result.at_most(f"{name}: first token, cold", cold.seconds, 6, unit=" s")
-        result.at_most(f"{name}: first token, cached", cached.seconds, 0.5, unit=" s")
+        result.at_most(f"{name}: first token, cold", cold.seconds, 4, unit=" s")
+        result.at_most(f"{name}: first token, cached", cached.seconds, 0.4, unit=" s")
         spare = (cached.peak - size) / 1e6
         result.at_most(f"{name}: memory beyond the file", spare, SPARE_MEGABYTES, unit=" MB")
     return result
+
+
+def shapes(bench: Bench) -> Result:
+    """For the random models that `published_shapes.py` writes."""
+    header = ["", "", f"Prompt of {PROMPT}", f"Generating {SHORT_LENGTH}"]
+    result = Result("tokens a second", header)
+    for path, format in _files(bench):
+        rates, limit = _race(bench, path, format, SHORT_LENGTH, result)
+        for who, rate in rates.items():
+            speeds = f"{rate['prompt']:,.0f}", f"{rate['generating']:.1f}"
+            result.rows.append([path.stem, who, *speeds])
+        result.rows.append([path.stem, "Reading the file", "", f"{limit:.1f}"])
+    return result
+
+
+def _race(
+    bench: Bench, path: Path, format: str, length: int, result: Result
+) -> tuple[Rates, float]:
+    """Everyone's rates, and that of only reading as many bytes as the file has."""
+    size, name, rates = path.stat().st_size, path.stem, _rates(bench, path, PROMPT, length, 0)
+    probes = (bench.run(script("bandwidth", size, bench.threads)) for _ in range(2))
+    limit = max(x for probe in probes for x in probe.lines) / size
+    is_main = format in MAIN_FORMATS
+    if PEER in rates:
+        result.at_least(f"{name}: prompt", _lead(rates, "prompt"), 2 if is_main else 1)
+        lead = _lead(rates, "generating")
+        result.at_least(f"{name}: {'either ' * is_main}generating", lead, 1.5 if is_main else 1)
+    if is_main:
+        share = 100 * rates[OURS]["generating"] / limit
+        result.at_least(f"{name}: or share of the memory bandwidth", share, 80, unit="%")
+    return rates, limit
 
 
 def divergence(bench: Bench) -> Result:

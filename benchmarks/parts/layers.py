@@ -71,6 +71,22 @@ def experts(bench: Bench) -> Result:
     return result
 
 
+def few_rows(bench: Bench) -> Result:
+    counts, limits = (1, 2, 4, 8, 16), {4: 1.5, 8: 2.2, 16: 4}
+    result = Result("rows times a matrix of 3,072 x 1,024, out of cache", ["", *map(str, counts)])
+    for format in "q8_0", "q4_0", "bf16":
+        [seconds] = bench.run(script("keeping", "few_rows", bench.threads, format)).lines
+        for way in "fixed", "varying":
+            times = (duration(seconds[f"{way} {n}"]) for n in counts)
+            result.rows.append([f"{format}, a {way} count", *times])
+        for n, limit in limits.items() if format != "bf16" else ():
+            ratio = seconds[f"fixed {n}"] / seconds["fixed 1"]
+            result.at_most(f"{format}: {n} rows, against one", ratio, limit)
+        worst = max(seconds[f"varying {n}"] / seconds[f"fixed {n}"] for n in counts)
+        result.at_most(f"{format}: a varying count, against a fixed one", worst, 1.2)
+    return result
+
+
 def kept(bench: Bench) -> Result:
     [rates] = bench.run(script("keeping", "tokens", bench.threads, SMOL)).lines
     rows = [[name, f"{rate:.1f}"] for name, rate in rates.items()]

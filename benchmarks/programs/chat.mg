@@ -1,17 +1,17 @@
-# A Llama's speed, as llama-bench measures it: random tokens, and no sampling. After reading
+# A decoder's speed, as llama-bench measures it: random tokens, and no sampling. After reading
 # `depth` of them, it reports the tokens a second of each round of a prompt, and of generating.
 precision f32
-import llama
+import decoder
 
 const model = "model.gguf"
-const context = 4608
 param depth = 0
 param prompt = 512
 param length = 256
 param rounds = 1
 
-let net = llama.open(model)
-var cache = llama.new_cache(net, context)
+let context = depth + maximum(maximum(prompt, length), 64)
+let net = decoder.open(model)
+var cache = decoder.new_cache(net, context)
 let ids = random_int(1000, context)
 var total = 0.0  # Of logits, which would not be computed if nothing used them.
 
@@ -20,14 +20,12 @@ for round in range(-1, rounds) {  # The first fills the cache, and warms up.
   let count = maximum(depth, 64) if round < 0 else prompt
   if count > 0 {
     let began = clock()
-    total += sum(llama.step(net, var cache, ids[:count], start))
+    total += sum(decoder.step(net, var cache, ids[:count], start))
     if round >= 0 { report(prompt = count / (clock() - began), total = total) }
   }
   let began = clock()
   for t in range(depth, depth + (1 if round < 0 else length)) {
-    let hidden, filled = llama.read(net, cache, ids[t : t + 1], t)
-    cache = filled
-    total += sum(llama.logits(net, hidden))
+    total += sum(decoder.step(net, var cache, ids[t : t + 1], t))
   }
   if round >= 0 { report(generating = length / (clock() - began), total = total) }
 }

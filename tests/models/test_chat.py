@@ -208,6 +208,12 @@ def test_the_models_own_sampling_stands_unless_it_is_set(chat):
     assert chat(folder, **unset, repeat_last_n=2) == (0, near, "")
 
 
+def test_suppressed_tokens_are_never_chosen(chat):
+    second, best = np.argsort(QWEN.scores(QWEN.opening() + QWEN.question(WHY)))[-2:].tolist()
+    folder = replace(QWEN, generation={"suppress_tokens": [best]}).write_folder(Path("m"))
+    assert chat(folder, prompt=WHY, level=0, length=1)[1] == QWEN.spelled([second]) + b"\n"
+
+
 def test_the_sampling_in_a_gguf(capfd):
     def amend(writer):
         writer.add_sampling_temp(0.5)
@@ -215,11 +221,12 @@ def test_the_sampling_in_a_gguf(capfd):
         writer.add_sampling_top_p(0.75)
         writer.add_sampling_min_p(0.25)
         writer.add_sampling_penalty_repeat(1.5)
+        writer.add_array("tokenizer.ggml.suppress_tokens", [5, 9])
 
     QWEN.write_gguf("m.gguf", amend)
     Path("f.mg").write_text('import _sampling\nprint leaves(_sampling.defaults("m.gguf"))')
     assert execute(["run", "f.mg", "--format", "json"]) == 0
-    assert json.loads(capfd.readouterr().out) == [0.5, 7, 0.75, 0.25, 1.5, 64, 1024]
+    assert json.loads(capfd.readouterr().out) == [0.5, 7, 0.75, 0.25, 1.5, 64, 1024, 5, 9]
 
 
 def test_min_p_comes_after_top_p(capfd):

@@ -23,7 +23,7 @@ let GENERATION_OFF = (
 
 # Those that `chat` applies.
 let SAMPLING = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty",
-                "max_length", "max_new_tokens", "eos_token_id")
+                "max_length", "max_new_tokens", "eos_token_id", "suppress_tokens")
 
 def _is_harmless(name, values, known, off) {
   if len(values) == 0 or starts_with(name, "_") or ends_with(name, "_version") { return true }

@@ -144,7 +144,8 @@ while true {
       cached = count
 
       let oldest = 0 if repeat_last_n < 0 else maximum(count - repeat_last_n, 0)
-      let penalised = _sampling.penalised(logits, ids[oldest:count], repeat_penalty)
+      let allowed = _sampling.without(logits, default.suppressed)
+      let penalised = _sampling.penalised(allowed, ids[oldest:count], repeat_penalty)
       let token = _sampling.draw(penalised, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
