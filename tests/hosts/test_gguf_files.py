@@ -12,7 +12,7 @@ import pytest
 from mountain_goat import files, formats
 from mountain_goat.files import reading
 from tests.hosts.expecting import printed
-from tests.shipping.shipped import mgc, succeed
+from tests.shipping.shipped import build, mgc, needs, start, succeed
 
 WORDS = [f"wörd{number}" for number in range(2000)]
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -99,6 +99,7 @@ def test_a_long_list_of_any_strings_is_skipped():
 
 
 FIRST, SECOND, THIRD = (f"m-0000{n}-of-00003.gguf" for n in (1, 2, 3))
+READ_NAMED = f'param path = "{FIRST}"\n' + READ.replace('"m.gguf"', "path")
 
 
 def write_split():
@@ -106,12 +107,8 @@ def write_split():
 
 
 def test_a_split_file(host):
-    if host.name == "c":
-        write_split()
-        assert "split into parts" in host(READ.replace("m.gguf", FIRST)).errors
-        return
     write_split()
-    assert printed(host, READ.replace("m.gguf", FIRST)) == {"a": X.tolist(), "n": [-1, 2]}
+    assert printed(host, READ_NAMED) == {"a": X.tolist(), "n": [-1, 2]}
     assert files.metadata(FIRST)["llama.attention.head_count"] == 9
 
 
@@ -125,11 +122,22 @@ def test_a_split_file(host):
         (lambda: None, SECOND, "a later part of a split file; name the first"),
     ],
 )
-def test_a_split_file_that_is_not_whole(damage, named, cause):
+def test_a_split_file_that_is_not_whole(host, damage, named, cause):
     write_split()
     damage()
-    with pytest.raises(files.FileError, match=cause):
-        files.describe(named)
+    assert cause in host(READ_NAMED, f"path={named}").errors
+
+
+@needs("cc")
+@pytest.mark.parametrize("is_absolute", [False, True])
+@pytest.mark.thinned(2)
+def test_a_split_file_is_embedded_whole(is_absolute):
+    write_split()
+    path = os.path.abspath(FIRST) if is_absolute else FIRST
+    program = build(f'print load("{path}").n[1]', "--embed")
+    for name in FIRST, SECOND, THIRD:
+        os.remove(name)
+    assert int(succeed(start(program))) == 2
 
 
 def test_the_cache_notices_a_change_in_a_later_part():

@@ -19,6 +19,7 @@ from mountain_goat.diagnostics import UsageError
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
 from mountain_goat.environment.interface import Interface
+from mountain_goat.files import later_parts
 from mountain_goat.ir.control_ops import Function
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.processes import DISAGREEMENT
@@ -101,7 +102,7 @@ class Description:
         for number, (path, content) in enumerate(embedded.items()):
             (self._folder / f"file{number}").symlink_to(content.absolute())
             self._include(f"file{number}", is_far=True)
-            name, options = self._name_of(path, number)
+            name, options = self._name_of(path, list(embedded))
             data = braces(f"file{number}", content.stat().st_size)
             files.append(braces(string(name), data, listed("int64_t", options)))
         for number, (layout, artifact) in enumerate(zip(self._layouts, self._artifacts)):
@@ -132,15 +133,17 @@ class Description:
         )
         return "\n".join([*self._lines, f"static const Program program = {program};", ""])
 
-    def _name_of(self, path: str, number: int) -> tuple[str, list[int]]:
+    def _name_of(self, path: str, embedded: list[str]) -> tuple[str, list[int]]:
         """The name to embed a file under, and the params that make up that name. An absolute path
         is replaced, since it would reveal the machine that the program was built on."""
         params = self._interface.params()
-        names = [x for x in self._interface.paths if x.is_fixed and x.filled(params) == path]
+        first = next((x for x in embedded if path in later_parts(x)), path)
+        names = [x for x in self._interface.paths if x.is_fixed and x.filled(params) == first]
         parts = [part for name in names for part in name.parts if isinstance(part, requests.Param)]
         if not parts and os.path.isabs(path):
-            path = f"embedded/{number}/{os.path.basename(path)}"
-            self._aliases.update(dict.fromkeys(names, requests.Template((path,))))
+            folder = f"embedded/{embedded.index(first)}/"
+            path, first = (folder + os.path.basename(x) for x in (path, first))
+            self._aliases.update(dict.fromkeys(names, requests.Template((first,))))
         return path, [self._options[part.name] for part in parts]
 
     def _declare(self, result: str, name: str) -> None:

@@ -69,8 +69,10 @@ def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> di
             continue
         converts = isinstance(use.request, Load) and use.suffix in _CONVERSIONS
         try:
-            files.byte_count(use.path)
-            contents[use.path] = Path(_located(use.path))
+            parts = files.later_parts(use.path) if isinstance(use.request, Load) else []
+            for path in use.path, *parts:
+                files.byte_count(path)
+                contents[path] = Path(_located(path))
             if converts:
                 contents[use.path] = folder / f"converted{len(contents)}.safetensors"
                 _convert(use.path, contents[use.path])

@@ -92,7 +92,10 @@ static void gguf_entry(GgufReader *reader, Stored *stored, char *name) {
     }
 }
 
-static bool gguf_catalogue(const File *file, Catalogue *catalogue, Text *why) {
+/* What a part of a split file says: its place from 0, and how many parts and tensors there are. */
+typedef struct { uint64_t place, parts, tensors; } GgufSplit;
+
+static bool gguf_catalogue(const File *file, Catalogue *catalogue, GgufSplit *split, Text *why) {
     GgufReader *reader = &(GgufReader){.file = file, .why = why};
     gguf_require(reader, gguf_number(reader, 4) == 0x46554747, "it does not start as a .gguf file does");
     gguf_require(reader, gguf_number(reader, 4) / 2 == 1, "it is not of version 2 or 3, little-endian");
@@ -104,8 +107,9 @@ static bool gguf_catalogue(const File *file, Catalogue *catalogue, Text *why) {
         if (!gguf_name(reader, key)) *key = 0;
         uint64_t value = gguf_value(reader, gguf_number(reader, 4), 0);
         if (!strcmp(key, "general.alignment")) alignment = value >> 32 ? 0 : (int64_t)value;
-        if (!strcmp(key, "split.count") && value > 1)
-            return say(why, "a built program cannot read a .gguf that is split into parts");
+        if (!strcmp(key, "split.no")) split->place = value;
+        if (!strcmp(key, "split.count")) split->parts = value;
+        if (!strcmp(key, "split.tensors.count")) split->tensors = value;
     }
     if (!gguf_require(reader, alignment > 0, "its alignment is impossible")) return false;
     catalogue->header = calloc(count + 1, GGUF_NAME_ROOM);
@@ -124,6 +128,62 @@ static bool gguf_catalogue(const File *file, Catalogue *catalogue, Text *why) {
         stored->offset += start, stored->end = start + end;
     }
     return true;
+}
+
+typedef struct GgufPart {
+    File file;
+    Catalogue catalogue;
+    struct GgufPart *next;
+} GgufPart;
+
+static bool gguf_add_part(const Program *program, const char *path, GgufSplit expected,
+                          Catalogue *whole, GgufPart **parts, Text *why) {
+    GgufPart *part = calloc(1, sizeof *part);
+    GgufSplit split = {0};
+    if (!part) return say_exhausted(why);
+    if (!open_file(program, path, &part->file, why)) return free(part), false;
+    part->next = *parts, *parts = part;
+    if (!gguf_catalogue(&part->file, &part->catalogue, &split, why)) return false;
+    if (memcmp(&split, &expected, sizeof split))
+        return say(why, "it is not part $d of the same split", (int64_t)expected.place + 1);
+    Stored *all = realloc(whole->tensors, (whole->count + part->catalogue.count + 1) * sizeof *all);
+    if (!all) return say_exhausted(why);
+    whole->tensors = all;
+    for (size_t i = 0; i < part->catalogue.count; i++)
+        all[whole->count] = part->catalogue.tensors[i], all[whole->count++].part = &part->file;
+    return true;
+}
+
+/* The tensors of a file and of any later parts, which stay open until `gguf_close_parts`. */
+static bool gguf_whole(const Program *program, const char *path, const File *file, Catalogue *whole,
+                       GgufPart **parts, Text *why) {
+    GgufSplit split = {0};
+    if (!gguf_catalogue(file, whole, &split, why)) return false;
+    if (split.place) return say(why, "it is a later part of a split file; name the first");
+    if (split.parts < 2) return true;
+    char ending[64], other[PATH_MAX + 64];
+    int stem = (int)strlen(path) - sprintf(ending, "-00001-of-%05" PRIu64 ".gguf", split.parts);
+    if (stem < 0 || strcmp(path + stem, ending))
+        return say(why, "it is the first of $d parts, so its name must end in $s",
+                   (int64_t)split.parts, ending);
+    for (size_t said = why->length; ++split.place < split.parts; why->length = said) {
+        snprintf(other, sizeof other, "%.*s-%05" PRIu64 "%s", stem, path, split.place + 1, ending + 6);
+        say(why, "its part $q: ", other);
+        if (!gguf_add_part(program, other, split, whole, parts, why)) return false;
+    }
+    return whole->count == split.tensors ||
+           say(why, "its parts hold $d tensors, and should hold $d", (int64_t)whole->count,
+               (int64_t)split.tensors);
+}
+
+/* Gives whether the load is still `done`, which it is not if a part has changed meanwhile. */
+static bool gguf_close_parts(GgufPart *part, bool done, Text *why) {
+    for (GgufPart *next; part; part = next) {
+        done = done && require_unchanged(&part->file, why), next = part->next;
+        close_file(&part->file);
+        free(part->catalogue.header), free(part->catalogue.tensors), free(part);
+    }
+    return done;
 }
 
 static void add_little_endian(Text *text, uint64_t number, size_t width) {

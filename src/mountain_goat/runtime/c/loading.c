@@ -163,7 +163,7 @@ static bool fill_all(const File *file, const Catalogue *catalogue, FileFormat fo
             Stored whole;
             if (indexed && has_shape(&indexed->shape, &target.shape, format))
                 whole = *indexed, whole.name = "", stored = &whole;
-            if (checked ? !fill(&target, file, stored, why)
+            if (checked ? !fill(&target, stored->part ? stored->part : file, stored, why)
                         : !check_fit(stored, &target, format, why))
                 return false;
         }
@@ -181,9 +181,10 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
     if (!embedded_as(program, path) && !require_native(format, why)) return false;
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
+    GgufPart *parts = NULL;
     bool done = format == NPY    ? npy_catalogue(&file, &catalogue, why)
                 : format == WAV  ? wav_catalogue(&file, &catalogue, why)
-                : format == GGUF ? gguf_catalogue(&file, &catalogue, why)
+                : format == GGUF ? gguf_whole(program, path, &file, &catalogue, &parts, why)
                                  : safetensors_catalogue(&file, &catalogue, why);
     if (done && catalogue.count) qsort(catalogue.tensors, catalogue.count, sizeof(Stored), by_name);
     for (size_t i = 1; done && format == GGUF && i < catalogue.count; i++)
@@ -195,7 +196,7 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
     free(catalogue.header);
     free(catalogue.tensors);
     close_file(&file);
-    return done;
+    return gguf_close_parts(parts, done, why);
 }
 
 static bool load_bytes(const Program *program, const char *path, const Tensor *target, Text *why) {

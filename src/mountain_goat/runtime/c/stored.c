@@ -23,6 +23,7 @@ typedef struct {
     bool big_endian, fortran_order;
     Shape shape;
     int64_t offset, end;
+    const File *part; /* Of a split file, if not the first. */
 } Stored;
 
 typedef struct {
