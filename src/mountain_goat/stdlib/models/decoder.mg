@@ -5,7 +5,6 @@ import lfm2
 import llama
 import llama_files
 import qwen35
-import transformer
 import _decoders
 import _files
 import _gemma_files
@@ -31,9 +30,6 @@ def _of(model) = _module(model.family)
 
 def new_cache(model, context, format = "f16") = _of(model).new_cache(model, context, format)
 def read(model, cache, tokens, start) = _of(model).read(model, cache, tokens, start)
-def logits(model, features) {
-  transformer.require_head(model)
-  return _of(model).logits(model, features)
-}
+def logits(model, features) = _of(model).logits(model, features)
 def step(model, var cache, tokens, start) = _of(model).step(model, var cache, tokens, start)
 def read_long(model, cache, tokens, start) = _of(model).read_long(model, cache, tokens, start)

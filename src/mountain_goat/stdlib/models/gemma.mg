@@ -72,7 +72,7 @@ def _forward(model, var cache, tokens: int[time], start) {
 }
 
 def logits(model, features) {
-  let scores, cap = transformer.scores(features, model.unembed), model.logit_cap
+  let scores, cap = transformer.scores(model, features), model.logit_cap
   return scores if cap == none else cap * tanh(scores / cap)
 }
 

@@ -58,6 +58,6 @@ def _forward(model, var cache, tokens: int[time], start) {
   return norm(x, model.final_norm)
 }
 
-def logits(model, features) = transformer.scores(features, model.unembed)
+def logits(model, features) = transformer.scores(model, features)
 
 let read, step, read_long = transformer.interface(_forward, logits)

@@ -58,7 +58,7 @@ def _forward(model, var cache, tokens: int[time], start) {
 }
 
 # From features to a score for every token that might come next: [..., vocabulary].
-def logits(model, features) = transformer.scores(features, model.unembed)
+def logits(model, features) = transformer.scores(model, features)
 
 # Each reads `tokens` that follow the `start` already in the cache.
 #

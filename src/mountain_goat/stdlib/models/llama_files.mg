@@ -63,7 +63,7 @@ def model(source, weights) {
                  "it has both a sliding window and LongRoPE")
   let is_normalised = get(config, "norm_topk_prob", files.is_gguf)
   return (..._decoders.finished(files, layers, weights), ...rope,
-          ...((chosen = files.chosen, normalised = is_normalised) if files.chosen > 0 else ()),
+          ...((normalised = is_normalised) if files.chosen > 0 else ()),
           # A .gguf reorders the rows of these two, so that RoPE rotates neighbours.
           interleaved = files.is_gguf and (files.family == "llama" or files.family == "smollm3"))
 }

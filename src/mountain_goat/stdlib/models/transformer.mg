@@ -167,7 +167,11 @@ def can_resume(cache, position) {
 def _any_tokens(tokens: int[?]) = tokens
 
 # A score for each token of the vocabulary, for each row of `features`.
-def scores(features, unembed) {
+def scores(model, features) {
+  if not has(model, "unembed") {
+    refuse("this model gives no logits: it has no lm_head, and its embeddings are not tied")
+  }
+  let unembed = model.unembed
   def by_rows(rows: tensor[?, width], w: tensor[n, width]) = rows @ transpose(w)
   if on_gpu() { return features @ transpose(unembed) }
   let rows = by_rows(reshape(features, -1, size(features, -1)), unembed)
@@ -214,18 +218,11 @@ def _last_features(forward, model, var cache, tokens: int[time], start) {
   return last
 }
 
-def require_head(model) {
-  if not has(model, "unembed") {
-    refuse("this model gives no logits: it has no lm_head, and its embeddings are not tied")
-  }
-}
-
 # The defs that every family has, from its own `forward(model, var cache, tokens, start)`, which
 # gives a row of features for each token, and its `logits`. llama.mg describes them.
 def interface(forward, logits) {
   def read(model, cache, tokens, start) = _read(forward, model, cache, tokens, start)
   def step(model, var cache, tokens, start) {
-    require_head(model)
     return logits(model, _last_features(forward, model, var cache, tokens, start))
   }
   def read_long(model, cache, tokens, start) {
