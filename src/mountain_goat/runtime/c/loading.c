@@ -34,8 +34,10 @@ static bool format_of(const char *path, bool is_tree, FileFormat *format, Text *
                        SUFFIXES[*format]);
     if (!strcasecmp(suffix, ".png") || !strcasecmp(suffix, ".jpg") || !strcasecmp(suffix, ".jpeg"))
         return say(why, "a built program cannot read pictures");
-    if (!strcasecmp(suffix, ".flac") || !strcasecmp(suffix, ".mp3") || !strcasecmp(suffix, ".ogg"))
-        return say(why, "a built program cannot read compressed sound; convert it to .wav");
+    static const char *const sounds[] = {".flac", ".mp3", ".ogg", ".opus", ".aiff", ".aif", ".caf"};
+    for (size_t i = 0; i < COUNT(sounds); i++)
+        if (!strcasecmp(suffix, sounds[i]))
+            return say(why, "a built program cannot read compressed sound; convert it to .wav");
     return say(why, "the suffix $q is unknown; $s", suffix, known);
 }
 
