@@ -49,29 +49,30 @@ def emit_few_rows(
         sums = Matrix(body.scratch, type, _PANEL, 1)
         if stored is not None:
             sums = Matrix(code.index(bases[stored]), type, body.strides[stored][-2], 1)
-        for done in code.loop(0, most(depth, 1), blocking.depth):
-            (left, right), steps = factors(bases, done), least(depth - done, blocking.depth)
-            adds = done != 0 if isinstance(done, int) else done > 0
-            transposes = known(right.down) == 1
-            for row, column, tile, last in _tiles(body, blocking.tile.lanes, width):
-                # If the columns follow one another, this goes through the next panel in order.
-                following = right.at(done * (_PANEL - 1) + column * steps, _PANEL).start
+        for row, column, tile, last in _tiles(body, blocking.tile, width):
+            for done in code.loop(0, most(depth, 1), blocking.depth):
+                (left, right), steps = factors(bases, done), least(depth - done, blocking.depth)
+                adds = done != 0 if isinstance(done, int) else done > 0
+                # If the columns follow one another, this goes through the next tile's in order.
+                following = right.at(done * (tile.columns - 1), column + tile.columns).start
                 matrices = left.at(row, 0), right.at(0, column), sums.at(row, column)
                 operands = Operands(*matrices, steps, last, adds, ahead=following)
-                tile._replace(transposes=transposes).multiply(operands)
+                tile._replace(transposes=known(right.down) == 1).multiply(operands)
         for row in code.loop(0, rows) if kernel.stores else ():
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
 
 
-def _tiles(body: Body, lanes: int, width: Index) -> Iterator[tuple[Index, Index, Tile, Index]]:
+def _tiles(body: Body, full: Tile, width: Index) -> Iterator[tuple[Index, Index, Tile, Index]]:
     """Cover the rows and `width` columns: each tile's corner, and the lanes in its last vector."""
-    code, rows = body.code, body.shape[-2]
+    code, rows, lanes = body.code, body.shape[-2], full.lanes
     for row in code.loop(0, rows, _TALLEST):
         for height in range(1, _TALLEST + 1):
-            vectors = min(_PANEL // lanes, 4 if height <= 2 else 2)
-            whole = width // (vectors * lanes) * (vectors * lanes)
+            # Deep columns are streams from memory, which is best with few of them.
+            vectors = 1 if full.alternates else min(_PANEL // lanes, 4 if height <= 2 else 2)
+            tile = full._replace(rows=height, vectors=vectors)
+            whole = width // tile.columns * tile.columns
             with code.when(code.index(least(rows - row, _TALLEST)).equals(height)):
-                for column in code.loop(0, whole, vectors * lanes):
-                    yield row, column, Tile(height, vectors, lanes), lanes
+                for column in code.loop(0, whole, tile.columns):
+                    yield row, column, tile, lanes
                 for column in code.loop(whole, width, lanes):
-                    yield row, column, Tile(height, 1, lanes), least(width - column, lanes)
+                    yield row, column, tile._replace(vectors=1), least(width - column, lanes)

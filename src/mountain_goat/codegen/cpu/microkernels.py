@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from mountain_goat.codegen import memory
@@ -53,6 +53,9 @@ class Tile(NamedTuple):
     """Whether the vectors run along the depth instead, so that neither factor need be packed."""
     transposes: bool = False
     """Whether the right factor runs along the depth, and is transposed in registers."""
+    alternates: bool = False
+    """Whether the even steps of depth are summed apart from the odd, and added to the result first.
+    A lone row then has two chains of additions, which hide each other's latency."""
 
     @property
     def columns(self) -> int:
@@ -61,6 +64,14 @@ class Tile(NamedTuple):
     def multiply(self, operands: Operands) -> None:
         left, right, result, depth, last, adds, prefetch, ahead = operands
         code = left.start.code
+        if self.alternates and not self.transposes:
+            for odd in 0, 1:
+                a, b = left.at(0, odd), right.at(odd, 0)
+                halves = a._replace(across=2 * a.across), b._replace(down=2 * b.down), result
+                cursor = prefetch and prefetch.after(depth // 2 * odd)
+                half = Operands(*halves, (depth + 1 - odd) // 2, last, bool(odd) or adds, cursor)
+                self._replace(alternates=False).multiply(half)
+            return
         emit = self._emit_dots if self.along_depth else self._emit_outer_products
         inline = _DEEPEST_INLINE * (self.lanes // 2 if self.along_depth else 1)
         if (known(depth) or inline + 1) <= inline:
@@ -70,7 +81,7 @@ class Tile(NamedTuple):
         # Only the short strides of dense and packed operands are built in.
         ragged, type = known(last) != self.lanes, left.type
         strides = left.down, left.across, right.down, right.across
-        longest = max(self.rows, self.vectors * self.lanes)
+        longest = max(self.rows, 2 * self.vectors * self.lanes)
         built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
         if self.transposes and not ragged:  # There are too few registers for so many addresses.
             built_in[-1] = known(right.across) or 0
@@ -93,6 +104,7 @@ class Tile(NamedTuple):
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
         name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch) + ".t" * self.transposes
+        name += ".alternates" * self.alternates
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = left.start, right.start, result.start, result.down, depth, last, adding
         others = [ahead] if self.transposes and ahead is not None else prefetch or ()
@@ -103,7 +115,10 @@ class Tile(NamedTuple):
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
-        sums = [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
+        ways = [
+            [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
+            for _ in range(1 + self.alternates)
+        ]
         left_rows = [left.at(row, 0) for row in range(self.rows)]
 
         add = add_products if self.pairs else Value.fma
@@ -111,7 +126,7 @@ class Tile(NamedTuple):
         def element_of(row: Matrix, step: Index) -> Value:
             return row.at(0, step).start.load(left.type).splat(self.lanes)
 
-        def add_step(step: Index) -> None:
+        def add_step(step: Index, sums: list[list[Variable]] = ways[0]) -> None:
             right_row = right.at(step, 0)
             _add_outer_product(
                 [partial(element_of, left_row, step) for left_row in left_rows],
@@ -130,7 +145,7 @@ class Tile(NamedTuple):
                 for offset, row in enumerate(
                     rows_of(right.at(step, column), count, self.lanes, in_use)
                 ):
-                    for left_row, totals in zip(left_rows, sums):
+                    for left_row, totals in zip(left_rows, ways[offset % len(ways)]):
                         total = totals[vector]
                         total.value = element_of(left_row, step + offset).fma(row, total.value)
 
@@ -148,22 +163,26 @@ class Tile(NamedTuple):
                     for offset in range(STEPS_PER_LINE):
                         add_step(step + offset)
                 first = paired
-            for step in code.loop(first, end):
+            for step in code.loop(first, end, len(ways)):
                 add_step(step)
+                for odd in ways[1:]:
+                    with code.when(code.index(step + 1) < end):
+                        add_step(step + 1, odd)
 
         if left.type == FLOAT and known(depth) is None:
-            _blocked_sum(accumulate, depth, [total for totals in sums for total in totals])
+            every = [total for sums in ways for totals in sums for total in totals]
+            _blocked_sum(accumulate, depth, _LONGEST_F32_CHAIN * len(ways), every)
         else:
             accumulate(0, depth)
         result_rows = [result.at(row, 0) for row in range(self.rows)]
         if adds is not False:
             with code.when(adds):
-                for result_row, totals in zip(result_rows, sums):
+                for result_row, totals in zip(result_rows, ways[0]):
                     for (column, lanes), total in zip(columns, totals):
                         total.value += result_row.load(column, lanes)
-        for result_row, totals in zip(result_rows, sums):
-            for (column, lanes), total in zip(columns, totals):
-                result_row.store(column, lanes, total.value)
+        for result_row, *both in zip(result_rows, *ways):
+            for (column, lanes), *totals in zip(columns, *both):
+                result_row.store(column, lanes, reduce(Value.__add__, (x.value for x in totals)))
 
     def _emit_dots(self, operands: Operands) -> None:
         """Each result is a dot product along the depth. This prefetches its own next columns."""
@@ -229,7 +248,7 @@ def _horizontal_sums(vectors: list[Value]) -> Value:
 
 
 def _blocked_sum(
-    accumulate: Callable[[Index, Index], None], depth: Index, sums: list[Variable]
+    accumulate: Callable[[Index, Index], None], depth: Index, chain: int, sums: list[Variable]
 ) -> None:
     """Sum in blocks: every so often, add the accumulators to totals on the stack and zero them.
     Rounding error grows with the length of a chain of additions."""
@@ -239,7 +258,7 @@ def _blocked_sum(
     done = code.variable(0)
     with code.forever() as leave_if:
         start = done.value
-        done.value = end = code.index(least(start + _LONGEST_F32_CHAIN, depth))
+        done.value = end = code.index(least(start + chain, depth))
         accumulate(start, end)
         with code.when(start > 0):
             for place, total in zip(places, sums):
