@@ -68,6 +68,12 @@ class Target(NamedTuple):
         return self.cpu.startswith("znver") and self.has("avx512f")
 
     @property
+    def streams(self) -> int:
+        """How many prefetched streams get the most from memory. A Xeon gets half as much again
+        with eight as with one, but Zen 3 a third less than with two."""
+        return 2 if self.cpu.startswith("znver") and not self.has("avx512f") else 8
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 

@@ -17,7 +17,6 @@ from mountain_goat.codegen.cpu import amx
 from mountain_goat.codegen.cpu.int8_dots import Dots
 from mountain_goat.codegen.cpu.quantised_tiles import (
     STEP,
-    STREAMS,
     BlockTile,
     define_decoder,
     define_streams,
@@ -111,7 +110,7 @@ class _Product:
         for start in code.loop(begin, end, _STREAMED_WIDTH):
             columns = least(end - start, _STREAMED_WIDTH)
             bands = (columns + (band - 1)) // band
-            each = (bands + (STREAMS - 1)) // STREAMS
+            each = (bands - 1) // code.module.target.streams + 1
             for first in code.loop(0, each):
                 matrix = Fields.of(self.matrix, tile.format, self.pitch, start + first * band, 0)
                 runs = matrix.start, (bands - first + each - 1) // each, each * band, self.pitch

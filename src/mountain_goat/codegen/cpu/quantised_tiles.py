@@ -21,8 +21,6 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.formats import ROUNDED_FACTOR, Coding, Format
 
 STEP, _STEP_WORDS = ROUNDED_FACTOR.block, ROUNDED_FACTOR.bytes // 4
-STREAMS = 8
-"""A core gets half as much again from memory with several streams as with one."""
 _HELD = 8
 """Registers for codes."""
 _BYTES_AHEAD = 1024
@@ -113,9 +111,12 @@ def _from_panel(tile: BlockTile, panel: Value, group: Index, vector: int) -> _Gr
     )
 
 
-def _fetch_ahead(tile: BlockTile, fields: Fields, level: int) -> None:
-    for line in range(0, tile.format.bytes * tile.format.band, memory.LINE):
-        memory.prefetch(fields.start.at(level * _BYTES_AHEAD + line, I8), level)
+def _fetch_ahead(tile: BlockTile, fields: Fields, group: int, level: int) -> None:
+    """Prefetch this group's share of a later block. A burst would only fill the queue of misses."""
+    size, groups = tile.format.bytes * tile.format.band, tile.format.block // tile.coding.group
+    lines = range(0, size, memory.LINE)
+    for line in lines[group * len(lines) // groups : (group + 1) * len(lines) // groups]:
+        memory.prefetch(fields.start.at(max(level * _BYTES_AHEAD, size) + line, I8), level)
 
 
 def define_decoder(tile: BlockTile, code: Function) -> None:
@@ -126,9 +127,9 @@ def define_decoder(tile: BlockTile, code: Function) -> None:
             # A tile may be wider than a band, and so overhang the last one.
             first = column + vector * tile.lanes
             fields = Fields.of(matrix, tile.format, pitch, (first <= last).select(first, 0), block)
-            if not vector:
-                _fetch_ahead(tile, fields, level=2)
             for group in range(groups):
+                if not vector:
+                    _fetch_ahead(tile, fields, group, level=2)
                 source = _from_blocks(tile, fields._replace(lanes=tile.lanes), group)
                 codes = [plane for i in range(coding.group // 4) for plane in source.planes(i)]
                 if tile.centred:
@@ -256,6 +257,8 @@ def define_streams(tile: BlockTile, alone: bool, sums_pitch: int, code: Function
             totals = [code.variable(place.load(type)) for place in places]
             for group, vectors in zip(groups, columns):
                 step, half = divmod(group, halves)
+                if alone:
+                    _fetch_ahead(tile, fields[0], group, level=1)
                 excess = excesses.at(row * together + step, I32).load(I32) if has_excess else 0
                 _add_group(tile, vectors, [steps.at(row, step).start], half, [totals], excess)
             for place, total in zip(places, totals):
@@ -274,12 +277,13 @@ def define_streams(tile: BlockTile, alone: bool, sums_pitch: int, code: Function
             fields = [
                 Fields(start, format, row, tile.lanes) for row in range(0, format.band, tile.lanes)
             ]
-            _fetch_ahead(tile, fields[0], level=1)
             own = sums.at(band * apart, FLOAT)
             if alone:
                 add(fields, range(count), steps, own)
                 continue
             for group, first in product(range(count), range(0, len(fields), held)):
+                if not first:
+                    _fetch_ahead(tile, fields[0], group, level=1)
                 add(fields[first : first + held], range(group, group + 1), steps, own)
 
 
