@@ -81,10 +81,10 @@ class _Product:
         if few := self.blocking.few_rows:
             # The two ways cut the work differently. A thread does the same share of either.
             by_panels = few_rows.count_units(body)
-            units = by_tiles + by_panels
+            units = by_tiles * by_panels
             for is_few in code.either(code.index(self.rows) <= few):
-                count, total = map(body.frame.size, (by_panels if is_few else by_tiles, units))
-                begin, end = (x * count // most(total, 1) for x in (body.begin, body.end))
+                each = most(body.frame.size(by_tiles if is_few else by_panels), 1)
+                begin, end = body.begin // each, body.end // each
                 if is_few:
                     few_rows.emit_few_rows(body, self.blocking, self._factors, begin, end)
                 else:
