@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
         return value.splat(lanes.width)
 
     def store(self, column: Index, lanes: Lanes, value: Value) -> None:
-        memory.store(self.start, value, column, 1, lanes)
+        memory.store(self.start, value, dot([column], [self.across]), self.across, lanes)
 
     @property
     def transposed(self) -> Matrix:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from mountain_goat.codegen.bodies import Body
-from mountain_goat.codegen.builder import Index
+from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.cpu.blocking import Blocking
 from mountain_goat.codegen.cpu.microkernels import Operands, Tile
 from mountain_goat.codegen.cpu.rows import Row
@@ -19,8 +19,8 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
 _TALLEST = 4
-_PANEL = 32
-"""The columns in a unit of work."""
+_PANEL, _WIDEST = 32, 1024
+"""The columns in a unit of work, and the most that are done together."""
 
 Factors = Callable[[list[Index], Index], tuple[Matrix, Matrix]]
 
@@ -31,7 +31,7 @@ def count_units(body: Body) -> Size:
 
 
 def scratch_elements(blocking: Blocking) -> int:
-    return blocking.few_rows * _PANEL
+    return blocking.few_rows * _WIDEST
 
 
 def emit_few_rows(
@@ -40,39 +40,54 @@ def emit_few_rows(
     code, kernel, (*batch, rows, columns) = body.code, body.kernel, body.shape
     assert kernel.factors
     depth, stored = body.frame.size(kernel.factors.depth), kernel.factors.result
-    for unit in code.loop(begin, end):
-        *indices, panel = unravel(unit, [*batch, (columns + (_PANEL - 1)) // _PANEL])
-        bases = body.advanced(body.bases(indices), [panel * _PANEL], len(batch) + 1)
-        is_even = (known(columns) or 1) % _PANEL == 0
-        width = _PANEL if is_even else least(columns - panel * _PANEL, _PANEL)
+    for number, start, width in _ranges(code, columns, begin, end):
+        bases = body.advanced(body.bases(unravel(number, batch)), [start], len(batch) + 1)
         type = factors(bases, 0)[0].type
-        sums = Matrix(body.scratch, type, _PANEL, 1)
+        sums = Matrix(body.scratch, type, _WIDEST, 1)
         if stored is not None:
             sums = Matrix(code.index(bases[stored]), type, body.strides[stored][-2], 1)
-        for row, column, tile, last in _tiles(body, blocking.tile, width):
-            for done in code.loop(0, most(depth, 1), blocking.depth):
-                (left, right), steps = factors(bases, done), least(depth - done, blocking.depth)
-                adds = done != 0 if isinstance(done, int) else done > 0
-                # If the columns follow one another, this goes through the next tile's in order.
-                following = right.at(done * (tile.columns - 1), column + tile.columns).start
-                matrices = left.at(row, 0), right.at(0, column), sums.at(row, column)
-                operands = Operands(*matrices, steps, last, adds, ahead=following)
-                tile._replace(transposes=known(right.down) == 1).multiply(operands)
+        full = blocking.tile._replace(transposes=kernel.factors.right_step == 1, streams=True)
+        for row, tile in _heights(code, full, rows):
+            for column, apart, vectors, last in _widths(code, tile, width):
+                for done in code.loop(0, most(depth, 1), blocking.depth):
+                    (left, right), steps = factors(bases, done), least(depth - done, blocking.depth)
+                    adds = done != 0 if isinstance(done, int) else done > 0
+                    spread = right.at(0, column)._replace(across=right.across * apart)
+                    result = sums.at(row, column)._replace(across=apart)
+                    chosen = tile._replace(vectors=vectors)
+                    chosen.multiply(Operands(left.at(row, 0), spread, result, steps, last, adds))
         for row in code.loop(0, rows) if kernel.stores else ():
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
 
 
-def _tiles(body: Body, full: Tile, width: Index) -> Iterator[tuple[Index, Index, Tile, Index]]:
-    """Cover the rows and `width` columns: each tile's corner, and the lanes in its last vector."""
-    code, rows, lanes = body.code, body.shape[-2], full.lanes
+def _ranges(code: Function, columns: Index, begin: Index, end: Index) -> Iterator[tuple[Index, ...]]:
+    """The units, as runs of neighbours: each one's matrix, first column and width."""
+    run = most((columns + (_PANEL - 1)) // _PANEL, 1)
+    for matrix in code.loop(begin // run, (end + run - 1) // run):
+        stop = least((end - matrix * run) * _PANEL, columns)
+        for start in code.loop(most(begin - matrix * run, 0) * _PANEL, stop, _WIDEST):
+            yield matrix, start, least(stop - start, _WIDEST)
+
+
+def _heights(code: Function, full: Tile, rows: Index) -> Iterator[tuple[Index, Tile]]:
     for row in code.loop(0, rows, _TALLEST):
         for height in range(1, _TALLEST + 1):
-            # Deep columns are streams from memory, which is best with few of them.
-            vectors = 1 if full.alternates else min(_PANEL // lanes, 4 if height <= 2 else 2)
-            tile = full._replace(rows=height, vectors=vectors)
-            whole = width // tile.columns * tile.columns
             with code.when(code.index(least(rows - row, _TALLEST)).equals(height)):
-                for column in code.loop(0, whole, tile.columns):
-                    yield row, column, tile, lanes
-                for column in code.loop(whole, width, lanes):
-                    yield row, column, tile._replace(vectors=1), least(width - column, lanes)
+                vectors = min(_PANEL // full.lanes, 4 if height + full.transposes <= 3 else 2)
+                yield row, full._replace(rows=height, vectors=vectors)
+
+
+def _widths(code: Function, tile: Tile, width: Index) -> Iterator[tuple[Index, Index, int, Index]]:
+    """Each tile's first column, how far apart its columns are, its vectors, and the lanes in the
+    last. Deep columns come from memory, which is quickest if each lane has a long stream of them."""
+    lanes = tile.lanes
+    if tile.alternates:
+        whole = width // lanes * lanes
+        for column in code.loop(0, width // lanes):
+            yield column, width // lanes, 1, lanes
+    else:
+        whole = width // tile.columns * tile.columns
+        for column in code.loop(0, whole, tile.columns):
+            yield column, 1, tile.vectors, lanes
+    for column in code.loop(whole, width, lanes):
+        yield column, 1, 1, least(width - column, lanes)

@@ -19,6 +19,7 @@ from mountain_goat.codegen.memory import Lanes
 _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 128
 _TRANSPOSED_STEPS = 8
+_BYTES_AHEAD = 384
 _COLUMNS_AHEAD = 16
 _ROWS_AHEAD = 8
 """How far ahead packing prefetches. A block's rows are too short and far apart for the hardware."""
@@ -36,8 +37,6 @@ class Operands(NamedTuple):
     adds: Value | bool
     """Whether to add to the result, or else overwrite it."""
     prefetch: PrefetchCursor | None = None
-    ahead: Value | None = None
-    """From where a tile that `transposes` prefetches as many bytes as it reads."""
 
 
 class Tile(NamedTuple):
@@ -51,6 +50,8 @@ class Tile(NamedTuple):
     """Whether each element is two bf16, and so two steps of depth."""
     along_depth: bool = False
     """Whether the vectors run along the depth instead, so that neither factor need be packed."""
+    streams: bool = False
+    """Whether the right factor comes straight from memory, and so is prefetched."""
     transposes: bool = False
     """Whether the right factor runs along the depth, and is transposed in registers."""
     alternates: bool = False
@@ -62,7 +63,7 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     def multiply(self, operands: Operands) -> None:
-        left, right, result, depth, last, adds, prefetch, ahead = operands
+        left, right, result, depth, last, adds, prefetch = operands
         code = left.start.code
         if self.alternates and not self.transposes:
             for odd in 0, 1:
@@ -80,7 +81,7 @@ class Tile(NamedTuple):
         # Products of any shape share these subroutines, which saves most of their compile time.
         # Only the short strides of dense and packed operands are built in.
         ragged, type = known(last) != self.lanes, left.type
-        strides = left.down, left.across, right.down, right.across
+        strides = left.down, left.across, right.down, result.across, right.across
         longest = max(self.rows, 2 * self.vectors * self.lanes)
         built_in = [n if n is not None and 0 < n <= longest else 0 for n in map(known, strides)]
         if self.transposes and not ragged:  # There are too few registers for so many addresses.
@@ -88,30 +89,25 @@ class Tile(NamedTuple):
 
         def define(inner: Function) -> None:
             a, b, c, c_down, steps, in_use, adding, *given = inner.arguments
-            a_down, a_across, b_down, b_across = (n or stride for n, stride in zip(built_in, given))
+            a_down, a_across, b_down, c_across, b_across = (n or x for n, x in zip(built_in, given))
             matrices = (
                 Matrix(a, type, a_down, a_across),
                 Matrix(b, type, b_down, b_across, right.format),
-                Matrix(c, type, c_down, 1),
+                Matrix(c, type, c_down, c_across),
             )
             cursor = prefetch and PrefetchCursor(*given[len(strides) :])
-            used, following = (
-                in_use if ragged else self.lanes,
-                given[-1] if self.transposes else None,
-            )
-            emit(Operands(*matrices, steps, used, adding, cursor, following))
+            emit(Operands(*matrices, steps, in_use if ragged else self.lanes, adding, cursor))
 
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
         name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch) + ".t" * self.transposes
-        name += ".alternates" * self.alternates
+        name += ".alternates" * self.alternates + ".streams" * self.streams
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = left.start, right.start, result.start, result.down, depth, last, adding
-        others = [ahead] if self.transposes and ahead is not None else prefetch or ()
-        code.call_outlined(name, define, *arguments, *strides, *others)
+        code.call_outlined(name, define, *arguments, *strides, *(prefetch or ()))
 
     def _emit_outer_products(self, operands: Operands) -> None:
-        left, right, result, depth, last, adds, prefetch, ahead = operands
+        left, right, result, depth, last, adds, prefetch = operands
         code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
         masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
         columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
@@ -128,6 +124,9 @@ class Tile(NamedTuple):
 
         def add_step(step: Index, sums: list[list[Variable]] = ways[0]) -> None:
             right_row = right.at(step, 0)
+            if self.streams and not self.transposes:
+                for column in 0, self.columns:
+                    memory.prefetch(right_row.at(3 * _ROWS_AHEAD, column).start)
             _add_outer_product(
                 [partial(element_of, left_row, step) for left_row in left_rows],
                 [partial(right_row.load, column, lanes) for column, lanes in columns],
@@ -136,10 +135,15 @@ class Tile(NamedTuple):
             )
 
         def add_transposed(step: Index, count: int) -> None:
-            assert ahead is not None
-            bytes_each = right.format.bytes if right.format else right.type.bits // 8
-            for line in range(0, count * self.columns * bytes_each, memory.LINE):
-                memory.prefetch(ahead.at(step * (self.columns * bytes_each) + line, I8))
+            size = right.format.bytes if right.format else right.type.bits // 8
+            lines = max(count * self.columns * size // memory.LINE, 1)
+            for line in range(lines):
+                if self.alternates:  # The columns take turns.
+                    column = (step // count * lines + line) % self.columns
+                    ahead = right.at(step + _BYTES_AHEAD // size, column).start
+                else:  # Short columns follow one another, so this goes through the next tile's.
+                    ahead = right.at(step * self.columns, self.columns).start.at(line * memory.LINE, I8)
+                memory.prefetch(ahead)
             for vector, (column, _) in enumerate(columns):
                 in_use = last if vector == self.vectors - 1 else self.lanes
                 for offset, row in enumerate(

@@ -176,7 +176,7 @@ class _Product:
 
     def _tiles(self, rows: int, columns: Index, operands: Operands) -> None:
         """Call the microkernel across a block's columns."""
-        left, right, sums, steps, _, adds, prefetch, _ = operands
+        left, right, sums, steps, _, adds, prefetch = operands
         for column, vectors, last in self._widths(columns):
             panel = self._panel(steps, column) if self.blocking.packs_right else right.at(0, column)
             if self.blocking.prefetches_stream:
