@@ -32,9 +32,10 @@ def new_cache(model, context, format = "f16") = (
 def _delta_rule(memory, queries, keys, values: tensor[time, value_dim], fades, rates) {
   var state, recalled = memory, zeros(time, value_dim)
   for t in range(time) {
-    let correction = rates[t] * (values[t] - fades[t] * (keys[t] @ state))
+    let faded = fades[t] * (stack((keys[t], queries[t])) @ state)  # One pass serves both.
+    let correction = rates[t] * (values[t] - faded[0])
     state = fades[t] * state + keys[t][:, none] * correction[none, :]
-    recalled[t] = queries[t] @ state
+    recalled[t] = faded[1] + (queries[t] @ keys[t]) * correction
   }
   return recalled, state
 }
