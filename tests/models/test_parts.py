@@ -27,8 +27,8 @@ def windowed(sizes) {
   return in_chunks(read, var cache, [[1.0], [2], [4], [8]], sizes)
 }
 def convolved(sizes) {
-  def read(x, var recent, at) = transformer.causal_conv(x, ones(4, 1), var recent)
-  var recent = zeros(3, 1)
+  def read(x, var recent, at) = transformer.causal_conv(x, ones(4, 1), var recent, at)
+  var recent = transformer.new_state((3, 1))
   return in_chunks(read, var recent, [[1.0], [2], [3], [4], [5]], sizes)
 }
 def routed(normalised) = transformer.route([2.0, 1, 0, -1], (weight = eye(4)), 2, normalised)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,6 +17,7 @@ from mountain_goat.diagnostics import UsageError, counted
 from mountain_goat.elaborate.values import leaves, map_leaves
 from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
+from mountain_goat.runtime.native import pages
 
 _T = TypeVar("_T")
 _lock = threading.Condition()
@@ -182,6 +184,21 @@ class Kept:
         self.cells: list[Any] = [x for x in leaves(value) if isinstance(x, Cell)]
         self._flags = [x for x in self.cells if not x.shape and x.dtype.kind == "b"]
         self._forms: dict[tuple[bool, ...], tuple[Hashable, list[Any]]] = {}
+
+    @staticmethod
+    def of(tree: Any) -> Kept:
+        """One `Kept` from a tuple or record of them, in the same memory."""
+        return Kept(map_leaves(lambda x: x._value, tree))
+
+    def zeros(self, count: int) -> Kept:
+        """A stack of `count` tensors like this one, all zero. On a CPU, they take no memory until
+        they are written."""
+        [cell] = self.cells
+        shape, dtype = (count, *cell.shape), cell.memory.dtype
+        zeros = pages(math.prod(shape) * dtype.itemsize)[: math.prod(shape) * dtype.itemsize]
+        array = zeros.view(dtype).reshape(shape)
+        memory = CudaArray.holding(array) if isinstance(cell.memory, CudaArray) else array
+        return Kept(Cell(memory, cell.home, shape, cell.narrow))
 
     def get(self) -> Any:
         """Its value, as NumPy copies."""

@@ -11,6 +11,7 @@ from mountain_goat.api.defs import Def
 from mountain_goat.api.loaded import Elaborate, Loaded
 from mountain_goat.diagnostics import Source, UsageError, did_you_mean
 from mountain_goat.driver.programs import Options
+from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax.sources import opening_comment
 
 
@@ -62,6 +63,12 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<Mountain Goat module {self.__path}>"
+
+
+def interface_of(module: Module) -> Interface:
+    """What the program read while compiling, such as its tokenizers."""
+    loaded: Loaded = vars(module)["_Module__loaded"]
+    return loaded.host.interface
 
 
 @lru_cache(maxsize=8)

@@ -33,7 +33,7 @@ def _leading(x) = (size(x, axis) for axis in range(rank(x) - 2))
 def _broadcast(x, heads, sizes) = none if x == none else broadcast_to(x, leaves((heads, sizes)))
 
 # The last block may be short. It is padded so that all stack, and cut again when they are joined.
-def _padded(x, rows) {
+def padded(x, rows) {
   var whole = zeros(rows, size(x, 1))
   whole[:size(x, 0)] = x
   return whole
@@ -75,13 +75,24 @@ def _over_keys(step, initial, task, head, rows, part = 0) {
   return state
 }
 
-def _normalised(sums) {
+def no_sums(n, features) = (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, features))
+
+# Online softmax: the sums are relative to the running maximum, and are rescaled when it grows.
+def absorbed(sums, scores, v) {
+  let top = stop_grad(maximum(sums.top, max(scores, axis = -1, keep = true)))
+  let shift = where(top == -inf, 0, top)
+  let weights, rescale = exp(scores - shift), exp(sums.top - shift)
+  return (top = top, total = sums.total * rescale + sum(weights, axis = -1, keep = true),
+          out = sums.out * rescale + weights @ v)
+}
+
+def normalised(sums) {
   let total = where(sums.total == 0, 1, sums.total)  # A query that sees no key gets zeros.
   return sums.out * (1 / total), where(sums.top == -inf, 0, sums.top) + log(total)
 }
 
 # The sums over all the keys, from those of the parts along axis -3.
-def _combined(parts) {
+def combined(parts) {
   def over_parts(reduce, f, x) {
     if on_gpu() { return reduce(x, axis = -3) }
     return fold((so_far, p) => f(so_far, x[..., p, :, :]), x[..., 0, :, :], range(1, size(x, -3)))
@@ -98,33 +109,24 @@ def _forward(x, task) {
     let rows = _span(i, task.height, task.queries)
     let q = _rows(x.q, head, rows)
 
-    # Online softmax: the sums are relative to the running maximum, and are rescaled when it grows.
     def step(sums, keys) {
       let product = q @ transpose(_rows(x.k, head, keys))
       let given = (product = product, bias = _block(x.bias, head, rows, keys))
-      let scores = _scores(given, task, head, rows, keys)
-      let top = stop_grad(maximum(sums.top, max(scores, axis = -1, keep = true)))
-      let shift = where(top == -inf, 0, top)
-      let weights, rescale = exp(scores - shift), exp(sums.top - shift)
-      return (top = top, total = sums.total * rescale + sum(weights, axis = -1, keep = true),
-              out = sums.out * rescale + weights @ _rows(x.v, head, keys))
+      return absorbed(sums, _scores(given, task, head, rows, keys), _rows(x.v, head, keys))
     }
-
-    let n = size(q, 0)
-    let empty = (top = full(-inf, n, 1), total = zeros(n, 1), out = zeros(n, size(x.v, -1)))
-    return _over_keys(step, empty, task, head, rows, part)
+    return _over_keys(step, no_sums(size(q, 0), size(x.v, -1)), task, head, rows, part)
   }
-  def padded(sums) = map(y => _padded(y, task.height), sums)
+  def filled(sums) = map(y => padded(y, task.height), sums)
   def joined(blocks) = map(y => _joined(y, task.heads, task.queries), blocks)
   let count = _ceil_div(task.queries, task.height)
   if task.parts == 1 {
-    return joined(tabulate((head, i) => padded(_normalised(sums_of(head, i, 0))), task.heads, count))
+    return joined(tabulate((head, i) => filled(normalised(sums_of(head, i, 0))), task.heads, count))
   }
 
   # Flash-decoding: few queries are too little work to share, unless their keys are split.
-  let parts = tabulate((head, i, p) => padded(sums_of(head, i, p)), task.heads, count, task.parts)
-  if not on_gpu() { return joined(_normalised(_combined(parts))) }
-  def whole(head, i) = _normalised(_combined(map(y => y[head, i], parts)))
+  let parts = tabulate((head, i, p) => filled(sums_of(head, i, p)), task.heads, count, task.parts)
+  if not on_gpu() { return joined(normalised(combined(parts))) }
+  def whole(head, i) = normalised(combined(map(y => y[head, i], parts)))
   return joined(tabulate(whole, task.heads, count))
 }
 
@@ -186,7 +188,7 @@ def _two_passes(x, back, task) {
   def by_queries(head, i) {
     let rows = _span(i, task.height, task.queries)
     def step(total, keys) = total + _block_gradients(x, back, task, head, rows, keys).q
-    return _padded(_over_keys(step, empty(x.q, head, rows), task, head, rows), task.height)
+    return padded(_over_keys(step, empty(x.q, head, rows), task, head, rows), task.height)
   }
 
   def by_keys(head, j) {
@@ -196,7 +198,7 @@ def _two_passes(x, back, task) {
       let part = _block_gradients(x, back, task, head, _span(i, task.height, task.queries), keys, true)
       k, v = k + part.k, v + part.v
     }
-    return _padded(k, task.width), _padded(v, task.width)
+    return padded(k, task.width), padded(v, task.width)
   }
 
   let q = _joined(tabulate(by_queries, task.heads, blocks), task.heads, task.queries)
@@ -207,8 +209,8 @@ def _two_passes(x, back, task) {
 def _bias_gradient(x, back, task) {
   def block(head, i, j) {
     let rows, keys = _span(i, task.height, task.queries), _span(j, task.width, task.keys)
-    let part = _padded(_block_gradients(x, back, task, head, rows, keys).bias, task.height)
-    return transpose(_padded(transpose(part), task.width))
+    let part = padded(_block_gradients(x, back, task, head, rows, keys).bias, task.height)
+    return transpose(padded(transpose(part), task.width))
   }
   let down, across = _ceil_div(task.queries, task.height), _ceil_div(task.keys, task.width)
   let n, blocks = len(task.heads), tabulate(block, task.heads, down, across)

@@ -14,7 +14,7 @@ from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.cpu.blocking import Blocking
 from mountain_goat.codegen.cpu.microkernels import Operands, Tile
 from mountain_goat.codegen.cpu.rows import Row
-from mountain_goat.codegen.indices import known, least, most, unravel
+from mountain_goat.codegen.indices import least, most, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
@@ -60,7 +60,9 @@ def emit_few_rows(
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
 
 
-def _ranges(code: Function, columns: Index, begin: Index, end: Index) -> Iterator[tuple[Index, ...]]:
+def _ranges(
+    code: Function, columns: Index, begin: Index, end: Index
+) -> Iterator[tuple[Index, ...]]:
     """The units, as runs of neighbours: each one's matrix, first column and width."""
     run = most((columns + (_PANEL - 1)) // _PANEL, 1)
     for matrix in code.loop(begin // run, (end + run - 1) // run):

@@ -142,7 +142,9 @@ class Tile(NamedTuple):
                     column = (step // count * lines + line) % self.columns
                     ahead = right.at(step + _BYTES_AHEAD // size, column).start
                 else:  # Short columns follow one another, so this goes through the next tile's.
-                    ahead = right.at(step * self.columns, self.columns).start.at(line * memory.LINE, I8)
+                    ahead = right.at(step * self.columns, self.columns).start.at(
+                        line * memory.LINE, I8
+                    )
                 memory.prefetch(ahead)
             for vector, (column, _) in enumerate(columns):
                 in_use = last if vector == self.vectors - 1 else self.lanes

@@ -47,7 +47,7 @@ def _per_layer_embeddings(model, tokens, x: tensor[time, width]) {
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let near, far = (transformer.rope(x, start + arange(time)) for x in (model.near, model.far))
+  let near, far = (transformer.rope(x, transformer.positions(start, time)) for x in (model.near, model.far))
   var x = model.embed[tokens] * size(model.embed, 1) ** 0.5
   let embeddings = _per_layer_embeddings(model, tokens, x) if has(model, "per_layer") else none
 

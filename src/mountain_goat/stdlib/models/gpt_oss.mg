@@ -45,7 +45,7 @@ def _forward(model, var cache, tokens: int[time], start) {
     let held = minimum(gate, model.limit)
     return held * sigmoid(model.alpha * held) * (clip(up, -model.limit, model.limit) + 1)
   }
-  let rope = transformer.rope(model, start + arange(time))
+  let rope = transformer.rope(model, transformer.positions(start, time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {

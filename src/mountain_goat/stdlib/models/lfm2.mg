@@ -34,19 +34,19 @@ def open(source, weights = "stored") {
 
 def new_cache(model, context, format = "f16") = (
   transformer.kv_cache(layer, model.head_dim, context, format) if has(layer, "key")
-  else (recent = zeros_like(layer.exact.taps[1:]), count = 0)
+  else (recent = transformer.new_state(shape(layer.exact.taps[1:])), count = 0)
   for layer in model.layers)
 
 def _convolve(x: tensor[time, width], layer, var cache, start) {
   transformer.advance(var cache, start, time)
   let before, after, y = split(transformer.linear(x, layer.mix_in), 3)
-  let mixed = transformer.causal_conv(before * y, layer.exact.taps, var cache.recent)
+  let mixed = transformer.causal_conv(before * y, layer.exact.taps, var cache.recent, start)
   return transformer.linear(after * (mixed + get(layer.exact, "bias", 0.0)), layer.output)
 }
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(model, start + arange(time))
+  let rope = transformer.rope(model, transformer.positions(start, time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {

@@ -43,7 +43,8 @@ def _rope_settings(model, context) {
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(_rope_settings(model, size(cache[0].keys, 1)), start + arange(time))
+  let settings = _rope_settings(model, transformer.context(cache[0], start))
+  let rope = transformer.rope(settings, transformer.positions(start, time))
 
   var x = model.embed[tokens]  # [time, width]
   for i, stored in enumerate(model.layers) {

@@ -20,8 +20,8 @@ import _qwen35_files
 def open(source, weights = "stored") = _qwen35_files.model(source, weights)
 
 def _delta_cache(layer, key_dim) = (
-  recent = zeros_like(layer.exact.taps[1:]), count = 0,
-  memory = zeros(len(layer.exact.decay), key_dim, len(layer.exact.norm)))
+  recent = transformer.new_state(shape(layer.exact.taps[1:])), count = 0,
+  memory = transformer.new_state((len(layer.exact.decay), key_dim, len(layer.exact.norm))))
 
 def new_cache(model, context, format = "f16") = (
   transformer.kv_cache(layer, model.head_dim, context, format) if has(layer, "key")
@@ -42,10 +42,9 @@ def _delta_rule(memory, queries, keys, values: tensor[time, value_dim], fades, r
 
 def _delta(model, x: tensor[time, width], layer, var cache, start) {
   transformer.advance(var cache, start, time)
-  let memory, w = cache.memory, layer.exact
-  let heads, key_dim, value_dim = shape(memory)
+  let w, (heads, key_dim, value_dim) = layer.exact, shape(cache.memory)[-3:]
   let mixed = nn.silu(transformer.causal_conv(transformer.linear(x, layer.mix_in), w.taps,
-                                              var cache.recent))
+                                              var cache.recent, start))
   let key_heads = (size(mixed, 1) - heads * value_dim) // (2 * key_dim)
   let q, k, v = split(mixed, (key_heads * key_dim, key_heads * key_dim, heads * value_dim))
   def unit(y) {
@@ -57,15 +56,18 @@ def _delta(model, x: tensor[time, width], layer, var cache, start) {
   let rates = sigmoid(nn.linear(x, w.rate))
 
   # The heads that share keys are neighbours, unless a .gguf has dealt them out in turn.
-  def head(h) {
-    let shared = h % key_heads if model.is_dealt else h // (heads // key_heads)
-    return _delta_rule(memory[h], queries[:, shared], keys[:, shared], values[:, h], fades[:, h],
-                       rates[:, h])
+  def recall(inputs, memory) {
+    let queries, keys, values, fades, rates = inputs
+    def head(h) {
+      let shared = h % key_heads if model.is_dealt else h // (heads // key_heads)
+      return _delta_rule(memory[h], queries[:, shared], keys[:, shared], values[:, h], fades[:, h],
+                         rates[:, h])
+    }
+    let by_head, updated = tabulate(head, heads)
+    return permute(by_head, 1, 0, 2), updated
   }
-  let recalled, updated = tabulate(head, heads)
-  cache.memory = updated
-  let normed = reshape(nn.rms_norm(permute(recalled, 1, 0, 2), w.norm, model.eps), time,
-                       heads * value_dim)
+  let recalled = transformer.carry(recall, (queries, keys, values, fades, rates), var cache.memory, start)
+  let normed = reshape(nn.rms_norm(recalled, w.norm, model.eps), time, heads * value_dim)
   return transformer.linear(normed * nn.silu(transformer.linear(x, layer.output_gate)),
                             layer.output)
 }
@@ -78,7 +80,7 @@ def _feed(model, x, layer) {
 
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
-  let rope = transformer.rope(model, start + arange(time))
+  let rope = transformer.rope(model, transformer.positions(start, time))
 
   var x = model.embed[tokens]
   for i, layer in enumerate(model.layers) {

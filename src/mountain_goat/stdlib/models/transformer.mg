@@ -6,9 +6,16 @@
 # row alike among any number of others; and because attention cuts the keys at fixed positions.
 import flash
 import nn
+import paging
 
-let CHUNK = 256  # Tokens that are read together. More would only take more memory.
-let _KEYS = 128  # Keys that attention takes together.
+let CHUNK = 256          # Tokens that are read together. More would only take more memory.
+let _KEYS = paging.PAGE  # Keys that attention takes together.
+
+# Wherever a def here takes the `start` of its tokens, it may instead be given a `batch` of several
+# sequences, with a cache to match. paging.mg describes those.
+def _is_batch(start) = kind(start) == "record"
+def positions(start, time) = start.positions if _is_batch(start) else start + arange(time)
+def context(cache, start) = start.context if _is_batch(start) else size(cache.keys, 1)
 
 # Fine-tuning adds a low-rank adapter beside a layer's weight, which stays as it is.
 def linear(x, layer) {
@@ -60,7 +67,7 @@ def _slide(var cache, window, start, time) {
 
 # Causal attention for queries from position `at` of the cache on. All those of a group are rows of
 # one matrix, so that its keys and values are read just once.
-def _over_cache(q: tensor[kv_heads, group, time, head_dim], cache, at, window, scale, cap, sinks) {
+def _over_cache(q: tensor[kv_heads, group, time, head_dim], cache, at, window, rule) {
   let rows = time * group
   def as_rows(y) = reshape(permute(y, 0, 2, 1, 3), size(y, 0), rows, size(y, -1))
   def as_heads(y) = permute(reshape(y, kv_heads, time, group, size(y, -1)), 0, 2, 1, 3)
@@ -68,17 +75,16 @@ def _over_cache(q: tensor[kv_heads, group, time, head_dim], cache, at, window, s
   let out, log_total = flash.attend(
     (q = as_rows(q), k = cache.keys, v = cache.values, bias = none),
     (low = none if window == none else high - window, high = high, mask = none),
-    (scale = head_dim ** -0.5 if scale == none else scale, cap = cap), reads_all = true,
-    height = len(zeros(rows)[:minimum(rows, 96)]), width = _KEYS,
-    parts = 1 if kv_heads >= 8 else 2 if kv_heads > 2 else 4)
-  return as_heads(out) * (1 if sinks == none else sigmoid(as_heads(log_total) - sinks))
+    rule, reads_all = true, height = len(zeros(rows)[:minimum(rows, 96)]), width = _KEYS,
+    parts = paging.parts(kv_heads))
+  return as_heads(out), as_heads(log_total)
 }
 
 # The layer has `query`, `key`, `value` and `output`. It may also have a `window`, `sinks`, a
 # `query_norm`, `key_norm` and `value_norm` for each head, and `is_gated` queries, each followed by
 # its gate. With no `value`, its `key` serves for both. With neither, another layer fills the cache.
 def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = none, cap = none) {
-  let kv_heads, head_dim = size(cache.keys, 0), size(cache.keys, 2)
+  let kv_heads, head_dim = size(cache.keys, -3), size(cache.keys, -1)
 
   # A group of query heads shares one head of keys: [kv_heads, group, time, head_dim].
   def heads(projection, parts = 1) {
@@ -89,20 +95,26 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   def normed(y, gain) = nn.rms_norm(y, layer[gain], eps) if has(layer, gain) else y
 
   let at = _slide(var cache, layer.window, start, time) if has(cache, "first") else start
+  def store(var all, y) {
+    if _is_batch(start) { paging.store(var all, y, start) } else { all[:, at : at + time] = y }
+  }
   if has(layer, "key") {
     let keys = heads(layer.key)
     let values = heads(layer.value) if has(layer, "value") else keys
-    cache.keys[:, at : at + time] = rope(normed(keys, "key_norm"))[:, 0]
-    cache.values[:, at : at + time] = normed(values, "value_norm")[:, 0]
+    store(var cache.keys, rope(normed(keys, "key_norm"))[:, 0])
+    store(var cache.values, normed(values, "value_norm")[:, 0])
   }
 
   let queries = heads(layer.query, 2 if has(layer, "is_gated") else 1)
   let q, window = rope(normed(queries[..., :head_dim], "query_norm")), get(layer, "window", none)
   let sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none
+  def weighed(out, log_total) = out if sinks == none else out * sigmoid(log_total - sinks)
+  let rule = (scale = head_dim ** -0.5 if scale == none else scale, cap = cap)
   var attended = (
-    nn.attention(q, cache.keys[:, none], cache.values[:, none], start = at, scale = scale, cap = cap,
-                 window = window, sinks = sinks) if on_gpu() or has(cache, "training")
-    else _over_cache(q, cache, at, window, scale, cap, sinks))
+    weighed(...paging.attend(q, cache, start, window, rule)) if _is_batch(start)
+    else weighed(..._over_cache(q, cache, at, window, rule)) if not (on_gpu() or has(cache, "training"))
+    else nn.attention(q, cache.keys[:, none], cache.values[:, none], start = at, scale = scale,
+                      cap = cap, window = window, sinks = sinks))
   if has(layer, "is_gated") { attended *= sigmoid(queries[..., head_dim:]) }
   let joined = reshape(permute(attended, 2, 0, 1, 3), time, size(layer.output.weight, 1))
   return linear(joined, layer.output)
@@ -141,17 +153,32 @@ def mixture(x, layer, chosen, normalised = true, gated = swiglu) {
 
 # A recurrent layer's state sums up all that it has read, so it can only go on, or start again.
 def advance(var cache, start, time) {
-  assert start == 0 or start == cache.count,
-    "this cache is at position {cache.count}, and cannot go to {start}; read again from 0"
-  if start == 0 { cache = zeros_like(cache) }
-  cache.count = start + time
+  if not _is_batch(start) {
+    assert start == 0 or start == cache.count,
+      "this cache is at position {cache.count}, and cannot go to {start}; read again from 0"
+    cache.count = start + time
+  }
+}
+
+# Room for a recurrent state of these sizes. The first of the two stays zero, to start from.
+def new_state(sizes) = zeros(2, ...sizes)
+
+# A recurrence: `f(inputs, state)` takes a row of each input for each token, and gives a row of
+# outputs for each, and the new state.
+def carry(f, inputs, var state, start) {
+  if _is_batch(start) { return paging.carry(f, inputs, var state, start) }
+  let outputs, after = f(inputs, state[int(start != 0)])
+  state[1] = after
+  return outputs
 }
 
 # Each feature is a weighted sum of its own last few values. `recent` holds those before `x`.
-def causal_conv(x: tensor[time, width], taps: tensor[length, width], var recent) {
-  let all = concat((recent, x))
-  recent = all[time:]
-  return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(length))
+def causal_conv(x, taps, var recent, start) {
+  def convolved(y, before) {
+    let all, time = concat((before, y)), len(y)
+    return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(len(taps))), all[time:]
+  }
+  return carry(convolved, x, var recent, start)
 }
 
 # Whether reading can go on from this position, which the cache has reached or passed.

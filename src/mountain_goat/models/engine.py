@@ -1,0 +1,216 @@
+"""Continuous batching: sequences join and leave a batch that one thread keeps stepping.
+
+A step reads the latest token of every sequence that is answering, with any guesses at the next, and
+a chunk of some prompt. A token's logits have the same bits in any batch, and its draw depends only
+on its seed and position. So nothing here can change an answer, but only when it comes.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mountain_goat.api import Kept
+from mountain_goat.models.network import PAGE, Network, Sampling, Span
+from mountain_goat.models.prefixes import FullError, Prefix, Prefixes
+from mountain_goat.models.speculation import Guesser
+
+_CHUNK, _CHUNK_BESIDE_ANSWERS = 256, 96
+"""The most tokens of prompts in a step. Others' next tokens wait for them."""
+_CHEAP_ROWS = 12
+"""Up to about so many, a row costs far less than a step of its own."""
+_RETAINED = 16384
+
+
+class Token(NamedTuple):
+    id: int
+    logprob: float = 0
+    alternatives: Sequence[tuple[int, float]] = ()
+
+
+class Listener(Protocol):
+    """Its methods are called on the engine's thread, so they must not wait."""
+
+    def allowed(self) -> NDArray[np.bool_] | None:
+        """Which tokens may come next. None is all."""
+
+    def take(self, token: Token) -> bool:
+        """Gives whether to go on."""
+
+    def end(self, error: Exception | None) -> None:
+        """Called once, however it ends."""
+
+
+@dataclass(eq=False)
+class Generation:
+    ids: list[int]
+    """The prompt, and then the tokens so far."""
+    sampling: Sampling
+    limit: int
+    """The most tokens to make."""
+    listener: Listener
+    is_cancelled: bool = False
+    """Any thread may set this."""
+    prompt: int = field(init=False)
+    cached: int | None = None
+    """How many of the prompt's tokens did not have to be read."""
+    times: list[float] = field(default_factory=list)
+    """When reading began, and when the first token came."""
+    _prefix: Prefix | None = None
+    _marks: frozenset[int] = frozenset()
+    _guesser: Guesser = field(default_factory=Guesser)
+
+    def __post_init__(self) -> None:
+        self.prompt = len(self.ids)
+
+    @property
+    def made(self) -> int:
+        return len(self.ids) - self.prompt
+
+
+class Engine:
+    def __init__(self, network: Network, parallel: int, speculate: bool = True) -> None:
+        self.network, self._parallel, self._speculates = network, parallel, speculate
+        self._prefixes = self._no_prefixes()
+        self._lock, self._is_stepping = threading.Lock(), False
+        self._waiting: deque[Generation] = deque()
+        self._running: list[Generation] = []
+
+    def _no_prefixes(self) -> Prefixes:
+        return Prefixes(self.network, max(self.network.context + PAGE, _RETAINED))
+
+    def submit(self, generations: Sequence[Generation]) -> None:
+        """Each must have a prompt, and room in the context for its limit, of at least one."""
+        with self._lock:
+            self._waiting += generations
+            if not self._is_stepping:
+                self._is_stepping = True
+                threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        while self._admit():
+            try:
+                self._step()
+            except Exception as error:  # The cache may be half written.
+                for generation in self._running:
+                    generation.listener.end(error)
+                self.network.clear()
+                self._prefixes, self._running = self._no_prefixes(), []
+
+    def _admit(self) -> bool:
+        """Gives whether there is any work."""
+        for generation in [x for x in self._running if x.is_cancelled]:
+            self._end(generation, None)
+        with self._lock:
+            gone = [x for x in self._waiting if x.is_cancelled]
+            self._waiting = deque(x for x in self._waiting if x not in gone)
+            while self._waiting and len(self._running) < self._parallel:
+                self._running.append(self._waiting.popleft())
+            self._is_stepping = has_work = bool(self._running)
+        for generation in gone:
+            generation.listener.end(None)
+        return has_work
+
+    def _step(self) -> None:
+        planned = self._plan()
+        logits, row = self.network.read([span for _, span in planned]), 0
+        for generation, span in planned:
+            prefix, error, goes_on = generation._prefix, None, True
+            assert prefix
+            try:
+                goes_on = self._choose(generation, span, logits, row)
+            except Exception as failure:  # It is this sequence's alone.
+                error, goes_on = failure, False
+            end = min(span.start + len(span.tokens), len(generation.ids) - bool(span.wanted))
+            self._prefixes.extend(prefix, generation.ids[span.start : end], generation._marks)
+            row += span.wanted
+            if not goes_on:
+                self._end(generation, error)
+
+    def _plan(self) -> list[tuple[Generation, Span]]:
+        """The oldest go first. If the cache is full, the youngest give way, and read again later."""
+        answering = sum(x.made > 0 for x in self._running)
+        budget = _CHUNK_BESIDE_ANSWERS if answering else _CHUNK
+        guesses = self._speculates * max(_CHEAP_ROWS // max(answering, 1) - 1, 0)
+        planned = []
+        for number, generation in enumerate(self._running):
+            while True:
+                try:
+                    span = self._span(generation, budget, guesses)
+                    break
+                except FullError:
+                    younger = [x for x in self._running[number + 1 :] if x._prefix]
+                    if not younger and planned:
+                        return planned
+                    self._close(younger[-1])
+            if span:
+                planned.append((generation, span))
+                budget -= len(span.tokens) - span.wanted
+        return planned
+
+    def _span(self, generation: Generation, budget: int, guesses: int) -> Span | None:
+        ids = generation.ids
+        if generation._prefix is None:
+            if budget <= 0:  # By its turn, others may have read what it begins with.
+                return None
+            self._open(generation)
+        assert (prefix := generation._prefix)
+        start = len(prefix.ids)
+        end = min(
+            len(ids), start + max(budget, 0) + 1, *(x for x in generation._marks if x > start)
+        )
+        if budget <= 0 and end < len(ids):
+            return None
+        tokens = ids[start:end]
+        if start + 1 == len(ids) and (most := min(guesses, generation.limit - generation.made - 1)):
+            tokens += generation._guesser.guess(ids, most)
+        wanted = (end == len(ids)) * (start + len(tokens) - end + 1)
+        states = self._prefixes.make_room(prefix, len(tokens))
+        return Span(tokens, start, prefix.pages, states, wanted)
+
+    def _open(self, generation: Generation) -> None:
+        generation._prefix = prefix = self._prefixes.open(generation.ids[:-1])
+        if generation.cached is None:
+            generation.cached = len(prefix.ids)
+            generation.times.append(time.monotonic())
+        if self.network.is_recurrent:
+            # Other conversations begin with the first turn, and the next request with the last.
+            prompt = generation.ids[: generation.prompt - 1]
+            turns = [i + 1 for i, x in enumerate(prompt) if x in self.network.ends] or [len(prompt)]
+            generation._marks = frozenset((turns[0], turns[-1]))
+
+    def _choose(self, generation: Generation, span: Span, logits: Kept, first_row: int) -> bool:
+        """Draw tokens for as long as they are those that were guessed. Gives whether to go on."""
+        network, sampling, ids = self.network, generation.sampling, generation.ids
+        guessed = [*span.tokens[len(span.tokens) - span.wanted + 1 :], None]
+        for row, guess in zip(range(first_row, first_row + span.wanted), guessed):
+            allowed = generation.listener.allowed()
+            token = Token(network.choose(logits, row, sampling, ids, generation.prompt, allowed))
+            if sampling.top_logprobs is not None:
+                own, alternatives = network.log_probabilities(logits, row, token.id)
+                token = Token(token.id, own, alternatives[: sampling.top_logprobs])
+            ids.append(token.id)
+            if generation.made == 1:
+                generation.times.append(time.monotonic())
+            if not generation.listener.take(token) or generation.made == generation.limit:
+                return False
+            if token.id != guess:
+                break
+        return True
+
+    def _close(self, generation: Generation) -> None:
+        if generation._prefix:
+            self._prefixes.close(generation._prefix)
+        generation._prefix = None
+
+    def _end(self, generation: Generation, error: Exception | None) -> None:
+        self._close(generation)
+        self._running.remove(generation)
+        generation.listener.end(error)
