@@ -135,11 +135,11 @@ class Engine:
                 self._end(generation, error)
 
     def _plan(self) -> list[tuple[Generation, Span]]:
-        """The oldest go first. If the cache is full, the youngest give way, and read again later."""
+        """The oldest go first. If the cache is full, the youngest give way and read again."""
         answering = sum(x.made > 0 for x in self._running)
         budget = _CHUNK_BESIDE_ANSWERS if answering else _CHUNK
         guesses = self._speculates * max(_CHEAP_ROWS // max(answering, 1) - 1, 0)
-        planned = []
+        planned: list[tuple[Generation, Span]] = []
         for number, generation in enumerate(self._running):
             while True:
                 try:
@@ -161,7 +161,8 @@ class Engine:
             if budget <= 0:  # By its turn, others may have read what it begins with.
                 return None
             self._open(generation)
-        assert (prefix := generation._prefix)
+        prefix = generation._prefix
+        assert prefix
         start = len(prefix.ids)
         end = min(
             len(ids), start + max(budget, 0) + 1, *(x for x in generation._marks if x > start)

@@ -21,54 +21,30 @@ from mountain_goat.runtime.native import available_bytes
 
 PAGE, _BLOCK = 128, 32
 """As in `paging.mg`."""
-MOST_ALTERNATIVES = 20
 _LONGEST_USUAL_CONTEXT = 32768
 _STATES_EACH = 6
 _GPU_BYTES = 8 << 30
 
-_DEFS = f"""
-import decoder
-import llama_files
-import nn
-import _sampling
-let network = decoder.open(model, weights)
-let language, default = llama_files.language(model, whole = true), _sampling.defaults(model)
-let vocabulary = size(network.embed, 0)
-let facts = (default = default, ends = language.ends, vocabulary = vocabulary,
-             positions = network.positions, usual = get(network, "short_context", network.positions))
-
-def one_page() {{
-  def one(x) = (keys = x.keys, values = x.values) if has(x, "keys") else map(y => y[0] if rank(y) > 0 else y, x)
-  return (one(x) for x in decoder.new_cache(network, {PAGE}, "f32" if weights == "f32" else "f16"))
-}}
-
+_DEFS = """
+import _serving
+let served = _serving.open(model, weights)
+let facts = served.facts
+def one_page() = _serving.one_page(served)
+def copy(var pages, source, target) { _serving.copy(var pages, source, target) }
 def read(var cache, tokens: int[time?], positions: int[time?], tables: int[n?, ?],
-         blocks: int[?, 3], owners: int[time?], spans: int[n?, 4], context, wanted: int[?]) {{
+         blocks: int[?, 3], owners: int[time?], spans: int[n?, 4], context, wanted: int[?]) {
   let batch = (positions = positions, tables = tables, blocks = blocks, owners = owners,
                spans = spans, context = context)
-  let features, longer = decoder.read(network, cache, tokens, batch)
-  cache = longer
-  return decoder.logits(network, features[wanted])
-}}
-
-def copy(var pages, source, target) {{
-  for i, _ in enumerate(pages) {{ pages[i][target] = pages[i][source] }}
-}}
-
-def choose(logits: tensor[?, vocabulary], row, allowed: bool[?], biased: int[n?], biases: tensor[n?],
-           used: int[?], penalty, temperature, top_k, top_p, min_p, number) {{
-  assert all(isfinite(logits[row])), "the model's numbers are no longer finite; try weights=f32"
-  var scores = _sampling.penalised(_sampling.without(logits[row], default.suppressed), used, penalty)
-  if n > 0 {{ scores = add_at(scores, biased, biases) }}
-  if len(allowed) > 0 {{ scores = where(allowed[:vocabulary], scores, -inf) }}
+  return _serving.read(served, var cache, tokens, batch, wanted)
+}
+def choose(logits: tensor[?, served.vocabulary], row, allowed: bool[?], biased: int[n?],
+           biases: tensor[n?], used: int[?], settings, number) {
   seed(number)
-  return _sampling.draw(scores, temperature, top_k, top_p, min_p)
-}}
-
-def log_probabilities(logits: tensor[?, vocabulary], row, token) {{
-  let all = nn.log_softmax(logits[row])
-  return all[token], top_k(all, minimum({MOST_ALTERNATIVES}, vocabulary))
-}}
+  return _serving.choose(served, logits[row], allowed, biased, biases, used, ...settings)
+}
+def log_probabilities(logits: tensor[?, served.vocabulary], row, token) {
+  return _serving.log_probabilities(logits[row], token)
+}
 """
 
 
@@ -172,7 +148,8 @@ class Network:
         positions: list[int] = []
         owners: list[int] = []
         wanted: list[int] = []
-        blocks, bounds = [], []
+        blocks: list[tuple[int, ...]] = []
+        bounds = []
         tables = np.zeros((len(spans), max(len(span.pages) for span in spans)), np.int64)
         for number, span in enumerate(spans):
             first, end = len(tokens), len(tokens) + len(span.tokens)
@@ -220,12 +197,12 @@ class Network:
         )
         seed = int.from_bytes(blake2b(repr((s.seed, len(ids))).encode(), digest_size=7).digest())
         mask = np.zeros(0, bool) if allowed is None else allowed
-        return int(self._module.choose(logits, row, mask, *changes, used, *numbers, seed))
+        return int(self._module.choose(logits, row, mask, *changes, used, numbers, seed))
 
     def log_probabilities(
         self, logits: Kept, row: int, token: int
     ) -> tuple[float, list[tuple[int, float]]]:
-        """The token's own, and the likeliest tokens with theirs: the model's, before any setting."""
+        """The token's own, and the likeliest tokens with theirs, before any setting."""
         own, (values, ids) = self._module.log_probabilities(logits, row, token)
         return float(own), list(zip(np.asarray(ids).tolist(), np.asarray(values).tolist()))
 

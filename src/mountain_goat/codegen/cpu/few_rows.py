@@ -81,7 +81,7 @@ def _heights(code: Function, full: Tile, rows: Index) -> Iterator[tuple[Index, T
 
 def _widths(code: Function, tile: Tile, width: Index) -> Iterator[tuple[Index, Index, int, Index]]:
     """Each tile's first column, how far apart its columns are, its vectors, and the lanes in the
-    last. Deep columns come from memory, which is quickest if each lane has a long stream of them."""
+    last. Deep columns come from memory, quickest if each lane has a long stream of them."""
     lanes = tile.lanes
     if tile.alternates:
         whole = width // lanes * lanes
