@@ -8,6 +8,8 @@ import numpy as np
 from measuring import HERE, OURS, Bench, BenchmarkError, Command, script
 from tables import Result, duration, megabytes
 
+from mountain_goat.files import gguf_metadata
+
 PEER = "llama.cpp"
 MAIN_FORMATS = ("Q8_0", "Q4_0", "Q4_K_M")
 FORMATS = (*MAIN_FORMATS, "BF16", "Q2_K", "Q3_K_M", "IQ4_NL", "IQ4_XS", "MXFP4_MOE")
@@ -67,7 +69,8 @@ def shapes(bench: Bench) -> Result:
 def _race(
     bench: Bench, path: Path, format: str, length: int, result: Result
 ) -> tuple[Rates, float]:
-    """Everyone's rates, and that of only reading as many bytes as the file has."""
+    """Everyone's rates, and that of only reading as many bytes as the file has, which is no limit
+    for a mixture of experts."""
     size, name, rates = path.stat().st_size, path.stem, _rates(bench, path, PROMPT, length, 0)
     probes = (bench.run(script("bandwidth", size, bench.threads)) for _ in range(2))
     limit = max(x for probe in probes for x in probe.lines) / size
@@ -76,7 +79,8 @@ def _race(
         result.at_least(f"{name}: prompt", _lead(rates, "prompt"), 2 if is_main else 1)
         lead = _lead(rates, "generating")
         result.at_least(f"{name}: {'either ' * is_main}generating", lead, 1.5 if is_main else 1)
-    if is_main:
+    header = gguf_metadata(str(path))
+    if is_main and not header.get(f"{header['general.architecture']}.expert_count"):
         share = 100 * rates[OURS]["generating"] / limit
         result.at_least(f"{name}: or share of the memory bandwidth", share, 80, unit="%")
     return rates, limit

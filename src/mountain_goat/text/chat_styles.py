@@ -51,6 +51,10 @@ class ChatStyle:
     takes_system: bool
     after_answer: str
 
+    @property
+    def continues(self) -> bool:
+        return self.template == CONTINUATION
+
     def variables(self, think: bool) -> Json:
         if think != self.thinks and not self.switch:
             raise TemplateError("its chat template has no switch for thinking")
@@ -75,7 +79,7 @@ class ChatStyle:
 
     def opening(self, tokenizer: Tokenizer) -> tuple[int, ...]:
         """A model's own template writes these itself."""
-        return tokenizer.opening if self.template == CONTINUATION else ()
+        return tokenizer.opening if self.continues else ()
 
 
 def _user(content: str) -> Json:

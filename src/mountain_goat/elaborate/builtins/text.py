@@ -120,7 +120,7 @@ def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Mea
                 raise ContentError("it has no chat template")
             return constant(record_of(style_of(template, now), now))
         context.interface.chats[name] = style = style_of(template or CONTINUATION)
-        facts: Record = {"thinks": style.thinks, "continues": template is None}
+        facts: Record = {"thinks": style.thinks, "continues": style.continues}
         return constant({"path": name, "after_answer": style.after_answer, **facts})
 
 
