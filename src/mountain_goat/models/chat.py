@@ -59,7 +59,8 @@ class Job:
 
 class Chat:
     """A chat model, by its name on the hub, its folder or its .gguf. Up to `parallel` answers are
-    made together, each of at most `context` tokens with its prompt."""
+    made together, each of at most `context` tokens with its prompt. An `adapter` is PEFT's
+    folder of LoRA, or its name on the hub."""
 
     def __init__(
         self,
@@ -70,10 +71,11 @@ class Chat:
         parallel: int = 8,
         context: int | None = None,
         speculate: bool = True,
+        adapter: Model | None = None,
     ) -> None:
         if not 1 <= parallel <= _MOST_PARALLEL:
             raise UsageError(f"parallel must be from 1 to {_MOST_PARALLEL}, not {parallel}")
-        self._network = Network(model, weights, threads, device, parallel, context)
+        self._network = Network(model, weights, threads, device, parallel, context, adapter)
         self._engine, self._guides = (
             Engine(self._network, parallel, speculate),
             Guides(self._network),

@@ -9,8 +9,16 @@ from mountain_goat.syntax.sources import LIBRARY, source_from_text
 Model = str | os.PathLike[str]
 
 
-def opened(defs: str, model: Model, weights: str, threads: int | None, device: str) -> Module:
-    """`defs` may use the consts `model` and `weights`. Its imports are always the library's."""
-    text = f'precision f32\nconst model = ""\nconst weights = ""\n{defs}'
-    options = Options({"model": os.fspath(model), "weights": weights}, device=device)
+def opened(
+    defs: str,
+    model: Model,
+    weights: str,
+    threads: int | None,
+    device: str,
+    adapter: Model | None = None,
+) -> Module:
+    """`defs` may use the consts `model`, `weights` and `adapter`, and import the library."""
+    consts = {"model": os.fspath(model), "weights": weights, "adapter": os.fspath(adapter or "")}
+    text = "precision f32\n" + "".join(f'const {name} = ""\n' for name in consts) + defs
+    options = Options(consts, device=device)
     return Module(source_from_text(text, str(LIBRARY / "models" / "<model>")), options, threads)

@@ -27,7 +27,7 @@ _GPU_BYTES = 8 << 30
 
 _DEFS = """
 import _serving
-let served = _serving.open(model, weights)
+let served = _serving.open(model, weights, adapter)
 let facts = served.facts
 def one_page() = _serving.one_page(served)
 def copy(var pages, source, target) { _serving.copy(var pages, source, target) }
@@ -85,8 +85,9 @@ class Network:
         device: str,
         parallel: int,
         context: int | None,
+        adapter: Model | None = None,
     ) -> None:
-        self._module = module = opened(_DEFS, model, weights, threads, device)
+        self._module = module = opened(_DEFS, model, weights, threads, device, adapter)
         facts, interface = module.facts, interface_of(module)
         [self.tokenizer], [self.style] = interface.tokenizers.values(), interface.chats.values()
         self.vocabulary, positions = int(facts["vocabulary"]), int(facts["positions"])

@@ -41,6 +41,9 @@ def header(source) {
 # As its files name it. Of a model that also sees pictures, only the text part is run.
 def family(source) {
   if is_gguf(source) { return get(header(source), "general.architecture", "unnamed") }
+  let adapter = _files.path(source, "adapter_config.json")
+  _files.require(not found(adapter, complaint = "cannot run {source}: there is no such folder"), source,
+                 "its adapter_config.json asks for an adapter; give it as adapter=, and its base as model=")
   return get(_files.config(source), "model_type", "unnamed")
 }
 
@@ -48,8 +51,6 @@ def _from_folder(source, keys, defaults) {
   def require(holds, complaint) { _files.require(holds, source, complaint) }
   let whole = _files.config(source)
   let given = get(whole, "text_config", whole)
-  require(not found(_files.path(source, "adapter_config.json")),
-          "its adapter_config.json asks for an adapter; merge that into the weights")
   let method = get(whole, "quantization_config.quant_method", "an unnamed method")
   require(get(whole, "quantization_config", none) == none,
           "it is quantised by {method}; try a .gguf of it, which runs as it is stored")

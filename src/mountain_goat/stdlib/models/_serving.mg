@@ -5,8 +5,8 @@ import nn
 import paging
 import _sampling
 
-def open(source, weights) {
-  let network = decoder.open(source, weights)
+def open(source, weights, adapter) {
+  let network = decoder.open(source, weights, adapter)
   let default, vocabulary = _sampling.defaults(source), size(network.embed, 0)
   let facts = (default = default, ends = llama_files.language(source, whole = true).ends,
                vocabulary = vocabulary, positions = network.positions,

@@ -5,6 +5,7 @@ import lfm2
 import llama
 import llama_files
 import qwen35
+import _adapters
 import _decoders
 import _files
 import _gemma_files
@@ -19,11 +20,13 @@ def _module(family) {
   return none
 }
 
-def open(source, weights = "stored") {
+# An `adapter` is PEFT's folder, or its name on the hub.
+def open(source, weights = "stored", adapter = "") {
   let family = _decoders.family(source)
   _files.require(_module(family) != none, source,
                  "its architecture is {family}, which is not a known family")
-  return _module(family).open(source, weights)
+  let model = _module(family).open(source, weights)
+  return model if adapter == "" else _adapters.applied(model, adapter)
 }
 
 def _of(model) = _module(model.family)

@@ -52,8 +52,8 @@ def _delta(model, x: tensor[time, width], layer, var cache, start) {
     return rows / sqrt(sum(rows * rows, axis = -1, keep = true) + 1e-6)
   }
   let queries, keys, values = unit(q) * key_dim ** -0.5, unit(k), reshape(v, time, heads, value_dim)
-  let fades = exp(w.decay * nn.softplus(nn.linear(x, w.step)))
-  let rates = sigmoid(nn.linear(x, w.rate))
+  let fades = exp(w.decay * nn.softplus(transformer.linear(x, w.step)))
+  let rates = sigmoid(transformer.linear(x, w.rate))
 
   # The heads that share keys are neighbours, unless a .gguf has dealt them out in turn.
   def recall(inputs, memory) {

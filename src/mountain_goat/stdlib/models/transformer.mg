@@ -129,7 +129,7 @@ def feed(x, layer, gated = swiglu) {
 
 # The `router` scores the experts. Gives each token's best `chosen`, as their shares and their ids.
 def route(x, router, chosen, normalised = true) {
-  let shares, ids = top_k(nn.softmax(nn.linear(x, router)), chosen)
+  let shares, ids = top_k(nn.softmax(linear(x, router)), chosen)
   return shares / sum(shares, axis = -1, keep = true) if normalised else shares, ids
 }
 

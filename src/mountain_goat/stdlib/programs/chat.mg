@@ -8,12 +8,13 @@ import _sampling
 
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A hub name, a folder or a .gguf.
 const weights = "stored"                             # Or f32, bf16, f16, q8_0 or q4_0.
+const adapter = ""                                   # PEFT's folder of LoRA, or its hub name.
 const cache = "f32" if weights == "f32" else "f16"   # The KV cache's format. Or bf16.
 
 if cache != "f32" and cache != "f16" and cache != "bf16" {
   refuse("cache must be f32, f16 or bf16, not {cache}")
 }
-let network = decoder.open(model, weights)
+let network = decoder.open(model, weights, adapter)
 let language = llama_files.language(model, whole = true)
 let default = _sampling.defaults(model)
 
