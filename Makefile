@@ -4,13 +4,17 @@ BIN := .venv/bin
 # An editable install has no bytecode at first, and the tests start mgc hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat test test-all fuzz lint bench gpu study check-gpt2 check-models
+.PHONY: demo chat serve test test-all fuzz lint bench gpu study check-gpt2 check-models
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
 
 chat: .venv/installed-models
 	$(BIN)/mgc run -m chat model=HuggingFaceTB/SmolLM2-135M-Instruct weights=q8_0
+
+serve: .venv/installed-serve
+	$(BIN)/mgc serve model=HuggingFaceTB/SmolLM2-135M-Instruct weights=q8_0 \
+		embed=sentence-transformers/all-MiniLM-L6-v2
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -45,6 +49,7 @@ check-gpt2: .venv/installed-bench
 check-models: .venv/installed-bench
 	$(BIN)/python tests/models/check.py
 	$(BIN)/python tests/models/check_others.py
+	$(BIN)/python -m tests.models.check_load $(or $(SECONDS),600)
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_converted $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_vocabularies $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_templates $(LLAMA_CPP_SOURCE))

@@ -93,7 +93,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.set_defaults(handler=handler)
         for positional, choices in before:
             sub.add_argument(positional, choices=choices)
-        if name not in ("cache", "fmt", "lsp"):
+        if name not in ("cache", "fmt", "lsp", "serve"):
             _add_program(sub)
         return sub
 
@@ -138,7 +138,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.add_argument("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu")
         chip = "the GPU to compile for (default: this machine's, or else any)"
         sub.add_argument("--chip", choices=("any", *CHIPS), help=chip)
-    for sub in (run, sweep, explain, emit, build, lib):
+    serve = command("serve", "serving:serve", "serve models over HTTP, with OpenAI's API")
+    served = "model, embed, rerank, transcribe; weights, adapter, host, port, parallel, context"
+    _add_settings(serve, served)
+    for sub in (run, sweep, explain, emit, build, lib, serve):
         sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))
     return parser, commands.choices
@@ -148,12 +151,16 @@ def _add_program(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", help="the program")
     add("-m", dest="ready", type=_ready, metavar="NAME", help="a ready program, in place of a file")
-    setting = "set a const or a param"
-    add("settings", nargs="*", default=[], type=_setting, metavar="name=value", help=setting)
+    _add_settings(parser, "set a const or a param")
     add("-O", dest="level", type=int, choices=range(4), default=2, help="0: no fusion or vectors")
-    add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
     add("--precision", choices=("f32", "f64", "mixed"), help="override the program's own")
     add("--version", action="version", version=f"mgc {__version__}")
+
+
+def _add_settings(parser: argparse.ArgumentParser, help: str) -> None:
+    add = parser.add_argument
+    add("settings", nargs="*", default=[], type=_setting, metavar="name=value", help=help)
+    add("--threads", type=_threads, metavar="N", help="default: the CPUs that this process may use")
 
 
 def _ready(name: str) -> str:

@@ -1,12 +1,12 @@
 """Texts to vectors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mountain_goat.models.loading import Model, opened
-from mountain_goat.models.texts import blocks, checked, padded, report_cut
+from mountain_goat.models.texts import Ids, blocks, checked, numbered, padded, report_cut
 
 _DEFS = """
 import embedder
@@ -32,20 +32,25 @@ class Embedder:
         device: str = "cpu",
     ) -> None:
         self._module = opened(_DEFS, model, weights, threads, device)
+        self.dimensions = int(self._module.dimensions)
 
     def embed(
         self, texts: Iterable[str], prompt: str = "", truncate: bool = True
     ) -> NDArray[np.float32]:
         """A row of length 1 for each text. `prompt` names one of the model's own. A text that is
         too long is cut with a warning, or is an error without `truncate`."""
-        module, name = self._module, checked(prompt, "prompt")
-        vectors = [np.empty((0, int(module.dimensions)), np.float32)]
-        for block in blocks(texts):
-            rows = []
-            for index, text in block:
-                ids, is_cut = module.tokens(text, name)
-                rows.append(ids)
-                if is_cut:
-                    report_cut(index, module.limit, truncate)
-            vectors.append(module.embed(*padded(rows), name))
-        return np.concatenate(vectors)
+        return self.vectors(self.tokens(texts, prompt, truncate), prompt)
+
+    def tokens(self, texts: Iterable[str], prompt: str = "", truncate: bool = True) -> list[Ids]:
+        """The first half of `embed`, which does all the checking."""
+        name, rows = checked(prompt, "prompt"), []
+        for index, text in numbered(texts):
+            ids, is_cut = self._module.tokens(text, name)
+            rows.append(ids)
+            if is_cut:
+                report_cut(index, self._module.limit, truncate)
+        return rows
+
+    def vectors(self, rows: Sequence[Ids], prompt: str = "") -> NDArray[np.float32]:
+        found = (self._module.embed(*padded(block), prompt) for block in blocks(rows))
+        return np.concatenate([np.empty((0, self.dimensions), np.float32), *found])

@@ -1,12 +1,12 @@
 """How well each of some texts answers a query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mountain_goat.models.loading import Model, opened
-from mountain_goat.models.texts import blocks, checked, padded, report_cut
+from mountain_goat.models.texts import Ids, blocks, checked, numbered, padded, report_cut
 
 _DEFS = """
 import reranker
@@ -30,19 +30,31 @@ class Reranker:
         device: str = "cpu",
     ) -> None:
         self._module = opened(_DEFS, model, weights, threads, device)
+        self.labels = int(self._module.labels)
 
     def scores(
         self, query: str, texts: Iterable[str], truncate: bool = True
     ) -> NDArray[np.float32]:
         """A logit for each text, or a row of them if the model has several labels. A pair that is
         too long is cut with a warning, or is an error without `truncate`."""
-        module, query = self._module, checked(query, "query")
-        logits = [np.empty((0, int(module.labels)), np.float32)]
-        for block in blocks(texts):
-            rows, query_lengths, cuts = zip(*(module.tokens(query, text) for _, text in block))
-            for (index, _), is_cut in zip(block, cuts):
-                if is_cut:
-                    report_cut(index, module.limit, truncate)
-            logits.append(module.scores(*padded(rows), np.array(query_lengths)))
+        return self.logits(self.tokens(query, texts, truncate))
+
+    def tokens(
+        self, query: str, texts: Iterable[str], truncate: bool = True
+    ) -> list[tuple[Ids, int]]:
+        """The first half of `scores`: each pair's tokens, and how many are the query's."""
+        query, pairs = checked(query, "query"), []
+        for index, text in numbered(texts):
+            ids, query_length, is_cut = self._module.tokens(query, text)
+            pairs.append((ids, query_length))
+            if is_cut:
+                report_cut(index, self._module.limit, truncate)
+        return pairs
+
+    def logits(self, pairs: Sequence[tuple[Ids, int]]) -> NDArray[np.float32]:
+        logits = [np.empty((0, self.labels), np.float32)]
+        for block in blocks(pairs):
+            rows, query_lengths = zip(*block)
+            logits.append(self._module.scores(*padded(rows), np.array(query_lengths)))
         joined = np.concatenate(logits)
-        return joined[:, 0] if module.labels == 1 else joined
+        return joined[:, 0] if self.labels == 1 else joined

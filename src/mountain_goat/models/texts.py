@@ -2,23 +2,28 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mountain_goat.diagnostics import UsageError
 
+Ids = NDArray[np.int64]
+_Row = TypeVar("_Row")
 _BLOCK = 1024
 """Texts that are sorted into batches together. Each is padded to the longest of them."""
 
 
-def blocks(texts: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
+def numbered(texts: Iterable[str]) -> list[tuple[int, str]]:
     """The texts with their indexes, once all are known to be strings."""
     if isinstance(texts, str):
         raise UsageError("texts must be a list of strings, not one string", "write [text]")
-    numbered = [(i, checked(text, f"texts[{i}]")) for i, text in enumerate(texts)]
-    return (numbered[first : first + _BLOCK] for first in range(0, len(numbered), _BLOCK))
+    return [(i, checked(text, f"texts[{i}]")) for i, text in enumerate(texts)]
+
+
+def blocks(rows: Sequence[_Row], size: int = _BLOCK) -> Iterator[Sequence[_Row]]:
+    return (rows[first : first + size] for first in range(0, len(rows), size))
 
 
 def checked(text: object, name: str) -> str:
@@ -31,10 +36,10 @@ def report_cut(index: int, limit: int, truncate: bool) -> None:
     problem = f"texts[{index}] does not fit in the model's {limit} tokens"
     if not truncate:
         raise UsageError(problem)
-    warnings.warn(f"{problem}, and is cut", stacklevel=3)
+    warnings.warn(f"{problem}, and is cut", stacklevel=4)
 
 
-def padded(rows: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def padded(rows: Sequence[Ids]) -> tuple[Ids, NDArray[np.int64]]:
     """The rows as one matrix, and their lengths."""
     lengths = np.array([len(row) for row in rows])
     ids = np.zeros((len(rows), lengths.max(initial=1)), np.int64)

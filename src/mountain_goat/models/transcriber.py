@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import dataclass
+from typing import Literal
 
 from mountain_goat import files
 from mountain_goat.diagnostics import UsageError
@@ -12,6 +13,7 @@ from mountain_goat.models.texts import checked
 _DEFS = """
 import transcriber
 import whisper
+import _transcripts
 let network = whisper.open(model, weights)
 def listen(samples: tensor[?, ?], rate) = transcriber.listen(network, samples, rate)
 def start(language, task) {
@@ -23,6 +25,8 @@ def advance(mel: tensor[?, ?], peaks: tensor[?], var state) {
 }
 def segment(window, i) = transcriber.segment(network, window, i)
 def language(state) = transcriber.language(network, state)
+def srt(start, end, words, i) = _transcripts.srt((start = start, end = end, trimmed = words), i)
+def vtt(start, end, words, i) = _transcripts.vtt((start = start, end = end, trimmed = words))
 """
 
 
@@ -58,9 +62,14 @@ class Transcriber:
         """Recordings take turns with the random stream, so each always gives the same words."""
 
     def transcribe(
-        self, path: str | os.PathLike[str], language: str = "", task: str = ""
+        self,
+        path: str | os.PathLike[str],
+        language: str = "",
+        task: str = "",
+        stop: threading.Event | None = None,
     ) -> Transcript:
-        """`language` and `task` are those of `mgc run -m transcribe`."""
+        """`language` and `task` are those of `mgc run -m transcribe`. Once `stop` is set, it
+        gives what it has heard so far."""
         module, segments = self._module, []
         try:
             samples, rate = files.read_sound(os.fspath(path))
@@ -69,7 +78,7 @@ class Transcriber:
         with self._drawing:
             state = module.start.keep(checked(language, "language"), checked(task, "task"))
             recording = module.listen(samples, rate)
-            while state["done"].get() < len(recording["peaks"]):
+            while state["done"].get() < len(recording["peaks"]) and not (stop and stop.is_set()):
                 window = module.advance(recording["mel"], recording["peaks"], state)
                 segments += [module.segment(window, i) for i in range(window["count"])]
         timed = [
@@ -78,3 +87,10 @@ class Transcriber:
             if x["trimmed"]
         ]
         return Transcript("".join(x.text for x in timed).strip(), module.language(state), timed)
+
+    def subtitles(self, transcript: Transcript, format: Literal["srt", "vtt"]) -> str:
+        cue, head = {"srt": (self._module.srt, ""), "vtt": (self._module.vtt, "WEBVTT\n\n")}[format]
+        return head + "".join(
+            cue(round(1000 * x.start), round(1000 * x.end), x.text.strip(), i)
+            for i, x in enumerate(transcript.segments)
+        )

@@ -1,0 +1,1 @@
+"""`mgc serve`: the ready models behind OpenAI's API."""
