@@ -72,7 +72,9 @@ class Choice:
             self._has_ended = True
             return False
         self.guide.accept(token.id)
-        data, self.continues = self.tokenizer.decode([token.id], self.continues), True
+        data = b""
+        if not (self.reader and token.id in self.reader.silent):
+            data, self.continues = self.tokenizer.decode([token.id], self.continues), True
         delta = self._delta(self.stops.feed(data))
         if self.has_logprobs:
             others = [self._logprob(*each) for each in token.alternatives]

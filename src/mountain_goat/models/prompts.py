@@ -5,6 +5,7 @@ from __future__ import annotations
 from mountain_goat.files.errors import ContentError
 from mountain_goat.models.network import Network
 from mountain_goat.models.requests import ChatRequest, CompletionRequest, RequestError
+from mountain_goat.text.dialects import dialect_of
 from mountain_goat.text.tokenizing import Json
 
 _CHARACTERS_IN_A_TOKEN = 64
@@ -13,7 +14,9 @@ _RESERVED = {"messages", "tools", "add_generation_prompt", "prompts", "now", "to
 
 
 def tools_of(request: ChatRequest) -> list[Json]:
-    return [tool.model_dump(exclude_none=True) for tool in request.tools]
+    """Those that the model is shown."""
+    tools = [] if request.tool_choice == "none" else request.tools
+    return [tool.model_dump(exclude_none=True) for tool in tools]
 
 
 def chat_prompt(network: Network, request: ChatRequest) -> list[int]:
@@ -23,13 +26,20 @@ def chat_prompt(network: Network, request: ChatRequest) -> list[int]:
         raise RequestError(f"chat_template_kwargs cannot set {name}", "chat_template_kwargs")
     if not style.takes_system and any(x["role"] == "system" for x in messages):
         raise RequestError("this model's chat template takes no system message", "messages")
-    optional = {"tools": tools_of(request), "reasoning_effort": request.reasoning_effort}
+    dialect, tools = dialect_of(style.template, network.tokenizer), tools_of(request)
+    if dialect.syntax and not dialect.renders_calls:
+        for message in messages:
+            if made := [x["function"] for x in message.pop("tool_calls", [])]:
+                message["content"] += dialect.written([(x["name"], x["arguments"]) for x in made])
+    optional = {"tools": tools, "reasoning_effort": request.reasoning_effort}
     variables |= {name: x for name, x in optional.items() if x}
     try:
         text = style.template.render(messages, **variables)
         _require_room(network, len(text) // _CHARACTERS_IN_A_TOKEN, "messages", "over ")
-        if request.tools and not any(x.function.name in text for x in request.tools):
+        if tools and not any(x.function.name in text for x in request.tools):
             raise RequestError("this model's chat template does not take tools", "tools")
+        if tools and not dialect.syntax:
+            raise RequestError("this model writes calls of tools in an unknown syntax", "tools")
         if request.reasoning_effort and "reasoning_effort" not in str(style.template.sources):
             complaint = "this model's chat template has no reasoning_effort"
             raise RequestError(complaint, "reasoning_effort", "unsupported_parameter")
