@@ -28,8 +28,8 @@ def check_family(name, source, folder):
         r=4,
         lora_alpha=3,
         target_modules=[f"model.{key}" for key in names],
-        rank_pattern={"o_proj": 2},
-        alpha_pattern={"layers.1.self_attn.o_proj": 1, "o_proj": 2},
+        rank_pattern={names[0]: 2},
+        alpha_pattern={names[0]: 1, names[0].split(".")[-1]: 2},
         use_rslora="qwen" in name,
         init_lora_weights=False,
     )

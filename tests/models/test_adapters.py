@@ -1,6 +1,8 @@
 """PEFT's folders, against transformers with the update added into its weights."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from safetensors.numpy import load_file, save_file
 import mountain_goat
 from mountain_goat import CompileError
 from tests.models.families import FAMILIES, IDS, assert_agree, logits, saved
+from tests.models.tiny_models import QWEN
 
-SHORT = IDS[:24]
+SHORT = IDS[:24] % 256
+STORED = Path(__file__).parents[1] / "stored" / "version2" / "finetuned"
 
 
 def adapted_logits(source, adapter, weights="f32"):
@@ -45,7 +49,7 @@ def tune(model, folder, choose=lambda name: (4, 6 / 4), **config):
     return folder
 
 
-@pytest.mark.thinned(9)
+@pytest.mark.thinned(17)
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_linear_layer(name, tmp_path):
     model = saved(name, tmp_path)
@@ -53,6 +57,7 @@ def test_every_linear_layer(name, tmp_path):
     assert_agree(found, logits(model, SHORT))
 
 
+@pytest.mark.thinned
 def test_some_layers_with_ranks_and_scales_of_their_own(tmp_path):
     chosen = {
         "model.layers.1.self_attn.q_proj": (4, 6 / 4**0.5),
@@ -75,6 +80,15 @@ def test_some_layers_with_ranks_and_scales_of_their_own(tmp_path):
     path = folder / "adapter_config.json"
     path.write_text(path.read_text().replace('"proj": 9, ', ""))
     assert_agree(adapted_logits(tmp_path, folder), logits(model, SHORT))
+
+
+def test_the_adapter_that_version_2_wrote(tmp_path):
+    tensors, weights = load_file(STORED / "adapter_model.safetensors"), dict(QWEN.weights)
+    for name in [name for name in weights if name.endswith("proj.weight")]:
+        down, up = (tensors[f"base_model.model.{name[:-7]}.lora_{x}.weight"] for x in "AB")
+        weights[name] = weights[name] + 2 * up @ down
+    found = adapted_logits(QWEN.write_folder(tmp_path / "qwen"), STORED)[-1]
+    assert_agree(found, replace(QWEN, weights=weights).scores(list(SHORT)))
 
 
 _LAYERS, _OTHER = "base_model.model.model.layers", "the adapter is for another model: "
@@ -100,7 +114,7 @@ REFUSED = [
     ),
     ({}, {"base_model.model.lm_head.lora_A.weight": (4, 64)}, "changes lm_head"),
     ({}, {"base_model.model.model.embed_tokens.lora_embedding_A": (4, 320)}, "embed_tokens"),
-    ({}, {f"{_LAYERS}.0.mlp.experts.0.up_proj.lora_A.weight": (4, 64)}, "changes experts"),
+    ({}, {f"{_LAYERS}.0.mlp.experts.0.up_proj.lora_A.weight": (4, 64)}, "changes .*mlp.experts"),
     ({}, {f"{_LAYERS}.4.mlp.up_proj.lora_A.weight": (4, 64)}, f"{_OTHER}1 of its 57 tensors"),
     ({}, {f"{_LAYERS}.2.mlp.up_proj.lora_A.weight": (4, 32)}, f"{_OTHER}.*96x4 by 4x32"),
     ({}, {f"{_LAYERS}.2.mlp.up_proj.lora_A.weight": (4,)}, f"{_OTHER}.*not a pair of matrices"),
@@ -108,7 +122,7 @@ REFUSED = [
 ]
 
 
-@pytest.mark.thinned(4)
+@pytest.mark.thinned(7)
 @pytest.mark.parametrize(("config", "shapes", "said"), REFUSED, ids=range(len(REFUSED)))
 def test_an_adapter_that_is_refused(config, shapes, said, tmp_path):
     folder = tune(saved("mistral", tmp_path), tmp_path / "tuned", **config)

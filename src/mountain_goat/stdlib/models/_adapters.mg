@@ -16,7 +16,7 @@ let _OFF = (task_type = "CAUSAL_LM", layers_pattern = "layers", bias = "none", l
 def _config(source) {
   def require(holds, complaint) { _files.require(holds, source, complaint) }
   for name in ("adapter_config.json", "adapter_model.safetensors") {
-    require(found(_files.path(source, name), complaint = "cannot run {source}: there is no such folder"),
+    require(_files.holds(source, name),
             "it is not a folder, or an adapter on the hub, with an {name}")
   }
   let given = load(_files.path(source, "adapter_config.json"))
@@ -31,7 +31,7 @@ def _config(source) {
   let start = get(given, "init_lora_weights", true)
   if kind(start) == "string" {
     require(_files.is_among(start, ("gaussian", "eva", "orthogonal")),
-            "its init_lora_weights is {start}, which is not supported; have PEFT save it as plain LoRA")
+            "its init_lora_weights is {start}, but only plain LoRA is supported")
   }
   _keys.check(source, "adapter_config.json", given, (_APPLIED, _IGNORED), (_OFF,))
   return (...given, ...config)
@@ -55,17 +55,19 @@ def _names(family, x) {
             gate = "feed_forward.w1", up = "feed_forward.w3", down = "feed_forward.w2")
   }
   return (
-    ...attention, ...only("gate", (gate = "mlp.gate_proj", up = "mlp.up_proj", down = "mlp.down_proj")),
+    ...attention,
+    ...only("gate", (gate = "mlp.gate_proj", up = "mlp.up_proj", down = "mlp.down_proj")),
     ...only("mix_in", (mix_in = "linear_attn.in_proj_qkv", output_gate = "linear_attn.in_proj_z",
                        output = "linear_attn.out_proj")),
     ...only("router_norm", (router = "router.proj")))
 }
 
-# The same for the records inside a layer.
+# The same for the records inside a layer or a model.
 let _DELTA = (rate = "linear_attn.in_proj_b", step = "linear_attn.in_proj_a")
 let _SHARED = (gate = "mlp.shared_expert.gate_proj", up = "mlp.shared_expert.up_proj",
                down = "mlp.shared_expert.down_proj", share = "mlp.shared_expert_gate")
 let _EMBEDDING = (gate = "per_layer_input_gate", output = "per_layer_projection")
+let _PER_LAYER = (projection = "per_layer_model_projection")
 
 # Put the rows in the order of a .gguf. It makes neighbours of the features that RoPE rotates
 # together, and deals out in turn the heads of a delta net that share keys.
@@ -120,7 +122,9 @@ def applied(model, source) {
   let w = get(all, "base_model.model", ())
   let root = fold((so_far, name) => name if get(w, "{name}.layers", none) != none else so_far,
                   "model", ("model.language_model", "language_model.model"))
-  for name in ("lm_head", "language_model.lm_head", "{root}.embed_tokens") {
+  let experts = (("{root}.layers.{i}.{name}" for name in ("mlp.experts", "experts"))
+                 for i in range(len(model.layers)))
+  for name in ("lm_head", "language_model.lm_head", "{root}.embed_tokens", ...leaves(experts)) {
     _files.require(get(w, name, none) == none, source, "it changes {name}, which is not supported")
   }
 
@@ -143,22 +147,26 @@ def applied(model, source) {
                        n[0] if other == name else n[1]), (0, 0), fields(names))
       require(rank(down) == 2 and rank(up) == 2, "its {module} is not a pair of matrices")
       let inputs, r = size(weight(name), 1), len(down)
+      let shown = "{len(up)}x{size(up, 1)} by {r}x{size(down, 1)}"
       require(len(up) == rows and size(down, 1) == inputs and size(up, 1) == r,
-              "its {module} is {len(up)}x{size(up, 1)} by {r}x{size(down, 1)}, for a weight of {rows}x{inputs}")
+              "its {module} is {shown}, for a weight of {rows}x{inputs}")
       _files.require(r == config.r or len(get(config, "rank_pattern", ())) > 0, source,
                      "its r is {config.r}, but its {module} has a rank of {r}")
       let own = up if rows == len(weight(name)) else up[first : first + len(weight(name))]
-      let adapter = _reordered(model, layer, name, (down = down, up = own, scale = _scale(config, module, r)))
+      let scale = _scale(config, module, r)
+      let adapter = _reordered(model, layer, name, (down = down, up = own, scale = scale))
       let used = (module,) if first == 0 else ()
       if has(x[name], "weight") { return (...x[name], adapter = adapter), used }
-      return x[name] + adapter.scale * own[0] @ down, used
+      return x[name] + scale * own[0] @ down, used  # A lone row is cheap to hold in full.
     }
     let made, used = zip(...(beside(name) for name in fields(names)))
     return (...x, ...unflatten(names, made)), leaves(used)
   }
   def layer(x, i) {
     def at(part, names) = adapted(part, names, "{root}.layers.{i}", i, x)
-    def inner(name, names) = at(x[name], names) if has(get(x, name, ()), fields(names)[0]) else (none, ())
+    def inner(name, names) {
+      return at(x[name], names) if has(get(x, name, ()), fields(names)[0]) else (none, ())
+    }
     let whole, used = at(x, _names(model.family, x))
     let (exact, shared, embedding), more = zip(
       inner("exact", _DELTA), inner("shared", _SHARED), inner("embedding", _EMBEDDING))
@@ -167,16 +175,13 @@ def applied(model, source) {
             ...(() if embedding == none else (embedding = embedding))), (used, more)
   }
   let layers, in_layers = zip(...(layer(x, i) for i, x in enumerate(model.layers)))
-  let per_layer, outside = (adapted(model.per_layer, (projection = "per_layer_model_projection"), root)
+  let per_layer, outside = (adapted(model.per_layer, _PER_LAYER, root)
                             if has(model, "per_layer") else (none, ()))
 
   let used = leaves((in_layers, outside))
-  for i, _ in enumerate(layers) {
-    _files.require(get(w, "{root}.layers.{i}.mlp.experts", get(w, "{root}.layers.{i}.experts", none)) == none,
-                   source, "it changes experts, which is not supported")
-  }
   let unused = len(leaves(all)) - 2 * len(used)
-  require(len(used) > 0 and unused == 0, "{unused} of its {len(leaves(all))} tensors would go unused")
+  require(len(used) > 0 and unused == 0,
+          "{unused} of its {len(leaves(all))} tensors would go unused")
   for key in fields(get(config, "alpha_pattern", ())) {
     _files.require(fold((so_far, module) => so_far or _is_named(module, key), false, used), source,
                    "its alpha_pattern has {key}, which is not how any adapted module's name ends")

@@ -41,9 +41,8 @@ def header(source) {
 # As its files name it. Of a model that also sees pictures, only the text part is run.
 def family(source) {
   if is_gguf(source) { return get(header(source), "general.architecture", "unnamed") }
-  let adapter = _files.path(source, "adapter_config.json")
-  _files.require(not found(adapter, complaint = "cannot run {source}: there is no such folder"), source,
-                 "its adapter_config.json asks for an adapter; give it as adapter=, and its base as model=")
+  _files.require(not _files.holds(source, "adapter_config.json"), source,
+                 "it has an adapter_config.json; give it as adapter=, and its base as model=")
   return get(_files.config(source), "model_type", "unnamed")
 }
 

@@ -24,12 +24,17 @@ def either(source, name, other) {
 # The contents of an optional .json, or none.
 def settings(source, name) = load(path(source, name)) if found(path(source, name)) else none
 
+# Whether it has this file. Also the first thing asked of a source, which may be a mistyped folder.
+def holds(source, name) {
+  return found(path(source, name), complaint = "cannot run {source}: there is no such folder")
+}
+
 def config(source) {
   let file = path(source, "config.json")
   if not starts_with(file, "hf://") {
     require(found(file), source, "it is not a folder with a config.json")
   }
-  require(found(file, complaint = "cannot run {source}: there is no such folder"), source,
+  require(holds(source, "config.json"), source,
           "there is no such folder, and no model on the hub with that name and a config.json")
   return load(file)
 }

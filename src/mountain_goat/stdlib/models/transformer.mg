@@ -17,7 +17,7 @@ def _is_batch(start) = kind(start) == "record"
 def positions(start, time) = start.positions if _is_batch(start) else start + arange(time)
 def context(cache, start) = start.context if _is_batch(start) else size(cache.keys, 1)
 
-# Fine-tuning adds a low-rank adapter beside a layer's weight, which stays as it is.
+# A low-rank adapter may lie beside a layer's weight, which stays as it is.
 def linear(x, layer) {
   if not has(layer, "adapter") { return nn.linear(x, layer) }
   let down, up = layer.adapter.down, layer.adapter.scale * layer.adapter.up

@@ -108,4 +108,4 @@ if process() == 0 {
   lora.save_adapters(out, run.adapters, model)
   lora.save_merged("{out}/merged", run.adapters, model)
 }
-write_error("talk to it with: mgc run -m chat model={out}/merged\n")
+write_error("talk to it with: mgc run -m chat model={model} adapter={out}\n")
