@@ -114,6 +114,9 @@ class _Arguments:
 
     def __init__(self, grammar: Grammar, syntax: Syntax, tool: Function, root: Json) -> None:
         self._grammar, self._syntax, self._tool, self._root = grammar, syntax, tool, root
+        if re.search(r'"\$ref": "(?!#/\$defs/|#/definitions/)', json.dumps(root)):
+            complaint = f"in {syntax.name}, a $ref of {tool.name} must be to its $defs"
+            raise RequestError(complaint, "tools")
 
     def _approximate(self, what: Any) -> None:
         if self._tool.strict:
@@ -184,9 +187,6 @@ class _Arguments:
             return f'"[" ({item} ("," {item})*)? "]"'
         if kind == "gemma" and types == {"object"} and {"properties"} < keys <= _OF_OBJECTS:
             return self.members(schema, depth)
-        if re.search(r'"\$ref": "(?!#/\$defs/|#/definitions/)', json.dumps([schema, self._root])):
-            complaint = f"in {self._syntax.name}, a $ref of {self._tool.name} must be to its $defs"
-            raise RequestError(complaint, "tools")
         shared = {x: self._root[x] for x in _DEFINITIONS & self._root.keys()}
         value = grammar._json({"allOf": [schema], **shared}, bool(self._tool.strict))
         if kind != "gemma" and types == {"boolean"} and keys == {"type"}:
