@@ -16,6 +16,7 @@ from parts import (
     models,
     processes,
     scaling,
+    serving,
     starting,
     steps,
 )
@@ -47,6 +48,7 @@ PARTS = {
     "gpt2": decoding.gpt2,
     "chat": chat.chat,
     "shapes": chat.shapes,
+    "serve": serving.serve,
     "few-rows": layers.few_rows,
     "divergence": chat.divergence,
     "embed": models.embed,
@@ -60,7 +62,7 @@ PARTS = {
 }
 _NEEDS = {
     **dict.fromkeys(("train", "recipes", "embed", "finetune", "processes"), ("--text",)),
-    **dict.fromkeys(("chat", "shapes"), ("--models", "--llama-cpp")),
+    **dict.fromkeys(("chat", "shapes", "serve"), ("--models", "--llama-cpp")),
     "divergence": ["--text", "--models", "--llama-cpp"],
 }
 
@@ -79,7 +81,7 @@ def parse_arguments() -> argparse.Namespace:
         "--llama-cpp",
         type=_path,
         metavar="FOLDER",
-        help="has llama-bench, llama-quantize and llama-perplexity",
+        help="has llama-{bench,batched-bench,server,quantize,perplexity}",
     )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in PARTS]:
@@ -92,7 +94,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.llama_cpp} has no llama-bench")
 
     def lacks(name: str) -> list[str]:
-        is_alone = name in ("chat", "shapes") and arguments.only_ours
+        is_alone = name in ("chat", "shapes", "serve") and arguments.only_ours
         flags = ["--models"] if is_alone else _NEEDS.get(name, [])
         return [flag for flag in flags if not getattr(arguments, flag[2:].replace("-", "_"))]
 

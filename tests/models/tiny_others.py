@@ -68,13 +68,14 @@ class Bert:
         self.words.enable_truncation(self.LIMIT)
         self.features("")
 
-    def features(self, line):
-        w, ids = self.weights, self.words.encode(line).ids
+    def features(self, *texts):
+        w, encoded = self.weights, self.words.encode(*texts)
+        ids, types = encoded.ids, encoded.type_ids
         tables = {"word": self.words.get_vocab_size(), "position": 20, "token_type": 2}
         words, places, kinds = (
             w.of(f"embeddings.{name}_embeddings.weight", n, WIDTH) for name, n in tables.items()
         )
-        x = w.norm(words[ids] + places[: len(ids)] + kinds[0], "embeddings.LayerNorm", 0.01)
+        x = w.norm(words[ids] + places[: len(ids)] + kinds[types], "embeddings.LayerNorm", 0.01)
         for layer in ("encoder.layer.0", "encoder.layer.1"):
             parts = (w.linear(x, f"{layer}.attention.self.{n}") for n in ("query", "key", "value"))
             x = x + w.linear(attended(*parts), f"{layer}.attention.output.dense")
@@ -90,7 +91,10 @@ class Bert:
             "model_type": "bert", "num_hidden_layers": 2, "num_attention_heads": HEADS,
             "layer_norm_eps": 0.01, **config,
         }  # fmt: skip
-        steps = [{"path": "", "type": "Transformer"}, {"path": "pool", "type": "models.Pooling"}]
+        steps = [
+            {"path": "", "type": "sentence_transformers.models.Transformer"},
+            {"path": "pool", "type": "sentence_transformers.models.Pooling"},
+        ]
         files = {
             "config": config,
             "modules": steps,

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
 
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.text.tokenizing import Json
 
 MOST_CHOICES = 128
-_HARMLESS = "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key"
+_HARMLESS = {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key"}
 """These cannot change an answer."""
+_HARMLESS |= {"parsed", "parsed_arguments"}  # OpenAI's client adds them to the messages it gets.
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Stop = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -70,6 +71,18 @@ class Called(Strict):
     name: str
     arguments: str | Json
 
+    def as_object(self) -> Json:
+        given = self.arguments
+        try:
+            found = (
+                from_json(given or "{}", allow_inf_nan=False) if isinstance(given, str) else given
+            )
+        except ValueError as error:
+            raise ValueError(f"a call's arguments are not valid JSON: {error}") from None
+        if not isinstance(found, dict):
+            raise ValueError("a call's arguments must be a JSON object")
+        return found
+
 
 class Call(Strict):
     function: Called
@@ -104,9 +117,7 @@ class Message(Strict):
         if self.reasoning_content:
             message[reasoning_field or "reasoning_content"] = self.reasoning_content
         for call in self.tool_calls:
-            given = call.function.arguments
-            arguments = json.loads(given or "{}") if isinstance(given, str) else given
-            function = {"name": call.function.name, "arguments": arguments}
+            function = {"name": call.function.name, "arguments": call.function.as_object()}
             made = {"id": call.id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(made)
         return message
