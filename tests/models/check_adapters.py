@@ -11,9 +11,9 @@ from pathlib import Path
 import peft
 import torch
 
+from tests.models.adapters import SHORT, adapted_logits
 from tests.models.check_converted import CHANGES, PASSED_OVER, converted, with_mxfp4_experts
 from tests.models.families import FAMILIES, assert_agree, logits, saved
-from tests.models.test_adapters import SHORT, adapted_logits
 
 
 def check_family(name, source, folder):

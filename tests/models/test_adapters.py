@@ -9,24 +9,12 @@ import pytest
 import torch
 from safetensors.numpy import load_file, save_file
 
-import mountain_goat
 from mountain_goat import CompileError
-from tests.models.families import FAMILIES, IDS, assert_agree, logits, saved
+from tests.models.adapters import SHORT, adapted_logits
+from tests.models.families import FAMILIES, assert_agree, logits, saved
 from tests.models.tiny_models import QWEN
 
-SHORT = IDS[:24] % 256
 STORED = Path(__file__).parents[1] / "stored" / "version2" / "finetuned"
-
-
-def adapted_logits(source, adapter, weights="f32"):
-    return mountain_goat.compile(f"""
-        precision f32
-        import decoder
-        let model = decoder.open("{source}", "{weights}", "{adapter}")
-        def whole(ids) {{
-          let cache = decoder.new_cache(model, len(ids), "f32")
-          return decoder.logits(model, decoder.read(model, cache, ids, 0)[0])
-        }}""").whole(SHORT)
 
 
 def tune(model, folder, choose=lambda name: (4, 6 / 4), **config):
@@ -96,7 +84,8 @@ REFUSED = [
     ({"peft_type": "IA3"}, {}, "peft_type is IA3"),
     ({"init_lora_weights": "pissa_niter_4"}, {}, "init_lora_weights is pissa"),
     ({"r": 8}, {}, "r is 8, but"),
-    ({"lora_alpha": "6"}, {}, "lora_alpha is a string"),
+    ({"lora_alpha": "6"}, {}, "lora_alpha cannot hold a string"),
+    ({"alpha_pattern": [1]}, {}, "alpha_pattern cannot hold a tuple"),
     ({"target_modules": ["q_proj"]}, {}, "its target_modules or layers_to_transform leave out"),
     ({"layers_to_transform": 0}, {}, "its target_modules or layers_to_transform leave out"),
     *(

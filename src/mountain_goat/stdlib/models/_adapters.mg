@@ -3,10 +3,13 @@
 import _files
 import _keys
 
-# Keys of adapter_config.json that are applied or checked here, and those that do not affect
-# inference. Any other must be empty, or have the value that turns it off.
-let _APPLIED = ("peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern",
-                "target_modules", "exclude_modules", "layers_to_transform", "init_lora_weights")
+# Keys of adapter_config.json that are applied or checked here, with what they may hold, and those
+# that do not affect inference. Any other must be empty, or have the value that turns it off.
+let _KINDS = (
+  peft_type = ("string",), r = ("int",), lora_alpha = ("int", "real"), use_rslora = ("bool",),
+  rank_pattern = ("record", "int"), alpha_pattern = ("record", "int", "real"),
+  target_modules = ("tuple", "string"), exclude_modules = ("tuple", "string"),
+  layers_to_transform = ("tuple", "int"), init_lora_weights = ("bool", "string"))
 let _IGNORED = ("base_model_name_or_path", "revision", "auto_mapping", "inference_mode",
                 "lora_dropout", "eva_config", "megatron_core", "qalora_group_size")
 let _OFF = (task_type = "CAUSAL_LM", layers_pattern = "layers", bias = "none", lora_bias = false,
@@ -21,10 +24,11 @@ def _config(source) {
   }
   let given = load(_files.path(source, "adapter_config.json"))
   let usual = (peft_type = "not given", r = 8, lora_alpha = 8, use_rslora = false)
-  for name in fields(usual) {
-    let type = kind(get(given, name, usual[name]))
-    require(type == kind(usual[name]) or (name == "lora_alpha" and type == "real"),
-            "its {name} is {describe(get(given, name, none))}")
+  for name in fields(_KINDS) {
+    let value = get(given, name, none)
+    for item in (() if value == none or len(leaves(value)) == 0 else (value, ...leaves(value))) {
+      require(_files.is_among(kind(item), _KINDS[name]), "its {name} cannot hold {describe(item)}")
+    }
   }
   let config = unflatten(usual, (get(given, name, usual[name]) for name in fields(usual)))
   require(config.peft_type == "LORA", "its peft_type is {config.peft_type}, not LORA")
@@ -33,7 +37,7 @@ def _config(source) {
     require(_files.is_among(start, ("gaussian", "eva", "orthogonal")),
             "its init_lora_weights is {start}, but only plain LoRA is supported")
   }
-  _keys.check(source, "adapter_config.json", given, (_APPLIED, _IGNORED), (_OFF,))
+  _keys.check(source, "adapter_config.json", given, (fields(_KINDS), _IGNORED), (_OFF,))
   return (...given, ...config)
 }
 
