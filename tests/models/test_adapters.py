@@ -37,7 +37,7 @@ def tune(model, folder, choose=lambda name: (4, 6 / 4), **config):
     return folder
 
 
-@pytest.mark.thinned(17)
+@pytest.mark.thinned
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_linear_layer(name, tmp_path):
     model = saved(name, tmp_path)
