@@ -231,9 +231,9 @@ def test_the_sampling_in_a_gguf(capfd):
 
 def test_min_p_comes_after_top_p(capfd):
     Path("f.mg").write_text(
-        "import _sampling\nvar counts = zeros(4)\nfor _ in range(4000) {\n"
-        "counts[_sampling.draw(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.55, 0.6)] += 1\n"
-        "counts[_sampling.draw(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.8, 0.6)] += 1\n"
+        "import nn\nvar counts = zeros(4)\nfor _ in range(4000) {\n"
+        "counts[nn.sample(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.55, 0.6)] += 1\n"
+        "counts[nn.sample(2 * log([0.4, 0.3, 0.2, 0.1]), 2.0, 0, 0.8, 0.6)] += 1\n"
         "}\nprint counts / 8000"
     )
     assert execute(["run", "f.mg", "--format", "json"]) == 0

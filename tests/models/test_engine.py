@@ -77,11 +77,11 @@ def test_every_family_in_any_company(name, tmp_path, monkeypatch):
         expected = wanted[range(len(ids)), ids].detach()
         np.testing.assert_allclose([token.logprob for token in made], expected, atol=1e-4)
 
-    spans, read = [], network.read
-    monkeypatch.setattr(network, "read", lambda given: spans.append(given) or read(given))
+    spans, step = [], network.step
+    monkeypatch.setattr(network, "step", lambda given: spans.append(given) or step(given))
     engine = Engine(network, 4)
     assert tokens(run(engine, requests)) == alone
-    assert max(map(len, spans)) > 2 and any(x.wanted > 1 for step in spans for x in step)
+    assert max(map(len, spans)) > 2 and any(len(x.draws) > 1 for each in spans for x in each)
     again = run(engine, requests[::-1])
     assert tokens(again) == alone[::-1]
     assert again[0].cached >= len(requests[-1][0]) - 41

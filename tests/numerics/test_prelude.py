@@ -71,3 +71,16 @@ def test_slopes():
 def test_einsum_leaves_the_large_product_out():
     module = mountain_goat.compile('def f(a) = einsum("ij,kj,k->i", a, a, a[:, 0])')
     assert module.f(np.ones((10**6, 2)))[0] == 2e6
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_a_draw_from_a_large_vocabulary(ties):
+    logits = np.random.default_rng(0).normal(size=9000).astype(np.float32) * 2
+    logits = np.minimum(logits, np.sort(logits)[-100]) if ties else logits
+    draws = (np.arange(50) + 0.5) / 50
+    source = "import nn\ndef f(x, draws) = tabulate(i => nn.pick(x, draws[i], 0.7, 40, 0.9), 50)"
+    weights = np.exp(logits / 0.7, dtype=float) * (logits >= np.sort(logits)[-40])
+    ordered = np.sort(weights)[::-1]
+    weights *= weights >= ordered[np.searchsorted(ordered.cumsum(), 0.9 * weights.sum())]
+    expected = np.searchsorted(weights.cumsum(), draws * weights.sum())
+    np.testing.assert_array_equal(mountain_goat.compile(source).f(logits, draws), expected)

@@ -17,7 +17,7 @@ from mountain_goat.diagnostics import UsageError, counted
 from mountain_goat.elaborate.values import leaves, map_leaves
 from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
-from mountain_goat.runtime.native import pages
+from mountain_goat.runtime.native import Resident, pages
 
 _T = TypeVar("_T")
 _lock = threading.Condition()
@@ -195,8 +195,8 @@ class Kept:
         they are written."""
         [cell] = self.cells
         shape, dtype = (count, *cell.shape), cell.memory.dtype
-        zeros = pages(math.prod(shape) * dtype.itemsize)[: math.prod(shape) * dtype.itemsize]
-        array = zeros.view(dtype).reshape(shape)
+        array = Resident(shape, dtype, pages(math.prod(shape) * dtype.itemsize))
+        array.address = array.ctypes.data
         memory = CudaArray.holding(array) if isinstance(cell.memory, CudaArray) else array
         return Kept(Cell(memory, cell.home, shape, cell.narrow))
 

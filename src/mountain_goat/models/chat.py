@@ -11,10 +11,11 @@ from typing import Any
 
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.models.choices import Choice, Delta, Emit, as_message
+from mountain_goat.models.draws import Sampling
 from mountain_goat.models.engine import Engine, Generation
 from mountain_goat.models.guides import Guides
 from mountain_goat.models.loading import Model
-from mountain_goat.models.network import Network, Sampling
+from mountain_goat.models.network import Network
 from mountain_goat.models.prompts import chat_prompt, completion_prompts, tools_of
 from mountain_goat.models.requests import (
     MOST_CHOICES,

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mountain_goat.models.engine import Token
+from mountain_goat.models.draws import Token
 from mountain_goat.models.guides import Guide
 from mountain_goat.text.answers import AnswerReader, Piece
 from mountain_goat.text.stops import Stops

@@ -12,13 +12,14 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mountain_goat.api import Kept
-from mountain_goat.models.network import PAGE, Network, Sampling, Span
+from mountain_goat.diagnostics import RunError
+from mountain_goat.models.draws import Draw, Sampling, Token
+from mountain_goat.models.network import PAGE, Network, Span
 from mountain_goat.models.prefixes import FullError, Prefix, Prefixes
 from mountain_goat.models.speculation import Guesser
 
@@ -27,12 +28,6 @@ _CHUNK, _CHUNK_BESIDE_ANSWERS = 256, 96
 _CHEAP_ROWS = 12
 """Up to about so many, a row costs far less than a step of its own."""
 _RETAINED = 16384
-
-
-class Token(NamedTuple):
-    id: int
-    logprob: float = 0
-    alternatives: Sequence[tuple[int, float]] = ()
 
 
 class Listener(Protocol):
@@ -63,12 +58,13 @@ class Generation:
     """How many of the prompt's tokens did not have to be read."""
     times: list[float] = field(default_factory=list)
     """When reading began, and when the first token came."""
+    _allowed: NDArray[np.bool_] | None = None
     _prefix: Prefix | None = None
     _marks: frozenset[int] = frozenset()
     _guesser: Guesser = field(default_factory=Guesser)
 
     def __post_init__(self) -> None:
-        self.prompt = len(self.ids)
+        self.prompt, self._allowed = len(self.ids), self.listener.allowed()
 
     @property
     def made(self) -> int:
@@ -120,17 +116,16 @@ class Engine:
 
     def _step(self) -> None:
         planned = self._plan()
-        logits, row = self.network.read([span for _, span in planned]), 0
+        tokens = iter(self.network.step([span for _, span in planned]) if planned else ())
         for generation, span in planned:
             prefix, error, goes_on = generation._prefix, None, True
             assert prefix
             try:
-                goes_on = self._choose(generation, span, logits, row)
+                goes_on = self._accept(generation, span, [next(tokens) for _ in span.draws])
             except Exception as failure:  # It is this sequence's alone.
                 error, goes_on = failure, False
-            end = min(span.start + len(span.tokens), len(generation.ids) - bool(span.wanted))
+            end = min(span.start + len(span.tokens), len(generation.ids) - bool(span.draws))
             self._prefixes.extend(prefix, generation.ids[span.start : end], generation._marks)
-            row += span.wanted
             if not goes_on:
                 self._end(generation, error)
 
@@ -152,7 +147,7 @@ class Engine:
                     self._close(younger[-1])
             if span:
                 planned.append((generation, span))
-                budget -= len(span.tokens) - span.wanted
+                budget -= len(span.tokens) - len(span.draws)
         return planned
 
     def _span(self, generation: Generation, budget: int, guesses: int) -> Span | None:
@@ -169,12 +164,17 @@ class Engine:
         )
         if budget <= 0 and end < len(ids):
             return None
-        tokens = ids[start:end]
-        if start + 1 == len(ids) and (most := min(guesses, generation.limit - generation.made - 1)):
-            tokens += generation._guesser.guess(ids, most)
-        wanted = (end == len(ids)) * (start + len(tokens) - end + 1)
-        states = self._prefixes.make_room(prefix, len(tokens))
-        return Span(tokens, start, prefix.pages, states, wanted)
+        if end < len(ids):
+            return Span(
+                ids[start:end], start, prefix.pages, self._prefixes.make_room(prefix, end), ()
+            )
+        first = Draw(generation.sampling, ids, generation.prompt, generation._allowed)
+        # What a schema would allow after a guess is not known yet.
+        most = min(guesses, generation.limit - generation.made - 1) * (first.allowed is None)
+        guessed = [*generation._guesser.guess(ids, most)] if most and start + 1 == end else []
+        draws = [first, *(first._replace(ids=ids + guessed[: n + 1]) for n in range(len(guessed)))]
+        states = self._prefixes.make_room(prefix, end + len(guessed))
+        return Span(ids[start:] + guessed, start, prefix.pages, states, draws)
 
     def _open(self, generation: Generation) -> None:
         generation._prefix = prefix = self._prefixes.open(generation.ids[:-1])
@@ -187,22 +187,19 @@ class Engine:
             turns = [i + 1 for i, x in enumerate(prompt) if x in self.network.ends] or [len(prompt)]
             generation._marks = frozenset((turns[0], turns[-1]))
 
-    def _choose(self, generation: Generation, span: Span, logits: Kept, first_row: int) -> bool:
-        """Draw tokens for as long as they are those that were guessed. Gives whether to go on."""
-        network, sampling, ids = self.network, generation.sampling, generation.ids
-        guessed = [*span.tokens[len(span.tokens) - span.wanted + 1 :], None]
-        for row, guess in zip(range(first_row, first_row + span.wanted), guessed):
-            allowed = generation.listener.allowed()
-            token = Token(network.choose(logits, row, sampling, ids, generation.prompt, allowed))
-            if sampling.top_logprobs is not None:
-                own, alternatives = network.log_probabilities(logits, row, token.id)
-                token = Token(token.id, own, alternatives[: sampling.top_logprobs])
-            ids.append(token.id)
+    def _accept(self, generation: Generation, span: Span, tokens: Sequence[Token]) -> bool:
+        """Take tokens for as long as they are those that were guessed. Gives whether to go on."""
+        guessed = [*span.tokens[len(span.tokens) - len(tokens) + 1 :], None]
+        for token, guess in zip(tokens, guessed):
+            if token.id < 0:
+                raise RunError("the model's numbers are no longer finite", "try weights=f32")
+            generation.ids.append(token.id)
             if generation.made == 1:
                 generation.times.append(time.monotonic())
             if not generation.listener.take(token) or generation.made == generation.limit:
                 return False
-            if token.id != guess:
+            generation._allowed = generation.listener.allowed()
+            if token.id != guess or generation._allowed is not None:
                 break
         return True
 

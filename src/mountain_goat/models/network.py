@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mountain_goat.api import Kept
 from mountain_goat.api.modules import interface_of
 from mountain_goat.diagnostics import UsageError
+from mountain_goat.models.draws import Draw, Sampling, Token, packed, unpacked
 from mountain_goat.models.loading import Model, opened
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.native import available_bytes
@@ -31,37 +28,14 @@ let served = _serving.open(model, weights, adapter)
 let facts = served.facts
 def one_page() = _serving.one_page(served)
 def copy(var pages, source, target) { _serving.copy(var pages, source, target) }
-def read(var cache, tokens: int[time?], positions: int[time?], tables: int[n?, ?],
-         blocks: int[?, 3], owners: int[time?], spans: int[n?, 4], context, wanted: int[?]) {
-  let batch = (positions = positions, tables = tables, blocks = blocks, owners = owners,
+def step(var cache, tokens: int[3, ?], tables: int[n?, ?], blocks: int[?, 3], spans: int[n?, 4],
+         context, wholes: int[m?, 7], reals: tensor[m?, 5], ids: int[k?], biases: tensor[k?],
+         masks: bool[?, served.vocabulary]) {
+  let batch = (positions = tokens[1], owners = tokens[2], tables = tables, blocks = blocks,
                spans = spans, context = context)
-  return _serving.read(served, var cache, tokens, batch, wanted)
-}
-def choose(logits: tensor[?, served.vocabulary], row, allowed: bool[?], biased: int[n?],
-           biases: tensor[n?], used: int[?], settings, number) {
-  seed(number)
-  return _serving.choose(served, logits[row], allowed, biased, biases, used, ...settings)
-}
-def log_probabilities(logits: tensor[?, served.vocabulary], row, token) {
-  return _serving.log_probabilities(logits[row], token)
+  return _serving.step(served, var cache, tokens[0], batch, wholes, reals, ids, biases, masks)
 }
 """
-
-
-@dataclass(frozen=True)
-class Sampling:
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repeat_penalty: float
-    repeat_last_n: int
-    presence_penalty: float = 0
-    frequency_penalty: float = 0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    seed: tuple[int, ...] = ()
-    top_logprobs: int | None = None
-    """None if not even the chosen token's is wanted."""
 
 
 class Span(NamedTuple):
@@ -72,8 +46,8 @@ class Span(NamedTuple):
     pages: Sequence[int]
     states: tuple[int, int]
     """Those that its recurrent layers go on from, and leave."""
-    wanted: int
-    """For how many of the last tokens to give logits."""
+    draws: Sequence[Draw]
+    """One after each of its last tokens."""
 
 
 class Network:
@@ -98,17 +72,8 @@ class Network:
 
         self._one_page: list[Kept] = list(module.one_page.keep())
         self.is_recurrent = any("keys" not in layer for layer in self._one_page)
-        paged = (
-            layer[x] for layer in self._one_page if "keys" in layer for x in ("keys", "values")
-        )
-        page_bytes = max(
-            1,
-            sum(
-                cell.memory.dtype.itemsize * math.prod(cell.shape)
-                for x in paged
-                for cell in x.cells
-            ),
-        )
+        cells = (x for layer in self._one_page if "keys" in layer for x in layer.cells)
+        page_bytes = sum(x.memory.dtype.itemsize * math.prod(x.shape) for x in cells) or 1
         # Pages take memory only once they are used. If too many are, sequences take turns.
         room = (available_bytes() if device == "cpu" else _GPU_BYTES) * 3 // 4 // page_bytes
         usual = min(int(facts["usual"]), _LONGEST_USUAL_CONTEXT, max(room - 2, 1) * PAGE)
@@ -123,9 +88,7 @@ class Network:
         self.states = 1 + _STATES_EACH * parallel if self.is_recurrent else 1
         self.clear()
         self.copy(0, 0)
-        self.choose(
-            self.read([Span([0], 0, [0], (0, self.states - 1), 1)]), 0, self.sampling(), [0], 1
-        )
+        self.step([Span([0], 0, [0], (0, self.states - 1), ())])  # It compiles now.
 
     def clear(self) -> None:
         """Start again with a new cache. State 0 is all zeros, and stays so."""
@@ -143,8 +106,8 @@ class Network:
         own = {x: y for x, y in self.defaults.items() if x not in ("length", "suppressed")}
         return Sampling(**own | {name: x for name, x in given.items() if x is not None})
 
-    def read(self, spans: Sequence[Span]) -> Kept:
-        """Gives the wanted rows of logits, in order."""
+    def step(self, spans: Sequence[Span]) -> list[Token]:
+        """Read them all, and give a token for each of their draws."""
         tokens: list[int] = []
         positions: list[int] = []
         owners: list[int] = []
@@ -161,52 +124,14 @@ class Network:
                 owners += [len(blocks)] * min(_BLOCK, end - at)
                 blocks.append((number, at, min(at + _BLOCK, end)))
             bounds.append((first, end, *span.states))
-            wanted += range(end - span.wanted, end)
-        batch = map(_ints, (tokens, positions, tables, blocks, owners, bounds))
-        logits: Kept = self._module.read.keep(self._cache, *batch, self.context, _ints(wanted))
-        return logits
+            wanted += range(end - len(span.draws), end)
+        draws = [draw for span in spans for draw in span.draws]
+        batch = (
+            np.asarray(x, np.int64) for x in ((tokens, positions, owners), tables, blocks, bounds)
+        )
+        how = packed(draws, wanted, self.vocabulary)
+        ids, logprobs = self._module.step(self._cache, *batch, self.context, *how)
+        return list(map(unpacked, draws, ids.tolist(), logprobs.tolist()))
 
     def copy(self, source: int, target: int) -> None:
         self._module.copy(self._pages, source, target)
-
-    def choose(
-        self,
-        logits: Kept,
-        row: int,
-        sampling: Sampling,
-        ids: Sequence[int],
-        prompt: int,
-        allowed: NDArray[np.bool_] | None = None,
-    ) -> int:
-        """The token to follow `ids`, of which the first are the `prompt`. The draw depends only on
-        the seed and the position, so it is the same whenever it is made."""
-        s, biases = sampling, dict(sampling.logit_bias)
-        if s.presence_penalty or s.frequency_penalty:
-            for token, count in Counter(ids[prompt:]).items():
-                biases[token] = (
-                    biases.get(token, 0) - s.presence_penalty - count * s.frequency_penalty
-                )
-        oldest = max(len(ids) - s.repeat_last_n, 0) if s.repeat_last_n >= 0 else 0
-        changes = _ints(list(biases)), np.array(list(biases.values()), np.float32)
-        used = _ints(ids[oldest:] if s.repeat_penalty != 1 else ())
-        numbers = (
-            float(s.repeat_penalty),
-            float(s.temperature),
-            s.top_k,
-            float(s.top_p),
-            float(s.min_p),
-        )
-        seed = int.from_bytes(blake2b(repr((s.seed, len(ids))).encode(), digest_size=7).digest())
-        mask = np.zeros(0, bool) if allowed is None else allowed
-        return int(self._module.choose(logits, row, mask, *changes, used, numbers, seed))
-
-    def log_probabilities(
-        self, logits: Kept, row: int, token: int
-    ) -> tuple[float, list[tuple[int, float]]]:
-        """The token's own, and the likeliest tokens with theirs, before any setting."""
-        own, (values, ids) = self._module.log_probabilities(logits, row, token)
-        return float(own), list(zip(np.asarray(ids).tolist(), np.asarray(values).tolist()))
-
-
-def _ints(values: Any) -> NDArray[np.int64]:
-    return np.asarray(values, np.int64)

@@ -88,15 +88,14 @@ class Prefixes:
             return common
         return max((at for at in prefix.states if at <= common), default=0)
 
-    def make_room(self, prefix: Prefix, count: int) -> tuple[int, int]:
-        """For `count` more tokens. Gives the state to go on from, and a new one to leave."""
-        start = len(prefix.ids)
-        while len(prefix.pages) * PAGE < start + count:
+    def make_room(self, prefix: Prefix, end: int) -> tuple[int, int]:
+        """For tokens up to `end`. Gives the state to go on from, and a new one to leave."""
+        while len(prefix.pages) * PAGE < end:
             prefix.pages.append(self._take(self._pages))
         if not self._network.is_recurrent:
             return 0, 0
-        prefix.states[start + count] = self._take(self._states)
-        return prefix.states.get(start, 0), prefix.states[start + count]
+        prefix.states[end] = self._take(self._states)
+        return prefix.states.get(len(prefix.ids), 0), prefix.states[end]
 
     def extend(self, prefix: Prefix, ids: Sequence[int], marks: Iterable[int]) -> None:
         """These have been read, and perhaps some more that proved wrong. Only the states at the

@@ -250,19 +250,49 @@ def _threshold(scores, amounts, wanted) {
   return low
 }
 
-def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0) -> int[...] {
+# The least score that top-k and then top-p leave.
+def _cut_off(scores: tensor[..., n], k, p) {
+  def among(x) {
+    var low = max(x, axis = -1, keep = true) - inf
+    if k > 0 { low = _threshold(x, 1, k) }
+    if p < 1 {
+      let kept = where(x >= low, x, -inf)
+      low = _threshold(kept, softmax(kept), p)
+    }
+    return low
+  }
+  # A small k needs only the best few, unless the last of those ties with the kth.
+  if not on_gpu() and known_true(n >= 8192) {
+    if 0 < k and k < 64 {
+      let best = top_k(scores, 64)[0]
+      if all(best[..., k - 1] > best[..., -1]) { return among(best) }
+    }
+  }
+  return among(scores)
+}
+
+# As `sample` at a temperature above 0, given its uniform `draws`, one for each row. Last of all it
+# leaves out those with less than `min_p` of the likeliest one's chance.
+def pick(logits: tensor[..., n], draws, temperature, top_k, top_p, min_p = 0) -> int[...] {
+  let scores = stop_grad(_shifted(logits) / temperature)
+  let low = maximum(_cut_off(scores, top_k, top_p), log(min_p))
+  let weights = where(scores >= low, exp(scores), 0)
+  let totals = cumsum(weights)
+  # Rounding must not give a chance to a token that has none, even at the very end.
+  let is_past = weights > 0 and totals > draws[..., none] * totals[..., -1:]
+  let last = max(where(weights > 0, arange(n), 0), axis = -1, keep = true)
+  return min(where(is_past, arange(n), last), axis = -1)
+}
+
+def sample(logits: tensor[..., n], temperature = 1.0, top_k = 0, top_p = 1.0, min_p = 0) -> int[...] {
   assert temperature >= 0, "a temperature cannot be negative, but is {temperature}"
   assert top_k >= 0, "top_k cannot be negative, but is {top_k}"
   assert 0 <= top_p and top_p <= 1, "top_p must be between 0 and 1, not {top_p}"
+  assert 0 <= min_p and min_p <= 1, "min_p must be between 0 and 1, not {min_p}"
   assert all(abs(max(logits, axis = -1)) < inf),
     "cannot sample from logits that hold a NaN or inf, or that are all -inf"
   if temperature == 0 { return argmax(logits, axis = -1) }
-  var scores = stop_grad(_shifted(logits) / temperature)
-  if top_k > 0 { scores = where(scores >= _threshold(scores, 1, top_k), scores, -inf) }
-  if top_p < 1 { scores = where(scores >= _threshold(scores, softmax(scores), top_p), scores, -inf) }
-  let totals = cumsum(exp(scores))
-  let last = totals[..., -1:]
-  return min(where(totals > uniform(shape(last)) * last, arange(n), n - 1), axis = -1)
+  return pick(logits, uniform(shape(logits)[:-1]), temperature, top_k, top_p, min_p)
 }
 
 # Convolutions, upsampling and pools, on [batch, channels, height, width].

@@ -1,5 +1,4 @@
 # Choosing the next token, and what a model's files say about how to.
-import nn
 import _files
 import _keys
 
@@ -45,18 +44,4 @@ def penalised(logits, used, penalty) {
   if penalty == 1 { return logits }
   let is_used = add_at(zeros_like(logits), used, ones(len(used))) > 0
   return where(is_used, where(logits < 0, logits * penalty, logits / penalty), logits)
-}
-
-# Sample a token, applying `min_p` after `top_p`. If `min_p` rejects the first draw, it is the
-# tighter limit, and a second draw under it alone gives each token its right probability.
-def draw(logits, temperature, top_k, top_p, min_p) {
-  var allowed, nucleus, token = logits, top_p, int(0)
-  def is_rare(logit) = exp((logit - max(logits)) / temperature) < min_p
-  while true {
-    token = nn.sample(allowed, temperature, top_k, nucleus)
-    if min_p == 0 { break }
-    if not is_rare(logits[token]) { break }
-    allowed, nucleus = where(is_rare(logits), -inf, logits), 1
-  }
-  return token
 }

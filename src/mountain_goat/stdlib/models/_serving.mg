@@ -28,26 +28,37 @@ def copy(var pages, source, target) {
   for i, _ in enumerate(pages) { pages[i][target] = pages[i][source] }
 }
 
-# Gives the logits after each of the `wanted` tokens.
-def read(served, var cache, tokens, batch, wanted) {
+# Each row of `wholes` and `reals` says how to choose one token, as `models/draws.py` packs them.
+# Gives the token, which is -1 if the logits are not finite; and if they are asked for, its own log
+# probability, and the 20 greatest with their ids.
+def _choose(served, logits, wholes, reals, ids, biases, masks) {
+  let _, k, used, biased, end, mask, has_logprobs = (wholes[i] for i in range(7))
+  let penalty, temperature, top_p, min_p, draw = (reals[i] for i in range(5))
+  let usable = _sampling.without(logits, served.facts.default.suppressed)
+  var scores = _sampling.penalised(usable, ids[used:biased], penalty)
+  if biased < end { scores = add_at(scores, ids[biased:end], biases[biased:end]) }
+  if mask >= 0 { scores = where(masks[mask], scores, -inf) }
+
+  var token = int(-1)
+  if all(isfinite(logits)) {
+    token = (argmax(scores) if temperature == 0
+             else nn.pick(scores, draw, temperature, k, top_p, min_p))
+  }
+  let count = minimum(20, served.vocabulary)
+  var logprobs, others = zeros(count + 1), int(zeros(count))
+  if has_logprobs > 0 and token >= 0 {
+    let all = nn.log_softmax(logits)
+    let best, places = top_k(all, count)
+    logprobs, others = concat((all[token][none], best)), places
+  }
+  return concat((token[none], others)), logprobs
+}
+
+# Read a batch, and choose what follows the token that each row of `wholes` starts by naming.
+def step(served, var cache, tokens, batch, wholes, reals, ids, biases, masks) {
   let features, longer = decoder.read(served.network, cache, tokens, batch)
   cache = longer
-  return decoder.logits(served.network, features[wanted])
-}
-
-# If `allowed` is empty, all tokens are.
-def choose(served, logits, allowed, biased, biases, used, penalty, temperature, top_k, top_p,
-           min_p) {
-  assert all(isfinite(logits)), "the model's numbers are no longer finite; try weights=f32"
-  let usable = _sampling.without(logits, served.facts.default.suppressed)
-  var scores = _sampling.penalised(usable, used, penalty)
-  if len(biased) > 0 { scores = add_at(scores, biased, biases) }
-  if len(allowed) > 0 { scores = where(allowed[:served.vocabulary], scores, -inf) }
-  return _sampling.draw(scores, temperature, top_k, top_p, min_p)
-}
-
-# The token's own, and the 20 greatest with their ids.
-def log_probabilities(logits, token) {
-  let all = nn.log_softmax(logits)
-  return all[token], top_k(all, minimum(20, len(all)))
+  let logits = decoder.logits(served.network, features[wholes[:, 0]])
+  def choose(i) = _choose(served, logits[i], wholes[i], reals[i], ids, biases, masks)
+  return tabulate(choose, len(wholes))
 }

@@ -3,6 +3,7 @@
 precision f32
 import decoder
 import llama_files
+import nn
 import transformer
 import _sampling
 
@@ -147,7 +148,7 @@ while true {
       let oldest = 0 if repeat_last_n < 0 else maximum(count - repeat_last_n, 0)
       let allowed = _sampling.without(logits, default.suppressed)
       let penalised = _sampling.penalised(allowed, ids[oldest:count], repeat_penalty)
-      let token = _sampling.draw(penalised, temperature, top_k, top_p, min_p)
+      let token = nn.sample(penalised, temperature, top_k, top_p, min_p)
       let is_over = stop and any(token == language.ends)
       if not is_over {
         # As a whole text, the first token loses the space that SentencePiece puts before it.
