@@ -77,7 +77,7 @@ def test_einsum_leaves_the_large_product_out():
 def test_a_draw_from_a_large_vocabulary(ties):
     logits = np.random.default_rng(0).normal(size=9000).astype(np.float32) * 2
     logits = np.minimum(logits, np.sort(logits)[-100]) if ties else logits
-    draws = (np.arange(50) + 0.5) / 50
+    draws = (np.arange(50) + 0.37) / 50
     source = "import nn\ndef f(x, draws) = tabulate(i => nn.pick(x, draws[i], 0.7, 40, 0.9), 50)"
     weights = np.exp(logits / 0.7, dtype=float) * (logits >= np.sort(logits)[-40])
     ordered = np.sort(weights)[::-1]
