@@ -226,6 +226,13 @@ def test_reasoning_comes_first_and_may_be_opened_by_the_prompt():
     assert read_every_way(network("harmony"), text) == ("Hm <b>.", "Yes <.", [])
 
 
+def test_harmony_may_speak_before_it_calls_and_call_twice():
+    call = f"<|channel|>commentary to=functions.get-sky<|message|>{JSON}"
+    text = "<|end|><|start|>assistant".join(["<|channel|>commentary<|message|>Wait.", call, call])
+    reasoning, content, calls = read_every_way(network("harmony"), text)
+    assert (reasoning, content, len(calls)) == ("", "Wait.", 2)
+
+
 def test_only_what_could_begin_a_call_is_held_back():
     def given(family, *pieces):
         model = network(family)

@@ -473,6 +473,7 @@ def test_headers_that_are_refused(chat, key, value, said):
 )
 def test_a_missing_model(chat, model, said):
     assert_refused(chat, model, said)
+    assert execute(["check", "-m", "chat", f"model={model}"]) == 1
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])

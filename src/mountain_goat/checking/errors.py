@@ -27,7 +27,10 @@ class Examination:
                 raise
             except CompileError as error:
                 self._errors.append(error.diagnostic)
-            self._warnings = list(warnings.warnings(self.program.context)) if self.program else []
+            context = self.program.context if self.program else None
+            self._warnings = (
+                list(warnings.warnings(context)) if context and not context.is_spent else []
+            )
 
     def transform(self) -> None:
         """Also find the errors that only autodiff raises. This doubles the time taken."""

@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -75,7 +76,7 @@ class Engine:
     def __init__(self, network: Network, parallel: int, speculate: bool = True) -> None:
         self.network, self._parallel, self._speculates = network, parallel, speculate
         self._prefixes = self._no_prefixes()
-        self._lock, self._is_stepping = threading.Lock(), False
+        self._lock, self._is_stepping, self._is_dirty = threading.Lock(), False, False
         self._waiting: deque[Generation] = deque()
         self._running: list[Generation] = []
 
@@ -93,12 +94,14 @@ class Engine:
     def _work(self) -> None:
         while self._admit():
             try:
+                if self._is_dirty:
+                    self.network.clear()
+                    self._is_dirty = False
                 self._step()
             except Exception as error:  # The cache may be half written.
                 for generation in self._running:
-                    generation.listener.end(error)
-                self.network.clear()
-                self._prefixes, self._running = self._no_prefixes(), []
+                    _tell_end(generation, error)
+                self._prefixes, self._running, self._is_dirty = self._no_prefixes(), [], True
 
     def _admit(self) -> bool:
         """Gives whether there is any work."""
@@ -111,7 +114,7 @@ class Engine:
                 self._running.append(self._waiting.popleft())
             self._is_stepping = has_work = bool(self._running)
         for generation in gone:
-            generation.listener.end(None)
+            _tell_end(generation, None)
         return has_work
 
     def _step(self) -> None:
@@ -203,12 +206,21 @@ class Engine:
                 break
         return True
 
-    def _close(self, generation: Generation) -> None:
+    def _close(self, generation: Generation, is_sound: bool = True) -> None:
         if generation._prefix:
-            self._prefixes.close(generation._prefix)
+            self._prefixes.close(generation._prefix, is_sound)
         generation._prefix = None
 
     def _end(self, generation: Generation, error: Exception | None) -> None:
-        self._close(generation)
+        self._close(generation, is_sound=error is None)  # A NaN spreads to earlier tokens too.
         self._running.remove(generation)
+        _tell_end(generation, error)
+
+
+def _tell_end(generation: Generation, error: Exception | None) -> None:
+    """A listener's own failure must reach nobody else."""
+    try:
         generation.listener.end(error)
+    except Exception as failure:
+        with suppress(Exception):
+            generation.listener.end(failure)

@@ -72,10 +72,12 @@ class Network:
 
         self._one_page: list[Kept] = list(module.one_page.keep())
         self.is_recurrent = any("keys" not in layer for layer in self._one_page)
-        cells = (x for layer in self._one_page if "keys" in layer for x in layer.cells)
-        page_bytes = sum(x.memory.dtype.itemsize * math.prod(x.shape) for x in cells) or 1
-        # Pages take memory only once they are used. If too many are, sequences take turns.
-        room = (available_bytes() if device == "cpu" else _GPU_BYTES) * 3 // 4 // page_bytes
+        page_bytes, state_bytes = (self._bytes(is_paged) for is_paged in (True, False))
+        # These take memory only once they are used. If too many are, sequences take turns.
+        free = (available_bytes() if device == "cpu" else _GPU_BYTES) * 3 // 4
+        states = min(_STATES_EACH * parallel, max(free // 4 // state_bytes, _STATES_EACH))
+        self.states = 1 + states * self.is_recurrent
+        room = max(free - self.states * state_bytes, 0) // page_bytes
         usual = min(int(facts["usual"]), _LONGEST_USUAL_CONTEXT, max(room - 2, 1) * PAGE)
         self.context = context or usual
         each = -(-self.context // PAGE) + 1
@@ -85,10 +87,15 @@ class Network:
                 f"a context of {self.context} needs {needed}, which is more than is free"
             )
         self.pages = min((parallel + 1) * each, room)
-        self.states = 1 + _STATES_EACH * parallel if self.is_recurrent else 1
         self.clear()
         self.copy(0, 0)
         self.step([Span([0], 0, [0], (0, self.states - 1), ())])  # It compiles now.
+
+    def _bytes(self, is_paged: bool) -> int:
+        """Of one page, or else one state, in all the layers."""
+        layers = (layer for layer in self._one_page if ("keys" in layer) == is_paged)
+        cells = (cell for layer in layers for cell in layer.cells)
+        return max(sum(x.memory.dtype.itemsize * math.prod(x.shape) for x in cells), 1)
 
     def clear(self) -> None:
         """Start again with a new cache. State 0 is all zeros, and stays so."""
@@ -97,6 +104,7 @@ class Network:
             count = self.pages if "keys" in layer else self.states
             return {x: layer[x].zeros(count) for x in layer if x != "count"}
 
+        self._cache = self._pages = Kept(())  # The old one goes first.
         layers = tuple(map(many, self._one_page))
         self._cache = Kept.of(layers)
         self._pages = Kept.of(tuple(x for each in layers if "keys" in each for x in each.values()))

@@ -58,7 +58,7 @@ class Prefixes:
     def open(self, ids: Sequence[int]) -> Prefix:
         """With as many of `ids` as some other sequence has read."""
         wanted = np.asarray(ids, np.int64)
-        found = ((self._usable(x, wanted), x) for x in (*self._running, *self._finished))
+        found = ((self._usable(x, wanted), x) for x in (*self._running, *self._finished[::-1]))
         count, source = max(found, key=lambda pair: pair[0], default=(0, Prefix()))
         if count and source in self._finished:
             self._finished.append(self._finished.pop(self._finished.index(source)))
@@ -73,7 +73,7 @@ class Prefixes:
             try:
                 own = self._take(self._pages)
             except FullError:
-                self._forget(self._running.pop())
+                self.close(prefix, retains=False)
                 raise
             self._network.copy(prefix.pages[-1], own)
             self._pages.release([prefix.pages.pop()])
@@ -105,8 +105,11 @@ class Prefixes:
         for at in prefix.states.keys() - {len(prefix.ids), *marks}:
             self._states.release([prefix.states.pop(at)])
 
-    def close(self, prefix: Prefix) -> None:
+    def close(self, prefix: Prefix, retains: bool) -> None:
         self._running.remove(prefix)
+        if not retains:
+            self._forget(prefix)
+            return
         for at in [at for at in prefix.states if at > len(prefix.ids)]:
             self._states.release([prefix.states.pop(at)])
         for old in [x for x in self._finished if x.ids == prefix.ids[: len(x.ids)]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from mountain_goat.files.errors import ContentError
 from mountain_goat.models.network import Network
 from mountain_goat.models.requests import ChatRequest, CompletionRequest, RequestError
@@ -48,7 +50,7 @@ def chat_prompt(network: Network, request: ChatRequest) -> list[int]:
         ):
             raise RequestError("this model's chat template does not take tool_calls", "messages")
         ids = style.encode(network.tokenizer, messages, **variables)
-    except ContentError as error:
+    except (ContentError, RecursionError, UnicodeError) as error:
         raise RequestError(f"the model cannot take these messages: {error}", "messages") from None
     return _checked(network, ids, "messages")
 
@@ -57,7 +59,7 @@ def completion_prompts(network: Network, request: CompletionRequest) -> list[lis
     def encoded(prompt: str | list[int]) -> list[int]:
         if isinstance(prompt, str):
             _require_room(network, len(prompt) // _CHARACTERS_IN_A_TOKEN, "prompt", "over ")
-            prompt = [*network.tokenizer.opening, *network.tokenizer.encode([prompt])]
+            prompt = [*network.tokenizer.opening, *network.tokenizer.encode([_whole(prompt)])]
         return _checked(network, prompt, "prompt")
 
     given = request.prompt
@@ -65,6 +67,12 @@ def completion_prompts(network: Network, request: CompletionRequest) -> list[lis
         return [encoded(given)]
     several = [encoded(x) for x in given if not isinstance(x, int)]
     return several or [encoded([x for x in given if isinstance(x, int)])]
+
+
+def _whole(text: str) -> str:
+    if re.search("[\ud800-\udfff]", text):
+        raise RequestError("the prompt has half of a surrogate pair", "prompt")
+    return text
 
 
 def _checked(network: Network, ids: list[int], field: str) -> list[int]:

@@ -143,6 +143,7 @@ class AnswerReader:
 
     def _header(self) -> _State | None:
         """Harmony's answer is several messages, and the header of each says what it is."""
+        self._held = self._held.removeprefix(self._end)
         header, is_whole, _ = self._held.partition("<|message|>")
         if not is_whole:
             if self._is_last and ("to=" in header or "<|" not in header):

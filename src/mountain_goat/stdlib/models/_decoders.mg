@@ -41,6 +41,7 @@ def header(source) {
 # As its files name it. Of a model that also sees pictures, only the text part is run.
 def family(source) {
   if is_gguf(source) { return get(header(source), "general.architecture", "unnamed") }
+  let _ = _files.holds(source, "config.json")  # A mistyped name is reported by this file.
   _files.require(not _files.holds(source, "adapter_config.json"), source,
                  "it has an adapter_config.json; give it as adapter=, and its base as model=")
   return get(_files.config(source), "model_type", "unnamed")
