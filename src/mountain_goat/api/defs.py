@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter, Signature
@@ -36,6 +36,7 @@ from mountain_goat.api.kept import Cell, Kept, call_on_cells
 from mountain_goat.api.loaded import Loaded, compiler
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.driver import pipeline
+from mountain_goat.driver.callables import NativeFunction
 from mountain_goat.elaborate.definitions import signature
 from mountain_goat.elaborate.exports import Export, has_untaped_loop
 from mountain_goat.elaborate.narrowing import declare
@@ -94,6 +95,13 @@ class _Specialised:
             for x, type in zip(outputs, self._types)
         )
         return Kept(self._result(cells))
+
+    def repeating(self, arrays: list[Any], count: int) -> Callable[..., list[Any]]:
+        assert isinstance(self._compiled, NativeFunction)
+        given = [x.memory if type(x) is Cell else x for x in arrays] + self._bindings
+        stream = self._loaded.stream * self._draws
+        again = self._compiled.repeating(given + stream, range(len(arrays) - count, len(arrays)))
+        return lambda *changed: again(*changed)[: -len(stream) or None]
 
     def _run(self, arrays: list[Any], on_gpu: bool) -> list[Any]:
         loaded, given = self._loaded, arrays + self._bindings
@@ -167,6 +175,12 @@ class Def:
         return attrgetter(self.__name__ + ".keep" * self._keeps), (self._loaded,)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        version, arrays = self._version(positional, named)
+        return version(arrays)
+
+    def _version(
+        self, positional: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[_Specialised, list[Any]]:
         arrays: list[Any] = []
         forms: list[Hashable] = []
         given: Any = [*enumerate(positional), *named.items()] if named else enumerate(positional)
@@ -188,7 +202,7 @@ class Def:
             ]
         except KeyError:
             version = None
-        return (version or self._specialise(form, arrays))(arrays)
+        return version or self._specialise(form, arrays), arrays
 
     def _flatten_var(self, key: int | str, value: Any, arrays: list[Any]) -> Hashable:
         first, form = len(arrays), flatten(value, arrays, is_lent=True)
@@ -240,7 +254,7 @@ class Def:
             warnings.warn(
                 f"{self.__name__} has been compiled {_MANY_VERSIONS} times, for as many shapes. "
                 "Write ? for the axes that vary, as in x: tensor[?, 3], and it is compiled once",
-                stacklevel=4,
+                stacklevel=5,
             )
         if len(self._oldest_first) > _MOST_VERSIONS:
             form, values = self._oldest_first.popleft()
@@ -317,3 +331,14 @@ class Def:
         if isinstance(array, Cell):
             return Type(element, shape, array.narrow)
         return Type(element, shape, Narrowness(BF16) if form[0] == BF16.name else None)
+
+
+def repeating(function: Def, fixed: Sequence[Any], arrays: Sequence[Array]) -> Callable[..., Any]:
+    """Call `function(*fixed, *arrays)`, and give a quicker way to do so with other arrays. The def
+    must give a tuple of tensors, and draw nothing. No check is made: the arrays must be dense and
+    of the same form, and nobody else may use a `Kept` among the `fixed`."""
+    if function._loaded.has_gpu:
+        function(*fixed, *arrays)
+        return partial(function, *fixed)
+    version, given = function._version([*fixed, *arrays], {})
+    return version.repeating(given, len(arrays))

@@ -95,6 +95,24 @@ class NativeFunction:
         self._idle.append(workspace)
         return self._trimmed(outputs, symbols) if self._varying else outputs
 
+    def repeating(self, given: list[Any], changing: range) -> Callable[..., list[Any]]:
+        """Run it, and give a callable for one thread to run it again, with other dense arrays at
+        the positions `changing`. For the CPU, and for results whose sizes do not vary."""
+        inputs: list[Any] = list(map(self._dense, given, self._input_types, repeat("C")))
+        self(inputs)
+        workspace, first = self._idle.pop(), len(inputs) + len(self._in_place)
+        positions = [*changing, *range(first, first + len(self._types))]
+        assert isinstance(workspace, CpuWorkspace) and not self._varying
+
+        def again(*arrays: Array) -> list[Any]:
+            inputs[changing.start : changing.stop] = arrays
+            symbols = self._symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
+            outputs = [np.empty(*x) for x in self._result_specs(symbols)]
+            workspace.resize(symbols).run([*arrays, *outputs], positions)
+            return outputs
+
+        return again
+
     def _result_specs(self, symbols: Mapping[str, int]) -> list[_ArraySpec]:
         def spec(type: Type) -> _ArraySpec:
             format, shape = type.format, type.shape

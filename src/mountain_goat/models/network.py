@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mountain_goat.api import Kept
+from mountain_goat.api.defs import repeating
 from mountain_goat.api.modules import interface_of
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.models.draws import Draw, Sampling, Token, packed, unpacked
@@ -28,9 +30,9 @@ let served = _serving.open(model, weights, adapter)
 let facts = served.facts
 def one_page() = _serving.one_page(served)
 def copy(var pages, source, target) { _serving.copy(var pages, source, target) }
-def step(var cache, tokens: int[3, ?], tables: int[n?, ?], blocks: int[?, 3], spans: int[n?, 4],
-         context, wholes: int[m?, 7], reals: tensor[m?, 5], ids: int[k?], biases: tensor[k?],
-         masks: bool[?, served.vocabulary]) {
+def step(var cache, context, tokens: int[3, ?], tables: int[n?, ?], blocks: int[?, 3],
+         spans: int[n?, 4], wholes: int[m?, 7], reals: tensor[m?, 5], ids: int[k?],
+         biases: tensor[k?], masks: bool[?, served.vocabulary]) {
   let batch = (positions = tokens[1], owners = tokens[2], tables = tables, blocks = blocks,
                spans = spans, context = context)
   return _serving.step(served, var cache, tokens[0], batch, wholes, reals, ids, biases, masks)
@@ -89,7 +91,6 @@ class Network:
         self.pages = min((parallel + 1) * each, room)
         self.clear()
         self.copy(0, 0)
-        self.step([Span([0], 0, [0], (0, self.states - 1), ())])  # It compiles now.
 
     def _bytes(self, is_paged: bool) -> int:
         """Of one page, or else one state, in all the layers."""
@@ -104,9 +105,11 @@ class Network:
             count = self.pages if "keys" in layer else self.states
             return {x: layer[x].zeros(count) for x in layer if x != "count"}
 
-        self._cache = self._pages = Kept(())  # The old one goes first.
+        for old in "_pages", "_step":  # There may not be room for both.
+            vars(self).pop(old, None)
         layers = tuple(map(many, self._one_page))
-        self._cache = Kept.of(layers)
+        first = self._packed([Span([0], 0, [0], (0, self.states - 1), ())])
+        self._step = repeating(self._module.step, (Kept.of(layers), self.context), first)
         self._pages = Kept.of(tuple(x for each in layers if "keys" in each for x in each.values()))
 
     def sampling(self, **given: Any) -> Sampling:
@@ -116,6 +119,11 @@ class Network:
 
     def step(self, spans: Sequence[Span]) -> list[Token]:
         """Read them all, and give a token for each of their draws."""
+        ids, logprobs = self._step(*self._packed(spans))
+        draws = (draw for span in spans for draw in span.draws)
+        return list(map(unpacked, draws, ids.tolist(), logprobs.tolist()))
+
+    def _packed(self, spans: Sequence[Span]) -> list[NDArray[Any]]:
         tokens: list[int] = []
         positions: list[int] = []
         owners: list[int] = []
@@ -137,9 +145,7 @@ class Network:
         batch = (
             np.asarray(x, np.int64) for x in ((tokens, positions, owners), tables, blocks, bounds)
         )
-        how = packed(draws, wanted, self.vocabulary)
-        ids, logprobs = self._module.step(self._cache, *batch, self.context, *how)
-        return list(map(unpacked, draws, ids.tolist(), logprobs.tolist()))
+        return [*batch, *packed(draws, wanted, self.vocabulary)]
 
     def copy(self, source: int, target: int) -> None:
         self._module.copy(self._pages, source, target)

@@ -159,9 +159,11 @@ class CpuWorkspace(Workspace):
         self._size = self.native.prepare(self.address)
         return self
 
-    def run(self, tensors: Sequence[Array] = ()) -> None:
-        """Takes the inputs and then the outputs, all dense."""
-        for slot, array in zip(self._tensor_slots, tensors):
+    def run(self, tensors: Sequence[Array] = (), positions: Sequence[int] = ()) -> None:
+        """Takes the inputs and then the outputs, all dense. With `positions`, it takes only those,
+        and the rest are as they last were."""
+        slots = [self._tensor_slots[i] for i in positions] if positions else self._tensor_slots
+        for slot, array in zip(slots, tensors):
             try:
                 if type(array) is Resident and array.address:
                     self.slots[slot] = array.address
