@@ -53,6 +53,8 @@ check-models: .venv/installed-bench
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_converted $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_vocabularies $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_templates $(LLAMA_CPP_SOURCE))
+	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_answers $(LLAMA_CPP_SOURCE))
+	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_adapters $(LLAMA_CPP_SOURCE))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -95,7 +95,7 @@ def test_guesses_follow_an_earlier_passage():
     guesser, text = Guesser(), [*range(20), 99, 3, 4]
     assert not guesser.guess(text, 8)
     assert guesser.guess([*text, 5], 8) == [6]
-    assert guesser.guess([*text, 5, 6, 7, 8], 8) == [9, 10, 11, 12]
+    assert guesser.guess([*text, 5, 6, 7, 8], 8) == [9, 10, 11, 12, 13, 14, 15]
 
 
 @pytest.fixture(scope="module")

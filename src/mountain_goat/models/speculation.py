@@ -32,4 +32,4 @@ class Guesser:
         if length < _KEY:
             return ()
         self._followed = len(ids) - end
-        return ids[end : end + min(length - _KEY + 1, most)]
+        return ids[end : end + min(2 * (length - _KEY) + 1, most)]
