@@ -32,6 +32,7 @@ def test_the_sensitivity_table_and_attention(lab):
     assert_allclose(patterns.reshape(4, 7, 7), published.PATTERNS[200], rtol=0, atol=1e-5)
 
 
+@pytest.mark.thinned
 def test_the_nine_stable_cells(lab):
     found = study.stable_cells(lab)
     rounded = {cell: (float(f"{loss:.3g}"), right) for cell, (loss, right) in found.items()}

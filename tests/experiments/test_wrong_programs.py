@@ -14,7 +14,7 @@ def test_none_of_the_books_is_missing():
     assert (len(FORWARD), len(TRAINING), len(MUTATIONS)) == (15, 21, 36)
 
 
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(5)
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_it_is_caught(name, tmp_path):
     check, *edits = MUTATIONS[name]

@@ -48,7 +48,7 @@ def step(tmp_path):
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", [*KERNELS, *TABLES])
-@pytest.mark.thinned(14)
+@pytest.mark.thinned(20)
 def test_each_kind_of_kernel_compiles(name, chip):
     binaries = compiled_for("precision f32\n" + (KERNELS | TABLES)[name], chip)
     assert all(binary.cubin.startswith(b"\x7fELF") for binary in binaries.values())

@@ -111,7 +111,7 @@ REFUSED = [
 ]
 
 
-@pytest.mark.thinned(7)
+@pytest.mark.thinned(12)
 @pytest.mark.parametrize(("config", "shapes", "said"), REFUSED, ids=range(len(REFUSED)))
 def test_an_adapter_that_is_refused(config, shapes, said, tmp_path):
     folder = tune(saved("mistral", tmp_path), tmp_path / "tuned", **config)

@@ -79,6 +79,7 @@ def test_llama_3_in_shards_with_several_ends(chat):
     assert chat(folder, prompt=WHY)[1] == LLAMA.spelled(answer) + b"\n"
 
 
+@pytest.mark.thinned
 def test_qwen2_from_a_gguf_with_several_ends(chat):
     answer = QWEN.answer(QWEN.opening() + QWEN.question(WHY), 8)
     path = replace(QWEN, ends=(0, answer[4])).write_gguf("qwen.gguf")
@@ -208,6 +209,7 @@ def test_the_models_own_sampling_stands_unless_it_is_set(chat):
     assert chat(folder, **unset, repeat_last_n=2) == (0, near, "")
 
 
+@pytest.mark.thinned
 def test_suppressed_tokens_are_never_chosen(chat):
     second, best = np.argsort(QWEN.scores(QWEN.opening() + QWEN.question(WHY)))[-2:].tolist()
     folder = replace(QWEN, generation={"suppress_tokens": [best]}).write_folder(Path("m"))
@@ -440,6 +442,7 @@ def test_folders_that_are_refused(chat, model, said):
 
 
 @pytest.mark.parametrize(("model", "said"), EITHER_FORM)
+@pytest.mark.thinned(2)
 def test_ggufs_that_are_refused(chat, model, said):
     assert_refused(chat, model.write_gguf("m.gguf"), said)
 

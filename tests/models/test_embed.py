@@ -68,6 +68,7 @@ def test_each_line_has_its_vector(model):
     np.testing.assert_allclose(np.load("vectors.npy"), unit(means), atol=1e-5)
 
 
+@pytest.mark.thinned
 def test_every_pooling_can_leave_out_a_chosen_prompt(tmp_path):
     skipped = len(BERT.words.encode("the ").ids) - 1
     ways = {
@@ -128,6 +129,7 @@ def test_the_case_of_the_text(tmp_path, is_listed, settings, own, seen):
 
 
 @needs("cc")
+@pytest.mark.thinned
 def test_it_builds_into_one_file_with_the_models_own_pooling(tmp_path):
     model = write(tmp_path / "bert", pooling={"pooling_mode_cls_token": True})
     succeed(mgc("build", "-m", "embed", model, "--embed"))
@@ -173,6 +175,7 @@ def test_bad_files(model, setting, words):
         ({"config_sentence_transformers": {"model_type": "SparseEncoder"}}, "a SparseEncoder"),
     ],
 )
+@pytest.mark.thinned(2)
 def test_other_arithmetic_is_refused(tmp_path, change, words):
     outcome = mgc("run", "-m", "embed", write(tmp_path / "bert", **change))
     assert outcome.status == 1

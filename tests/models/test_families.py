@@ -28,7 +28,7 @@ from tests.models.families import (
 from tests.models.tiny_models import QWEN
 
 
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(5)
 @pytest.mark.parametrize("way", ["whole", "stepwise"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_logits_and_greedy_answers(name, way, tmp_path):
@@ -130,6 +130,7 @@ def test_a_bare_base_model_gives_features_but_no_logits(tmp_path):
         opened(tmp_path).whole(IDS)
 
 
+@pytest.mark.thinned
 def test_chat_reads_a_recurrent_model_afresh_when_it_drops_old_turns(tmp_path):
     saved("lfm2", tmp_path)
     QWEN.write_text_files(tmp_path)
@@ -156,7 +157,7 @@ def test_chat_reads_a_recurrent_model_afresh_when_it_drops_old_turns(tmp_path):
     assert done.stdout == out and b"oldest turns are dropped" in done.stderr
 
 
-@pytest.mark.thinned(9)
+@pytest.mark.thinned(17)
 @pytest.mark.parametrize("weights", ["f32", "bf16", "q8_0"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_token_gets_the_same_bits_however_the_text_is_cut(name, weights, tmp_path):

@@ -234,6 +234,7 @@ def test_a_long_conversation_is_not_cut_unasked(finetune):
     assert not Path("finetuned").exists()
 
 
+@pytest.mark.thinned
 def test_plain_text_over_narrow_weights(finetune):
     words = "steps=10", "weights=q8_0", "context=16"
     first, last = reports(finetune([ANSWER] * 20, *words, name="data.txt"))

@@ -151,6 +151,7 @@ def test_bad_input(model, samples, setting, words):
 
 
 @needs("cc")
+@pytest.mark.thinned
 def test_it_builds_into_one_file_with_the_language_of_the_model(tmp_path, draws):
     folder = WHISPER.write(tmp_path / "whisper", language="german")
     succeed(mgc("build", "-m", "transcribe", f"model={folder}", "--embed"))

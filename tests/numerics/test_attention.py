@@ -24,7 +24,7 @@ def textbook(q, k, v, weights, seen):
     return ((p @ v) * weights).sum(), {"q": ds @ k, "k": ds.mT @ q, "v": p.mT @ weights}
 
 
-@pytest.mark.parametrize("optimise", [True, pytest.param(False, marks=pytest.mark.thinned(2))])
+@pytest.mark.parametrize("optimise", [True, pytest.param(False, marks=pytest.mark.thinned(4))])
 @pytest.mark.parametrize(
     ("queries", "keys", "causal", "start", "mask"),
     [

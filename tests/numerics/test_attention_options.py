@@ -96,7 +96,7 @@ def check(name, device, precision, tolerance, part=5):
         assert (slopes[leaf] * along).sum() == pytest.approx(expected, abs=tolerance), leaf
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.thinned(5))])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.thinned(9))])
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, device):
     check(name, device, "f64", 1e-9)

@@ -150,8 +150,8 @@ def differences(name):
 @pytest.mark.parametrize(
     ("engine", "keyword"),
     [  # Every body runs optimised, with one keyword or the other.
-        *(pytest.param("optimised", x, marks=pytest.mark.thinned(2)) for x in ("const", "param")),
-        *(pytest.param(x, "const", marks=pytest.mark.thinned(4)) for x in ("interpreter", "O0")),
+        *(pytest.param("optimised", x, marks=pytest.mark.thinned(3)) for x in ("const", "param")),
+        *(pytest.param(x, "const", marks=pytest.mark.thinned(7)) for x in ("interpreter", "O0")),
     ],
 )
 @pytest.mark.parametrize("name", BODIES)

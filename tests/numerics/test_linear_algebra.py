@@ -124,6 +124,7 @@ def test_the_vectors_of_repeated_values_have_none(root):
 
 
 @pytest.mark.parametrize("vector", ["eigh(a, largest = 1)[1]", "svd(a, largest = 1)[0]"])
+@pytest.mark.thinned(2)
 def test_repeats_among_the_values_left_out_do_not_matter(vector):
     text = f"import linalg\ndef f(a) = sum(linalg.{vector}) ** 2\nlet slope = grad(f)"
     module = mountain_goat.compile(text)

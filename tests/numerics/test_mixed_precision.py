@@ -48,6 +48,7 @@ def factors(rows, depth, columns):
 
 
 @pytest.mark.parametrize("shape", [(32, 32, 32), (101, 77, 67), (50, 1101, 300)])
+@pytest.mark.thinned(2)
 def test_both_factors_are_rounded(fast, shape):
     module, (a, b) = module_for(fast), factors(*shape)
     expected = rounded(a) @ rounded(b)

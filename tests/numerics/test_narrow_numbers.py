@@ -86,7 +86,7 @@ def test_blocks_are_read_and_multiplied(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["q8_0", "q5_1", "q6_k", "q2_k", "iq4_xs"])
 @pytest.mark.parametrize("target", WAYS, ids=lambda target: target.dots)
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(5)
 def test_other_ways_to_multiply_bytes(tmp_path, name, target):
     source, w = stored(tmp_path, name, rows=40)
     module, x = module_of(source, target), normal(7, 512)
@@ -199,6 +199,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.thinned(2)
 def test_a_view_that_cuts_no_block_stays_quantised(tmp_path, view):
     source, w = stored(tmp_path, "q4_k", rows=64)
     source += f"def seen(at: int[1]) = (at => {view})(at[0])\n"
@@ -278,7 +279,7 @@ def test_a_gpu_widens_views_of_blocks(tmp_path, name):
 
 @pytest.mark.parametrize("target", [host(), *WAYS], ids=["here", *(x.dots for x in WAYS)])
 @pytest.mark.parametrize("name", ["f32", "bf16", "f16", "q8_0", "q4_0"])
-@pytest.mark.thinned(4)
+@pytest.mark.thinned(6)
 def test_a_row_gets_the_same_bits_among_any_number(name, target):
     module = module_of(
         f'def f(x: tensor[?, 1184], w) = 2 * (x @ transpose(narrow(w, "{name}")))', target

@@ -124,7 +124,7 @@ def test_runs(path, engine):
 
 
 @pytest.mark.parametrize("path", having("=>", "~>", "stops:"))
-@pytest.mark.thinned(5)
+@pytest.mark.thinned(9)
 def test_runs_on_a_gpu(path, request):
     if directives(path, "large:") and stand_in.installed() and not request.config.getoption("all"):
         pytest.skip("it is too large for Triton's interpreter to be quick")

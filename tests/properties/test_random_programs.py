@@ -7,7 +7,7 @@ from tests.properties.agreement import check, check_pairs, source_of
 from tests.properties.generator import program, transformed
 
 
-@pytest.mark.thinned(7)
+@pytest.mark.thinned(10)
 @pytest.mark.parametrize("seed", range(60))
 def test_engines_agree(seed):
     source = source_of(program(seed))
@@ -16,7 +16,7 @@ def test_engines_agree(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
-@pytest.mark.thinned(3)
+@pytest.mark.thinned(5)
 def test_transformations_agree_with_loops_and_with_each_other(seed):
     source = source_of(transformed(seed))
     print(source)

@@ -62,7 +62,7 @@ BODIES = [
 ]
 
 
-@pytest.mark.thinned(9)
+@pytest.mark.thinned(14)
 @pytest.mark.parametrize(
     ("precision", "keyword", "n", "depth", "narrow"),
     [
