@@ -1,5 +1,6 @@
 """What generating text takes on a GPU: products on blocks, split attention, and sampling."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -8,11 +9,13 @@ import pytest
 
 from mountain_goat import RunError
 from mountain_goat.codegen.gpu import compiling
+from mountain_goat.models import Chat
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.steps import Download, Graph, Loop, outline
 from tests import engines
 from tests.gpu import stand_in
 from tests.gpu.plans import compiled_for, launches, layout_of
+from tests.models.tiny_models import QWEN
 from tests.numerics.test_narrow_numbers import BLOCK_FORMATS, assert_close, stored
 from tests.properties.agreement import check_against_interpreter
 
@@ -161,3 +164,15 @@ def test_under_mixed_many_rows_meet_blocks_on_tensor_cores():
     w, x = (each.astype(ml_dtypes.bfloat16).astype(float) for each in (w, x))
     assert_close(found, x @ w.T)
     assert not widens(source.replace("w * 1, ", ""))
+
+
+@pytest.mark.thinned
+def test_the_engine_batches_and_reuses_a_prefix(tmp_path):
+    folder = QWEN.write_folder(tmp_path / "qwen")
+    chat, lines = Chat(folder, "f32", device="cuda", parallel=2, context=100), ["Why", "because"]
+    settings = {"temperature": 0, "max_tokens": 2, "logprobs": True, "ignore_eos": True}
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda line: chat.answer(line, **settings), lines))
+    for line, message in zip([*lines, "Why"], [*found, chat.answer("Why", **settings)]):
+        expected = QWEN.spelled(QWEN.answer(QWEN.opening() + QWEN.question(line), 2))
+        assert bytes(b for x in message["logprobs"] for b in x["bytes"]) == expected
