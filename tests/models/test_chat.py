@@ -189,6 +189,12 @@ def test_a_built_chat_keeps_constant_pieces_or_says_what_it_cannot(capfd):
     assert "does not just put fixed text round each message" in capfd.readouterr().err
 
 
+def test_an_empty_template_is_not_taken_for_none(chat):
+    (QWEN.write_folder(Path("m")) / "chat_template.jinja").write_text("")
+    status, out, err = chat("m", prompt=WHY)
+    assert (status, out) == (1, b"") and "chat_template.jinja is empty" in err
+
+
 def test_a_model_with_no_template_continues_the_text(chat):
     folder = replace(QWEN, template=None).write_folder(Path("m"))
     continued = QWEN.spelled(QWEN.answer(QWEN.ids(WHY), 8)) + b"\n"

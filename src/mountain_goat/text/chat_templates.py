@@ -172,6 +172,8 @@ def _from_folder(path: str, exists: Callable[[str], bool]) -> Json:
         config |= json.loads(read_text(older))
     if own == path or exists(own):
         config["chat_template"] = text = read_text(own)
+        if not text.strip():
+            raise ContentError("its chat_template.jinja is empty")
         if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
             raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
     return config

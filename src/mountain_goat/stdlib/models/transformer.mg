@@ -4,12 +4,11 @@
 # On a CPU, a token gets the same bits however a text is cut into chunks. That is because the count
 # of tokens is always a `?`, so that one piece of code serves them all; because a product treats a
 # row alike among any number of others; and because attention cuts the keys at fixed positions.
-import flash
 import nn
 import paging
+import _kv_cache
 
-let CHUNK = 256          # Tokens that are read together. More would only take more memory.
-let _KEYS = paging.PAGE  # Keys that attention takes together.
+let CHUNK, kv_cache, can_resume = _kv_cache.CHUNK, _kv_cache.new, _kv_cache.can_resume
 
 # Wherever a def here takes the `start` of its tokens, it may instead be given a `batch` of several
 # sequences, with a cache to match. paging.mg describes those.
@@ -37,49 +36,6 @@ def rope(settings, positions) {
   return rotated
 }
 
-# A token's keys and values never change, so a layer keeps them: [kv_heads, room, head_dim] of each.
-# One with a `window` needs only the latest, and notes the position of the `first` that it holds.
-# A cache for `training` is filled just once, so it never slides.
-def kv_cache(layer, head_dim, context, format, training = false) {
-  def empty(room) {
-    let none_yet = narrow(zeros(size(layer.key.weight, 0) // head_dim, room, head_dim), format)
-    return (keys = none_yet, values = none_yet)
-  }
-  if training { return (...empty(context), training = true) }
-  if not has(layer, "window") { return empty(context) }
-  return (...empty(minimum(context, layer.window + CHUNK + _KEYS)), first = 0)
-}
-
-# Make room for `time` tokens from `start` on, and give where in the cache they go.
-def _slide(var cache, window, start, time) {
-  if start == 0 { cache.first = 0 }
-  let oldest = maximum(start + 1 - window, 0) // _KEYS * _KEYS
-  assert oldest >= cache.first,
-    "this cache has slid past position {start}, and cannot go back; read again from 0"
-  if start + time - cache.first > size(cache.keys, 1) {
-    let dropped, kept = oldest - cache.first, start - oldest
-    cache.keys[:, :kept] = cache.keys[:, dropped : dropped + kept]
-    cache.values[:, :kept] = cache.values[:, dropped : dropped + kept]
-    cache.first = oldest
-  }
-  return start - cache.first
-}
-
-# Causal attention for queries from position `at` of the cache on. All those of a group are rows of
-# one matrix, so that its keys and values are read just once.
-def _over_cache(q: tensor[kv_heads, group, time, head_dim], cache, at, window, rule) {
-  let rows = time * group
-  def as_rows(y) = reshape(permute(y, 0, 2, 1, 3), size(y, 0), rows, size(y, -1))
-  def as_heads(y) = permute(reshape(y, kv_heads, time, group, size(y, -1)), 0, 2, 1, 3)
-  let high = as_rows(broadcast_to((at + 1 + arange(time))[:, none], 1, group, time, 1))
-  let out, log_total = flash.attend(
-    (q = as_rows(q), k = cache.keys, v = cache.values, bias = none),
-    (low = none if window == none else high - window, high = high, mask = none),
-    rule, reads_all = true, height = len(zeros(rows)[:minimum(rows, 96)]), width = _KEYS,
-    parts = paging.parts(kv_heads))
-  return as_heads(out), as_heads(log_total)
-}
-
 # The layer has `query`, `key`, `value` and `output`. It may also have a `window`, `sinks`, a
 # `query_norm`, `key_norm` and `value_norm` for each head, and `is_gated` queries, each followed by
 # its gate. With no `value`, its `key` serves for both. With neither, another layer fills the cache.
@@ -94,7 +50,7 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   }
   def normed(y, gain) = nn.rms_norm(y, layer[gain], eps) if has(layer, gain) else y
 
-  let at = _slide(var cache, layer.window, start, time) if has(cache, "first") else start
+  let at = _kv_cache.slide(var cache, layer.window, start, time) if has(cache, "first") else start
   def store(var all, y) {
     if _is_batch(start) { paging.store(var all, y, start) } else { all[:, at : at + time] = y }
   }
@@ -110,9 +66,10 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   let sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none
   def weighed(out, log_total) = out if sinks == none else out * sigmoid(log_total - sinks)
   let rule = (scale = head_dim ** -0.5 if scale == none else scale, cap = cap)
+  let by_blocks = not (on_gpu() or has(cache, "training"))
   var attended = (
     weighed(...paging.attend(q, cache, start, window, rule)) if _is_batch(start)
-    else weighed(..._over_cache(q, cache, at, window, rule)) if not (on_gpu() or has(cache, "training"))
+    else weighed(..._kv_cache.attend(q, cache, at, window, rule)) if by_blocks
     else nn.attention(q, cache.keys[:, none], cache.values[:, none], start = at, scale = scale,
                       cap = cap, window = window, sinks = sinks))
   if has(layer, "is_gated") { attended *= sigmoid(queries[..., head_dim:]) }
@@ -179,16 +136,6 @@ def causal_conv(x, taps, var recent, start) {
     return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(len(taps))), all[time:]
   }
   return carry(convolved, x, var recent, start)
-}
-
-# Whether reading can go on from this position, which the cache has reached or passed.
-def can_resume(cache, position) {
-  def can(x) {
-    if has(x, "count") { return position == x.count }
-    if not has(x, "first") { return true }
-    return x.first == 0 or position - x.first >= size(x.keys, 1) - CHUNK - _KEYS - 1
-  }
-  return fold((so_far, x) => so_far and can(x), true, cache)
 }
 
 def _any_tokens(tokens: int[?]) = tokens
