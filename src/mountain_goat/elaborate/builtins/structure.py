@@ -1,10 +1,12 @@
 """Built-ins on trees and ranges, and those with which a def inspects and checks its arguments."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from mountain_goat.abi.requests import Param
 from mountain_goat.diagnostics import counted
 from mountain_goat.elaborate import checks, coerce, trees, values
+from mountain_goat.elaborate.builtins.data import nested
 from mountain_goat.elaborate.context import Context, Undecidable
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
@@ -54,6 +56,21 @@ def has(context: Context, record: Meaning, name: Meaning) -> Value:
 def fields(context: Context, record: Meaning) -> Meaning:
     names = as_record(record)
     return tuple(Text((name,)) for name in names) if isinstance(names, dict) else ()
+
+
+def record(context: Context, paths: Meaning, items: Meaning) -> Meaning:
+    names = [
+        coerce.constant_string(context, x, "a field's path")
+        for x in trees.items(context, paths, "record")
+    ]
+    given = trees.items(context, items, "record")
+    if len(given) != len(names):
+        counts = f"{counted(len(given), 'item')} for {counted(len(names), 'path')}"
+        raise context.error(f"record needs an item for each path, but got {counts}")
+    for a, b in pairwise(sorted(x.split(".") for x in names)):
+        if b[: len(a)] == a:
+            raise context.error(f"record's paths {'.'.join(a)} and {'.'.join(b)} overlap")
+    return nested(context, dict(zip(names, given)))
 
 
 def get(context: Context, record: Meaning, path: Meaning, default: Meaning) -> Meaning:
@@ -156,4 +173,5 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
         for f in (has, fields, get, fold, unflatten, kind, known_true, require, require_like)
     },
     "range": make_range,
+    "record": record,
 }

@@ -2,6 +2,7 @@
 # `transformer.linear`. Adding it into a narrow weight would round most of it away.
 import _files
 import _keys
+import _peft_names
 
 # Keys of adapter_config.json that are applied or checked here, with what they may hold, and those
 # that do not affect inference. Any other must be empty, or have the value that turns it off.
@@ -41,60 +42,6 @@ def _config(source) {
   return (...given, ...config)
 }
 
-# What transformers calls the linear layers among the fields of `x`. Those that it holds as one
-# have the same name, and come in the order of their rows.
-def _names(family, x) {
-  def only(name, names) = names if has(x, name) else ()
-  let attention = (
-    ...only("query", (query = "self_attn.q_proj", output = "self_attn.o_proj")),
-    ...only("key", (key = "self_attn.k_proj")), ...only("value", (value = "self_attn.v_proj")))
-  if family == "phi3" {
-    let qkv, gate_up = "self_attn.qkv_proj", "mlp.gate_up_proj"
-    return (query = qkv, key = qkv, value = qkv, output = attention.output, gate = gate_up,
-            up = gate_up, down = "mlp.down_proj")
-  }
-  if family == "lfm2" {
-    return (...attention, ...only("query", (output = "self_attn.out_proj")),
-            ...only("mix_in", (mix_in = "conv.in_proj", output = "conv.out_proj")),
-            gate = "feed_forward.w1", up = "feed_forward.w3", down = "feed_forward.w2")
-  }
-  return (
-    ...attention,
-    ...only("gate", (gate = "mlp.gate_proj", up = "mlp.up_proj", down = "mlp.down_proj")),
-    ...only("mix_in", (mix_in = "linear_attn.in_proj_qkv", output_gate = "linear_attn.in_proj_z",
-                       output = "linear_attn.out_proj")),
-    ...only("router_norm", (router = "router.proj")))
-}
-
-# The same for the records inside a layer or a model.
-let _DELTA = (rate = "linear_attn.in_proj_b", step = "linear_attn.in_proj_a")
-let _SHARED = (gate = "mlp.shared_expert.gate_proj", up = "mlp.shared_expert.up_proj",
-               down = "mlp.shared_expert.down_proj", share = "mlp.shared_expert_gate")
-let _EMBEDDING = (gate = "per_layer_input_gate", output = "per_layer_projection")
-let _PER_LAYER = (projection = "per_layer_model_projection")
-
-# Put the rows in the order of a .gguf. It makes neighbours of the features that RoPE rotates
-# together, and deals out in turn the heads of a delta net that share keys.
-def _reordered(model, layer, name, adapter) {
-  def swapped(w, ahead, first, second) {
-    return reshape(permute(reshape(w, ahead, first, second, -1), 0, 2, 1, 3), ...shape(w))
-  }
-  let down, up = adapter.down, adapter.up
-  if get(model, "interleaved", false) and (name == "query" or name == "key") {
-    return (...adapter, up = swapped(up, len(up) // model.head_dim, 2, model.head_dim // 2))
-  }
-  if not (get(model, "is_dealt", false) and has(layer, "mix_in")) { return adapter }
-  let values = len(layer.output_gate.weight)
-  let keys = (len(layer.mix_in.weight) - values) // 2
-  def dealt(w, ahead = 1) {
-    let key_heads = keys // model.key_dim
-    return swapped(w, ahead, key_heads, len(layer.exact.decay) // key_heads)
-  }
-  if name == "mix_in" { return (...adapter, up = concat((up[:2 * keys], dealt(up[2 * keys:])))) }
-  if name == "output" { return (...adapter, down = dealt(down, len(down))) }
-  return (...adapter, up = dealt(up)) if name == "output_gate" or has(_DELTA, name) else adapter
-}
-
 def _is_named(module, key) = ends_with(".{module}", ".{key}") or "^{module}" == key
 def _is_listed(module, keys) = fold((so_far, key) => so_far or _is_named(module, key), false, keys)
 
@@ -132,55 +79,37 @@ def applied(model, source) {
     _files.require(get(w, name, none) == none, source, "it changes {name}, which is not supported")
   }
 
-  # The fields of `x` that have `names`, each with its adapter if there is one. Also gives the
-  # modules that they came from.
-  def adapted(x, names, place, number = -1, layer = ()) {
-    def weight(name) = x[name].weight if has(x[name], "weight") else x[name][none]
-    def beside(name) {
-      let module = "{place}.{names[name]}"
-      let down, up = (get(w, "{module}.lora_{half}.weight", none) for half in ("A", "B"))
-      let is_wanted, is_there = _is_wanted(config, module, number), down != none and up != none
+  # Gives a layer with its adapters, and the modules that they came from.
+  def adapted(x, place, number = -1) {
+    def half(name, side) = get(w, "{place}.{name}.lora_{side}.weight", none)
+    def is_there(name) = half(name, "A") != none and half(name, "B") != none
+    def checked(each) {
+      let module, down, up = "{place}.{each.name}", half(each.name, "A"), half(each.name, "B")
+      let is_wanted = _is_wanted(config, module, number)
       if is_wanted != none {
-        require(is_there or not is_wanted, "it has nothing for {module}")
-        _files.require(is_wanted or not is_there, source,
+        require(is_there(each.name) or not is_wanted, "it has nothing for {module}")
+        _files.require(is_wanted or not is_there(each.name), source,
                        "it has {module}, which its target_modules or layers_to_transform leave out")
       }
-      if not is_there { return x[name], () }
-      let rows, first = fold(
-        (n, other) => (n[0] + len(weight(other)) * int(names[other] == names[name]),
-                       n[0] if other == name else n[1]), (0, 0), fields(names))
+      if not is_there(each.name) { return () }
       require(rank(down) == 2 and rank(up) == 2, "its {module} is not a pair of matrices")
-      let inputs, r = size(weight(name), 1), len(down)
-      let shown = "{len(up)}x{size(up, 1)} by {r}x{size(down, 1)}"
-      require(len(up) == rows and size(down, 1) == inputs and size(up, 1) == r,
-              "its {module} is {shown}, for a weight of {rows}x{inputs}")
+      let r, shown = len(down), "{len(up)}x{size(up, 1)} by {len(down)}x{size(down, 1)}"
+      require(len(up) == each.outputs and size(down, 1) == each.inputs and size(up, 1) == r,
+              "its {module} is {shown}, for a weight of {each.outputs}x{each.inputs}")
       _files.require(r == config.r or len(get(config, "rank_pattern", ())) > 0, source,
                      "its r is {config.r}, but its {module} has a rank of {r}")
-      let own = up if rows == len(weight(name)) else up[first : first + len(weight(name))]
-      let scale = _scale(config, module, r)
-      let adapter = _reordered(model, layer, name, (down = down, up = own, scale = scale))
-      let used = (module,) if first == 0 else ()
-      if has(x[name], "weight") { return (...x[name], adapter = adapter), used }
-      return x[name] + scale * own[0] @ down, used  # A lone row is cheap to hold in full.
+      return module
     }
-    let made, used = zip(...(beside(name) for name in fields(names)))
-    return (...x, ...unflatten(names, made)), leaves(used)
-  }
-  def layer(x, i) {
-    def at(part, names) = adapted(part, names, "{root}.layers.{i}", i, x)
-    def inner(name, names) {
-      return at(x[name], names) if has(get(x, name, ()), fields(names)[0]) else (none, ())
+    def adapter_of(name) {
+      if not is_there(name) { return none }
+      let down = half(name, "A")
+      return (down = down, up = half(name, "B"), scale = _scale(config, "{place}.{name}", len(down)))
     }
-    let whole, used = at(x, _names(model.family, x))
-    let (exact, shared, embedding), more = zip(
-      inner("exact", _DELTA), inner("shared", _SHARED), inner("embedding", _EMBEDDING))
-    return (...whole, ...(() if exact == none else (exact = exact)),
-            ...(() if shared == none else (shared = shared)),
-            ...(() if embedding == none else (embedding = embedding))), (used, more)
+    let used = (checked(each) for each in _peft_names.modules(model, x))
+    return _peft_names.beside(model, x, adapter_of), used
   }
-  let layers, in_layers = zip(...(layer(x, i) for i, x in enumerate(model.layers)))
-  let per_layer, outside = (adapted(model.per_layer, _PER_LAYER, root)
-                            if has(model, "per_layer") else (none, ()))
+  let layers, in_layers = zip(...(adapted(x, "{root}.layers.{i}", i) for i, x in enumerate(model.layers)))
+  let whole, outside = adapted(model, root)
 
   let used = leaves((in_layers, outside))
   let unused = len(leaves(all)) - 2 * len(used)
@@ -190,5 +119,5 @@ def applied(model, source) {
     _files.require(fold((so_far, module) => so_far or _is_named(module, key), false, used), source,
                    "its alpha_pattern has {key}, which is not how any adapted module's name ends")
   }
-  return (...model, layers = layers, ...(() if per_layer == none else (per_layer = per_layer)))
+  return (...whole, layers = layers)
 }
