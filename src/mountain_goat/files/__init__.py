@@ -24,6 +24,7 @@ from .reading import (
     layout,
     measures,
     metadata,
+    opened,
     read_into,
     read_sound,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "layout",
     "measures",
     "metadata",
+    "opened",
     "part_of_json",
     "read_bytes_into",
     "read_into",

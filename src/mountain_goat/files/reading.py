@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,13 @@ def describe(path: str) -> dict[str, Entry]:
                     entries[name] = _entry(catalogue[name](), name)
             # Labels with no numbers beside them are an error after all.
             return entries or {name: _entry(catalogue[name](), name) for name in names}
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Catalogue]:
+    """The file's tensors, to read one at a time."""
+    with reporting("read", path), open_unchanging(path) as stream:
+        yield format_of(path, named=False).catalogue(stream)
 
 
 def layout(path: str) -> str:

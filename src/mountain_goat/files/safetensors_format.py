@@ -6,14 +6,16 @@ would go through a temporary file of its own, which a killed save would leave be
 """
 
 import json
+import math
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mountain_goat.formats import BF16, dtype_of
+from mountain_goat.formats import BF16, FORMATS, dtype_of, format_of
 
 from .errors import ContentError, parsing, tensor_text
 from .stored import Array, Catalogue, OpenAt, StoredTensor, data_at
@@ -77,23 +79,40 @@ def _dtype(code: str, name: str) -> np.dtype[Any]:
     return narrow
 
 
+class Pending(NamedTuple):
+    """A tensor that is made only as it is written."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    pieces: Callable[[], Iterable[Array]]
+
+
 def write(path: Path, tensors: dict[str, Array]) -> None:
+    write_pending(path, {n: Pending(x.dtype, x.shape, [x].copy) for n, x in tensors.items()})
+
+
+def write_pending(path: Path, tensors: dict[str, Pending]) -> None:
+    """Blocks are written under their format's name, which only a built program reads."""
     if METADATA in tensors:
         raise ContentError(f"the format reserves the name {METADATA!r}")
-    codes = {np.dtype(dtype): code for code, dtype in NUMPY_TYPES.items()}
+    codes = {name: name for name in FORMATS} | {name: code for code, name in BYTE_REALS.items()}
+    codes |= {_name_of(np.dtype(dtype)): code for code, dtype in NUMPY_TYPES.items()}
     # The library's order, in which the widest come first so that all are aligned.
-    names = sorted(tensors, key=lambda n: (-tensors[n].itemsize, tensors[n].dtype.kind == "f", n))
+    names = sorted(
+        tensors, key=lambda n: (-tensors[n].dtype.itemsize, tensors[n].dtype.kind == "f", n)
+    )
     header, end = {}, 0
     for name in names:
-        tensor = tensors[name]
-        span = end, (end := end + tensor.nbytes)
-        header[name] = {
-            "dtype": codes[tensor.dtype],
-            "shape": tensor.shape,
-            "data_offsets": span,
-        }
+        dtype, shape, _ = tensors[name]
+        span = end, (end := end + dtype.itemsize * math.prod(shape))
+        header[name] = {"dtype": codes[_name_of(dtype)], "shape": shape, "data_offsets": span}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % LENGTH_BYTES)
     with path.open("wb") as stream:
         stream.write(len(text).to_bytes(LENGTH_BYTES, "little") + text)
-        stream.writelines(tensors[name].reshape(-1).view(np.uint8).data for name in names)
+        pieces = (piece for name in names for piece in tensors[name].pieces())
+        stream.writelines(piece.reshape(-1).view(np.uint8).data for piece in pieces)
+
+
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return (format_of(dtype) or dtype).name

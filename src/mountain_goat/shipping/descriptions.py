@@ -26,6 +26,7 @@ from mountain_goat.runtime.processes import DISAGREEMENT
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.shipping import kernels
 from mountain_goat.shipping.chats import chat_in_c
+from mountain_goat.shipping.embedding import Content
 from mountain_goat.shipping.fingerprints import chosen_by_params
 from mountain_goat.shipping.gpu_kernels import GpuKernels
 from mountain_goat.shipping.literals import braces, counted_string, listed, real, string, whole
@@ -60,7 +61,7 @@ class Description:
         self._layouts: list[Layout] = []
         self._artifacts: list[Artifact] = []
         self._lines: list[str] = []
-        self.requests: list[requests.Request] = []
+        self.functions: list[Function] = []
 
     def symbol(self, name: str) -> int:
         """The index of a size symbol. One that is not known yet is added, as a def's argument."""
@@ -72,25 +73,29 @@ class Description:
         return self._template(text_pieces(template))
 
     def add_function(self, function: Function) -> str:
-        """Compile a function, and return its name in C."""
+        """Return its name in C. It may still change, until `finish` compiles it."""
+        self.functions.append(function)
+        return f"function{len(self.functions) - 1}"
+
+    def _compile(self, function: Function) -> None:
         layout = pipeline.generate(function, self._target, self._optimise, self.chip)
         number, artifact = len(self._layouts), layout.artifact([])
         self._layouts.append(layout)
-        self.requests += [call.request for call in artifact.calls]
         (self._folder / f"image{number}").write_bytes(artifact.image)
         self._include(f"image{number}")
         self._declare("int64_t", f"prepare{number}")
         self._artifacts.append(artifact)
-        return f"function{number}"
 
-    def finish(self, embedded: Mapping[str, Path]) -> str:
+    def finish(self, embedded: Mapping[str, Content]) -> str:
         """Writes kernels.o, and gives the source. `embedded` has the content for each path."""
-        size = sum(content.stat().st_size for content in embedded.values())
+        size = sum(content.file.stat().st_size for content in embedded.values())
         if size > _MOST_NEAR_BYTES and not self._has_far_data:
             raise UsageError(
                 f"--embed would bake in {amount(size)}, and only Linux on x86-64 allows over 2 GB",
                 "build without it, and ship the files beside the program",
             )
+        for each in self.functions:
+            self._compile(each)
         modules = [layout.module for layout in self._layouts]
         code = kernels.link(self._owner, modules, self._target, GpuRunner if self.chip else Runner)
         (self._folder / "kernels.o").write_bytes(code)
@@ -99,12 +104,12 @@ class Description:
             (self._folder / "binaries").write_bytes(gpu.content)
             self._include("binaries")
         files = []
-        for number, (path, content) in enumerate(embedded.items()):
+        for number, (path, (content, is_repacked)) in enumerate(embedded.items()):
             (self._folder / f"file{number}").symlink_to(content.absolute())
             self._include(f"file{number}", is_far=True)
             name, options = self._name_of(path, list(embedded))
             data = braces(f"file{number}", content.stat().st_size)
-            files.append(braces(string(name), data, listed("int64_t", options)))
+            files.append(braces(string(name), data, listed("int64_t", options), +is_repacked))
         for number, (layout, artifact) in enumerate(zip(self._layouts, self._artifacts)):
             function = self._function(
                 artifact, number, gpu.part(layout, artifact, f"image{number}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -25,7 +25,9 @@ from mountain_goat.abi.requests import (
 )
 from mountain_goat.diagnostics import CompileError, UsageError
 from mountain_goat.environment.interface import Interface
-from mountain_goat.runtime.formatting import Array
+from mountain_goat.ir.control_ops import Function, Host
+from mountain_goat.ir.operation import walk
+from mountain_goat.shipping.repacking import repack
 
 _CONVERSIONS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), ".npy"),
@@ -45,54 +47,82 @@ class _Use(NamedTuple):
         return CompileError(self.request.failure._replace(message=message, help=help))
 
 
-def embed(requests: Sequence[Request], interface: Interface, folder: Path) -> dict[str, Path]:
-    """The content for each path that is known at start-up.
+class Content(NamedTuple):
+    file: Path
+    is_repacked: bool = False
+    """Whether it is now a .safetensors, whatever its path says."""
+
+
+def requests_of(functions: Iterable[Function]) -> list[Request]:
+    return [op.request for function in functions for op in _hosts(function)]
+
+
+def _hosts(function: Function) -> list[Host]:
+    return [op for op in walk(function.body.block) if isinstance(op, Host)]
+
+
+def embed(functions: Sequence[Function], interface: Interface, folder: Path) -> dict[str, Content]:
+    """The content for each path that is known at start-up. The functions' loads change to match.
 
     A file that the program saves is its state rather than its data, and stays on the disk. So does
     an input of any size that a param's default names: that file is for whoever runs the program.
     """
     given = {option.name for option in interface.options if interface.given(option) is not None}
-    uses = list(_uses(requests, interface))
+    uses = list(_uses(requests_of(functions), interface))
     saved = {_located(x.path) for x in uses if isinstance(x.request, Save | WriteFile) and x.path}
     tested = {use.path for use in uses if isinstance(use.request, Exists)}
     sized = interface.of_any_size()
-    contents: dict[str, Path] = {}
+    chosen: dict[str, _Use] = {}
     for use in uses:
         is_read = isinstance(use.request, Load | ReadBytes)
-        if not is_read or use.path is None or use.path in contents:
+        if not is_read or use.path is None or use.path in chosen:
             continue
         is_optional = use.path in tested and not os.path.exists(files.expanded(use.path))
         params = {part.name for part in use.request.path.parts if isinstance(part, Param)}
         has_any_size = isinstance(use.request, ReadBytes) or use.request.path in sized
         is_users = has_any_size and bool(params) and given.isdisjoint(params)
-        if is_optional or is_users or _located(use.path) in saved:
-            continue
-        converts = isinstance(use.request, Load) and use.suffix in _CONVERSIONS
-        try:
-            parts = files.later_parts(use.path) if isinstance(use.request, Load) else []
-            for path in use.path, *parts:
-                files.byte_count(path)
-                contents[path] = Path(_located(path))
-            if converts:
-                contents[use.path] = folder / f"converted{len(contents)}.safetensors"
-                _convert(use.path, contents[use.path])
-        except files.FileError as error:
-            raise use.refusal(str(error), "--embed needs the file when building") from None
+        if not (is_optional or is_users or _located(use.path) in saved):
+            chosen[use.path] = use
     for use in uses:
-        actions = {type(other.request) for other in uses if other.path == use.path}
-        if use.path in contents and use.suffix in _CONVERSIONS and {Load, ReadBytes} <= actions:
-            raise use.refusal(
-                f"{use.path!r} cannot be embedded both as numbers and as bytes", "read a copy of it"
-            )
         if isinstance(use.request, Load) and any(use.request.formats) and use.suffix != ".gguf":
             is_constant = all(isinstance(part, str) for part in use.request.path.parts)
-            if use.path not in contents or not is_constant:
+            if use.path not in chosen or not is_constant:
                 raise _OtherWidths
+
+    contents: dict[str, Content] = {}
+    for path, use in chosen.items():
+        own = [other.request for other in uses if other.path == path]
+        is_loaded, is_raw = (any(isinstance(x, kind) for x in own) for kind in (Load, ReadBytes))
+        if is_loaded and is_raw and use.suffix in _CONVERSIONS:
+            message = f"{path!r} cannot be embedded both as numbers and as bytes"
+            raise use.refusal(message, "read a copy of it")
+        made = folder / f"repacked{len(contents)}.safetensors"
+        try:
+            files.byte_count(path)
+            if is_raw or use.suffix in files.SOUNDS + files.PICTURES:
+                for part in path, *(files.later_parts(path) if is_loaded else ()):
+                    files.byte_count(part)
+                    contents[part] = Content(Path(_located(part)))
+                continue
+            if _CONVERSIONS.get(use.suffix) == ".npy":
+                _convert_table(path, made)
+            else:
+                wanted = [x for x in own if isinstance(x, Load)]
+                loads = {
+                    function: [x for x in _hosts(function) if x.request in wanted]
+                    for function in functions
+                }
+                # A load whose path is computed while running might ask for anything.
+                unknown = (x.suffix for x in uses if x.path is None and isinstance(x.request, Load))
+                repack(path, loads, made, keeps_all=not {"", use.suffix}.isdisjoint(unknown))
+            contents[path] = Content(made, is_repacked=True)
+        except files.FileError as error:
+            raise use.refusal(str(error), "--embed needs the file when building") from None
     return contents
 
 
 def refuse_unusable(
-    requests: Sequence[Request], interface: Interface, embedded: dict[str, Path], can_embed: bool
+    requests: Sequence[Request], interface: Interface, embedded: Collection[str], can_embed: bool
 ) -> None:
     """`can_embed` says whether to suggest `--embed`."""
     for use in _uses(requests, interface):
@@ -145,13 +175,8 @@ def _located(path: str) -> str:
     return os.path.realpath(files.expanded(path))
 
 
-def _convert(path: str, destination: Path) -> None:
-    entries = files.describe(path).items()
-    tensors: dict[str, Array] = {}
-    for name, entry in entries:
-        # Each keeps its width, so that the built file is no larger than its weights.
-        dtype = np.dtype(entry.dtype).newbyteorder("=")
-        tensors[name] = np.empty(entry.shape, dtype if dtype.itemsize <= 8 else np.float64)
+def _convert_table(path: str, destination: Path) -> None:
+    tensors = {name: np.empty(x.shape, x.dtype) for name, x in files.describe(path).items()}
     notes = files.read_into(path, tensors)
     for note in notes:
         print(f"mgc: note: {note}", file=sys.stderr)

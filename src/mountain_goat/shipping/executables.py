@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from mountain_goat import __version__
-from mountain_goat.abi.requests import FileRequest
+from mountain_goat.abi.requests import FileRequest, Request
 from mountain_goat.diagnostics import Source
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Options
@@ -44,12 +44,12 @@ def _build(
         function = pipeline.elaborate(source, interface, options.precision)
         description = Description("program", interface, options, tools.folder)
         main = description.add_function(function)
-        requests = description.requests
+        requests = embedding.requests_of([function])
         embedding.refuse_replacing([output], interface)
-        embedded = embedding.embed(requests, interface, tools.folder) if embed else {}
+        embedded = embedding.embed([function], interface, tools.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         texts = map(string, (_help(source, interface), f"mgc {__version__}"))
-        checks = _file_checks(description, interface, embedded)
+        checks = _file_checks(description, requests, interface, embedded)
         executable = braces("&program", f"&{main}", *texts, threads or 0, *checks)
         (tools.folder / "program.c").write_text(
             f'#include "program.h"\n{description.finish(embedded)}'
@@ -64,17 +64,20 @@ def _build(
 
 
 def _file_checks(
-    description: Description, interface: Interface, embedded: Collection[str]
+    description: Description,
+    requests: list[Request],
+    interface: Interface,
+    embedded: Collection[str],
 ) -> Iterator[object]:
     """The last fields of `Executable`, by which `runtime/c/guards.c` checks files at start-up."""
     yield +any(interface.paths.values())
     # Name only the files that it reads when running. Other paths would leak from the build.
-    read = {each.path for each in description.requests if isinstance(each, FileRequest)}
+    read = {each.path for each in requests if isinstance(each, FileRequest)}
     inputs = [x for x in interface.inputs() if x in read]
     on_disk = [x for x in inputs if x.has_params or x.filled({}) not in embedded]
     for paths in (on_disk, interface.outputs()):
         yield listed("Template", map(description.text, paths))
-    found = fingerprints(description.requests, interface, embedded)
+    found = fingerprints(requests, interface, embedded)
     yield listed("Fingerprint", (braces(description.text(path), *rest) for path, *rest in found))
 
 

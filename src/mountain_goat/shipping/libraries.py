@@ -76,11 +76,11 @@ def _build(
         declarations = Declarations(identifier(stem), [*filter(None, signatures.values())])
         description = Description(declarations.library, interface, options, tools.folder)
         functions = _functions(exports, declarations, description, threads or 1)
-        requests = description.requests
+        requests = embedding.requests_of(description.functions)
         for request in (each for each in requests if isinstance(each, Combine)):
             raise CompileError(request.failure.saying("a library cannot combine across processes"))
         embedding.refuse_replacing([folder / f"{stem}{x}" for x in (".h", ".o")], interface)
-        embedded = embedding.embed(requests, interface, tools.folder) if embed else {}
+        embedded = embedding.embed(description.functions, interface, tools.folder) if embed else {}
         embedding.refuse_unusable(requests, interface, embedded, can_embed=not embed)
         (tools.folder / "interface.h").write_text(_header(declarations))
         code = _START + description.finish(embedded) + functions

@@ -304,6 +304,7 @@ static bool serve(Call *call, const Request *request) {
         else
             store_real(&last, 0, setting->real);
         break;
+    case IS_EMBEDDED: store_whole(&last, 0, embedded_as(session->program, string) != NULL); break;
     case EXISTS:
         store_whole(&last, 0, strlen(string) == text->length &&
                                   (embedded_as(session->program, string) ||

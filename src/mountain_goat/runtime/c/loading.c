@@ -177,14 +177,16 @@ static bool load_tensors(const Program *program, const char *path, const int64_t
                          const Request *request, Text *why) {
     FileFormat format = NPY;
     File file = {0};
-    if (!format_of(path, request->tensors.count && names_a_tree(request), &format, why))
-        return false;
-    /* Embedding turns every other format into a .safetensors. */
-    if (!embedded_as(program, path) && !require_native(format, why)) return false;
+    const Embedded *embedded = embedded_as(program, path);
+    bool is_repacked = embedded && embedded->is_repacked;
+    bool is_tree = !is_repacked && request->tensors.count && names_a_tree(request);
+    if (!format_of(path, is_tree, &format, why)) return false;
+    if (!is_repacked && !require_native(format, why)) return false;
     if (!open_file(program, path, &file, why)) return false;
     Catalogue catalogue = {0};
     GgufPart *parts = NULL;
-    bool done = format == NPY    ? npy_catalogue(&file, &catalogue, why)
+    bool done = is_repacked      ? safetensors_catalogue(&file, &catalogue, why)
+                : format == NPY  ? npy_catalogue(&file, &catalogue, why)
                 : format == WAV  ? wav_catalogue(&file, &catalogue, why)
                 : format == GGUF ? gguf_whole(program, path, &file, &catalogue, &parts, why)
                                  : safetensors_catalogue(&file, &catalogue, why);

@@ -82,7 +82,7 @@ typedef struct {
     enum {
         PRINT, CHECK, SAVE, LOAD, READ_BYTES, TEXT_BYTES, READ_PARAM, EXISTS, SAME_TEXT,
         PRINT_ERROR, READ_LINE, READ_INPUT, ENCODE, CLOCK, IS_TERMINAL, WRITE_FILE, COMBINE,
-        INTERRUPTED, ENCODE_CHAT
+        INTERRUPTED, ENCODE_CHAT, IS_EMBEDDED
     } action;
     LIST(Operand) operands; /* The inputs, and then the outputs to fill. */
     size_t inputs;
@@ -172,6 +172,7 @@ typedef struct {
     const char *path;
     Bytes content;
     Words options; /* The params that its path is made of. */
+    bool is_repacked; /* It is a .safetensors, whatever its path says, and may hold blocks. */
 } Embedded;
 
 /* A CPU feature's CPUID leaf, register and bit. On Arm, `word` picks AT_HWCAP or AT_HWCAP2. */

@@ -136,10 +136,15 @@ static bool safetensors_catalogue(const File *file, Catalogue *catalogue, Text *
         if (is_metadata ? !accept_metadata(&cursor) : !accept_entry(&cursor, &stored, &span))
             return say_damaged(why, unparsed);
         if (is_metadata) continue;
+        for (Element each = Q8_0; file->memory && each < COUNT(ELEMENTS); each++)
+            if (!strcmp(stored.type, ELEMENTS[each].name))
+                stored.encoding = BLOCKS, stored.blocks = each, stored.width = ELEMENTS[each].bytes;
         int64_t size = span.sizes[1] - span.sizes[0];
         if (size < 0 || span.sizes[1] > data_bytes ||
             (stored.encoding != UNSUPPORTED && size != stored_bytes(&stored)))
             return say_damaged(why, uncovered);
+        if (stored.encoding == BLOCKS)
+            stored.shape.sizes[stored.shape.rank - 1] *= ELEMENTS[stored.blocks].block;
         stored.offset = data_start + span.sizes[0];
         stored.end = stored.offset + size;
         if (catalogue->count == room) {
