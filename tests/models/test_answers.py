@@ -15,11 +15,12 @@ from mountain_goat.models.chat import Chat
 from mountain_goat.models.choices import Choice, as_message
 from mountain_goat.models.engine import Token
 from mountain_goat.models.guides import Guides
-from mountain_goat.models.prompts import chat_prompt, tools_of
-from mountain_goat.models.requests import ChatRequest, RequestError, parsed
+from mountain_goat.models.prompts import chat_prompt
+from mountain_goat.models.requests import ChatRequest
 from mountain_goat.text.answers import AnswerReader
 from mountain_goat.text.chat_styles import style_of
 from mountain_goat.text.chat_templates import ChatTemplate
+from mountain_goat.text.messages import RequestError, parsed
 from mountain_goat.text.stops import Stops
 from mountain_goat.text.tokenizing import read_tokenizer
 from tests.models.tiny_models import LLAMA
@@ -172,7 +173,7 @@ def spoken(model, choose, **settings):
     request, deltas = asked(**settings), []
     prompt = chat_prompt(model, request)
     [guide] = Guides(model).for_request(request, prompt)
-    reader = AnswerReader(model.style, model.tokenizer, prompt, tools_of(request))
+    reader = AnswerReader(model.style, model.tokenizer, prompt, request.shown_tools())
     parts = model.tokenizer, model.ends, Stops(request.stop), guide, reader
     choice = Choice(0, deltas.append, *parts, False, False, 99)
     for _ in range(3000):

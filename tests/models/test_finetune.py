@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from tiny_models import QWEN
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from mountain_goat.text.lessons import Lessons
 from tests.shipping.shipped import mgc, succeed
 
 QUESTION, ANSWER = "Why does the goat climb?", "because nothing grows below"
@@ -35,18 +35,14 @@ def finetune(folder):
     return call
 
 
-def answering(**fields):
-    return json.dumps({"messages": [TURNS[0], TURNS[1] | fields]})
-
-
 def reports(outcome):
     return [json.loads(line) for line in succeed(outcome).splitlines()]
 
 
 def loss_of(model):
-    """On the answer and its closing tokens alone."""
+    """On the answer and its closing token alone."""
     asked = model.opening() + model.question(QUESTION)
-    ids = asked + model.ids(ANSWER) + model.closing()
+    ids = asked + model.ids(ANSWER) + model.closing()[:1]
     scores = {i: model.scores(ids[:i]) for i in range(len(asked), len(ids))}
     return np.mean([np.logaddexp.reduce(x) - x[ids[i]] for i, x in scores.items()])
 
@@ -127,8 +123,11 @@ def test_a_model_that_differs_in_one_late_weight_is_another():
     assert succeed(mgc("run", "digests.mg", "-O0")) == b"false\n"
 
 
-def test_a_checkpoint_of_version_2_resumes(finetune):
-    """The figures are those that version 2 went on to. It tokenised these answers differently."""
+def test_a_checkpoint_of_version_2_resumes(finetune, monkeypatch):
+    """The figures are those that version 2 went on to. It tokenised these answers differently, and
+    also learned the line feed after each, as is done here."""
+    line_feed = property(lambda _: QWEN.closing()[-1], lambda *_: None)
+    monkeypatch.setattr(Lessons, "_closing", line_feed, raising=False)
     lines = (shutil.copytree(STORED, Path("finetuned")) / "data.jsonl").read_text().splitlines()
     assert "is from other data" in finetune(FOUR, "steps=4", "batch=1").errors
     assert reports(finetune(lines, "steps=4", "batch=1"))[-1] == pytest.approx(
@@ -137,107 +136,8 @@ def test_a_checkpoint_of_version_2_resumes(finetune):
     assert "resuming after step 4" in finetune(lines, "steps=4", "batch=1").errors
 
 
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"conversations": [{"from": "human", "value": QUESTION}, {"from": "gpt", "value": ANSWER}]},
-        {"instruction": QUESTION, "input": "", "output": ANSWER, "text": "Left over."},
-        {"system": "Be a goat.", "prompt": QUESTION, "completion": ANSWER, "id": '"}\\'},
-        json.loads(answering(content=[{"type": "text", "text": x} for x in ANSWER], tool_calls=[])),
-    ],
-)
-def test_each_shape_of_record_in_an_array(finetune, record):
-    [first] = reports(finetune(["\ufeff" + json.dumps([record] * 2, indent=1)], "steps=0"))
-    assert first["held_out"] == pytest.approx(loss_of(QWEN), 1e-5)
-
-
-def test_a_conversation_is_tokenised_as_a_whole():
-    template = (
-        "{% for m in messages %}{% if m.role == 'assistant' %}{{ m.content }}</s>"
-        "{% else %}[{{ m.role }}] {{ m.content }}:{% endif %}{% endfor %}"
-    )
-    folder = replace(QWEN, template=template).write_folder(Path("pieces"))
-    letters = [*"▁[]:abcdefghijklmnopqrstuvwxyzT", "▁Two", "Two", "▁[", "</s>", "?"]
-    made = Tokenizer(models.Unigram([(x, -1.0) for x in letters], unk_id=len(letters) - 1))
-    made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    made.add_special_tokens(["</s>"])
-    made.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(
-        json.dumps({"chat_template": template, "eos_token": "</s>"})
-    )
-    turns = [{"role": "system", "content": "s"}]
-    for weight in 1, 0, 1:
-        turns += [{"role": "user", "content": "q"}]
-        turns += [{"role": "assistant", "content": "Two", "weight": weight}]
-    Path("a.JSONL").write_text(json.dumps({"messages": turns}) + '\n{"text": "Two"}')
-    Path("ids.mg").write_text(
-        'import _examples\nlet x = _examples.read("a.JSONL", "pieces", 99)\n'
-        "let n = sum(x.lengths)\nprint (x.ids[:n], x.learned[:n], x.count)"
-    )
-    ids, learned, count = json.loads(succeed(mgc("run", "ids.mg", "--format=json", "-O0")))
-    texts = "[system] s:" + "[user] q:Two</s>" * 3, "Two</s>"
-    assert (ids, count) == ([n for text in texts for n in made.encode(text).ids], 2)
-    taught = [letters[n] for n, is_learned in zip(ids, learned) if is_learned]
-    assert taught == ["Two", "</s>", "Two", "</s>", "▁Two", "</s>"]
-
-
-def test_plain_text_opens_with_the_tokenizers_bos():
-    path = str(QWEN.write_folder(Path("m")) / "tokenizer.json")
-    made = Tokenizer.from_file(path)
-    made.post_processor = processors.TemplateProcessing("<|begin|> $A", None, [("<|begin|>", 0)])
-    made.save(path)
-    Path("a.txt").write_text(ANSWER + "\n")
-    Path("ids.mg").write_text(
-        'import _examples\nlet x = _examples.read("a.txt", "m", 99)\n'
-        'print (x.ids[:x.lengths[0]], _examples.old_sum(x, "a.txt", "m"))'
-    )
-    ids, old_sum = json.loads(succeed(mgc("run", "ids.mg", "--format=json", "-O0")))
-    assert ids == made.encode(ANSWER + "\n").ids
-    assert old_sum == sum(i * n for i, n in enumerate(ids[1:]))
-
-
-def test_a_table_is_refused(finetune):
-    assert "give JSON in a .jsonl" in finetune(["prompt,completion"], name="data.csv").errors
-
-
-@pytest.mark.thinned(2)
-@pytest.mark.parametrize(
-    ("lines", "words"),
-    [
-        ([], "has no examples"),
-        ([GOOD, GOOD[:-1]], "data.jsonl:2': it is not JSON"),
-        (["", '{"words": "so"}'], "data.jsonl:2: the record has no 'messages'"),
-        (["[", GOOD], "data.jsonl:2: the file ends before its array does"),
-        ([GOOD, "a,b"], "data.jsonl:2: it is not JSON"),
-        ([answering(tool_calls=[{"id": "1"}])], "data.jsonl:1: message 2 has 'tool_calls'"),
-        ([answering(weight=0.5)], "message 2 has the weight 0.5"),
-        ([answering(content=[{"type": "image_url"}])], "a part of the type 'image_url'"),
-        ([answering(content="\ud800")], "has half of a surrogate pair"),
-        ([json.dumps({"messages": TURNS, "tools": [{}]})], "the record has 'tools'"),
-        (['{"prompt": "a", "context": "b", "completion": "c"}'], "the record has 'context'"),
-        (['{"text": "so<|im_end|>"}'], "spells out the token <|im_end|>"),
-        ([GOOD.replace("assistant", "goat")], "data.jsonl:1: message 2 is from 'goat'"),
-        ([json.dumps({"messages": TURNS[:1]})], "data.jsonl:1: there is no answer"),
-    ],
-)
-def test_bad_data(finetune, lines, words):
-    outcome = finetune(lines)
-    assert outcome.status == 3
-    assert words in outcome.errors.splitlines()[0]
-    assert not Path("finetuned").exists()
-
-
-def test_a_long_conversation_is_not_cut_unasked(finetune):
-    lines = [GOOD, answering(content=ANSWER * 200), answering(content=ANSWER * 300)]
-    status, _, errors = finetune(lines, "steps=0")
-    assert status == 3 and "data.jsonl:3: the longest conversation" in errors
-    assert not Path("finetuned").exists()
-
-
 @pytest.mark.thinned
 def test_plain_text_over_narrow_weights(finetune):
     words = "steps=10", "weights=q8_0", "context=16"
     first, last = reports(finetune([ANSWER] * 20, *words, name="data.txt"))
     assert last["held_out"] < first["held_out"] * 0.7
-    for top in GOOD, "[\n {", 'id;"Prompt";Completion', 'messages\n"[{""role"": 1}]"':
-        assert "looks like JSON or a table" in finetune([top], *words, name="data.txt").errors

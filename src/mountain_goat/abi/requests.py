@@ -165,6 +165,17 @@ class EncodeChat:
 
 
 @dataclass(frozen=True)
+class ReadExamples(FileRequest):
+    """Takes the most tokens in an example, and whether to cut longer ones. Fills the tokens, which
+    are learned, the count of examples, and their starts, lengths and records."""
+
+    reader: tuple[str, str]
+    """The tokenizer and the chat template."""
+    sums: bool = False
+    """Whether it only fills the checksum that version 0.1 had for the file."""
+
+
+@dataclass(frozen=True)
 class Combine:
     """Takes a number on which all processes must agree, and some vectors. Fills as many with the
     sums over all processes, or else with the first one's."""
@@ -214,5 +225,5 @@ class ReadParam:
 Request: TypeAlias = (
     Print | Check | Save | Load | ReadBytes | Exists | TextBytes | SameText | ReadParam
     | ReadLine | ReadInput | Encode | Clock | IsTerminal | WriteFile | ReadJson | Combine
-    | Interrupted | EncodeChat
+    | Interrupted | EncodeChat | ReadExamples
 )  # fmt: skip

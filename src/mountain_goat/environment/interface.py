@@ -46,6 +46,9 @@ class Interface:
     tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
     chats: dict[str, ChatStyle] = field(default_factory=dict)
     """The chat templates that it renders while running."""
+    readers: dict[tuple[str, str], int] = field(default_factory=dict)
+    """A number for each tokenizer and chat template that examples are read with. For number 0,
+    `lengths` has the "tokens_0" of a file and the most "examples_0" that it can give."""
     paths: dict[Template, bool] = field(default_factory=dict)
     """Each file that it uses while running, and whether it writes it."""
     own_files: set[Template] = field(default_factory=set)

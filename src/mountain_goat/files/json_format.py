@@ -40,12 +40,10 @@ def part_of_json(text: bytes, name: str, kind: type[_T], place: str) -> _T:
 
 
 def _member(whole: Any, key: str) -> Any:
-    """Any value also has its own text as `@json`, and an object has the list of its `@keys`."""
+    """Any value also has its own text as `@json`."""
     match whole:
         case dict() if key in whole:
             return whole[key]
-        case dict() if key == "@keys":
-            return list(whole)
         case list() if re.fullmatch("0|[1-9][0-9]{0,17}", key) and int(key) < len(whole):
             return whole[int(key)]
         case _ if key == "@json":

@@ -16,15 +16,10 @@ from mountain_goat.models.engine import Engine, Generation
 from mountain_goat.models.guides import Guides
 from mountain_goat.models.loading import Model
 from mountain_goat.models.network import Network
-from mountain_goat.models.prompts import chat_prompt, completion_prompts, tools_of
-from mountain_goat.models.requests import (
-    MOST_CHOICES,
-    ChatRequest,
-    CompletionRequest,
-    RequestError,
-    parsed,
-)
+from mountain_goat.models.prompts import chat_prompt, completion_prompts
+from mountain_goat.models.requests import MOST_CHOICES, ChatRequest, CompletionRequest
 from mountain_goat.text.answers import AnswerReader
+from mountain_goat.text.messages import RequestError, parsed
 from mountain_goat.text.stops import Stops
 from mountain_goat.text.tokenizing import Json
 
@@ -126,7 +121,7 @@ class Chat:
             if request.top_logprobs and not request.logprobs:
                 raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
             alternatives = request.top_logprobs if request.logprobs else None
-            tools = [] if request.tool_choice == "none" else tools_of(request)
+            tools = [] if request.tool_choice == "none" else request.shown_tools()
         else:
             prompts, alternatives = completion_prompts(network, request), request.logprobs
         if len(prompts) * request.n > MOST_CHOICES:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mountain_goat.models.requests import Function, RequestError
 from mountain_goat.text.dialects import (
     ANALYSIS,
     BARE,
@@ -18,6 +17,7 @@ from mountain_goat.text.dialects import (
     referent,
     types_of,
 )
+from mountain_goat.text.messages import Function, RequestError
 from mountain_goat.text.tokenizing import Json, Tokenizer
 
 # Forcing would have llguidance encode pieces of text, to which SentencePiece adds a space.

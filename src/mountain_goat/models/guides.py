@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from mountain_goat.diagnostics import extra
 from mountain_goat.models.grammars import Grammar
 from mountain_goat.models.network import Network
-from mountain_goat.models.requests import ChatRequest, Function, Request, RequestError, Tool
+from mountain_goat.models.requests import ChatRequest, Request
 from mountain_goat.text.dialects import dialect_of
+from mountain_goat.text.messages import Function, RequestError, Tool
 
 LONGEST_SCHEMA = 100_000
 """In characters of JSON, for all that a request has enforced."""

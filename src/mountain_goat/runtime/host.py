@@ -8,21 +8,24 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any, TextIO, assert_never
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TextIO, assert_never
 
 import numpy as np
 
 from mountain_goat import files
 from mountain_goat.abi import requests
 from mountain_goat.abi.settings import Scalar
-from mountain_goat.diagnostics import Diagnostic, RunError
+from mountain_goat.diagnostics import Diagnostic, RunError, extra
 from mountain_goat.environment.interface import Interface
 from mountain_goat.files.errors import reporting
 from mountain_goat.runtime import formatting, processes
 from mountain_goat.runtime.formatting import Array
 from mountain_goat.runtime.interrupts import Interrupts
 from mountain_goat.text import lines, terminal
+
+if TYPE_CHECKING:
+    from mountain_goat.text.datasets import Dataset
 
 
 class Console:
@@ -85,6 +88,7 @@ class Host:
         self._noted: set[str] = set()
         self._history: list[str] = []
         self._written: set[str] = set()
+        self._datasets: dict[object, Dataset] = {}
         self._is_shared = any(what == "process" for what, _ in interface.lengths.values())
         self.is_first = not (self._is_shared and processes.number())
         if any(stamp and interface.paths.get(x) for x, stamp in interface.consulted.items()):
@@ -92,7 +96,10 @@ class Host:
 
     def symbols(self) -> dict[str, int]:
         """The sizes that are fixed at start-up. Each keeps the value that it first had."""
-        values, measures = {}, cache(files.measures)
+        values, measures, lengths = {}, cache(files.measures), dict(_LENGTHS)
+        for reader, number in self.interface.readers.items():
+            for axis, what in enumerate(("tokens", "examples")):
+                lengths[f"{what}_{number}"] = partial(self._room_for_examples, reader, axis)
         for option in self.interface.options:
             if not option.is_const:
                 value = self.params.get(option.name, 0)
@@ -102,7 +109,7 @@ class Host:
             text, values[name] = template.filled(self.params), 0
             # A file that cannot be read is reported if and when the program reads it.
             with suppress(files.FileError):
-                values[name] = _LENGTHS[what](text) if what in _LENGTHS else measures(text)[what]
+                values[name] = lengths[what](text) if what in lengths else measures(text)[what]
         self._symbols = {**values, **self._symbols}
         return self._symbols
 
@@ -177,6 +184,13 @@ class Host:
                 self._encode(request, operands)
             case requests.EncodeChat():
                 self._encode_chat(request, *operands)
+            case requests.ReadExamples(path, failure, reader, sums):
+                with _failing(failure):
+                    dataset = self._dataset(reader, text(path))
+                    if sums:
+                        operands[-1][...] = dataset.old_sum()
+                    else:
+                        self._read_examples(dataset, *operands[-8:])
             case requests.Clock():
                 operands[-1][...] = time.monotonic() - self._started
             case requests.Interrupted():
@@ -241,6 +255,30 @@ class Host:
             talk, variables = style.messages(texts[0], texts[1:]), style.variables(bool(think))
             ids = style.encode(self.interface.tokenizers[request.tokenizer], talk, **variables)
         room[: len(ids)], count[...] = ids[: len(room)], len(ids)
+
+    def _dataset(self, reader: tuple[str, str], path: str) -> Dataset:
+        """It is read at start-up for its sizes, and kept until the program asks for it."""
+        extra("pydantic")
+        from mountain_goat.text.datasets import Dataset
+
+        if (key := (reader, path, files.stamp(path))) not in self._datasets:
+            tokenizer, style = self.interface.tokenizers[reader[0]], self.interface.chats[reader[1]]
+            self._datasets[key] = Dataset(path, tokenizer, style)
+        return self._datasets[key]
+
+    def _room_for_examples(self, reader: tuple[str, str], axis: int, path: str) -> int:
+        return self._dataset(reader, path).room[axis]
+
+    def _read_examples(self, dataset: Dataset, *operands: Array) -> None:
+        limit, cuts, ids, learned, count, *columns = operands
+        if dataset.room != (len(ids), len(columns[0])):
+            raise files.FileError(f"{dataset.path} has changed since the program started")
+        examples, notes = dataset.examples(int(limit), bool(cuts))
+        if notes and self.is_first:
+            self.console.write_error("".join(f"{note}\n" for note in notes))
+        ids[:], learned[:], count[...] = dataset.ids, dataset.learned, len(examples)
+        for column, values in zip(columns, np.reshape(examples, (-1, 3)).T):
+            column[: len(values)], column[len(values) :] = values, 0
 
     def _print(self, style: str, value: Any) -> None:
         console = self.console

@@ -23,9 +23,9 @@ from mountain_goat.diagnostics import RunError, UsageError
 from mountain_goat.files import sound_reading
 from mountain_goat.files.errors import ContentError
 from mountain_goat.models import Embedder, Reranker, Transcriber, Transcript
-from mountain_goat.models.requests import RequestError, Strict, parsed
 from mountain_goat.models.texts import blocks
 from mountain_goat.serving.handling import Served, read, reply
+from mountain_goat.text.messages import RequestError, Strict, parsed
 
 _TURN = 64
 """Texts in a turn. Between turns, other requests go, and one whose client has left stops."""

@@ -23,7 +23,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mountain_goat.diagnostics import MountainGoatError, UsageError
-from mountain_goat.models.requests import RequestError
+from mountain_goat.text.messages import RequestError
 from mountain_goat.text.tokenizing import Json
 
 PATIENCE = 60

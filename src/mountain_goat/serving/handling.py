@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mountain_goat.models.requests import RequestError, Strict, parsed
+from mountain_goat.text.messages import RequestError, Strict, parsed
 from mountain_goat.text.tokenizing import Json
 
 _Form = TypeVar("_Form", bound=Strict)

@@ -21,11 +21,11 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from mountain_goat.diagnostics import UsageError, did_you_mean
 from mountain_goat.models import Chat, Embedder, Reranker, Transcriber
-from mountain_goat.models.requests import RequestError
 from mountain_goat.serving.completions import Completions
 from mountain_goat.serving.encoders import Encoders
 from mountain_goat.serving.gate import PATIENCE, UPLOADS, Gate, is_loopback, log
 from mountain_goat.serving.handling import Served, reply
+from mountain_goat.text.messages import RequestError
 
 _Model = TypeVar("_Model")
 _CHAT_SETTINGS = {"adapter", "parallel", "context"}

@@ -18,6 +18,7 @@ from mountain_goat.abi.requests import (
     Load,
     Param,
     ReadBytes,
+    ReadExamples,
     ReadJson,
     Request,
     Save,
@@ -130,6 +131,8 @@ def refuse_unusable(
             raise use.refusal("a built program cannot write .json files", "use mgc run")
         if isinstance(use.request, ReadJson):
             raise use.refusal("a built program cannot take JSON apart", "use mgc run")
+        if isinstance(use.request, ReadExamples):
+            raise use.refusal("a built program cannot use read_examples", "use mgc run")
         if use.suffix in files.PICTURES and isinstance(use.request, Load):
             raise use.refusal("a built program cannot read pictures", "save the pixels as .npy")
         if use.suffix in files.COMPRESSED_SOUNDS and isinstance(use.request, Load):

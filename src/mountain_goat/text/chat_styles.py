@@ -15,15 +15,7 @@ from mountain_goat.text.tokenizing import Json, Tokenizer
 MARK, THOUGHT, SAID = "\ue000Mark\ue001", "\ue002", "\ue003"
 _SWITCHES = "enable_thinking", "thinking"
 _REASONING_FIELDS = "reasoning_content", "thinking", "reasoning"
-CONTINUATION = ChatTemplate(
-    (
-        (
-            "default",
-            "{% for m in messages %}{{ m.content ~ '\n' * (m.role != 'user') }}{% endfor %}",
-        ),
-    ),
-    (),
-)
+CONTINUATION = "{% for m in messages %}{{ m.content ~ '\n' * (m.role != 'user') }}{% endfor %}"
 """For a model that has no template, and so only continues a text."""
 
 
@@ -53,7 +45,7 @@ class ChatStyle:
 
     @property
     def continues(self) -> bool:
-        return self.template == CONTINUATION
+        return self.template.sources == (("default", CONTINUATION),)
 
     def variables(self, think: bool) -> Json:
         if think != self.thinks and not self.switch:

@@ -19,6 +19,12 @@ from mountain_goat.text.tokenizing import Json, Tokenizer, read_text
 
 _ESCAPE = str(10**23 + secrets.randbelow(10**23))
 """Stands before a character's code. Digits come through all of a template's filters unchanged."""
+_VERBATIM = str(10**23 + secrets.randbelow(10**23))
+
+
+def verbatim(text: str) -> str:
+    """For a message: text that `parts` takes as the template's own, special tokens and all."""
+    return f"{_VERBATIM}{text.encode().hex()}{_VERBATIM}"
 
 
 class TemplateError(ContentError):
@@ -60,17 +66,20 @@ class ChatTemplate:
         is the least escaped rendering that has just those tokens.
         """
 
-        def rendered(unwanted: re.Pattern[str] | None) -> list[str | int]:
-            said, others = _escaped([messages, variables], unwanted)
-            parts = tokenizer.split(self.render(said, prompts, **others))
+        def rendered(said: Any, others: Any) -> list[str | int]:
+            pieces = self.render(said, prompts, **others).split(_VERBATIM)
+            pieces[1::2] = (bytes.fromhex(x).decode() for x in pieces[1::2])
+            parts = tokenizer.split("".join(pieces))
             return [_unescaped(x) if isinstance(x, str) else x for x in parts]
 
         def specials(parts: list[str | int]) -> list[int]:
             return [x for x in parts if isinstance(x, int)]
 
-        whole, marks = _special_patterns(tokenizer)
-        safe = rendered(marks)
-        candidates = map(rendered, (None, whole))
+        given, (whole, marks) = [messages, variables], _special_patterns(tokenizer)
+        safe = rendered(*(escaped := _escaped(given, marks)))
+        if escaped == given:
+            return safe
+        candidates = (rendered(*_escaped(given, x)) for x in (None, whole))
         return next((x for x in candidates if specials(x) == specials(safe)), safe)
 
     @cached_property
@@ -130,10 +139,12 @@ def _unescaped(text: str) -> str:
     return re.sub(rf"{_ESCAPE}(\d{{7}})", lambda x: chr(int(x[1])), text)
 
 
-def read_chat_template(path: str, exists: Callable[[str], bool]) -> ChatTemplate | None:
+def read_chat_template(
+    path: str, exists: Callable[[str], bool], default: str = ""
+) -> ChatTemplate | None:
     """Other files are looked for through `exists`, so that the compile cache can record them."""
     config = _from_gguf(path) if path.lower().endswith(".gguf") else _from_folder(path, exists)
-    if not (given := config.get("chat_template")):
+    if not (given := config.get("chat_template") or default):
         return None
     named = [{"name": "default", "template": given}] if isinstance(given, str) else given
     sources = {each["name"]: each["template"] for each in named}

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from mountain_goat.text.chat_templates import ChatTemplate, TemplateError
+from mountain_goat.text.chat_templates import ChatTemplate, TemplateError, verbatim
 from mountain_goat.text.tokenizing import Json, Tokenizer
 
 Calls = list[tuple[str, Any]]
@@ -211,7 +211,7 @@ class Dialect:
     def written(self, calls: Calls) -> str:
         """For a template that does not render calls, whose syntax is Python or JSON in tags."""
         assert self.syntax
-        start, end = self.syntax.start, self.syntax.end
+        start, end = verbatim(self.syntax.start), verbatim(self.syntax.end)
 
         def dumped(value: Any) -> str:
             return json.dumps(value, ensure_ascii=False)

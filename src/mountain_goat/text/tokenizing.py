@@ -59,13 +59,17 @@ class Tokenizer:
     def _outline(self) -> Any:
         return _loaded(self.outline) if self.index else self.library
 
+    @cached_property
+    def _specials(self) -> list[tuple[str, Json]]:
+        tokens = sorted(self.added.values(), key=lambda token: -len(token["content"]))
+        return [(token["content"], token) for token in tokens if token["special"]]
+
     def definition(self) -> Json:
         return {**json.loads(self.aliased), "added_tokens": list(self.added.values())}
 
     def split(self, constant: str) -> Iterator[str | int]:
         """Stretches of ordinary text, and the ids of the special tokens between them."""
-        tokens = sorted(self.added.values(), key=lambda token: -len(token["content"]))
-        tokens = [token for token in tokens if token["special"] and token["content"] in constant]
+        tokens = [token for name, token in self._specials if name in constant]
         start = 0
         for found in re.finditer("|".join(map(_pattern, tokens)), constant) if tokens else ():
             yield from (constant[start : found.start()], tokens[(found.lastindex or 0) - 1]["id"])

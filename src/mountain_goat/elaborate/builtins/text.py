@@ -114,12 +114,13 @@ def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Mea
 
     is_whole = whole is not None and coerce.constant_bool(context, whole, "whole")
     with _reading(context, path) as name, reporting("use", name), parsing("its chat template"):
-        template, now = read_chat_template(name, exists), context.interface.now
+        template = read_chat_template(name, exists, CONTINUATION * is_whole)
+        if template is None:
+            raise ContentError("it has no chat template")
         if not is_whole:
-            if template is None:
-                raise ContentError("it has no chat template")
+            now = context.interface.now
             return constant(record_of(style_of(template, now), now))
-        context.interface.chats[name] = style = style_of(template or CONTINUATION)
+        context.interface.chats[name] = style = style_of(template)
         facts: Record = {"thinks": style.thinks, "continues": style.continues}
         return constant({"path": name, "after_answer": style.after_answer, **facts})
 
@@ -132,10 +133,7 @@ def encode_chat(
     limit: Meaning = _DEFAULT_LIMIT,
     think: Meaning = None,
 ) -> tuple[Value, Value]:
-    path = template.get("path") if isinstance(template, dict) else None
-    if not (isinstance(path, Text) and (name := path.constant or "") in context.interface.chats):
-        help = 'make one with chat_template("model.gguf", whole = true)'
-        raise context.error(f"encode_chat needs a template, not {describe(template)}", help)
+    name = _template_name(context, template, "encode_chat")
     said, builder = coerce.ints(context, messages, "a message's byte"), context.builder
     think = context.constant(context.interface.chats[name].thinks) if think is None else think
     if len(shape_of(said)) != 1:
@@ -149,6 +147,46 @@ def encode_chat(
     )
     buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
     return filled(context, buffer, builder.apply("minimum", count, builder.size(most))), count
+
+
+def read_examples(
+    context: Context,
+    path: Meaning,
+    tok: Meaning,
+    template: Meaning,
+    limit: Meaning = _DEFAULT_LIMIT,
+    truncate: Meaning = None,
+    old_sum: Meaning = None,
+) -> Meaning:
+    text, interface = data.path_of(context, path), context.interface
+    names = (
+        _name_of(context, tok, "read_examples"),
+        _template_name(context, template, "read_examples"),
+    )
+    request = partial(requests.ReadExamples, reader=names)
+    if old_sum is not None and coerce.constant_bool(context, old_sum, "old_sum"):
+        return data.ask(context, text, partial(request, sums=True), outputs=[Type(INT)])[0]
+    fixed = data.fixed(context, text, "this path", "build it from consts and params only")
+    number = interface.readers.setdefault(names, len(interface.readers))
+    tokens, examples = (
+        (sizes.symbol(interface.length(f"{what}_{number}", fixed)),)
+        for what in ("tokens", "examples")
+    )
+    types = {"ids": Type(INT, tokens), "learned": Type(BOOL, tokens), "count": Type(INT)}
+    types |= dict.fromkeys(("starts", "lengths", "records"), Type(INT, examples))
+    if shape_of(most := coerce.ints(context, limit, "the limit")):
+        raise context.error(f"the limit must be one int, not {describe(most)}")
+    cuts = context.constant(False) if truncate is None else truncate
+    inputs = most, coerce.condition(context, cuts, "truncate")
+    return dict(zip(types, data.ask(context, text, request, inputs, list(types.values()))))
+
+
+def _template_name(context: Context, template: Meaning, purpose: str) -> str:
+    path = template.get("path") if isinstance(template, dict) else None
+    if not (isinstance(path, Text) and (name := path.constant or "") in context.interface.chats):
+        help = 'make one with chat_template("model.gguf", whole = true)'
+        raise context.error(f"{purpose} needs a template, not {describe(template)}", help)
+    return name
 
 
 def _name_of(context: Context, meaning: Meaning, purpose: str) -> str:
@@ -250,7 +288,7 @@ FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
         lines, tokenizer, chat_template, encode, encode_chat, decode, clock, write_error,
-        is_terminal, write_file, json_count, json_string, interrupted,
+        is_terminal, write_file, json_count, json_string, interrupted, read_examples,
     )
 }  # fmt: skip
 FUNCTIONS["input"] = read_input

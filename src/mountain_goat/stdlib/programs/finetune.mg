@@ -56,7 +56,7 @@ let settings = (
 var run = (adapters = start, state = optim.adamw_state(start), drawn = 0, settings = settings,
            origin = _checkpoints.ORIGIN)
 if exists(checkpoint) {
-  def old_origin() = [_examples.old_sum(examples, data, model), seed,
+  def old_origin() = [_examples.old_sum(data, model), seed,
                       sum(int(1e6 * network.layers[0].up.weight[0]))]
   run = _checkpoints.resumed(out, run, steps, old_origin)
 } else {
