@@ -59,7 +59,7 @@ def _reconcile(
     opening = f"cannot {_VERBS.get(operation, 'combine')} shapes {shown}"
     if highest[axis] == 1 and operation != "gather":
         raise context.error(
-            f"{opening}: the one of higher rank would be stretched from 1 to {size}",
+            f"{opening}: the one of higher rank would be stretched from 1 to {show_size(size)}",
             "line the axes up with none: v[:, none] is a column, and v[none, :] is a row",
         )
     other = next(

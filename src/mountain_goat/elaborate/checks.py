@@ -13,6 +13,7 @@ from mountain_goat.elaborate.values import Figure, Tensor, Text
 from mountain_goat.ir import control_ops, intervals, sizes
 from mountain_goat.ir.known import size_of, splat_of
 from mountain_goat.ir.operation import Op, site_of
+from mountain_goat.ir.printing import show_size
 from mountain_goat.ir.sizes import Provenance, Size
 from mountain_goat.ir.types import Value, shape_of
 
@@ -34,7 +35,7 @@ def origin(context: Context, value: Value, axis: int) -> list[Note]:
         value = (aligned or holders)[0]
     site = site_of(op) if isinstance(op, Op) else None
     span = site.user_span if site else context.findings.origins.get(value)
-    text = f"the size {size} comes from here"
+    text = f"the size {show_size(size)} comes from here"
     return [Note(span, text)] if span and span != context.site.span else []
 
 
@@ -49,8 +50,12 @@ def require(
     if known is None:
         check(context, condition, as_text(context, message), help, notes)
     elif not known:
-        pieces = (size_of(x) if isinstance(x, Tensor) else x for x in message)
-        raise context.error("".join(map(str, pieces)), help, notes)
+        raise context.error(_shown(message), help, notes)
+
+
+def _shown(message: Message) -> str:
+    pieces = (size_of(x) if isinstance(x, Tensor) else x for x in message)
+    return "".join(x if isinstance(x, str) else "?" if x is None else show_size(x) for x in pieces)
 
 
 def require_that(
@@ -63,7 +68,7 @@ def require_equal(
     context: Context, a: Size, b: Size, message: Message, help: str = "", notes: Sequence[Note] = ()
 ) -> None:
     if differ(context, a, b):
-        raise context.error("".join(map(str, message)), help, notes)
+        raise context.error(_shown(message), help, notes)
     require(context, compare(context, "eq", a, b), message, help, notes)
 
 

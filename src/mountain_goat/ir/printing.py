@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
 from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Shape, Size
 from mountain_goat.ir.types import BOOL, INT, Type
 
+_UNNAMED = re.compile(r"(dynamic|varying)\(.*|[a-z]+_length_\d+")
+
 
 def show_size(size: Size) -> str:
-    atom = sizes.as_atom(size)
-    return "?" if atom and atom.function in ("dynamic", "varying") else str(size)
+    """A part that the program has no name for is a `?`."""
+    text = str(size)
+    unnamed = (x.text for x in sizes.atoms(size) if _UNNAMED.fullmatch(x.text))
+    for name in sorted(unnamed, key=len, reverse=True):
+        text = text.replace(f"({name})", "?").replace(name, "?")
+    return text
 
 
 def show_shape(shape: Shape) -> str:

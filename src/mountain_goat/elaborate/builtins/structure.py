@@ -12,6 +12,7 @@ from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.values import Figure, Function, Lines, Meaning, Range, Tensor, Text
 from mountain_goat.ir.known import size_of, splat_of
+from mountain_goat.ir.printing import show_size
 from mountain_goat.ir.types import BOOL, INT, Value, element_of
 
 
@@ -154,7 +155,7 @@ def _before_running(part: str | Param | Figure) -> str:
         return part.name
     if (number := splat_of(part.value)) is not None:
         return str(number).lower() if isinstance(number, bool) else f"{number:g}"
-    return str(size_of(part.value) or describe(part.value))
+    return show_size(size) if (size := size_of(part.value)) else describe(part.value)
 
 
 def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning) -> None:
