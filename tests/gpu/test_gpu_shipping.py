@@ -4,6 +4,8 @@ import ctypes
 import json
 import os
 import re
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +117,26 @@ def test_no_driver_or_an_old_one(program, driver):
     succeed(start("cc", "-shared", "-xc", "-", "-o", "libcuda.so.1", input=b"void cuInit() {}"))
     status, output, errors = start("./f", env={"LD_LIBRARY_PATH": "."})
     assert (status, output) == (3, b"") and "the NVIDIA driver is too old" in errors
+
+
+def test_no_path_of_the_builder_is_in_it(program):
+    content = program.read_bytes().replace(bytes(program.with_name("f.mg")), b"")
+    folders = sys.prefix, SOURCES.parents[1], tempfile.gettempdir() + os.sep, "triton/language"
+    assert [folder for folder in folders if os.fsencode(folder) in content] == []
+
+
+@pytest.mark.thinned
+def test_weights_that_were_narrowed_while_building(tmp_path):
+    np.save("w.npy", np.random.default_rng(0).standard_normal((64, 64)))
+    source = """precision f32
+param file = "w.npy"
+let w = load(file)
+print (narrow(transpose(w), format)[:, 0] for format in ("q8_0", "bf16"))"""
+    program = built(tmp_path, source, "--embed", "--chip", "any")
+    expected = mgc("run", "f.mg", "--format=json")
+    assert run(program, "--format=json", "file=./w.npy") == expected
+    os.remove("w.npy")
+    assert run(program, "--format=json") == expected
 
 
 def test_the_default_chip_is_this_machines(tmp_path, gpu, monkeypatch):

@@ -69,10 +69,11 @@ def function_of(job: Job) -> Any:
 
 def compile_all(jobs: list[Job], chip: Gpu, processes: int) -> list[Binary]:
     """Compile in forked processes, since Triton holds the GIL for much of its work."""
-    knobs, one = _triton().knobs.cache, partial(_compiled, chip)
+    knobs, one = _triton().knobs, partial(_compiled, chip)
     # Triton's own cache is passed over, since ours is bounded and `mgc cache clear` empties it.
-    with tempfile.TemporaryDirectory() as folder, knobs.scope():
-        knobs.dir = folder
+    with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope():
+        knobs.cache.dir = folder
+        knobs.compilation.disable_line_info = True  # It would name the folder that Triton is in.
         last = one(jobs[-1])  # This warms Triton up once, before the fork.
         # Another thread might hold a lock that a child needs.
         if min(processes, len(jobs) - 1) < 2 or threading.active_count() > 1:
