@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.shipping.shipped import build, mgc, start, succeed
+from tests.shipping.shipped import build, mgc, needs, start, succeed
+from tests.shipping.test_libraries import compile_and_run
 
 ROWS, WIDTH = 200, 256
 MOVES = """
@@ -119,3 +120,31 @@ def test_a_path_that_is_computed_finds_the_whole_file():
     expected = ran()
     os.remove("w0.safetensors")
     assert succeed(start(program, "--format", "json")) == expected
+
+
+def test_a_library():
+    save_file(weights(), "w.safetensors")
+    source = 'let w = narrow(load("w.safetensors").joint, "q4_0")\ndef at(i: int) = w[i, 7]\n'
+    Path("program.mg").write_text(source + "print at(9)")
+    succeed(mgc("lib", "program.mg", "--embed"))
+    Path("use.c").write_text(f"""#include "program.h"
+        int main(void) {{
+            double x = 0;
+            mg_program_context *context = mg_program_create();
+            return mg_program_at(context, 9, &x, NULL, 0) != MG_OK || x != {float(ran())};
+        }}\n""")
+    os.remove("w.safetensors")
+    compile_and_run("cc", "c99", Path("use.c"), ".", "program.o")
+    assert Path("program.o").stat().st_size < 2 * ROWS * WIDTH * 2
+
+
+@pytest.mark.thinned
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_for_another_machine(monkeypatch):
+    monkeypatch.setenv("CC", "aarch64-linux-gnu-gcc -Wall -Wextra -Werror -static")
+    save_file(weights(), "w.safetensors")
+    source = f'precision f32\nlet w = load("w.safetensors"){MOVES}'.replace(" @ w.gain", "[5]")
+    program = build(source, "--embed", "--target", "aarch64-linux-gnu")
+    expected = ran()
+    os.remove("w.safetensors")
+    assert succeed(start("qemu-aarch64", program, "--format", "json")) == expected

@@ -88,11 +88,12 @@ static void close_file(const File *file) {
 
 static bool read_at(const File *file, int64_t offset, void *target, int64_t size, Text *why) {
     if (size > file->size - offset) return say(why, "the file is cut short");
-    if (file->memory && size) {
-        memcpy(target, file->memory + offset, (size_t)size);
-        /* The weights need not be resident twice. These pages would be read in again if touched. */
+    for (int64_t done = 0, step = 1 << 22; file->memory && done < size; done += step) {
+        size_t length = (size_t)(size - done < step ? size - done : step);
         uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), start = (uintptr_t)(file->memory + offset);
-        uintptr_t first = (start + page - 1) & -page, end = (start + (uintptr_t)size) & -page;
+        memcpy((char *)target + done, file->memory + offset + done, length);
+        /* The weights need not be resident twice. These pages would be read in again if touched. */
+        uintptr_t first = (start + page - 1) & -page, end = (start + (uintptr_t)done + length) & -page;
         if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
     }
     for (int64_t done = 0; !file->memory && done < size;) {
