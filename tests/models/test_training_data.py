@@ -306,7 +306,7 @@ def test_a_long_conversation_is_not_cut_unasked():
         ("a.json", {"prompt": "a", "context": "b", "completion": "c"}, "the record has 'context'"),
         ("a.json", {"prompt": "a", "completion": 1}, "its 'completion' is not a string"),
         ("a.json", {"text": "so</s>"}, "spells out the token </s>"),
-        ("a.csv", "question,answer\na,b", "a.csv:1: the header has no 'messages'"),
+        ("a.csv", "kind,answer\ntext,a\ntext,b", "a.csv:1: the header has no 'messages'"),
         ("a.csv", "text,Text\na,b", "a.csv:1: two columns are named 'text'"),
         ("a.csv", 'prompt,completion\n"a\nb",c\nd,e,f', "a.csv:4: it has more cells"),
         ("a.csv", 'prompt,completion\na,"b\nc,d', "a.csv:2: it has a stray or unclosed quote"),

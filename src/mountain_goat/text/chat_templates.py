@@ -136,6 +136,8 @@ def _escaped(tree: Any, unwanted: re.Pattern[str] | None) -> Any:
 
 
 def _unescaped(text: str) -> str:
+    if _ESCAPE not in text:
+        return text
     return re.sub(rf"{_ESCAPE}(\d{{7}})", lambda x: chr(int(x[1])), text)
 
 

@@ -108,6 +108,8 @@ class Lessons:
 
     def _with_reasoning(self, written: Parts, thought: str, prompt: list[int]) -> Parts:
         """Some templates drop even the last answer's reasoning, or open it and never close it."""
+        if not (thought or any(self._dialect.thought)):
+            return written
         start, end = self._dialect.thought_after(self._tokenizer, prompt)
         spelt = (x if isinstance(x, str) else self._tokenizer.added[x]["content"] for x in written)
         if _shows(written, thought) and (start or end in "".join(spelt)):

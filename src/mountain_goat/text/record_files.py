@@ -96,12 +96,17 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _header(path: str, lines: Iterator[str]) -> tuple[int, list[str], Json]:
-    """The first line that names a known column: its number, its names, and how it is written."""
-    for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+    """The first line that names a known column: its number, its names, and how it is written.
+    Those above must have fewer cells, or else they are no title and this is a row of data."""
+    top: list[str] = []
+    for line in islice(lines, _TITLE_LINES):
+        top.append(line)
         for delimiter in _DELIMITERS:
             form: Json = {"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in line}
-            if {*(names := _names(*csv.reader([line], **form)))} & {*SHAPES}:
-                return number, names, form
+            *titles, names = (_names(*csv.reader([x], **form)) for x in top)
+            widest = max(sum(map(bool, names)) - 1, 1)
+            if {*names} & {*SHAPES} and all(sum(map(bool, x)) <= widest for x in titles):
+                return len(top), names, form
     raise _error(path, 1, f"the header has {NO_SHAPE}")
 
 

@@ -45,7 +45,7 @@ def understood(record: Json) -> Dialogue | str:
     turns = _turns(record, given)
     if turns is None:
         if record.get("text") is None:
-            raise ContentError(f"the record has {NO_SHAPE}")
+            raise ContentError(f"the record has {NO_SHAPE}, or it is empty")
         for name in given.keys() & {"system", *options}:
             raise ContentError(f"a 'text' cannot have '{name}'")
         return _string(record, "text")

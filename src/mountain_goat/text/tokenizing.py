@@ -60,19 +60,20 @@ class Tokenizer:
         return _loaded(self.outline) if self.index else self.library
 
     @cached_property
-    def _specials(self) -> list[tuple[str, Json]]:
+    def _specials(self) -> list[tuple[str, int, str]]:
+        """The text, id and pattern of each, the longest first."""
         tokens = sorted(self.added.values(), key=lambda token: -len(token["content"]))
-        return [(token["content"], token) for token in tokens if token["special"]]
+        return [(x["content"], x["id"], _pattern(x)) for x in tokens if x["special"]]
 
     def definition(self) -> Json:
         return {**json.loads(self.aliased), "added_tokens": list(self.added.values())}
 
     def split(self, constant: str) -> Iterator[str | int]:
         """Stretches of ordinary text, and the ids of the special tokens between them."""
-        tokens = [token for name, token in self._specials if name in constant]
-        start = 0
-        for found in re.finditer("|".join(map(_pattern, tokens)), constant) if tokens else ():
-            yield from (constant[start : found.start()], tokens[(found.lastindex or 0) - 1]["id"])
+        present = {n: pattern for name, n, pattern in self._specials if name in constant}
+        ids, start = list(present), 0
+        for found in re.finditer("|".join(present.values()), constant) if present else ():
+            yield from (constant[start : found.start()], ids[(found.lastindex or 0) - 1])
             start = found.end()
         yield constant[start:]
 
