@@ -209,7 +209,8 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
     let out, log_total = _attend_at_once(x, sight, rule, first, end)
     return finished(out, log_total)
   }
-  let reads_all = has_gaps or (is_alike and window == none and known_true(end == keys))
+  let may_read_all = has_gaps or (is_alike and window == none and known_true(end == keys))
+  let reads_all = may_read_all and (on_gpu() or window == none)
   let side = _gpu_block_size(features) if on_gpu() else 64
   let height = 1 if known_true(queries == 1) else 16 if known_true(queries <= 16) else side
   let width = side if on_gpu() else 512

@@ -166,6 +166,7 @@ def require_like(context: Context, x: Meaning, model: Meaning, message: Meaning)
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     "map": map_trees,
     "leaves": lambda context, tree: tuple(values.leaves(tree)),
+    "paths": lambda context, tree: tuple(Text((x,)) for x, _ in values.named_leaves(tree)),
     "enumerate": enumerate_items,
     "zip": zip_items,
     "describe": lambda context, x: Text((describe(x),)),

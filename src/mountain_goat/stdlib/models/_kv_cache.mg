@@ -7,14 +7,14 @@ let _KEYS = paging.PAGE  # Keys that attention takes together.
 
 # A token's keys and values never change, so a layer keeps them: [kv_heads, room, head_dim] of each.
 # One with a `window` needs only the latest, and notes the position of the `first` that it holds.
-# A cache for `training` is filled just once, so it never slides.
-def new(layer, head_dim, context, format, training = false) {
+# With no `format` it is for training: it is filled just once, so it neither rounds nor slides.
+def new(layer, head_dim, context, format) {
   def empty(room) {
-    let none_yet = narrow(zeros(size(layer.key.weight, 0) // head_dim, room, head_dim), format)
+    let blank = zeros(size(layer.key.weight, 0) // head_dim, room, head_dim)
+    let none_yet = blank if format == none else narrow(blank, format)
     return (keys = none_yet, values = none_yet)
   }
-  if training { return (...empty(context), training = true) }
-  if not has(layer, "window") { return empty(context) }
+  if format == none or not has(layer, "window") { return empty(context) }
   return (...empty(minimum(context, layer.window + CHUNK + _KEYS)), first = 0)
 }
 

@@ -48,27 +48,23 @@ def _per_layer_embeddings(model, tokens, x: tensor[time, width]) {
 def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
   let near, far = (transformer.rope(x, transformer.positions(start, time)) for x in (model.near, model.far))
-  var x = model.embed[tokens] * size(model.embed, 1) ** 0.5
-  let embeddings = _per_layer_embeddings(model, tokens, x) if has(model, "per_layer") else none
+  let embedded = model.embed[tokens] * size(model.embed, 1) ** 0.5
+  let embeddings = (_per_layer_embeddings(model, tokens, embedded) if has(model, "per_layer")
+                    else none)
 
-  def apply(layer, i, var x, var cache) {
-    let attended = transformer.attend(norm(x, layer.attention_norm), layer, var cache, start,
+  def block(input, layer, var own, i) {
+    let attended = transformer.attend(norm(input, layer.attention_norm), layer, var own, start,
                                       near if layer.is_local else far, model.eps, model.scale,
                                       model.score_cap)
-    x += norm(attended, layer.attended_norm)
+    var x = input + norm(attended, layer.attended_norm)
     x += norm(_feed(model, x, layer), layer.fed_norm)
     if has(layer, "embedding") {
       let gated = _geglu(transformer.linear(x, layer.embedding.gate), embeddings[:, i])
       x += norm(transformer.linear(gated, layer.embedding.output), layer.embedding.norm)
     }
-    if has(layer, "scale") { x *= layer.scale }
+    return x * layer.scale if has(layer, "scale") else x
   }
-  let own = len(cache)
-  for i, layer in enumerate(model.layers[:own]) { apply(layer, i, var x, var cache[i]) }
-  for i, layer in enumerate(model.layers[own:]) {
-    apply(layer, own + i, var x, var cache[layer.shares])
-  }
-  return norm(x, model.final_norm)
+  return norm(transformer.through(block, model, embedded, var cache), model.final_norm)
 }
 
 def logits(model, features) {

@@ -47,13 +47,12 @@ def _forward(model, var cache, tokens: int[time], start) {
   }
   let rope = transformer.rope(model, transformer.positions(start, time))
 
-  var x = model.embed[tokens]
-  for i, layer in enumerate(model.layers) {
-    x += transformer.attend(norm(x, layer.attention_norm), layer, var cache[i], start, rope,
-                            model.eps)
-    x += transformer.mixture(norm(x, layer.feed_norm), layer, model.chosen, gated = gated)
+  def block(input, layer, var own, _) {
+    let x = input + transformer.attend(norm(input, layer.attention_norm), layer, var own, start,
+                                       rope, model.eps)
+    return x + transformer.mixture(norm(x, layer.feed_norm), layer, model.chosen, gated = gated)
   }
-  return norm(x, model.final_norm)
+  return norm(transformer.through(block, model, model.embed[tokens], var cache), model.final_norm)
 }
 
 def logits(model, features) = transformer.scores(model, features)

@@ -48,14 +48,13 @@ def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
   let rope = transformer.rope(model, transformer.positions(start, time))
 
-  var x = model.embed[tokens]
-  for i, layer in enumerate(model.layers) {
-    let y = norm(x, layer.attention_norm)
-    x += (transformer.attend(y, layer, var cache[i], start, rope, model.eps) if has(layer, "key")
-          else _convolve(y, layer, var cache[i], start))
-    x += transformer.feed(norm(x, layer.feed_norm), layer)
+  def block(input, layer, var own, _) {
+    let y = norm(input, layer.attention_norm)
+    let x = input + (transformer.attend(y, layer, var own, start, rope, model.eps)
+                     if has(layer, "key") else _convolve(y, layer, var own, start))
+    return x + transformer.feed(norm(x, layer.feed_norm), layer)
   }
-  return norm(x, model.final_norm)
+  return norm(transformer.through(block, model, model.embed[tokens], var cache), model.final_norm)
 }
 
 def logits(model, features) = transformer.scores(model, features)

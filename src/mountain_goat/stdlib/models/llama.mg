@@ -24,14 +24,13 @@ import transformer
 #   eps, positions      for the norms; and the longest context that the model was trained for
 #
 # Some relatives have more: what `transformer.attend` and `transformer.mixture` describe, a layer
-# that `skips_rope`, and what `_rope.scaled` gives. A model may also be given `adapt(layer, i)`, a
-# def that gives each layer its adapters.
+# that `skips_rope`, and what `_rope.scaled` gives.
 def open(source, weights = "stored") = llama_files.model(source, weights)
 
 # The KV cache, with room for `context` tokens.
-def new_cache(model, context, format = "f16", training = false) {
+def new_cache(model, context, format = "f16") {
   let head_dim = get(model, "head_dim", 2 * size(model.frequencies, 0))
-  return (transformer.kv_cache(x, head_dim, context, format, training) for x in model.layers)
+  return (transformer.kv_cache(x, head_dim, context, format) for x in model.layers)
 }
 
 # LongRoPE goes by the size of the cache, so that all of one text is read alike.
@@ -46,16 +45,15 @@ def _forward(model, var cache, tokens: int[time], start) {
   let settings = _rope_settings(model, transformer.context(cache[0], start))
   let rope = transformer.rope(settings, transformer.positions(start, time))
 
-  var x = model.embed[tokens]  # [time, width]
-  for i, stored in enumerate(model.layers) {
-    let layer = model.adapt(stored, i) if has(model, "adapt") else stored
-    x += transformer.attend(norm(x, layer.attention_norm), layer, var cache[i], start,
-                            (y => y) if has(layer, "skips_rope") else rope, model.eps)
+  def block(input, layer, var own, _) {
+    let x = input + transformer.attend(norm(input, layer.attention_norm), layer, var own, start,
+                                       (y => y) if has(layer, "skips_rope") else rope, model.eps)
     let y = norm(x, layer.feed_norm)
-    x += (transformer.mixture(y, layer, model.chosen, model.normalised) if has(layer, "router")
-          else transformer.feed(y, layer))
+    return x + (transformer.mixture(y, layer, model.chosen, model.normalised)
+                if has(layer, "router") else transformer.feed(y, layer))
   }
-  return norm(x, model.final_norm)
+  let embedded = model.embed[tokens]  # [time, width]
+  return norm(transformer.through(block, model, embedded, var cache), model.final_norm)
 }
 
 # From features to a score for every token that might come next: [..., vocabulary].

@@ -1,75 +1,143 @@
-# Low-rank adaptation (Hu and others, 2021) of a Llama: beside each linear layer goes a product of
-# two thin matrices, and only those are trained.
+# Low-rank adaptation (Hu and others, 2021) of any decoder: beside each linear layer goes a product
+# of two thin matrices, and only those are trained. Experts are left alone.
+#
+# Adapters have two forms. One is PEFT's: a tuple with a record for each layer, under its names. The
+# other is *flat*, one matrix with a row for each layer, which suits an optimiser better.
 import nn
-import llama
+import decoder
+import transformer
 import _files
+import _peft_names
 
-let _SCALE = 2  # PEFT's alpha, over the rank.
+let _SCALE = 2            # PEFT's alpha, over the rank.
+let _LOGITS = 16_777_216  # The most that exist at once.
 
-def _fresh(layer, rank, leading) {
-  def pair(linear) {
-    let outputs, inputs = size(linear.weight, 0), size(linear.weight, 1)
-    return (lora_A = (weight = (2 * uniform(...leading, rank, inputs) - 1) * inputs ** -0.5),
-            lora_B = (weight = zeros(...leading, outputs, rank)))
+def _halves(module) = ("{module.name}.lora_A.weight", "{module.name}.lora_B.weight")
+
+# A layer's record, from `pair(module, i)`, which gives the two halves for its module number i.
+def _record(network, layer, pair) {
+  let modules = _peft_names.modules(network, layer)
+  return record(leaves((_halves(x) for x in modules)),
+                leaves((pair(x, i) for i, x in enumerate(modules))))
+}
+
+# Adapters in PEFT's form, which start by adding nothing.
+def new(network, rank) {
+  def pair(x, _) = ((2 * uniform(rank, x.inputs) - 1) * x.inputs ** -0.5, zeros(x.outputs, rank))
+  return (_record(network, layer, pair) for layer in network.layers)
+}
+
+def _count(modules, rank) = fold((n, x) => n + rank * (x.inputs + x.outputs), 0, modules)
+
+# How long a flat row is for each unit of rank. Layers that need less have zeros at the end.
+def _row_size(network) {
+  return fold(maximum, 0, (_count(_peft_names.modules(network, x), 1) for x in network.layers))
+}
+
+def flattened(adapters, network) {
+  let rank = len(leaves(adapters)[0])
+  var flat = zeros(len(adapters), rank * _row_size(network))
+  for i, (layer, own) in enumerate(zip(network.layers, adapters)) {
+    let names = leaves((_halves(x) for x in _peft_names.modules(network, layer)))
+    let row = concat((reshape(get(own, name, none), -1) for name in names))
+    flat[i, :len(row)] = row
   }
-  return (self_attn = (q_proj = pair(layer.query), k_proj = pair(layer.key),
-                       v_proj = pair(layer.value), o_proj = pair(layer.output)),
-          mlp = (gate_proj = pair(layer.gate), up_proj = pair(layer.up),
-                 down_proj = pair(layer.down)))
+  return flat
 }
 
-# Adapters under PEFT's names, which start by adding nothing: a tuple with an item for each layer.
-# Stacked, they are one such item with a first axis for the layers, which suits an optimiser better.
-def new(network, rank, stacked = false) {
-  let family = get(network, "family", "llama")
-  if family == "phi3" or has(network, "chosen") { refuse("cannot fine-tune a {family} yet") }
-  if stacked { return _fresh(network.layers[0], rank, (len(network.layers),)) }
-  return (_fresh(layer, rank, ()) for layer in network.layers)
+def _from_row(row, network, layer, rank) {
+  let modules = _peft_names.modules(network, layer)
+  def pair(x, i) {
+    let start = _count(modules[:i], rank)
+    let middle = start + rank * x.inputs
+    return (reshape(row[start:middle], rank, x.inputs),
+            reshape(row[middle : middle + rank * x.outputs], x.outputs, rank))
+  }
+  return _record(network, layer, pair)
 }
 
-def _is_stacked(adapters) = kind(adapters) == "record"
-
-def _per_layer(adapters) {
-  if not _is_stacked(adapters) { return adapters }
+def unflattened(flat, network) {
+  let rank = size(flat, 1) // _row_size(network)
   # Copies, which one loop makes. Views would each be compiled by themselves.
-  return (map(x => narrow(x[i], "f32"), adapters) for i in range(size(leaves(adapters)[0], 0)))
+  return (map(x => narrow(x, "f32"), _from_row(flat[i], network, layer, rank))
+          for i, layer in enumerate(network.layers))
 }
 
-def _with_adapters(x, a) {
-  def beside(linear, pair) = (
-    ...linear, adapter = (down = pair.lora_A.weight, up = pair.lora_B.weight, scale = _SCALE))
-  return (...x, query = beside(x.query, a.self_attn.q_proj),
-          key = beside(x.key, a.self_attn.k_proj),
-          value = beside(x.value, a.self_attn.v_proj),
-          output = beside(x.output, a.self_attn.o_proj),
-          gate = beside(x.gate, a.mlp.gate_proj), up = beside(x.up, a.mlp.up_proj),
-          down = beside(x.down, a.mlp.down_proj))
-}
-
-def _adapted(network, adapters) {
-  if _is_stacked(adapters) {
-    return (...network, adapt = (layer, i) => _with_adapters(layer, map(x => x[i], adapters)))
+def _adapted(network, adapters, recomputes) {
+  def beside(layer, own) {
+    def adapter_of(name) = none if get(own, name, none) == none else (
+      down = get(own, name, none).lora_A.weight, up = get(own, name, none).lora_B.weight,
+      scale = _SCALE)
+    return _peft_names.beside(network, layer, adapter_of)
   }
-  return (...network, layers = (_with_adapters(x, a) for x, a in zip(network.layers, adapters)))
+  if kind(adapters) == "tuple" {
+    return (...network, layers = (beside(...pair) for pair in zip(network.layers, adapters)),
+            adapt = (layer, _) => layer, recomputes = recomputes)
+  }
+  let rank = size(adapters, 1) // _row_size(network)
+  return (...network, recomputes = recomputes,
+          adapt = (layer, i) => beside(layer, _from_row(adapters[i], network, layer, rank)))
 }
 
-# The total cross-entropy of the tokens that are `learned`. The first never is.
-def loss(adapters, network, tokens: int[time], learned: bool[time]) {
-  let cache = llama.new_cache(network, time, "f32", training = true)
-  let features, _ = llama.read(_adapted(network, adapters), cache, tokens, 0)
-  let places = argsort(not learned)[:sum(learned)]
-  let logits = llama.logits(network, features[places - 1])
-  return nn.cross_entropy(logits, tokens[places]) * len(places) if len(places) > 0 else 0.0
+# The total over the rows. Logits are by far the largest values in training, so they are made for
+# some rows at a time, and those rows' gradient is found at once.
+def _cross_entropy(network, features: tensor[n, width], ids: int[n]) {
+  def total(part, wanted) = nn.cross_entropy(decoder.logits(network, part), wanted) * len(wanted)
+  let most = maximum(_LOGITS // len(network.unembed), 1) * (16 if on_gpu() else 1)
+  def with_slope(x) {
+    var sum, slope = 0.0, zeros(n, width)
+    let parts = (n + most - 1) // most
+    for i in range(parts) {
+      let first = n * i // parts
+      let end = first + minimum(n * (i + 1) // parts - first, most)
+      let loss, part = value_and_grad(total)(x[first:end], ids[first:end])
+      sum, slope[first:end] = sum + loss, part
+    }
+    return sum, slope
+  }
+  def backward(upstream, result, _) = upstream[0] * result[1]
+  return custom_grad(with_slope, backward, exact = true)(features)[0]
 }
 
+# The total cross-entropy of the tokens that are `learned`. The first of a sequence never is.
+# Several sequences may be packed together: each starts where the `positions` are 0, and sees nothing
+# of the others. `recomputes` saves memory, at the cost of reading each layer's input twice.
+def loss(adapters, network, tokens: int[time], learned: bool[time], positions = arange(time),
+         recomputes = false) {
+  let features, _ = decoder.read(_adapted(network, adapters, recomputes),
+                                 decoder.new_cache(network, time, none), tokens,
+                                 transformer.packed(positions))
+  let counts = learned and positions > 0
+  let places = argsort(not counts)[:sum(counts)]
+  return _cross_entropy(network, features[places - 1], tokens[places])
+}
+
+# The names of the modules in a layer's record.
+def _adapted_in(own) {
+  def inner(names) = leaves((
+    name if has(get(own, name, ()), "lora_A") else ("{name}.{x}" for x in fields(get(own, name, ())))
+    for name in names))
+  return inner(inner(fields(own)))
+}
+
+# Where the text's layers are in the model that transformers makes of `source` by default.
+def _root(source) {
+  if ends_with(source, ".gguf") { return "model" }
+  let config = _files.config(source)
+  let is_wrapped = has(config, "text_config") and starts_with(config.model_type, "gemma")
+  return "model.language_model" if is_wrapped else "model"
+}
+
+# PEFT's folder.
 def save_adapters(folder, adapters, source) {
-  let layers = _per_layer(adapters)
-  let rank = size(layers[0].mlp.up_proj.lora_A.weight, 0)
-  save("{folder}/adapter_model.safetensors", (base_model = (model = (model = (layers = layers)))))
+  def added(so_far, name) = so_far if _files.is_among(name, so_far) else (...so_far, name)
+  let rank = len(leaves(adapters)[0])
+  save("{folder}/adapter_model.safetensors",
+       record(("base_model.model.{_root(source)}.layers",), (adapters,)))
   save("{folder}/adapter_config.json", (
     peft_type = "LORA", task_type = "CAUSAL_LM", base_model_name_or_path = source,
     r = rank, lora_alpha = _SCALE * rank, lora_dropout = 0.0, bias = "none",
-    target_modules = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")))
+    target_modules = fold(added, (), leaves((_adapted_in(layer) for layer in adapters)))))
 }
 
 def _replaced(content, old, new) {
@@ -81,20 +149,24 @@ def _replaced(content, old, new) {
   return changed
 }
 
-# The model that `source` names, with the adapters added into its weights, in f32.
+def _overlaid(tree, changes) = unflatten(
+  tree, (get(changes, path, leaf) for path, leaf in zip(paths(tree), leaves(tree))))
+
+# The model in the folder or hub name `source`, with the adapters added into its weights, in f32.
 def save_merged(folder, adapters, source) {
-  var w = _files.tensors(source)
-  let layers = (none for _ in w.model.layers) if _is_stacked(adapters) else adapters
-  for i, given in enumerate(layers) {
-    let layer = map(x => x[i], adapters) if _is_stacked(adapters) else given
-    for part, names in (("self_attn", ("q", "k", "v", "o")), ("mlp", ("gate", "up", "down"))) {
-      for name in ("{each}_proj" for each in names) {
-        let pair = layer[part][name]
-        w.model.layers[i][part][name].weight += _SCALE * pair.lora_B.weight @ pair.lora_A.weight
-      }
+  def merged(layer, own) {
+    def weight(name) {
+      let pair = get(own, name, none)
+      return get(layer, name, none).weight + _SCALE * pair.lora_B.weight @ pair.lora_A.weight
     }
+    let names = _adapted_in(own)
+    return record(("{x}.weight" for x in names), (weight(x) for x in names))
   }
-  save("{folder}/model.safetensors", w)
+  let w = _files.tensors(source)
+  let place = fold((so_far, root) => "{root}.layers" if get(w, "{root}.layers", none) != none else so_far,
+                   "layers", ("model", "model.language_model", "language_model.model"))
+  let layers = (merged(...pair) for pair in zip(get(w, place, none), adapters))
+  save("{folder}/model.safetensors", _overlaid(w, record((place,), (layers,))))
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                "chat_template.jinja", "generation_config.json", "tokenizer.model",
                "added_tokens.json", "vocab.json", "merges.txt") {

@@ -52,7 +52,8 @@ def _delta(model, x: tensor[time, width], layer, var cache, start) {
     return rows / sqrt(sum(rows * rows, axis = -1, keep = true) + 1e-6)
   }
   let queries, keys, values = unit(q) * key_dim ** -0.5, unit(k), reshape(v, time, heads, value_dim)
-  let fades = exp(w.decay * nn.softplus(transformer.linear(x, w.step)))
+  var fades = exp(w.decay * nn.softplus(transformer.linear(x, w.step)))
+  if transformer.is_packed(start) { fades = where(start.positions[:, none] == 0, 0, fades) }
   let rates = sigmoid(transformer.linear(x, w.rate))
 
   # The heads that share keys are neighbours, unless a .gguf has dealt them out in turn.
@@ -82,14 +83,13 @@ def _forward(model, var cache, tokens: int[time], start) {
   def norm(x, gain) = nn.rms_norm(x, gain, model.eps)
   let rope = transformer.rope(model, transformer.positions(start, time))
 
-  var x = model.embed[tokens]
-  for i, layer in enumerate(model.layers) {
-    let y = norm(x, layer.attention_norm)
-    x += (transformer.attend(y, layer, var cache[i], start, rope, model.eps) if has(layer, "key")
-          else _delta(model, y, layer, var cache[i], start))
-    x += _feed(model, norm(x, layer.feed_norm), layer)
+  def block(input, layer, var own, _) {
+    let y = norm(input, layer.attention_norm)
+    let x = input + (transformer.attend(y, layer, var own, start, rope, model.eps)
+                     if has(layer, "key") else _delta(model, y, layer, var own, start))
+    return x + _feed(model, norm(x, layer.feed_norm), layer)
   }
-  return norm(x, model.final_norm)
+  return norm(transformer.through(block, model, model.embed[tokens], var cache), model.final_norm)
 }
 
 def logits(model, features) = transformer.scores(model, features)

@@ -10,11 +10,36 @@ import _kv_cache
 
 let CHUNK, kv_cache, can_resume = _kv_cache.CHUNK, _kv_cache.new, _kv_cache.can_resume
 
-# Wherever a def here takes the `start` of its tokens, it may instead be given a `batch` of several
-# sequences, with a cache to match. paging.mg describes those.
-def _is_batch(start) = kind(start) == "record"
-def positions(start, time) = start.positions if _is_batch(start) else start + arange(time)
-def context(cache, start) = start.context if _is_batch(start) else size(cache.keys, 1)
+# Wherever a def here takes the `start` of its tokens, it may instead be given several sequences,
+# with a cache to match. To serve, they are a `batch` that paging.mg describes. To train, they are
+# `packed`: whole, and one after another.
+def packed(positions) = (positions = positions, context = max(positions, initial = 0) + 1)
+def _is_batch(start) = has(start, "tables")
+def is_packed(start) = has(start, "positions") and not _is_batch(start)
+def positions(start, time) = start.positions if has(start, "positions") else start + arange(time)
+def context(cache, start) = start.context if has(start, "context") else size(cache.keys, 1)
+
+# Send `x` through `block(x, layer, var cache, i)` for each layer. One that has no cache of its own
+# reads that of the layer which it `shares`. A model in training has `adapt(layer, i)`, which gives
+# a layer its adapters; if it `recomputes`, only each layer's input is kept for the gradient.
+def through(block, model, x, var cache) {
+  def apply(y, layer, var own, i) {
+    if not has(model, "adapt") { return block(y, layer, var own, i) }
+    def whole(input, before) {
+      var after = before
+      return block(input, model.adapt(layer, i), var after, i), after
+    }
+    let output, after = (checkpoint(whole) if model.recomputes else whole)(y, own)
+    own = after
+    return output
+  }
+  var y = x
+  for i, layer in enumerate(model.layers[:len(cache)]) { y = apply(y, layer, var cache[i], i) }
+  for i, layer in enumerate(model.layers[len(cache):]) {
+    y = apply(y, layer, var cache[layer.shares], len(cache) + i)
+  }
+  return y
+}
 
 # A low-rank adapter may lie beside a layer's weight, which stays as it is.
 def linear(x, layer) {
@@ -50,7 +75,8 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   }
   def normed(y, gain) = nn.rms_norm(y, layer[gain], eps) if has(layer, gain) else y
 
-  let at = _kv_cache.slide(var cache, layer.window, start, time) if has(cache, "first") else start
+  let at = (_kv_cache.slide(var cache, layer.window, start, time) if has(cache, "first")
+            else 0 if is_packed(start) else start)
   def store(var all, y) {
     if _is_batch(start) { paging.store(var all, y, start) } else { all[:, at : at + time] = y }
   }
@@ -66,12 +92,14 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   let sinks = reshape(layer.sinks, kv_heads, -1, 1, 1) if has(layer, "sinks") else none
   def weighed(out, log_total) = out if sinks == none else out * sigmoid(log_total - sinks)
   let rule = (scale = head_dim ** -0.5 if scale == none else scale, cap = cap)
-  let by_blocks = not (on_gpu() or has(cache, "training"))
+  let by_blocks = not (on_gpu() or is_packed(start))
+  let reach = (window if not is_packed(start)
+               else minimum(start.positions + 1, time if window == none else window)[:, none])
   var attended = (
     weighed(...paging.attend(q, cache, start, window, rule)) if _is_batch(start)
     else weighed(..._kv_cache.attend(q, cache, at, window, rule)) if by_blocks
     else nn.attention(q, cache.keys[:, none], cache.values[:, none], start = at, scale = scale,
-                      cap = cap, window = window, sinks = sinks))
+                      cap = cap, window = reach, sinks = sinks))
   if has(layer, "is_gated") { attended *= sigmoid(queries[..., head_dim:]) }
   let joined = reshape(permute(attended, 2, 0, 1, 3), time, size(layer.output.weight, 1))
   return linear(joined, layer.output)
@@ -110,7 +138,7 @@ def mixture(x, layer, chosen, normalised = true, gated = swiglu) {
 
 # A recurrent layer's state sums up all that it has read, so it can only go on, or start again.
 def advance(var cache, start, time) {
-  if not _is_batch(start) {
+  if kind(start) != "record" {
     assert start == 0 or start == cache.count,
       "this cache is at position {cache.count}, and cannot go to {start}; read again from 0"
     cache.count = start + time
@@ -121,9 +149,10 @@ def advance(var cache, start, time) {
 def new_state(sizes) = zeros(2, ...sizes)
 
 # A recurrence: `f(inputs, state)` takes a row of each input for each token, and gives a row of
-# outputs for each, and the new state.
+# outputs for each, and the new state. If they are packed, `f` must itself keep sequences apart.
 def carry(f, inputs, var state, start) {
   if _is_batch(start) { return paging.carry(f, inputs, var state, start) }
+  if is_packed(start) { return f(inputs, state[0])[0] }
   let outputs, after = f(inputs, state[int(start != 0)])
   state[1] = after
   return outputs
@@ -133,7 +162,12 @@ def carry(f, inputs, var state, start) {
 def causal_conv(x, taps, var recent, start) {
   def convolved(y, before) {
     let all, time = concat((before, y)), len(y)
-    return fold((total, i) => total + all[i : i + time] * taps[i], 0.0, range(len(taps))), all[time:]
+    def term(i) {
+      let product = all[i : i + time] * taps[i]
+      if not is_packed(start) { return product }
+      return where(start.positions[:, none] + i >= len(before), product, 0)
+    }
+    return fold((total, i) => total + term(i), 0.0, range(len(taps))), all[time:]
   }
   return carry(convolved, x, var recent, start)
 }
@@ -157,7 +191,7 @@ def _read(forward, model, cache, tokens: int[time], start) {
   def any_has(name) = fold((so_far, layer) => so_far or has(layer, name), false, cache)
   var longer = cache
   def read_all(var cache, part, at) {
-    let ids = part if on_gpu() or any_has("training") else _any_tokens(part)
+    let ids = part if on_gpu() or is_packed(at) else _any_tokens(part)
     return reshape(forward(model, var cache, ids, at), len(part), size(model.embed, 1))
   }
   if known_true(time <= CHUNK) or not any_has("first") {
