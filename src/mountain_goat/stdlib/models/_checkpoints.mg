@@ -3,6 +3,7 @@
 # A run is its `adapters`, the optimiser's `state`, how many examples were `drawn`, and its
 # `settings`. Those of version 0.1 have only the first two, with each layer's apart, and an
 # `origin` of three numbers.
+import lora
 
 let ORIGIN = int([-1, -1, -1])  # Marks a checkpoint that is not old.
 
@@ -16,10 +17,23 @@ def _digest(tree) {
   return digest
 }
 
+# A large tensor is widened a few rows at a time. A vector may have been worked out, in ways that
+# differ between devices, so only its leading bits count.
+def _of_tensor(x) {
+  if kind(x) != "real" { return _digest((reshape(int(x), -1),)) if kind(x) != "string" else 0 }
+  if rank(x) < 2 { return _digest((int(narrow(reshape(x, 1, -1), "bf16") * 16_777_216),)) }
+  let rows = reshape(x, -1, size(x, -1))
+  var digest = 0
+  for first in range(0, len(rows), 1024) {
+    let part = rows[first : first + minimum(1024, len(rows) - first)]
+    digest = digest * 1_000_003 + _digest((int(part * 16_777_216),))
+  }
+  return digest
+}
+
 def model_digest(network) {
-  def of(weights) = _digest(map(x => int(x * 16_777_216), weights))
-  let constants = int(100 * log(pad(network.frequencies, 0, 1, value = network.eps)))
-  var digest = of((network.embed, network.unembed, network.final_norm)) + _digest((constants,))
+  def of(tree) = fold((so_far, x) => so_far * 1_000_003 + _of_tensor(x), 0, leaves(tree))
+  var digest = of((...network, layers = ()))
   for layer in network.layers { digest = digest * 1_000_003 + of(layer) }
   return digest
 }
@@ -33,13 +47,9 @@ def path(folder) = "{folder}/checkpoint.safetensors"
 
 let _ADVICE = "choose another out to start again"
 
-def _with_item(stack, i, item) {
-  var changed = stack
-  changed[i] = item
-  return changed
-}
-
-def _from_old(folder, fresh, origin) {
+def _from_old(folder, fresh, network, data_sum) {
+  let first = get(network.layers[0], "up.weight", zeros(1, 1))[0]
+  let origin = [data_sum, fresh.settings.seed, sum(int(1e6 * first))]
   var head = (origin = ORIGIN)
   head = load(path(folder))
   let is_same = head.origin == origin
@@ -52,18 +62,13 @@ def _from_old(folder, fresh, origin) {
       "the checkpoint has rank={rank}; give that, or {_ADVICE}"
   }
   write_error("this older checkpoint needs the rank, context and batch that it was made with\n")
-  let blank = map(x => zeros(size(x, 1), size(x, 2)), fresh.adapters)
-  let blanks = (blank for _ in range(size(leaves(fresh.adapters)[0], 0)))
+  let blanks = lora.unflattened(fresh.adapters, network)
   var old = (adapters = blanks, state = (step = 0, mean = blanks, square = blanks))
   old = load(path(folder))
-  var stacks = (fresh.adapters, fresh.state.mean, fresh.state.square)
-  for i, layer in enumerate(zip(old.adapters, old.state.mean, old.state.square)) {
-    stacks = map((stack, x) => _with_item(stack, i, x), stacks, layer)
-  }
-  let step = old.state.step
-  return (...fresh, adapters = stacks[0], state = (step = step, mean = stacks[1],
-                                                   square = stacks[2]),
-          drawn = step * fresh.settings.batch)
+  let adapters, mean, square = (
+    lora.flattened(x, network) for x in (old.adapters, old.state.mean, old.state.square))
+  return (...fresh, adapters = adapters, drawn = old.state.step * fresh.settings.batch,
+          state = (step = old.state.step, mean = mean, square = square))
 }
 
 def _from_current(folder, fresh, steps) {
@@ -78,6 +83,8 @@ def _from_current(folder, fresh, steps) {
     "the checkpoint is from another model, or other weights; {_ADVICE}"
   for name in ("rank", "context", "seed") { expect(name) }
   assert was.data == now.data, "the checkpoint is from other data; {_ADVICE}"
+  assert was.kept == now.kept,
+    "the checkpoint was made with other examples held out; {_ADVICE}"
   # These two apply to the steps that are left, so there must be some.
   if steps == head.state.step {
     for name in ("rate", "batch") { expect(name) }
@@ -88,16 +95,16 @@ def _from_current(folder, fresh, steps) {
   return run
 }
 
-# The run in `folder`, to go on with the settings of the `fresh` one. `old_origin` is a def that
-# gives what an old checkpoint would record of those: the data, the seed and the model.
-def resumed(folder, fresh, steps, old_origin) {
+# The run in `folder`, to go on with the settings of the `fresh` one. `old_sum` is a def that
+# gives what an old checkpoint would record of the data.
+def resumed(folder, fresh, steps, network, old_sum) {
   var head = (origin = ORIGIN, state = (step = 0))
   head = load(path(folder))
   var run = fresh
   if all(head.origin == ORIGIN) {
     run = _from_current(folder, fresh, steps)
   } else {
-    run = _from_old(folder, fresh, old_origin())
+    run = _from_old(folder, fresh, network, old_sum())
   }
   assert steps >= head.state.step,
     "the checkpoint is after step {head.state.step}, past steps={steps}; {_ADVICE}"

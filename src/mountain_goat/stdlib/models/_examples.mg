@@ -9,6 +9,34 @@ def read(path, source, context, may_cut = true) {
   return read_examples(path, language.tokenizer, language.template, context, may_cut)
 }
 
+# The examples' numbers in a random order, and how many of them to learn from. If it `holds_out`, that
+# leaves a tenth, up to 32. The examples of one record stay together, and on one side.
+def shuffled(examples, holds_out) {
+  let records = examples.records[:examples.count]
+  let count, numbers = len(records), cumsum(int(records != roll(records, 1, 0) and arange(len(records)) > 0))
+  let order = argsort(uniform(count)[numbers])
+  if not holds_out { return order, count }
+  let held = minimum((count + 9) // 10, 32)
+  let first = argmax(numbers[order] == numbers[order[count - held]])
+  return order, first if first > 0 else sum(numbers == numbers[order[0]])
+}
+
+# As many as fit in `room` tokens of the examples `pick(i)`, `pick(i + step)` and so on, one after
+# another. It moves `i` past them.
+def pack(examples, pick, var i, end, step, room) {
+  var places, positions, filled = int(zeros(room)), int(zeros(room)), 0
+  while i < end {
+    let example = pick(i)
+    let length = len(places[:examples.lengths[example]])
+    if filled + length > room { break }
+    places[filled : filled + length] = examples.starts[example] + arange(length)
+    positions[filled : filled + length] = arange(length)
+    filled, i = filled + length, i + step
+  }
+  let taken = places[:filled]
+  return (ids = examples.ids[taken], learned = examples.learned[taken], positions = positions[:filled])
+}
+
 # The checksum of the data that old checkpoints hold.
 def old_sum(path, source) {
   let language = llama_files.language(source, whole = true)

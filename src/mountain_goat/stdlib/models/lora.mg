@@ -34,6 +34,14 @@ def _row_size(network) {
   return fold(maximum, 0, (_count(_peft_names.modules(network, x), 1) for x in network.layers))
 }
 
+# About how much a gradient keeps for each token, unless it `recomputes`.
+def bytes_per_token(network) = 4 * len(network.layers) * _row_size(network)
+
+def is_quantised(network) {
+  let shown = describe(network.layers[0].output.weight)
+  return not (ends_with(shown, "]") or ends_with(shown, "f16"))
+}
+
 def flattened(adapters, network) {
   let rank = len(leaves(adapters)[0])
   var flat = zeros(len(adapters), rank * _row_size(network))
