@@ -55,6 +55,8 @@ check-models: .venv/installed-bench
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_templates $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_answers $(LLAMA_CPP_SOURCE))
 	$(if $(LLAMA_CPP_SOURCE),$(BIN)/python -m tests.models.check_adapters $(LLAMA_CPP_SOURCE))
+	$(if $(LLAMA_CPP_SOURCE),$(if $(LLAMA_CPP),\
+		$(BIN)/python -m tests.models.check_exports $(LLAMA_CPP_SOURCE) $(LLAMA_CPP)))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

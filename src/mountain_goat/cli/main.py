@@ -93,7 +93,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.set_defaults(handler=handler)
         for positional, choices in before:
             sub.add_argument(positional, choices=choices)
-        if name not in ("cache", "fmt", "lsp", "serve"):
+        if name not in ("cache", "fmt", "lsp", "serve", "export"):
             _add_program(sub)
         return sub
 
@@ -141,6 +141,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     serve = command("serve", "serving:serve", "serve models over HTTP, with OpenAI's API")
     served = "model, embed, rerank, transcribe; weights, adapter, host, port, parallel, context"
     _add_settings(serve, served)
+    export = command("export", "exporting:export", "write a model for llama.cpp or transformers")
+    _add_settings(export, "model, out (a .gguf or a folder); adapter, weights, text, keep")
     for sub in (run, sweep, explain, emit, build, lib, serve):
         sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))

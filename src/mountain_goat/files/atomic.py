@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from pathlib import Path
 from .regular import open_regular, require_regular
 
 TEMPORARY_NAME = re.compile(r"\.partial-([0-9a-f]{16}(\..*)?|[0-9a-f]+-[0-9a-f]+)")
+_FOLDER = "-folder"
 
 
 @contextmanager
@@ -48,6 +50,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
+def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a temporary folder that becomes `path`, if the block succeeds and nothing is in that."""
+    destination = Path(os.path.realpath(path))
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(destination.parent)
+    # The folder is abandoned if the file of its name is.
+    with _locked_sibling(destination.with_name("lock")) as (lock, _):
+        (temporary := lock.with_name(lock.name + _FOLDER)).mkdir()
+        try:
+            yield temporary
+            for file in filter(Path.is_file, temporary.rglob("*")):
+                with file.open("rb") as stream:
+                    os.fsync(stream)
+            temporary.rename(destination)
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+
+
+@contextmanager
 def _locked_sibling(destination: Path) -> Iterator[tuple[Path, int]]:
     """A locked temporary file beside `destination`, since a rename cannot cross file systems."""
     while True:
@@ -74,6 +95,7 @@ def _remove_abandoned(folder: Path) -> None:
         if TEMPORARY_NAME.fullmatch(path.name):
             with suppress(OSError), open_regular(str(path)) as stream:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                shutil.rmtree(f"{path}{_FOLDER}", ignore_errors=True)
                 path.unlink()
 
 

@@ -37,6 +37,8 @@ class Header(NamedTuple):
     metadata: dict[str, Any]
     tensors: dict[str, tuple[int, tuple[int, ...], int]]
     """The type, shape in elements and place in the file of each."""
+    kinds: dict[str, tuple[int, ...]]
+    """The type of each key of the metadata, and of an array's items."""
 
 
 def _require(condition: bool, complaint: str) -> None:
@@ -110,7 +112,11 @@ def _parse(reader: _Reader) -> Header:
     _require(reader.numbers("I")[0] in (2, 3), "it is not of version 2 or 3, little-endian")
     tensor_count, key_count = reader.numbers("Q", 2)
     _require(max(tensor_count, key_count) <= MOST_ENTRIES, "its header is too large")
-    metadata = {reader.string(): reader.value(*reader.numbers("I")) for _ in range(key_count)}
+    metadata, kinds = {}, {}
+    for _ in range(key_count):
+        key, at = reader.string(), reader.at
+        metadata[key] = reader.value(kind := reader.numbers("I")[0])
+        kinds[key] = struct.unpack_from("<II" if kind == ARRAY else "<I", reader.data, at)
     alignment = metadata.get("general.alignment", ALIGNMENT)
     _require(type(alignment) is int and alignment > 0, "its alignment is impossible")
     table = []
@@ -132,7 +138,8 @@ def _parse(reader: _Reader) -> Header:
         if start + end > reader.size:
             raise ContentError("the file is cut short")
     metadata = {key: value for key, value in metadata.items() if value is not None}
-    return Header(bytes(memoryview(reader.data)[: reader.at]), reader.size, metadata, tensors)
+    data = bytes(memoryview(reader.data)[: reader.at])
+    return Header(data, reader.size, metadata, tensors, kinds)
 
 
 def _in_blocks(code: int, shape: tuple[int, ...]) -> tuple[int, ...]:

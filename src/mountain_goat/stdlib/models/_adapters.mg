@@ -64,8 +64,9 @@ def _scale(config, module, rank) {
   return alpha / (rank ** 0.5 if config.use_rslora else rank)
 }
 
-# The record that `decoder.open` gives, with the adapters in the folder or hub name `source`.
-def applied(model, source) {
+# The record that `decoder.open` gives, with the adapters in the folder or hub name `source`. Also
+# gives each adapted module's name and scale.
+def with_scales(model, source) {
   let config, all = _config(source), load(_files.path(source, "adapter_model.safetensors"))
   def require(holds, complaint) {
     _files.require(holds, source, "the adapter is for another model: {complaint}")
@@ -119,5 +120,8 @@ def applied(model, source) {
     _files.require(fold((so_far, module) => so_far or _is_named(module, key), false, used), source,
                    "its alpha_pattern has {key}, which is not how any adapted module's name ends")
   }
-  return (...whole, layers = layers)
+  def scale(module) = _scale(config, module, len(get(w, "{module}.lora_A.weight", none)))
+  return (...whole, layers = layers), ((module, scale(module)) for module in used)
 }
+
+def applied(model, source) = with_scales(model, source)[0]
