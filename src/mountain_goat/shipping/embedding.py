@@ -118,7 +118,9 @@ def embed(functions: Sequence[Function], interface: Interface, folder: Path) -> 
                 repack(path, loads, made, keeps_all=not {"", use.suffix}.isdisjoint(unknown))
             contents[path] = Content(made, is_repacked=True)
         except files.FileError as error:
-            raise use.refusal(str(error), "--embed needs the file when building") from None
+            is_missing = not os.path.exists(files.expanded(path))
+            help = "--embed needs the file when building" * is_missing
+            raise use.refusal(str(error), help) from None
     return contents
 
 

@@ -19,6 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from mountain_goat import files
 from mountain_goat.abi.requests import Exists, Load
 from mountain_goat.files import safetensors_format
+from mountain_goat.files.errors import reporting
 from mountain_goat.files.safetensors_format import Pending
 from mountain_goat.files.stored import Catalogue, StoredTensor, fill, kind_of, shape_in_elements
 from mountain_goat.formats import Format, dtype_of, format_of, narrowed
@@ -63,7 +64,8 @@ def repack(
                 else:
                     wanted.update(_rewrite(remove_dead_code(function), load, catalogue, rounded))
         kept = {x: _as_stored(catalogue[x](), x) for x in catalogue if keeps_all or x in wanted}
-        safetensors_format.write_pending(destination, kept | rounded)
+        with reporting("embed", path):
+            safetensors_format.write_pending(destination, kept | rounded)
 
 
 def _request(load: control.Host) -> Load:
