@@ -382,3 +382,20 @@ def test_bad_settings_are_refused_before_loading(words, cause, monkeypatch):
         done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+@pytest.mark.thinned
+def test_an_adapter(folder, tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    from tests.models.families import logits
+    from tests.models.test_adapters import tune
+
+    model = AutoModelForCausalLM.from_pretrained(folder / "goat", dtype="float32")
+    adapter, ids = tune(model.requires_grad_(False), tmp_path / "tuned"), list(PROMPT)
+    for _ in range(8):
+        ids.append(int(logits(model, ids)[-1].argmax()))
+    assert ids[len(PROMPT) :] != QWEN.answer(PROMPT, 8)
+    with serving(f"model={folder / 'goat'}", "weights=f32", f"adapter={adapter}") as server:
+        answer = server.ask(CHAT, GREEDY | {"ignore_eos": True})[1]["choices"][0]["message"]
+    assert answer["content"] == QWEN.spelled(ids[len(PROMPT) :]).decode(errors="replace")
