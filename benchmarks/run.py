@@ -10,6 +10,7 @@ from measuring import Bench, BenchmarkError
 from parts import (
     chat,
     decoding,
+    finetuning,
     kernels,
     layers,
     long_training,
@@ -55,13 +56,18 @@ PARTS = {
     "sentence": models.sentence,
     "transcribe": models.transcribe,
     "resnet": models.resnet,
-    "finetune": models.finetune,
+    "finetune": finetuning.step,
+    "finetune-mixed": finetuning.mixed,
+    "finetune-epoch": finetuning.epoch,
+    "finetune-quantised": finetuning.quantised,
     "train": long_training.train,
     "recipes": long_training.recipes,
     "processes": processes.processes,
 }
 _NEEDS = {
-    **dict.fromkeys(("train", "recipes", "embed", "finetune", "processes"), ("--text",)),
+    **dict.fromkeys(("train", "recipes", "embed", "processes"), ("--text",)),
+    **dict.fromkeys(("finetune", "finetune-mixed", "finetune-epoch"), ("--text",)),
+    "finetune-quantised": ["--text", "--models"],
     **dict.fromkeys(("chat", "shapes", "serve"), ("--models", "--llama-cpp")),
     "divergence": ["--text", "--models", "--llama-cpp"],
 }

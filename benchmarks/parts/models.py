@@ -14,7 +14,6 @@ SPEECH = (
     "Mountain goats live high above the trees, where few other animals can follow them. "
     "They climb steep cliffs to find salt, and in the winter they come down to the forest."
 )
-BATCH, TIME = 4, 128
 
 
 def _beyond_starting(bench: Bench, full: Command, empty: Command) -> float:
@@ -81,21 +80,3 @@ def _write_silence(path: Path) -> None:
     with wave.open(str(path), "wb") as sound:
         sound.setparams((1, 2, 16000, 0, "NONE", ""))
         sound.writeframes(bytes(2))
-
-
-def finetune(bench: Bench) -> Result:
-    """A report comes with a checkpoint and a held-out loss, so a run of one step is subtracted."""
-    (bench.folder / "text.txt").write_text(bench.text.read_text()[:5000])
-    steps = 3 if bench.quick else 6
-    settings = {"model": SMOL, "data": "text.txt", "batch": BATCH, "context": TIME, "every": steps}
-    ours = bench.run(bench.mgc("-mfinetune", **settings, steps=2 * steps))
-    again = bench.run(bench.mgc("-mfinetune", **settings, steps=1, out="again"))
-    theirs = bench.run(script("peft_steps", SMOL, steps + 1, BATCH, TIME))
-    seconds = (min(ours.gaps) - min(again.gaps)) / (steps - 1), float(np.median(theirs.gaps))
-    title = f"LoRA on SmolLM2-135M in f32, {BATCH} examples of {TIME} tokens"
-    result = Result(title, ["", "Step", "Peak memory"])
-    for who, step, run in zip((OURS, "PEFT"), seconds, (again, theirs)):
-        result.rows.append([who, duration(step), megabytes(run.peak)])
-    result.at_least("Speed against PEFT", seconds[1] / seconds[0], 1.8)
-    result.at_most("Peak memory, against PEFT", again.peak / theirs.peak, 0.5)
-    return result

@@ -2,16 +2,17 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from tiny_models import QWEN
+from tiny_models import LLAMA, QWEN
 
 from mountain_goat.text.lessons import Lessons
-from tests.shipping.shipped import mgc, succeed
+from tests.shipping.shipped import mgc, start, succeed
 
 QUESTION, ANSWER = "Why does the goat climb?", "because nothing grows below"
 TURNS = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
@@ -48,7 +49,9 @@ def loss_of(model):
 
 
 def test_it_learns_and_both_forms_of_the_result_agree(finetune, folder):
-    first, *_, last = reports(finetune([GOOD, "", GOOD, " "], "steps=30", "batch=1"))
+    outcome = finetune([GOOD, "", GOOD, " "], "steps=30", "batch=1")
+    first, *_, last = reports(outcome)
+    assert f"[[{ANSWER}<|im_end|>]]" in outcome.errors
     assert first["held_out"] == pytest.approx(loss_of(QWEN), 1e-5)
     assert last["held_out"] < first["held_out"] / 3
     merged = load_file("finetuned/merged/model.safetensors")
@@ -107,6 +110,46 @@ def test_another_batch_goes_on_with_the_next_examples(finetune):
     succeed(finetune(FOUR, *words, "steps=2"))
     later = reports(finetune(FOUR, *words, "steps=6", "batch=1"))
     assert [x["loss"] for x in later[1:]] == [x["loss"] for x in singly[9:]]
+
+
+def test_a_batch_is_the_same_in_several_packs(finetune):
+    """Twenty of these take more than 512 tokens."""
+    singly = reports(finetune([GOOD, GOOD], "steps=3", "batch=1", "out=singly"))
+    packed = reports(finetune([GOOD, GOOD], "steps=3", "batch=20"))
+    assert packed[-1] == pytest.approx(singly[-1], 1e-4)
+
+
+@pytest.mark.thinned
+def test_a_held_out_file(finetune):
+    Path("held.csv").write_text(f"prompt,completion\n{QUESTION},{ANSWER}\n")
+    outcome = finetune(FOUR[:2], "steps=1", "held_out=held.csv")
+    assert reports(outcome)[0]["held_out"] == pytest.approx(loss_of(QWEN), 1e-5)
+    assert "2 to learn from, 1 held out" in outcome.errors
+    assert "with other examples held out" in finetune(FOUR[:2], "steps=2").errors
+
+
+@pytest.mark.thinned
+def test_a_gguf_teaches_adapters_that_suit_its_folder():
+    """Their rows are in different orders."""
+    Path("data.jsonl").write_text("\n".join(FOUR))
+    LLAMA.write_gguf("llama.gguf")
+    for model in "llama.gguf", LLAMA.write_folder(Path("llama")):
+        succeed(mgc("run", "-m", "finetune", f"model={model}", "steps=3", f"out={model}.tuned"))
+    ours, theirs = (load_file(f"{x}.tuned/adapter_model.safetensors") for x in ("llama.gguf", "llama"))
+    for name, weight in theirs.items():
+        np.testing.assert_allclose(ours[name], weight, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.thinned
+def test_under_mixed_and_mpiexec(finetune, folder):
+    alone = reports(finetune(FOUR, "steps=4", "out=alone"))[-1]
+    mixed = reports(finetune(FOUR, "steps=4", "out=mixed", "--precision", "mixed"))[-1]
+    assert mixed == pytest.approx(alone, 2e-2)
+    programs = Path(sys.executable).parent
+    words = f"model={folder}", f"data={folder.parent}/data.jsonl", "rank=4", "rate=0.02", "steps=4"
+    command = programs / "mgc", "run", "-m", "finetune", "--format=json", *words
+    shared = start(programs / "mpiexec", "-n", 2, *command)
+    assert reports(shared)[-1] == pytest.approx(alone, 1e-4)
 
 
 def test_a_model_that_differs_in_one_late_weight_is_another():

@@ -21,6 +21,8 @@ _SMALLEST_MATRIX = 4096
 """Elements. Smaller matrices are quicker to copy than to sort rows for."""
 _PANEL = 64
 """The width of a panel, in columns."""
+_PANEL_ELEMENTS = 1 << 17
+"""A deeper panel is taken in parts, which stay in the cache."""
 
 
 def split_products(function: control.Function) -> control.Function:
@@ -90,13 +92,32 @@ class _Splitter(Cloner):
 
         def panel(index: Sequence[Value]) -> list[Value]:
             start = builder.apply("mul", index[0], builder.size(width))
-            part = builder.slice_along(matrix, 1, start, width)
-            return [builder.build(ops.Matmul, x, part, **settings)]
+            return [self._in_parts(x, builder.slice_along(matrix, 1, start, width), settings)]
 
         [panels] = self.tabulated([builder.size(sizes.floordiv(columns, width))], panel)
         rank = len(shape_of(x))
         joined = builder.transpose(panels, (*range(1, rank), 0, rank))
         return builder.reshape(joined, (*shape_of(x)[:-1], columns))
+
+    def _in_parts(self, x: Value, panel: Value, settings: Any) -> Value:
+        builder, (depth, width), axis = self.builder, shape_of(panel), len(shape_of(x)) - 1
+
+        def times(start: Value, count: int) -> Value:
+            left = builder.slice_along(x, axis, start, count)
+            right = builder.slice_along(panel, 0, start, count)
+            return builder.build(ops.Matmul, left, right, **settings)
+
+        assert isinstance(width, int)
+        if not isinstance(depth, int) or depth <= 2 * (each := _PANEL_ELEMENTS // width):
+            return builder.build(ops.Matmul, x, panel, **settings)
+        trips = (depth - 1) // each
+
+        def added(i: Value, total: Sequence[Value]) -> list[Value]:
+            part = times(builder.apply("mul", i, builder.size(each)), each)
+            return [builder.apply("add", total[0], part)]
+
+        last = times(builder.size(trips * each), depth - trips * each)
+        return builder.for_loop(builder.size(trips), [last], added)[0]
 
     def _by_matrix(
         self, x: Value, table: Value, ids: Value, is_swapped: bool, settings: Any
