@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 
 from mountain_goat.exporting.tensors import Output
 from tests.models.adapters import SHORT
-from tests.models.families import FAMILIES, assert_agree, logits, opened, saved
+from tests.models.families import FAMILIES, SHAPES, assert_agree, logits, opened, randomised, saved
 from tests.models.test_adapters import tune
 from tests.models.tiny_models import LLAMA, QWEN
 from tests.shipping.shipped import mgc, succeed
@@ -28,7 +28,7 @@ UNHEEDED = {
     "mistral": ("sliding_window", {"sliding_window": None}),
     "phi3": ("sliding_window", {"sliding_window": None}),
     "qwen2, windows": ("sliding_window", {"use_sliding_window": False}),
-    "qwen3_moe, unnormalised": ("mlp_only_layers", None),
+    "qwen3_moe, unnormalised": ("norm_topk_prob", None),
     "gemma2": ("query_pre_attn_scalar", {"query_pre_attn_scalar": 32}),
     "gemma3": ("query_pre_attn_scalar", {"query_pre_attn_scalar": 32}),
     "qwen3_5": ("linear_value_head_dim", {"linear_value_head_dim": 32}),
@@ -106,8 +106,27 @@ def test_each_family_as_a_folder(name):
 @pytest.mark.thinned
 @pytest.mark.parametrize("name", UNHEEDED)
 def test_what_llama_cpp_would_ignore_is_refused(name):
-    folder(name)
+    folder(name, **({"mlp_only_layers": []} if "unnormalised" in name else {}))
     assert f"would not heed its {UNHEEDED[name][0]}" in refusal("model=base", "out=ours.gguf")
+
+
+@pytest.mark.thinned
+def test_a_model_that_also_sees_pictures():
+    text = SHAPES | {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 5}
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
+    model = randomised(transformers.AutoModelForCausalLM, config).bfloat16()
+    model.save_pretrained("base")
+    QWEN.write_text_files(Path("base"))
+    chosen = lambda name: (4, 1.5) if "language_model" in name else None  # noqa: E731
+    tune(model.float(), Path("tuned"), chosen)
+    assert export("model=base", "adapter=tuned", "out=ours.gguf") < 1e-6
+    export("model=base", "adapter=tuned", "out=merged")
+    found = transformers.AutoModelForCausalLM.from_pretrained("merged")
+    torch.testing.assert_close(found.state_dict(), model.state_dict(), rtol=0, atol=1e-6)
 
 
 @pytest.mark.thinned

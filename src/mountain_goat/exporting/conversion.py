@@ -187,11 +187,9 @@ def converted(source: Source, settings: Json) -> tuple[Family, Json, Tensors]:
     header = _sizes(tensors, settings, family)
     rope, divisors = _rope(config, settings, family)
     header |= rope
-    dense = {f"blk.{i}.ffn_gate.weight" for i in range(depth)} & tensors.keys()
     shares, is_local = settings["num_kv_shared_layers"], settings["layer_types"]
     is_tied = config.get("tie_word_embeddings", whole.get("tie_word_embeddings", True))
     faults = {
-        "mlp_only_layers or decoder_sparse_step": name.endswith("moe") and dense,
         "tie_word_embeddings": name == "gemma2" and not is_tied,
         "logit_softcapping": name == "gemma2"
         and not (settings["attn_logit_softcapping"] and settings["final_logit_softcapping"]),
