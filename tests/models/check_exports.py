@@ -55,9 +55,10 @@ def mgc(*words):
 
 
 def perplexity(programs, path):
-    settings = "-c", 128, "-b", 128, "--chunks", 4, "-t", 1
+    """Over the first four chunks, since the program may exit before it has printed the last."""
+    settings = "-c", 128, "-b", 128, "--chunks", 8, "-t", 1
     done = run(programs / "llama-perplexity", "-m", path, "-f", TEXT, *settings)
-    return float(re.search(r"PPL = ([\d.]+)", done.stdout + done.stderr)[1])
+    return float(re.search(r"\[4\]([\d.]+),", done.stdout)[1])
 
 
 def tensors(path):
