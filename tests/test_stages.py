@@ -13,7 +13,7 @@ PACKAGE = Path(mountain_goat.__file__).parent
 ORDER = (
     "limits", "formats", "diagnostics", "abi", "files", "text", "environment", "syntax", "ir",
     "elaborate", "transforms", "schedule", "codegen", "runtime", "driver", "checking", "sweeps",
-    "shipping", "api", "models", "serving", "exporting", "editor", "cli",
+    "shipping", "api", "models", "serving", "exporting", "editor", "torch", "cli",
 )  # fmt: skip
 ENTRANCES = (PACKAGE / "__init__.py", PACKAGE / "__main__.py")
 MODULES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import OURS, Bench, Command, script
-from tables import Result, duration, megabytes
+from tables import Result, duration
 
 ONNX = "ONNX Runtime"
 WHISPER, SMOL = "openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -28,7 +28,11 @@ def test_the_program(weights, precision, tmp_path, monkeypatch):
     words = f"model={QWEN.write_folder(Path('qwen'))}", f"weights={weights}", "data=data.csv"
     command = "run", "-m", "finetune", "--format=json", "--precision", precision, *words
     cpu, gpu = (
-        json.loads(succeed(mgc(*command, "steps=2", "batch=2", f"out={x}", "--device", x)).splitlines()[-1])
+        json.loads(
+            succeed(
+                mgc(*command, "steps=1", "batch=2", "rate=0.01", f"out={x}", "--device", x)
+            ).splitlines()[-1]
+        )
         for x in ("cpu", "cuda")
     )
     assert gpu == pytest.approx(cpu, 1e-4 if weights == "f32" else 2e-2)

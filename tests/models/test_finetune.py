@@ -135,7 +135,9 @@ def test_a_gguf_teaches_adapters_that_suit_its_folder():
     LLAMA.write_gguf("llama.gguf")
     for model in "llama.gguf", LLAMA.write_folder(Path("llama")):
         succeed(mgc("run", "-m", "finetune", f"model={model}", "steps=3", f"out={model}.tuned"))
-    ours, theirs = (load_file(f"{x}.tuned/adapter_model.safetensors") for x in ("llama.gguf", "llama"))
+    ours, theirs = (
+        load_file(f"{x}.tuned/adapter_model.safetensors") for x in ("llama.gguf", "llama")
+    )
     for name, weight in theirs.items():
         np.testing.assert_allclose(ours[name], weight, atol=2e-5, err_msg=name)
 

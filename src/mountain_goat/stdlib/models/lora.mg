@@ -149,12 +149,10 @@ def save_adapters(folder, adapters, source) {
 }
 
 def _replaced(content, old, new) {
-  var changed = content
-  let length = len(bytes(old))
-  for i in range(len(content) - length + 1) {
-    if all(content[i : i + length] == bytes(old)) { changed[i : i + length] = bytes(new) }
-  }
-  return changed
+  let n = len(bytes(old))
+  let starts = all(windows(pad(content, 0, n - 1), n) == bytes(old), axis = 1)
+  let covers = windows(pad(int(starts), n - 1, 0), n)  # The starts of the last n places.
+  return where(sum(covers, axis = 1) > 0, sum(covers * bytes(new)[::-1], axis = 1), content)
 }
 
 def _overlaid(tree, changes) = unflatten(

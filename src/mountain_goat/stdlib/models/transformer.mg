@@ -78,7 +78,13 @@ def attend(x: tensor[time, width], layer, var cache, start, rope, eps, scale = n
   let at = (_kv_cache.slide(var cache, layer.window, start, time) if has(cache, "first")
             else 0 if is_packed(start) else start)
   def store(var all, y) {
-    if _is_batch(start) { paging.store(var all, y, start) } else { all[:, at : at + time] = y }
+    if _is_batch(start) {
+      paging.store(var all, y, start)
+    } else if is_packed(start) {
+      all = y
+    } else {
+      all[:, at : at + time] = y
+    }
   }
   if has(layer, "key") {
     let keys = heads(layer.key)

@@ -1,0 +1,19 @@
+"""PyTorch's tensors as a def's arguments, and its results as tensors, in the same memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def lent(x: torch.Tensor) -> Any:
+    """A def takes any tensor, but NumPy's arrays more quickly."""
+    return x.numpy(force=True) if x.is_cpu and x.dtype != torch.bfloat16 else x.detach()
+
+
+def as_tensor(x: Any, device: torch.device) -> torch.Tensor:
+    if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
+        return torch.from_dlpack(x)
+    return torch.from_numpy(np.asarray(x)).to(device)
