@@ -8,6 +8,8 @@ def pulled_back(f, x, upstream) = grad(y => sum(f(y) * upstream))(x)
 
 def relu(x) = where(x <= 0, zeros_like(x), x)
 def abs(x) = where(x == 0, zeros_like(x), where(x < 0, -x, x))
+def sign(x) = where(x > 0, ones_like(x), where(x < 0, -ones_like(x), zeros_like(x)))
+def log10(x) = log(x) / log(tensor(10))
 def ceil(x) = -floor(-x)
 def trunc(x) = where(x < 0, ceil(x), floor(x))
 def added(a, b) = a or b if kind(a) == "bool" else a + b
@@ -30,8 +32,19 @@ def fmod(a, b) {
 
 def truncating_divide(a, b) = trunc(a / b) if kind(a + b) == "real" else (a - fmod(a, b)) // b
 
-# An int as one of fewer bits holds it: among the `count` from `least` on.
-def wrapped(x, least, count) = (x - least) % count + least
+# An int as a type of fewer bits holds it.
+def _signed(x, bits) = (x + 2 ** (bits - 1)) % 2 ** bits - 2 ** (bits - 1)
+def int32(x) = _signed(x, 32)
+def int16(x) = _signed(x, 16)
+def int8(x) = _signed(x, 8)
+def uint8(x) = x % 256
+
+# Far out, where 1 - erf(x) has no digits left, by Laplace's continued fraction.
+def erfc(x) {
+  let far = maximum(x, 2)
+  let divisor = fold((rest, n) => far + n / 2 / rest, far, range(40, 0, -1))
+  return where(x > 2, exp(-far * far) / (sqrt(pi) * divisor), 1 - erf(x))
+}
 
 def atan(x) = atan2(x, ones_like(x))
 def asin(x) = atan2(x, sqrt((1 - x) * (1 + x)))
@@ -59,6 +72,7 @@ def _swapped(x, a, b) {
 }
 
 def _on_axis(f, x, axis) = _swapped(f(_swapped(x, axis, -1)), axis, -1)
+def _picked(x, axis, ids) = _swapped(_swapped(x, axis, 0)[ids], axis, 0)
 
 def position(index, size) = where(index < 0, index + size, index)
 def bound(index, size) = minimum(maximum(position(index, size), 0), size)
@@ -77,9 +91,8 @@ def gather(x, axis, ids) {
 # Each element's place in row-major order. Index this as `x` would be, and then write to those places.
 def places(x) = reshape(arange(size(x)), shape(x))
 
-def _for_places(values, at) {
-  return reshape(broadcast_to(reshape(values, shape(values)[maximum(rank(values) - rank(at), 0):]), shape(at)), size(at))
-}
+def _stretched(x, sizes) = broadcast_to(reshape(x, shape(x)[maximum(rank(x) - len(sizes), 0):]), sizes)
+def _for_places(values, at) = reshape(_stretched(values, shape(at)), size(at))
 
 def put(x, at, values) {
   var flat = reshape(x, size(x))
@@ -91,6 +104,45 @@ def add_at_places(x, at, values) {
   def number(y) = int(y) if kind(y) == "bool" else y
   let sums = add_at(reshape(number(x), size(x)), reshape(at, size(at)), _for_places(number(values), at))
   return reshape(sums != 0 if kind(x) == "bool" else sums, shape(x))
+}
+
+def add_at_rows(x, ids, values) {
+  if kind(x) == "bool" { return add_at_places(x, places(x)[ids], values) }
+  let rows = _stretched(values, shape(x[ids]))
+  return add_at(x, reshape(ids, size(ids)), reshape(rows, size(ids), ...shape(x)[1:]))
+}
+
+# `how` is "sum", "mean", "amax" or "amin". Those that tie for an extreme share its gradient.
+def reduce_at_places(x, at, values, how, includes_own) {
+  let own, ids, given = reshape(x, size(x)), reshape(at, size(at)), _for_places(values, at)
+  let to = concat((arange(size(x)), ids)) if includes_own else ids
+  let terms = concat((own, given)) if includes_own else given
+  def totals(y) = add_at(zeros_like(own), to, y)
+  let counts = totals(ones_like(terms))
+  def extremes() {
+    let order = argsort(terms if how == "amax" else -terms)
+    let best = put(own, to[order], terms[order])
+    if kind(x) == "int" { return best }
+    let wins = terms == best[to] and isfinite(terms)
+    let moves = totals(where(wins, terms - stop_grad(terms), 0))
+    return stop_grad(best) + moves / maximum(totals(tensor(wins)), 1)
+  }
+  def means() = totals(terms) // maximum(counts, 1) if kind(x) == "int" else totals(terms) / counts
+  let reduced = totals(terms) if how == "sum" else means() if how == "mean" else extremes()
+  return reshape(where(counts > 0, reduced, own), shape(x))
+}
+
+# The elements of `source`, in order, go where the mask is true.
+def masked_scatter(x, mask, source) {
+  let n = maximum(rank(x), rank(mask))
+  let sizes = shape(where(_at_rank(mask, n), _at_rank(x, n), _at_rank(x, n)))
+  let chosen = broadcast_to(mask, sizes)
+  let turns = reshape(cumsum(int(reshape(chosen, size(chosen)))), sizes)
+  return where(chosen, pad(reshape(source, size(source)), 1, 0)[turns], broadcast_to(x, sizes))
+}
+
+def masked_scatter_backward(upstream, mask, sizes) {
+  return pulled_back(y => masked_scatter(zeros_like(upstream), mask, y), zeros(sizes), upstream)
 }
 
 def with_slice(x, part, axis, start, step) {
@@ -108,13 +160,34 @@ def pad_or_cut(x, before, after, axis = -1, value = 0) {
   return _on_axis(y => y[..., first : first + size(x, axis) + before + after], padded, axis)
 }
 
+# `padding` is a pair for each axis, from the last. `source` says where a place outside is read from.
+def _extended(x, padding, source) {
+  def along(y, i) {
+    let n, before, after = size(y, -1 - i), padding[2 * i], padding[2 * i + 1]
+    return _picked(y, -1 - i, source(arange(before + n + after) - before, n - 1))
+  }
+  return fold(along, x, range(len(padding) // 2))
+}
+
+def reflection_pad(x, padding) = _extended(x, padding, (i, last) => last - abs(last - abs(i)))
+def replication_pad(x, padding) = _extended(x, padding, (i, last) => clip(i, 0, last))
+
+def upsample_nearest(x, sizes, factors) {
+  def along(y, i) {
+    let n = size(y, i + 2)
+    let step = tensor(n) / sizes[i] if factors == none else 1 / factors[i]
+    return _picked(y, i + 2, minimum(int(arange(sizes[i]) * step), n - 1))
+  }
+  return fold(along, x, range(len(sizes)))
+}
+
 def tiled(x, times) {
   let pairs = zip(times, shape(_at_rank(x, len(times))))
   let spaced = reshape(x, leaves(((1, n) for _, n in pairs)))
   return reshape(broadcast_to(spaced, leaves(pairs)), (k * n for k, n in pairs))
 }
 
-def unfold(x, length, step, axis = -1) = windows(x, length, axis, step)
+def unfold(x, axis, length, step) = x[none][:length] if rank(x) == 0 else windows(x, length, axis, step)
 
 def diagonal(x, offset, first, second) {
   let i, j = first % rank(x), second % rank(x)
@@ -123,6 +196,8 @@ def diagonal(x, offset, first, second) {
   let steps = arange(maximum(minimum(size(x, i) - row, size(x, j) - column), 0))
   return permute(x, ...others, i, j)[..., steps + row, steps + column]
 }
+
+def with_diagonal(x, part, offset, first, second) = put(x, diagonal(places(x), offset, first, second), part)
 
 # The row for padding learns nothing.
 def embedding(table, ids, padding) {
@@ -165,6 +240,13 @@ def batch_norm(x, layer, eps) {
   return centred * by_channel(gain) + (by_channel(layer.bias) if has(layer, "bias") else 0)
 }
 
+# With each group's mean and the reciprocal of its deviation, for the backward pass.
+def group_norm(x, groups, gain, shift, eps) {
+  let grouped = reshape(x, len(x), groups, _count(shape(x)[1:]) // groups)
+  return (nn.group_norm(x, groups, gain, shift, eps), mean(grouped, axis = -1),
+          1 / sqrt(variance(grouped, axis = -1) + eps))
+}
+
 def padded_to_keep_size(x, weight, dilation) {
   def along(y, i) {
     let total = (size(weight, -1 - i) - 1) * dilation[(len(dilation) - 1 - i) % len(dilation)]
@@ -182,34 +264,67 @@ def attention_with_dropout(q, k, v, rate, causal, mask = none, bias = none, scal
   return matmul(nn.dropout(where(is_blind, 0, nn.softmax(where(is_blind, 0, scores))), rate), v)
 }
 
-# A pool has, for each of the last axes, its window, stride, padding, dilation and count of results.
-# Gives each window's elements along new last axes.
-def _windows(x, pool, blank) {
-  let first = rank(x) - len(pool)
-  def padded(y, i) {
-    let window, stride, padding, dilation, count = pool[i]
-    let reach = (count - 1) * stride + (window - 1) * dilation + 1
-    return pad_or_cut(y, padding, reach - padding - size(x, first + i), first + i, blank)
+# The loss, and the total of the weights that count. The classes are along axis 1, or the only one.
+def nll_loss(x, ids, weight, reduction, ignored) {
+  let scores = x if rank(x) <= 2 else permute(x, 0, 2, 3, 1)
+  let counts, labels = ids != ignored, where(ids != ignored, ids, 0)
+  let weights = tensor(counts) if weight == none else where(counts, weight[labels], 0)
+  let wanted = one_hot(labels, size(scores, -1)) > 0 and counts[..., none]
+  let losses = -weights * sum(where(wanted, scores, 0), axis = -1)
+  if reduction == "none" { return losses, sum(weights) if rank(x) == 1 else tensor(0) }
+  return sum(losses) / (sum(weights) if reduction == "mean" else 1), sum(weights)
+}
+
+# For each of the last axes, how a window slides along it. A setting is one int, or one for each.
+def _sliding(x, window, stride, padding, dilation, rounds_up) {
+  def along(i) {
+    let step, margin, apart = (leaves(y)[i % len(leaves(y))] for y in (stride, padding, dilation))
+    let n, span = size(x, i - len(window)), (window[i] - 1) * apart + 1
+    let room = n + 2 * margin - span
+    # Even when rounding up, no window starts in the padding at the end.
+    let steps = (minimum(room + step - 1, n + margin - 1) if rounds_up else room) // step
+    let after = steps * step + span - margin - n if rounds_up else margin
+    return (length = window[i], step = step, apart = apart, before = margin, after = after)
   }
-  def slid(y, i) = windows(y, pool[i][0], first + i, pool[i][1], pool[i][3])
-  return fold(slid, fold(padded, x, range(len(pool))), range(len(pool)))
+  return (along(i) for i in range(len(window)))
+}
+
+# Gives each window's elements along new last axes.
+def _windows(x, sliding, blank) {
+  let first = rank(x) - len(sliding)
+  def padded(y, i) = pad_or_cut(y, sliding[i].before, sliding[i].after, first + i, blank)
+  def slid(y, i) = windows(y, sliding[i].length, first + i, sliding[i].step, sliding[i].apart)
+  return fold(slid, fold(padded, x, range(len(sliding))), range(len(sliding)))
 }
 
 # The same with each window's axes first, so that a reduction runs along the long rows.
-def _over_windows(reduce, x, pool, blank) {
-  let n, first = len(pool), rank(x) - len(pool)
-  let order = (...(i for i in range(first)), ...(i + n for i in range(first, rank(x))), ...(i for i in range(first, rank(x))))
-  return reduce(permute(_windows(x, pool, blank), order), axis = (first + i for i in range(n)))
+def _patches(x, sliding, blank) {
+  let n, axes = len(sliding), (i for i in range(rank(x) + len(sliding)))
+  return permute(_windows(x, sliding, blank), ...axes[:-2 * n], ...axes[-n:], ...axes[-2 * n : -n])
 }
 
-def max_pool(x, pool) = _over_windows(max, x, pool, -inf if kind(x) == "real" else -(2 ** 62) * 2)
+def _over_windows(reduce, x, sliding, blank) {
+  let n = len(sliding)
+  return reduce(_patches(x, sliding, blank), axis = (i - 2 * n for i in range(n)))
+}
+
+def conv3d(x, weight, stride = 1, padding = 0, dilation = 1, groups = 1) {
+  let patches = _patches(x, _sliding(x, shape(weight)[2:], stride, padding, dilation, false), 0)
+  let batch, sizes, depth = shape(x)[:-4], shape(patches)[-3:], _count(shape(weight)[1:])
+  let filters = reshape(weight, groups, len(weight) // groups, depth)
+  let sums = filters @ reshape(patches, ...batch, groups, depth, _count(sizes))
+  return reshape(sums, ...batch, len(weight), ...sizes)
+}
+
+def _least(x) = -inf if kind(x) == "real" else -(2 ** 62) * 2
 
 # The place of each window's first largest element, among those of the pooled axes.
-def max_pool_places(x, pool) {
-  let n, plane = len(pool), shape(x)[rank(x) - len(pool):]
-  let top = max_pool(x, pool)[..., (none for _ in pool)]
-  let values, at = _windows(x, pool, -inf if kind(x) == "real" else 0), _windows(places(zeros(plane)), pool, 2 ** 62)
-  return min(where(values == top or values != values, at, 2 ** 62), axis = (-1 - i for i in range(n)))
+def max_pool_places(x, window, stride = window, padding = 0, dilation = 1, rounds_up = false) {
+  let n, sliding = len(window), _sliding(x, window, stride, padding, dilation, rounds_up)
+  let values, at = _patches(x, sliding, _least(x)), _patches(places(zeros(shape(x)[-n:])), sliding, 2 ** 62)
+  let axes = (i - 2 * n for i in range(n))
+  let is_top = values == max(values, axis = axes, keep = true) or values != values
+  return min(where(is_top, at, 2 ** 62), axis = axes)
 }
 
 def unpooled(upstream, at, sizes, axes) {
@@ -218,13 +333,25 @@ def unpooled(upstream, at, sizes, axes) {
   return add_at_places(zeros(sizes), at + starts, upstream)
 }
 
-def avg_pool(x, pool, counts_padding, divisor) {
-  let sums = _over_windows(sum, x, pool, 0)
-  if divisor != none { return sums / divisor }
-  let plane = shape(x)[rank(x) - len(pool):]
-  if not counts_padding { return sums / _over_windows(sum, ones(plane), pool, 0) }
-  let framed = ones((n + 2 * each[2] for n, each in zip(plane, pool)))
-  return sums / _over_windows(sum, framed, ((x[0], x[1], 0, x[3], x[4]) for x in pool), 0)
+# Of elements that tie, the first has all of the gradient, where `nn.max_pool2d` shares it.
+def max_pool(x, window, stride = window, padding = 0, dilation = 1, rounds_up = false) {
+  let how = window, stride, padding, dilation, rounds_up
+  def pooled(y) = _over_windows(max, y, _sliding(y, ...how), _least(y))
+  def backward(upstream, _, y) = unpooled(upstream, max_pool_places(y, ...how), shape(y), len(window))
+  return custom_grad(pooled, backward, exact = true)(x) if kind(x) == "real" else pooled(x)
+}
+
+def avg_pool(x, window, stride = window, padding = 0, rounds_up = false, counts_padding = true,
+             divisor = none) {
+  let sliding, plane = _sliding(x, window, stride, padding, 1, rounds_up), shape(x)[-len(window):]
+  def counts() {
+    if not counts_padding { return _over_windows(sum, ones(plane), sliding, 0) }
+    if not rounds_up { return _count(window) }
+    let framed = ones((n + 2 * axis.before for n, axis in zip(plane, sliding)))
+    return _over_windows(sum, framed, ((...y, before = 0, after = y.after - y.before) for y in sliding), 0)
+  }
+  let sums, count = _over_windows(sum, x, sliding, 0), counts() if divisor == none else divisor
+  return sums / count if kind(x) == "real" else truncating_divide(sums, int(count))
 }
 
 def adaptive_avg_pool(x, sizes) {

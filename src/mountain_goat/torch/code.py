@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import sympy
@@ -18,16 +19,18 @@ LOOSE, OR, AND, NOT, COMPARISON, SUM, PRODUCT, MINUS, POWER, ATOM = range(10)
 
 
 class Lacking(Exception):
-    """There is no translation. The message says of what, and may be empty if it is the operation."""
+    """There is no translation. The message says of what, unless it is the operation itself."""
 
 
-def _binary(symbol: str, level: int) -> tuple[Callable[..., Code], Callable[..., Code]]:
-    def forward(left: Any, right: Any) -> Code:
-        groups_left = level not in (POWER, COMPARISON)
-        a, b = _within(left, level + (not groups_left)), _within(right, level + 1)
-        return Code(f"{a} {symbol} {b}", level)
+def _infix(left: Any, symbol: str, right: Any, level: int) -> Code:
+    groups_left = level not in (POWER, COMPARISON)
+    a, b = _within(left, level + (not groups_left)), _within(right, level + 1)
+    return Code(f"{a} {symbol} {b}", level)
 
-    return forward, lambda right, left: forward(left, right)
+
+def _binary(symbol: str, level: int) -> tuple[Callable[[Code, Any], Code], ...]:
+    """The methods for an operator, with this code on its left and on its right."""
+    return lambda a, b: _infix(a, symbol, b, level), lambda b, a: _infix(a, symbol, b, level)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Code:
     __pow__, __rpow__ = _binary("**", POWER)
     __and__, __rand__ = _binary("and", AND)
     __or__, __ror__ = _binary("or", OR)
+
+    @property
+    def is_atom(self) -> bool:
+        return self.level == ATOM
 
     def __neg__(self) -> Code:
         return Code(f"-{_within(self, POWER)}", MINUS)
@@ -84,6 +91,8 @@ class Term(Code):
     dtype: torch.dtype
     owner: tuple[Code, str] | None = None
     """If it is a weight: its module's record, and its name there."""
+    is_natural: bool = False
+    """Whether its elements are known to be ints from 0 up."""
 
     @property
     def rank(self) -> int:
@@ -107,7 +116,7 @@ def is_identifier(name: str) -> bool:
 
 
 def compare(left: Any, symbol: str, right: Any) -> Code:
-    return _binary(symbol, COMPARISON)[0](left, right)
+    return _infix(left, symbol, right, COMPARISON)
 
 
 def call(function: str, /, *arguments: Any, **named: Any) -> Code:
@@ -126,6 +135,8 @@ def literal(x: Any) -> Code:
             return x
         case None | bool():
             return Code(str(x).lower())
+        case int() if x == -(2**63):  # Its negation is no int.
+            return literal(x + 1) - 1
         case int() | float() if math.copysign(1, x) < 0 and x == x:
             return -literal(-x)
         case float() if not math.isfinite(x):
@@ -158,28 +169,31 @@ def _index(item: Any) -> str:
     return ":".join("" if x is None else literal(x).text for x in parts)
 
 
+def _sum(*terms: Code) -> Code:
+    """With the names first, then the numbers, and last what is taken away."""
+    total, *rest = sorted(terms, key=lambda x: (x.text[0] == "-", x.text[0].isdigit()))
+    for x in rest:
+        is_negative = x.text[0] == "-"
+        total = total - Code(x.text[1:].removeprefix("1 * "), x.level) if is_negative else total + x
+    return total
+
+
 _SYMBOLIC: dict[str, Callable[..., Code]] = {
-    "Add": lambda *terms: reduce(_plus, sorted(terms, key=lambda x: (x.text[0] == "-", x.text < ":"))),
-    "Mul": lambda *factors: reduce(Code.__mul__, factors),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), Code.__pow__),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), Code.__floordiv__),
-    **dict.fromkeys(("Mod", "PythonMod"), Code.__mod__),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), Code.__truediv__),
-    "Max": lambda *x: reduce(lambda a, b: call("maximum", a, b), x),
-    "Min": lambda *x: reduce(lambda a, b: call("minimum", a, b), x),
-    "ToFloat": lambda x: call("tensor", x),
-    "OpaqueUnaryFn_sqrt": lambda x: call("sqrt", x),
+    "Add": _sum,
+    "Mul": lambda *factors: reduce(operator.mul, factors),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), operator.pow),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
+    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
+    "Max": lambda *x: reduce(partial(call, "maximum"), x),
+    "Min": lambda *x: reduce(partial(call, "minimum"), x),
+    "ToFloat": partial(call, "tensor"),
+    "OpaqueUnaryFn_sqrt": partial(call, "sqrt"),
     "Identity": lambda x: x,
-    "And": lambda *x: reduce(Code.__and__, x),
-    "Or": lambda *x: reduce(Code.__or__, x),
-    "Not": Code.__invert__,
-}  # fmt: skip
-
-
-def _plus(total: Code, term: Code) -> Code:
-    if not term.text.startswith("-"):
-        return total + term
-    return total - Code(term.text[1:].removeprefix("1 * "), term.level)
+    "And": lambda *x: reduce(operator.and_, x),
+    "Or": lambda *x: reduce(operator.or_, x),
+    "Not": operator.invert,
+}
 
 
 def _symbolic(x: Any) -> Code:

@@ -1,8 +1,9 @@
-"""What several rows of the table share, and the rows that are too long for a line."""
+"""What the rows of the table share, and the longer rows for numbers, shapes and reductions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -23,43 +24,121 @@ from mountain_goat.torch.code import (
 )
 
 ALL = slice(None)
+_NEW_AXES = re.compile(r"(.+)\[((?:(?::|none|\.\.\.)(?:, )?)+)\]")
 
 
-def cast(x: Any, dtype: torch.dtype) -> Code:
+# Numbers
+
+
+def cast(x: Any, dtype: torch.dtype) -> Any:
     """A tensor or a number, as the kind that holds `dtype`."""
     kind = kind_of(dtype)
     if isinstance(x, bool | int | float):
-        return literal({"tensor": float, "int": int, "bool": bool}[kind](x))
+        return literal(float(x) if kind == "tensor" else int(x) if kind == "int" else bool(x))
     if isinstance(x, Term) and x.kind == kind:
         return x
     code = compare(x, "!=", 0) if kind == "bool" else call(kind, x)
     return typed(code, x.shape, dtype) if isinstance(x, Term) else code
 
 
-def converted(self: Term, out: Type) -> Code:
+def truth(x: Any) -> Any:
+    return cast(x, torch.bool)
+
+
+def converted(self: Term, out: Type) -> Term:
     rounding = {torch.bfloat16: "bf16", torch.float16: "f16"}.get(out.dtype)
     x = cast(self, out.dtype)
-    return call("narrow", x, rounding) if rounding and self.dtype != out.dtype else x
-
-
-def filled(value: Any, out: Type) -> Code:
-    x = cast(value, out.dtype)
-    if x.text in ("0.0", "1.0") and out.shape:
-        return call("zeros" if x.text == "0.0" else "ones", *out.shape)
-    x = call(out.kind, x) if out.kind != "bool" and not isinstance(value, Code) else x
-    return call("broadcast_to", x, *out.shape) if out.shape else x
+    if rounding and self.dtype != out.dtype:
+        x = call("narrow", x, rounding)
+    return typed(x, self.shape, out.dtype)
 
 
 def scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else literal(factor) * x
 
 
-def at_rank(x: Term, rank: int) -> Term:
-    return typed(x[(None,) * (rank - x.rank)], (1,) * (rank - x.rank) + x.shape, x.dtype)
+def divided(self: Code, other: Code, rounding_mode: str | None = None) -> Code:
+    if rounding_mode == "trunc":
+        return call("aten.truncating_divide", self, other)
+    return self // other if rounding_mode else self / other
+
+
+def rounded(name: str, self: Term) -> Code:
+    return call(name, self) if self.kind == "tensor" else self
+
+
+def logical(symbol: str, self: Any, other: Any) -> Any:
+    a, b = truth(self), truth(other)
+    return a & b if symbol == "and" else a | b if symbol == "or" else compare(a, "!=", b)
+
+
+def bitwise(symbol: str, self: Any, other: Any, out: Type) -> Any:
+    if out.kind != "bool":
+        raise Lacking("ints")
+    return logical(symbol, self, other)
+
+
+def pulled_back(upstream: Code, at: Code, f: Callable[[Code], Code]) -> Code:
+    return call("aten.pulled_back", function(f), at, upstream)
+
+
+# Making tensors
+
+
+def single(value: Any, dtype: torch.dtype) -> Any:
+    """A tensor of rank 0, where a bare number would leave its kind open."""
+    kind, x = kind_of(dtype), cast(value, dtype)
+    return call(kind, x) if kind != "bool" and isinstance(value, int | float) else x
+
+
+def filled(value: Any, out: Type) -> Any:
+    if not out.shape:
+        return single(value, out.dtype)
+    if name := {"0.0": "zeros", "1.0": "ones"}.get(cast(value, out.dtype).text):
+        return call(name, *out.shape)
+    return call("full", single(value, out.dtype), *out.shape)
+
+
+def progression(out: Type, start: Any = 0, step: Any = 1) -> Any:
+    x = cast(typed(call("arange", *out.shape), out.shape, torch.int64), out.dtype)
+    x = x if step == 1 else cast(step, out.dtype) * x
+    return x if start == 0 else x + cast(start, out.dtype)
+
+
+def random_ints(out: Type, high: Size, low: Size = 0) -> Any:
+    draws = call("random_int", high - low, *out.shape)
+    return cast(typed(draws + low if low else draws, out.shape, torch.int64), out.dtype)
+
+
+def bernoulli(self: Term, out: Type, p: Any = None) -> Any:
+    draws = compare(call("uniform", *out.shape), "<", self if p is None else p)
+    return cast(typed(draws, out.shape, torch.bool), out.dtype)
+
+
+# Shapes
 
 
 def shaped(x: Term, shape: Sequence[Size], how: str = "reshape") -> Code:
     return x if x.shape == tuple(shape) else call(how, x, *(shape or [()]))
+
+
+def unsqueezed(self: Term, dim: int) -> Term:
+    """A subscript that only adds axes takes this one too."""
+    base: Code = self
+    items: list[Any] = [ALL] * self.rank
+    if self.is_atom and (match := _NEW_AXES.fullmatch(self.text)):
+        base, written = Code(match[1]), match[2].split(", ")
+        own = [None if x == "none" else ALL for x in written if x != "..."]
+        items = items[len(own) :] + own if written[0] == "..." else own + items[len(own) :]
+    axis = dim % (self.rank + 1)
+    items.insert(axis, None)
+    if (first := items.index(None)) > 1 and items[-1] is None:
+        items[:first] = [...]
+    return typed(base[tuple(items)], (*self.shape[:axis], 1, *self.shape[axis:]), self.dtype)
+
+
+def at_rank(x: Term, rank: int) -> Term:
+    return at_rank(unsqueezed(x, 0), rank) if x.rank < rank else x
 
 
 def permuted(x: Term, order: Sequence[int]) -> Code:
@@ -76,49 +155,67 @@ def swapped(x: Term, a: int, b: int) -> Code:
     return permuted(x, order)
 
 
-def along(x: Code, rank: int, axis: int, index: Any) -> Code:
-    axis %= rank
-    if axis == rank - 1 > 1 and index != ALL:
-        return x[..., index]
-    return x[(*[ALL] * axis, index)]
+def flipped(self: Term, dims: Sequence[int]) -> Code:
+    steps = (-1 if {axis, axis - self.rank} & set(dims) else None for axis in range(self.rank))
+    return self[tuple(slice(None, None, step) for step in steps)]
 
 
-def position(index: Size, size: Size, clamps: bool = False) -> Size:
-    """An index that may count from the end. A slice's bounds also stop at the ends."""
-    place = sympy.sympify(index)
-    if place.is_nonnegative:
-        return sympy.Min(place, size) if clamps and place != 0 else index
-    if not place.is_negative:
-        return call("aten.bound" if clamps else "aten.position", index, size)
-    return sympy.Max(place + size, 0) if clamps else place + size
+def joined(name: str, tensors: Sequence[Term], dim: int, out: Type) -> Any:
+    parts = [cast(x, out.dtype) for x in tensors if x.shape != (0,)]
+    if len(parts) == 1 and name == "concat":
+        return parts[0]
+    return call(name, parts, axis=dim or None) if parts else filled(0, out)
 
 
-def sliced(self: Term, out: Type, dim: int, start: Size, end: Size, step: Size) -> Code:
-    """The end follows from the length that PyTorch has worked out."""
-    length, size = out.shape[dim], self.shape[dim]
-    if not isinstance(step, int):
-        raise Lacking("a step that varies")
-    if length == size:
-        return self
-    first = position(start or 0, size, clamps=True) if length != 0 else 0
-    last = first + (length - 1) * step + 1 if length != 0 else 0
-    bounds = slice(None if first == 0 else first, None if last == size else last, step)
-    return along(self, self.rank, dim, bounds)
+def padded(self: Term, pad: Sequence[Size], value: Any) -> Code:
+    x: Code = self
+    blank = single(value, self.dtype) if value else None
+    for axis, ends in enumerate(zip(pad[::2], pad[1::2])):
+        if ends != (0, 0):
+            only_grows = all(sympy.sympify(n).is_nonnegative for n in ends)
+            name = "pad" if only_grows else "aten.pad_or_cut"
+            x = call(name, x, *ends, axis=-1 - axis if axis else None, value=blank)
+    return x
 
 
-def reduced(name: str, x: Term, dim: Any = None, keepdim: bool = False) -> Code:
-    axes = [dim] if isinstance(dim, int) else list(dim or range(x.rank))
-    if not x.rank or (len(axes) == x.rank and not keepdim):
-        return call(name, x)
-    return call(name, x, axis=axes[0] if len(axes) == 1 else axes, keep=keepdim or None)
+# Reductions
 
 
-def variance(self: Term, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Code:
-    axes = ([dim] if isinstance(dim, int) else dim or range(self.rank)) if self.rank else ()
-    count, less = (
-        sympy.prod(self.shape[axis] for axis in axes),
-        1 if correction is None else correction,
-    )
+def _axes(x: Term, dim: Any) -> list[int]:
+    return [] if not x.rank else [dim] if isinstance(dim, int) else list(dim or range(x.rank))
+
+
+def reduced(name: str, self: Term, dim: Any = None, keepdim: bool = False) -> Code:
+    axes = _axes(self, dim)
+    if not axes or (len(axes) == self.rank and not keepdim):
+        return call(name, self)
+    return call(name, self, axis=axes[0] if len(axes) == 1 else axes, keep=keepdim or None)
+
+
+def total(name: str, self: Term, out: Type, dim: Any = None, keepdim: bool = False) -> Any:
+    """A reduction in the kind of its result, where bools count as ints."""
+    dtype = torch.int64 if out.kind == "bool" else out.dtype
+    result = reduced(name, cast(cast(self, out.dtype), dtype), dim, keepdim)
+    return cast(typed(result, out.shape, dtype), out.dtype)
+
+
+def quantified(name: str, self: Term, out: Type, dim: Any = None, keepdim: bool = False) -> Any:
+    """For `any` and `all` alone, an empty list of axes means none."""
+    result = truth(self) if dim == [] else reduced(name, truth(self), dim, keepdim)
+    return cast(typed(result, out.shape, torch.bool), out.dtype)
+
+
+def extreme(name: str, self: Term, out: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return total(name, self, out)
+    return call("aten.extreme", self, dim, keepdim, is_largest=name == "max")
+
+
+def variance(
+    self: Term, dim: Any = None, keepdim: bool = False, correction: Any = None, unbiased: int = 1
+) -> Code:
+    count = sympy.prod(self.shape[axis] for axis in _axes(self, dim))
+    less = int(unbiased) if correction is None else correction
     plain = reduced("variance", self, dim, keepdim)
     return plain * (call("tensor", count) / sympy.Max(count - less, 0)) if less else plain
 
@@ -128,221 +225,3 @@ def on_axis(name: str, x: Term, dim: int, *more: Any) -> Code:
     if not x.rank:
         return call(name, x[None], *more)[0]
     return call(name, x, *more, axis=None if dim % x.rank == x.rank - 1 else dim)
-
-
-def module_of(**parts: Term | None) -> Code | None:
-    """The record that has all these weights under these names, if there is one."""
-    owners = {x.owner[0] if x and x.owner and x.owner[1] == n else None for n, x in parts.items()}
-    return owners.pop() if len(owners) == 1 else None
-
-
-def linear(input: Term, weight: Term, bias: Term | None) -> Code:
-    if weight.rank == 2 and (layer := module_of(weight=weight, bias=bias)):
-        return call("nn.linear", input, layer)
-    product = input @ swapped(weight, 0, -1)
-    return product + bias if bias else product
-
-
-def by_channel(x: Term, rank: int) -> Code:
-    """A vector, to go along the first of so many last axes."""
-    return x[(ALL, *[None] * (rank - 1))]
-
-
-def _for_axes(numbers: Any, usual: int) -> Any:
-    given = [numbers] if isinstance(numbers, int) else numbers
-    return given if len(set(given)) > 1 else None if given[0] == usual else given[0]
-
-
-def convolution(
-    input: Code,
-    weight: Code,
-    bias: Term | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    transposed: bool = False,
-    output_padding: Any = 0,
-    axes: int = 0,
-) -> Code:
-    axes = axes or (weight.rank - 2 if isinstance(weight, Term) else 0)
-    if axes not in (1, 2):
-        raise Lacking("three dimensions")
-    if padding == "same":
-        input, padding = call("aten.padded_to_keep_size", input, weight, dilation), 0
-    sums = call(
-        f"nn.conv{'_transpose' * transposed}{axes}d",
-        input,
-        weight,
-        stride=_for_axes(stride, 1),
-        padding=None if padding == "valid" else _for_axes(padding, 0),
-        output_padding=_for_axes(output_padding, 0) if transposed else None,
-        dilation=_for_axes(dilation, 1),
-        groups=_for_axes(groups, 1),
-    )
-    return sums + by_channel(bias, axes + 1) if bias else sums
-
-
-def pulled_back(upstream: Code, at: Code, f: Any) -> Code:
-    return call("aten.pulled_back", function(f), at, upstream)
-
-
-def convolution_backward(
-    grad_output: Term,
-    input: Term,
-    weight: Term,
-    bias_sizes: Any,
-    output_mask: Any,
-    **settings: Any,
-) -> tuple[Code, ...]:
-    def forward(x: Code, w: Code) -> Code:
-        return convolution(x, w, None, axes=weight.rank - 2, **settings)
-
-    return (
-        pulled_back(grad_output, input, lambda x: forward(x, weight)),
-        pulled_back(grad_output, weight, lambda w: forward(input, w)),
-        reduced("sum", grad_output, [0, *range(2, grad_output.rank)]),
-    )
-
-
-def pool(
-    axes: int, out: Type, kernel_size: Any, stride: Any, padding: Any, dilation: Any = 1
-) -> Any:
-    """For each axis that is pooled, what `aten.mg` needs to know. The count stands for `ceil_mode`."""
-    settings = [
-        [x] if isinstance(x, int) else x
-        for x in (kernel_size, stride or kernel_size, padding, dilation)
-    ]
-    return [(*(x[i % len(x)] for x in settings), out.shape[i - axes]) for i in range(axes)]
-
-
-def attention(
-    query: Term,
-    key: Term,
-    value: Term,
-    attn_mask: Term | None,
-    dropout_p: float,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool = False,
-    inputs: Sequence[Code] = (),
-) -> Code:
-    """`inputs` stand for the first three, if they are given."""
-    q, k, v = inputs or (query, key, value)
-    if (
-        query.rank > 2
-        and key.rank > 2
-        and key.shape[-3] not in (1, query.shape[-3], 0)
-        and query.shape[-3] != 1
-    ):
-        k, v = (
-            call("repeat", x, query.shape[-3] // y.shape[-3], -3) for x, y in ((k, key), (v, value))
-        )
-    hiding = {"mask" if attn_mask.kind == "bool" else "bias": attn_mask} if attn_mask else {}
-    name, more = ("aten.attention_with_dropout", [dropout_p]) if dropout_p else ("nn.attention", [])
-    return call(name, q, k, v, *more, causal=is_causal, **hiding, scale=scale)
-
-
-def attention_backward(grad_out: Term, out: Any, logsumexp: Term, **given: Any) -> Code:
-    inputs = literal([given[name] for name in ("query", "key", "value")])
-    return pulled_back(grad_out, inputs, lambda x: attention(**given, inputs=(x[0], x[1], x[2])))
-
-
-def normalised(
-    name: str, x: Term, normalized_shape: Sequence[Size], eps: float, *affine: Any
-) -> Code:
-    """A norm over the last axes, with its gain and perhaps its shift."""
-    given = [usual if y is None else y for y, usual in zip(affine, (1, 0))]
-    if len(normalized_shape) == 1:
-        return call(name, x, *given, eps)
-    width = sympy.prod(normalized_shape)
-    rows = call("reshape", x, *x.shape[: x.rank - len(normalized_shape)], width)
-    flat = (call("reshape", y, width) if isinstance(y, Code) else y for y in given)
-    return call("reshape", call(name, rows, *flat, eps), *x.shape)
-
-
-def batch_norm(input: Term, eps: float, momentum: float, **parts: Term | None) -> tuple[Code, ...]:
-    """With the running statistics."""
-    whole = {name: x for name, x in parts.items() if x}
-    return (call("aten.batch_norm", input, module_of(**parts) or whole, eps),)
-
-
-def indexed(x: Code, shape: Sequence[Size], indices: Sequence[Term | None]) -> Code:
-    if any(i and (i.kind == "bool" or i.dtype == torch.uint8) for i in indices):
-        raise Lacking("a mask for an index, as the size would depend on the data")
-    rank = max(i.rank for i in indices if i)
-    lifted = (i and at_rank(i, rank) for i in indices)
-    return x[tuple(call("aten.position", i, n) if i else ALL for i, n in zip(lifted, shape))]
-
-
-def index_put(self: Term, indices: Sequence[Term | None], values: Term, accumulate: bool) -> Code:
-    if (
-        len(indices) == 1
-        and (mask := indices[0])
-        and mask.kind == "bool"
-        and set(values.shape) <= {1}
-    ):
-        value = shaped(values, ())
-        chosen = call("broadcast_to", mask[(..., *[None] * (self.rank - mask.rank))], self.shape)
-        return call("where", chosen, call("aten.added", self, value) if accumulate else value, self)
-    places = indexed(call("aten.places", self), self.shape, indices)
-    return call("aten.add_at_places" if accumulate else "aten.put", self, places, values)
-
-
-def scatter(how: str, self: Term, dim: int, index: Term, src: Any) -> Code:
-    if 0 in index.shape:
-        return self
-    places = call("aten.gather", call("aten.places", self), dim, index)
-    values = (
-        call("aten.cut", src, index.shape)
-        if isinstance(src, Term)
-        else filled(src, Type((), self.dtype))
-    )
-    return call(how, self, places, values)
-
-
-def concatenated(tensors: Sequence[Term], dim: int, out: Type) -> Code:
-    parts = [cast(x, out.dtype) for x in tensors if x.shape != (0,)]
-    if len(parts) < 2:
-        return parts[0] if parts else filled(0, out)
-    return call("concat", parts, axis=dim or None)
-
-
-def constant_pad(self: Term, pad: Sequence[Size], value: Any) -> Code:
-    x: Code = self
-    for axis, (before, after) in enumerate(zip(pad[::2], pad[1::2])):
-        if before != 0 or after != 0:
-            is_plain = all(sympy.sympify(n).is_nonnegative for n in (before, after))
-            x = call(
-                "pad" if is_plain else "aten.pad_or_cut",
-                *(x, before, after),
-                axis=-1 - axis if axis else None,
-                value=filled(value, Type((), self.dtype)) if value or self.kind == "bool" else None,
-            )
-    return x
-
-
-def divided(self: Any, other: Any, out: Type, rounding_mode: str | None = None) -> Code:
-    if rounding_mode == "trunc":
-        return call("aten.truncating_divide", self, other)
-    return literal(self) // other if rounding_mode else literal(self) / other
-
-
-def bitwise(symbol: str) -> Any:
-    def row(self: Any, other: Any, out: Type) -> Code:
-        if out.kind != "bool":
-            raise Lacking("ints")
-        return logical(symbol, self, other)
-
-    return row
-
-
-def logical(symbol: str, self: Any, other: Any) -> Code:
-    a, b = cast(self, torch.bool), cast(other, torch.bool)
-    return a & b if symbol == "and" else a | b if symbol == "or" else compare(a, "!=", b)
-
-
-def embedding(weight: Term, indices: Term, padding_idx: int) -> Code:
-    if padding_idx < 0:
-        return weight[indices]
-    return call("aten.embedding", weight, indices, padding_idx)

@@ -3,79 +3,51 @@
 A row's parameters have the names of the operation's own, and `out` is the type of its result. An
 argument that the row does not name must be at its default, or the operation is refused. A row for
 several results gives a tuple, or code for one. What needs more than an expression is in aten.mg.
-
-The operands of a pointwise operation arrive broadcastable, and in the kind of its result.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
-
-from mountain_goat.torch import rows
-from mountain_goat.torch.code import call, compare, typed
-from mountain_goat.torch.rows import (
-    along,
-    cast,
-    filled,
-    on_axis,
-    pool,
-    pulled_back,
-    reduced,
-    scaled,
-    shaped,
-)
+from mountain_goat.torch import indexing, layers, rows
+from mountain_goat.torch.code import call, compare
+from mountain_goat.torch.rows import cast, converted, filled, on_axis, scaled, shaped, truth
 
 Row = Callable[..., Any]
 
 
-def _of(name: str) -> Row:
-    return lambda self: call(name, self)
+def _all(names: str, row: Row) -> dict[str, Row]:
+    return dict.fromkeys(names.split(), row)
 
 
-def _of_two(name: str) -> Row:
-    return lambda self, other: call(name, self, other)
+def _each(names: str, row: Row, module: str = "") -> dict[str, Row]:
+    """The row's first argument is the name, which is also that of a function of ours."""
+    return {name: partial(row, module + name) for name in names.split()}
 
 
-def _rounding(name: str) -> Row:
-    return lambda self: call(name, self) if self.kind == "tensor" else self
+def _pools(name: str, row: Row) -> dict[str, Row]:
+    """The row's first argument is the number of axes."""
+    return {name.format(n): partial(row, n) for n in (2, 3)}
 
 
-def _comparing(symbol: str) -> Row:
-    return lambda self, other: compare(self, symbol, other)
+def _pads(name: str) -> dict[str, Row]:
+    ends: dict[str, Row] = {"d": layers.extended, "d_backward": layers.extended_backward}
+    return {f"{name}{n}{end}": partial(ends[end], f"aten.{name}") for n in "123" for end in ends}
 
 
-def _reducing(name: str) -> Row:
-    return lambda self, out, dim=None, keepdim=False: reduced(
-        name, cast(self, out.dtype), dim, keepdim
-    )
+def _unary(name: str, self: Any) -> Any:
+    return call(name, self)
 
 
-def _extreme(name: str) -> Row:
-    return lambda self, dim=None, keepdim=False: (
-        reduced(name, self)
-        if dim is None
-        else call("aten.extreme", self, dim, keepdim, name == "max")
-    )
+def _binary(name: str, self: Any, other: Any) -> Any:
+    return call(name, self, other)
 
 
-def _max_pool(axes: int) -> Row:
-    return lambda self, out, ceil_mode, **how: tuple(
-        call(name, self, pool(axes, out[0], **how))
-        for name in ("aten.max_pool", "aten.max_pool_places")
-    )
-
-
-def _average_pool(axes: int) -> Row:
-    return lambda self, out, ceil_mode, count_include_pad, divisor_override=None, **how: call(
-        "aten.avg_pool", self, pool(axes, out, **how), count_include_pad, divisor_override
-    )
-
-
-_POINTWISE: dict[str, Row] = {
+# The operands of these arrive broadcastable, and in the kind of the result.
+_ARITHMETIC: dict[str, Row] = {
     "add": lambda self, other, alpha=1: self + scaled(other, alpha),
     "sub": lambda self, other, alpha=1: self - scaled(other, alpha),
     "rsub": lambda self, other, alpha=1: other - scaled(self, alpha),
@@ -88,161 +60,169 @@ _POINTWISE: dict[str, Row] = {
     "reciprocal": lambda self: 1 / self,
     "rsqrt": lambda self: 1 / call("sqrt", self),
     "exp2": lambda self: 2.0**self,
-    "log10": lambda self: call("log", self) / call("log", call("tensor", 10)),
-    **{x: _of(x) for x in ["exp", "expm1", "log", "log1p", "log2", "sqrt", "sin", "cos", "tan", "tanh", "sigmoid", "erf", "sign"]},
-    **{x: _of(f"aten.{x}") for x in ["abs", "relu", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]},
-    **{x: _of_two(x) for x in ("maximum", "minimum", "atan2")},
-    "fmod": _of_two("aten.fmod"),
-    "floor": _rounding("floor"),
-    "ceil": _rounding("aten.ceil"),
-    "trunc": _rounding("aten.trunc"),
+    **_each("exp expm1 log log1p log2 sqrt sin cos tan tanh sigmoid erf", _unary),
+    **_each("abs sign relu log10 erfc asin acos atan sinh cosh asinh acosh atanh", _unary, "aten."),
+    **_each("maximum minimum atan2", _binary),
+    **_each("fmod", _binary, "aten."),
+    **_each("floor", rows.rounded),
+    **_each("ceil trunc", rows.rounded, "aten."),
     "round": lambda self, decimals=0: (
-        call("aten.round", self, decimals) if decimals else _rounding("round")(self)
+        call("aten.round", self, decimals) if decimals else rows.rounded("round", self)
     ),
     "clamp": lambda self, min, max: call("aten.clamp", self, min, max),
-    "silu": _of("nn.silu"),
-    "gelu": lambda self, approximate: call("nn.gelu" if approximate == "tanh" else "nn.gelu_exact", self),
+    "silu": lambda self: call("nn.silu", self),
+    "gelu": lambda self, approximate: call(
+        "nn.gelu" if approximate == "tanh" else "nn.gelu_exact", self
+    ),
+}
+_CHOOSING: dict[str, Row] = {
     "where": lambda condition, self, other: call("where", condition, self, other),
     "masked_fill": lambda self, mask, value: call("where", mask, value, self),
-}  # fmt: skip
+}
+# The operands of these only arrive broadcastable.
 _TESTS: dict[str, Row] = {
-    **dict(zip(["eq", "ne", "lt", "le", "gt", "ge"], map(_comparing, ["==", "!=", "<", "<=", ">", ">="]))),
-    **{f"logical_{x}": partial(rows.logical, x) for x in ("and", "or", "xor")},
-    **{name: rows.bitwise(x) for x in ("and", "or", "xor") for name in (f"bitwise_{x}", f"__{x}__")},
-    "logical_not": lambda self: ~cast(self, torch.bool),
+    "eq": lambda self, other: compare(self, "==", other),
+    "ne": lambda self, other: compare(self, "!=", other),
+    "lt": lambda self, other: compare(self, "<", other),
+    "le": lambda self, other: compare(self, "<=", other),
+    "gt": lambda self, other: compare(self, ">", other),
+    "ge": lambda self, other: compare(self, ">=", other),
+    "logical_and": partial(rows.logical, "and"),
+    "logical_or": partial(rows.logical, "or"),
+    "logical_xor": partial(rows.logical, "xor"),
+    "logical_not": lambda self: ~truth(self),
+    **_all("bitwise_and __and__", partial(rows.bitwise, "and")),
+    **_all("bitwise_or __or__", partial(rows.bitwise, "or")),
+    **_all("bitwise_xor __xor__", partial(rows.bitwise, "xor")),
     "bitwise_not": lambda self: ~self if self.kind == "bool" else -1 - self,
-    "isnan": _of("isnan"),
-    "isinf": lambda self: compare(call("abs", cast(self, torch.float32)), "==", float("inf")),
-}  # fmt: skip
-_SHAPES: dict[str, Row] = {
-    **dict.fromkeys(["alias", "clone", "contiguous", "lift_fresh", "lift_fresh_copy"], lambda self: self),
+    "isnan": lambda self: call("isnan", self),
+    "isinf": lambda self: compare(call("abs", call("tensor", self)), "==", math.inf),
+}
+_CONVERTING: dict[str, Row] = {
+    "_to_copy": converted,
+    "convert_element_type": lambda a, out: converted(a, out),
+    "copy": lambda self, src, out: shaped(converted(src, out), out.shape, "broadcast_to"),
+}
+# The elements of these results are those of the first operand.
+_VIEWING: dict[str, Row] = {
+    **_all("alias clone lift_fresh lift_fresh_copy", lambda self: self),
     "detach": lambda self: call("stop_grad", self) if self.kind == "tensor" else self,
-    "_to_copy": rows.converted,
-    "convert_element_type": lambda a, out: rows.converted(a, out),
-    "copy": lambda self, src, out: shaped(typed(rows.converted(src, out), src.shape, out.dtype), out.shape, "broadcast_to"),
-    **dict.fromkeys(("view", "_unsafe_view"), lambda self, size, out: shaped(self, out.shape)),
+    **_all("view _unsafe_view", lambda self, size, out: shaped(self, out.shape)),
     "squeeze": lambda self, out, dim=None: shaped(self, out.shape),
-    "unsqueeze": lambda self, dim: along(self, self.rank + 1, dim, None),
+    "unsqueeze": rows.unsqueezed,
     "expand": lambda self, size, implicit, out: shaped(self, out.shape, "broadcast_to"),
     "permute": lambda self, dims: rows.permuted(self, dims),
     "transpose": lambda self, dim0, dim1: rows.swapped(self, dim0, dim1),
-    "select": lambda self, dim, index: along(self, self.rank, dim, rows.position(index, self.shape[dim])),
-    "slice": rows.sliced,
-    "split_with_sizes": lambda self, split_sizes, dim: call("split", self, split_sizes, dim),
-    "cat": rows.concatenated,
-    "flip": lambda self, dims: self[tuple(
-        slice(None, None, -1 if {axis, axis - self.rank} & set(dims) else None) for axis in range(self.rank))],
+    "flip": rows.flipped,
     "repeat": lambda self, repeats: call("aten.tiled", self, repeats),
-    "constant_pad_nd": rows.constant_pad,
-    "unfold": lambda self, dimension, size, step: on_axis("aten.unfold", self, dimension, size, step),
+    "unfold": lambda self, dimension, size, step: call("aten.unfold", self, dimension, size, step),
     "diagonal": lambda self, offset, dim1, dim2: call("aten.diagonal", self, offset, dim1, dim2),
-}  # fmt: skip
-_INDEXING: dict[str, Row] = {
-    "embedding": lambda weight, indices, padding_idx, sparse: rows.embedding(weight, indices, padding_idx),
-    "embedding_dense_backward": lambda grad_output, indices, num_weights, padding_idx: call(
-        "aten.embedding_backward", grad_output, indices, num_weights, padding_idx),
-    "index": lambda self, indices: rows.indexed(self, self.shape, indices),
-    "index_select": lambda self, dim, index, out: shaped(typed(
-        along(rows.at_rank(self, 1) if not self.rank else self, max(self.rank, 1), dim, index),
-        out.shape if self.rank and index.rank else (-1,), out.dtype), out.shape),
+    "split_with_sizes": lambda self, split_sizes, dim: call("split", self, split_sizes, dim),
+    "select": indexing.selected,
+    "slice": indexing.sliced,
+    "index": lambda self, indices: indexing.indexed(self, self.shape, indices),
+    "index_select": indexing.index_select,
     "gather": lambda self, dim, index, sparse_grad: call("aten.gather", self, dim, index),
-    "index_put": rows.index_put,
-    "scatter": lambda self, dim, index, src=None, value=None: rows.scatter("aten.put", self, dim, index, src or value),
-    "scatter_add": partial(rows.scatter, "aten.add_at_places"),
-    "slice_scatter": lambda self, src, dim, start, end, step: call(
-        "aten.with_slice", self, src, dim, rows.position(start or 0, self.shape[dim], True), step),
-    "select_scatter": lambda self, src, dim, index: call(
-        "aten.with_slice", self, along(cast(src, self.dtype), self.rank, dim, None), dim,
-        rows.position(index, self.shape[dim]), 1),
-}  # fmt: skip
+    "embedding": indexing.embedding,
+    **_each("tril triu", lambda name, self, diagonal: call(name, self, k=diagonal or None)),
+}
+_ASSEMBLING: dict[str, Row] = {
+    "cat": partial(rows.joined, "concat"),
+    "stack": partial(rows.joined, "stack"),
+    "constant_pad_nd": rows.padded,
+    **_pads("reflection_pad"),
+    **_pads("replication_pad"),
+    "slice_scatter": indexing.with_slice,
+    "select_scatter": indexing.with_selection,
+    "diagonal_scatter": lambda self, src, offset, dim1, dim2: call(
+        "aten.with_diagonal", self, src, offset, dim1, dim2
+    ),
+    "index_put": indexing.index_put,
+    "scatter": partial(indexing.scatter, "aten.put"),
+    "scatter_add": partial(indexing.scatter, "aten.add_at_places"),
+    "scatter_reduce": indexing.scatter_reduce,
+    "masked_scatter": lambda self, mask, source: call("aten.masked_scatter", self, mask, source),
+    "masked_scatter_backward": lambda grad_output, mask, sizes: call(
+        "aten.masked_scatter_backward", grad_output, mask, sizes
+    ),
+    "embedding_dense_backward": lambda grad_output, indices, num_weights, padding_idx: call(
+        "aten.embedding_backward", grad_output, indices, num_weights, padding_idx
+    ),
+}
 _MAKING: dict[str, Row] = {
     "full": lambda size, fill_value, out: filled(fill_value, out),
     "full_like": lambda self, fill_value, out: filled(fill_value, out),
     "fill": lambda self, value, out: filled(value, out),
     "scalar_tensor": lambda s, out: filled(s, out),
-    **dict.fromkeys(("empty", "empty_strided", "empty_permuted"), lambda out, **_: filled(0, out)),
-    "arange": lambda end, out, start=0, step=1: (lambda steps: steps if start == 0 else steps + cast(start, out.dtype))(
-        scaled(cast(typed(call("arange", out.shape[0]), out.shape, torch.int64), out.dtype),
-               1 if step == 1 else cast(step, out.dtype))),
-    "iota": lambda length, start, step, requires_grad: scaled(call("arange", length), step) + start,
+    **_all("empty empty_strided empty_permuted", lambda out, **_: filled(0, out)),
+    "arange": lambda end, out, start=0, step=1: rows.progression(out, start, step),
+    "iota": lambda length, start, step, requires_grad, out: rows.progression(out, start, step),
     "rand": lambda size, out: call("uniform", *out.shape),
     "rand_like": lambda self, out: call("uniform", *out.shape),
     "randn": lambda size, out: call("normal", *out.shape),
     "randn_like": lambda self, out: call("normal", *out.shape),
-    "bernoulli": lambda self, out, p=None: cast(typed(
-        compare(call("uniform", *out.shape), "<", self if p is None else p), out.shape, torch.bool), out.dtype),
-    "dropout": lambda input, p, train: call("nn.dropout", input, p) if train and p else input,
-}  # fmt: skip
+    "randint": lambda high, size, out, low=0: rows.random_ints(out, high, low),
+    "bernoulli": rows.bernoulli,
+}
 _REDUCING: dict[str, Row] = {
-    **{x: _reducing(x) for x in ("sum", "mean", "prod", "logsumexp")},
-    "amax": _reducing("max"),
-    "amin": _reducing("min"),
-    "any": lambda self, out, dim=None, keepdim=False: cast(typed(
-        cast(self, torch.bool) if dim == [] else reduced("any", cast(self, torch.bool), dim, keepdim),
-        out.shape, torch.bool), out.dtype),
-    **{x: partial(lambda name, self, dim, keepdim: reduced(name, self, dim, keepdim), x) for x in ("argmax", "argmin")},
-    **{x: _extreme(x) for x in ("max", "min")},
+    **_each("sum mean prod logsumexp", rows.total),
+    "amax": partial(rows.total, "max"),
+    "amin": partial(rows.total, "min"),
+    **_each("any all", rows.quantified),
+    **_each("argmax argmin", rows.reduced),
+    **_each("max min", rows.extreme),
     "var": rows.variance,
-    "var_mean": lambda self, correction, dim=None, keepdim=False: (
-        rows.variance(self, dim, correction, keepdim), reduced("mean", self, dim, keepdim)),
-    **{x: partial(lambda name, self, dim, out: on_axis(name, cast(self, out.dtype), dim), x) for x in ("cumsum", "cumprod")},
+    "var_mean": lambda self, dim=None, keepdim=False, **how: (
+        rows.variance(self, dim, keepdim, **how),
+        rows.reduced("mean", self, dim, keepdim),
+    ),
+    "cumsum": lambda self, dim, out: on_axis("cumsum", cast(self, out.dtype), dim),
+    "cumprod": lambda self, dim, out: on_axis("cumprod", cast(self, out.dtype), dim),
     "sort": lambda self, dim, descending, stable=None: call("aten.sorted", self, dim, descending),
     "topk": lambda self, k, dim, largest, sorted: call("aten.sorted", self, dim, largest, k),
     "_softmax": lambda self, dim, half_to_float: on_axis("nn.softmax", self, dim),
     "_log_softmax": lambda self, dim, half_to_float: on_axis("nn.log_softmax", self, dim),
-}  # fmt: skip
+}
 _LAYERS: dict[str, Row] = {
-    **dict.fromkeys(("mm", "bmm"), lambda self, mat2: self @ mat2),
-    "matmul": lambda self, other: call("aten.matmul", self, other) if 2 < self.rank != other.rank > 2 else self @ other,
-    "addmm": lambda self, mat1, mat2, beta, alpha: (
-        scaled(mat1 @ mat2, alpha) + scaled(self, beta) if beta else scaled(mat1 @ mat2, alpha)),
-    "linear": rows.linear,
-    **dict.fromkeys(("convolution", "conv1d", "conv2d"), rows.convolution),
-    "convolution_backward": rows.convolution_backward,
-    "layer_norm": lambda input, normalized_shape, weight, bias, eps, cudnn_enable: rows.normalised(
-        "nn.layer_norm", input, normalized_shape, eps, weight, bias),
-    "rms_norm": lambda input, normalized_shape, weight, eps: rows.normalised(
-        "nn.rms_norm", input, normalized_shape, torch.finfo(input.dtype).eps if eps is None else eps, weight),
-    "group_norm": lambda input, num_groups, weight, bias, eps, cudnn_enabled: call(
-        "nn.group_norm", input, num_groups, weight or 1, bias or 0, eps),
-    "_native_batch_norm_legit_no_training": rows.batch_norm,
-    "scaled_dot_product_attention": rows.attention,
-    "_scaled_dot_product_flash_attention_for_cpu": lambda out, **given: (
-        rows.attention(**given), filled(0, out[1])),
-    "_scaled_dot_product_flash_attention_for_cpu_backward": rows.attention_backward,
-    **{f"max_pool{n}d_with_indices": _max_pool(n) for n in (2, 3)},
-    **{f"max_pool{n}d_with_indices_backward": partial(lambda axes, grad_output, self, indices, **_: call(
-        "aten.unpooled", grad_output, indices, self.shape, axes), n) for n in (2, 3)},
-    **{f"avg_pool{n}d": _average_pool(n) for n in (2, 3)},
-    **{f"avg_pool{n}d_backward": partial(lambda row, grad_output, self, out, **how: pulled_back(
-        grad_output, filled(0, out), lambda x: row(x, grad_output, **how)), _average_pool(n)) for n in (2, 3)},
-    **{f"_adaptive_avg_pool{n}d": lambda self, output_size: call("aten.adaptive_avg_pool", self, output_size) for n in (2, 3)},
-    **{f"_adaptive_avg_pool{n}d_backward": partial(lambda axes, grad_output, self, out: pulled_back(
-        grad_output, filled(0, out), lambda x: call("aten.adaptive_avg_pool", x, grad_output.shape[-axes:])), n) for n in (2, 3)},
-}  # fmt: skip
+    **_all("mm bmm", lambda self, mat2: self @ mat2),
+    "matmul": layers.matmul,
+    "addmm": layers.addmm,
+    "linear": layers.linear,
+    **_all("convolution conv1d conv2d conv3d", layers.convolution),
+    **_all("conv_transpose1d conv_transpose2d", partial(layers.convolution, transposed=True)),
+    "convolution_backward": layers.convolution_backward,
+    **_pools("max_pool{}d_with_indices", layers.max_pool),
+    **_pools("max_pool{}d_with_indices_backward", layers.max_pool_backward),
+    **_pools("avg_pool{}d", layers.avg_pool),
+    **_pools("avg_pool{}d_backward", layers.avg_pool_backward),
+    **_pools("_adaptive_avg_pool{}d", layers.adaptive_pool),
+    **_pools("_adaptive_avg_pool{}d_backward", layers.adaptive_pool_backward),
+    **_all("upsample_nearest1d upsample_nearest2d upsample_nearest3d", layers.upsample_nearest),
+    "layer_norm": layers.layer_norm,
+    "rms_norm": layers.rms_norm,
+    "group_norm": layers.group_norm,
+    "native_group_norm": lambda input, weight, bias, N, C, HxW, group, eps: call(
+        "aten.group_norm", input, group, weight or 1, bias or 0, eps
+    ),
+    "_native_batch_norm_legit_no_training": layers.batch_norm,
+    "dropout": lambda input, p, train: call("nn.dropout", input, p) if train and p else input,
+    "scaled_dot_product_attention": layers.attention,
+    "_scaled_dot_product_flash_attention_for_cpu": layers.flash_attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": layers.flash_attention_backward,
+    **_all("nll_loss_forward nll_loss2d_forward", layers.nll_loss),
+    **_all("nll_loss_backward nll_loss2d_backward", layers.nll_loss_backward),
+}
 
-ROWS = _POINTWISE | _TESTS | _SHAPES | _INDEXING | _MAKING | _REDUCING | _LAYERS
-PROMOTED, BROADCAST = _POINTWISE.keys(), _POINTWISE.keys() | _TESTS.keys()
-DECOMPOSED = [
-    "_batch_norm_no_update",
-    "_batch_norm_with_update",
-    "_batch_norm_with_update_functional",
-    "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional",
-    "native_batch_norm",
-    "batch_norm_backward",
-    "native_layer_norm",
-    "native_group_norm",
-    "native_dropout",
-    "addmv",
-    "elu",
-    "hardtanh",
-    "leaky_relu",
-    "grid_sampler_2d",
-    "linalg_vector_norm",
-    "upsample_bicubic2d",
-    "upsample_bilinear2d",
-    "upsample_nearest2d",
-    "upsample_trilinear3d",
-]
+ROWS = _ARITHMETIC | _CHOOSING | _TESTS | _CONVERTING | _VIEWING | _ASSEMBLING
+ROWS |= _MAKING | _REDUCING | _LAYERS
+ARITHMETIC, VIEWING = _ARITHMETIC.keys(), _VIEWING.keys()
+PROMOTED = ARITHMETIC | _CHOOSING.keys()
+BROADCAST = PROMOTED | _TESTS.keys()
+DECOMPOSED = """
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
+    batch_norm_backward native_layer_norm native_dropout addmv elu hardtanh
+    leaky_relu grid_sampler_2d linalg_vector_norm upsample_bicubic2d upsample_bilinear2d
+    upsample_trilinear3d
+"""
 """Those of core ATen that have no row, but which PyTorch can put in terms of some that do."""

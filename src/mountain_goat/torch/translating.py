@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,15 @@ from torch.fx.node import map_arg
 
 from mountain_goat.torch import rows
 from mountain_goat.torch.code import Code, Lacking, Term, Type, call, compare, literal, typed
-from mountain_goat.torch.table import BROADCAST, DECOMPOSED, PROMOTED, ROWS, Row
+from mountain_goat.torch.table import (
+    ARITHMETIC,
+    BROADCAST,
+    DECOMPOSED,
+    PROMOTED,
+    ROWS,
+    VIEWING,
+    Row,
+)
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _REALS = torch.float64, torch.float32, torch.float16, torch.bfloat16
@@ -28,18 +37,15 @@ _IN_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "n
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own, for all that has no row."""
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED])
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED.split()])
     table = {**core_aten_decompositions(), **more}
     return {op: f for op, f in table.items() if op.overloadpacket.__name__ not in ROWS}
 
 
 def name_of(node: Node) -> str:
     target = getattr(node.target, "overloadpacket", node.target)
-    return str(
-        target
-        if isinstance(target, torch._ops.OpOverloadPacket)
-        else getattr(target, "__name__", target)
-    )
+    is_operation = isinstance(target, torch._ops.OpOverloadPacket)
+    return str(target if is_operation else getattr(target, "__name__", target))
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
@@ -74,12 +80,14 @@ class Translator:
     def term(self, node: Node, code: Any) -> Any:
         """`code`, which stands for the node, with the node's type."""
         type = self.type_of(node.meta.get("val"))
-        if isinstance(type, Type):
-            return code if isinstance(code, Term) and code.owner else typed(code, *type)
-        return code if isinstance(type, tuple) else type
+        if not isinstance(type, Type):
+            return code if isinstance(type, tuple) else type
+        if isinstance(code, Term) and code.owner:
+            return code
+        return replace(typed(code, *type), is_natural=_is_natural(node))
 
     def code(self, node: Node, known: Callable[[Node], Any]) -> Code | tuple[Code, ...]:
-        """`known` gives the code for each operand. A number or a size has none: it is spelt out."""
+        """`known` gives the code for each operand, but for numbers and sizes."""
 
         def operand(x: Node) -> Any:
             return self.term(x, known(x) if tensors_of(x) else None)
@@ -97,18 +105,41 @@ class Translator:
             raise Lacking
         positional, named = map_arg((node.args, node.kwargs), operand)
         given = _arguments(target, ROWS[name], positional, named, out)
-        counts = name in PROMOTED and out.kind == "bool" and name not in ("where", "masked_fill")
-        if name in BROADCAST:
-            given = _broadcast(given, out)
-        if name in PROMOTED:
-            given = _promoted(given, torch.int64 if counts else out.dtype)
-        result = ROWS[name](**given)
-        if counts:
-            return compare(result, "!=", 0)
-        if isinstance(out, Type) and out.dtype in _INTS[1:] and not target.is_view:
-            limits = torch.iinfo(out.dtype)
-            return call("aten.wrapped", result, limits.min, 2**limits.bits)
-        return result if isinstance(result, tuple) else literal(result)
+        return _applied(name, given, out)
+
+
+def _applied(name: str, given: dict[str, Any], out: Any) -> Code | tuple[Code, ...]:
+    if isinstance(out, Type) and 0 in out.shape:
+        return literal(rows.filled(0, out))
+    counts_bools = name in ARITHMETIC and out.kind == "bool"
+    if name in BROADCAST:
+        given = _broadcast(given, out)
+    if name in PROMOTED:
+        given = _promoted(given, torch.int64 if counts_bools else out.dtype)
+    result = ROWS[name](**given)
+    if counts_bools:
+        return compare(result, "!=", 0)
+    if isinstance(out, Type) and out.dtype in _INTS[1:] and name not in VIEWING:
+        return call(str(out.dtype).replace("torch.", "aten."), result)
+    return result if isinstance(result, tuple) else literal(result)
+
+
+def _is_natural(x: Any, depth: int = 12) -> bool:
+    """Whether a short way back through the graph shows that these are ints from 0 up."""
+    if not isinstance(x, Node):
+        return isinstance(x, int) and x >= 0
+    if isinstance(value := x.meta.get("val"), torch.SymInt):
+        return bool(value.node.expr.is_nonnegative)
+    if not depth or getattr(value, "dtype", None) != torch.int64:
+        return False
+    name = name_of(x).removeprefix("aten.")
+    if name == "getitem":
+        return x.args[1] == 1 and name_of(x.args[0]) in ("aten.sort", "aten.topk", "aten.max")
+    if name in ("arange", "add", "mul") and "alpha" not in x.kwargs:
+        return all(_is_natural(y, depth - 1) for y in x.args)
+    if name == "clamp":
+        return len(x.args) > 1 and all(_is_natural(y, depth - 1) for y in x.args[1:])
+    return name in ("argmax", "argmin") or (name in VIEWING and _is_natural(x.args[0], depth - 1))
 
 
 @cache
