@@ -1,0 +1,158 @@
+"""An exported program's inputs and their sizes: their names, and what tracing took to be true."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.functions import FloorDiv, PythonMod
+
+from mountain_goat.torch.code import Code, Lacking, Type, call, compare, literal
+from mountain_goat.torch.naming import Names
+from mountain_goat.torch.translating import Translator, tensors_of
+
+_AXES = {2: ["time"], 3: ["time", "width"], 4: ["channels", "height", "width"]}
+"""What to call the sizes after the batch's, by the rank."""
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg,
+    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.FloorDiv: FloorDiv, ast.Mod: PythonMod,
+    ast.Eq: sympy.Eq, ast.NotEq: sympy.Ne, ast.Lt: sympy.Lt, ast.LtE: sympy.Le, ast.Gt: sympy.Gt,
+    ast.GtE: sympy.Ge, ast.And: sympy.And, ast.Or: sympy.Or, ast.Not: sympy.Not,
+    "min": sympy.Min, "max": sympy.Max,
+}  # fmt: skip
+
+
+def size_names(inputs: Sequence[Node], names: Names) -> dict[Any, str]:
+    found: dict[Any, str] = {}
+    for node in inputs:
+        value = node.meta["val"]
+        sizes, wishes = [value], ["count"]
+        if tensors_of(node):
+            sizes, wishes = value.shape, ["batch", *_AXES.get(value.ndim, ["length"] * value.ndim)]
+        for size, wish in zip(sizes, wishes):
+            for symbol in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
+                found[symbol] = found.get(symbol) or names.fresh(wish)
+    return found
+
+
+class Assumptions:
+    def __init__(
+        self, program: ExportedProgram, translator: Translator, inputs: Mapping[Node, str]
+    ) -> None:
+        self._program, self._translator = program, translator
+        self._types = {name: translator.type_of(x.meta["val"]) for x, name in inputs.items()}
+        self.parameters = [_parameter(name, type) for name, type in self._types.items()]
+        self.lacking: list[str] = []
+        conditions = [*self._ranges(), *self._conditions()]
+        checks = dict.fromkeys(literal(x).text for x in conditions if x != sympy.true)
+        self.lines = [
+            *self._derived_sizes(),
+            *(f'assert {x}, "the export relied on this"' for x in checks),
+        ]
+
+    def _derived_sizes(self) -> Iterator[str]:
+        """Statements that name the sizes which no axis has alone, and check those made of them."""
+        axes, numbers = [], []
+        for name, type in self._types.items():
+            if isinstance(type, Type):
+                axes += [(n, call("size", Code(name), i)) for i, n in enumerate(type.shape)]
+            else:
+                numbers.append((type, Code(name)))
+        known = {n for n, _ in axes if isinstance(n, sympy.Symbol)}
+        others = [(n, code) for n, code in axes if not isinstance(n, int | sympy.Symbol)]
+        for size, code in numbers + others:
+            for symbol in sympy.sympify(size).free_symbols - known:
+                step, rest = size.coeff(symbol), size.subs(symbol, 0)
+                whole = code - rest if rest else code
+                known.add(symbol)
+                yield f"let {symbol} = {(whole if step == 1 else whole // step).text}"
+                if step == 1:
+                    break
+            else:
+                yield f"assert {compare(code, '==', size).text}"
+
+    def _ranges(self) -> Iterator[Any]:
+        seen = {}
+        for node in self._program.graph.find_nodes(op="placeholder"):
+            value = node.meta.get("val")
+            sizes = value.shape if torch.is_tensor(value) else [value]
+            seen |= {n.node.expr: n for n in sizes if isinstance(n, torch.SymInt)}
+        for expression, size in seen.items():
+            if bounds := self._program.range_constraints.get(expression):
+                named = self._translator.symbolic(size)
+                # Tracing takes every size to be 2 or more, but does not rely on it.
+                if expression.is_Symbol and bounds.lower > 2:
+                    yield named >= bounds.lower
+                if not expression.is_Symbol and bounds.lower.is_Integer:
+                    yield named >= bounds.lower
+                if bounds.upper < 1 << 40:
+                    yield named <= bounds.upper
+
+    def _conditions(self) -> Iterator[Any]:
+        program, sizes = self._program, self._sizes_by_source()
+        target = torch.ops.aten._assert_scalar.default
+        for node in program.graph.find_nodes(op="call_function", target=target):
+            try:
+                if isinstance(node.args[0], Node):
+                    yield self._translator.symbolic(node.args[0].meta["val"])
+            except Lacking as error:
+                self.lacking.append(f"a check of {error}")
+        for guard in program._guards_code:
+            if ".stride()" in guard or ".storage_offset()" in guard:
+                continue  # We do not depend on how an input lies in memory.
+            try:
+                yield _evaluated(ast.parse(guard, mode="eval").body, sizes)
+            except (Lacking, SyntaxError, TypeError):
+                self.lacking.append(f"the check {guard!r}")
+
+    def _sizes_by_source(self) -> dict[str, Any]:
+        """As the guards spell them, such as `L['x'].size()[0]`."""
+        program, found = self._program, {}
+        spec = program.call_spec.in_spec
+        nodes = program.graph.find_nodes(op="placeholder")[-spec.num_leaves :]
+        positional, named = pytree.tree_unflatten(nodes[: spec.num_leaves], spec)
+        names = program.module_call_graph[0].signature.forward_arg_names or ()
+        for path, node in pytree.tree_leaves_with_path(dict(zip(names, positional)) | named):
+            source, type = f"L{pytree.keystr(path)}", self._translator.type_of(node.meta.get("val"))
+            if isinstance(type, Type):
+                found |= {f"{source}.size()[{i}]": n for i, n in enumerate(type.shape)}
+            elif isinstance(type, int | sympy.Basic):
+                found[source] = type
+        return found
+
+
+def _evaluated(guard: ast.expr, sizes: Mapping[str, Any]) -> Any:
+    """A guard is Python from a file, so it is read and never run."""
+    how: Any
+    match guard:
+        case _ if ast.unparse(guard) in sizes:
+            return sympy.sympify(sizes[ast.unparse(guard)])
+        case ast.Constant(int() | float() as number):
+            return sympy.sympify(number)
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            how, operands = type(op), [left, right]
+        case ast.UnaryOp(op, operand):
+            how, operands = type(op), [operand]
+        case ast.BoolOp(op, operands):
+            how = type(op)
+        case ast.Call(ast.Name(how), operands, []):
+            pass
+        case _:
+            raise Lacking
+    if how not in _OPERATORS:
+        raise Lacking
+    return _OPERATORS[how](*(_evaluated(x, sizes) for x in operands))
+
+
+def _parameter(name: str, type: Any) -> str:
+    if not isinstance(type, Type):
+        return f"{name}: int"
+    sizes = [str(n) if isinstance(n, int) else f"{n}?" if n.is_Symbol else "?" for n in type.shape]
+    return f"{name}: {type.kind}[{', '.join(sizes)}]" if sizes else f"{name}: {type.kind}"
