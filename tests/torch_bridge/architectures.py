@@ -1,5 +1,7 @@
 """Tiny random models from transformers, and inputs for them."""
 
+# ruff: noqa: C408
+
 from typing import NamedTuple
 
 import torch
@@ -9,14 +11,28 @@ STACK = dict(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, interme
 TEXT = dict(STACK, vocab_size=50, bos_token_id=1, eos_token_id=2, pad_token_id=0)
 DECODER = dict(TEXT, use_cache=False, num_key_value_heads=1)
 BOTH_STACKS = dict(
-    d_model=16, encoder_layers=1, decoder_layers=1, encoder_attention_heads=2, decoder_attention_heads=2,
-    encoder_ffn_dim=24, decoder_ffn_dim=24, vocab_size=50, bos_token_id=1, eos_token_id=2, pad_token_id=0,
-    decoder_start_token_id=1, use_cache=False,
-)  # fmt: skip
+    d_model=16,
+    encoder_layers=1,
+    decoder_layers=1,
+    encoder_attention_heads=2,
+    decoder_attention_heads=2,
+    encoder_ffn_dim=24,
+    decoder_ffn_dim=24,
+    vocab_size=50,
+    bos_token_id=1,
+    eos_token_id=2,
+    pad_token_id=0,
+    decoder_start_token_id=1,
+    use_cache=False,
+)
 SOUND = dict(
-    STACK, conv_dim=(8, 8), conv_stride=(3, 2), conv_kernel=(5, 3), num_conv_pos_embeddings=4,
+    STACK,
+    conv_dim=(8, 8),
+    conv_stride=(3, 2),
+    conv_kernel=(5, 3),
+    num_conv_pos_embeddings=4,
     num_conv_pos_embedding_groups=2,
-)  # fmt: skip
+)
 
 
 def text(batch, length):
@@ -57,23 +73,50 @@ ARCHITECTURES = {
     "bert": Architecture(text, TEXT),
     "gpt2": Architecture(text, dict(TEXT, use_cache=False)),
     "llama": Architecture(text, DECODER),
-    "t5": Architecture(translation, dict(
-        vocab_size=50, d_model=16, d_kv=8, d_ff=24, num_layers=2, num_decoder_layers=1, num_heads=2,
-        use_cache=False)),
-    "mixtral": Architecture(text, dict(
-        DECODER, num_local_experts=4, sliding_window=4, experts_implementation="batched_mm")),
-    "deberta-v2": Architecture(text, dict(
-        TEXT, relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"], pooler_hidden_size=16)),
+    "t5": Architecture(
+        translation,
+        dict(
+            vocab_size=50,
+            d_model=16,
+            d_kv=8,
+            d_ff=24,
+            num_layers=2,
+            num_decoder_layers=1,
+            num_heads=2,
+            use_cache=False,
+        ),
+    ),
+    "mixtral": Architecture(
+        text,
+        dict(DECODER, num_local_experts=4, sliding_window=4, experts_implementation="batched_mm"),
+    ),
+    "deberta-v2": Architecture(
+        text,
+        dict(
+            TEXT,
+            relative_attention=True,
+            position_buckets=8,
+            pos_att_type=["p2c", "c2p"],
+            pooler_hidden_size=16,
+        ),
+    ),
     "vit": Architecture(pictures, dict(STACK, image_size=16, patch_size=4)),
-    "swin": Architecture(pictures, dict(
-        image_size=16, patch_size=2, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4)),
+    "swin": Architecture(
+        pictures,
+        dict(
+            image_size=16, patch_size=2, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4
+        ),
+    ),
     "resnet": Architecture(pictures, dict(embedding_size=8, hidden_sizes=[8, 16], depths=[2, 1])),
-    "convnext": Architecture(pictures, dict(
-        num_stages=2, hidden_sizes=[8, 16], depths=[2, 1], layer_scale_init_value=0.5)),
+    "convnext": Architecture(
+        pictures,
+        dict(num_stages=2, hidden_sizes=[8, 16], depths=[2, 1], layer_scale_init_value=0.5),
+    ),
     "whisper": Architecture(
-        spectra, dict(BOTH_STACKS, num_mel_bins=6, max_source_positions=10), ("decoder_input_ids",)),
+        spectra, dict(BOTH_STACKS, num_mel_bins=6, max_source_positions=10), ("decoder_input_ids",)
+    ),
     "wav2vec2": Architecture(waves, SOUND, ("input_values",)),
-}  # fmt: skip
+}
 
 
 class Model(torch.nn.Module):

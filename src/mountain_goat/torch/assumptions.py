@@ -79,7 +79,7 @@ class Assumptions:
                 yield f"assert {compare(code, '==', size).text}"
 
     def _ranges(self) -> Iterator[Any]:
-        seen = {}
+        seen: dict[Any, Any] = {}
         for node in self._program.graph.find_nodes(op="placeholder"):
             value = node.meta.get("val")
             sizes = value.shape if torch.is_tensor(value) else [value]
@@ -114,7 +114,7 @@ class Assumptions:
 
     def _sizes_by_source(self) -> dict[str, Any]:
         """As the guards spell them, such as `L['x'].size()[0]`."""
-        program, found = self._program, {}
+        program, found = self._program, dict[str, Any]()
         spec = program.call_spec.in_spec
         nodes = program.graph.find_nodes(op="placeholder")[-spec.num_leaves :]
         positional, named = pytree.tree_unflatten(nodes[: spec.num_leaves], spec)

@@ -124,8 +124,8 @@ class Wishes:
         if len(operands) == 1 and _kind(operand := operands.pop()) == kind:
             is_inside = any(x.path == within for x in frames(operand)) or not within
             is_light = getattr(node.target, "is_view", False) or operation in ("add", "mul", "div")
-            if is_inside and is_light:
-                return self.of(operand, within)
+            if is_light and operand in self._reads:
+                return self.of(operand, within) if is_inside else self._nature(operand, ())
         return _KINDS[kind]
 
 

@@ -104,6 +104,8 @@ class Outline:
         """The name of each def, by its text with all names left out."""
         self._names = Names([*survey.functions, *sizes, *inputs.values()])
         whole = _Call((), "", list(_grouped(survey.reads, 0)))
+        while len(whole.steps) == 1 and isinstance(whole.steps[0], _Call):  # A mere wrapper.
+            whole.steps = whole.steps[0].steps
         self._define_all(whole)
         self.main = Body(self, whole, Code("weights"), inputs, survey.results)
 
@@ -122,18 +124,22 @@ class Outline:
         arguments = [x for x in read if not self._is_weight_of(x, step.path)]
         results = [x for x in step.nodes if not inside.issuperset(self.readers[x])]
         use = _Use("_", arguments, results, [], len(arguments) < len(read))
-        shape, sizes = self._written(step, use, is_anonymous=True)
+        shape, sizes = self._written(step, use, None)
         if shape not in self._by_shape:
             name = self._by_shape[shape] = self._names.fresh(step.kind)
-            self.defs[name], _ = self._written(step, use._replace(name=name), is_anonymous=False)
+            called = re.findall(r"(?<![\w.])(\w+)\(", shape)
+            self.defs[name], _ = self._written(step, use._replace(name=name), called)
         return use._replace(name=self._by_shape[shape], sizes=sizes)
 
     def _is_weight_of(self, node: Node, path: Path) -> bool:
         return node in self.weights and self.weights[node].path[: len(path)] == path
 
-    def _written(self, step: _Call, use: _Use, is_anonymous: bool) -> tuple[str, list[str]]:
-        """A def, and the sizes that it must be told."""
-        names = Names([*self.survey.functions, *self.sizes, *self.defs])
+    def _written(self, step: _Call, use: _Use, called: list[str] | None) -> tuple[str, list[str]]:
+        """A def, and the sizes it must be told. Its parameters do not hide what is `called`.
+
+        Without that, its values have no real names.
+        """
+        names, is_anonymous = Names([*(called or ()), *self.sizes]), called is None
         wishes = ["_"] * len(use.arguments) if is_anonymous else self._wishes(use.arguments)
         parameters = dict(zip(use.arguments, map(names.fresh, wishes)))
         body = Body(self, step, Code("w"), parameters, use.results, is_anonymous)
