@@ -32,6 +32,8 @@ def fmod(a, b) {
 
 def truncating_divide(a, b) = trunc(a / b) if kind(a + b) == "real" else (a - fmod(a, b)) // b
 
+def int_power(base, n) = where(n < 0 and abs(base) != 1, 0, base ** abs(int(n)))
+
 # An int as a type of fewer bits holds it.
 def _signed(x, bits) = (x + 2 ** (bits - 1)) % 2 ** bits - 2 ** (bits - 1)
 def int32(x) = _signed(x, 32)

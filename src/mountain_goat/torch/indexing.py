@@ -76,6 +76,14 @@ def embedding(weight: Term, indices: Term, padding_idx: int, sparse: bool) -> Co
     return call("aten.embedding", weight, indices, padding_idx)
 
 
+def embedding_backward(
+    grad_output: Term, indices: Term, num_weights: Size, padding_idx: int, scale_grad_by_freq: bool
+) -> Code:
+    if scale_grad_by_freq:
+        raise Lacking("its argument scale_grad_by_freq")
+    return call("aten.embedding_backward", grad_output, indices, num_weights, padding_idx)
+
+
 def _is_mask(index: Term | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 

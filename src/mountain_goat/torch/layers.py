@@ -74,6 +74,8 @@ def _convolved(
 
 
 def convolution(input: Term, weight: Term, bias: Term | None, **how: Any) -> Code:
+    if input.kind != "tensor":
+        raise Lacking("ints")
     axes = weight.rank - 2
     sums = _convolved(input, weight, axes, **how)
     return sums + bias[(ALL, *[None] * axes)] if bias else sums

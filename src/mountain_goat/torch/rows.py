@@ -63,12 +63,19 @@ def divided(self: Code, other: Code, rounding_mode: str | None = None) -> Code:
     return self // other if rounding_mode else self / other
 
 
+def power(self: Code, exponent: Any, out: Type) -> Code:
+    may_be_negative = out.kind != "tensor" and isinstance(exponent, Term)
+    return call("aten.int_power", self, exponent) if may_be_negative else self**exponent
+
+
 def rounded(name: str, self: Term) -> Code:
     return call(name, self) if self.kind == "tensor" else self
 
 
 def logical(symbol: str, self: Any, other: Any) -> Any:
     a, b = truth(self), truth(other)
+    if (symbol, a.text) in (("and", "true"), ("or", "false")):
+        return b
     return a & b if symbol == "and" else a | b if symbol == "or" else compare(a, "!=", b)
 
 

@@ -48,14 +48,14 @@ def _binary(name: str, self: Any, other: Any) -> Any:
 
 # The operands of these arrive broadcastable, and in the kind of the result.
 _ARITHMETIC: dict[str, Row] = {
-    "add": lambda self, other, alpha=1: self + scaled(other, alpha),
+    "add": lambda self, other, alpha=1: self if other.text == "0" else self + scaled(other, alpha),
     "sub": lambda self, other, alpha=1: self - scaled(other, alpha),
     "rsub": lambda self, other, alpha=1: other - scaled(self, alpha),
-    "mul": lambda self, other: self * other,
+    "mul": lambda self, other: self if other.text in ("1", "1.0") else self * other,
     "div": rows.divided,
     "floor_divide": lambda self, other: self // other,
     "remainder": lambda self, other: self % other,
-    "pow": lambda self, exponent: self**exponent,
+    "pow": rows.power,
     "neg": lambda self: -self,
     "reciprocal": lambda self: 1 / self,
     "rsqrt": lambda self: 1 / call("sqrt", self),
@@ -145,9 +145,7 @@ _ASSEMBLING: dict[str, Row] = {
     "masked_scatter_backward": lambda grad_output, mask, sizes: call(
         "aten.masked_scatter_backward", grad_output, mask, sizes
     ),
-    "embedding_dense_backward": lambda grad_output, indices, num_weights, padding_idx: call(
-        "aten.embedding_backward", grad_output, indices, num_weights, padding_idx
-    ),
+    "embedding_dense_backward": indexing.embedding_backward,
 }
 _MAKING: dict[str, Row] = {
     "full": lambda size, fill_value, out: filled(fill_value, out),
@@ -218,6 +216,8 @@ ROWS |= _MAKING | _REDUCING | _LAYERS
 ARITHMETIC, VIEWING = _ARITHMETIC.keys(), _VIEWING.keys()
 PROMOTED = ARITHMETIC | _CHOOSING.keys()
 BROADCAST = PROMOTED | _TESTS.keys()
+SYNONYMS = {"aten.max.other": "maximum", "aten.min.other": "minimum"}
+"""Overloads whose row is not that of their name."""
 DECOMPOSED = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm

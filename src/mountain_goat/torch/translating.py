@@ -15,17 +15,9 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from mountain_goat.torch import rows
+from mountain_goat.torch import rows, table
 from mountain_goat.torch.code import Code, Lacking, Term, Type, call, compare, literal, typed
-from mountain_goat.torch.table import (
-    ARITHMETIC,
-    BROADCAST,
-    DECOMPOSED,
-    PROMOTED,
-    ROWS,
-    VIEWING,
-    Row,
-)
+from mountain_goat.torch.table import ROWS, Row
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _REALS = torch.float64, torch.float32, torch.float16, torch.bfloat16
@@ -37,9 +29,9 @@ _IN_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "n
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own, for all that has no row."""
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED.split()])
-    table = {**core_aten_decompositions(), **more}
-    return {op: f for op, f in table.items() if op.overloadpacket.__name__ not in ROWS}
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in table.DECOMPOSED.split()])
+    known = {**core_aten_decompositions(), **more}
+    return {op: f for op, f in known.items() if op.overloadpacket.__name__ not in ROWS}
 
 
 def name_of(node: Node) -> str:
@@ -100,7 +92,8 @@ class Translator:
         target = node.target
         if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
             raise Lacking
-        name, out = target.overloadpacket.__name__, self.type_of(node.meta.get("val"))
+        name = table.SYNONYMS.get(str(target), target.overloadpacket.__name__)
+        out = self.type_of(node.meta.get("val"))
         if target.namespace not in ("aten", "prims") or name not in ROWS:
             raise Lacking
         positional, named = map_arg((node.args, node.kwargs), operand)
@@ -111,15 +104,15 @@ class Translator:
 def _applied(name: str, given: dict[str, Any], out: Any) -> Code | tuple[Code, ...]:
     if isinstance(out, Type) and 0 in out.shape:
         return literal(rows.filled(0, out))
-    counts_bools = name in ARITHMETIC and out.kind == "bool"
-    if name in BROADCAST:
+    counts_bools = name in table.ARITHMETIC and out.kind == "bool"
+    if name in table.BROADCAST:
         given = _broadcast(given, out)
-    if name in PROMOTED:
+    if name in table.PROMOTED:
         given = _promoted(given, torch.int64 if counts_bools else out.dtype)
     result = ROWS[name](**given)
     if counts_bools:
         return compare(result, "!=", 0)
-    if isinstance(out, Type) and out.dtype in _INTS[1:] and name not in VIEWING:
+    if isinstance(out, Type) and out.dtype in _INTS[1:] and name not in table.VIEWING:
         return call(str(out.dtype).replace("torch.", "aten."), result)
     return result if isinstance(result, tuple) else literal(result)
 
@@ -139,7 +132,9 @@ def _is_natural(x: Any, depth: int = 12) -> bool:
         return all(_is_natural(y, depth - 1) for y in x.args)
     if name == "clamp":
         return len(x.args) > 1 and all(_is_natural(y, depth - 1) for y in x.args[1:])
-    return name in ("argmax", "argmin") or (name in VIEWING and _is_natural(x.args[0], depth - 1))
+    return name in ("argmax", "argmin") or (
+        name in table.VIEWING and _is_natural(x.args[0], depth - 1)
+    )
 
 
 @cache
