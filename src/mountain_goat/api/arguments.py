@@ -138,8 +138,8 @@ def _plain(tensor: Any) -> Any:
     """PyTorch's tensors carry two things that DLPack would drop: a gradient, and a pending sign."""
     if tensor.requires_grad and import_module("torch").is_grad_enabled():
         raise UsageError(
-            "this tensor requires a gradient, and PyTorch's cannot flow through a def",
-            "pass x.detach(), or call under torch.no_grad()",
+            "this tensor requires a gradient, and PyTorch's cannot flow through a plain def",
+            "wrap the def in mountain_goat.torch.function, pass x.detach(), or use torch.no_grad()",
         )
     return tensor.detach().resolve_neg()
 

@@ -70,7 +70,7 @@ class _Specialised:
         self, loaded: Loaded, export: Export, var_positions: list[int], keeps: bool
     ) -> None:
         self._loaded, self._var_positions, self._keeps = loaded, var_positions, keeps
-        self._types = export.types
+        self._types, self.model = export.types, export.result
         self._result = result_maker(loaded.exports.program.context, export.result)
         self._bindings = [loaded.bindings[index] for index in export.bindings]
         self._draws = export.draws
@@ -78,15 +78,16 @@ class _Specialised:
             loaded.stream = loaded.compile(loaded.exports.first_stream())([])
         self._compiled = loaded.compile(export.function)
 
-    def __call__(self, arrays: list[Any]) -> Any:
+    def __call__(self, arrays: list[Any], stream: list[Any] | None = None) -> Any:
+        """An empty `stream` is filled with where the draws began. A full one repeats them."""
         loaded, kinds = self._loaded, set(map(type, arrays))
         on_gpu = CudaArray in kinds
         if on_gpu and not loaded.has_gpu:
             help = 'load the program with device="cuda", or copy the array to the CPU'
             raise UsageError("this array is on a GPU, but the def runs on the CPU", help)
         if not (Cell in kinds or self._keeps):
-            return self._result(iter(self._run(arrays, on_gpu)))
-        run = partial(self._run, on_gpu=loaded.has_gpu if self._keeps else on_gpu)
+            return self._result(iter(self._run(arrays, on_gpu, stream)))
+        run = partial(self._run, on_gpu=loaded.has_gpu if self._keeps else on_gpu, stream=stream)
         outputs = call_on_cells(run, arrays, self._var_positions, loaded.home)
         if not self._keeps:
             return self._result(iter(outputs))
@@ -103,11 +104,15 @@ class _Specialised:
         again = self._compiled.repeating(given + stream, range(len(arrays) - count, len(arrays)))
         return lambda *changed: again(*changed)[: -len(stream) or None]
 
-    def _run(self, arrays: list[Any], on_gpu: bool) -> list[Any]:
+    def _run(self, arrays: list[Any], on_gpu: bool, stream: list[Any] | None) -> list[Any]:
         loaded, given = self._loaded, arrays + self._bindings
         if not self._draws:
             return self._compiled(given, on_gpu, self._keeps)
+        if stream:
+            return self._compiled(given + stream, on_gpu, self._keeps)[:-2]
         with loaded.drawing:
+            if stream is not None:
+                stream += loaded.stream
             *outputs, key, drawn = self._compiled(given + loaded.stream, on_gpu, self._keeps)
             is_shared = self._keeps and not on_gpu  # A view would keep all the results alive.
             loaded.stream = [key.copy(), drawn.copy()] if is_shared else [key, drawn]
@@ -134,7 +139,8 @@ class Def:
         self._forms: dict[Hashable, tuple[list[int], dict[_StaticValues, _Specialised]]] = {}
         """For each form: the positions of its static arguments, and the code for their values."""
         self._oldest_first: deque[tuple[Hashable, _StaticValues]] = deque()
-        function = loaded.exports.defs[name]
+        self._pullbacks: dict[Hashable, Any] = {}
+        function = self._function = loaded.exports.defs[name]
         parameters = parameters_of(function)
         self.__doc__ = f"{name}({', '.join(parameters)})"
         if isinstance(function, Closure):
@@ -162,9 +168,8 @@ class Def:
 
     @property
     def __signature__(self) -> Signature:
-        function = self._loaded.exports.defs[self.__name__]
         defaults = {p.name: _SourceText(p.default.span.text) for p in self._parameters if p.default}
-        kind, names = Parameter.POSITIONAL_OR_KEYWORD, parameters_of(function)
+        kind, names = Parameter.POSITIONAL_OR_KEYWORD, parameters_of(self._function)
         with suppress(ValueError):  # Python has stricter rules for names and defaults.
             return Signature(
                 [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n in names]
@@ -175,12 +180,10 @@ class Def:
         return attrgetter(self.__name__ + ".keep" * self._keeps), (self._loaded,)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        version, arrays = self._version(positional, named)
-        return version(arrays)
+        form, arrays = self._flattened(positional, named)
+        return self._version(form, arrays)(arrays)
 
-    def _version(
-        self, positional: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[_Specialised, list[Any]]:
+    def _flattened(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[Any, list[Any]]:
         arrays: list[Any] = []
         forms: list[Hashable] = []
         given: Any = [*enumerate(positional), *named.items()] if named else enumerate(positional)
@@ -194,7 +197,9 @@ class Def:
                 )
             arrange = partial(self._flatten_var, key) if key in self._vars else flatten
             forms.append((key, arrange(value, arrays)))
-        form = tuple(forms)
+        return tuple(forms), arrays
+
+    def _version(self, form: Hashable, arrays: list[Any]) -> _Specialised:
         try:
             static, versions = self._forms[form]
             version = versions[
@@ -202,7 +207,7 @@ class Def:
             ]
         except KeyError:
             version = None
-        return version or self._specialise(form, arrays), arrays
+        return version or self._specialise(form, arrays)
 
     def _flatten_var(self, key: int | str, value: Any, arrays: list[Any]) -> Hashable:
         first, form = len(arrays), flatten(value, arrays, is_lent=True)
@@ -307,7 +312,9 @@ class Def:
             positional = [meanings.pop(key) for key, _ in form if isinstance(key, int)]
             return positional, meanings
 
-        export = self._loaded.exports.export(self.__name__, types, arguments, True, self._keeps)
+        export = self._loaded.exports.export(
+            self.__name__, types, arguments, True, self._keeps, self._function
+        )
         for narrow in filter(None, (types[index].narrow for index in export.function.in_place)):
             if narrow.format.coding or narrow.origin is not Origin.NARROW:
                 raise UsageError(
@@ -340,5 +347,5 @@ def repeating(function: Def, fixed: Sequence[Any], arrays: Sequence[Array]) -> C
     if function._loaded.has_gpu:
         function(*fixed, *arrays)
         return partial(function, *fixed)
-    version, given = function._version([*fixed, *arrays], {})
-    return version.repeating(given, len(arrays))
+    form, given = function._flattened([*fixed, *arrays], {})
+    return function._version(form, given).repeating(given, len(arrays))

@@ -60,6 +60,7 @@ class Cell:
         self.memory, self.home, self.shape, self.narrow = memory, home, shape, narrow
         self.copies: dict[Home, Array | CudaArray] = {}
         """Copies for modules of another precision or device."""
+        self.changes = 0
 
     @property
     def ndim(self) -> int:
@@ -168,6 +169,7 @@ def call_on_cells(
         for index in lent:
             cell = arguments[index]
             cell.memory, cell.home, cell.copies = given[index], home, {}
+            cell.changes += 1
         try:
             return run(given)
         except BaseException:

@@ -93,7 +93,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         sub.set_defaults(handler=handler)
         for positional, choices in before:
             sub.add_argument(positional, choices=choices)
-        if name not in ("cache", "fmt", "lsp", "serve", "export"):
+        if name not in ("cache", "fmt", "lsp", "serve", "export", "import"):
             _add_program(sub)
         return sub
 
@@ -143,6 +143,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _add_settings(serve, served)
     export = command("export", "exporting:export", "write a model for llama.cpp or transformers")
     _add_settings(export, "model, out (a .gguf or a folder); adapter, weights, text, keep")
+    bring = command("import", "importing:run", "turn a torch.export file into source and weights")
+    bring.add_argument("archive", metavar="FILE", help="what torch.export.save wrote")
+    bring.add_argument("-o", dest="output", metavar="NAME", help="for NAME.mg and NAME.safetensors")
+    bring.add_argument("--force", action="store_true", help="replace files that hold other things")
     for sub in (run, sweep, explain, emit, build, lib, serve):
         sub.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where to run")
     command("cache", "running:clear_cache", "empty the compile cache", ("action", ["clear"]))

@@ -123,10 +123,12 @@ class Exports:
         arguments: Callable[[Iterator[Value]], tuple[list[Meaning], dict[str, Meaning]]],
         gives_text: bool = False,
         keeps_formats: bool = False,
+        derived: Closure | Derived | None = None,
     ) -> Export:
         """`arguments` arranges tensors of these types as positional and named arguments. With
-        `gives_text`, the tensors inside the result's strings are results too."""
-        program, context, function = self.program, self.program.context, self.defs[name]
+        `gives_text`, the tensors inside the result's strings are results too. `derived` takes the
+        place of the def."""
+        program, context, function = self.program, self.program.context, derived or self.defs[name]
         inner: Meaning = function
         while isinstance(inner, Derived):
             inner = inner.of

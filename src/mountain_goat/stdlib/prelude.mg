@@ -307,6 +307,8 @@ def _unravel(x, axis, model) {
   return unflatten(model, (part(i) for i in range(len(parts))))
 }
 
+def _weighted_sum(pairs) = sum(stack(sum(reshape(p[0], shape(p[1])) * p[1]) for p in pairs))
+
 def vjp(f, x) {
   let again, result = replay(f), f(x)
   def pull(upstream) {

@@ -3,3 +3,7 @@
 from mountain_goat.diagnostics import extra
 
 extra("torch", "torch")
+
+from mountain_goat.torch.autograd import function  # noqa: E402
+
+__all__ = ["function"]

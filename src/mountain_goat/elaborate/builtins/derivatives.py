@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 
 from xdsl.ir import Block
 
@@ -14,11 +15,13 @@ from mountain_goat.elaborate.patterns import TensorPattern, converted
 from mountain_goat.elaborate.prelude import from_prelude
 from mountain_goat.elaborate.tracing import Arguments, Named, trace
 from mountain_goat.elaborate.values import (
+    Closure,
     Derived,
     Flexible,
     Meaning,
     Number,
     Tensor,
+    leaves,
     map_leaves,
     named_leaves,
     parameters_of,
@@ -81,8 +84,8 @@ def _gradient(name: str) -> Callable[..., Meaning]:
             reals = _reals(point)
             traced = trace(context, "grad", types_of(reals), loss)
             outputs = context.builder.transform(control.Grad, reals, traced.block)
-            leaves = named_leaves(point, next(iter(parameters_of(f)), "x"))
-            context.findings.leaf_names[outputs[0].owner] = [n for n, x in leaves if _is_real(x)]
+            paths = named_leaves(point, next(iter(parameters_of(f)), "x"))
+            context.findings.leaf_names[outputs[0].owner] = [n for n, x in paths if _is_real(x)]
             flat = replace_tensors(point, (context.builder.like(0, x) for x in tensors_in(point)))
             value = traced.outcome(context, outputs)
             gradient = _with_reals(flat, outputs[-len(reals) :])
@@ -198,6 +201,29 @@ def replay(context: Context, f: Meaning) -> Derived:
             context.stream.value, context.is_replaying = outer
 
     return Derived(function_of(context, "replay", f), call, stream)
+
+
+def pullback(context: Context, f: Closure | Derived, wanted: Sequence[int], key: str) -> Derived:
+    """Takes the arguments of `f`, and under the name `key` a gradient, or none, for each leaf of
+    its result. Gives the gradients of the `wanted` leaves of the arguments, and prints nothing."""
+
+    def call(arguments: Arguments, named: Named) -> Meaning:
+        given = tuple(arguments), {name: x for name, x in named.items() if name != key}
+
+        def loss(point: Arguments, _: Named) -> Meaning:
+            varied, position = dict(zip(wanted, leaves(point[0]))), count()
+            result = context.call(f, *map_leaves(lambda x: varied.get(next(position), x), given))
+            pairs = tuple(x for x in zip(leaves(named[key]), leaves(result)) if x[0] is not None)
+            return context.call(from_prelude(context, "_weighted_sum"), [pairs], {})
+
+        gradient = _gradient("grad")(context, Derived(f, loss, keeps_types=False))
+        outer, context.is_replaying, flat = context.is_replaying, True, leaves(given)
+        try:
+            return context.call(gradient, [tuple(flat[i] for i in wanted)], {})
+        finally:
+            context.is_replaying = outer
+
+    return Derived(f, call)
 
 
 def autodiff_modes(context: Context, f: Meaning, x: Meaning) -> Meaning:
