@@ -196,6 +196,15 @@ _SYMBOLIC: dict[str, Callable[..., Code]] = {
 }
 
 
+def _scaled_size(factor: Any, size: Any) -> Code:
+    """A size cannot pass through a real, but a factor such as 2.0 or 0.75 is an exact fraction."""
+    above, below = float(factor).as_integer_ratio()
+    if type(size).__name__ != "ToFloat" or above < 0 or below > 1024:
+        raise Lacking(f"a size that is scaled by {factor}")
+    whole = literal(above * size.args[0])
+    return whole if below == 1 else whole // below
+
+
 def _symbolic(x: Any) -> Code:
     if x.is_Symbol:
         return Code(x.name)
@@ -203,6 +212,8 @@ def _symbolic(x: Any) -> Code:
         return literal(int(x) if x.is_Integer else float(x) if x.is_Number else bool(x))
     if x.is_Relational:
         return compare(x.lhs, x.rel_op, x.rhs)
-    if (name := type(x).__name__) not in _SYMBOLIC:
+    if (name := type(x).__name__) == "TruncToInt":
+        return _scaled_size(*x.args[0].as_coeff_Mul())
+    if name not in _SYMBOLIC:
         raise Lacking(f"a size that is worked out by {name}")
     return _SYMBOLIC[name](*map(literal, x.args))

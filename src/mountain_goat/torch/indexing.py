@@ -71,7 +71,7 @@ def index_select(self: Term, dim: int, index: Term, out: Type) -> Code:
 
 def embedding(weight: Term, indices: Term, padding_idx: int, sparse: bool) -> Code:
     """`sparse` is only how PyTorch stores the gradient."""
-    if padding_idx < 0:
+    if padding_idx == -1:
         return weight[indices]
     return call("aten.embedding", weight, indices, padding_idx)
 

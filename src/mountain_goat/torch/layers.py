@@ -214,7 +214,9 @@ def _attended(
 
     def for_each_head(x: Code, like: Term) -> Code:
         heads, own = (y.shape[-3] if y.rank > 2 else 1 for y in (query, like))
-        return x if heads == 1 or own in (0, 1, heads) else call("repeat", x, heads // own, -3)
+        if heads == 1 or own in (0, 1, heads):
+            return x
+        return call("repeat", x, literal(heads) // own, axis=-3)
 
     q, k, v = inputs[0], for_each_head(inputs[1], key), for_each_head(inputs[2], value)
     hiding = {"mask" if attn_mask.kind == "bool" else "bias": attn_mask} if attn_mask else {}

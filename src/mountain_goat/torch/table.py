@@ -203,7 +203,6 @@ _LAYERS: dict[str, Row] = {
         "aten.group_norm", input, group, weight or 1, bias or 0, eps
     ),
     "_native_batch_norm_legit_no_training": layers.batch_norm,
-    "dropout": lambda input, p, train: call("nn.dropout", input, p) if train and p else input,
     "scaled_dot_product_attention": layers.attention,
     "_scaled_dot_product_flash_attention_for_cpu": layers.flash_attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": layers.flash_attention_backward,

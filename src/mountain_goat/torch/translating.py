@@ -123,7 +123,7 @@ def _is_natural(x: Any, depth: int = 12) -> bool:
         return isinstance(x, int) and x >= 0
     if isinstance(value := x.meta.get("val"), torch.SymInt):
         return bool(value.node.expr.is_nonnegative)
-    if not depth or getattr(value, "dtype", None) != torch.int64:
+    if not depth or x.op != "call_function" or getattr(value, "dtype", None) != torch.int64:
         return False
     name = name_of(x).removeprefix("aten.")
     if name == "getitem":
