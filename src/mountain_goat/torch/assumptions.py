@@ -44,9 +44,14 @@ def size_names(inputs: Sequence[Node], names: Names) -> dict[Any, str]:
 
 class Assumptions:
     def __init__(
-        self, program: ExportedProgram, translator: Translator, inputs: Mapping[Node, str]
+        self,
+        exported: ExportedProgram,
+        program: ExportedProgram,
+        translator: Translator,
+        inputs: Mapping[Node, str],
     ) -> None:
-        self._program, self._translator = program, translator
+        """`program` is what `exported` is decomposed to."""
+        self._exported, self._program, self._translator = exported, program, translator
         self._types = {name: translator.type_of(x.meta["val"]) for x, name in inputs.items()}
         self.parameters = [_parameter(name, type) for name, type in self._types.items()]
         self.lacking: list[str] = []
@@ -104,7 +109,7 @@ class Assumptions:
                     yield self._translator.symbolic(node.args[0].meta["val"])
             except Lacking as error:
                 self.lacking.append(f"a check of {error}")
-        for guard in program._guards_code:
+        for guard in self._exported._guards_code:
             if ".stride()" in guard or ".storage_offset()" in guard:
                 continue  # We do not depend on how an input lies in memory.
             try:
@@ -114,11 +119,10 @@ class Assumptions:
 
     def _sizes_by_source(self) -> dict[str, Any]:
         """As the guards spell them, such as `L['x'].size()[0]`."""
-        program, found = self._program, dict[str, Any]()
-        spec = program.call_spec.in_spec
-        nodes = program.graph.find_nodes(op="placeholder")[-spec.num_leaves :]
+        spec, found = self._exported.call_spec.in_spec, dict[str, Any]()
+        nodes = self._program.graph.find_nodes(op="placeholder")[-spec.num_leaves :]
         positional, named = pytree.tree_unflatten(nodes[: spec.num_leaves], spec)
-        names = program.module_call_graph[0].signature.forward_arg_names or ()
+        names = self._exported.module_call_graph[0].signature.forward_arg_names or ()
         for path, node in pytree.tree_leaves_with_path(dict(zip(names, positional)) | named):
             source, type = f"L{pytree.keystr(path)}", self._translator.type_of(node.meta.get("val"))
             if isinstance(type, Type):

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Node
 
 from mountain_goat.editor.formatting import formatted
 from mountain_goat.syntax.sources import source_from_text
 from mountain_goat.torch.assumptions import Assumptions, size_names
 from mountain_goat.torch.code import Code, literal
+from mountain_goat.torch.decomposing import decomposed
 from mountain_goat.torch.naming import Names, snake
 from mountain_goat.torch.outlining import Outline, Weight, definition
 from mountain_goat.torch.surveying import Survey
-from mountain_goat.torch.table import ROWS
-from mountain_goat.torch.translating import Translator, decompositions, tensors_of
+from mountain_goat.torch.translating import Translator, tensors_of
 
 
 class Imported(NamedTuple):
@@ -30,11 +29,13 @@ class Imported(NamedTuple):
 
 def imported(program: ExportedProgram, file: str) -> Imported:
     """`file` is where the source is to find the tensors."""
-    program = _decomposed(program)
+    exported, program = program, decomposed(program)
     nodes = list(program.graph.nodes)
     specs = dict(zip(nodes, program.graph_signature.input_specs))
-    state = {**program.constants, **program.state_dict}
+    state = {**exported.constants, **exported.state_dict}
     stored = {x: state[spec.target] for x, spec in specs.items() if spec.target in state}
+    for node in stored:
+        node.name = specs[node].target  # For messages.
     given = [x for x in specs if x not in stored and _varies(x)]
 
     names = Names()
@@ -46,7 +47,7 @@ def imported(program: ExportedProgram, file: str) -> Imported:
     inputs = {x: names.fresh(snake(x.name)) for x in given}
     if not survey.knows_inputs:
         survey.refuse_if_lacking(_changed_inputs(program))
-    assumed = Assumptions(program, survey.translator, inputs)
+    assumed = Assumptions(exported, program, survey.translator, inputs)
     survey.refuse_if_lacking([*dict.fromkeys(assumed.lacking), *_changed_inputs(program)])
 
     tensors = {x: tensor for x, tensor in stored.items() if x in survey.live}
@@ -59,35 +60,10 @@ def imported(program: ExportedProgram, file: str) -> Imported:
         "forward",
         ["weights", *assumed.parameters],
         [*assumed.lines, *outline.main.lines],
-        _result(program, outline.main.results, survey.translator),
+        _result(program, exported.call_spec.out_spec, outline.main.results, survey.translator),
     )
     source = _source([*outline.defs.values(), forward], is_double, file if weights else None)
     return Imported(source, {specs[x].target: tensor.detach() for x, tensor in tensors.items()})
-
-
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    for module in program.graph_module.modules():
-        if isinstance(module, GraphModule):
-            _detach_what_has_no_grad(module.graph)
-            module.recompile()
-    table = torch.export.default_decompositions().materialize() | decompositions()
-    wanted = {op: f for op, f in table.items() if op.overloadpacket.__name__ not in ROWS}
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's, to itself.
-        return program.run_decompositions(wanted)
-
-
-def _detach_what_has_no_grad(graph: Graph) -> None:
-    """Decomposing would dissolve the regions of `torch.no_grad()`, and let gradients through."""
-    target = torch.ops.higher_order.wrap_with_set_grad_enabled
-    regions = [x for x in graph.find_nodes(op="call_function", target=target) if not x.args[0]]
-    for result in (x for region in regions for x in region.users if tensors_of(x)):
-        readers = list(result.users)
-        if any(x.target is not torch.ops.aten.detach.default for x in readers):
-            with graph.inserting_after(result):
-                detached = graph.call_function(torch.ops.aten.detach.default, (result,))
-            detached.meta = dict(result.meta)
-            for reader in readers:
-                reader.replace_input_with(result, detached)
 
 
 def _varies(node: Node) -> bool:
@@ -111,7 +87,9 @@ def _changed_inputs(program: ExportedProgram) -> Iterator[str]:
             yield f"changing {spec.target!r} in place" if spec.target else "side effects"
 
 
-def _result(program: ExportedProgram, tensors: Sequence[Code], translator: Translator) -> Code:
+def _result(
+    program: ExportedProgram, tree: Any, tensors: Sequence[Code], translator: Translator
+) -> Code:
     """What the model gives; and then, if it changes buffers, a tree of their new values."""
     remaining, own, changes = iter(tensors), [], {}
     for spec, x in zip(program.graph_signature.output_specs, program.graph.output_node().args[0]):
@@ -121,7 +99,7 @@ def _result(program: ExportedProgram, tensors: Sequence[Code], translator: Trans
             own.append(x)
         else:
             changes[spec.target] = x
-    result = _tree(program.call_spec.out_spec, iter(own))
+    result = _tree(tree, iter(own))
     return literal((result, changes) if changes else result)
 
 

@@ -1,0 +1,229 @@
+"""The source that an exported program becomes: what it computes, and how it reads."""
+
+import collections
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim, export
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map
+
+from mountain_goat import RunError, UsageError
+from mountain_goat.torch.importing import imported
+from mountain_goat.torch.wrapping import wrapped
+from tests.torch_bridge.importing import assert_same_gradients, loaded
+
+slow = pytest.mark.thinned
+
+
+class Of(nn.Module):
+    """A model from its forward function and its parts."""
+
+    def __init__(self, f, **parts):
+        super().__init__()
+        self.f = f
+        for name, x in parts.items():
+            is_buffer = torch.is_tensor(x) and not isinstance(x, nn.Parameter)
+            (self.register_buffer if is_buffer else self.__setattr__)(name, x)
+
+    def forward(self, x):
+        return self.f(self, x)
+
+
+class Block(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, 32), nn.Linear(32, width)
+
+    def forward(self, x):
+        hidden, positive = self.up(x), x > 0
+        return torch.where(positive, x, 0) + self.down(hidden.tanh()) * positive
+
+
+def checked(model, folder, x, *others, sizes=None):
+    net = loaded(export(model, (x,), dynamic_shapes=sizes and (sizes,)), folder)
+    for each in (x, *others):
+        ours = tree_map(torch.as_tensor, net.forward(net.weights, each))
+        assert_close(ours, theirs := model(each), rtol=1e-4, atol=1e-4)
+    if list(model.parameters()):
+        assert_same_gradients(net, model, theirs, [each])
+    return net, (folder / "net.mg").read_text()
+
+
+def test_like_layers_are_one_def_in_a_loop(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 4), Block(), Block(), Block())
+    _, source = checked(model, tmp_path, torch.randn(3, 2), torch.randn(1, 2), sizes={0: Dim("n")})
+    assert re.findall(r"def (\w+)", source) == ["block", "forward", "slopes"]
+    assert "for layer in weights[1:4] { hidden = block(layer, hidden) }" in source
+    assert "input: tensor[batch?, 2]" in source
+    assert "let up = nn.linear(x, w.up)" in source and "let mask = x > 0" in source
+
+
+@slow
+def test_layers_with_gaps_and_results_on_the_way(tmp_path):
+    def f(self, x):
+        states = [x := layer(x) for layer in self.layers]
+        return self.gaps(x), states[0]
+
+    layers = nn.ModuleList([Block(), Block(), Block()])
+    model = Of(f, layers=layers, gaps=nn.Sequential(Block(), nn.ReLU(), Block(), Block()))
+    checked(model, tmp_path, torch.randn(3, 4))
+
+
+@slow
+def test_derived_sizes(tmp_path):
+    model = Of(lambda _, x: x[1:].reshape(-1, 2).sum(1))
+    sizes = {0: 2 * Dim("n", min=2, max=6) + 1}
+    net, _ = checked(model, tmp_path, torch.randn(7), torch.randn(13), sizes=sizes)
+    for size in 8, 15:
+        with pytest.raises(RunError, match="assert"):
+            net.forward(net.weights, torch.randn(size))
+
+
+@slow
+def test_what_tracing_relied_on_is_checked(tmp_path):
+    model = Of(lambda _, x: x * 2 if x.numel() % 3 == 1 and x.numel() > 5 else x)
+    net, _ = checked(model, tmp_path, torch.randn(7), torch.randn(10), sizes={0: Dim.AUTO})
+    for size in 4, 8:
+        with pytest.raises(RunError, match="the export relied on this"):
+            net.forward(net.weights, torch.randn(size))
+
+
+@slow
+def test_a_check_is_never_run():
+    program = export(nn.ReLU(), (torch.ones(2),))
+    program._guards_code.append("print(1)")
+    with pytest.raises(UsageError, match=r"the check 'print\(1\)'"):
+        imported(program, "w")
+
+
+@slow
+def test_changed_buffers_come_back(tmp_path):
+    model, x = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)), torch.randn(5, 2)
+    net = loaded(export(model, (x,)), tmp_path)
+    result, changes = tree_map(torch.as_tensor, net.forward(net.weights, x))
+    assert_close(result, model(x))
+    assert_close(changes, {"1": dict(model[1].named_buffers())})
+
+
+@slow
+def test_tied_and_shared_weights(tmp_path):
+    def f(self, ids):
+        return self.head(self.again(self.block(self.block(self.table(ids)))))
+
+    model = Of(f, table=nn.Embedding(9, 4), block=Block(), head=nn.Linear(4, 9, bias=False))
+    model.head.weight, model.again = model.table.weight, model.block
+    net, _ = checked(model, tmp_path, torch.tensor([1, 5, 1]))
+    assert len(net.weights) == 2
+
+
+def test_gradients_stay_stopped(tmp_path):
+    def f(self, x):
+        with torch.no_grad():
+            frozen = self.a(x).sin()
+        return frozen * self.a(x).detach() * self.a(x) * self.gain
+
+    checked(Of(f, a=nn.Linear(2, 2), gain=torch.randn(2)), tmp_path, torch.randn(3, 2))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ['a"{print 1}\\', "two\nlines\r\t#", "größe", "let", "a (b, c"],
+        pytest.param(["if", "none", "007", "-1", "\u2028\x00\x0c", "w", "🐐", "not"], marks=slow),
+    ],
+)
+def test_names_stay_text(names, tmp_path):
+    def f(self, x):
+        for name in names:
+            x = self.parts[name](x) * getattr(self.parts[name], name)
+        return {names[0]: x, "in": x + 1}
+
+    parts = nn.ModuleDict({x: type(x.replace("\0", ""), (Block,), {})() for x in names})
+    for name in names:
+        parts[name].register_parameter(name, nn.Parameter(torch.randn(4)))
+    checked(Of(f, parts=parts), tmp_path, torch.randn(3, 4))
+
+
+@slow
+def test_inputs_and_classes_hide_nothing(tmp_path):
+    pair = collections.namedtuple("pair", "low high")
+
+    class Sum(nn.Module):
+        def forward(self, x):
+            return (x.sin() + 1).cos().sum(0)
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sum = Sum()
+
+        def forward(self, weights, let, sin, größe, count, flag):
+            return pair(self.sum(weights * let).sin() + sin, größe['"'] * count if flag else None)
+
+    inputs = *torch.randn(4, 3), 5, True
+    given = *inputs[:3], {'"': inputs[3]}, *inputs[4:]
+    sizes = None, None, None, {'"': None}, Dim.AUTO, None
+    net = loaded(export(Model(), given, dynamic_shapes=sizes), tmp_path)
+    ours = tree_map(torch.as_tensor, net.forward(net.weights, *inputs[:4], 7))
+    assert_close(ours, Model()(*given[:4], 7, True)._asdict())
+
+
+def test_all_that_is_lacking_is_listed():
+    def f(self, x):
+        x.add_(1)
+        return self.first(x), self.second(x), torch.fft.fft(x).abs(), x.nonzero()
+
+    lacking = [Of(lambda _, x: torch.special.i0(x)) for _ in range(2)]
+    with pytest.raises(UsageError) as error:
+        imported(export(Of(f, first=lacking[0], second=lacking[1]), (torch.ones(3),)), "w")
+    for part in "aten.i0, in 'first', 'second'", "complex64", "aten.nonzero", "'x' in place":
+        assert part in str(error.value)
+
+
+def test_long_lines_break_only_inside_brackets():
+    names = [f"value_{i}" for i in range(12)]
+    assert wrapped(f'let x = {" + ".join(names)} + w["a + (b"]', 1) == [
+        "let x = (",
+        " + ".join(names[:9]),
+        f'+ {" + ".join(names[9:])} + w["a + (b"]',
+        ")",
+    ]
+
+
+USES = """
+import net
+import optim
+let x = normal(16, 32)
+def loss(w) = mean(net.forward(w, x) ** 2)
+var weights = net.weights
+var state = optim.adamw_state(weights)
+for i in range(30) { weights, state = optim.adamw(weights, grad(loss)(weights), state, 0.01) }
+print loss(weights) / loss(net.weights)
+print loss(narrow(net.weights, "q8_0")) / loss(net.weights)
+"""
+
+
+@slow
+def test_it_is_trained_narrowed_and_built_like_any_program(tmp_path):
+    def mgc(*arguments):
+        subprocess.run(
+            [sys.executable, "-m", "mountain_goat", *arguments], cwd=tmp_path, check=True
+        )
+
+    model, x = nn.Sequential(Block(32), Block(32)), torch.randn(4, 32)
+    loaded(export(model, (x,), dynamic_shapes=({0: Dim("n")},)), tmp_path, more="")
+    (tmp_path / "uses.mg").write_text("precision f32" + USES)
+    mgc("build", "uses.mg", "-o", "uses")
+    trained, narrowed = np.array(subprocess.check_output(tmp_path / "uses").split(), float)
+    assert trained < 0.5 and 0 < abs(narrowed - 1) < 0.03
+
+    entry = "precision f32\nimport net\ndef run(x: tensor[n?, 32]) = net.forward(net.weights, x)\n"
+    (tmp_path / "entry.mg").write_text(entry)
+    mgc("lib", "entry.mg", "-o", "built")
+    assert "mg_entry_run(" in (tmp_path / "built/entry.h").read_text()
