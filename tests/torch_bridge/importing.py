@@ -38,6 +38,8 @@ def assert_same_gradients(net, model, result, inputs):
     kept = {id(theirs[name]) for name in ours if name in theirs}
     assert all(x.grad is None or id(x) in kept for x in theirs.values())
     for name, slope in ours.items():
+        if name in theirs and not theirs[name].requires_grad:
+            continue
         slope, wanted = torch.as_tensor(slope), getattr(theirs.get(name), "grad", None)
         wanted = torch.zeros_like(slope) if wanted is None else wanted
         torch.testing.assert_close(slope, wanted, rtol=1e-4, atol=1e-4, msg=name.__add__)

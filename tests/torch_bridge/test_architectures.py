@@ -22,7 +22,8 @@ def test_compiled(name):
     ours = torch.compile(model, backend="mountain_goat", fullgraph=True)(inputs)
     theirs = model(inputs)
     assert_close(ours, theirs)
-    upstream, weights = torch.randn_like(theirs) / theirs.numel() ** 0.5, list(model.parameters())
+    upstream = torch.randn_like(theirs) / theirs.numel() ** 0.5
+    weights = [x for x in model.parameters() if x.requires_grad]
     slopes = [
         torch.autograd.grad(x, weights, upstream, materialize_grads=True) for x in (ours, theirs)
     ]

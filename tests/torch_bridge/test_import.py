@@ -223,7 +223,7 @@ def test_it_is_trained_narrowed_and_built_like_any_program(tmp_path):
     trained, narrowed = np.array(subprocess.check_output(tmp_path / "uses").split(), float)
     assert trained < 0.5 and 0 < abs(narrowed - 1) < 0.03
 
-    entry = "precision f32\nimport net\ndef run(x: tensor[n?, 32]) = net.forward(net.weights, x)\n"
+    entry = "precision f32\nimport net\ndef run(x: tensor[?, 32]) = net.forward(net.weights, x)"
     (tmp_path / "entry.mg").write_text(entry)
     mgc("lib", "entry.mg", "-o", "built")
     assert "mg_entry_run(" in (tmp_path / "built/entry.h").read_text()

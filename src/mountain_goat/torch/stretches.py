@@ -84,7 +84,7 @@ class Stretch:
             self._given.append(node)
             type, order = self._translator.type_of(node.meta["val"]), _order(node)
             shape = [type.shape[axis] for axis in order]
-            x = Code(node.name)
+            x = Code(f"given_{node.name}")
             if not all(isinstance(n, int) for n in shape):
                 x = call("reshape", x, *shape)
             self._bind(node, rows.permuted(typed(x, shape, type.dtype), inverse_permutation(order)))
@@ -106,7 +106,8 @@ class Stretch:
         type = self._translator.type_of(node.meta["val"])
         sizes = (type.shape[axis] for axis in _order(node))
         shape = [str(n) if isinstance(n, int) else "?" for n in sizes]
-        return f"{node.name}: {type.kind}[{', '.join(shape)}]" if "?" in shape else str(node.name)
+        name = f"given_{node.name}"  # By itself, that could hide a function.
+        return f"{name}: {type.kind}[{', '.join(shape)}]" if "?" in shape else name
 
     def run(self, *given: Any) -> list[torch.Tensor]:
         arguments = [lent(_permuted(x, order)) for x, order in zip(given, self._orders)]
