@@ -14,7 +14,7 @@ pytestmark = pytest.mark.thinned
 @pytest.fixture
 def noisy(gpu):
     source = "def noisy(x: tensor[n?]) = x * uniform(n)"
-    return mountain_goat.compile(source, device="cuda").noisy
+    return mountain_goat.compile(source, device="cuda", precision="f32").noisy
 
 
 def test_tensors_on_the_cpu(noisy):

@@ -138,6 +138,25 @@ def test_what_could_run_is_refused(members, capsys, name, path, value, cause):
 
 
 @pytest.mark.thinned
+@pytest.mark.parametrize("strict", [False, True])
+def test_guards_find_starred_arguments(strict):
+    class Positional(torch.nn.Module):
+        def forward(self, a, *xs):
+            return a * 2 if xs[0].shape[0] > xs[1].shape[0] else a
+
+    a, b, y = torch.ones(2), torch.ones(5), torch.ones(3)
+    shapes = torch.export.ShapesCollection()
+    shapes[b], shapes[y] = {0: Dim.AUTO}, {0: Dim.AUTO}
+    program = torch.export.export(Positional(), (a, b, y), dynamic_shapes=shapes, strict=strict)
+    torch.export.save(program, "net.pt2")
+    assert execute(["import", "net.pt2"]) == 0
+    forward = mountain_goat.load("net.mg").forward
+    assert forward((), a, torch.ones(4), y).tolist() == [2, 2]
+    with pytest.raises(mountain_goat.RunError):
+        forward((), a, torch.ones(4), torch.ones(6))
+
+
+@pytest.mark.thinned
 def test_a_container_imports_nothing(members, monkeypatch):
     Path("touching.py").write_text(TOUCH)
     monkeypatch.syspath_prepend(".")

@@ -102,7 +102,7 @@ def keep(value: Any) -> Kept:
 
 def dataclasses_as_dicts(value: Any) -> Any:
     """`value`, with each dataclass in it as a dict."""
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type | CudaArray):
         value = {each.name: getattr(value, each.name) for each in fields(value)}
     if isinstance(value, Mapping):
         return {name: dataclasses_as_dicts(item) for name, item in value.items()}

@@ -1,6 +1,7 @@
 """`mgc import`."""
 
 import filecmp
+import logging
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -17,6 +18,7 @@ from mountain_goat.torch.tensors import stored
 
 def run(arguments: Namespace) -> None:
     warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own code.
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # It logs what it raises.
     archive = Path(arguments.archive)
     name = (arguments.output or archive.stem).removesuffix(".mg")
     if name.endswith("/"):

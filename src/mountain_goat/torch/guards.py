@@ -37,7 +37,9 @@ def assert_guards(program: ExportedProgram) -> None:
     positional, named = pytree.tree_unflatten(given, signature.in_spec)
     # Which of these a guard uses depends on how the model was traced.
     inputs = {"flat_args": given, "args": positional, "kwargs": named}
-    inputs |= dict(zip(signature.forward_arg_names or (), positional)) | named
+    names = signature.forward_arg_names or ()
+    inputs |= {x[:-2]: positional[i:] for i, x in enumerate(names) if x.endswith("_0")}  # *x
+    inputs |= dict(zip(names, positional)) | named
 
     def call(target: Any, *arguments: Any) -> Any:
         if not any(isinstance(x, Node) for x in arguments):
@@ -78,7 +80,7 @@ def assert_guards(program: ExportedProgram) -> None:
         for guard in dict.fromkeys(guards):
             try:
                 holds = value(ast.parse(guard, mode="eval").body)
-            except (LookupError, SyntaxError, TypeError, ValueError):
+            except (AttributeError, LookupError, SyntaxError, TypeError, ValueError):
                 raise ContentError(f"it has a guard that we cannot check: {guard!r}") from None
             if holds is not True:
                 check = graph.call_function(
