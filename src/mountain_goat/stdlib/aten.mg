@@ -231,7 +231,27 @@ def sorted(x, axis, descending, count = none) {
   return take_along(x, ids, axis), ids
 }
 
+def bucketize(x, bounds, right) {
+  let y = x[..., none] + zeros_like(bounds)[(none for _ in shape(x))]
+  return sum(not (y < bounds if right else y <= bounds), axis = -1)
+}
+
+def histogram(x, bins, low, high) {
+  let all = reshape(x, size(x))
+  let ids = clip(int((all - low) * bins / (high - low)), 0, bins - 1)
+  return add_at(int(zeros(bins)), ids, int(all >= low and all <= high))
+}
+
 # Layers
+
+# Each group of rows, up to its end, has a matrix of its own. Or, if there is only one matrix, the
+# groups are of the terms in the sums, and each has a result of its own.
+def grouped_mm(a, b, ends) {
+  let groups = bucketize(arange(len(a) if rank(b) == 3 else len(b)), ends, true)
+  if rank(b) == 3 { return (a[:, none] @ b[minimum(groups, len(b) - 1)])[:, 0] }
+  let is_in = groups[none, :] == arange(len(ends))[:, none]
+  return where(is_in[:, none], a[none], 0) @ where(is_in[..., none], b[none], 0)
+}
 
 def matmul(a, b) = _at_rank(a, maximum(rank(a), rank(b))) @ _at_rank(b, maximum(rank(a), rank(b)))
 

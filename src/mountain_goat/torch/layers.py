@@ -36,6 +36,12 @@ def addmm(self: Term, mat1: Term, mat2: Term, beta: Any, alpha: Any) -> Any:
     return product + scaled(self, beta) if beta else product
 
 
+def grouped_mm(self: Term, mat2: Term, offs: Term | None) -> Code:
+    if self.rank == 3 and offs:
+        raise Lacking("groups of columns")
+    return call("aten.grouped_mm", self, mat2, offs) if offs else self @ mat2
+
+
 def linear(input: Term, weight: Term, bias: Term | None) -> Code:
     if weight.rank == 2 and (layer := _module_of(weight=weight, bias=bias)):
         return call("nn.linear", input, layer)

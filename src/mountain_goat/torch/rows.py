@@ -227,6 +227,13 @@ def variance(
     return plain * (call("tensor", count) / sympy.Max(count - less, 0)) if less else plain
 
 
+def histogram(self: Term, bins: Size, min: Any, max: Any, out: Type) -> Any:
+    if min == max:
+        raise Lacking("a range that is taken from the data")
+    counts = call("aten.histogram", self, bins, min, max)
+    return cast(typed(counts, out.shape, torch.int64), out.dtype)
+
+
 def on_axis(name: str, x: Term, dim: int, *more: Any) -> Code:
     """A function of one axis. PyTorch lets a single number stand for a vector."""
     if not x.rank:

@@ -178,6 +178,10 @@ _REDUCING: dict[str, Row] = {
     "cumprod": lambda self, dim, out: on_axis("cumprod", cast(self, out.dtype), dim),
     "sort": lambda self, dim, descending, stable=None: call("aten.sorted", self, dim, descending),
     "topk": lambda self, k, dim, largest, sorted: call("aten.sorted", self, dim, largest, k),
+    "histc": rows.histogram,
+    "bucketize": lambda self, boundaries, out_int32, right: call(
+        "aten.bucketize", self, boundaries, right
+    ),
     "_softmax": lambda self, dim, half_to_float: on_axis("nn.softmax", self, dim),
     "_log_softmax": lambda self, dim, half_to_float: on_axis("nn.log_softmax", self, dim),
 }
@@ -185,6 +189,7 @@ _LAYERS: dict[str, Row] = {
     **_all("mm bmm", lambda self, mat2: self @ mat2),
     "matmul": layers.matmul,
     "addmm": layers.addmm,
+    "_grouped_mm": layers.grouped_mm,
     "linear": layers.linear,
     **_all("convolution conv1d conv2d conv3d", layers.convolution),
     **_all("conv_transpose1d conv_transpose2d", partial(layers.convolution, transposed=True)),
