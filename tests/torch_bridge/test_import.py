@@ -95,14 +95,6 @@ def test_what_tracing_relied_on_is_checked(tmp_path):
 
 
 @slow
-def test_a_check_is_never_run():
-    program = export(nn.ReLU(), (torch.ones(2),))
-    program._guards_code.append("print(1)")
-    with pytest.raises(UsageError, match=r"the check 'print\(1\)'"):
-        imported(program, "w")
-
-
-@slow
 def test_changed_buffers_come_back(tmp_path):
     model, x = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)), torch.randn(5, 2)
     net = loaded(export(model, (x,)), tmp_path)
@@ -164,11 +156,11 @@ def test_inputs_and_classes_hide_nothing(tmp_path):
             self.sum = Sum()
 
         def forward(self, weights, let, sin, größe, count, flag):
-            return pair(self.sum(weights * let).sin() + sin, größe['"'] * count if flag else None)
+            return pair(self.sum(weights * let).sin() + sin, größe["ä #"] * count if flag else None)
 
     inputs = *torch.randn(4, 3), 5, True
-    given = *inputs[:3], {'"': inputs[3]}, *inputs[4:]
-    sizes = None, None, None, {'"': None}, Dim.AUTO, None
+    given = *inputs[:3], {"ä #": inputs[3]}, *inputs[4:]
+    sizes = None, None, None, {"ä #": None}, Dim.AUTO, None
     net = loaded(export(Model(), given, dynamic_shapes=sizes), tmp_path)
     ours = tree_map(torch.as_tensor, net.forward(net.weights, *inputs[:4], 7))
     assert_close(ours, Model()(*given[:4], 7, True)._asdict())

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import ast
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 from mountain_goat.torch.code import Code, Lacking, Type, call, compare, literal
 from mountain_goat.torch.naming import Names
@@ -20,13 +16,6 @@ from mountain_goat.torch.translating import Translator, tensors_of
 
 _AXES = {2: ["time"], 3: ["time", "width"], 4: ["channels", "height", "width"]}
 """What to call the sizes after the batch's, by the rank."""
-_OPERATORS: dict[Any, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg,
-    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.FloorDiv: FloorDiv, ast.Mod: PythonMod,
-    ast.Eq: sympy.Eq, ast.NotEq: sympy.Ne, ast.Lt: sympy.Lt, ast.LtE: sympy.Le, ast.Gt: sympy.Gt,
-    ast.GtE: sympy.Ge, ast.And: sympy.And, ast.Or: sympy.Or, ast.Not: sympy.Not,
-    "min": sympy.Min, "max": sympy.Max,
-}  # fmt: skip
 
 
 def size_names(inputs: Sequence[Node], names: Names) -> dict[Any, str]:
@@ -101,58 +90,13 @@ class Assumptions:
                     yield named <= bounds.upper
 
     def _conditions(self) -> Iterator[Any]:
-        program, sizes = self._program, self._sizes_by_source()
         target = torch.ops.aten._assert_scalar.default
-        for node in program.graph.find_nodes(op="call_function", target=target):
+        for node in self._exported.graph.find_nodes(op="call_function", target=target):
             try:
                 if isinstance(node.args[0], Node):
                     yield self._translator.symbolic(node.args[0].meta["val"])
             except Lacking as error:
                 self.lacking.append(f"a check of {error}")
-        for guard in self._exported._guards_code:
-            if ".stride()" in guard or ".storage_offset()" in guard:
-                continue  # We do not depend on how an input lies in memory.
-            try:
-                yield _evaluated(ast.parse(guard, mode="eval").body, sizes)
-            except (Lacking, SyntaxError, TypeError):
-                self.lacking.append(f"the check {guard!r}")
-
-    def _sizes_by_source(self) -> dict[str, Any]:
-        """As the guards spell them, such as `L['x'].size()[0]`."""
-        spec, found = self._exported.call_spec.in_spec, dict[str, Any]()
-        nodes = self._program.graph.find_nodes(op="placeholder")[-spec.num_leaves :]
-        positional, named = pytree.tree_unflatten(nodes[: spec.num_leaves], spec)
-        names = self._exported.module_call_graph[0].signature.forward_arg_names or ()
-        for path, node in pytree.tree_leaves_with_path(dict(zip(names, positional)) | named):
-            source, type = f"L{pytree.keystr(path)}", self._translator.type_of(node.meta.get("val"))
-            if isinstance(type, Type):
-                found |= {f"{source}.size()[{i}]": n for i, n in enumerate(type.shape)}
-            elif isinstance(type, int | sympy.Basic):
-                found[source] = type
-        return found
-
-
-def _evaluated(guard: ast.expr, sizes: Mapping[str, Any]) -> Any:
-    """A guard is Python from a file, so it is read and never run."""
-    how: Any
-    match guard:
-        case _ if ast.unparse(guard) in sizes:
-            return sympy.sympify(sizes[ast.unparse(guard)])
-        case ast.Constant(int() | float() as number):
-            return sympy.sympify(number)
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            how, operands = type(op), [left, right]
-        case ast.UnaryOp(op, operand):
-            how, operands = type(op), [operand]
-        case ast.BoolOp(op, operands):
-            how = type(op)
-        case ast.Call(ast.Name(how), operands, []):
-            pass
-        case _:
-            raise Lacking
-    if how not in _OPERATORS:
-        raise Lacking
-    return _OPERATORS[how](*(_evaluated(x, sizes) for x in operands))
 
 
 def _parameter(name: str, type: Any) -> str:

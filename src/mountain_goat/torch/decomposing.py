@@ -11,12 +11,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule
 from torch.utils._pytree import tree_structure
 
+from mountain_goat.torch.guards import assert_guards
 from mountain_goat.torch.table import ROWS
 from mountain_goat.torch.translating import decompositions, tensors_of
 
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Its inputs and results are flat, but its weights have their own names."""
+    assert_guards(program)
     for module in program.graph_module.modules():
         if isinstance(module, GraphModule):
             _detach_what_has_no_grad(module.graph)
@@ -32,7 +34,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
 
 
 def _plain(program: ExportedProgram, aliases: dict[str, str]) -> ExportedProgram:
-    """Without its guards or any name from its user, which PyTorch would run as Python."""
+    """Without any name from its user, as PyTorch would write that into Python and run it."""
     signature = program.graph_signature
     inputs, outputs = (
         [replace(x, target=aliases.get(x.target, x.target)) for x in specs]
