@@ -244,7 +244,7 @@ def test_a_size_that_depends_on_the_data():
 @slow
 def test_what_the_compiler_refuses():
     (message,) = said(lambda x: x.sin() * 2, (real(*[1] * 16, 2),))
-    assert "cannot compile" in message and "16" in message
+    assert "cannot compile" in message and "1, 1, 2)" in message
 
 
 @slow

@@ -262,6 +262,12 @@ def batch_norm(x, layer, eps) {
   return centred * by_channel(gain) + (by_channel(layer.bias) if has(layer, "bias") else 0)
 }
 
+def weight_norm_backward(upstream, direction, gain, norms, axis) {
+  let others = (i if i < axis else i + 1 for i in range(rank(direction) - 1))
+  let along = sum(upstream * direction, axis = others, keep = true) / norms
+  return gain / norms * (upstream - direction * along / norms), along
+}
+
 # With each group's mean and the reciprocal of its deviation, for the backward pass.
 def group_norm(x, groups, gain, shift, eps) {
   let grouped = reshape(x, len(x), groups, _count(shape(x)[1:]) // groups)

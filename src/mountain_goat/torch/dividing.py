@@ -33,6 +33,8 @@ class Division:
         is_part = node.target is operator.getitem
         if is_part and node.args[0] not in self._ours:
             return
+        if any("val" not in x.meta for x in node.all_input_nodes):  # A checkpoint's draws.
+            return
 
         def known(x: Node) -> Any:
             return self._ours[x] if is_part else Code(x.name)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.fx import Node
 
@@ -44,6 +45,26 @@ def symbols_of(nodes: Sequence[Node]) -> dict[Any, Origin]:
     return found
 
 
+class _Symbol(NamedTuple):
+    """A size that varies must come as the length of an axis, so it has an empty tensor."""
+
+    name: str
+    axis: int | None
+    is_size: bool
+    is_signed: bool
+    """Then it takes two axes, and is their difference."""
+
+    @property
+    def parameter(self) -> str:
+        axes = f"{self.name}_up?, {self.name}_down?" if self.is_signed else f"{self.name}?"
+        return f"_{self.name}: bool[{axes}, 0]" if self.is_size else f"{self.name}: int"
+
+    def argument(self, origin: Any) -> Any:
+        n = origin if self.axis is None else origin.shape[self.axis]
+        axes = (max(n, 0), max(-n, 0)) if self.is_signed else (n,)
+        return np.empty((*axes, 0), bool) if self.is_size else n
+
+
 class Stretch:
     def __init__(self, nodes: Sequence[Node], wanted: Sequence[Node], context: Context) -> None:
         self._translator, self._device = context.translator, context.device
@@ -57,7 +78,10 @@ class Stretch:
             self._bind(node, self._translator.code(node, self._known))
 
         sizes = _symbols_in_shapes([*nodes, *self._given])
-        self._symbols = [(x, axis, x in sizes) for x, (_, axis) in context.symbols.items()]
+        self._symbols = [
+            _Symbol(x.name, axis, x in sizes, not x.is_nonnegative)
+            for x, (_, axis) in context.symbols.items()
+        ]
         self.inputs = [*self._given, *(node for node, _ in context.symbols.values())]
         """The nodes whose values `run` takes."""
         self.source = self._source(wanted)
@@ -92,9 +116,9 @@ class Stretch:
 
     def _source(self, wanted: Sequence[Node]) -> str:
         parameters = [self._parameter(x) for x in self._given]
-        for symbol, _, is_size in self._symbols:
-            # A size that varies must come as the length of an axis, so it has an empty tensor.
-            parameters.append(f"_{symbol}: bool[{symbol}?, 0]" if is_size else f"{symbol}: int")
+        parameters += (x.parameter for x in self._symbols)
+        signed = (x.name for x in self._symbols if x.is_size and x.is_signed)
+        self._lines[:0] = ((f"let {x} = {x}_up - {x}_down", None) for x in signed)
         if self._draws:
             parameters.append("key")
         terms = {x: self._translator.term(x, self._codes[x]) for x in wanted}
@@ -111,9 +135,7 @@ class Stretch:
 
     def run(self, *given: Any) -> list[torch.Tensor]:
         arguments = [lent(_permuted(x, order)) for x, order in zip(given, self._orders)]
-        for x, (_, axis, is_size) in zip(given[len(arguments) :], self._symbols):
-            number = x if axis is None else x.shape[axis]
-            arguments.append(lent(torch.empty(number, 0, dtype=torch.bool)) if is_size else number)
+        arguments += map(_Symbol.argument, self._symbols, given[len(arguments) :])
         if self._draws:  # From PyTorch's generator, so that its seed decides.
             arguments.append(int(torch.randint(1 << 62, ())))
         try:

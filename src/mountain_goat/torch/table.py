@@ -207,6 +207,9 @@ _LAYERS: dict[str, Row] = {
     "native_group_norm": lambda input, weight, bias, N, C, HxW, group, eps: call(
         "aten.group_norm", input, group, weight or 1, bias or 0, eps
     ),
+    "_weight_norm_interface_backward": lambda grad_w, saved_v, saved_g, saved_norms, dim: call(
+        "aten.weight_norm_backward", grad_w, saved_v, saved_g, saved_norms, dim
+    ),
     "_native_batch_norm_legit_no_training": layers.batch_norm,
     "scaled_dot_product_attention": layers.attention,
     "_scaled_dot_product_flash_attention_for_cpu": layers.flash_attention,
