@@ -116,6 +116,36 @@ ARCHITECTURES = {
         spectra, dict(BOTH_STACKS, num_mel_bins=6, max_source_positions=10), ("decoder_input_ids",)
     ),
     "wav2vec2": Architecture(waves, SOUND, ("input_values",)),
+    "bart": Architecture(translation, BOTH_STACKS),
+    "clip": Architecture(
+        captions,
+        dict(
+            text_config=TEXT,
+            vision_config=dict(STACK, image_size=16, patch_size=8),
+            projection_dim=8,
+        ),
+    ),
+    "mobilenet_v2": Architecture(
+        pictures,
+        dict(depth_multiplier=0.1, image_size=16, finegrained_output=False, output_stride=8),
+    ),
+    "segformer": Architecture(
+        pictures,
+        dict(
+            num_encoder_blocks=2,
+            depths=[1, 1],
+            sr_ratios=[2, 1],
+            hidden_sizes=[8, 16],
+            patch_sizes=[7, 3],
+            strides=[4, 2],
+            num_attention_heads=[1, 2],
+            mlp_ratios=[2, 2],
+        ),
+    ),
+    "gpt_neox": Architecture(text, dict(TEXT, use_cache=False)),
+    "hubert": Architecture(
+        waves, dict(SOUND, feat_extract_norm="layer", do_stable_layer_norm=True), ("input_values",)
+    ),
 }
 
 

@@ -42,7 +42,7 @@ class Block(nn.Module):
 
     def forward(self, x):
         hidden, positive = self.up(x), x > 0
-        return torch.where(positive, x, 0) + self.down(hidden.tanh()) * positive
+        return torch.where(positive, x, 0) + self.down(hidden.tanh()) * positive / torch.tensor(2.0)
 
 
 def checked(model, folder, x, *others, sizes=None):

@@ -18,6 +18,7 @@ from mountain_goat.torch.code import Code, literal
 from mountain_goat.torch.decomposing import decomposed
 from mountain_goat.torch.naming import Names, snake
 from mountain_goat.torch.outlining import Outline, Weight, definition
+from mountain_goat.torch.rows import single
 from mountain_goat.torch.surveying import Survey
 from mountain_goat.torch.translating import Translator, tensors_of
 
@@ -42,12 +43,14 @@ def imported(program: ExportedProgram, file: str) -> Imported:
     sizes = size_names(given, names)
     is_double = any(x.dtype == torch.float64 for node in specs for x in tensors_of(node))
     real = torch.float64 if is_double else torch.float32
-    survey = Survey(nodes, Translator(real, torch.device("cpu"), sizes), _tied(stored))
+    numbers = {x: single(t.item(), t.dtype) for x, t in stored.items() if _is_number(x, specs[x])}
+    translator = Translator(real, torch.device("cpu"), sizes)
+    survey = Survey(nodes, translator, _tied(stored), numbers)
     names.taken |= survey.functions
     inputs = {x: names.fresh(snake(x.name)) for x in given}
     if not survey.knows_inputs:
         survey.refuse_if_lacking(_changed_inputs(program))
-    assumed = Assumptions(exported, program, survey.translator, inputs)
+    assumed = Assumptions(exported, program, translator, inputs)
     survey.refuse_if_lacking([*dict.fromkeys(assumed.lacking), *_changed_inputs(program)])
 
     tensors = {x: tensor for x, tensor in stored.items() if x in survey.live}
@@ -60,7 +63,7 @@ def imported(program: ExportedProgram, file: str) -> Imported:
         "forward",
         ["weights", *assumed.parameters],
         [*assumed.lines, *outline.main.lines],
-        _result(program, exported.call_spec.out_spec, outline.main.results, survey.translator),
+        _result(program, exported.call_spec.out_spec, outline.main.results, translator),
     )
     source = _source([*outline.defs.values(), forward], is_double, file if weights else None)
     return Imported(source, {specs[x].target: tensor.detach() for x, tensor in tensors.items()})
@@ -69,6 +72,14 @@ def imported(program: ExportedProgram, file: str) -> Imported:
 def _varies(node: Node) -> bool:
     """Tracing has written in every other argument as a constant."""
     return isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)
+
+
+def _is_number(node: Node, spec: Any) -> bool:
+    """Such as `torch.tensor(8.0)`. Each call makes its own, so like layers would differ."""
+    is_made = spec.kind == InputKind.CONSTANT_TENSOR and "lifted_tensor" in spec.target
+    is_result = any(x.op == "output" for x in node.users)
+    value = node.meta["val"]
+    return is_made and not (is_result or value.ndim or value.is_complex())
 
 
 def _tied(stored: Mapping[Node, Any]) -> dict[Node, Node]:

@@ -64,11 +64,6 @@ class Frame(NamedTuple):
     kind: str
     """The name of its class, as one of ours."""
 
-    @property
-    def name(self) -> str:
-        own = self.path[-1]
-        return self.kind if own.isdigit() or own == "self" else snake(own)
-
 
 def frames(node: Node) -> list[Frame]:
     """The calls that it lies in, as far as each module is a part of the one before."""
@@ -104,7 +99,8 @@ class Wishes:
         if node in self._given:
             return self._given[node]
         if frame := self.module_of(node, within):
-            return frame.name
+            name = frame.path[-1]
+            return _KINDS[_kind(node)] if name.isdigit() or name == "self" else snake(name)
         return self._role(node) or self._nature(node, within)
 
     def _role(self, node: Node) -> str | None:

@@ -92,7 +92,7 @@ class Outline:
         for reader, operands in (*survey.reads.items(), (None, survey.results)):
             for x in operands:
                 self.readers[x].append(reader)
-        given = {node: snake(x.path[-1]) for node, x in weights.items()} | dict(inputs)
+        given = {node: snake(" ".join(x.path[-2:])) for node, x in weights.items()} | dict(inputs)
         self.wishes = Wishes(survey.reads, self.readers, given)
         self.paths = {x.path[:i] for x in weights.values() for i in range(len(x.path) + 1)}
         self.lengths = Counter(x[:-1] for x in self.paths if x)
@@ -239,12 +239,10 @@ class Body:
     def _operation(self, node: Node) -> None:
         survey, readers = self._outline.survey, self._outline.readers[node]
         while len((code := survey.code(node, self._known)).text) > _LONGEST:
-            lengths = {
-                x: len(self._codes[x].text) for x in survey.reads[node] if x in self._inlined
-            }
-            if max(lengths.values(), default=0) < _INLINED.start:
+            inlined = (x for x in survey.reads[node] if x in self._inlined)
+            if not (long := [x for x in inlined if len(self._codes[x].text) in _INLINED]):
                 break
-            self._let(max(lengths, key=lengths.__getitem__))
+            self._let(long[0])
         self._codes[node] = Code(code.text, code.level)
         module = self._outline.wishes.module_of(node, self._whole.path)
         is_layer = module is not None and module.path in self._outline.paths

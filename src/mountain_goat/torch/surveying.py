@@ -20,14 +20,19 @@ class Survey:
     """It translates each node by itself, with a mark for each operand."""
 
     def __init__(
-        self, nodes: Sequence[Node], translator: Translator, tied: Mapping[Node, Node]
+        self,
+        nodes: Sequence[Node],
+        translator: Translator,
+        tied: Mapping[Node, Node],
+        numbers: Mapping[Node, Code],
     ) -> None:
-        self.translator = translator
+        """`numbers` has the code for those constants that are written out."""
+        self.translator, self._numbers = translator, numbers
         self._same = dict(tied)
         """The nodes that only stand for another."""
         self._spread: set[Node] = set()
         """Those with separate code for each of their results."""
-        self._nodes, self._numbers = nodes, {node: i for i, node in enumerate(nodes)}
+        self._nodes, self._places = nodes, {node: i for i, node in enumerate(nodes)}
         self._lacking: dict[Node, str] = {}
         self.reads: dict[Node, list[Node]] = {}
         """The nodes to write, in order, each with its operands as often as its code names them."""
@@ -55,7 +60,9 @@ class Survey:
 
     def code(self, node: Node, known: Callable[[Node], Any]) -> Any:
         def operand(x: Node) -> Any:
-            return self.code(x, known) if x in self._spread else known(self.original(x))
+            if x in self._spread:
+                return self.code(x, known)
+            return self._numbers[x] if x in self._numbers else known(self.original(x))
 
         return self.translator.code(node, operand)
 
@@ -67,7 +74,7 @@ class Survey:
             self.translator.type_of(node.meta.get("val"))
         if node.op != "call_function" or not tensors_of(node):
             return
-        code = self.code(node, lambda x: Code(f"\0{self._numbers[x]}\0"))
+        code = self.code(node, lambda x: Code(f"\0{self._places[x]}\0"))
         if isinstance(code, tuple):
             self._spread.add(node)
             return
