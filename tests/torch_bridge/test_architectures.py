@@ -6,15 +6,13 @@ import torch
 from tests.torch_bridge.architectures import ARCHITECTURES, Model, exported
 from tests.torch_bridge.importing import assert_same_gradients, loaded
 
-pytestmark = pytest.mark.filterwarnings("error:Mountain Goat")
-NAMES = [x if x == "bert" else pytest.param(x, marks=pytest.mark.thinned) for x in ARCHITECTURES]
+pytestmark = [pytest.mark.thinned, pytest.mark.filterwarnings("error:Mountain Goat")]
 
 
 def assert_close(ours, theirs):
     torch.testing.assert_close(torch.as_tensor(ours), theirs, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.thinned
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_compiled(name):
     torch.compiler.reset()
@@ -31,7 +29,7 @@ def test_compiled(name):
         assert_close(*pair)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_imported(name, tmp_path):
     model = Model(name)
     net = loaded(exported(name, model), tmp_path)
