@@ -56,7 +56,9 @@ def checked(model, folder, x, *others, sizes=None):
 
 
 def test_like_layers_are_one_def_in_a_loop(tmp_path):
-    model = nn.Sequential(nn.Linear(2, 4), Block(), Block(), Block())
+    model = nn.Sequential(
+        nn.Linear(2, 4), Block(), Block(), Block(), nn.Linear(4, 4), nn.Linear(4, 1)
+    )
     _, source = checked(model, tmp_path, torch.randn(3, 2), torch.randn(1, 2), sizes={0: Dim("n")})
     assert re.findall(r"def (\w+)", source) == ["block", "forward", "slopes"]
     assert "for layer in weights[1:4] { hidden = block(layer, hidden) }" in source

@@ -293,13 +293,16 @@ class Body:
         layers = _at(self._weights, parent[len(self._whole.path) :])
         if len(run) < self._outline.lengths[tuple(parent)]:
             layers = layers[int(number) : int(number) + len(run)]
-        unused = Names([*self._names.taken, *self._holders])
-        state, layer = unused.fresh("hidden"), unused.fresh("layer")
-        self._names.taken.add(state)
         arguments, place = self._arguments(first), second.arguments.index(first.results[0])
-        self.lines.append(f"var {state} = {arguments[place].text}")
-        arguments[place] = self._codes[uses[-1].results[0]] = Code(state)
         self._done.update(x for step in run for x in step.nodes)
+        others = {x.text for i, x in enumerate(arguments) if i != place}
+        state = next(
+            x for x in self._names.candidates("hidden") if self._is_free(x) and x not in others
+        )
+        self._holders[state] = last = uses[-1].results[0]
+        self.lines.append(f"var {state} = {arguments[place].text}")
+        arguments[place] = self._codes[last] = Code(state)
+        layer = Names([*self._names.taken, *self._holders]).fresh("layer")
         head = f"for {layer} in {layers.text} {{"
         trip = f"{state} = {call(first.name, Code(layer), *arguments).text}"
         is_short = len(line := f"{head} {trip} }}") <= WIDTH - 2
