@@ -52,6 +52,8 @@ def rarities():
     hidden = torch.tensor([[0.0, -math.inf, 0.0], [-math.inf] * 3])
     heads = real(2, 4, 70, 8), real(2, 2, 70, 8), real(2, 2, 70, 8)
     rows, matrices = (real(*x).bfloat16() for x in ((8, 16), (3, 16, 24)))
+    layer = torch.nn.MultiheadAttention(4, 2)
+    own = dict(layer.named_parameters())
     attention = F.scaled_dot_product_attention
     return {
         "corners": (lambda x: (x.relu(), x.abs(), x.clamp(0, 1), x.clamp(-1, 0)), zero),
@@ -63,6 +65,7 @@ def rarities():
         "added rows": (lambda x, i, y: x.index_put((i - 1,), y, True), real(4, 2), ids, real(2)),
         "copy": (lambda x, i: aten.copy(x, i[0]), torch.zeros(2, 3), ids),
         "constant": (lambda x: x * torch.tensor([1.0, 2.0]), real(2)),
+        "alias": (aten.alias, real(2)),
         "operators": (lambda i: ((i > 0) & (i < 3) | (i == 0) ^ (i == 2), ~i), ids),
         "least int": (lambda i: i.masked_fill(i > 1, -(2**63)), ids),
         "prims": (lambda i: prims.convert_element_type(i, torch.float32), ids),
@@ -77,5 +80,6 @@ def rarities():
         "whole window": (lambda x: [f(x, x.shape[2:]) for f in POOLS], real(2, 3, 4, 5)),
         "experts": (torch._grouped_mm, rows, matrices, torch.tensor([2, 2, 8], dtype=torch.int32)),
         "running statistics": (_batch_norm_step, real(4, 3, 2)),
+        "heads": (lambda x, y: torch.func.functional_call(layer, y, (x, x, x)), real(3, 2, 4), own),
         "scaling": (lambda x: F.interpolate(x, scale_factor=1.5, mode="linear"), real(1, 2, 5)),
     }

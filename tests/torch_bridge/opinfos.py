@@ -23,9 +23,10 @@ GROUPS = {
     "shapes": """
         clone contiguous view reshape flatten unflatten squeeze squeeze.multiple unsqueeze expand
         permute transpose t select slice narrow split split_with_sizes chunk unbind cat stack flip
-        roll repeat tril triu constant_pad_nd F.pad.reflect F.pad.replicate unfold diagonal
-        diagonal_scatter float int long bool byte bfloat16 half full full_like fill scalar_tensor
-        zeros ones_like arange eye linspace
+        roll repeat tril triu constant_pad_nd F.pad.reflect F.pad.replicate F.pad.circular sgn dist
+        narrow_copy permute_copy unbind_copy view_copy unfold diagonal diagonal_scatter float int
+        long bool byte bfloat16 half full full_like fill scalar_tensor zeros ones_like arange eye
+        linspace
     """,
     "reductions": """
         sum mean prod logsumexp amax amin any all argmax argmin max.reduction_with_dim
@@ -50,13 +51,15 @@ EDGES += [math.inf, -math.inf, math.nan]
 def add_samples(checker, name, most):
     """Of more than `most` samples, an even spread."""
     info, dtype = INFOS[name], checker.dtype
-    if dtype not in info.supported_dtypes("cpu"):
+    # For bytes, PyTorch's own decomposition of this differs by one from its fixed-point kernel.
+    is_unsettled = name == "F.interpolate.bilinear" and dtype == torch.uint8
+    if is_unsettled or dtype not in info.supported_dtypes("cpu"):
         return
 
     def f(input, args, kwargs):
         result = info.op(input, *args, **kwargs)
         may_tie = info.name == "topk" and dtype != torch.float32  # Then any order is right.
-        return result.values if may_tie else result
+        return result.values.detach() if may_tie else result
 
     has_slopes = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = list(enumerate(info.sample_inputs("cpu", dtype, requires_grad=has_slopes)))

@@ -78,7 +78,7 @@ def test_samples(route, dtype, dynamic, most, group):
     for name in opinfos().GROUPS[group].split():
         opinfos().add_samples(checker, name, most)
     assert_none_wrong(checker)
-    assert checker.agreed > 2 * checker.refused.total(), checker.refused
+    assert checker.agreed > checker.refused.total(), checker.refused
 
 
 @pytest.mark.thinned

@@ -105,7 +105,7 @@ _CONVERTING: dict[str, Row] = {
 }
 # The elements of these results are those of the first operand.
 _VIEWING: dict[str, Row] = {
-    **_all("alias clone lift_fresh lift_fresh_copy", lambda self: self),
+    **_all("alias clone lift_fresh_copy", lambda self: self),
     "detach": lambda self: call("stop_grad", self) if self.kind == "tensor" else self,
     **_all("view _unsafe_view", lambda self, size, out: shaped(self, out.shape)),
     "squeeze": lambda self, out, dim=None: shaped(self, out.shape),
@@ -152,7 +152,8 @@ _MAKING: dict[str, Row] = {
     "full_like": lambda self, fill_value, out: filled(fill_value, out),
     "fill": lambda self, value, out: filled(value, out),
     "scalar_tensor": lambda s, out: filled(s, out),
-    **_all("empty empty_strided empty_permuted", lambda out, **_: filled(0, out)),
+    **_all("empty empty_strided empty_permuted new_empty_strided", lambda out, **_: filled(0, out)),
+    "_efficientzerotensor": lambda size, out: filled(0, out),
     "arange": lambda end, out, start=0, step=1: rows.progression(out, start, step),
     "iota": lambda length, start, step, requires_grad, out: rows.progression(out, start, step),
     "rand": lambda size, out: call("uniform", *out.shape),
@@ -230,6 +231,6 @@ DECOMPOSED = """
     _native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
     batch_norm_backward native_layer_norm native_dropout addmv elu hardtanh
     leaky_relu grid_sampler_2d linalg_vector_norm upsample_bicubic2d upsample_bilinear2d
-    upsample_trilinear3d
+    upsample_trilinear3d dist narrow_copy permute_copy unbind_copy view_copy
 """
 """Those of core ATen that have no row, but which PyTorch can put in terms of some that do."""
