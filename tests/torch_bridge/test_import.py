@@ -171,13 +171,14 @@ def test_inputs_and_classes_hide_nothing(tmp_path):
 def test_all_that_is_lacking_is_listed():
     def f(self, x):
         x.add_(1)
-        return self.first(x), self.second(x), torch.fft.fft(x).abs(), x.nonzero()
+        return self.first(x), self.second(x), torch.fft.fft(x).abs(), x.nonzero(), x[0].item()
 
     lacking = [Of(lambda _, x: torch.special.i0(x)) for _ in range(2)]
     with pytest.raises(UsageError) as error:
         imported(export(Of(f, first=lacking[0], second=lacking[1]), (torch.ones(3),)), "w")
     for part in "aten.i0, in 'first', 'second'", "complex64", "aten.nonzero", "'x' in place":
         assert part in str(error.value)
+    assert "_local_scalar_dense" in str(error.value)
 
 
 def test_long_lines_break_only_inside_brackets():

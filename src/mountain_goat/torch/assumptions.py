@@ -44,8 +44,8 @@ class Assumptions:
         self._types = {name: translator.type_of(x.meta["val"]) for x, name in inputs.items()}
         self.parameters = [_parameter(name, type) for name, type in self._types.items()]
         self.lacking: list[str] = []
-        conditions = [*self._ranges(), *self._conditions()]
-        checks = dict.fromkeys(literal(x).text for x in conditions if x != sympy.true)
+        conditions = [*map(literal, self._ranges()), *self._conditions()]
+        checks = dict.fromkeys(x.text for x in conditions if x.text != "true")
         self.lines = [
             *self._derived_sizes(),
             *(f'assert {x}, "the export relied on this"' for x in checks),
@@ -89,12 +89,12 @@ class Assumptions:
                 if bounds.upper < 1 << 40:
                     yield named <= bounds.upper
 
-    def _conditions(self) -> Iterator[Any]:
+    def _conditions(self) -> Iterator[Code]:
         target = torch.ops.aten._assert_scalar.default
         for node in self._exported.graph.find_nodes(op="call_function", target=target):
             try:
                 if isinstance(node.args[0], Node):
-                    yield self._translator.symbolic(node.args[0].meta["val"])
+                    yield literal(self._translator.symbolic(node.args[0].meta["val"]))
             except Lacking as error:
                 self.lacking.append(f"a check of {error}")
 

@@ -47,7 +47,7 @@ class Survey:
 
         *_, ending = nodes
         self.results = [self.original(x) for x in ending.args[0] if _is_tensor(x)]
-        live = set(self.results)
+        live = {*self.results, *(x for x in ending.all_input_nodes if not tensors_of(x))}
         for node in reversed(nodes):
             if node in live:
                 live.update(self.reads.get(node, ()))
@@ -72,7 +72,10 @@ class Survey:
                 self._same[node] = node.args[0]
                 return
             self.translator.type_of(node.meta.get("val"))
-        if node.op != "call_function" or not tensors_of(node):
+        if node.op != "call_function":
+            return
+        if not tensors_of(node):
+            literal(self.translator.type_of(node.meta.get("val")))  # It may be a result.
             return
         code = self.code(node, lambda x: Code(f"\0{self._places[x]}\0"))
         if isinstance(code, tuple):
