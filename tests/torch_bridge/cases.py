@@ -66,6 +66,8 @@ def rarities():
         "copy": (lambda x, i: aten.copy(x, i[0]), torch.zeros(2, 3), ids),
         "constant": (lambda x: x * torch.tensor([1.0, 2.0]), real(2)),
         "alias": (aten.alias, real(2)),
+        "weight norm": (torch._weight_norm, real(3, 2, 4), real(3, 1, 1)),
+        "pixel losses": (F.cross_entropy, real(1, 4, 2, 3), ids[None]),
         "operators": (lambda i: ((i > 0) & (i < 3) | (i == 0) ^ (i == 2), ~i), ids),
         "least int": (lambda i: i.masked_fill(i > 1, -(2**63)), ids),
         "prims": (lambda i: prims.convert_element_type(i, torch.float32), ids),

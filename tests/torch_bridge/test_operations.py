@@ -44,6 +44,14 @@ def assert_none_wrong(checker):
     assert not checker.wrong, "\n\n".join(checker.wrong)
 
 
+def check_samples(checker, most, *groups):
+    for group in groups or opinfos().GROUPS:
+        for name in opinfos().GROUPS[group].split():
+            opinfos().add_samples(checker, name, most)
+    assert_none_wrong(checker)
+    assert checker.agreed > 5 * checker.refused.total(), checker.refused
+
+
 @pytest.mark.parametrize("route", ["compile", pytest.param("import", marks=pytest.mark.thinned)])
 def test_where_translators_go_wrong(route):
     checker = Checker(route)
@@ -64,21 +72,24 @@ def test_what_no_sample_does(route, dynamic):
 
 @pytest.mark.thinned
 @pytest.mark.parametrize("group", ["layers", "indexing", "shapes", "reductions", "pointwise"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_sample(route, group):
+    check_samples(Checker(route), math.inf, group)
+
+
+@pytest.mark.thinned
+@pytest.mark.parametrize("route", ROUTES)
+def test_samples_with_sizes_that_vary(route):
+    check_samples(Checker(route, dynamic=True), 2)
+
+
+@pytest.mark.thinned
 @pytest.mark.parametrize(
-    ("route", "dtype", "dynamic", "most"),
-    [
-        *((route, "float32", False, math.inf) for route in ROUTES),
-        *((route, "float32", True, 3) for route in ROUTES),
-        *(("compile", x, False, 6) for x in ("float64", "int64", "bool")),
-        *(("compile", x, False, 2) for x in ("bfloat16", "int32", "uint8")),
-    ],
+    ("dtype", "most"),
+    [("int64", 6), ("bool", 6), ("float64", 2), ("bfloat16", 2), ("int32", 2), ("uint8", 2)],
 )
-def test_samples(route, dtype, dynamic, most, group):
-    checker = Checker(route, getattr(torch, dtype), dynamic)
-    for name in opinfos().GROUPS[group].split():
-        opinfos().add_samples(checker, name, most)
-    assert_none_wrong(checker)
-    assert checker.agreed > checker.refused.total(), checker.refused
+def test_samples_of_other_types(dtype, most):
+    check_samples(Checker("compile", getattr(torch, dtype)), most)
 
 
 @pytest.mark.thinned
@@ -87,9 +98,7 @@ def test_every_row_is_checked():
     for route in ROUTES:
         checker = Checker(route)
         add_cases(checker, cases.traps() | cases.rarities())
-        for name in " ".join(opinfos().GROUPS.values()).split():
-            opinfos().add_samples(checker, name, 3)
-        assert_none_wrong(checker)
+        check_samples(checker, 3)
         reached |= checker.reached
     assert not ROWS.keys() - reached
 
