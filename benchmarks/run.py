@@ -8,6 +8,7 @@ from pathlib import Path
 
 from measuring import Bench, BenchmarkError
 from parts import (
+    bridge,
     chat,
     decoding,
     finetuning,
@@ -60,6 +61,8 @@ PARTS = {
     "finetune-mixed": finetuning.mixed,
     "finetune-epoch": finetuning.epoch,
     "finetune-quantised": finetuning.quantised,
+    "torch-compile": bridge.compiled,
+    "torch-import": bridge.imported,
     "train": long_training.train,
     "recipes": long_training.recipes,
     "processes": processes.processes,

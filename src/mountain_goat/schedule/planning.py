@@ -8,6 +8,7 @@ from mountain_goat.schedule.fusion import fuse
 from mountain_goat.schedule.gpu.graphs import make_graphs
 from mountain_goat.schedule.gpu.placement import place_scalars
 from mountain_goat.schedule.machines import Gpu, Machine
+from mountain_goat.schedule.reshapes import adopt_readers_axes
 from mountain_goat.schedule.steps import Parallel, Plan, walk
 from mountain_goat.schedule.tiling import tile
 from mountain_goat.schedule.views import Storage
@@ -21,6 +22,8 @@ def plan(function: Function, machine: Machine, optimise: bool) -> Plan:
         steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)
         steps = make_graphs(steps, sizes_on_device, optimise)
     else:
+        if optimise:
+            adopt_readers_axes(lowered.items)
         for step in [step for step in walk(lowered.items) if isinstance(step, Parallel)]:
             step.body = remove_copies(fuse(step.body, optimise, step.writes), [], [Storage.LOCAL])
             step.arena = place_buffers(step.body, Storage.LOCAL, [step.counter])
