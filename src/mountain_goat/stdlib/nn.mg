@@ -1,4 +1,5 @@
 # The parts that neural networks are made of. Most work along the last axis.
+import convolution
 import flash
 
 # Shifting by the maximum cannot change a softmax, so no gradient needs to pass through it.
@@ -316,15 +317,11 @@ def _pair(x, axes = 2) {
   return given[0], given[-1]
 }
 
-# Gives [batch, channels, window's height, window's width, height, width].
-def _patches(x, window, stride, padding, dilation, blank) {
+def _sliding(window, stride, padding, dilation) {
   let high, wide = _pair(padding)
-  let height, width = size(x, 2), size(x, 3)
   require(high >= 0 and wide >= 0, "padding cannot be negative")
-  var framed = full(tensor(blank), size(x, 0), size(x, 1), height + 2 * high, width + 2 * wide)
-  framed[:, :, high : high + height, wide : wide + width] = x
-  def slide(y, i) = windows(y, _pair(window)[i], i + 2, _pair(stride)[i], _pair(dilation)[i])
-  return permute(slide(slide(framed, 0), 1), 0, 1, 4, 5, 2, 3)
+  return (window = _pair(window), stride = _pair(stride), padding = (high, wide),
+          dilation = _pair(dilation))
 }
 
 def _batched(f, x, axes) = f(x[none])[0] if rank(x) == axes else f(x)
@@ -332,11 +329,10 @@ def _batched(f, x, axes) = f(x[none])[0] if rank(x) == axes else f(x)
 def conv2d(x, weight: tensor[outputs, inputs, high, wide], stride = 1, padding = 0, dilation = 1,
            groups = 1) {
   def convolved(images: tensor[batch, groups * inputs, height, width]) {
-    let patches = _patches(images, (high, wide), stride, padding, dilation, 0)
-    let rows, columns, depth = size(patches, 4), size(patches, 5), inputs * high * wide
-    let filters = reshape(weight, groups, outputs // groups, depth)
-    let sums = filters @ reshape(patches, batch, groups, depth, rows * columns)
-    return reshape(sums, batch, outputs, rows, columns)
+    let sums = convolution.convolve(reshape(images, batch, groups, inputs, height, width),
+                                    reshape(weight, groups, outputs // groups, inputs, high, wide),
+                                    _sliding((high, wide), stride, padding, dilation))
+    return reshape(sums, batch, outputs, size(sums, 3), size(sums, 4))
   }
   assert groups > 0 and outputs % maximum(groups, 1) == 0,
     "{outputs} output channels cannot be shared among {groups} groups"
@@ -417,7 +413,8 @@ def _pool(reduce, x, window, stride, padding, blank) {
   assert all(2 * stack(_pair(padding)) <= stack(_pair(window))),
     "a pool's padding can be at most half of its window"
   def pooled(images: tensor[batch, channels, height, width]) {
-    let patches = _patches(images, window, stride, padding, 1, blank)
+    let how = _sliding(window, stride, padding, 1)
+    let patches = convolution.patches(convolution.framed(tensor(images), how.padding, blank), how)
     return reduce(patches, axis = (2, 3))
   }
   return _batched(pooled, x, 3)

@@ -1,0 +1,151 @@
+# Convolution in blocks, with its gradient. `nn.conv2d` calls `convolve`, at the end of this file.
+#
+# A convolution is its filters times the windows of an image (im2col). The windows take many times
+# the image's memory, so a CPU makes only a block of them at a time, which stays in its cache.
+#
+#   x         [batch, groups, inputs, height, width]
+#   filters   [groups, outputs, inputs, window's height, window's width]
+#   how       the window, stride, padding and dilation: each a pair, for the height and the width
+
+let _BLOCK = 49_152           # The most elements in a block of windows.
+let _LARGE_FILTERS = 200_000  # So many elements would not stay in the cache from block to block.
+let _UNITS = 16               # So many pieces of work are enough to share among threads.
+
+def framed(x, padding, blank = 0) {
+  let high, wide = padding
+  if known_true(high == 0 and wide == 0) { return x }
+  let height, width = size(x, -2), size(x, -1)
+  var whole = full(tensor(blank), ...shape(x)[:-2], height + 2 * high, width + 2 * wide)
+  whole[..., high : high + height, wide : wide + width] = x
+  return whole
+}
+
+# From [..., height, width] to [..., window's height, window's width, rows, columns].
+def patches(x, how) {
+  let n = rank(x) - 2
+  def slide(y, i) = windows(y, how.window[i], n + i, how.stride[i], how.dilation[i])
+  return permute(slide(slide(x, 0), 1), ...(i for i in range(n)), n + 2, n + 3, n, n + 1)
+}
+
+def _span(how, i) = (how.window[i] - 1) * how.dilation[i] + 1
+def _count(x, how, i) = (size(x, i - 2) + 2 * how.padding[i] - _span(how, i)) // how.stride[i] + 1
+def _depth(filters) = size(filters, -3) * size(filters, -2) * size(filters, -1)
+def _is_dense(how) = known_true(how.stride[0] == 1 and how.stride[1] == 1)
+
+def _at_once(filters, x, how) {
+  let all, leading = patches(framed(x, how.padding), how), shape(x)[:-3]
+  let rows, columns, depth = size(all, -2), size(all, -1), _depth(filters)
+  let sums = reshape(filters, ...shape(filters)[:-3], depth) @ reshape(all, ...leading, depth, rows * columns)
+  return reshape(sums, ...leading, size(filters, -4), rows, columns)
+}
+
+# The largest divisor of `n` that is at most `most`, among the first few.
+def _divisor(n, most) = fold((so_far, d) => d if known_true(d <= most and n % d == 0) else so_far, 1, range(2, 33))
+
+# The windows for `count` rows of the result, from a framed image: [depth, count * columns].
+def _block(image, how, first, count) {
+  let top = first * how.stride[0]
+  let all = patches(image[:, top : top + (count - 1) * how.stride[0] + _span(how, 0)], how)
+  return reshape(all, size(all, 0) * size(all, 1) * size(all, 2), count * size(all, 4))
+}
+
+def _in_blocks(filters, x, how) {
+  let (batch, groups), outputs, depth = shape(x)[:2], size(filters, 1), _depth(filters)
+  let rows, columns = _count(x, how, 0), _count(x, how, 1)
+  let height = _divisor(rows, _BLOCK // (depth * columns))
+  let shares = _divisor(rows // height, _UNITS // (batch * groups))  # Of each image.
+  let source, padding = (framed(x, how.padding), (0, 0)) if shares > 1 else (x, how.padding)
+  def part(i, g, share) {
+    let image, blocks = framed(source[i, g], padding), rows // height // shares
+    var sums = zeros(outputs, blocks, height * columns)
+    for j in range(blocks) {
+      sums[:, j] = reshape(filters[g], outputs, depth) @ _block(image, how, (share * blocks + j) * height, height)
+    }
+    return sums
+  }
+  let parts = permute(tabulate(part, batch, groups, shares), 0, 1, 3, 2, 4, 5)
+  return reshape(parts, batch, groups, outputs, rows, columns)
+}
+
+def _filters_in_blocks(upstream, filters, x, how) {
+  let (batch, groups, outputs, rows, columns), depth = shape(upstream), _depth(filters)
+  let height, shares = _divisor(rows, _BLOCK // (depth * columns)), minimum(batch, _UNITS // 2)
+  def part(share, g) {
+    var total = zeros(outputs, depth)
+    for i in range(share, batch, shares) {
+      let image = framed(x[i, g], how.padding)
+      for first in range(0, rows, height) {
+        let own = reshape(upstream[i, g, :, first : first + height], outputs, height * columns)
+        total += own @ transpose(_block(image, how, first, height))
+      }
+    }
+    return total
+  }
+  return reshape(sum(tabulate(part, shares, groups), axis = 0), shape(filters))
+}
+
+# With one input to a group there is no product to speak of, so the windows are read where they lie.
+# Without a stride, the rows run on into each other as one long row, whose extra sums are dropped.
+def _taps(plane, how, rows) {
+  let image = framed(plane, how.padding)
+  if not _is_dense(how) { return patches(image, how) }
+  let width = size(image, 1)
+  let flat, length = reshape(image, size(image)), rows * width - _span(how, 1) + 1
+  let down = windows(flat, length + _span(how, 1) - 1, 0, how.dilation[0] * width)
+  return windows(down, length, 1, how.dilation[1])[:, :, none]
+}
+
+def _depthwise(filters, x, how) {
+  let rows, columns = _count(x, how, 0), _count(x, how, 1)
+  def plane(i, g, o) {
+    let sums = sum(_taps(x[i, g, 0], how, rows) * filters[g, o, 0][..., none, none], axis = (0, 1))
+    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _is_dense(how) else sums
+  }
+  return tabulate(plane, size(x, 0), size(x, 1), size(filters, 1))
+}
+
+def _filters_depthwise(upstream, filters, x, how) {
+  def own(g, o) {
+    var total = zeros(how.window)
+    for i in range(size(x, 0)) {
+      let taps, given = _taps(x[i, g, 0], how, size(upstream, 3)), upstream[i, g, o]
+      let weights = (reshape(pad(given, 0, _span(how, 1) - 1), 1, -1)[:, :size(taps, 3)]
+                     if _is_dense(how) else given)
+      total += sum(taps * weights, axis = (2, 3))
+    }
+    return total
+  }
+  return reshape(tabulate(own, size(filters, 0), size(filters, 1)), shape(filters))
+}
+
+def _is_depthwise(filters) = known_true(size(filters, 2) == 1 and size(filters, 1) <= 2)
+def _forward(given, how) = (_depthwise if _is_depthwise(given.filters) else _in_blocks)(given.filters, given.x, how)
+
+# Without a stride, an image's gradient is a convolution too, by the filters turned round.
+def _image_gradient(upstream, filters, x, how) {
+  let padding = (_span(how, i) - 1 - how.padding[i] for i in range(2))
+  if _is_dense(how) and known_true(padding[0] >= 0 and padding[1] >= 0) {
+    let turned = permute(filters[..., ::-1, ::-1], 0, 2, 1, 3, 4)
+    return _forward((filters = narrow(turned, "f32"), x = upstream), (...how, padding = padding))
+  }
+  def one(i, g) = grad(y => sum(_at_once(filters[g], y, how) * upstream[i, g]))(x[i, g])
+  return tabulate(one, size(x, 0), size(x, 1))
+}
+
+def _backward(upstream, result, given, how) {
+  let of_filters = _filters_depthwise if _is_depthwise(given.filters) else _filters_in_blocks
+  return (filters = of_filters(upstream, given.filters, given.x, how),
+          x = _image_gradient(upstream, given.filters, given.x, how))
+}
+
+# Gives [batch, groups, outputs, rows, columns].
+def convolve(x, filters, how) {
+  let overlaps = not known_true(how.window[0] <= how.stride[0] and how.window[1] <= how.stride[1])
+  let is_small = known_true(size(filters) <= _LARGE_FILTERS * size(filters, 0) and size(filters) > 0)
+  let is_image = known_true(_count(x, how, 0) > 1 and _count(x, how, 1) > 0)
+  if on_gpu() or not (overlaps and is_small and (is_image or _is_depthwise(filters))) {
+    return _at_once(filters, x, how)
+  }
+  let _ = patches(framed(x, how.padding), how)  # It checks that the window fits.
+  return custom_grad(_forward, _backward, exact = true)((filters = filters, x = tensor(x)), how)
+}
