@@ -56,6 +56,8 @@ MATRICES = {
     "square": random((70, 70)), "tall": random((45, 7)), "wide": random((3, 40)), "one": -np.eye(1),
     "hilbert": HILBERT, "zero": np.zeros((4, 4)), "identity": np.eye(5), "huge": 1e200 * HILBERT,
     "low rank": random((40, 3)) @ random((3, 40)), "tiny": 1e-200 * random((6, 6)),
+    "pairs of close values": np.diag(abs(np.arange(41) - 20.0)) + np.eye(41, k=1),
+    "pivots of zero": np.eye(33, k=1), "graded": random((50, 50)) * 0.5 ** np.arange(50),
 }  # fmt: skip
 
 

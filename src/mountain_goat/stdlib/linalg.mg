@@ -209,7 +209,8 @@ def _qr_backward(upstream, result, a: tensor[m, n]) {
 
 def qr(a) = _batched(custom_grad(_qr, _qr_backward), a)
 
-# Eigenvalues. Householder reflections make the matrix tridiagonal, and Givens rotations diagonal.
+# Eigenvalues. Householder reflections make the matrix tridiagonal. If its eigenvalues lie apart, they
+# and their vectors are all found side by side. Otherwise Givens rotations make it diagonal.
 
 def _tridiagonal(a: tensor[n, n]) {
   var rest, reflectors, off_diagonal = a, zeros(n, n), zeros(n)
@@ -224,10 +225,61 @@ def _tridiagonal(a: tensor[n, n]) {
   return _diagonal(rest), off_diagonal, _reflect_backwards(eye(n), reflectors)
 }
 
-# The implicit QL method, with Wilkinson's shift. Gives the vectors as rows.
-def _eigen(a: tensor[n, n]) {
-  assert all(isfinite(a)), "the matrix holds a NaN or an infinity"
-  var diagonal, off_diagonal, rows = _tridiagonal(a / _scale(a))
+# Bisection. As many eigenvalues lie below a shift as elimination then meets negative pivots (Sturm).
+def _bisected(diagonal: tensor[n], squares: tensor[n]) {
+  var width = _largest(abs(diagonal)) + 2 * sqrt(_largest(squares))
+  var middles = zeros(n)
+  for _ in range(int(1 - log2(tensor(_epsilon())))) {
+    var pivots, below = ones(n), zeros(n)
+    for i in range(n) {
+      pivots = diagonal[i] - middles - squares[i] / pivots
+      below += pivots < 0
+    }
+    width /= 2
+    middles += where(below > arange(n), -width, width)
+  }
+  return middles
+}
+
+# The values; a column for each, by a twisted factorisation (Dhillon and Parlett, 2004); and whether
+# those proved to be accurate and independent.
+def _side_by_side(diagonal: tensor[n], off_diagonal: tensor[n]) {
+  let before, places = roll(off_diagonal, 1), arange(n)[:, none]
+  let values = _bisected(diagonal, maximum(before * before, _epsilon() ** 4))
+  let shifted = diagonal[:, none] - values[none, :]
+  def down_the_rows(f, given) {
+    var all, row = zeros(n, n), ones(n)
+    for i in range(n) {
+      row = f(row, given[i], i)
+      all[i] = row
+    }
+    return all
+  }
+  def pivots(rows, beside) = down_the_rows((last, row, i) => row - beside[i] ** 2 / last, rows)
+  def products(rows) = down_the_rows((last, row, _) => last * row, rows)
+  let down, up = pivots(shifted, before), pivots(shifted[::-1], off_diagonal[::-1])[::-1]
+  let misses = abs(down + up - shifted)
+  let twist = argmin(misses, axis = 0)[none, :]
+  let columns = (products(where(places < twist, -off_diagonal[:, none] / down, 1)[::-1])[::-1]
+                 * products(where(places > twist, -before[:, none] / up, 1)))
+  let lengths = sqrt(sum(columns * columns, axis = 0))
+
+  # Newton and Schulz's iteration takes out what little they have of each other.
+  var vectors, overlap, error = columns / lengths, zeros(n, n), 0.0
+  for _ in range(3) {
+    overlap = transpose(vectors) @ vectors - eye(n)
+    error = sqrt(sum(overlap * overlap))
+    if not (error < 0.01) { break }
+    vectors -= vectors @ overlap / 2
+    if error * error <= _epsilon() { break }
+  }
+  let is_accurate = all(min(misses, axis = 0) / lengths <= 16 * _epsilon() * _largest(abs(values)))
+  return values, vectors, is_accurate and error * error <= _epsilon()
+}
+
+# The implicit QL method, with Wilkinson's shift. It rotates the `given` rows into the vectors.
+def _rotated(first_diagonal: tensor[n], first_off_diagonal, given) {
+  var diagonal, off_diagonal, rows = first_diagonal, first_off_diagonal, given
   var top, sweeps = 0, 0
   while top < n {
     let end = min(where(arange(n) >= top and abs(off_diagonal) <= _epsilon() / 2, arange(n), n - 1))
@@ -252,7 +304,19 @@ def _eigen(a: tensor[n, n]) {
     diagonal[top] -= moved
     off_diagonal[top], off_diagonal[end] = aim, 0
   }
-  return sort(diagonal) * _scale(a), rows[argsort(diagonal)]
+  return sort(diagonal), rows[argsort(diagonal)]
+}
+
+# Gives the vectors as rows.
+def _eigen(a: tensor[n, n]) {
+  assert all(isfinite(a)), "the matrix holds a NaN or an infinity"
+  let diagonal, off_diagonal, rows = _tridiagonal(a / _scale(a))
+  if n >= 32 and sum(abs(off_diagonal) <= _epsilon()) == 1 {  # Only the last: it is all one block.
+    let values, vectors, succeeded = _side_by_side(diagonal, off_diagonal)
+    if succeeded { return values * _scale(a), transpose(vectors) @ rows }
+  }
+  let values, vectors = _rotated(diagonal, off_diagonal, rows)
+  return values * _scale(a), vectors
 }
 
 # The `largest` of n values that are wanted.

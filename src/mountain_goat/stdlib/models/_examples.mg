@@ -61,7 +61,8 @@ def show(examples, i, source) {
   # It decodes from one token earlier, as the start of a text may lose its space.
   def put(start, stop) {
     def spelt(until) = bytes(decode(tok, examples.ids[maximum(start - 1, first) : until]))
-    write_error(text(_harmless(spelt(stop)[len(spelt(start)):])))
+    let all, skipped = spelt(stop), len(spelt(start))
+    write_error(text(_harmless(all[skipped : skipped + minimum(len(all) - skipped, 8192)])))
   }
   var start, shown = first, 0
   while start < end and shown < most {
