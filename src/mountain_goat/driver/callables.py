@@ -13,6 +13,7 @@ from mountain_goat.diagnostics import RunError
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.cuda_arrays import conformed
 from mountain_goat.driver.programs import Options, new_workspace
+from mountain_goat.driver.recycling import ArraySpec, Recycler
 from mountain_goat.formats import dtype_of
 from mountain_goat.ir import sizes
 from mountain_goat.ir.cloning import binders, varying_sizes
@@ -25,8 +26,6 @@ from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import CpuWorkspace, Native, Resident, pages
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.schedule.narrow import band_for, grid_of
-
-_ArraySpec = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 class NativeFunction:
@@ -65,22 +64,19 @@ class NativeFunction:
             )
         self._native = Native(artifact)
         self._dense: Callable[..., Any] = _dense if artifact.gpu else np.asanyarray
+        self._recycler = Recycler() if options.recycles else None
         self._idle: list[CpuWorkspace | GpuWorkspace] = []
 
     def __call__(
         self, given: Sequence[Any], on_gpu: bool = False, is_kept: bool = False
     ) -> list[Any]:
         """With `on_gpu`, the results stay there. What changes in place must be dense already."""
-        empty: Callable[..., Any] = CudaArray.empty if on_gpu else np.empty
         inputs: list[Any] = list(map(self._dense, given, self._input_types, repeat("C")))
         symbols = self._symbols
         if self._axes:
             symbols = symbols | {name: inputs[i].shape[axis] for name, i, axis in self._axes}
         try:
-            specs = self._specs or self._result_specs(symbols)
-            outputs = (
-                _allocate_together(specs) if is_kept and not on_gpu else [empty(*x) for x in specs]
-            )
+            outputs = self._allocate(self._specs or self._result_specs(symbols), on_gpu, is_kept)
         except (MemoryError, OSError, OverflowError, ValueError) as error:
             raise RunError(f"out of memory: {error}") from None
         try:
@@ -94,6 +90,13 @@ class NativeFunction:
         workspace.run(inputs + outputs)
         self._idle.append(workspace)
         return self._trimmed(outputs, symbols) if self._varying else outputs
+
+    def _allocate(self, specs: list[ArraySpec], on_gpu: bool, is_kept: bool) -> list[Any]:
+        if on_gpu:
+            return [CudaArray.empty(*x) for x in specs]
+        if is_kept:
+            return _allocate_together(specs)
+        return self._recycler.arrays(specs) if self._recycler else [np.empty(*x) for x in specs]
 
     def repeating(self, given: list[Any], changing: range) -> Callable[..., list[Any]]:
         """Run it, and give a callable for one thread to run it again, with other dense arrays at
@@ -113,8 +116,8 @@ class NativeFunction:
 
         return again
 
-    def _result_specs(self, symbols: Mapping[str, int]) -> list[_ArraySpec]:
-        def spec(type: Type) -> _ArraySpec:
+    def _result_specs(self, symbols: Mapping[str, int]) -> list[ArraySpec]:
+        def spec(type: Type) -> ArraySpec:
             format, shape = type.format, type.shape
             if format and format.coding:
                 shape = grid_of(type, format._replace(band=self._band))
@@ -133,7 +136,7 @@ class NativeFunction:
         ]
 
 
-def _allocate_together(specs: Sequence[_ArraySpec]) -> list[Array]:
+def _allocate_together(specs: Sequence[ArraySpec]) -> list[Array]:
     """Allocate these arrays in one run of huge pages, as a whole program's weights are."""
     lengths = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in specs)
     starts = list(accumulate(lengths, initial=0))

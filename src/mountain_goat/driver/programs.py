@@ -32,6 +32,8 @@ class Options:
     check_nan: bool = False
     performs: bool = False
     """Whether loading a module runs its whole top level, with its prints and saves."""
+    recycles: bool = False
+    """Whether a def's results take the memory of its last call's, where nobody holds those."""
 
     chip: Gpu | None = None
     """By default this machine's, found now so that a missing one is reported before compiling."""

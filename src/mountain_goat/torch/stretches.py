@@ -5,6 +5,8 @@ Each tensor crosses with its axes in the order of its memory, so nothing is copi
 
 from __future__ import annotations
 
+import ctypes
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +14,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from mountain_goat import api
+from mountain_goat.api import Module
 from mountain_goat.diagnostics import RunError
+from mountain_goat.driver.programs import Options
 from mountain_goat.ir.tensor_ops import inverse_permutation
+from mountain_goat.syntax.sources import source_from_text
 from mountain_goat.torch import rows
 from mountain_goat.torch.code import Code, call, literal, typed
 from mountain_goat.torch.tensors import as_tensor, lent
@@ -23,6 +27,9 @@ from mountain_goat.torch.translating import Translator, name_of, tensors_of
 Origin = tuple[Node, int | None]
 """Where a symbol's value comes from: an argument of the graph, or one of its axes."""
 _HEAD = "import aten", "import nn"
+_WORTH_PAUSING = 1e-3
+"""Seconds. OpenMP takes a fraction of this to start its threads again."""
+_TORCH = ctypes.CDLL(torch._C.__file__)
 
 
 class Context(NamedTuple):
@@ -85,12 +92,11 @@ class Stretch:
         self.inputs = [*self._given, *(node for node, _ in context.symbols.values())]
         """The nodes whose values `run` takes."""
         self.source = self._source(wanted)
-        self._def = api.compile(
-            self.source,
-            precision=_precision(nodes, context.real),
-            threads=torch.get_num_threads(),
-            device=self._device.type,
-        ).run
+        options = Options({}, _precision(nodes, context.real), device=self._device.type, recycles=True)
+        source = source_from_text(self.source, "<source>")
+        self._def = Module(source, options, torch.get_num_threads()).run
+        self._seconds = 0.0
+        """How long its last run took."""
         self._orders = [_permutation(_order(x)) for x in self._given]
         self._results = [
             (_permutation(inverse_permutation(_order(x))), x.meta["val"].dtype) for x in wanted
@@ -138,8 +144,12 @@ class Stretch:
         arguments += map(_Symbol.argument, self._symbols, given[len(arguments) :])
         if self._draws:  # From PyTorch's generator, so that its seed decides.
             arguments.append(int(torch.randint(1 << 62, ())))
+        if self._seconds > _WORTH_PAUSING and self._device.type == "cpu":
+            _pause_openmp()
         try:
+            start = time.perf_counter()
             results = self._def(*arguments)
+            self._seconds = time.perf_counter() - start
         except RunError as error:
             raise self._placed(error) from None
         return [
@@ -155,6 +165,12 @@ class Stretch:
             if x and x.path == "<source>" and (node := nodes.get(x.line)):
                 return RunError(f"{message}, in {name_of(node)}\n{node.stack_trace or ''}".strip())
         return error
+
+
+def _pause_openmp() -> None:
+    """After each operation PyTorch's threads spin for milliseconds, on the cores that ours need."""
+    if torch.backends.openmp.is_available():
+        _TORCH.omp_pause_resource_all(1)  # omp_pause_soft
 
 
 def _draws(node: Node) -> bool:
