@@ -184,7 +184,9 @@ def erf(x: Value) -> Value:
     magnitude = _at_most(abs(x), format.erf_limit)
     square = magnitude * magnitude
     near = magnitude.fma(polynomial(square, format.erf_near), magnitude)
-    far = 1 - exp(-square) * polynomial((magnitude - 2) / (magnitude + 2), format.erf_far)
+    n, r, series = _reduce_range(-square)  # It is bounded, so needs none of exp's care.
+    bell = series.fma(r, 1) * _two_to(n.bits - format.bias, x)
+    far = (-bell).fma(polynomial((magnitude - 2) / (magnitude + 2), format.erf_far), 1)
     return (magnitude < 1).select(near, far).intrinsic("copysign", x)
 
 

@@ -1,8 +1,8 @@
 """Moving reshapes out of fusion's way.
 
 Fusion joins nodes that loop over the same axes. If a node's first reader sees its rows under other
-leading axes, as `[batch, time, width]` for `[batch * time, width]`, the node takes those axes, and so
-in turn may what it reads.
+leading axes, as `[batch, time, width]` for `[batch * time, width]`, the node takes those axes,
+and so in turn may what it reads.
 """
 
 from __future__ import annotations

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
+import torch
+from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.aot_autograd import make_boxed_func
@@ -30,12 +33,22 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Call
     compile = aot_autograd(
         fw_compiler=lambda graph, _: _compiled(Division(graph)),
         inference_compiler=lambda graph, _: _compiled(_announced(Division(graph))),
-        decompositions=decompositions(),
+        decompositions=decompositions() | _plain_views(),
         partition_fn=_partitioned,
     )
     with config.patch(recompute_views=True):  # What is saved for the backward pass is then dense.
         compiled: Callable[..., Any] = compile(module, inputs)
     return compiled
+
+
+def _plain_views() -> dict[Any, Callable[..., Any]]:
+    """The partitioner would save these views. Slices and permutations it makes again."""
+
+    def as_slices(x: torch.Tensor, sizes: Sequence[Any], dim: int = 0) -> list[torch.Tensor]:
+        return [x.narrow(dim, end - n, n) for n, end in zip(sizes, accumulate(sizes))]
+
+    aten = torch.ops.aten
+    return {aten.split_with_sizes.default: as_slices, **get_decompositions([aten.transpose.int])}
 
 
 def _partitioned(joint: GraphModule, *arguments: Any, **named: Any) -> Any:

@@ -92,7 +92,9 @@ class Stretch:
         self.inputs = [*self._given, *(node for node, _ in context.symbols.values())]
         """The nodes whose values `run` takes."""
         self.source = self._source(wanted)
-        options = Options({}, _precision(nodes, context.real), device=self._device.type, recycles=True)
+        options = Options(
+            {}, _precision(nodes, context.real), device=self._device.type, recycles=True
+        )
         source = source_from_text(self.source, "<source>")
         self._def = Module(source, options, torch.get_num_threads()).run
         self._seconds = 0.0
@@ -152,9 +154,10 @@ class Stretch:
             self._seconds = time.perf_counter() - start
         except RunError as error:
             raise self._placed(error) from None
+        tensors = (as_tensor(x, self._device) for x in results)
         return [
-            _permuted(as_tensor(x, self._device), order).to(dtype)
-            for x, (order, dtype) in zip(results, self._results)
+            _permuted(x if x.dtype is dtype else x.to(dtype), order)
+            for x, (order, dtype) in zip(tensors, self._results)
         ]
 
     def _placed(self, error: RunError) -> RunError:

@@ -25,4 +25,5 @@ def stored(x: torch.Tensor) -> Any:
 def as_tensor(x: Any, device: torch.device) -> torch.Tensor:
     if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
         return torch.from_dlpack(x)
-    return torch.from_numpy(np.asarray(x)).to(device)
+    tensor = torch.from_numpy(np.asarray(x))
+    return tensor if device.type == "cpu" else tensor.to(device)
