@@ -27,12 +27,7 @@ def test_the_program(weights, precision, tmp_path, monkeypatch):
     Path("data.csv").write_text("prompt,completion\nWhy?,because\nHow?,so\nWhen?,now\n")
     words = f"model={QWEN.write_folder(Path('qwen'))}", f"weights={weights}", "data=data.csv"
     command = "run", "-m", "finetune", "--format=json", "--precision", precision, *words
-    cpu, gpu = (
-        json.loads(
-            succeed(
-                mgc(*command, "steps=1", "batch=2", "rate=0.01", f"out={x}", "--device", x)
-            ).splitlines()[-1]
-        )
-        for x in ("cpu", "cuda")
-    )
+    command += "steps=1", "batch=2", "rate=0.01"
+    outputs = (succeed(mgc(*command, f"out={x}", "--device", x)) for x in ("cpu", "cuda"))
+    cpu, gpu = (json.loads(x.splitlines()[-1]) for x in outputs)
     assert gpu == pytest.approx(cpu, 1e-4 if weights == "f32" else 2e-2)

@@ -3,6 +3,8 @@
 Each column is summed in index order. With one lane, this is also every reduction of -O0.
 """
 
+from collections.abc import Iterator
+
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body, LaunchInfo, Values
@@ -23,25 +25,21 @@ def emit_columns(body: Body) -> LaunchInfo:
     count = memory.lanes_for(body.widest, length)
     cheap = body.optimise and cost_of(*kernel.body) < 40
     vectors = min(_WIDEST_STRIP if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
-    strips = ceildiv(kernel.shape[-1], vectors * count)
+    width = vectors * count
+    strips = ceildiv(kernel.shape[-1], width)
     depth = product(kernel.shape[kept:-1])
-    terms = body.frame.size(depth)
     *elementwise, reduction = kernel.body
     assert isinstance(reduction, Reduction)
     *stores, result = kernel.stores
     wanted = [*reduction.arguments, *(store.value for store in stores)]
     uniform = [index for index in range(len(elementwise)) if not body.varies[index]]
-    even = count == 1 or (known(length) or 1) % (vectors * count) == 0
+    even = count == 1 or (known(length) or 1) % width == 0
 
-    for unit in code.loop(body.begin, body.end):
-        *outer, strip = unravel(unit, [*body.shape[:kept], body.frame.size(strips)])
-        first: Index = 0 if strips == 1 else strip * (vectors * count)
+    def emit_strip(start: list[Index], first: Index, is_full: bool) -> None:
         columns = [first + vector * count for vector in range(vectors)]
-        masks = [Lanes(count) if even else Lanes.up_to(code, count, length - c) for c in columns]
+        masks = [Lanes(count) if is_full else Lanes.up_to(code, count, length - c) for c in columns]
         totals = [Accumulator(body, reduction, count, depth) for _ in columns]
-        start = body.bases(outer)
-        for term in code.loop(0, terms):
-            bases = body.advanced(start, unravel(term, body.shape[kept:-1]), kept)
+        for bases in _terms(body, start, kept):
             scalars: Values = {}
             body.evaluate(uniform, scalars, bases)
             for column, lanes, total in zip(columns, masks, totals):
@@ -52,4 +50,21 @@ def emit_columns(body: Body) -> LaunchInfo:
                     body.store(store, values, bases, column, lanes)
         for column, lanes, total in zip(columns, masks, totals):
             body.store(result, {result.value: total.per_lane()}, start, column, lanes)
+
+    for unit in code.loop(body.begin, body.end):
+        *outer, strip = unravel(unit, [*body.shape[:kept], body.frame.size(strips)])
+        first: Index = 0 if strips == 1 else strip * width
+        last = length - length % width if isinstance(length, int) else first
+        is_settled = even or strips == 1
+        for is_full in [even] if is_settled else code.either(code.index(first + width) <= length):
+            emit_strip(body.bases(outer), first if is_full else last, is_full)
     return LaunchInfo(product(kernel.shape[:kept]) * strips, body.work())
+
+
+def _terms(body: Body, bases: list[Index], axis: int) -> Iterator[list[Index]]:
+    """Loop over the reduced axes from this one on."""
+    if axis == len(body.shape) - 1:
+        yield bases
+        return
+    for index in body.code.loop(0, body.shape[axis]):
+        yield from _terms(body, body.advanced(bases, [index], axis), axis + 1)
