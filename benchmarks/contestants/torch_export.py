@@ -1,4 +1,4 @@
-"""Save a model of transformers by `torch.export`, for any batch and length. Arguments: MODEL FILE"""
+"""Save a transformers model by `torch.export`, for any batch and length. Arguments: MODEL FILE"""
 
 import sys
 

@@ -35,12 +35,15 @@ def _is_dense(how) = known_true(how.stride[0] == 1 and how.stride[1] == 1)
 def _at_once(filters, x, how) {
   let all, leading = patches(framed(x, how.padding), how), shape(x)[:-3]
   let rows, columns, depth = size(all, -2), size(all, -1), _depth(filters)
-  let sums = reshape(filters, ...shape(filters)[:-3], depth) @ reshape(all, ...leading, depth, rows * columns)
+  let flat = reshape(filters, ...shape(filters)[:-3], depth)
+  let sums = flat @ reshape(all, ...leading, depth, rows * columns)
   return reshape(sums, ...leading, size(filters, -4), rows, columns)
 }
 
 # The largest divisor of `n` that is at most `most`, among the first few.
-def _divisor(n, most) = fold((so_far, d) => d if known_true(d <= most and n % d == 0) else so_far, 1, range(2, 33))
+def _divisor(n, most) {
+  return fold((best, d) => d if known_true(d <= most and n % d == 0) else best, 1, range(2, 33))
+}
 
 # The windows for `count` rows of the result, from a framed image: [depth, count * columns].
 def _block(image, how, first, count) {
@@ -53,13 +56,14 @@ def _in_blocks(filters, x, how) {
   let (batch, groups), outputs, depth = shape(x)[:2], size(filters, 1), _depth(filters)
   let rows, columns = _count(x, how, 0), _count(x, how, 1)
   let height = _divisor(rows, _BLOCK // (depth * columns))
-  let shares = _divisor(rows // height, _UNITS // (batch * groups))  # Of each image.
+  let shares = _divisor(rows // height, _UNITS // maximum(batch * groups, 1))  # Of each image.
   let source, padding = (framed(x, how.padding), (0, 0)) if shares > 1 else (x, how.padding)
   def part(i, g, share) {
     let image, blocks = framed(source[i, g], padding), rows // height // shares
     var sums = zeros(outputs, blocks, height * columns)
     for j in range(blocks) {
-      sums[:, j] = reshape(filters[g], outputs, depth) @ _block(image, how, (share * blocks + j) * height, height)
+      let first = (share * blocks + j) * height
+      sums[:, j] = reshape(filters[g], outputs, depth) @ _block(image, how, first, height)
     }
     return sums
   }
@@ -69,7 +73,8 @@ def _in_blocks(filters, x, how) {
 
 def _filters_in_blocks(upstream, filters, x, how) {
   let (batch, groups, outputs, rows, columns), depth = shape(upstream), _depth(filters)
-  let height, shares = _divisor(rows, _BLOCK // (depth * columns)), minimum(batch, _UNITS // 2)
+  let height = _divisor(rows, _BLOCK // (depth * columns))
+  let shares = minimum(maximum(batch, 1), _UNITS // 2)
   def part(share, g) {
     var total = zeros(outputs, depth)
     for i in range(share, batch, shares) {
@@ -86,9 +91,11 @@ def _filters_in_blocks(upstream, filters, x, how) {
 
 # With one input to a group there is no product to speak of, so the windows are read where they lie.
 # Without a stride, the rows run on into each other as one long row, whose extra sums are dropped.
+def _runs_on(x, how) = _is_dense(how) and known_true(tensor(size(x, -1)) > 0)  # A constant width.
+
 def _taps(plane, how, rows) {
   let image = framed(plane, how.padding)
-  if not _is_dense(how) { return patches(image, how) }
+  if not _runs_on(plane, how) { return patches(image, how) }
   let width = size(image, 1)
   let flat, length = reshape(image, size(image)), rows * width - _span(how, 1) + 1
   let down = windows(flat, length + _span(how, 1) - 1, 0, how.dilation[0] * width)
@@ -99,7 +106,7 @@ def _depthwise(filters, x, how) {
   let rows, columns = _count(x, how, 0), _count(x, how, 1)
   def plane(i, g, o) {
     let sums = sum(_taps(x[i, g, 0], how, rows) * filters[g, o, 0][..., none, none], axis = (0, 1))
-    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _is_dense(how) else sums
+    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _runs_on(x, how) else sums
   }
   return tabulate(plane, size(x, 0), size(x, 1), size(filters, 1))
 }
@@ -110,7 +117,7 @@ def _filters_depthwise(upstream, filters, x, how) {
     for i in range(size(x, 0)) {
       let taps, given = _taps(x[i, g, 0], how, size(upstream, 3)), upstream[i, g, o]
       let weights = (reshape(pad(given, 0, _span(how, 1) - 1), 1, -1)[:, :size(taps, 3)]
-                     if _is_dense(how) else given)
+                     if _runs_on(x, how) else given)
       total += sum(taps * weights, axis = (2, 3))
     }
     return total
@@ -119,7 +126,10 @@ def _filters_depthwise(upstream, filters, x, how) {
 }
 
 def _is_depthwise(filters) = known_true(size(filters, 2) == 1 and size(filters, 1) <= 2)
-def _forward(given, how) = (_depthwise if _is_depthwise(given.filters) else _in_blocks)(given.filters, given.x, how)
+
+def _forward(given, how) {
+  return (_depthwise if _is_depthwise(given.filters) else _in_blocks)(given.filters, given.x, how)
+}
 
 # Without a stride, an image's gradient is a convolution too, by the filters turned round.
 def _image_gradient(upstream, filters, x, how) {

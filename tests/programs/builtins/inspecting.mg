@@ -5,8 +5,8 @@ print (kind(exp), kind(range(3)))                                          # => 
 print describe(int(zeros(2, 3)))                                           # => "an int[2, 3]"
 print (known_true(2 > 1), known_true(1 > 2), known_true(n > 0))            # => [true, false, false]
 print unflatten((a = 0, b = (none, 0)), (7, 8, [9.0]))                     # => {"a": 7, "b": [8, [9.0]]}
-print paths((a = 0, b = (1, (c = 2))))  # => ["a", "b.0", "b.1.c"]
-print record(("b.1.c", "a", "b.0"), (2, (0, 0), 1))  # => {"b": [1, {"c": 2}], "a": [0, 0]}
+print paths((a = 0, b = (1, (c = 2))))                                     # => ["a", "b.0", "b.1.c"]
+print record(("b.1.c", "a", "b.0"), (2, (0, 0), 1))                        # => {"b": [1, {"c": 2}], "a": [0, 0]}
 print (max(zeros(0), initial = -inf), min(arange(3, n + 3), initial = 1))  # => [-Infinity, 1]
 print max([[1, 5], [0, 2]], axis = 1, initial = 3)                         # => [5.0, 3.0]
 require_like((b = n, a = ones(n)), (a = zeros(2), b = 0), "these are alike")

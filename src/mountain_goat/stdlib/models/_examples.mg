@@ -13,7 +13,8 @@ def read(path, source, context, may_cut = true) {
 # leaves a tenth, up to 32. The examples of one record stay together, and on one side.
 def shuffled(examples, holds_out) {
   let records = examples.records[:examples.count]
-  let count, numbers = len(records), cumsum(int(records != roll(records, 1, 0) and arange(len(records)) > 0))
+  let count = len(records)
+  let numbers = cumsum(int(records != roll(records, 1, 0) and arange(count) > 0))
   let order = argsort(uniform(count)[numbers])
   if not holds_out { return order, count }
   let held = minimum((count + 9) // 10, 32)

@@ -29,7 +29,10 @@ def _names(family, x) {
   return fold((so_far, pair) => (...so_far, ...only(pair[0], (pair,))), (), all)
 }
 
-def _weight(x, path) = get(x, "{path}.weight", none) if has(get(x, path, ()), "weight") else get(x, path, none)[none]
+def _weight(x, path) {
+  let linear = get(x, path, none)
+  return linear.weight if has(linear, "weight") else linear[none]
+}
 
 # For each linear layer: its `path`, its `name`, its `inputs` and `rows`; the `outputs` of all that
 # have that name, and the `first` of those that is its own.

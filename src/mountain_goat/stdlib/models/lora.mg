@@ -169,8 +169,8 @@ def save_merged(folder, adapters, source) {
     return record(("{x}.weight" for x in names), (weight(x) for x in names))
   }
   let w = _files.tensors(source)
-  let place = fold((so_far, root) => "{root}.layers" if get(w, "{root}.layers", none) != none else so_far,
-                   "layers", ("model", "model.language_model", "language_model.model"))
+  let place = fold((so_far, path) => so_far if get(w, path, none) == none else path, "layers",
+                   ("model.layers", "model.language_model.layers", "language_model.model.layers"))
   let layers = (merged(...pair) for pair in zip(get(w, place, none), adapters))
   save("{folder}/model.safetensors", _overlaid(w, record((place,), (layers,))))
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",

@@ -64,7 +64,8 @@ if exists(checkpoint) {
 run = from_first(run)  # Under mpiexec, the others may be on hosts that do not have the file.
 
 if process() == 0 {
-  write_error("examples: {kept} to learn from, {len(tested)} held out. One, with what is learned marked:\n")
+  write_error("examples: {kept} to learn from, {len(tested)} held out. ")
+  write_error("One, with what is learned marked:\n")
   _examples.show(examples, order[0], model)
 }
 
