@@ -37,3 +37,15 @@ def test_values_and_gradients(images, weight, how, type):
     found, ours = module.run(*(x.detach() for x in given))
     for a, b in zip((found, *ours), (expected, *slopes)):
         np.testing.assert_allclose(a, b.detach(), rtol=0, atol=1e-9)
+
+
+def test_a_depthwise_padding_may_be_a_param():
+    module = mountain_goat.compile("""
+        import nn
+        param padding = 1
+        def run(x, weight) = nn.conv2d(x, weight, padding = padding, groups = 2)
+    """)
+    torch.manual_seed(0)
+    x, weight = (torch.randn(x, dtype=torch.float64) for x in ((1, 2, 5, 6), (2, 1, 3, 3)))
+    expected = torch.nn.functional.conv2d(x, weight, padding=1, groups=2)
+    np.testing.assert_allclose(module.run(x, weight), expected, rtol=0, atol=1e-9)

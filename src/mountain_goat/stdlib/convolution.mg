@@ -91,7 +91,10 @@ def _filters_in_blocks(upstream, filters, x, how) {
 
 # With one input to a group there is no product to speak of, so the windows are read where they lie.
 # Without a stride, the rows run on into each other as one long row, whose extra sums are dropped.
-def _runs_on(x, how) = _is_dense(how) and known_true(tensor(size(x, -1)) > 0)  # A constant width.
+def _runs_on(x, how) {
+  let has_constant_width = known_true(tensor(size(x, -1) + 2 * how.padding[1]) > 0)
+  return _is_dense(how) and has_constant_width
+}
 
 def _taps(plane, how, rows) {
   let image = framed(plane, how.padding)
