@@ -57,7 +57,8 @@ def _reordered(model, layer, path, adapter) {
   }
   let down, up = adapter.down, adapter.up
   if get(model, "interleaved", false) and (path == "query" or path == "key") {
-    return (...adapter, up = swapped(up, len(up) // model.head_dim, 2, model.head_dim // 2))
+    let half = len(model.frequencies)
+    return (...adapter, up = swapped(up, len(up) // (2 * half), 2, half))
   }
   if not (get(model, "is_dealt", false) and has(layer, "mix_in")) { return adapter }
   let values = len(layer.output_gate.weight)

@@ -29,7 +29,7 @@ def open(source, weights = "stored", adapter = "") {
   return model if adapter == "" else _adapters.applied(model, adapter)
 }
 
-def _of(model) = _module(model.family)
+def _of(model) = _module(get(model, "family", "llama"))
 
 def new_cache(model, context, format = "f16") = _of(model).new_cache(model, context, format)
 def read(model, cache, tokens, start) = _of(model).read(model, cache, tokens, start)

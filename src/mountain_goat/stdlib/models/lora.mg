@@ -110,8 +110,8 @@ def _cross_entropy(network, features: tensor[n, width], ids: int[n]) {
 # The total cross-entropy of the tokens that are `learned`. The first of a sequence never is.
 # Several sequences may be packed together: each starts where the `positions` are 0, and sees nothing
 # of the others. `recomputes` saves memory, at the cost of reading each layer's input twice.
-def loss(adapters, network, tokens: int[time], learned: bool[time], positions = arange(time),
-         recomputes = false) {
+def loss(adapters, network, tokens: int[time], learned: bool[time],
+         positions = arange(len(tokens)), recomputes = false) {
   let features, _ = decoder.read(_adapted(network, adapters, recomputes),
                                  decoder.new_cache(network, time, none), tokens,
                                  transformer.packed(positions))
@@ -175,7 +175,9 @@ def save_merged(folder, adapters, source) {
   save("{folder}/model.safetensors", _overlaid(w, record((place,), (layers,))))
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                "chat_template.jinja", "generation_config.json", "tokenizer.model",
-               "added_tokens.json", "vocab.json", "merges.txt") {
+               "added_tokens.json", "vocab.json", "merges.txt", "chat_template.json",
+               "preprocessor_config.json", "processor_config.json",
+               "video_preprocessor_config.json") {
     let path = _files.path(source, name)
     if found(path) { write_file("{folder}/{name}", text(read_bytes(path))) }
   }
