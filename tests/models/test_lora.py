@@ -24,8 +24,8 @@ def test_one_sequence_and_only_the_documented_fields(tmp_path):
         import llama
         import lora
         let all = llama.open("{LLAMA.write_folder(tmp_path / "llama")}")
-        let names = ("embed", "unembed", "layers", "final_norm", "frequencies", "interleaved", "eps")
-        let network = record(names, (all[x] for x in names))
+        let kept = ("embed", "unembed", "layers", "final_norm", "frequencies", "interleaved", "eps")
+        let network = record(kept, (all[x] for x in kept))
         def run(ids) = lora.loss(lora.new(network, 2), network, ids, ids == 5)""")
     scores = LLAMA.scores([3, 4])
     expected = np.logaddexp.reduce(scores) - scores[5]
