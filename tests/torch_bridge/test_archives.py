@@ -137,6 +137,11 @@ def test_what_could_run_is_refused(members, capsys, name, path, value, cause):
     assert cause in refusal(capsys)
 
 
+def test_a_graph_that_contradicts_itself_is_refused(members, capsys):
+    save(changed(members, GRAPH, (*SIZE[:-2], 1), {"as_int": 6}))
+    assert "cannot trace the exported graph: a and b must have same" in refusal(capsys)
+
+
 @pytest.mark.thinned
 @pytest.mark.parametrize("strict", [False, True])
 def test_guards_find_starred_arguments(strict):

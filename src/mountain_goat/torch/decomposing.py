@@ -11,6 +11,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule
 from torch.utils._pytree import tree_structure
 
+from mountain_goat.diagnostics import UsageError
+from mountain_goat.files.errors import visible
 from mountain_goat.torch.guards import assert_guards
 from mountain_goat.torch.table import ROWS
 from mountain_goat.torch.translating import decompositions, tensors_of
@@ -26,8 +28,13 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize() | decompositions()
     wanted = {op: f for op, f in table.items() if op.overloadpacket.__name__ not in ROWS}
     names = {x.arg.name: x.target for x in program.graph_signature.input_specs if x.target}
+    plain = _plain(program, {name: x for x, name in names.items()})
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's, to itself.
-        result = _plain(program, {name: x for x, name in names.items()}).run_decompositions(wanted)
+        try:
+            result = plain.run_decompositions(wanted)
+        except Exception as error:  # Each operation checks its arguments in its own way.
+            cause = visible(str(error).partition("\n")[0]) or type(error).__name__
+            raise UsageError(f"PyTorch cannot trace the exported graph: {cause}") from error
     for spec in result.graph_signature.input_specs + result.graph_signature.output_specs:
         spec.target = names.get(spec.target, spec.target)
     return result
