@@ -102,7 +102,8 @@ def test_addresses(expression, number):
         ('found("hf://o/n@v9/a.json")', "the model o/n has no revision v9"),
         ('found("hf://o/n/m.safetensors.index.json")', "its shard 1.safetensors is not on the hub"),
         ('_files.config("models/n")', "no such folder"),
-        ('_files.config("./n")', "no such folder, and cannot fetch"),
+        ('_files.config("./n")', "there is no such folder\n"),
+        ('_files.holds("/no/such", "a.json")', "there is no such folder\n"),
     ],
 )
 def test_errors(expression, words):

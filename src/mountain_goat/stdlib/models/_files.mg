@@ -26,6 +26,9 @@ def settings(source, name) = load(path(source, name)) if found(path(source, name
 
 # Whether it has this file. Also the first thing asked of a source, which may be a mistyped folder.
 def holds(source, name) {
+  for opening in (".", "/", "~") {  # No name on the hub starts so.
+    if starts_with(source, opening) { require(found(source), source, "there is no such folder") }
+  }
   return found(path(source, name), complaint = "cannot run {source}: there is no such folder")
 }
 
