@@ -173,11 +173,12 @@ def save_merged(folder, adapters, source) {
                    ("model.layers", "model.language_model.layers", "language_model.model.layers"))
   let layers = (merged(...pair) for pair in zip(get(w, place, none), adapters))
   save("{folder}/model.safetensors", _overlaid(w, record((place,), (layers,))))
+  let processor = () if not has(_files.config(source), "text_config") else (
+    "chat_template.json", "preprocessor_config.json", "processor_config.json",
+    "video_preprocessor_config.json")
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                "chat_template.jinja", "generation_config.json", "tokenizer.model",
-               "added_tokens.json", "vocab.json", "merges.txt", "chat_template.json",
-               "preprocessor_config.json", "processor_config.json",
-               "video_preprocessor_config.json") {
+               "added_tokens.json", "vocab.json", "merges.txt", ...processor) {
     let path = _files.path(source, name)
     if found(path) { write_file("{folder}/{name}", text(read_bytes(path))) }
   }
