@@ -35,6 +35,7 @@ PARTS = {
     "gpt-odd": steps.gpt_odd,
     "products": kernels.products,
     "rows": kernels.rows,
+    "convolutions": kernels.convolutions,
     "expressions": kernels.expressions,
     "functions": kernels.functions,
     "call": kernels.call,

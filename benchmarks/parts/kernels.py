@@ -73,3 +73,13 @@ def _tabulate(title: str, lines: dict[str, dict[str, dict]]) -> Result:
     names = list(lines[OURS])
     rows = [[who, *(duration(its[n]["seconds"]) for n in names)] for who, its in lines.items()]
     return Result(title, ["", *names], rows)
+
+
+def convolutions(bench: Bench) -> Result:
+    header = ["", "Ours", "PyTorch", "Ours with gradients", "PyTorch"]
+    result = Result("Convolutions in f32, from Python", header)
+    for name, *seconds in bench.run(script("convolutions", bench.threads)).lines:
+        result.rows.append([name, *map(duration, seconds)])
+        result.at_least(f"{name}: speed against PyTorch", seconds[1] / seconds[0], 1)
+        result.at_least(f"{name}: with its gradients", seconds[3] / seconds[2], 1)
+    return result
