@@ -72,5 +72,5 @@ def quantised(bench: Bench) -> Result:
             run = bench.run(_ours(bench, "text.txt", 1, 2 * (out == "cached"), **settings))
         result.rows.append([path.stem, duration(min(run.gaps)), megabytes(run.peak)])
         beyond = (run.peak - path.stat().st_size) / 1e6
-        result.at_most(f"{path.stem}: MB beyond the file", beyond, 500)
+        result.at_most(f"{path.stem}: MB beyond the file", beyond, 500, unit="")
     return result

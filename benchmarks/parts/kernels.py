@@ -50,7 +50,7 @@ def expressions(bench: Bench) -> Result:
 
 
 def functions(bench: Bench) -> Result:
-    most = {"cholesky": 1.5, "solve": 1.5, "qr": 5, "eigh": 5, "svd": 5}
+    most = {"cholesky": 1.5, "solve": 1.5, "qr": 5, "eigh": 1.5, "svd": 2}
     title = "in f64: 128 gradients of an MLP, a Jacobian of 10,000x20, and matrices of 1,000 or 200"
     result = Result(title, ["", OURS, "JAX"])
     for name, ours, theirs in bench.run(script("functions", bench.threads)).lines:

@@ -21,7 +21,8 @@ _STREAMED_DEPTH = 8
 """With only one tile of rows, the right operand is read once, so it is streamed in order."""
 _FEW_ROWS = 3
 _MOST_UNPACKED_ROWS = 18
-_FEW_VARYING_ROWS = 16
+_FEW_VARYING_ROWS = 8
+"""Past so many, packing the right factor pays; or past twice as many, if it is narrow."""
 _SHALLOWEST_STREAM = 256
 _BLOCK_BYTES_PER_ROW = 2048
 """With few rows, blocks stay small, because no work hides the cache misses on the first."""
@@ -159,6 +160,7 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     if along_depth and deep >= 8 * lanes and rows <= min(_MOST_UNPACKED_ROWS, deep // 8):
         return Blocking(tile._replace(along_depth=True), deep, width)
     few = _FEW_VARYING_ROWS * (varies and shapes.left[1] == 1 and 1 in shapes.right and lanes >= 4)
+    few *= 1 + shapes.narrow
     is_deep = isinstance(shapes.depth, int) and shapes.depth >= _SHALLOWEST_STREAM
     tile = tile._replace(alternates=bool(few) and shapes.right[0] == 1 and is_deep)
     return Blocking(

@@ -129,7 +129,7 @@ def _adapted_in(own) {
 }
 
 # Where the text's layers are in the model that transformers makes of `source` by default.
-def _root(source) {
+def root_of(source) {
   if ends_with(source, ".gguf") { return "model" }
   let config = _files.config(source)
   let is_wrapped = has(config, "text_config") and starts_with(config.model_type, "gemma")
@@ -137,11 +137,11 @@ def _root(source) {
 }
 
 # PEFT's folder.
-def save_adapters(folder, adapters, source) {
+def save_adapters(folder, adapters, source, root = "model") {
   def added(so_far, name) = so_far if _files.is_among(name, so_far) else (...so_far, name)
   let rank = len(leaves(adapters)[0])
   save("{folder}/adapter_model.safetensors",
-       record(("base_model.model.{_root(source)}.layers",), (adapters,)))
+       record(("base_model.model.{root}.layers",), (adapters,)))
   save("{folder}/adapter_config.json", (
     peft_type = "LORA", task_type = "CAUSAL_LM", base_model_name_or_path = source,
     r = rank, lora_alpha = _SCALE * rank, lora_dropout = 0.0, bias = "none",

@@ -108,6 +108,7 @@ for step in range(resumed, steps + 1) {
       value_and_grad(lora.loss), run.adapters, (0.0, zeros_like(start)), examples, drawn, run.drawn,
       run.drawn + batch)
     assert loss < inf, "the loss is {loss} at step {step + 1}; try a lower rate"
+    assert all(isfinite(slope)), "the gradient is not finite at step {step + 1}; try a lower rate"
     let pace = optim.cosine(step + 1, steps, rate, rate / 10, minimum(steps // 10, 20))
     run.adapters, run.state = optim.adamw(run.adapters, optim.clip(slope / count, 1.0), run.state, pace)
     run.drawn += batch
@@ -117,7 +118,7 @@ for step in range(resumed, steps + 1) {
 
 if process() == 0 {
   let adapters = lora.unflattened(run.adapters, network)
-  lora.save_adapters(out, adapters, model)
+  lora.save_adapters(out, adapters, model, lora.root_of(model))
   if merged { lora.save_merged("{out}/merged", adapters, model) }
   write_error("talk to it with: mgc run -m chat model={model} adapter={out}\n")
 }
