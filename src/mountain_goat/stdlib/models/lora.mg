@@ -44,11 +44,17 @@ def is_quantised(network) {
 
 def flattened(adapters, network) {
   let rank = len(leaves(adapters)[0])
+  def with_part(row, placed) {
+    var longer = row
+    longer[placed[0] : placed[0] + len(placed[1])] += placed[1]
+    return longer
+  }
   var flat = zeros(len(adapters), rank * _row_size(network))
   for i, (layer, own) in enumerate(zip(network.layers, adapters)) {
     let names = leaves((_halves(x) for x in _peft_names.modules(network, layer)))
-    let row = concat((reshape(get(own, name, none), -1) for name in names))
-    flat[i, :len(row)] = row
+    let parts = (reshape(get(own, name, none), -1) for name in names)
+    let starts = fold((so_far, part) => (...so_far, so_far[-1] + len(part)), (0,), parts)
+    flat[i] = fold(with_part, flat[i], zip(starts[:-1], parts))
   }
   return flat
 }
