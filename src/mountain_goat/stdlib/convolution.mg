@@ -45,6 +45,8 @@ def _divisor(n, most) {
   return fold((best, d) => d if known_true(d <= most and n % d == 0) else best, 1, range(2, 33))
 }
 
+def _rows_in_a_block(rows, columns, depth) = _divisor(rows, _BLOCK // (depth * columns))
+
 # The windows for `count` rows of the result, from a framed image: [depth, count * columns].
 def _block(image, how, first, count) {
   let top = first * how.stride[0]
@@ -55,7 +57,7 @@ def _block(image, how, first, count) {
 def _in_blocks(filters, x, how) {
   let (batch, groups), outputs, depth = shape(x)[:2], size(filters, 1), _depth(filters)
   let rows, columns = _count(x, how, 0), _count(x, how, 1)
-  let height = _divisor(rows, _BLOCK // (depth * columns))
+  let height = _rows_in_a_block(rows, columns, depth)
   let shares = _divisor(rows // height, _UNITS // maximum(batch * groups, 1))  # Of each image.
   let source, padding = (framed(x, how.padding), (0, 0)) if shares > 1 else (x, how.padding)
   def part(i, g, share) {
@@ -73,7 +75,7 @@ def _in_blocks(filters, x, how) {
 
 def _filters_in_blocks(upstream, filters, x, how) {
   let (batch, groups, outputs, rows, columns), depth = shape(upstream), _depth(filters)
-  let height = _divisor(rows, _BLOCK // (depth * columns))
+  let height = _rows_in_a_block(rows, columns, depth)
   let shares = minimum(maximum(batch, 1), _UNITS // 2)
   def part(share, g) {
     var total = zeros(outputs, depth)

@@ -34,6 +34,8 @@ def _row_size(network) {
   return fold(maximum, 0, (_count(_peft_names.modules(network, x), 1) for x in network.layers))
 }
 
+def _rank_of(flat, network) = size(flat, 1) // _row_size(network)
+
 # About how much a gradient keeps for each token, unless it `recomputes`.
 def bytes_per_token(network) = 4 * len(network.layers) * _row_size(network)
 
@@ -71,7 +73,7 @@ def _from_row(row, network, layer, rank) {
 }
 
 def unflattened(flat, network) {
-  let rank = size(flat, 1) // _row_size(network)
+  let rank = _rank_of(flat, network)
   # Copies, which one loop makes. Views would each be compiled by themselves.
   return (map(x => narrow(x, "f32"), _from_row(flat[i], network, layer, rank))
           for i, layer in enumerate(network.layers))
@@ -79,16 +81,18 @@ def unflattened(flat, network) {
 
 def _adapted(network, adapters, recomputes) {
   def beside(layer, own) {
-    def adapter_of(name) = none if get(own, name, none) == none else (
-      down = get(own, name, none).lora_A.weight, up = get(own, name, none).lora_B.weight,
-      scale = _SCALE)
+    def adapter_of(name) {
+      let pair = get(own, name, none)
+      if pair == none { return none }
+      return (down = pair.lora_A.weight, up = pair.lora_B.weight, scale = _SCALE)
+    }
     return _peft_names.beside(network, layer, adapter_of)
   }
   if kind(adapters) == "tuple" {
     return (...network, layers = (beside(...pair) for pair in zip(network.layers, adapters)),
             adapt = (layer, _) => layer, recomputes = recomputes)
   }
-  let rank = size(adapters, 1) // _row_size(network)
+  let rank = _rank_of(adapters, network)
   return (...network, recomputes = recomputes,
           adapt = (layer, i) => beside(layer, _from_row(adapters[i], network, layer, rank)))
 }
