@@ -23,7 +23,8 @@ from mountain_goat.driver.programs import Options, compile_program, new_workspac
 from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.runtime import formatting
-from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.console import Console
+from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
 from mountain_goat.schedule import tiling
 from mountain_goat.syntax.sources import read_source, source_from_text

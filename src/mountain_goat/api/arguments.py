@@ -196,7 +196,7 @@ def result_maker(context: Context, model: Meaning) -> Callable[[Iterator[Array]]
         return lambda _: model and model.constant
     if isinstance(model, Text):
         figures: list[Value] = []
-        template = checks.encode(context, model, figures)
+        template = checks.encode(model, figures)
         sources: formatting.Sources = {}, context.interface.tokenizers
         return lambda outputs: formatting.text(
             template, [np.asarray(next(outputs)) for _ in figures], sources

@@ -17,7 +17,7 @@ from mountain_goat.diagnostics import UsageError, counted
 from mountain_goat.elaborate.values import leaves, map_leaves
 from mountain_goat.ir.types import Array, Element, Narrowness
 from mountain_goat.runtime.dlpack import CudaArray
-from mountain_goat.runtime.native import Resident, pages
+from mountain_goat.runtime.memory import Resident, pages
 
 _T = TypeVar("_T")
 _lock = threading.Condition()

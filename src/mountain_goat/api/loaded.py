@@ -21,7 +21,8 @@ from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.program import Program
 from mountain_goat.environment.interface import Interface
 from mountain_goat.ir.control_ops import Function
-from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.console import Console
+from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import idle_arenas
 from mountain_goat.schedule.narrow import band_for
 from mountain_goat.syntax import tree

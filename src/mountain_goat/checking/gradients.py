@@ -25,7 +25,8 @@ from mountain_goat.ir.builder import Builder
 from mountain_goat.ir.cloning import Cloner, binders, captured, varying_sizes
 from mountain_goat.ir.operation import Op, site_of, walk
 from mountain_goat.ir.types import Array, Value
-from mountain_goat.runtime.host import Host, SilentConsole
+from mountain_goat.runtime.console import SilentConsole
+from mountain_goat.runtime.host import Host
 
 
 @dataclass

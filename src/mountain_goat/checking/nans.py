@@ -17,8 +17,9 @@ from mountain_goat.ir import tensor_ops as ops
 from mountain_goat.ir.interpreter import Interpreter
 from mountain_goat.ir.operation import Op, site_of
 from mountain_goat.ir.types import Array, element_of, shape_of
+from mountain_goat.runtime.console import Console
 from mountain_goat.runtime.formatting import number
-from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.host import Host
 from mountain_goat.transforms.passes import optimise
 
 

@@ -22,8 +22,8 @@ from mountain_goat.diagnostics import Site, UsageError, counted
 from mountain_goat.driver import pipeline
 from mountain_goat.driver.programs import Compiled
 from mountain_goat.environment.interface import Interface
+from mountain_goat.runtime.console import SilentConsole
 from mountain_goat.runtime.formatting import amount
-from mountain_goat.runtime.host import SilentConsole
 from mountain_goat.schedule import printing
 from mountain_goat.schedule.kernels import Kernel
 from mountain_goat.schedule.steps import Launch, Loop, Parallel, outline

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from mountain_goat import files
 from mountain_goat.cli.outputs import check_output
 from mountain_goat.cli.tables import Row, columns
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,8 +26,7 @@ _DASHES = "-", "--", ":", "-."
 
 def check_plot(path: str, flag: str = "--plot") -> None:
     check_output(flag, path, (".png", ".svg", ".pdf"))
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError(f"{flag} needs matplotlib", "pip install matplotlib")
+    extra("matplotlib", "plot")
 
 
 @contextmanager

@@ -22,11 +22,11 @@ from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, threads
 from mountain_goat.runtime.formatting import number
 from mountain_goat.sweeps import executors
+from mountain_goat.sweeps.claims import Claims
 from mountain_goat.sweeps.grids import Cell, axes_of, by_consts, cells_of, settings_for
 from mountain_goat.sweeps.jobs import Job, Outcome, own_imports
 from mountain_goat.sweeps.journal import Journal, SweptProgram
 from mountain_goat.sweeps.summaries import Group, groups_of, row_of, settings_of, without_clashes
-from mountain_goat.sweeps.watching import Claims
 from mountain_goat.syntax.sources import read_source
 
 _CLUSTER_BACKLOG = 1000

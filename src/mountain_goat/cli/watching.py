@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from mountain_goat.abi.settings import Scalar
+from mountain_goat.runtime.console import Console
 from mountain_goat.runtime.formatting import as_report
-from mountain_goat.runtime.host import Console
 
 if TYPE_CHECKING:
     from mountain_goat.cli.metrics import Metrics

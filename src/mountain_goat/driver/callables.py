@@ -23,7 +23,8 @@ from mountain_goat.ir.types import Array, Type, shape_of
 from mountain_goat.runtime.device import GpuWorkspace
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import CpuWorkspace, Native, Resident, pages
+from mountain_goat.runtime.memory import Resident, pages
+from mountain_goat.runtime.native import CpuWorkspace, Native
 from mountain_goat.schedule.arena import ALIGNMENT
 from mountain_goat.schedule.narrow import band_for, grid_of
 

@@ -41,7 +41,7 @@ def elaborate(
     source: Source, interface: Interface, precision: str | None, reroll: bool = True
 ) -> Function:
     function = Program(source, interface, precision, reroll=reroll).builder.function("main")
-    if process := [name for name, (what, _) in interface.lengths.items() if what == "process"]:
+    if process := interface.process_symbols():
         interface.own_files = own_files(function, process)
     return function
 

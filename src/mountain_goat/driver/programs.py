@@ -15,8 +15,9 @@ from mountain_goat.diagnostics import Source, UsageError
 from mountain_goat.environment import mpi
 from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import cache, cuda, threads
+from mountain_goat.runtime.console import Console
 from mountain_goat.runtime.device import GpuWorkspace
-from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.host import Host
 from mountain_goat.runtime.native import CpuWorkspace, Native
 from mountain_goat.schedule.machines import Gpu
 from mountain_goat.syntax import sources

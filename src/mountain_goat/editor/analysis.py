@@ -25,7 +25,6 @@ from mountain_goat.elaborate.values import (
     Namespace,
     Number,
     Scope,
-    Variable,
 )
 from mountain_goat.environment.interface import Interface
 from mountain_goat.syntax import sources, tree
@@ -94,8 +93,7 @@ class Analysis:
             return {**dict.fromkeys([*KEYWORDS, *CONSTANTS]), **BUILTINS, **own}
         base = self._meaning_before(start - 1)
         if isinstance(base, Namespace):
-            members = {**base.scope.functions, **base.scope.values}.items()
-            return {n: x for n, x in members if n[0] != "_" and not isinstance(x, Variable)}
+            return base.public
         return base if isinstance(base, dict) else {}
 
     def call_at(self, offset: int) -> tuple[str, list[str], int] | None:

@@ -169,8 +169,6 @@ def _on_strings(context: Context, symbol: str, left: Text, right: Text) -> Meani
         same = context.constant(left.constant == right.constant)
     else:
         operands: list[Value] = []
-        request = SameText(
-            checks.encode(context, left, operands), checks.encode(context, right, operands)
-        )
+        request = SameText(checks.encode(left, operands), checks.encode(right, operands))
         [same] = context.builder.host(request, operands, [Type(BOOL)])
     return same if symbol == "==" else context.builder.apply("not", same)

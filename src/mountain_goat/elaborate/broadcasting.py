@@ -69,7 +69,7 @@ def _reconcile(
     )
     wanted = shape_of(other)[axis]
     notes = checks.origins(context, other, axis, odd, axis)
-    if checks.differ(context, wanted, size):
+    if checks.differ(wanted, size):
         both = f"{show_size(wanted)} and {show_size(size)}"
         raise context.error(f"{opening}: dimensions {both} differ and neither is 1", notes=notes)
     dimension = len(highest) + axis

@@ -65,14 +65,14 @@ def require_that(
 
 
 def require_equal(
-    context: Context, a: Size, b: Size, message: Message, help: str = "", notes: Sequence[Note] = ()
+    context: Context, a: Size, b: Size, message: Message, notes: Sequence[Note] = ()
 ) -> None:
-    if differ(context, a, b):
-        raise context.error(_shown(message), help, notes)
-    require(context, compare(context, "eq", a, b), message, help, notes)
+    if differ(a, b):
+        raise context.error(_shown(message), notes=notes)
+    require(context, compare(context, "eq", a, b), message, notes=notes)
 
 
-def differ(context: Context, a: Size, b: Size) -> bool:
+def differ(a: Size, b: Size) -> bool:
     """Whether it is known now that two sizes are not always equal."""
     gap = a - b
     if isinstance(gap, int):
@@ -95,7 +95,7 @@ def check(
 ) -> None:
     operands = [condition]
     context.findings.checks.append(condition)
-    request = requests.Check(encode(context, text, operands), failure(context, help, notes))
+    request = requests.Check(encode(text, operands), failure(context, help, notes))
     context.builder.host(request, operands)
 
 
@@ -118,7 +118,7 @@ def joined(context: Context, parts: Sequence[str | Param | Figure]) -> Text:
     return Text(tuple(parts))
 
 
-def encode(context: Context, text: Text, operands: list[Value]) -> requests.Template:
+def encode(text: Text, operands: list[Value]) -> requests.Template:
     """`text` as the host reads it. The tensors in it are added to `operands`."""
 
     def shown(figure: Figure) -> requests.Shown:

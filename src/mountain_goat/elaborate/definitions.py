@@ -36,7 +36,7 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
             f"{limits.INLINED_TOKENS:,} tokens",
             "name a repeated call with let, or repeat it with a for loop",
         )
-    variables = _size_variables(context, node, captured)
+    variables = _size_variables(node, captured)
     generic = Scope(captured)
     with context.builder.scratch():
         for name in variables:
@@ -52,7 +52,7 @@ def define(context: Context, node: tree.Def, scope: Scope) -> None:
         context.findings.defs[node] = closure
 
 
-def _size_variables(context: Context, node: tree.Def, scope: Scope) -> frozenset[str]:
+def _size_variables(node: tree.Def, scope: Scope) -> frozenset[str]:
     """The names in the parameters' types that do not already stand for a size."""
     parameters = {parameter.name for parameter in node.parameters}
 

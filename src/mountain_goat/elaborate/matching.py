@@ -145,7 +145,7 @@ class Matcher:
         names = [a.text for a in sizes.atoms(written) if a.provenance is Provenance.VARIABLE]
         for name in dict.fromkeys(name for name in names if name in self._witnesses):
             notes += checks.origin(context, *self._witnesses[name])
-        if checks.differ(context, size, actual):
+        if checks.differ(size, actual):
             where = f", where {written} is {show_size(size)}" if written != size else ""
             raise context.error(complaint + where, notes=notes)
         message = [f"{complaint}: a size of ", actual, " should be ", size]

@@ -14,16 +14,7 @@ from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.patterns import as_record
 from mountain_goat.elaborate.prelude import prelude_names
 from mountain_goat.elaborate.suggestions import FOREIGN_NAMES
-from mountain_goat.elaborate.values import (
-    Flexible,
-    Meaning,
-    Namespace,
-    Number,
-    Scope,
-    Tensor,
-    Text,
-    Variable,
-)
+from mountain_goat.elaborate.values import Flexible, Meaning, Namespace, Number, Scope, Tensor, Text
 from mountain_goat.ir.known import size_of
 from mountain_goat.ir.types import shape_of
 from mountain_goat.syntax import tree
@@ -37,9 +28,7 @@ def field(context: Context, base: Meaning, name: str) -> Meaning:
         help = did_you_mean(name, record) or f"its fields are {', '.join(record)}"
         raise context.error(f"this record has no field '{name}'", help)
     if isinstance(base, Namespace):
-        members = {**base.scope.functions, **base.scope.values}
-        public = {n: m for n, m in members.items() if n[0] != "_" and not isinstance(m, Variable)}
-        if name in public:
+        if name in (public := base.public):
             return public[name]
         help = did_you_mean(name, public) or FOREIGN_NAMES.get(name, "")
         raise context.error(f"the module {base.name} offers no '{name}'", help)

@@ -50,7 +50,7 @@ def _batched(context: Context, left: Value, right: Value) -> Value:
 def _match(context: Context, left: Value, i: int, right: Value, j: int, complaint: str) -> None:
     a, b = shape_of(left), shape_of(right)
     notes = checks.origins(context, left, i, right, j)
-    if checks.differ(context, a[i], b[j]):
+    if checks.differ(a[i], b[j]):
         shapes = f"{show_shape(a)} and {show_shape(b)}"
         help = "did you mean to transpose the right operand?" if i == -1 and a[-1] == b[-1] else ""
         raise context.error(f"cannot multiply (matmul) shapes {shapes}: {complaint}", help, notes)

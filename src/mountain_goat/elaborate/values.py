@@ -127,6 +127,12 @@ class Namespace:
         """Where its own imports are looked for."""
         return os.path.dirname(self.source.location)
 
+    @property
+    def public(self) -> dict[str, Meaning]:
+        """What an importer can name."""
+        members = {**self.scope.functions, **self.scope.values}
+        return {n: x for n, x in members.items() if n[0] != "_" and not isinstance(x, Variable)}
+
 
 FAILED = Builtin("failed", print)
 """What a name stands for if its statement had an error."""

@@ -93,6 +93,10 @@ class Interface:
                 values[option.name] = value
         return values
 
+    def process_symbols(self) -> list[str]:
+        """The size symbols that stand for `process()`."""
+        return [name for name, (what, _) in self.lengths.items() if what == "process"]
+
     def of_any_size(self) -> set[Template]:
         """The files whose sizes are found at start-up."""
         return {path for what, path in self.lengths.values() if what != "text" and path.parts}

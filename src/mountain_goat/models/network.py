@@ -16,7 +16,7 @@ from mountain_goat.diagnostics import UsageError
 from mountain_goat.models.draws import Draw, Sampling, Token, packed, unpacked
 from mountain_goat.models.loading import Model, opened
 from mountain_goat.runtime.formatting import amount
-from mountain_goat.runtime.native import available_bytes
+from mountain_goat.runtime.memory import available_bytes
 
 PAGE, _BLOCK = 128, 32
 """As in `paging.mg`."""

@@ -22,7 +22,8 @@ from mountain_goat.runtime import cuda
 from mountain_goat.runtime.dlpack import CudaArray
 from mountain_goat.runtime.formatting import Array, amount
 from mountain_goat.runtime.host import Host
-from mountain_goat.runtime.native import Native, Server, Workspace, out_of_memory
+from mountain_goat.runtime.memory import out_of_memory
+from mountain_goat.runtime.native import Native, Server, Workspace
 
 _loaded: WeakKeyDictionary[Native, tuple[list[cuda.Kernel], cuda.Owned]] = WeakKeyDictionary()
 """The kernels and the constants, which all of a function's workspaces share."""

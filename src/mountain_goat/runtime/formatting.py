@@ -43,6 +43,11 @@ def tensor(array: Array) -> str:
     )
 
 
+def encoded(text: str) -> bytes:
+    """Surrogates become again the bytes that were not UTF-8."""
+    return text.encode(errors="surrogateescape")
+
+
 def text(template: Template, operands: Sequence[Array], sources: Sources) -> str:
     """Bytes that are not UTF-8 come through as surrogates, to be written as they were."""
     pieces, (params, tokenizers) = [], sources
@@ -62,7 +67,7 @@ def text(template: Template, operands: Sequence[Array], sources: Sources) -> str
             case Shown(operand, spec):
                 pieces.append(_nested(operands[operand].tolist(), spec, ""))
     # Encode and decode again, to join any character whose bytes are split between pieces.
-    return "".join(pieces).encode(errors="surrogateescape").decode(errors="surrogateescape")
+    return encoded("".join(pieces)).decode(errors="surrogateescape")
 
 
 def assemble(value: Printed, operands: Sequence[Array], sources: Sources) -> Any:

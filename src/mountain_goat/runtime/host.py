@@ -2,78 +2,28 @@
 
 from __future__ import annotations
 
-import codecs
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TextIO, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 import numpy as np
 
 from mountain_goat import files
 from mountain_goat.abi import requests
-from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import Diagnostic, RunError, extra
 from mountain_goat.environment.interface import Interface
 from mountain_goat.files.errors import reporting
 from mountain_goat.runtime import formatting, processes
-from mountain_goat.runtime.formatting import Array
+from mountain_goat.runtime.console import Console
+from mountain_goat.runtime.formatting import Array, encoded
 from mountain_goat.runtime.interrupts import Interrupts
 from mountain_goat.text import lines, terminal
 
 if TYPE_CHECKING:
     from mountain_goat.text.datasets import Dataset
-
-
-class Console:
-    """Where output goes. Subclasses collect reports or show progress."""
-
-    def __init__(self, as_json: bool = False) -> None:
-        self.as_json = as_json
-        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-
-    def write_json(self, value: Any, continues: bool = False) -> None:
-        """Write a line of JSON. If `continues`, hold back a string's partial last character."""
-        if isinstance(value, str):
-            value = self._decoder.decode(_encoded(value), final=not continues)
-        else:
-            self.finish()
-        self.write(formatting.as_json(value) + "\n")
-
-    def finish(self) -> None:
-        if rest := self._decoder.decode(b"", final=True):
-            self.write_json(rest)
-
-    def write(self, text: str) -> None:
-        _write(sys.stdout, text)
-
-    def report(self, figures: dict[str, Scalar]) -> None:
-        if self.as_json:
-            self.write_json(figures)
-        else:
-            self.write(formatting.as_report(_escape_names(figures)) + "\n")
-
-    def write_error(self, text: str) -> None:
-        _write(sys.stderr, text)
-
-    def note(self, text: str) -> None:
-        print(f"mgc: note: {text}", file=sys.stderr)
-
-    def resume(self) -> None:
-        """The program has read a file that an earlier run of it saved."""
-
-    def progress(self, loop: str | None, done: int, trips: int) -> None:
-        """Called many times a second, with the outermost counted loop if one is running."""
-
-
-class SilentConsole(Console):
-    def write(self, text: str) -> None:
-        pass
-
-    write_error = write
 
 
 class Host:
@@ -89,7 +39,7 @@ class Host:
         self._history: list[str] = []
         self._written: set[str] = set()
         self._datasets: dict[object, Dataset] = {}
-        self._is_shared = any(what == "process" for what, _ in interface.lengths.values())
+        self._is_shared = bool(interface.process_symbols())
         self.is_first = not (self._is_shared and processes.number())
         if any(stamp and interface.paths.get(x) for x, stamp in interface.consulted.items()):
             console.resume()
@@ -157,10 +107,10 @@ class Host:
                     files.read_bytes_into(text(path), operands[-1])
             case requests.WriteFile(path, failure, content):
                 with _failing(failure):
-                    self.write_file(text(path), _encoded(text(content)))
+                    self.write_file(text(path), encoded(text(content)))
             case requests.ReadJson(path, failure, source, member, is_list):
                 kind: Any = list if is_list else str
-                document = _encoded(text(source))
+                document = encoded(text(source))
                 with _failing(failure):
                     part = files.part_of_json(document, text(member), kind, text(path))
                 if not is_list:
@@ -172,11 +122,11 @@ class Host:
             case requests.Exists(path):
                 operands[-1][...] = os.path.exists(files.expanded(text(path)))
             case requests.TextBytes(template):
-                encoded, (room, count) = _encoded(text(template)), operands[-2:]
-                room[: len(encoded)] = np.frombuffer(encoded[: len(room)], np.uint8)
-                count[...] = len(encoded)
+                raw, (room, count) = encoded(text(template)), operands[-2:]
+                room[: len(raw)] = np.frombuffer(raw[: len(room)], np.uint8)
+                count[...] = len(raw)
             case requests.SameText(first, second):
-                operands[-1][...] = _encoded(text(first)) == _encoded(text(second))
+                operands[-1][...] = encoded(text(first)) == encoded(text(second))
             case requests.ReadParam(name):
                 with np.errstate(over="ignore"):
                     operands[-1][...] = self.params.get(name, 0)
@@ -292,32 +242,11 @@ class Host:
         elif style == "write":
             console.write(value)
         else:
-            lines = formatting.as_lines(_escape_names(value))
-            console.write("".join(line + "\n" for line in lines))
-
-
-def _write(stream: TextIO, text: str) -> None:
-    if hasattr(stream, "buffer"):
-        stream.flush()
-        stream.buffer.write(_encoded(text))
-    else:
-        stream.write(_encoded(text).decode(errors="replace"))
-    stream.flush()
-
-
-def _escape_names(tree: Any) -> Any:
-    """Escape control characters in field names, which may be keys from a file."""
-    if isinstance(tree, dict):
-        return {files.visible(name): _escape_names(item) for name, item in tree.items()}
-    return list(map(_escape_names, tree)) if isinstance(tree, list) else tree
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+            console.write_tree(value)
 
 
 _LENGTHS: dict[str, Callable[[str], int]] = {
-    "text": lambda text: len(_encoded(text)),
+    "text": lambda text: len(encoded(text)),
     "process": lambda _: processes.number(),
     "file": files.byte_count,
     "lines": lines.count_lines,

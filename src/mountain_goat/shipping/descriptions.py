@@ -193,9 +193,9 @@ class Description:
 
     def _function(self, artifact: Artifact, number: int, gpu_part: str) -> str:
         symbols = (braces(self.symbol(name), slot) for name, slot in artifact.symbols.items())
-        hogs = (
-            braces(string(str(hog.place)), _operand(Operand(0, hog.element, hog.shape)))
-            for hog in artifact.largest_tensors
+        largest = (
+            braces(string(str(x.place)), _operand(Operand(0, x.element, x.shape)))
+            for x in artifact.largest_tensors
         )
         return braces(
             f"prepare{number}",
@@ -204,7 +204,7 @@ class Description:
             listed("SymbolSlot", symbols),
             listed("int64_t", artifact.inputs + artifact.outputs),
             listed("Request", map(self._request, artifact.calls), ",\n"),
-            listed("Hog", hogs),
+            listed("LargeTensor", largest),
             gpu_part,
         )
 

@@ -55,7 +55,7 @@ def _build(
             f'#include "program.h"\n{description.finish(embedded)}'
             f"const Executable mg_executable = {executable};\n"
         )
-        is_shared = any(what == "process" for what, _ in interface.lengths.values())
+        is_shared = bool(interface.process_symbols())
         uses = ["-DUSES_PROCESSES"] * is_shared + ["-DUSES_GPU"] * bool(options.chip)
         runtime = tools.compile_runtime("executable.c", *uses)
         libraries = toolchain.libraries(options.target)

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterable
 
+from mountain_goat.runtime.formatting import encoded
+
 _PLAIN = frozenset(range(ord(" "), ord("~") + 1)) - frozenset(b'"\\?*')
 """With `?` escaped there are no trigraphs, and with `*` nothing that ends a comment."""
-
-
-def encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 def string(text: str) -> str:

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from mountain_goat import files
-from mountain_goat.diagnostics import RunError, UsageError
+from mountain_goat.diagnostics import RunError, UsageError, extra
 from mountain_goat.sweeps.grids import Cell, by_consts
 from mountain_goat.sweeps.jobs import DataFiles, Job, Outcome, missing_files, run_cell
 
@@ -98,15 +98,11 @@ def local(processes: int) -> Iterator[Submit]:
 
 @contextmanager
 def cluster(address: str, data: Sequence[str]) -> Iterator[Submit]:
-    try:
-        from distributed import Client
-    except ImportError:
-        help = "install the distributed extra, or pip install distributed"
-        raise UsageError("--scheduler needs Dask", help) from None
+    dask = extra("distributed", "distributed")
     # Dask logs a traceback for each failure that is reported here in a line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT)
+        client = dask.Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:

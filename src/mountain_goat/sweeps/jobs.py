@@ -18,10 +18,10 @@ from mountain_goat import files
 from mountain_goat.abi.settings import Scalar
 from mountain_goat.diagnostics import MountainGoatError, Source
 from mountain_goat.driver.programs import Options, compile_program, new_workspace
-from mountain_goat.runtime.host import SilentConsole
+from mountain_goat.runtime.console import SilentConsole
 from mountain_goat.runtime.native import Native
+from mountain_goat.sweeps.claims import Claims, SweepHost
 from mountain_goat.sweeps.grids import Cell, settings_for
-from mountain_goat.sweeps.watching import Claims, SweepHost
 from mountain_goat.syntax.sources import LIBRARY
 
 _POINTS = 200

@@ -6,14 +6,12 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import resources
 from itertools import starmap
 from pathlib import Path
 
-from mountain_goat import files
+from mountain_goat.sweeps.claims import checksum
 from mountain_goat.sweeps.grids import Cell
 from mountain_goat.sweeps.jobs import Outcome, own_imports
-from mountain_goat.sweeps.watching import checksum
 from mountain_goat.syntax.sources import LIBRARY
 
 _VERSION_1_COMPILER = bytes.fromhex(
@@ -38,7 +36,7 @@ class SweptProgram:
 
     def version_1_key(self) -> str:
         """The key in a journal from 0.1.0, which also hashed its compiler and standard library."""
-        library = json.loads((resources.files(files) / "version1_stdlib.json").read_bytes())
+        library = json.loads(Path(__file__).with_name("version1_stdlib.json").read_bytes())
         imports = {
             path: library[Path(path).name] if Path(path).parent == LIBRARY else text
             for path, text in self.imports.items()

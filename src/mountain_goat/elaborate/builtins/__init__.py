@@ -16,12 +16,13 @@ from mountain_goat.elaborate.builtins import (
     shapes,
     structure,
     text,
+    tokens,
 )
 from mountain_goat.elaborate.values import Builtin
 
 _FAMILIES = (
     elementwise, reductions, shapes, einsum, random, structure, derivatives, batching, data,
-    constants, output, text, processes,
+    constants, output, text, tokens, processes,
 )  # fmt: skip
 BUILTINS = {
     name: Builtin(name, function)

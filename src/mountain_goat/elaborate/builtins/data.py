@@ -1,21 +1,17 @@
-"""Files and text."""
+"""Files of tensors and of bytes, which are read and written while running."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
-from mountain_goat import files, limits
+from mountain_goat import files
 from mountain_goat.abi import requests
 from mountain_goat.abi.requests import Template
 from mountain_goat.elaborate import checks, coerce, narrowing
 from mountain_goat.elaborate.context import Context
-from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.messages import describe
 from mountain_goat.elaborate.values import (
-    Figure,
     Meaning,
     Text,
     children,
@@ -40,7 +36,7 @@ def path_of(context: Context, meaning: Meaning) -> Text:
     """A file on the hub is fetched now, and a constant path to it becomes a local one."""
     if not isinstance(meaning, Text):
         raise context.error(f"a path must be a string, not {describe(meaning)}")
-    template = checks.encode(context, meaning, [])
+    template = checks.encode(meaning, [])
     with refusing(context):
         if template.is_fixed and files.fetched(template.filled(context.interface.params())):
             local = files.expanded(context.interface.consult(template))
@@ -49,7 +45,7 @@ def path_of(context: Context, meaning: Meaning) -> Text:
 
 
 def family_of(context: Context, path: Text) -> str:
-    template, interface = checks.encode(context, path, []), context.interface
+    template, interface = checks.encode(path, []), context.interface
     interface.families[template] = files.family_of(template.filled(interface.params()))
     return interface.families[template]
 
@@ -63,7 +59,7 @@ def ask(
     **texts: Text,
 ) -> Sequence[Value]:
     operands: list[Value] = []
-    first, *rest = (checks.encode(context, text, operands) for text in (path, *texts.values()))
+    first, *rest = (checks.encode(text, operands) for text in (path, *texts.values()))
     made = request(first, checks.failure(context), **dict(zip(texts, rest)))
     writes = isinstance(made, requests.Save | requests.WriteFile)
     context.interface.paths[first] = writes or context.interface.paths.get(first, False)
@@ -71,7 +67,7 @@ def ask(
 
 
 def fixed(context: Context, text: Text, purpose: str, help: str) -> Template:
-    template = checks.encode(context, text, [])
+    template = checks.encode(text, [])
     if not template.is_fixed:
         raise context.error(f"{purpose} must be known when the program starts", help)
     return template
@@ -117,10 +113,8 @@ def _load_media(context: Context, path: Text, template: Template, suffix: str) -
     if suffix in files.PICTURES:
         pixels = Type(INT, (measure("height"), measure("width"), 3))
         return ask(context, path, partial(requests.Load, names=("",)), outputs=[pixels])[0]
-    unless_failed = Type(context.real, (measure("frames"), measure("channels")))
-    [samples] = ask(
-        context, path, partial(requests.Load, names=("samples",)), outputs=[unless_failed]
-    )
+    sound = Type(context.real, (measure("frames"), measure("channels")))
+    [samples] = ask(context, path, partial(requests.Load, names=("samples",)), outputs=[sound])
     return {"rate": context.builder.size(measure("rate")), "samples": samples}
 
 
@@ -169,7 +163,7 @@ def _named_tensors(context: Context, path: Text, meaning: Meaning) -> dict[str, 
 def save(context: Context, path: Meaning, value: Meaning) -> None:
     text, solid = path_of(context, path), coerce.concrete(context, value)
     tensors = _named_tensors(context, text, solid)
-    template = checks.encode(context, text, [])
+    template = checks.encode(text, [])
     name = template.filled(context.interface.params())
     formats = map(narrowing.asked_format, tensors.values())
     kept = tuple(x.name if x and files.can_hold(name, x.name) else "" for x in formats)
@@ -192,40 +186,4 @@ def read_bytes(context: Context, path: Meaning) -> Value:
     return ask(context, text, requests.ReadBytes, outputs=[Type(INT, (size,))])[0]
 
 
-def _bytes_of(context: Context, text: Text) -> Value:
-    builder = context.builder
-    operands: list[Value] = []
-    template = checks.encode(context, text, operands)
-    request, most = requests.TextBytes(template), limits.LINE_BYTES
-    if template.is_fixed:
-        size = sizes.symbol(context.interface.length("text", template))
-        return builder.host(request, operands, [Type(INT, (size,)), Type(INT)])[0]
-    room, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
-    fits = checks.compare(context, "le", count, most)
-    checks.require(context, fits, ["the string is longer than a line may be"], "")
-    return builder.slice_along(room, 0, builder.size(0), builder.vary(count, most))
-
-
-def to_bytes(context: Context, string: Meaning) -> Value:
-    if not isinstance(string, Text):
-        raise context.error(f"bytes needs a string, not {describe(string)}")
-    match string.parts:
-        case [Figure(value, "bytes")] if len(type_of(value).shape) == 1:
-            return value
-    if string.constant is None:
-        return _bytes_of(context, string)
-    encoded = string.constant.encode(errors="surrogateescape")
-    return context.builder.constant(np.array(list(encoded), np.int64))
-
-
-def to_text(context: Context, ids: Meaning) -> Text:
-    value = coerce.ints(context, ids, "a byte")
-    check_range(context, value, 256, "byte")
-    return Text((Figure(value, "bytes"),))
-
-
-FUNCTIONS: dict[str, Callable[..., Meaning]] = {
-    **{function.__name__: function for function in (exists, read_bytes)},
-    "bytes": to_bytes,
-    "text": to_text,
-}
+FUNCTIONS: dict[str, Callable[..., Meaning]] = {"exists": exists, "read_bytes": read_bytes}

@@ -19,7 +19,7 @@ def show(context: Context, style: str, meaning: Meaning) -> None:
         if isinstance(part, tuple):
             return tuple(map(encode, part))
         if isinstance(part, Text):
-            return checks.encode(context, part, operands)
+            return checks.encode(part, operands)
         operands.append(coerce.as_written(context, part, style))
         return Shown(len(operands) - 1)
 

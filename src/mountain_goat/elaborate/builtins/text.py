@@ -1,31 +1,59 @@
-"""Lines, tokenizers and chat templates; the clock and the terminal."""
+"""Strings while running: their bytes, lines, JSON and the terminal; and the clock."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import groupby
 
-from mountain_goat import files, limits
+import numpy as np
+
+from mountain_goat import limits
 from mountain_goat.abi import requests
-from mountain_goat.abi.requests import Template
-from mountain_goat.diagnostics import UsageError
 from mountain_goat.elaborate import checks, coerce
 from mountain_goat.elaborate.builtins import constants, data, output
 from mountain_goat.elaborate.context import Context
+from mountain_goat.elaborate.indexing import check_range
 from mountain_goat.elaborate.messages import describe
-from mountain_goat.elaborate.values import Figure, Lines, Meaning, Number, Plain, Text, Vocabulary
-from mountain_goat.files.errors import ContentError, parsing, reporting
+from mountain_goat.elaborate.values import Figure, Lines, Meaning, Text
 from mountain_goat.ir import sizes
-from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of
-from mountain_goat.text import tokenizer_settings
-from mountain_goat.text.chat_pieces import Record, record_of
-from mountain_goat.text.chat_styles import CONTINUATION, style_of
-from mountain_goat.text.chat_templates import read_chat_template
-from mountain_goat.text.tokenizing import read_tokenizer
+from mountain_goat.ir.types import BOOL, INT, Type, Value, shape_of, type_of
 
-_DEFAULT_LIMIT = Number.of(4096)
 _JSON = Text(("the JSON text",))
+
+
+def string_of(context: Context, meaning: Meaning, purpose: str) -> Text:
+    if not isinstance(meaning, Text):
+        raise context.error(f"{purpose} needs a string, not {describe(meaning)}")
+    return meaning
+
+
+def to_bytes(context: Context, string: Meaning) -> Value:
+    string = string_of(context, string, "bytes")
+    match string.parts:
+        case [Figure(value, "bytes")] if len(type_of(value).shape) == 1:
+            return value
+    if string.constant is None:
+        return _bytes_of(context, string)
+    encoded = string.constant.encode(errors="surrogateescape")
+    return context.builder.constant(np.array(list(encoded), np.int64))
+
+
+def _bytes_of(context: Context, text: Text) -> Value:
+    builder = context.builder
+    operands: list[Value] = []
+    template = checks.encode(text, operands)
+    request, most = requests.TextBytes(template), limits.LINE_BYTES
+    if template.is_fixed:
+        size = sizes.symbol(context.interface.length("text", template))
+        return builder.host(request, operands, [Type(INT, (size,)), Type(INT)])[0]
+    room, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
+    fits = checks.compare(context, "le", count, most)
+    checks.require(context, fits, ["the string is longer than a line may be"])
+    return filled(context, room, count)
+
+
+def to_text(context: Context, ids: Meaning) -> Text:
+    value = coerce.ints(context, ids, "a byte")
+    check_range(context, value, 256, "byte")
+    return Text((Figure(value, "bytes"),))
 
 
 def lines(context: Context, path: Meaning = None) -> Lines:
@@ -33,7 +61,7 @@ def lines(context: Context, path: Meaning = None) -> Lines:
 
 
 def read_input(context: Context, prompt: Meaning) -> tuple[Text, Value]:
-    shown = data.to_bytes(context, _string(context, prompt, "input"))
+    shown = to_bytes(context, string_of(context, prompt, "input"))
     buffer, length, _ = read_line(context, Lines(None), context.builder.size(0), shown)
     size = context.builder.apply("maximum", length, context.builder.size(0))
     line = Text((Figure(filled(context, buffer, size), "bytes"),))
@@ -47,7 +75,7 @@ def read_line(
     operands = list(prompt)
     request: requests.Request = requests.ReadInput(checks.failure(context))
     if source.path:
-        path = checks.encode(context, source.path, operands)
+        path = checks.encode(source.path, operands)
         context.interface.paths.setdefault(path, False)
         request = requests.ReadLine(path, checks.failure(context))
     outputs = [Type(INT, (limits.LINE_BYTES,)), Type(INT), Type(INT)]
@@ -70,187 +98,14 @@ def line_count(context: Context, source: Lines) -> Value:
     return context.builder.size(sizes.symbol(name))
 
 
-@contextmanager
-def _reading(context: Context, path: Meaning) -> Iterator[str]:
-    name = constants.consult(context, path)
-    try:
-        yield name
-    except (files.FileError, UsageError) as error:
-        raise context.error(str(error)) from None
-
-
-def _beside(context: Context, path: Meaning, name: str) -> str | None:
-    """The file of this name in the same folder, if there is one. On the hub, it is fetched."""
-    given = checks.encode(context, _string(context, path, "a path"), [])
-    other = os.path.join(os.path.dirname(given.filled(context.interface.params())), name)
-    files.fetched(other)
-    context.interface.consult(Template((other,)))
-    return other if os.path.exists(files.expanded(other)) else None
-
-
-def tokenizer(context: Context, path: Meaning, lowercase: Meaning = None) -> Vocabulary:
-    def settings(name: str) -> tokenizer_settings.Json:
-        return files.read_json(other) if (other := _beside(context, path, name)) else {}
-
-    known = context.interface.tokenizers
-    lowers = lowercase is not None and coerce.constant_bool(context, lowercase, "lowercase")
-    with _reading(context, path) as name:
-        if lowers and files.suffix_of(name) == ".gguf":
-            raise context.error("the tokenizer of a .gguf does not take lowercase")
-        if (key := f"{name} in lower case" if lowers else name) not in known:
-            parse = partial(tokenizer_settings.definition, name, settings, lowers)
-            known[key] = read_tokenizer(name, parse)
-    return Vocabulary(key)
-
-
-def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Meaning:
-    def exists(name: str) -> bool:
-        return _beside(context, path, os.path.basename(name)) is not None
-
-    def constant(part: "str | bool | Record") -> Meaning:
-        if isinstance(part, dict):
-            return {key: constant(x) for key, x in part.items()}
-        return Text((part,)) if isinstance(part, str) else context.constant(part)
-
-    is_whole = whole is not None and coerce.constant_bool(context, whole, "whole")
-    with _reading(context, path) as name, reporting("use", name), parsing("its chat template"):
-        template = read_chat_template(name, exists, CONTINUATION * is_whole)
-        if template is None:
-            raise ContentError("it has no chat template")
-        if not is_whole:
-            now = context.interface.now
-            return constant(record_of(style_of(template, now), now))
-        context.interface.chats[name] = style = style_of(template)
-        facts: Record = {"thinks": style.thinks, "continues": style.continues}
-        return constant({"path": name, "after_answer": style.after_answer, **facts})
-
-
-def encode_chat(
-    context: Context,
-    tok: Meaning,
-    template: Meaning,
-    messages: Meaning,
-    limit: Meaning = _DEFAULT_LIMIT,
-    think: Meaning = None,
-) -> tuple[Value, Value]:
-    name = _template_name(context, template, "encode_chat")
-    said, builder = coerce.ints(context, messages, "a message's byte"), context.builder
-    think = context.constant(context.interface.chats[name].thinks) if think is None else think
-    if len(shape_of(said)) != 1:
-        raise context.error(f"encode_chat needs a vector of bytes, not {describe(said)}")
-    request = requests.EncodeChat(
-        _name_of(context, tok, "encode_chat"), name, checks.failure(context)
-    )
-    [most], operands = (
-        coerce.shape(context, [limit]),
-        [said, coerce.condition(context, think, "think")],
-    )
-    buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
-    return filled(context, buffer, builder.apply("minimum", count, builder.size(most))), count
-
-
-def read_examples(
-    context: Context,
-    path: Meaning,
-    tok: Meaning,
-    template: Meaning,
-    limit: Meaning = _DEFAULT_LIMIT,
-    truncate: Meaning = None,
-    old_sum: Meaning = None,
-) -> Meaning:
-    text, interface = data.path_of(context, path), context.interface
-    names = (
-        _name_of(context, tok, "read_examples"),
-        _template_name(context, template, "read_examples"),
-    )
-    request = partial(requests.ReadExamples, reader=names)
-    if old_sum is not None and coerce.constant_bool(context, old_sum, "old_sum"):
-        return data.ask(context, text, partial(request, sums=True), outputs=[Type(INT)])[0]
-    fixed = data.fixed(context, text, "this path", "build it from consts and params only")
-    number = interface.readers.setdefault(names, len(interface.readers))
-    tokens, examples = (
-        (sizes.symbol(interface.length(f"{what}_{number}", fixed)),)
-        for what in ("tokens", "examples")
-    )
-    types = {"ids": Type(INT, tokens), "learned": Type(BOOL, tokens), "count": Type(INT)}
-    types |= dict.fromkeys(("starts", "lengths", "records"), Type(INT, examples))
-    if shape_of(most := coerce.ints(context, limit, "the limit")):
-        raise context.error(f"the limit must be one int, not {describe(most)}")
-    cuts = context.constant(False) if truncate is None else truncate
-    inputs = most, coerce.condition(context, cuts, "truncate")
-    return dict(zip(types, data.ask(context, text, request, inputs, list(types.values()))))
-
-
-def _template_name(context: Context, template: Meaning, purpose: str) -> str:
-    path = template.get("path") if isinstance(template, dict) else None
-    if not (isinstance(path, Text) and (name := path.constant or "") in context.interface.chats):
-        help = 'make one with chat_template("model.gguf", whole = true)'
-        raise context.error(f"{purpose} needs a template, not {describe(template)}", help)
-    return name
-
-
-def _name_of(context: Context, meaning: Meaning, purpose: str) -> str:
-    if not isinstance(meaning, Vocabulary):
-        help = 'make one with tokenizer("tokenizer.json")'
-        raise context.error(f"{purpose} needs a tokenizer, not {describe(meaning)}", help)
-    return meaning.name
-
-
-def _string(context: Context, meaning: Meaning, purpose: str) -> Text:
-    if not isinstance(meaning, Text):
-        raise context.error(f"{purpose} needs a string, not {describe(meaning)}")
-    return meaning
-
-
-def encode(
-    context: Context,
-    tok: Meaning,
-    string: Meaning,
-    limit: Meaning = _DEFAULT_LIMIT,
-    wrap: Meaning = None,
-    truncate: Meaning = None,
-    trim: Meaning = None,
-) -> Value:
-    def flag(given: Meaning, default: bool, purpose: str) -> bool:
-        return default if given is None else coerce.constant_bool(context, given, purpose)
-
-    builder, name = context.builder, _name_of(context, tok, "encode")
-    found = context.interface.tokenizers[name]
-    operands: list[Value] = []
-    template = checks.encode(context, _string(context, string, "encode"), operands)
-    trims = flag(trim, False, "trim")
-    parts: list[int | str | requests.Param | requests.Shown] = []
-    for is_constant, run in groupby(template.parts, lambda part: type(part) is str):
-        if is_constant:
-            parts += found.split("".join(map(str, run)))
-        else:
-            parts += (x.strip() if trims and isinstance(x, Plain) else x for x in run)
-    ends = (found.opening, found.closing) if flag(wrap, True, "wrap") else ((), ())
-    [most] = coerce.shape(context, [limit])
-    request = requests.Encode(name, tuple(parts), *ends, trims)
-    buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
-    if not flag(truncate, False, "truncate"):
-        message: checks.Message = ["the text has ", count, " tokens, more than the limit of ", most]
-        help = "raise the limit, or keep the start with truncate = true"
-        checks.require(context, checks.compare(context, "le", count, most), message, help)
-    return filled(context, buffer, builder.apply("minimum", count, builder.size(most)))
-
-
-def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
-    name, value = _name_of(context, tok, "decode"), coerce.ints(context, ids, "a token's id")
-    if len(shape_of(value)) > 1:
-        raise context.error(f"decode needs one id or a vector of them, not {describe(value)}")
-    return Text((Figure(value, tokenizer=name),))
-
-
 def write_file(context: Context, path: Meaning, string: Meaning) -> None:
     constants.record_writing(context)
-    content = _string(context, string, "write_file")
-    data.ask(context, _string(context, path, "write_file"), requests.WriteFile, text=content)
+    content = string_of(context, string, "write_file")
+    data.ask(context, string_of(context, path, "write_file"), requests.WriteFile, text=content)
 
 
 def _from_json(context: Context, outputs: list[Type], *strings: Meaning) -> Sequence[Value]:
-    text, name, origin = (_string(context, each, "reading JSON") for each in strings)
+    text, name, origin = (string_of(context, each, "reading JSON") for each in strings)
     request = partial(requests.ReadJson, is_list=len(outputs) == 1)
     return data.ask(context, origin, request, (), outputs, text=text, name=name)
 
@@ -274,7 +129,7 @@ def interrupted(context: Context) -> Value:
 
 
 def write_error(context: Context, string: Meaning) -> None:
-    output.show(context, "error", _string(context, string, "write_error"))
+    output.show(context, "error", string_of(context, string, "write_error"))
 
 
 def is_terminal(context: Context, stream: Meaning) -> Value:
@@ -287,8 +142,7 @@ def is_terminal(context: Context, stream: Meaning) -> Value:
 FUNCTIONS: dict[str, Callable[..., Meaning]] = {
     function.__name__: function
     for function in (
-        lines, tokenizer, chat_template, encode, encode_chat, decode, clock, write_error,
-        is_terminal, write_file, json_count, json_string, interrupted, read_examples,
+        lines, write_file, json_count, json_string, clock, interrupted, write_error, is_terminal,
     )
 }  # fmt: skip
-FUNCTIONS["input"] = read_input
+FUNCTIONS |= {"bytes": to_bytes, "text": to_text, "input": read_input}

@@ -372,46 +372,46 @@ static bool finish_call(Call *call, char *arena) {
 }
 
 /* The tensor's size in bytes, as a double so that it cannot overflow. */
-static double hog_bytes(const Call *call, const Hog *hog) {
-    Tensor tensor = tensor_at(call->frame, &hog->tensor);
+static double bytes_taken(const Call *call, const LargeTensor *large) {
+    Tensor tensor = tensor_at(call->frame, &large->tensor);
     double size = (double)bytes_of(tensor.element);
     for (size_t axis = 0; axis < tensor.shape.rank; axis++)
         size *= (double)tensor.shape.sizes[axis];
     return size;
 }
 
-static bool is_larger(const Call *call, const Hog *a, const Hog *b) {
-    double excess = hog_bytes(call, a) - hog_bytes(call, b);
+static bool is_larger(const Call *call, const LargeTensor *a, const LargeTensor *b) {
+    double excess = bytes_taken(call, a) - bytes_taken(call, b);
     int order = strcmp(a->place, b->place);
     return excess ? excess > 0 : order ? order > 0 : a > b;
 }
 
 /* The largest tensor after `previous`, which may be null. */
-static const Hog *next_hog(const Call *call, const Hog *previous) {
-    const Hog *best = NULL;
-    for (size_t i = 0; i < call->function->hogs.count; i++) {
-        const Hog *hog = &call->function->hogs.items[i];
-        if ((!previous || is_larger(call, previous, hog)) && (!best || is_larger(call, hog, best)))
-            best = hog;
+static const LargeTensor *next_largest(const Call *call, const LargeTensor *previous) {
+    const LargeTensor *best = NULL;
+    for (size_t i = 0; i < call->function->largest.count; i++) {
+        const LargeTensor *large = &call->function->largest.items[i];
+        if (previous && !is_larger(call, previous, large)) continue;
+        if (!best || is_larger(call, large, best)) best = large;
     }
     return best;
 }
 
 static bool arena_too_large(const Call *call, int64_t size, const char *kind) {
-    const Hog *hog = next_hog(call, NULL);
+    const LargeTensor *large = next_largest(call, NULL);
     Text *message = failure(call->session, MG_NO_MEMORY);
-    if (!hog) return say(message, "out of $s", kind);
-    say(message, "$s: error: out of $s: the program needs $s", hog->place, kind,
+    if (!large) return say(message, "out of $s", kind);
+    say(message, "$s: error: out of $s: the program needs $s", large->place, kind,
         size > 0 ? "" : "over ");
-    add_amount(message, size > 0 ? (double)size : hog_bytes(call, hog));
-    double negligible = hog_bytes(call, hog) / 100;
-    for (int shown = 0; hog && shown < 3; shown++, hog = next_hog(call, hog)) {
-        if (hog_bytes(call, hog) <= negligible) break;
-        Tensor tensor = tensor_at(call->frame, &hog->tensor);
-        say(message, "\n$s: note: a tensor of ", hog->place);
+    add_amount(message, size > 0 ? (double)size : bytes_taken(call, large));
+    double negligible = bytes_taken(call, large) / 100;
+    for (int shown = 0; large && shown < 3; shown++, large = next_largest(call, large)) {
+        if (bytes_taken(call, large) <= negligible) break;
+        Tensor tensor = tensor_at(call->frame, &large->tensor);
+        say(message, "\n$s: note: a tensor of ", large->place);
         add_sizes(message, &tensor.shape, "x");
         add(message, " takes ");
-        add_amount(message, hog_bytes(call, hog));
+        add_amount(message, bytes_taken(call, large));
     }
     return false;
 }

@@ -105,7 +105,7 @@ typedef struct {
 typedef struct {
     const char *place;
     Operand tensor;
-} Hog;
+} LargeTensor;
 
 typedef struct {
     size_t symbol, slot;
@@ -140,7 +140,7 @@ typedef struct {
     LIST(SymbolSlot) symbols;
     Words buffers; /* The slots of the arguments, and then of the results. */
     LIST(Request) requests;
-    LIST(Hog) hogs;
+    LIST(LargeTensor) largest;
     GpuPart gpu;
 } Function;
 

@@ -16,7 +16,8 @@ from mountain_goat.abi import requests
 from mountain_goat.diagnostics import RunError
 from mountain_goat.environment.interface import Interface
 from mountain_goat.runtime import formatting
-from mountain_goat.runtime.host import Console, Host
+from mountain_goat.runtime.console import Console
+from mountain_goat.runtime.host import Host
 from mountain_goat.sweeps.grids import Cell
 
 
