@@ -122,6 +122,11 @@ def constant_bool(context: Context, meaning: Meaning, purpose: str) -> bool:
     return bool(known)
 
 
+def flag(context: Context, meaning: Meaning, purpose: str, default: bool = False) -> bool:
+    """A built-in's optional constant bool."""
+    return default if meaning is None else constant_bool(context, meaning, purpose)
+
+
 def constant_string(context: Context, meaning: Meaning, purpose: str) -> str:
     if not isinstance(meaning, Text):
         raise context.error(f"{purpose} must be a string, not {describe(meaning)}")

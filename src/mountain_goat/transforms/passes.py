@@ -15,10 +15,6 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "dead-code": remove_dead_code,
 }
 
-PIPELINE = ("differentiate", "dead-code")
-
 
 def optimise(function: Function) -> Function:
-    for name in PIPELINE:
-        function = PASSES[name](function)
-    return function
+    return remove_dead_code(expand(function))

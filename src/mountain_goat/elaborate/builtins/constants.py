@@ -106,18 +106,13 @@ def found(context: Context, path: Meaning, complaint: Meaning = None) -> Value:
 
 
 def starts_with(context: Context, string: Meaning, opening: Meaning) -> Value:
-    whole, start = (
-        coerce.constant_string(context, x, "an argument of starts_with") for x in (string, opening)
-    )
-    return context.constant(whole.startswith(start))
+    text = partial(coerce.constant_string, context, purpose="an argument of starts_with")
+    return context.constant(text(string).startswith(text(opening)))
 
 
 def ends_with(context: Context, string: Meaning, ending: Meaning) -> Value:
-    whole, end = (
-        coerce.constant_string(context, each, "an argument of ends_with")
-        for each in (string, ending)
-    )
-    return context.constant(whole.endswith(end))
+    text = partial(coerce.constant_string, context, purpose="an argument of ends_with")
+    return context.constant(text(string).endswith(text(ending)))
 
 
 def refuse(context: Context, message: Meaning) -> None:

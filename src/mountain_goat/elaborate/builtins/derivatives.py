@@ -71,7 +71,7 @@ def _first(context: Context, f: Meaning, arguments: Arguments) -> Meaning:
 
 def _gradient(name: str) -> Callable[..., Meaning]:
     def make(context: Context, f: Meaning, aux: Meaning = None) -> Derived:
-        has_aux = aux is not None and coerce.constant_bool(context, aux, "aux")
+        has_aux = coerce.flag(context, aux, "aux")
 
         def call(arguments: Arguments, named: Named) -> Meaning:
             point, site = _first(context, f, arguments), context.site
@@ -137,7 +137,7 @@ def checkpoint(context: Context, f: Meaning) -> Derived:
 
 
 def custom_grad(context: Context, f: Meaning, backward: Meaning, exact: Meaning = None) -> Derived:
-    is_exact = exact is not None and coerce.constant_bool(context, exact, "exact")
+    is_exact = coerce.flag(context, exact, "exact")
     kind = control.ExactGrad if is_exact else control.CustomGrad
 
     def call(arguments: Arguments, named: Named) -> Meaning:

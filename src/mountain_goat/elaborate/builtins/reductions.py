@@ -89,7 +89,7 @@ def _reduction(
         reduced = _reduce(context, name, value, axes)
     else:
         reduced = _reduce_from(context, name, value, axes, initial)
-    if keep is not None and coerce.constant_bool(context, keep, "keep"):
+    if coerce.flag(context, keep, "keep"):
         return reduced
     left = tuple(size for index, size in enumerate(shape_of(value)) if index not in axes)
     return context.builder.reshape(reduced, left)

@@ -51,7 +51,7 @@ def tokenizer(context: Context, path: Meaning, lowercase: Meaning = None) -> Voc
         return files.read_json(other) if (other := _beside(context, path, name)) else {}
 
     known = context.interface.tokenizers
-    lowers = lowercase is not None and coerce.constant_bool(context, lowercase, "lowercase")
+    lowers = coerce.flag(context, lowercase, "lowercase")
     with _reading(context, path) as name:
         if lowers and files.suffix_of(name) == ".gguf":
             raise context.error("the tokenizer of a .gguf does not take lowercase")
@@ -77,25 +77,23 @@ def encode(
     truncate: Meaning = None,
     trim: Meaning = None,
 ) -> Value:
-    def flag(given: Meaning, default: bool, purpose: str) -> bool:
-        return default if given is None else coerce.constant_bool(context, given, purpose)
-
     builder, name = context.builder, _name_of(context, tok, "encode")
     found = context.interface.tokenizers[name]
     operands: list[Value] = []
     template = checks.encode(string_of(context, string, "encode"), operands)
-    trims = flag(trim, False, "trim")
+    trims = coerce.flag(context, trim, "trim")
     parts: list[int | str | requests.Param | requests.Shown] = []
     for is_constant, run in groupby(template.parts, lambda part: type(part) is str):
         if is_constant:
             parts += found.split("".join(map(str, run)))
         else:
             parts += (x.strip() if trims and isinstance(x, Plain) else x for x in run)
-    ends = (found.opening, found.closing) if flag(wrap, True, "wrap") else ((), ())
+    wraps = coerce.flag(context, wrap, "wrap", default=True)
+    ends = (found.opening, found.closing) if wraps else ((), ())
     [most] = coerce.shape(context, [limit])
     request = requests.Encode(name, tuple(parts), *ends, trims)
     buffer, count = builder.host(request, operands, [Type(INT, (most,)), Type(INT)])
-    if not flag(truncate, False, "truncate"):
+    if not coerce.flag(context, truncate, "truncate"):
         message: checks.Message = ["the text has ", count, " tokens, more than the limit of ", most]
         help = "raise the limit, or keep the start with truncate = true"
         checks.require(context, checks.compare(context, "le", count, most), message, help)
@@ -118,7 +116,7 @@ def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Mea
             return {key: constant(x) for key, x in part.items()}
         return Text((part,)) if isinstance(part, str) else context.constant(part)
 
-    is_whole = whole is not None and coerce.constant_bool(context, whole, "whole")
+    is_whole = coerce.flag(context, whole, "whole")
     with _reading(context, path) as name, reporting("use", name), parsing("its chat template"):
         template = read_chat_template(name, exists, CONTINUATION * is_whole)
         if template is None:
@@ -176,7 +174,7 @@ def read_examples(
         _template_name(context, template, "read_examples"),
     )
     request = partial(requests.ReadExamples, reader=names)
-    if old_sum is not None and coerce.constant_bool(context, old_sum, "old_sum"):
+    if coerce.flag(context, old_sum, "old_sum"):
         return data.ask(context, text, partial(request, sums=True), outputs=[Type(INT)])[0]
     fixed = data.fixed(context, text, "this path", "build it from consts and params only")
     number = interface.readers.setdefault(names, len(interface.readers))
