@@ -4,7 +4,7 @@ BIN := .venv/bin
 # An editable install has no bytecode at first, and the tests start mgc hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat serve test test-all fuzz lint bench gpu study check-gpt2 check-models
+.PHONY: demo chat serve test test-all fuzz fuzz-files lint bench gpu study check-gpt2 check-models
 
 demo: .venv/installed
 	$(BIN)/mgc run examples/book/train.mg
@@ -24,6 +24,9 @@ test-all: .venv/installed-dev
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.properties.fuzz $(or $(SECONDS),1200)
+
+fuzz-files: .venv/installed-dev
+	$(BIN)/python -m tests.files.fuzz $(or $(SECONDS),1200)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

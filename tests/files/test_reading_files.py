@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -135,6 +136,16 @@ def test_damage_raises_only_file_errors(tmp_path: Path, suffix: str) -> None:
             path.write_bytes(whole[:index] + bytes([byte ^ flip]) + whole[index + 1 :])
             with suppress(FileError):
                 read_into(str(path), {"": np.empty(3)})
+
+
+def test_no_room_is_made_for_a_header_that_is_only_claimed(tmp_path: Path) -> None:
+    (path := tmp_path / "a.npy").write_bytes(b"\x93NUMPY\2\0\0\0\0\x40{}")
+    tracemalloc.start()
+    with pytest.raises(FileError, match="damaged"):
+        describe(str(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 24
 
 
 @pytest.mark.parametrize(

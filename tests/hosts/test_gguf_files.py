@@ -180,7 +180,7 @@ def read_in_python():
 def test_damaged_files_give_errors(host):
     write_small(words=WORDS[:3])
     good, chance = Path("m.gguf").read_bytes(), random.Random(0)
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
+    for _ in range(100):
         data, at = bytearray(good), chance.randrange(len(good) - 32)
         lie = struct.pack("<Q", chance.choice([0, 9, 2**22, 2**31, 2**62, 2**63, 2**64 - 1]))
         patch = chance.choice([lie, lie[:4], chance.randbytes(1), b""])

@@ -139,6 +139,7 @@ def test_templates_that_are_refused(template, cause):
     [
         ('let t = tokenizer("absent.json")', "no such file"),
         ('let t = tokenizer("program.mg")', "the tokenizer is damaged or in another format"),
+        ('let t = tokenizer("odd.json")', "the added token 2 is not a string"),
         ('let t = tokenizer("other.gguf")', "tokenizer.ggml.pre is 'viking'"),
         ('print encode("tokenizer.json", "a")', "encode needs a tokenizer, not a string"),
         ("print len(lines())", "standard input has no length"),
@@ -151,6 +152,7 @@ def test_templates_that_are_refused(template, cause):
 )
 def test_refusals(text, cause):
     write_gguf("other.gguf", pre="viking")
+    Path("odd.json").write_text(byte_pairs().to_str().replace('"content":"<|end|>"', '"content":2'))
     outcome = run(text)
     assert outcome.status == 1 and cause in outcome.errors
 

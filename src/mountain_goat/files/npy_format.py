@@ -1,5 +1,6 @@
 """NumPy's .npy: a header and one array. The members of an .npz are the same."""
 
+import io
 import math
 import warnings
 from functools import partial
@@ -21,6 +22,8 @@ HEADER_READERS = {
     (2, 0): numpy_format.read_array_header_2_0,
     (3, 0): numpy_format.read_array_header_2_0,
 }
+_LONGEST_HEADER = 10_240
+"""NumPy refuses a longer one, but only after it has made room for all that the file claims."""
 
 
 def catalogue(stream: IO[bytes]) -> Catalogue:
@@ -32,13 +35,13 @@ def read_header(open_at: OpenAt, size: int, name: str) -> StoredTensor:
     subject = tensor_text(name) if name else "the file"
     # NumPy warns of headers that Python 2 wrote, and then reads them correctly.
     with open_at(0) as stream, parsing(subject), warnings.catch_warnings(action="ignore"):
-        version = numpy_format.read_magic(stream)
+        version = numpy_format.read_magic(head := io.BytesIO(stream.read(_LONGEST_HEADER)))
         if version not in HEADER_READERS:
             raise ValueError(f"unknown .npy version {version}")
-        shape, fortran_order, dtype = HEADER_READERS[version](stream)
+        shape, fortran_order, dtype = HEADER_READERS[version](head)
         if not all(type(length) is int and 0 <= length < 2**63 for length in shape):
             raise ValueError("its shape is impossible")
-        offset = stream.tell()
+        offset = head.tell()
     # The format has no code for bfloat16, so NumPy records it as two opaque bytes.
     if dtype == np.dtype("V2"):
         dtype = dtype_of(BF16.name)

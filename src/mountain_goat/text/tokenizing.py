@@ -209,7 +209,8 @@ def _added_tokens(given: Json) -> list[Json]:
     vocabulary = dict(given["model"]["vocab"])
     tokens = [dict.fromkeys(_FLAGS, False) | token for token in given.get("added_tokens", [])]
     for token in tokens:
-        name = token["content"]
+        if not isinstance(name := token["content"], str):
+            raise ValueError(f"the added token {name!r} is not a string")
         if name in vocabulary and (len(name) == 1 or _BYTE_TOKEN.fullmatch(name)):
             token["special"] = False
     return [token for token in tokens if token["content"]]
