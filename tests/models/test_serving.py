@@ -81,12 +81,12 @@ def whole(server, **asked):
     response = server.client.chat.completions.with_raw_response.create(
         model=asked.pop("model"), messages=asked.pop("messages"), extra_body=asked
     )
-    return ChatCompletion.model_validate_json(response.text)
+    return ChatCompletion.model_validate_json(response.text, strict=True)
 
 
 def streamed(server, **asked):
     chunks = server.client.chat.completions.create(stream=True, **asked)
-    return [ChatCompletionChunk.model_validate(x.to_dict()) for x in chunks]
+    return [ChatCompletionChunk.model_validate(x.to_dict(), strict=True) for x in chunks]
 
 
 def contents(chunks, index=0):
@@ -118,6 +118,18 @@ def check_answers(server):
     server.logged(rf"POST {CHAT} 200 .*prompt {len(PROMPT)} tokens .*answer 8 tokens at \d+/s")
 
 
+def check_an_empty_answer_has_logprobs(server):
+    [end] = QWEN.ids("<|im_end|>")
+    [choice] = whole(server, **GREEDY, logprobs=True, logit_bias={end: 100}).choices
+    assert (choice.message.content, choice.logprobs.content) == ("", [])
+
+
+def check_what_cannot_change_an_answer(server):
+    hints = {"prediction": {"type": "content", "content": "Up"}, "modalities": ["text"]}
+    hints |= {"prompt_cache_retention": "24h", "prompt_cache_options": {"ttl": "30m"}}
+    assert whole(server, **GREEDY, **hints).choices == whole(server, **GREEDY).choices
+
+
 def check_streams(server):
     asked = ASKED | {"n": 3, "seed": 1, "max_tokens": 12, "temperature": 1}
     answer, chunks = whole(server, **asked), streamed(server, **asked)
@@ -135,7 +147,7 @@ def check_streams(server):
 def check_completions(server):
     prompts, create = ["Why does", "Be a goat"], server.client.completions.create
     asked = {"model": "goat", "prompt": prompts, "max_tokens": 5, "temperature": 0, "logprobs": 2}
-    answer = Completion.model_validate(create(**asked).to_dict())
+    answer = Completion.model_validate(create(**asked).to_dict(), strict=True)
     parts = [x.choices[0] for x in create(**asked, stream=True)]
     for prompt, choice in zip(prompts, answer.choices, strict=True):
         assert choice.text == text_of(QWEN.answer(QWEN.ids(prompt), 5))
@@ -212,6 +224,9 @@ def check_refusals(server):
         ({"messages": [{"role": "assistant", "tool_calls": [call]}]}, 400, "arguments"),
         ({"model": "gpt-4"}, 404, "gpt-4"),
         ({"mirostat": 2}, 400, "mirostat is not supported"),
+        ({"maxTokens": 2}, 400, "maxTokens is not supported"),
+        ({"modalities": ["text", "audio"]}, 400, "modalities.1"),
+        ({"stop": ["up"] * 65}, 400, "stop: .* 64"),
         ({"n": 129}, 400, "n: .* 128"),
         ({"temperature": "hot"}, 400, "temperature"),
         ({"logit_bias": {VOCABULARY: 1}}, 400, "logit_bias"),
@@ -264,7 +279,7 @@ def check_a_slow_reader(server):
 
 
 def check_models(server):
-    cards = [Model.model_validate(x.to_dict()) for x in server.client.models.list()]
+    cards = [Model.model_validate(x.to_dict(), strict=True) for x in server.client.models.list()]
     assert [os.path.basename(x.id) for x in cards] == ["goat", "bert", "ranker", "whisper"]
     assert server.client.models.retrieve(cards[0].id).id == cards[0].id
     with pytest.raises(openai.NotFoundError):
@@ -276,7 +291,7 @@ def check_embeddings(server):
     means = np.array([BERT.features(x).mean(0) for x in texts])
     for format in {}, {"encoding_format": "float"}:
         answer = create(model="bert", input=texts, **format)
-        answer = CreateEmbeddingResponse.model_validate(answer.to_dict())
+        answer = CreateEmbeddingResponse.model_validate(answer.to_dict(), strict=True)
         right = means / np.linalg.norm(means, axis=1, keepdims=True)
         np.testing.assert_allclose([x.embedding for x in answer.data], right, atol=1e-4)
         assert answer.usage.prompt_tokens == sum(len(BERT.words.encode(x)) for x in texts)
@@ -325,6 +340,7 @@ def check_transcriptions(server):
         ({"file": days.getvalue()}, "over 14,400 s"),
         ({"language": "xx"}, "no language 'xx'"),
         ({"prompt": "Goats"}, "prompt is not supported"),
+        ({"chunking_strategy": {"type": "server_vad"}}, r"chunking_strategy\[type\] is not"),
         ({"timestamp_granularities": ["word", "segment"]}, "timestamp_granularities"),
     ):
         with pytest.raises(openai.BadRequestError, match=cause):

@@ -121,7 +121,7 @@ class Chat:
             if request.top_logprobs and not request.logprobs:
                 raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
             alternatives = request.top_logprobs if request.logprobs else None
-            tools = [] if request.tool_choice == "none" else request.shown_tools()
+            tools = request.shown_tools()
         else:
             prompts, alternatives = completion_prompts(network, request), request.logprobs
         if len(prompts) * request.n > MOST_CHOICES:

@@ -37,7 +37,7 @@ class Guide:
             return None
         biases = self.matcher.compute_logit_bias()
         if self.matcher.is_error():  # From now on it would allow only the end.
-            cause = re.split(r"\n +\d+ \|", self.matcher.get_error())[0]
+            cause = re.split(r"\n +\d+ \||<backtrace>", self.matcher.get_error())[0]
             cause = cause.rpartition("JSON schema: ")[2].removesuffix("<non-verbose/>")
             cause = cause.replace("NoExtensionBias", "nothing satisfies it")
             complaint = f"{self.field} cannot be enforced: {' '.join(cause.split())[:300]}"

@@ -66,6 +66,7 @@ class ChatRequest(Conversation, Request):
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
+    modalities: list[Literal["text"]] = Field(default=[])
 
     def shown_tools(self) -> list[Json]:
         return [] if self.tool_choice == "none" else super().shown_tools()

@@ -64,6 +64,9 @@ class _Inbox:
 class _ChatShape:
     prefix, whole, chunk = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
+    def __init__(self, has_logprobs: bool) -> None:
+        self._has_logprobs, self._characters = has_logprobs, Counter[int]()
+
     def openings(self, count: int) -> list[Json]:
         opening = {"role": "assistant", "content": ""}
         return [self.part(Delta(index)) | {"delta": opening} for index in range(count)]
@@ -78,7 +81,7 @@ class _ChatShape:
 
     def _common(self, deltas: Sequence[Delta]) -> Json:
         last, tokens = deltas[-1], [x for delta in deltas for x in delta.logprobs]
-        logprobs = self._logprobs(last.index, tokens) if tokens else None
+        logprobs = self._logprobs(last.index, tokens) if self._has_logprobs else None
         return {"index": last.index, "logprobs": logprobs, "finish_reason": last.finish_reason}
 
     def _logprobs(self, index: int, tokens: list[Json]) -> Json:
@@ -87,9 +90,6 @@ class _ChatShape:
 
 class _TextShape(_ChatShape):
     prefix, whole, chunk = "cmpl", "text_completion", "text_completion"
-
-    def __init__(self) -> None:
-        self._characters = Counter[int]()
 
     def openings(self, count: int) -> list[Json]:
         return []
@@ -121,10 +121,12 @@ class Completions:
     choices: Quota = field(default_factory=lambda: Quota("choices", 2048))
 
     async def chat(self, request: Request) -> Response:
-        return await self._answer(request, await read(request, ChatRequest), _ChatShape())
+        asked = await read(request, ChatRequest)
+        return await self._answer(request, asked, _ChatShape(asked.logprobs))
 
     async def text(self, request: Request) -> Response:
-        return await self._answer(request, await read(request, CompletionRequest), _TextShape())
+        asked = await read(request, CompletionRequest)
+        return await self._answer(request, asked, _TextShape(asked.logprobs is not None))
 
     async def _answer(
         self, request: Request, asked: ChatRequest | CompletionRequest, shape: _ChatShape

@@ -10,9 +10,12 @@ from pydantic_core import from_json
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.text.tokenizing import Json
 
-_HARMLESS = {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key"}
+_HARMLESS = {
+    "user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
+    "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "prompt_cache_breakpoint",
+    "parsed", "parsed_arguments",  # OpenAI's client adds these two to the messages it gets.
+}  # fmt: skip
 """These cannot change an answer."""
-_HARMLESS |= {"parsed", "parsed_arguments"}  # OpenAI's client adds them to the messages it gets.
 
 
 class RequestError(UsageError):
@@ -45,11 +48,13 @@ def parsed(form: type[_Form], given: Any) -> _Form:
         # Of a union's complaints, the one that got furthest is the one that was meant.
         first, *others = errors.errors()
         alike = (x for x in others if x["loc"][:1] == first["loc"][:1])
-        error = max((first, *alike), key=lambda x: len(x["loc"]))
-        steps = (
-            str(x) for x in error["loc"] if isinstance(x, int) or (x.islower() and "[" not in x)
-        )
-        field = ".".join(x for x in steps if x not in ("str", "int", "constrained-str"))
+        error = max((first, *alike), key=lambda x: (len(x["loc"]), not x["type"].endswith("_type")))
+        steps = []
+        for step in error["loc"]:  # Those that lead nowhere in what was given name a union's arms.
+            if step in given if isinstance(given, dict) else isinstance(step, int):
+                steps.append(step)
+                given = given[step]
+        field = ".".join(map(str, [*steps, *error["loc"][-1:] * (error["type"] == "missing")]))
         if error["type"] == "extra_forbidden":
             raise RequestError(
                 f"{field} is not supported", field, "unsupported_parameter"
