@@ -3,6 +3,7 @@
 import json
 import struct
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,27 @@ def test_compressed_sound_that_is_cut_short_is_refused(tmp_path, name, subtype):
     path.write_bytes(whole[: len(whole) * 2 // 3])
     with pytest.raises(files.FileError, match="cut short"):
         files.describe(str(path))
+
+
+def test_a_flac_of_silence_is_told_from_one_that_only_claims_to_be_long(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", np.zeros(400_000), 16000)
+    assert files.read_sound(str(path))[0].shape == (400_000, 1)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:22] + b"\xc8" + whole[23:])  # The count's high byte.
+    with pytest.raises(files.FileError, match="cut short"):
+        files.describe(str(path))
+
+
+def test_no_room_is_made_for_a_chunk_that_a_picture_only_claims(tmp_path):
+    Image.new("L", (3, 2)).save(path := tmp_path / "a.png")
+    before, mark, after = path.read_bytes().partition(b"IDAT")
+    path.write_bytes(before[:-4] + struct.pack(">I", 1 << 30) + mark + after)
+    tracemalloc.start()
+    with suppress(files.FileError):
+        files.describe(str(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 26
 
 
 @pytest.mark.parametrize("suffix", ["aiff", "au", "caf", "w64", "rf64", "voc", "svx"])

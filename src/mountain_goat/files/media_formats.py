@@ -22,6 +22,7 @@ def sound(stream: IO[bytes]) -> Catalogue:
 
 def picture(stream: IO[bytes]) -> Catalogue:
     images, operations = extra("PIL.Image"), extra("PIL.ImageOps")
+    stream = io.BytesIO(stream.read())  # Reading a file makes room for all that a chunk claims.
     with parsing("the file"), warnings.catch_warnings(action="ignore"):
         try:
             upright = operations.exif_transpose(images.open(stream, formats=("PNG", "JPEG")))

@@ -24,6 +24,8 @@ _TAG_BYTES = 1 << 13
 _OGG_PAGE_BYTES = 65307
 _MP3_SLACK = 2 * 1152
 """In frames. Encoders disagree on whether the length counts the first and last MPEG blocks."""
+_FRAMES_A_BYTE = 16
+"""Little but silence packs tighter. A FLAC that claims to must show its end before room is made."""
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 
 
@@ -52,6 +54,11 @@ def _is_truncated(file: Any, stream: IO[bytes]) -> bool:
         # After its name, a page has 22 bytes, a count of segments, their sizes, and then those.
         count = sum(page[22:23])
         return len(page) < 23 + count + sum(page[23 : 23 + count])
+    if file.format == "FLAC" and _FRAMES_A_BYTE * size_of(stream) < file.frames < _UNKNOWN_FRAMES:
+        try:
+            file.seek(file.frames - 1)
+        except extra("soundfile").LibsndfileError:
+            return True
     log = file.extra_info
     sizes = re.findall(
         r"^ *(?:data|riff|SSND|BODY|Data Size) *: (\d+) \(should be (\d+)", log, re.M
