@@ -136,6 +136,7 @@ def opened(source, weights="f32"):
         precision f32
         import decoder
         let model = decoder.open("{source}", "{weights}")
+        let positions = model.positions
         def empty() = decoder.new_cache(model, {len(IDS)}, "f32")
         def whole(ids) = decoder.logits(model, decoder.read(model, empty(), ids, 0)[0])
         def step(var cache, ids: int[?], start) = decoder.step(model, var cache, ids, start)""")

@@ -77,6 +77,36 @@ def test_the_text_part_of_a_model_that_also_sees(family, tmp_path):
     assert_agree(opened(tmp_path).whole(IDS), logits(model))
 
 
+def rewrite_config(folder, change):
+    """Gives the model that transformers then makes of the folder."""
+    path = folder / "config.json"
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    return model.requires_grad_(False)
+
+
+@pytest.mark.thinned(12)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_keys_that_a_config_leaves_out(name, tmp_path):
+    saved(name, tmp_path)
+    words = ("norm_eps", "max_position", "rope_parameters", "tie_word", "softcapping")
+    model = rewrite_config(
+        tmp_path, lambda x: {key: x[key] for key in x if not any(y in key for y in words)}
+    )
+    module = opened(tmp_path)
+    assert module.positions == model.config.max_position_embeddings
+    assert_agree(module.whole(IDS), logits(model))
+
+
+@pytest.mark.thinned
+@pytest.mark.parametrize("way", ["su", "yarn"])
+def test_phis_older_names_for_longrope(way, tmp_path):
+    saved("phi3, longrope", tmp_path)
+    old = {"rope_type": way, "type": way}
+    model = rewrite_config(tmp_path, lambda x: x | {"rope_parameters": x["rope_parameters"] | old})
+    assert_agree(opened(tmp_path).whole(IDS), logits(model))
+
+
 REFUSED = [
     ("gpt_oss", {"quantization_config": {"quant_method": "mxfp4"}}, "by mxfp4; try a .gguf"),
     ("gpt_oss", {"partial_rotary_factor": 0.5}, "only a part of each head"),
@@ -88,6 +118,7 @@ REFUSED = [
     ("gemma4, experts", {"enable_moe_block": False}, "no part of a gemma4"),
     ("gemma4, experts", {"top_k_experts": None}, "how many experts"),
     ("gemma4, experts", {"query_pre_attn_scalar": 20}, "sets query_pre_attn_scalar"),
+    ("lfm2", {"sliding_window": 8}, "sets sliding_window"),
     *(
         (name, {"clip_qkv": 8}, "sets clip_qkv")
         for name in ("gemma2", "lfm2", "gpt_oss", "qwen3_5")

@@ -1,11 +1,14 @@
 """What decoders are made of, where it is easy to be wrong without knowing."""
 
+from dataclasses import replace
+
 import gguf
 import numpy as np
 import pytest
 
 import mountain_goat
 from tests.models.families import IDS, assert_agree, logits, opened, saved
+from tests.models.tiny_models import LLAMA, QWEN
 
 PARTS = """
 import transformer
@@ -64,15 +67,47 @@ def test_worked_by_hand(results, name, expected):
     assert_agree(results[name], expected)
 
 
+_GEMMA3_ROPE = {"rope_freq_base": 500.0, "rope_freq_base_swa": 50.0, "rope_scaling_factor": 8.0}
+
+
 def test_gemma_from_a_gguf_in_f16_with_activations_beyond_its_range(tmp_path):
-    """Such a file holds gains that have had their 1 added."""
     model = saved("gemma3", tmp_path, num_hidden_layers=1, query_pre_attn_scalar=32)
     model.model.layers[0].post_attention_layernorm.weight.add_(1e5)
-    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "gemma3")
-    header = {
+    assert_agrees_as_gguf(model, tmp_path, "gemma3", sliding_window=5, **_GEMMA3_ROPE)
+
+
+@pytest.mark.thinned
+def test_keys_that_a_gemma_gguf_leaves_out_mean_what_they_do_in_llama_cpp(tmp_path):
+    small = {"num_hidden_layers": 1, "query_pre_attn_scalar": 32}
+    model = saved("gemma3", tmp_path, layer_types=["full_attention"], **small)
+    assert_agrees_as_gguf(model, tmp_path, "gemma3", **_GEMMA3_ROPE)
+    usual = {"sliding_window": 4096, "attn_logit_softcapping": 50.0}
+    model = saved("gemma2", tmp_path, final_logit_softcapping=30.0, **usual, **small)
+    assert_agrees_as_gguf(model, tmp_path, "gemma2")
+
+
+@pytest.mark.thinned
+def test_a_gguf_may_both_divide_its_frequencies_and_scale_them(tmp_path):
+    path = LLAMA.write_gguf(tmp_path / "m.gguf", lambda writer: writer.add_rope_scaling_factor(2.0))
+    module = mountain_goat.compile(f'import llama\nlet found = llama.open("{path}").frequencies')
+    np.testing.assert_allclose(module.found, LLAMA.frequencies()[1] / 2, rtol=1e-6)
+
+
+def test_a_gguf_ends_an_answer_at_a_tool_call_that_it_does_not_list(tmp_path):
+    def rename(writer):
+        writer.kv_data[0]["tokenizer.ggml.tokens"].value[3] = "<|call|>"
+
+    path = replace(QWEN, ends=(2,)).write_gguf(tmp_path / "m.gguf", rename)
+    source = f'import llama_files\nlet ends = llama_files.language("{path}", whole = true).ends'
+    assert set(mountain_goat.compile(source).ends) == {-1, 2, 3}
+
+
+def assert_agrees_as_gguf(model, tmp_path, family, **header):
+    """A Gemma of one layer. Such a file holds gains that have had their 1 added."""
+    writer = gguf.GGUFWriter(tmp_path / f"{family}.gguf", family)
+    header |= {
         "block_count": 1, "context_length": 1024, "embedding_length": 64, "head_count": 4,
-        "head_count_kv": 2, "key_length": 32, "layer_norm_rms_eps": 1e-6, "sliding_window": 5,
-        "rope_freq_base": 500.0, "rope_freq_base_swa": 50.0, "rope_scaling_factor": 8.0,
+        "head_count_kv": 2, "key_length": 32, "layer_norm_rms_eps": 1e-6,
     }  # fmt: skip
     for key, value in header.items():
         getattr(writer, f"add_{key}")(value)
@@ -84,4 +119,4 @@ def test_gemma_from_a_gguf_in_f16_with_activations_beyond_its_range(tmp_path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    assert_agree(opened(tmp_path / "m.gguf", "stored").whole(IDS), logits(model))
+    assert_agree(opened(tmp_path / f"{family}.gguf", "stored").whole(IDS), logits(model))

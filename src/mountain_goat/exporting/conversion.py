@@ -40,7 +40,7 @@ _GEMMA4 = Family("gemma4", 1e6, has_windows=True)
 FAMILIES = {
     "llama": Family("llama", interleaved=True, biases="attn|ffn"),
     "mistral": Family("llama", interleaved=True, biases="attn|ffn"),
-    "smollm3": Family("smollm3", interleaved=True, biases="attn_[qkv]"),
+    "smollm3": Family("smollm3", 2e6, interleaved=True, biases="attn_[qkv]"),
     "qwen2": Family("qwen2", biases="attn_[qkv]"),
     "qwen3": Family("qwen3"),
     "qwen3_moe": Family("qwen3moe"),
@@ -285,7 +285,8 @@ def _rope(config: Json, settings: Json, family: Family) -> tuple[Json, Tensors]:
     theta = float(rope.get("rope_theta") or config.get("rope_theta") or family.theta)
     way, count = rope.get("rope_type") or rope.get("type"), len(found["frequencies"])
     positions, key = int(settings["max_position_embeddings"]), "original_max_position_embeddings"
-    original = int(config.get(key) or rope.get(key) or positions)
+    original = int(found["short_context"] or config.get(key) or rope.get(key) or positions)
+    way = "longrope" if found["short_context"] else way
     header: Json = {"freq_base": theta, "dimension_count": 2 * count}
     if way in ("linear", "yarn"):
         factor = float(rope.get("factor") or positions / original)

@@ -7,7 +7,7 @@ import nn
 def settings(model) {
   def each(name, default) = stack((int(get(x, name, default)) for x in model.layers))
   def rope(x) = (frequencies = x.frequencies, long = get(x, "long_frequencies", 0.0),
-                 scale = get(x, "rope_scale", 1.0))
+                 scale = get(x, "rope_scale", 1.0), short_context = get(x, "short_context", 0))
   return (
     rms_norm_eps = model.eps, max_position_embeddings = model.positions,
     head_dim = 2 * len(model.far.frequencies) if has(model, "far") else model.head_dim,

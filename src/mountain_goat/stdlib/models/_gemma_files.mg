@@ -48,7 +48,7 @@ def _norms(x) = (
   fed_norm = _weight(x, ("post_feedforward_layernorm", "post_ffw_norm")))
 
 def _reach(files, slides) {
-  let window = _decoders.window(files)
+  let window = _decoders.window(files, _DEFAULTS.sliding_window)
   return (is_local = slides, ...((window = window) if slides and window != none else ()))
 }
 
@@ -75,18 +75,21 @@ def _second_or_third(source, weights, is_second) {
     return (...attention, ..._decoders.dense(files, x, files.inner),
             ...gain((..._norms(x), ...of_heads)), ..._reach(files, slides))
   }
+  # A Gemma 3 .gguf that gives no window has no local layers.
+  let is_global = files.is_gguf and get(config, "attention.sliding_window", 0) == 0
   let period = get(config, "sliding_window_pattern",
-                   get(config, "_sliding_window_pattern", 2 if is_second else 6))
+                   get(config, "_sliding_window_pattern", 2 if is_second else 1 if is_global else 6))
   let layers = (layer(...each) for each in zip(files.layers, _decoders.are_sliding(files, period)))
   let far = _rope.scaled(files, _rope.settings(files, 1e4 if is_second else 1e6))
   # A .gguf does not say. The models of 27B go by their width, and the rest by a head's size.
   let is_largest = files.depth == (46 if is_second else 62)
   let scalar = get(config, "query_pre_attn_scalar",
                    files.width // files.heads if is_largest else files.head_dim)
+  let caps = (..._DEFAULTS_OF_2, ...config) if is_second else config  # Early .ggufs lack them.
   return (..._decoders.finished(files, layers, weights), final_norm = gain(files.final_norm),
           near = far if is_second else _near(files), far = far, scale = scalar ** -0.5,
-          score_cap = get(config, "attn_logit_softcapping", none) if is_second else none,
-          logit_cap = get(config, "final_logit_softcapping", none))
+          score_cap = get(caps, "attn_logit_softcapping", none) if is_second else none,
+          logit_cap = get(caps, "final_logit_softcapping", none))
 }
 
 # Gemma 4's heads differ between layers, and its tensors say how.

@@ -11,6 +11,7 @@ let _KEYS = (
   "attn_output_gate", "mlp_only_layers", "mamba_ssm_dtype", "mtp_num_hidden_layers",
   "mtp_use_dedicated_embeddings", "ssm", "recurrent_layers", "nextn_predict_layers",
   "expert_shared_feed_forward_length")
+let _DEFAULTS = (head_dim = 256, partial_rotary_factor = 0.25, max_position_embeddings = 32768)
 
 def _linear(x, paths) = _decoders.linear(_decoders.part(x, paths))
 
@@ -43,8 +44,7 @@ def _shared_expert(x) {
 }
 
 def model(source, weights) {
-  let files = _decoders.open(source, FAMILIES, _KEYS,
-                             (head_dim = 256, partial_rotary_factor = 0.25))
+  let files = _decoders.open(source, FAMILIES, _KEYS, _DEFAULTS)
   _decoders.require_activation(files, "silu")
   def gain(x) = x if files.is_gguf else x + 1  # A folder holds each gain less 1.
   def mixer(x) {

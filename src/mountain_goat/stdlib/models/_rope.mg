@@ -65,9 +65,11 @@ def _from_config(files, given, theta) {
   _keys.check(files.source, "config.json", given, _KEYS)
   def either(name, default) = get(given, name, get(files.config, name, default))
   let original = "original_max_position_embeddings"
+  let way = get(given, "rope_type", get(given, "type", "default"))
+  # Phi's first configs have these two names for LongRoPE.
+  let is_long = files.family == "phi3" and (way == "su" or way == "yarn")
   return (
-    ...(() if given == none else given), rope_type = get(given, "rope_type",
-                                                         get(given, "type", "default")),
+    ...(() if given == none else given), rope_type = "longrope" if is_long else way,
     rope_theta = get(given, "rope_theta", theta),
     dimensions = int(files.head_dim * either("partial_rotary_factor", 1)),
     original_max_position_embeddings = get(files.config, original,
@@ -83,11 +85,11 @@ def scaled(files, rope, may_be_partial = false) {
   _files.require(may_be_partial or 2 * count == files.head_dim, files.source,
                  "its rope covers only a part of each head")
   let original = rope.original_max_position_embeddings
-  let plain = rope.rope_theta ** (-arange(count) / count)
+  let plain = rope.rope_theta ** (-arange(count) / count) / get(rope, "divisors", 1)
   let factor = tensor(get(rope, "factor", files.positions / original))
   def scale(usual) = get(rope, "attention_factor", where(factor > 1, usual, 1.0))
   def vector(x) = tensor(stack(x)) if kind(x) == "tuple" else x
-  if way == "default" { return (frequencies = plain / get(rope, "divisors", 1)) }
+  if way == "default" { return (frequencies = plain) }
   if way == "proportional" {  # Only the highest frequencies of a whole head are kept.
     let is_kept = arange(count) < rope.dimensions // 2
     return (frequencies = where(is_kept, plain / get(rope, "factor", 1), 0))

@@ -7,6 +7,11 @@ import _rope
 
 let FAMILIES = ("gpt_oss", "gpt-oss")
 let _KEYS = ("swiglu_limit", "swiglu_alpha", "experts_per_token", "initial_context_length")
+let _DEFAULTS = (
+  head_dim = 64, sliding_window = 128, rms_norm_eps = 1e-5, max_position_embeddings = 131072,
+  num_experts_per_tok = 4,
+  rope_parameters = (rope_type = "yarn", factor = 32, truncate = false,
+                     original_max_position_embeddings = 4096))
 
 # A folder holds [experts, inputs, outputs], with the gate's columns and the up's in turn.
 def _experts(x) {
@@ -17,8 +22,7 @@ def _experts(x) {
 
 # Gives a record as llama.mg's.
 def open(source, weights = "stored") {
-  let files = _decoders.open(source, FAMILIES, _KEYS,
-                             (head_dim = 64, sliding_window = 128, rms_norm_eps = 1e-5))
+  let files = _decoders.open(source, FAMILIES, _KEYS, _DEFAULTS)
   let window = _decoders.window(files)
   def layer(x, slides) = (
     ..._decoders.norms(x), ..._decoders.attention(files, x, has_norms = false),

@@ -17,7 +17,10 @@ let _KEYS = (
 # Gives a record as llama.mg's. A layer that does not attend has `mix_in`, [3 * width, width];
 # `exact.taps`, [length, width], perhaps with an `exact.bias`; and `output`.
 def open(source, weights = "stored") {
-  let files = _decoders.open(source, FAMILIES, _KEYS, (norm_eps = 1e-5, tie_word_embeddings = true))
+  let usual = (norm_eps = 1e-5, tie_word_embeddings = true, max_position_embeddings = 128000)
+  let files = _decoders.open(source, FAMILIES, _KEYS, usual)
+  _files.require(_decoders.window(files) == none, source,
+                 "it sets sliding_window, which an lfm2 cannot have here")
   def convolution(x) = (
     mix_in = _decoders.linear(x.in_proj), output = _decoders.linear(x.out_proj),
     exact = (...((bias = x.conv.bias) if has(x.conv, "bias") else ()),

@@ -11,14 +11,27 @@ let _KEYS = ("use_sliding_window", "max_window_layers", "no_rope_layers", "no_ro
              "embd_pdrop",
              "rope_pattern", "auto_map", "full_attn_mod", "interpolate_factor", "lm_head_bias")
 
+# What transformers takes for a key that config.json leaves out, where that is not as for Llama.
+let _QWEN = (max_position_embeddings = 32768, sliding_window = 4096)
+let _DEFAULTS = (
+  mistral = (max_position_embeddings = 131072, sliding_window = 4096), qwen2 = _QWEN,
+  qwen3 = (..._QWEN, head_dim = 128), qwen3_moe = (..._QWEN, num_experts_per_tok = 8),
+  phi3 = (max_position_embeddings = 4096, original_max_position_embeddings = 4096,
+          rms_norm_eps = 1e-5),
+  smollm3 = (max_position_embeddings = 32768, rope_theta = 2e6, tie_word_embeddings = true))
+
+# Tokens that end an answer without closing a turn. A .gguf seldom lists them, since llama.cpp knows
+# them by their spelling.
+let _ENDS = ("<|endoftext|>", "<|end_of_text|>", "<eos>", "<|eom_id|>", "<|call|>",
+             "<|tool_response>")
+
 def _is(files, families) = _files.is_among(files.family, families)
 
 # A window counts only where the family's own code heeds it. Gives it, and which layers have it.
 def _windows(files) {
   let config, is_optional = files.config, _is(files, ("qwen2", "qwen3", "qwen3_moe", "smollm3"))
   let is_on = get(config, "use_sliding_window", false) if is_optional else true
-  let usual = 4096 if _is(files, ("mistral", "qwen2", "qwen3", "qwen3_moe")) else none
-  let window = _decoders.window(files, none if files.is_gguf else usual)
+  let window = _decoders.window(files)
   let is_known = files.family == "phi3" or (not files.is_gguf and files.family != "llama")
   _files.require(window == none or is_known, files.source,
                  "it asks for a sliding window, which a {files.family} cannot have here")
@@ -44,7 +57,7 @@ def _rotates(files) {
 }
 
 def model(source, weights) {
-  let files = _decoders.open(source, FAMILIES, _KEYS)
+  let files = _decoders.open(source, FAMILIES, _KEYS, get(_DEFAULTS, _decoders.family(source), ()))
   let config, rope, (window, slides) = files.config, _rope.read(files), _windows(files)
   _decoders.require_activation(files, "silu")
   _files.require(files.family == "phi3" or 2 * len(rope.frequencies) == files.head_dim, source,
@@ -88,7 +101,9 @@ def language(source, whole = false) {
     _files.require(whole or has(given, "chat_template"), source, base)
     let names = ("eos_token_id", "eot_token_id", "eom_token_id")
     let tok, template = tokenizer(source), chat_template(source, whole)
-    return _language(tok, template, (get(given.ggml, name, -1) for name in names))
+    def lone(ids) = where(len(ids) == 1, sum(ids), -1)
+    return _language(tok, template, ((get(given.ggml, name, -1) for name in names),
+                                     (lone(encode(tok, x, 64, wrap = false)) for x in _ENDS)))
   }
   let config = _files.config(source)
   let path = _files.either(source, "chat_template.jinja", "tokenizer_config.json")

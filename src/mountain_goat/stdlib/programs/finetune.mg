@@ -88,31 +88,36 @@ def drawn(i) {
 
 let resumed = run.state.step
 var total, counted = 0.0, 0
-for step in range(resumed, steps + 1) {
-  if step % every == 0 or step == steps {
-    if step > resumed or step == 0 { save(checkpoint, run) }
-    let held_total, held_counted = over_packs(
-      lora.loss, run.adapters, 0.0, tests, i => tested[i], 0, len(tested))
-    let loss, held_loss = total / counted, held_total / held_counted
-    if counted > 0 and len(tested) > 0 {
-      report(step = step, loss = loss, held_out = held_loss)
-    } else if counted > 0 {
-      report(step = step, loss = loss)
-    } else if len(tested) > 0 {
-      report(step = step, held_out = held_loss)
+# The progress bar counts trips, so the last step's trip makes the last report too.
+for trip in range(resumed, maximum(steps, resumed + 1)) {
+  for step in range(trip, trip + 1 + int(trip + 1 == steps)) {
+    if step % every == 0 or step == steps {
+      if step > resumed or step == 0 { save(checkpoint, run) }
+      let held_total, held_counted = over_packs(
+        lora.loss, run.adapters, 0.0, tests, i => tested[i], 0, len(tested))
+      let loss, held_loss = total / counted, held_total / held_counted
+      if counted > 0 and len(tested) > 0 {
+        report(step = step, loss = loss, held_out = held_loss)
+      } else if counted > 0 {
+        report(step = step, loss = loss)
+      } else if len(tested) > 0 {
+        report(step = step, held_out = held_loss)
+      }
+      total, counted = 0.0, 0
     }
-    total, counted = 0.0, 0
-  }
-  if step < steps {
-    let (loss, slope), count = over_packs(
-      value_and_grad(lora.loss), run.adapters, (0.0, zeros_like(start)), examples, drawn, run.drawn,
-      run.drawn + batch)
-    assert loss < inf, "the loss is {loss} at step {step + 1}; try a lower rate"
-    assert all(isfinite(slope)), "the gradient is not finite at step {step + 1}; try a lower rate"
-    let pace = optim.cosine(step + 1, steps, rate, rate / 10, minimum(steps // 10, 20))
-    run.adapters, run.state = optim.adamw(run.adapters, optim.clip(slope / count, 1.0), run.state, pace)
-    run.drawn += batch
-    total, counted = total + loss, counted + count
+    if step < steps {
+      let (loss, slope), count = over_packs(
+        value_and_grad(lora.loss), run.adapters, (0.0, zeros_like(start)), examples, drawn,
+        run.drawn, run.drawn + batch)
+      assert loss < inf, "the loss is {loss} at step {step + 1}; try a lower rate"
+      assert all(isfinite(slope)),
+        "the gradient is not finite at step {step + 1}; try a lower rate"
+      let pace = optim.cosine(step + 1, steps, rate, rate / 10, minimum(steps // 10, 20))
+      run.adapters, run.state = optim.adamw(
+        run.adapters, optim.clip(slope / count, 1.0), run.state, pace)
+      run.drawn += batch
+      total, counted = total + loss, counted + count
+    }
   }
 }
 
