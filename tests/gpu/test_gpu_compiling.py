@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from mountain_goat import RunError
+from mountain_goat.abi.step_table import STAGED_AT_ONCE
 from mountain_goat.cli.main import execute
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.driver import pipeline
@@ -49,9 +51,13 @@ def step(tmp_path):
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("name", [*KERNELS, *TABLES])
 @pytest.mark.thinned(20)
-def test_each_kind_of_kernel_compiles(name, chip):
-    binaries = compiled_for("precision f32\n" + (KERNELS | TABLES)[name], chip)
-    assert all(binary.cubin.startswith(b"\x7fELF") for binary in binaries.values())
+def test_each_kind_of_kernel_compiles_as_it_is_launched(name, chip):
+    for binary in compiled_for("precision f32\n" + (KERNELS | TABLES)[name], chip).values():
+        parameters = re.search(rf"\.entry {binary.name}\((.*?)\)", binary.ptx, re.S)[1]
+        count = 5 + STAGED_AT_ONCE if binary.name == "put" else 4
+        assert re.findall(r"\.param (\S+)", parameters) == [".u64"] * count
+        assert f".reqntid {32 * binary.warps}" in binary.ptx and ".tf32" not in binary.ptx
+        assert binary.cubin.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -146,6 +152,41 @@ def test_two_variables_that_start_alike_are_both_carried():
     assert binary.name == "table" and "add.rn.f64" in binary.ptx
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        "m + max(a[i, j], axis=1)",
+        "m + sum(reshape(exp(b), 32, 32, 1) * reshape(tanh(b), 1, 32, 32), axis=2)[0]",
+    ],
+)
+def test_triton_leaves_reductions_as_they_are(update, monkeypatch):
+    """Its interpreter skips the rewrites, which would start the first of these from -inf, and make
+    a TF32 product of the last."""
+    import triton.compiler
+
+    source = f"""
+        precision f32
+        let a = normal(3, 5, 32, 256)
+        def f(i) {{
+          var m = ones(32)
+          for j in range(5) {{
+            let b = a[i, j, :, :32]
+            m = {update}
+          }}
+          return m
+        }}
+        print tabulate(f, 3)"""
+    layout, kernels, compile = layout_of(source), [], triton.compiler.compile
+    monkeypatch.setattr(
+        triton.compiler, "compile", lambda *given: kernels.append(compile(*given)) or kernels[-1]
+    )
+    job = launches(layout)[-1].job
+    compiling.compile_all([job], layout.chip, 1)
+    optimised = kernels[-1].asm["ttgir"]
+    assert job.name == "table" and "tt.dot" not in optimised
+    assert optimised.count('"tt.reduce"') == len(re.findall(r"tl\.(sum|reduce|max)", job.text))
+
+
 ATTENTION = """
 import nn
 const features = 64
@@ -168,3 +209,22 @@ def test_a_table_that_might_not_fit_shared_memory_is_a_loop():
     layout = layout_of("let a = normal(3, 20000)\nprint tabulate(i => exp(a[i])[::-1], 3)")
     [loop] = (step for step in layout.plan.steps if isinstance(step, Loop))
     assert "262,144 bytes of shared memory" in loop.why_unfused
+
+
+@pytest.mark.thinned
+def test_a_table_that_overflows_tensor_memory_is_refused():
+    totals = [f"p{n}" for n in range(9)]
+    source = f"""
+        precision mixed
+        let a, b = normal(3, 5, 9, 128, 16), normal(3, 5, 16, 64)
+        def f(i) {{
+          var {", ".join(totals)} = {", ".join(["zeros(128, 64)"] * 9)}
+          for j in range(5) {{
+            {", ".join(totals)} = {", ".join(f"p{n} + a[i, j, {n}] @ b[i, j]" for n in range(9))}
+          }}
+          return sum({" * ".join(totals)})
+        }}
+        print tabulate(f, 3)"""
+    layout = layout_of(source, "b200")
+    with pytest.raises(RunError, match="576 columns of tensor memory, and this GPU has 512"):
+        compiling.compile_all([launches(layout)[-1].job], layout.chip, 1)

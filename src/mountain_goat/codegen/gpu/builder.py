@@ -302,6 +302,10 @@ class Value:
         text = f"tl.reduce({x}, {axis}, {combine})" if combine else f"tl.{kind}({x}, {axis})"
         return self.code.emit(x.type, tile, text, interval)
 
+    def opaque(self) -> Value:
+        """The same value, whose origin Triton's rewrites cannot see. LLVM removes the call."""
+        return self.call("libdevice.copysign", self) if self.type.is_real else self
+
     def cumsum(self, axis: int) -> Value:
         x = self.to(Type.F64 if self.type.is_real else Type.I64)
         return self.code.emit(x.type, x.tile, f"tl.cumsum({x}, {axis})")

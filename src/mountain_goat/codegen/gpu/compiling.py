@@ -35,6 +35,8 @@ def least(a, b):
 """
 # Contracting `a * b + c` could round one value differently in two kernels that compute it.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+_TENSOR_MEMORY_COLUMNS = 512
+"""Blackwell's. Triton compiles a kernel that needs more, and only its own launcher refuses it."""
 
 
 class Job(NamedTuple):
@@ -95,12 +97,17 @@ def _compiled(chip: Gpu, job: Job) -> Binary:
     source, target = ASTSource(function, signature), GPUTarget("cuda", chip.capability, 32)
     for stages in range(job.stages, 0, -1):  # A shorter pipeline takes less shared memory.
         kernel = compile(source, target, {**_OPTIONS, "num_warps": job.warps, "num_stages": stages})
-        assert not kernel.metadata.global_scratch_size
-        if (shared := kernel.metadata.shared) <= chip.shared_bytes:
-            warps = kernel.metadata.num_warps
-            return Binary(job.name, kernel.asm["cubin"], warps, shared, kernel.asm["ptx"])
+        made = kernel.metadata
+        assert not (made.global_scratch_size or made.profile_scratch_size)
+        needs = (
+            (made.shared, "bytes of shared", chip.shared_bytes),
+            (made.tmem_size or 0, "columns of tensor", _TENSOR_MEMORY_COLUMNS),
+        )
+        if not (unmet := [(needed, kind, most) for needed, kind, most in needs if needed > most]):
+            cubin, ptx = kernel.asm["cubin"], kernel.asm["ptx"]
+            return Binary(job.name, cubin, made.num_warps, made.shared, ptx)
     raise RunError(
-        f"a kernel needs {shared:,} bytes of shared memory, and this GPU has {chip.shared_bytes:,}",
+        "a kernel needs {:,} {} memory, and this GPU has {:,}".format(*unmet[0]),
         "a function under tabulate must work on smaller blocks",
     )
 

@@ -266,6 +266,9 @@ class Table(Program):
     ) -> Value:
         at, tile = positions(self, shape), tile_of(shape)
         self._largest = max(self._largest, math.prod(tile))
+        # Triton has two unsound rewrites of reductions. 3.6 makes a TF32 product of a broadcast
+        # `a * b`, whatever the axis, and 3.9 hoists that of a load from a loop, whatever uses it.
+        terms = terms.opaque()
         for axis in axes:
             terms = terms if terms.tile else terms.broadcast((1,) * len(shape))
             terms = reduce_axis(terms, kind, element, axis, tile[axis], at[axis].mask)
