@@ -186,8 +186,15 @@ class Driver:
 
     # Memory
 
+    def _free_bytes(self):
+        return self.memory - sum(map(len, self._allocations.values()))
+
+    def cuMemGetInfo(self, free, total):
+        _give(free, self._free_bytes())
+        _give(total, self.memory)
+
     def cuMemAlloc(self, address, size):
-        if size + sum(map(len, self._allocations.values())) > self.memory:
+        if size > self._free_bytes():
             return _OUT_OF_MEMORY
         memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         memory[: 1 << 24] = 0xFF  # NaN, or -1: nothing may count on what it holds.

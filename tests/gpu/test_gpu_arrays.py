@@ -67,6 +67,7 @@ def test_an_array_is_read_where_it_lies_and_its_result_stays(load, driver):
         (ml_dtypes.bfloat16, lambda x: x),
         (ml_dtypes.bfloat16, np.transpose),
         (np.int32, lambda x: x),
+        (np.uint64, lambda x: np.lib.stride_tricks.as_strided(x[0], (999, 4), (0, 8))),
         (np.bool_, np.transpose),
     ],
 )
@@ -74,6 +75,7 @@ def test_any_layout_and_type(load, dtype, view):
     whole = np.arange(12).reshape(3, 4).astype(dtype)
     found = np.asarray(load().double(Foreign(whole, view)))
     assert np.array_equal(found, view(whole).astype(float) * 2)
+    assert np.array_equal(dlpack.CudaArray.borrowed(Foreign(whole, view)), view(whole))
 
 
 def test_results_are_trees_and_may_vary(load):
@@ -95,6 +97,7 @@ def test_a_lent_result_lives_as_long_as_its_capsule(load, driver):
     assert address in dict(driver.extents())
     del capsule
     assert address not in dict(driver.extents())
+    assert driver.counts["cuCtxSynchronize"] == 2, "the borrower's kernels may still be queued"
 
 
 def test_arrays_that_are_elsewhere(load):

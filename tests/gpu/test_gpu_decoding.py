@@ -7,9 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from mountain_goat import RunError
+from mountain_goat import RunError, UsageError
 from mountain_goat.codegen.gpu import compiling
 from mountain_goat.models import Chat
+from mountain_goat.runtime import cuda
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.steps import Download, Graph, Loop, outline
 from tests import engines
@@ -176,3 +177,13 @@ def test_the_engine_batches_and_reuses_a_prefix(tmp_path):
     for line, message in zip([*lines, "Why"], [*found, chat.answer("Why", **settings)]):
         expected = QWEN.spelled(QWEN.answer(QWEN.opening() + QWEN.question(line), 2))
         assert bytes(b for x in message["logprobs"] for b in x["bytes"]) == expected
+
+
+@pytest.mark.thinned
+def test_the_cache_must_fit_what_the_gpu_has_free(tmp_path, driver, monkeypatch):
+    driver.memory = sum(high - low for low, high in driver.extents()) + 5000
+    assert cuda.device().free_bytes() == 5000
+    driver.memory = 1 << 36
+    monkeypatch.setattr(cuda.Device, "free_bytes", lambda _: 5000)
+    with pytest.raises(UsageError, match=r"a context of 100 needs .*more than is free"):
+        Chat(QWEN.write_folder(tmp_path / "qwen"), "f32", device="cuda", context=100)

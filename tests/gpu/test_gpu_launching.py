@@ -116,6 +116,8 @@ sys.exit(len({{"triton", "xdsl"}} & set(sys.modules)))"""
         ({"status": 100}, "finds no GPU"),
         ({"capability": (7, 5)}, "compute capability 7.5, which is too old"),
         ({"memory": 0}, "out of GPU memory"),
+        ({"refusals": {"cuModuleLoadData": 200}}, "update the driver"),
+        ({"refusals": {"cuCtxPushCurrent": 3}}, "before a fork"),
     ],
 )
 def test_a_gpu_that_will_not_do(run, driver, change, cause):

@@ -15,6 +15,7 @@ from mountain_goat.api.modules import interface_of
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.models.draws import Draw, Sampling, Token, packed, unpacked
 from mountain_goat.models.loading import Model, opened
+from mountain_goat.runtime import cuda
 from mountain_goat.runtime.formatting import amount
 from mountain_goat.runtime.memory import available_bytes
 
@@ -22,7 +23,6 @@ PAGE, _BLOCK = 128, 32
 """As in `paging.mg`."""
 _LONGEST_USUAL_CONTEXT = 32768
 _STATES_EACH = 6
-_GPU_BYTES = 8 << 30
 
 _DEFS = """
 import _serving
@@ -75,8 +75,8 @@ class Network:
         self._one_page: list[Kept] = list(module.one_page.keep())
         self.is_recurrent = any("keys" not in layer for layer in self._one_page)
         page_bytes, state_bytes = (self._bytes(is_paged) for is_paged in (True, False))
-        # These take memory only once they are used. If too many are, sequences take turns.
-        free = (available_bytes() if device == "cpu" else _GPU_BYTES) * 3 // 4
+        # On a CPU these take memory only once they are used. If too few fit, sequences take turns.
+        free = (available_bytes() if device == "cpu" else cuda.device().free_bytes()) * 3 // 4
         states = min(_STATES_EACH * parallel, max(free // 4 // state_bytes, _STATES_EACH))
         self.states = 1 + states * self.is_recurrent
         room = max(free - self.states * state_bytes, 0) // page_bytes

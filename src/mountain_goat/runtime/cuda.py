@@ -24,6 +24,12 @@ _DEFAULT_SHARED_BYTES = 48 << 10
 """A kernel must opt in to more dynamic shared memory than this."""
 _API_VERSION = 12000
 """The version of the driver API whose signatures the native runner uses."""
+_TOO_NEW = "update the driver, or install an older Triton and run mgc cache clear"
+_HELP = {
+    "INVALID_IMAGE": _TOO_NEW,
+    "NO_BINARY_FOR_GPU": _TOO_NEW,
+    "NOT_INITIALIZED": "a GPU that was opened before a fork is lost to the child, so spawn it",
+}
 
 
 class Owned:
@@ -118,8 +124,7 @@ class Device:
         if (status := results(answer)) == results.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError
         if status != results.CUDA_SUCCESS:
-            too_new = results.CUDA_ERROR_INVALID_IMAGE, results.CUDA_ERROR_NO_BINARY_FOR_GPU
-            help = "the driver may be older than Triton's kernels need" * (status in too_new)
+            help = _HELP.get(status.name.removeprefix("CUDA_ERROR_"), "")
             raise RunError(f"the NVIDIA driver refused {name}: {status.name}", help)
 
     @contextmanager
@@ -131,12 +136,16 @@ class Device:
         finally:
             self.driver.cuCtxPopCurrent()
 
-    def release(self, name: str, handle: Any) -> None:
+    def release(self, name: str, *handles: Any) -> None:
         """The collector may call this in any thread, and after the device has failed."""
         with suppress(RunError), self.current():
-            getattr(self.driver, name)(handle)
+            getattr(self.driver, name)(*handles)
 
     # Memory
+
+    def free_bytes(self) -> int:
+        with self.current():
+            return int(self.call("cuMemGetInfo"))
 
     def allocate(self, size: int) -> Owned:
         return Owned(self, self.call("cuMemAlloc", max(size, 1)), "cuMemFree")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import weakref
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -94,7 +95,7 @@ class CudaArray:
         capsule = array.__dlpack__(stream=int(device.stream))
         given = description(capsule)
         name = "bool" if given.code == _BOOL else f"{_KINDS.get(given.code)}{given.bits}"
-        if given.lanes != 1 or name.startswith("None") or name == "float8":
+        if given.lanes != 1 or name.startswith("None") or given.bits < 8 or name == "float8":
             raise UsageError(f"a def cannot take an array of {array.dtype}")
         dtype = np.dtype(import_module("ml_dtypes").bfloat16 if given.code == BFLOAT else name)
         shape = tuple(given.shape[axis] for axis in range(given.ndim))
@@ -117,12 +118,19 @@ class CudaArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on a GPU cannot be seen by NumPy without a copy")
-        device, array = cuda.device(), np.empty(self.shape, self.dtype)
+        device, width = cuda.device(), self.dtype.itemsize
+        strides = [width * stride for stride in self.strides or ()]
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, strides)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = sum(map(abs, reaches)) + width if strides else math.prod(self.shape) * width
+        memory = np.empty(span, np.uint8)
         with device.current():
             self.synchronise()
-            device.download(self.address, array)
+            device.download(self.address - before, memory)
             device.wait()
-        return array if dtype is None else array.astype(dtype, copy=False)
+        return np.asarray(
+            np.ndarray(self.shape, self.dtype, memory, before, strides or None), dtype
+        )
 
     def __float__(self) -> float:
         return float(np.asarray(self))
@@ -149,7 +157,10 @@ class CudaArray:
             raise BufferError("a CudaArray is only lent where it lies: numpy.asarray copies it")
         assert isinstance(self.owner, cuda.Owned)
         self.owner.is_lent = True
-        capsule = np.asarray(_HostView(self)).__dlpack__()
+        view = _HostView(self)
+        # A borrower lets go with its kernels still queued, and freeing need not wait for them.
+        weakref.finalize(view, cuda.device().release, "cuCtxSynchronize").atexit = False
+        capsule = np.asarray(view).__dlpack__()
         lent = description(capsule)
         lent.device_type, lent.device_id = self.__dlpack_device__()
         return capsule
