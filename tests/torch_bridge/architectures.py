@@ -88,7 +88,7 @@ ARCHITECTURES = {
     ),
     "mixtral": Architecture(
         text,
-        dict(DECODER, num_local_experts=4, sliding_window=4, experts_implementation="batched_mm"),
+        dict(DECODER, num_local_experts=4, sliding_window=4),
     ),
     "deberta-v2": Architecture(
         text,

@@ -5,6 +5,8 @@ import math
 import torch
 import torch.nn.functional as F
 
+from mountain_goat.torch import operators
+
 aten, prims = torch.ops.aten, torch.ops.prims
 POOLS = F.avg_pool2d, F.max_pool2d
 INDEX = {"dtype": torch.int64, "device": torch.device("cpu"), "requires_grad": False}
@@ -47,6 +49,9 @@ def traps():
 
 
 def rarities():
+    from transformers.integrations import moe  # noqa: F401
+
+    experts = torch.ops.transformers.grouped_mm_fallback
     torch.manual_seed(0)
     ids, zero = torch.tensor([[0, 2, 2], [1, 0, 3]]), torch.zeros(3).requires_grad_()
     hidden = torch.tensor([[0.0, -math.inf, 0.0], [-math.inf] * 3])
@@ -81,6 +86,12 @@ def rarities():
         "far erfc": (lambda x: (x + torch.arange(8)).erfc().log(), torch.tensor(0.9)),
         "whole window": (lambda x: [f(x, x.shape[2:]) for f in POOLS], real(2, 3, 4, 5)),
         "experts": (torch._grouped_mm, rows, matrices, torch.tensor([2, 2, 8], dtype=torch.int32)),
+        "tiles of experts": (experts, real(100, 3), real(4, 3, 5), torch.tensor([0, 64, 65, 98])),
+        "few rows": (experts, real(2, 3), real(4, 3, 5), torch.tensor([0, 1, 1, 2])),
+        "stand-ins": (
+            lambda *x: operators.gradient_unknown(operators.grouped_mm_fallback(*x), []),
+            *(torch.randn(5, 3), torch.randn(2, 3, 4), torch.tensor([1, 4])),
+        ),
         "running statistics": (_batch_norm_step, real(4, 3, 2)),
         "heads": (lambda x, y: torch.func.functional_call(layer, y, (x, x, x)), real(3, 2, 4), own),
         "scaling": (lambda x: F.interpolate(x, scale_factor=1.5, mode="linear"), real(1, 2, 5)),

@@ -20,7 +20,7 @@ def slopes(upstream, inputs) {
 def loaded(program, folder, more=SLOPES):
     """The module, after a check of its looks. Its source is `net.mg`."""
     source, tensors = imported(program, str(folder / "net.safetensors"))
-    save_file({k: x.contiguous() for k, x in tensors.items()}, folder / "net.safetensors")
+    save_file({k: x.contiguous().clone() for k, x in tensors.items()}, folder / "net.safetensors")
     (folder / "net.mg").write_text(source + more)
     assert formatted(source_from_text(source, "net.mg")) == source
     assert not [x for x in source.split("\n") if len(x) > 100 and not x.startswith("param")]
@@ -38,8 +38,6 @@ def assert_same_gradients(net, model, result, inputs):
     kept = {id(theirs[name]) for name in ours if name in theirs}
     assert all(x.grad is None or id(x) in kept for x in theirs.values())
     for name, slope in ours.items():
-        if name in theirs and not theirs[name].requires_grad:
-            continue
         slope, wanted = torch.as_tensor(slope), getattr(theirs.get(name), "grad", None)
         wanted = torch.zeros_like(slope) if wanted is None else wanted
         torch.testing.assert_close(slope, wanted, rtol=1e-4, atol=1e-4, msg=name.__add__)

@@ -41,6 +41,7 @@ GROUPS = {
         rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
         acosh atanh sigmoid erf erfc floor ceil trunc round round.decimals_0 round.decimals_3
         round.decimals_neg_3 F.relu F.silu F.gelu F.elu F.leaky_relu F.hardtanh F.softplus
+        F.hardsigmoid F.hardswish
     """,
 }
 INFOS = {x.full_name.replace("nn.functional.", "F."): x for x in op_db}
@@ -53,6 +54,9 @@ def add_samples(checker, name, most):
     info, dtype = INFOS[name], checker.dtype
     # For bytes, PyTorch's own decomposition of this differs by one from its fixed-point kernel.
     is_unsettled = name == "F.interpolate.bilinear" and dtype == torch.uint8
+    is_unsettled |= (
+        name == "F.hardsigmoid" and dtype == torch.float64
+    )  # Its kernel's 1/6 is an f32.
     if is_unsettled or dtype not in info.supported_dtypes("cpu"):
         return
 
@@ -63,6 +67,8 @@ def add_samples(checker, name, most):
 
     has_slopes = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples = list(enumerate(info.sample_inputs("cpu", dtype, requires_grad=has_slopes)))
+    if most == math.inf and "max_pool" in name:  # The rest are these again, less a result.
+        samples = [(i, x) for i, x in samples if x.kwargs["return_indices"]]
     count = min(most, len(samples))
     for i, x in (samples[(2 * k + 1) * len(samples) // (2 * count)] for k in range(count)):
         if not x.kwargs.get("dropout_p"):

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from mountain_goat import MountainGoatError, api
 from mountain_goat.torch.code import Code, Lacking, call, literal
 from mountain_goat.torch.table import ROWS
-from mountain_goat.torch.translating import Translator, decompositions, tensors_of
+from mountain_goat.torch.translating import Translator, decompositions, row_name, tensors_of
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.bfloat16: 3e-2}
 BATCH = 24
@@ -32,7 +32,6 @@ class Case:
     parameters: list = field(default_factory=list)
     lines: list = field(default_factory=list)
     result: str = ""
-    rows: set = field(default_factory=set)
 
 
 class Checker:
@@ -77,7 +76,6 @@ class Checker:
         _, body, results = self._translate(case, trace(lambda *x: [f(*x)], inputs))
         case.lines, case.result = case.lines + body, literal(results).text
         case.arguments[:0] = inputs
-        self.reached |= case.rows
         return torch.from_numpy(np.array(self._results([case])[0][0]))
 
     def _case(self, name, forward, inputs, varied):
@@ -149,7 +147,7 @@ class Checker:
     def _exported(self, f, inputs):
         whole = self._traced(f, inputs, pre_dispatch=True)
         targets = [x.target for x in whole.graph.nodes if hasattr(x.target, "overloadpacket")]
-        if all(x.overloadpacket.__name__ in ROWS for x in targets):
+        if all(row_name(x) in ROWS for x in targets):
             return whole
         return self._traced(f, inputs)
 
@@ -184,7 +182,8 @@ class Checker:
                 code = translator.code(node, codes.__getitem__)
             except Lacking as error:
                 raise Lacking(f"{node.target} {error}") from error
-            case.rows.add(getattr(node.target, "overloadpacket", node.target).__name__)
+            if isinstance(node.target, torch._ops.OpOverload):
+                self.reached.add(row_name(node.target))
             if isinstance(code, tuple):
                 codes[node] = code
             else:
@@ -216,7 +215,6 @@ class Checker:
                 self._check(cases[len(cases) // 2 :])
             return
         for case, got in zip(cases, results):
-            self.reached |= case.rows
             if fault := _difference(got, case.expected, case.tolerance):
                 self.wrong.append(f"{case.name}: {fault}\n" + "\n".join(case.lines))
             else:

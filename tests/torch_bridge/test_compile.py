@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from mountain_goat import RunError
 from mountain_goat.api.loaded import Loaded
 from mountain_goat.torch import backend, stretches
+from mountain_goat.torch.table import ROWS
 
 pytestmark = pytest.mark.filterwarnings("error:Mountain Goat")
 slow = pytest.mark.thinned
@@ -245,6 +246,23 @@ def test_a_size_that_depends_on_the_data():
 def test_what_the_compiler_refuses():
     (message,) = said(lambda x: x.sin() * 2, (real(*[1] * 16, 2),))
     assert "cannot compile" in message and "1, 1, 2)" in message
+
+
+@slow
+def test_attention_whose_backward_pass_is_left_to_pytorch(monkeypatch):
+    monkeypatch.delitem(ROWS, "mountain_goat.attention_backward")
+    heads = tuple(real(2, 2, 5, 4) for _ in range(3))
+    (message,) = said(lambda *x: functional.scaled_dot_product_attention(*x, is_causal=True), heads)
+    assert "attention_backward" in message
+
+
+@slow
+def test_the_totals_of_attention():
+    def f(x):
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(x, x, x)
+
+    (message,) = said(f, (torch.randn(2, 2, 5, 4),))
+    assert "this result" in message
 
 
 @slow

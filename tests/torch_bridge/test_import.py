@@ -10,13 +10,15 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim, export
+from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
 from mountain_goat import RunError, UsageError
+from mountain_goat.torch.archives import opened
 from mountain_goat.torch.importing import imported
 from mountain_goat.torch.wrapping import wrapped
-from tests.torch_bridge.importing import assert_same_gradients, loaded
+from tests.torch_bridge.importing import SLOPES, assert_same_gradients, loaded
 
 slow = pytest.mark.thinned
 
@@ -97,6 +99,18 @@ def test_what_tracing_relied_on_is_checked(tmp_path):
 
 
 @slow
+def test_checks_of_the_data_stay(tmp_path):
+    def f(_, ids):
+        torch._assert_async(ids.sum(), 'no "{ids}"')
+        return F.one_hot(ids, 3)
+
+    net, _ = checked(Of(f), tmp_path, torch.tensor([0, 2]))
+    for ids, message in ([0, 3], "(?i)class values"), ([0, 0], 'no "{ids}"'):
+        with pytest.raises(RunError, match=message):
+            net.forward(net.weights, torch.tensor(ids))
+
+
+@slow
 def test_changed_buffers_come_back(tmp_path):
     model, x = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)), torch.randn(5, 2)
     net = loaded(export(model, (x,)), tmp_path)
@@ -120,9 +134,83 @@ def test_gradients_stay_stopped(tmp_path):
     def f(self, x):
         with torch.no_grad():
             frozen = self.a(x).sin()
-        return frozen * self.a(x).detach() * self.a(x) * self.gain
+        return frozen * self.a(x).detach() * self.a(x) * self.gain, frozen
 
     checked(Of(f, a=nn.Linear(2, 2), gain=torch.randn(2)), tmp_path, torch.randn(3, 2))
+
+
+@slow
+def test_what_is_frozen_stays_so(tmp_path):
+    def f(self, x):
+        return self.b(self.norm(self.a(x))) * self.b(x).detach_() * self.copy
+
+    a, b, norm = nn.Linear(2, 2).requires_grad_(False), nn.Linear(2, 2), nn.BatchNorm1d(2)
+    model = Of(f, a=a, b=b, norm=norm.requires_grad_(False).eval(), copy=b.bias.detach())
+    checked(model, tmp_path, torch.randn(3, 2))
+
+
+@slow
+def test_slopes_at_corners(tmp_path):
+    def f(self, x):
+        y = self.w * x
+        pairs = torch.stack([y, y], 1)
+        hard = F.relu6(y), F.hardtanh(y), F.hardswish(y), F.hardsigmoid(y)
+        return torch.stack([*hard, pairs.norm(dim=1), pairs.std(1), y + y.dist(y.detach())])
+
+    w = nn.Parameter(torch.tensor([0.0, 1, -1, 3, -3, 6]))
+    checked(Of(f, w=w), tmp_path, torch.ones(6))
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return (x * 4).round() / 4
+
+    @staticmethod
+    def backward(context, upstream):
+        return upstream
+
+
+class Rounding(nn.Module):
+    def forward(self, x):
+        return self.b(Rounded.apply(self.a(x)))
+
+
+class Overwriting(nn.Module):
+    def forward(self, x):
+        y = self.a(x)
+        with torch.no_grad():
+            y.mul_(4).round_()
+        return self.b(y)
+
+
+@pytest.mark.thinned(4)
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("kind", [Rounding, Overwriting])
+def test_a_gradient_that_the_export_lost_is_refused(kind, strict, tmp_path):
+    model = kind()
+    model.a, model.b, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.randn(3, 2)
+    torch.export.save(export(model, (x,), strict=strict), tmp_path / "net.pt2")
+    last = "def last(x) = grad(b => sum(forward((...weights, b = b), x)))(weights.b).bias"
+    net = loaded(opened(str(tmp_path / "net.pt2")), tmp_path, SLOPES + last)
+    assert_close(torch.as_tensor(net.forward(net.weights, x)), model(x))
+    assert net.last(x).tolist() == [3, 3]
+    with pytest.raises(RunError, match="the export lost this gradient"):
+        net.slopes(x, (x,))
+
+
+@slow
+def test_experts_open_without_their_package(tmp_path):
+    from tests.torch_bridge.architectures import ARCHITECTURES, Model, exported
+
+    model, inputs = Model("mixtral"), ARCHITECTURES["mixtral"].inputs(3, 9)
+    torch.export.save(exported("mixtral", model), tmp_path / "net.pt2")
+    program = opened(str(tmp_path / "net.pt2"))
+    assert "mountain_goat.grouped_mm_fallback" in str(program.graph)
+    net = loaded(program, tmp_path)
+    ours = torch.as_tensor(net.forward(net.weights, *inputs.values()))
+    assert_close(ours, theirs := model(inputs), rtol=1e-4, atol=1e-4)
+    assert_same_gradients(net, model, theirs, inputs.values())
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,17 @@ import nn
 
 def pulled_back(f, x, upstream) = grad(y => sum(f(y) * upstream))(x)
 
+# The export did not record how PyTorch's gradient goes from `x` to its `sources`. Write that with
+# `custom_grad`, or put `x` for the call to have the gradient of the code that made it.
+def gradient_unknown(x, sources) {
+  def backward(upstream, result, given) {
+    assert all(upstream == 0),
+      "the export lost this gradient, of an autograd.Function or a change in place under no_grad"
+    return map(zeros_like, given)
+  }
+  return custom_grad(given => given[0], backward)((x, sources))
+}
+
 # Numbers
 
 def relu(x) = where(x <= 0, zeros_like(x), x)
@@ -18,6 +29,10 @@ def clamp(x, low, high) {
   let above = x if low == none else where(x >= low or x != x, x, low)
   return above if high == none else where(above <= high or above != above, above, high)
 }
+
+def hardtanh(x, low, high) = where(x <= low, low, where(x >= high, high, x))
+def hardsigmoid(x) = hardtanh(x + 3, 0, 6) / 6
+def hardswish(x) = x * hardsigmoid(x)
 
 let _round = x => round(x)
 def round(x, decimals) {
@@ -244,13 +259,33 @@ def histogram(x, bins, low, high) {
 
 # Layers
 
+let _TILE = 32
+
+# Cuts groups of rows into tiles. Gives each tile's group and its rows, where `count` fills a gap.
+def _tiles(ends, count) {
+  let starts = pad(ends, 1, 0)[:-1]
+  let needed = (ends - starts + _TILE - 1) // _TILE
+  let passed, tiles = cumsum(needed), arange(minimum(count, count // _TILE + len(ends)))
+  let groups = minimum(bucketize(tiles, passed, true), len(ends) - 1)
+  let firsts = starts[groups] + (tiles - (passed - needed)[groups]) * _TILE
+  let rows = firsts[:, none] + arange(_TILE)[none, :]
+  return groups, where(rows < ends[groups][:, none], rows, count)
+}
+
 # Each group of rows, up to its end, has a matrix of its own. Or, if there is only one matrix, the
 # groups are of the terms in the sums, and each has a result of its own.
 def grouped_mm(a, b, ends) {
-  let groups = bucketize(arange(len(a) if rank(b) == 3 else len(b)), ends, true)
-  if rank(b) == 3 { return (a[:, none] @ b[minimum(groups, len(b) - 1)])[:, 0] }
-  let is_in = groups[none, :] == arange(len(ends))[:, none]
-  return where(is_in[:, none], a[none], 0) @ where(is_in[..., none], b[none], 0)
+  let groups, rows = _tiles(ends, len(a) if rank(b) == 3 else len(b))
+  def tiled(x) = pad(x, 0, 1, 0)[rows]
+  if rank(b) == 3 {
+    let tiles = tiled(a)
+    let products = tabulate(i => tiles[i] @ b[groups[i]], len(groups))
+    return add_at_rows(zeros(len(a) + 1, size(b, 2)), rows, products)[:len(a)]
+  }
+  let left, right = tiled(transpose(a)), tiled(b)
+  var sums = zeros(len(ends), len(a), size(b, 1))
+  for i in range(len(groups)) { sums[groups[i]] += transpose(left[i]) @ right[i] }
+  return sums
 }
 
 def matmul(a, b) = _at_rank(a, maximum(rank(a), rank(b))) @ _at_rank(b, maximum(rank(a), rank(b)))

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from mountain_goat.torch.code import Code, Lacking
-from mountain_goat.torch.stretches import Context, Stretch, symbols_of
+from mountain_goat.torch.code import Lacking
+from mountain_goat.torch.stretches import Context, Stretch, symbols_of, variable
 from mountain_goat.torch.translating import SYMBOLIC, Translator, name_of, tensors_of
 
 
@@ -37,7 +37,7 @@ class Division:
             return
 
         def known(x: Node) -> Any:
-            return self._ours[x] if is_part else Code(x.name)
+            return code if isinstance(code := self._ours.get(x), tuple) else variable(x)
 
         try:
             self._ours[node] = self._context.translator.code(node, known)
@@ -112,12 +112,12 @@ class Division:
                 return True
         return False
 
-    def _with_views(self, members: Sequence[Node]) -> list[Node]:
+    def _with_views(self, members: Sequence[Node]) -> dict[Node, Any]:
         inside = set(members)
         for node in reversed(self._nodes):
             if node in inside:
                 inside.update(self._views.intersection(node.all_input_nodes))
-        return [x for x in self._nodes if x in inside]
+        return {x: code for x, code in self._ours.items() if x in inside}
 
 
 def _context(nodes: Sequence[Node]) -> Context:

@@ -14,11 +14,11 @@ from torch.fx import Node
 from mountain_goat.editor.formatting import formatted
 from mountain_goat.syntax.sources import source_from_text
 from mountain_goat.torch.assumptions import Assumptions, size_names
-from mountain_goat.torch.code import Code, literal
+from mountain_goat.torch.code import Code, call, literal, typed
 from mountain_goat.torch.decomposing import decomposed
 from mountain_goat.torch.naming import Names, snake
 from mountain_goat.torch.outlining import Outline, Weight, definition
-from mountain_goat.torch.rows import single
+from mountain_goat.torch.rows import single, truth
 from mountain_goat.torch.surveying import Survey
 from mountain_goat.torch.translating import Translator, tensors_of
 
@@ -45,7 +45,8 @@ def imported(program: ExportedProgram, file: str) -> Imported:
     real = torch.float64 if is_double else torch.float32
     numbers = {x: single(t.item(), t.dtype) for x, t in stored.items() if _is_number(x, specs[x])}
     translator = Translator(real, torch.device("cpu"), sizes)
-    survey = Survey(nodes, translator, _tied(stored), numbers)
+    trained = _trained({x: t for x, t in stored.items() if specs[x].kind == InputKind.PARAMETER})
+    survey = Survey(nodes, translator, _tied(stored, trained), numbers)
     names.taken |= survey.functions
     inputs = {x: names.fresh(snake(x.name)) for x in given}
     if not survey.knows_inputs:
@@ -54,15 +55,12 @@ def imported(program: ExportedProgram, file: str) -> Imported:
     survey.refuse_if_lacking([*dict.fromkeys(assumed.lacking), *_changed_inputs(program)])
 
     tensors = {x: tensor for x, tensor in stored.items() if x in survey.live}
-    weights = {
-        x: Weight(tuple(specs[x].target.split(".")), specs[x].kind == InputKind.PARAMETER)
-        for x in tensors
-    }
+    weights = {x: Weight(tuple(specs[x].target.split(".")), x in trained) for x in tensors}
     outline = Outline(survey, weights, inputs, list(sizes.values()))
     forward = definition(
         "forward",
         ["weights", *assumed.parameters],
-        [*assumed.lines, *outline.main.lines],
+        [*assumed.lines, *outline.main.lines, *_asserts(survey.checks, outline.main.results)],
         _result(program, exported.call_spec.out_spec, outline.main.results, translator),
     )
     source = _source([*outline.defs.values(), forward], is_double, file if weights else None)
@@ -82,14 +80,26 @@ def _is_number(node: Node, spec: Any) -> bool:
     return is_made and not (is_result or value.ndim or value.is_complex())
 
 
-def _tied(stored: Mapping[Node, Any]) -> dict[Node, Node]:
+def _trained(parameters: Mapping[Node, Any]) -> set[Node]:
+    """A model that is frozen as a whole says nothing of which parts are meant to learn."""
+    return {node for node, x in parameters.items() if x.requires_grad} or set(parameters)
+
+
+def _tied(stored: Mapping[Node, Any], trained: set[Node]) -> dict[Node, Node]:
     """For each weight that is read, the first such that is the same in memory."""
     firsts: dict[Any, Node] = {}
     return {
-        node: firsts.setdefault((x.data_ptr(), x.dtype, x.shape, x.stride()), node)
+        node: firsts.setdefault((x.data_ptr(), x.dtype, x.shape, x.stride(), node in trained), node)
         for node, x in stored.items()
         if node.users and torch.is_tensor(x) and x.layout == torch.strided
     }
+
+
+def _asserts(checks: Sequence[Node], results: Sequence[Code]) -> Iterator[str]:
+    for check, holds in zip(checks, results[len(results) - len(checks) :]):
+        message = check.args[1] if len(check.args) > 1 else "the model checks this"
+        holds = truth(typed(holds, (), check.args[0].meta["val"].dtype))
+        yield f"assert {call('all', holds).text}, {literal(message).text}"
 
 
 def _changed_inputs(program: ExportedProgram) -> Iterator[str]:

@@ -42,6 +42,13 @@ def grouped_mm(self: Term, mat2: Term, offs: Term | None) -> Code:
     return call("aten.grouped_mm", self, mat2, offs) if offs else self @ mat2
 
 
+def grouped_mm_backward(input: Term, weight: Term, offs: Term, grad_output: Term) -> Any:
+    return (
+        call("aten.grouped_mm", grad_output, call("transpose", weight), offs),
+        call("aten.grouped_mm", call("transpose", input), grad_output, offs),
+    )
+
+
 def linear(input: Term, weight: Term, bias: Term | None) -> Code:
     if weight.rank == 2 and (layer := _module_of(weight=weight, bias=bias)):
         return call("nn.linear", input, layer)
@@ -234,14 +241,9 @@ def attention(query: Term, key: Term, value: Term, **how: Any) -> Code:
     return _attended((query, key, value), query, key, value, **how)
 
 
-def flash_attention(out: tuple[Type, Type], **given: Any) -> tuple[Code, Code]:
-    """The second result is only for the backward pass, and ours does not read it."""
-    return attention(**given), filled(0, out[1])
-
-
-def flash_attention_backward(grad_out: Term, out: Any, logsumexp: Term, **given: Any) -> Code:
+def attention_backward(grad_out: Term, **given: Any) -> Code:
     inputs = literal([given[name] for name in ("query", "key", "value")])
-    return pulled_back(grad_out, inputs, lambda x: _attended(x, **given))
+    return pulled_back(grad_out, inputs, lambda x: _attended(x, dropout_p=0, **given))
 
 
 # Losses

@@ -234,6 +234,8 @@ class Body:
         code = owner.field(name)
         if not weight.is_trained and type.kind == "tensor":
             code = call("stop_grad", code)
+            if name in ("weight", "bias"):  # A layer that took the record would train it.
+                return typed(code, *type)
         return replace(typed(code, *type), owner=(owner, name))
 
     def _operation(self, node: Node) -> None:

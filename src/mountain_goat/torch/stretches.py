@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,10 @@ def symbols_of(nodes: Sequence[Node]) -> dict[Any, Origin]:
     return found
 
 
+def variable(node: Node) -> Code:
+    return Code(f"_{node.name}")
+
+
 class _Symbol(NamedTuple):
     """A size that varies must come as the length of an axis, so it has an empty tensor."""
 
@@ -73,16 +77,19 @@ class _Symbol(NamedTuple):
 
 
 class Stretch:
-    def __init__(self, nodes: Sequence[Node], wanted: Sequence[Node], context: Context) -> None:
+    def __init__(self, codes: Mapping[Node, Any], wanted: Sequence[Node], context: Context) -> None:
+        """`codes` has each node's translation, in terms of the `variable` of each operand."""
+        nodes = list(codes)
         self._translator, self._device = context.translator, context.device
         self._lines: list[tuple[str, Node | None]] = []
-        self._codes: dict[Node, Any] = {}
-        self._given: list[Node] = []
+        operands = (x for node in nodes for x in node.all_input_nodes if x not in codes)
+        self._given = list(filter(tensors_of, dict.fromkeys(operands)))
         self._draws = any(map(_draws, nodes))
         if self._draws:
             self._lines.append(("seed(key)", None))
-        for node in nodes:
-            self._bind(node, self._translator.code(node, self._known))
+        for node, code in ({x: self._received(x) for x in self._given} | dict(codes)).items():
+            if not isinstance(code, tuple):
+                self._lines.append((f"let {variable(node).text} = {code.text}", node))
 
         sizes = _symbols_in_shapes([*nodes, *self._given])
         self._symbols = [
@@ -104,23 +111,13 @@ class Stretch:
             (_permutation(inverse_permutation(_order(x))), x.meta["val"].dtype) for x in wanted
         ]
 
-    def _bind(self, node: Node, code: Code | tuple[Code, ...]) -> None:
-        if isinstance(code, tuple):
-            self._codes[node] = code
-        else:
-            self._codes[node] = Code(f"_{node.name}")
-            self._lines.append((f"let _{node.name} = {code.text}", node))
-
-    def _known(self, node: Node) -> Any:
-        if node not in self._codes:
-            self._given.append(node)
-            type, order = self._translator.type_of(node.meta["val"]), _order(node)
-            shape = [type.shape[axis] for axis in order]
-            x = Code(f"given_{node.name}")
-            if not all(isinstance(n, int) for n in shape):
-                x = call("reshape", x, *shape)
-            self._bind(node, rows.permuted(typed(x, shape, type.dtype), inverse_permutation(order)))
-        return self._codes[node]
+    def _received(self, node: Node) -> Code:
+        type, order = self._translator.type_of(node.meta["val"]), _order(node)
+        shape = [type.shape[axis] for axis in order]
+        x = Code(f"given_{node.name}")
+        if not all(isinstance(n, int) for n in shape):
+            x = call("reshape", x, *shape)
+        return rows.permuted(typed(x, shape, type.dtype), inverse_permutation(order))
 
     def _source(self, wanted: Sequence[Node]) -> str:
         parameters = [self._parameter(x) for x in self._given]
@@ -129,7 +126,7 @@ class Stretch:
         self._lines[:0] = ((f"let {x} = {x}_up - {x}_down", None) for x in signed)
         if self._draws:
             parameters.append("key")
-        terms = {x: self._translator.term(x, self._codes[x]) for x in wanted}
+        terms = {x: self._translator.term(x, variable(x)) for x in wanted}
         results = literal([rows.permuted(term, _order(x)) for x, term in terms.items()])
         body = [*(line for line, _ in self._lines), f"return {results.text}"]
         return "\n".join([*_HEAD, f"def run({', '.join(parameters)}) {{", *body, "}\n"])

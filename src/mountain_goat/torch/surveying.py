@@ -46,7 +46,10 @@ class Survey:
                 self.reads[node] = list(map(self.original, node.all_input_nodes))
 
         *_, ending = nodes
-        self.results = [self.original(x) for x in ending.args[0] if _is_tensor(x)]
+        self.checks = [x for x in nodes if name_of(x) == "aten._assert_async"]
+        """The model's own, of its data. Their conditions are the last of the results."""
+        results = *ending.args[0], *(x.args[0] for x in self.checks)
+        self.results = [self.original(x) for x in results if _is_tensor(x)]
         live = {*self.results, *(x for x in ending.all_input_nodes if not tensors_of(x))}
         for node in reversed(nodes):
             if node in live:

@@ -3,6 +3,7 @@
 A row's parameters have the names of the operation's own, and `out` is the type of its result. An
 argument that the row does not name must be at its default, or the operation is refused. A row for
 several results gives a tuple, or code for one. What needs more than an expression is in aten.mg.
+An operator from outside PyTorch has its namespace in its row's name.
 """
 
 from __future__ import annotations
@@ -70,6 +71,10 @@ _ARITHMETIC: dict[str, Row] = {
         call("aten.round", self, decimals) if decimals else rows.rounded("round", self)
     ),
     "clamp": lambda self, min, max: call("aten.clamp", self, min, max),
+    "hardtanh": lambda self, min_val, max_val, out: call(
+        "aten.hardtanh", self, cast(min_val, out.dtype), cast(max_val, out.dtype)
+    ),
+    **_each("hardsigmoid hardswish", _unary, "aten."),
     "silu": lambda self: call("nn.silu", self),
     "gelu": lambda self, approximate: call(
         "nn.gelu" if approximate == "tanh" else "nn.gelu_exact", self
@@ -107,6 +112,7 @@ _CONVERTING: dict[str, Row] = {
 _VIEWING: dict[str, Row] = {
     **_all("alias clone lift_fresh_copy", lambda self: self),
     "detach": lambda self: call("stop_grad", self) if self.kind == "tensor" else self,
+    "mountain_goat.gradient_unknown": lambda x, sources: call("aten.gradient_unknown", x, sources),
     **_all("view _unsafe_view", lambda self, size, out: shaped(self, out.shape)),
     "squeeze": lambda self, out, dim=None: shaped(self, out.shape),
     "unsqueeze": rows.unsqueezed,
@@ -191,6 +197,11 @@ _LAYERS: dict[str, Row] = {
     "matmul": layers.matmul,
     "addmm": layers.addmm,
     "_grouped_mm": layers.grouped_mm,
+    **_all(
+        "transformers.grouped_mm_fallback mountain_goat.grouped_mm_fallback",
+        lambda input, weight, offs: layers.grouped_mm(input, weight, offs),
+    ),
+    "transformers.grouped_mm_fallback_backward": layers.grouped_mm_backward,
     "linear": layers.linear,
     **_all("convolution conv1d conv2d conv3d", layers.convolution),
     **_all("conv_transpose1d conv_transpose2d", partial(layers.convolution, transposed=True)),
@@ -213,8 +224,8 @@ _LAYERS: dict[str, Row] = {
     ),
     "_native_batch_norm_legit_no_training": layers.batch_norm,
     "scaled_dot_product_attention": layers.attention,
-    "_scaled_dot_product_flash_attention_for_cpu": layers.flash_attention,
-    "_scaled_dot_product_flash_attention_for_cpu_backward": layers.flash_attention_backward,
+    "_scaled_dot_product_flash_attention_for_cpu": lambda **given: (layers.attention(**given),),
+    "mountain_goat.attention_backward": layers.attention_backward,
     **_all("nll_loss_forward nll_loss2d_forward", layers.nll_loss),
     **_all("nll_loss_backward nll_loss2d_backward", layers.nll_loss_backward),
 }
@@ -229,7 +240,7 @@ SYNONYMS = {"aten.max.other": "maximum", "aten.min.other": "minimum"}
 DECOMPOSED = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
-    batch_norm_backward native_layer_norm native_dropout addmv elu hardtanh
+    batch_norm_backward native_layer_norm native_dropout addmv elu
     leaky_relu grid_sampler_2d linalg_vector_norm upsample_bicubic2d upsample_bilinear2d
     upsample_trilinear3d dist narrow_copy permute_copy unbind_copy view_copy
 """

@@ -15,7 +15,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from mountain_goat.torch import rows, table
+from mountain_goat.torch import operators, rows, table
 from mountain_goat.torch.code import Code, Lacking, Term, Type, call, compare, literal, typed
 from mountain_goat.torch.table import ROWS, Row
 
@@ -30,8 +30,18 @@ _IN_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "n
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own, for all that has no row."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in table.DECOMPOSED.split()])
+    more[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = (
+        lambda upstream, q, k, v, out, totals, dropout, is_causal, attn_mask=None, scale=None: (
+            operators.attention_backward(upstream, q, k, v, is_causal, attn_mask, scale)
+        )
+    )
     known = {**core_aten_decompositions(), **more}
-    return {op: f for op, f in known.items() if op.overloadpacket.__name__ not in ROWS}
+    return {op: f for op, f in known.items() if row_name(op) not in ROWS}
+
+
+def row_name(operation: Any) -> str:
+    name = str(operation.overloadpacket).removeprefix("aten.").removeprefix("prims.")
+    return table.SYNONYMS.get(str(operation), name)
 
 
 def name_of(node: Node) -> str:
@@ -92,9 +102,8 @@ class Translator:
         target = node.target
         if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
             raise Lacking
-        name = table.SYNONYMS.get(str(target), target.overloadpacket.__name__)
         out = self.type_of(node.meta.get("val"))
-        if target.namespace not in ("aten", "prims") or name not in ROWS:
+        if (name := row_name(target)) not in ROWS:
             raise Lacking
         positional, named = map_arg((node.args, node.kwargs), operand)
         given = _arguments(target, ROWS[name], positional, named, out)

@@ -19,6 +19,7 @@ from torch._export.serde import schema, serialize
 from torch._export.serde.union import _Union
 
 from mountain_goat.files.errors import ContentError
+from mountain_goat.torch.operators import grouped_mm_fallback
 
 _OPERATORS = re.compile(
     r"""_operator\.(eq|ne|[lg][et]|neg|pos|abs|mul|add|sub|(floor|true)div|mod|pow|and_|or_|[lr]shift
@@ -37,6 +38,11 @@ _ATOMS = re.compile(
     r"Symbol\('[a-z]+\d+'(, [a-z_]+=(True|False))*\)|true|false|-?\d+"
     r"|Float\('-?[\d.]+(e[+-]\d{1,3})?', precision=53\)"
 )
+_APPLYING = "/autograd_function.py"
+"""Strict tracing goes through this file to a custom `autograd.Function`."""
+_STAND_INS = {
+    "torch.ops.transformers.grouped_mm_fallback.default": f"torch.ops.{grouped_mm_fallback}"
+}
 _PATHS = {"parameter_name", "buffer_name", "tensor_constant_name", "fqn"}
 _NAMES = {"name", "as_name", "user_input_name", "forward_arg_names"}
 
@@ -48,6 +54,14 @@ def escaped(name: str) -> str:
     return re.sub(r"(?<![^.])_(?=_\w+__(\.|$))", "%5F", name)
 
 
+def is_in_custom_function(trace: str, modules: int) -> bool:
+    """An export's only mark of one is in a stack trace: a `forward` that is no module's."""
+    if "_export_root" in trace or _APPLYING in trace:
+        return _APPLYING in trace
+    frame = ", in forward"
+    return frame in trace.partition(".apply(")[2] and trace.count(frame) > modules
+
+
 def vet(program: Any) -> None:
     """Change the parsed file in place, or refuse it."""
     module = program.graph_module
@@ -56,7 +70,9 @@ def vet(program: Any) -> None:
     for owner, field, value in _fields(program):
         if isinstance(owner, schema.CustomObjArgument):
             raise ContentError(f"{owner.name!r} is no tensor but a pickle, which could run code")
-        if field in ("target", "as_operator") and not _is_harmless(value):
+        if field == "target" and value in _STAND_INS:
+            owner.target = _STAND_INS[value]
+        elif field in ("target", "as_operator") and not _is_harmless(value):
             unknown[repr(value)] = None
         elif field in _NAMES:
             _require_names([value] if isinstance(value, str) else value or [])
@@ -71,7 +87,7 @@ def vet(program: Any) -> None:
                 _require_names(json.loads(tree["children_spec"][1]["context"]))
             setattr(owner, field, json.dumps([version, tree]))
         elif field == "metadata":
-            owner.metadata = _modules(value)
+            owner.metadata = _metadata(value)
         elif isinstance(owner, schema.Device):
             owner.type, owner.index = "cpu", None
         if field == "target" and value.endswith(".wrap_with_autocast"):
@@ -150,11 +166,15 @@ def _plain(tree: dict[str, Any], named_tuples: dict[str, Any]) -> dict[str, Any]
     return {"type": kind, "context": json.dumps(keys), "children_spec": children}
 
 
-def _modules(metadata: dict[str, str]) -> dict[str, str]:
-    """Of a node's metadata, only the modules that it is in. Commas in their names garble that."""
+def _metadata(metadata: dict[str, str]) -> dict[str, str]:
+    """Of a node's metadata, only what it lies in. Commas in modules' names garble that."""
     entries = escaped(metadata.get("nn_module_stack", "")).split(serialize.ST_DELIMITER)
     kept = (x for x in entries if re.fullmatch(r"[^,]*,[^,]*,[^,]*", x) and _is_balanced(x))
-    return {"nn_module_stack": serialize.ST_DELIMITER.join(kept)}
+    is_custom = is_in_custom_function(metadata.get("stack_trace", ""), len(entries))
+    return {
+        "nn_module_stack": serialize.ST_DELIMITER.join(kept),
+        "stack_trace": _APPLYING * is_custom,
+    }
 
 
 def _is_balanced(entry: str) -> bool:
