@@ -399,6 +399,9 @@ class Value:
     def is_nan(self) -> Value:
         return self.compare("", "uno", self)
 
+    def bit_length(self) -> Value:
+        return 64 - self.code.call("llvm.ctlz.i64", I64, self, self.code.constant(I1, 0))
+
     def any(self) -> Value:
         return self if self.type.lanes == 1 else self.reduce("or")
 

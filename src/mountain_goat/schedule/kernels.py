@@ -28,6 +28,8 @@ from mountain_goat.ir.types import Element
 BLOCK = symbol("block", Provenance.LOCAL)
 """In the offsets of a kernel that runs block by block, the block's number."""
 
+SHORT_SORT = 32
+"""A CPU finds the order of so short a row by counting."""
 DEEPEST_UNSTORED_PRODUCT = 1024
 """A deeper product is summed in blocks, so it needs a buffer even if only its epilogue reads it."""
 
@@ -43,6 +45,7 @@ class Form(enum.StrEnum):
     """Like rows, but in order, since stores may collide."""
     CUMSUM = enum.auto()
     ARGSORT = enum.auto()
+    SORT = enum.auto()
     MERGE = enum.auto()
     """From keys, their order within runs, and the width of a run, to the order in wider runs."""
     SEGMENT_SUM = enum.auto()

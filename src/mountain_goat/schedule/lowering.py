@@ -21,7 +21,7 @@ from mountain_goat.ir.types import F32, F64, INT, Value, element_of, shape_of, t
 from mountain_goat.schedule.destinations import Destinations
 from mountain_goat.schedule.gpu.algorithms import Algorithms
 from mountain_goat.schedule.gpu.quantised import read_in_place
-from mountain_goat.schedule.kernels import Fold, Form
+from mountain_goat.schedule.kernels import SHORT_SORT, Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Blocks, NarrowLowering, allows_rounding, in_blocks
 from mountain_goat.schedule.node_builder import NodeBuilder
@@ -107,9 +107,25 @@ class Lowering(NodeBuilder):
         return changed
 
     def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
+        if self.optimise and not self._gpu and self._sorts_long_rows(op):
+            return self.compute(Scan(Form.SORT), element_of(op.result), [self.dense(view)])
         table = view if view.buffer.in_memory else self.copy(view)
         rows, indices, spacing = self._picked(table, shape_of(op.input), op, shape_of(op.result))
         return self.compute(Gather(spacing), element_of(op.result), [rows, *indices])
+
+    def _sorts_long_rows(self, op: ops.Gather) -> bool:
+        """Whether it reads each row of reals in that row's order, which nothing else wants."""
+        (*rows, order), (element, shape, format) = op.indices, type_of(op.input)
+        is_order = isinstance(order.owner, ops.Argsort) and order.owner.input is op.input
+        if not (is_order and order.has_one_use() and len(rows) == len(shape) - 1):
+            return False
+        for axis, row in enumerate(self.views[row] for row in rows):
+            own = row.as_strided(shape, [int(i == axis) for i in range(len(shape))])
+            is_zero = row.buffer.storage is Storage.COUNTING and row.offset == 0 and not row.shifts
+            if shape[axis] != 1 and not (is_zero and row == own):
+                return False
+        is_short = isinstance(shape[-1], int) and shape[-1] <= SHORT_SORT
+        return element.is_real and not format and not is_short
 
     def _of_blocks(self, op: ops.TensorOp, *_: View) -> View:
         """A view or a lookup that cuts no block does the same to the blocks' numbers."""

@@ -1,63 +1,66 @@
-"""Batcher's bitonic sort of positive doubles, with no branch that depends on the data.
+"""Batcher's bitonic sort of reals that are not NaN, with no branch that depends on the data.
 
 Every comparison leaves the lesser value at the lower index. So a count that is not a power of two
 sorts as if padded with infinities, and the comparisons with those are left out.
 """
 
+import math
 from functools import partial
 
 from mountain_goat.codegen.builder import Function, Index, Value
-from mountain_goat.codegen.indices import least
-from mountain_goat.codegen.llvm_types import DOUBLE, LlvmType
-from mountain_goat.codegen.target import Target
+from mountain_goat.codegen.indices import least, round_up
+from mountain_goat.codegen.llvm_types import LlvmType
 
 _REGISTERS = 8
+SPARE_BYTES = (_REGISTERS + 1) * 64
+"""How far past the end of its numbers a sort may write."""
 
 
-def block_of(target: Target) -> int:
-    """How many numbers are sorted in registers at once. A count must be a multiple of this."""
-    return _REGISTERS * _vector(target).lanes
+def sort(numbers: Value, type: LlvmType, count: Index) -> None:
+    code = numbers.code
+    vector = type.times(code.module.target.vector_bytes * 8 // type.bits)
+    padded = code.index(round_up(count, _REGISTERS * vector.lanes))
+    for column in code.loop(count, padded, vector.lanes):
+        numbers.at(column, type).store(code.constant(vector, math.inf))
+    _call(vector, False, numbers, padded, code.index(1) << (padded - 1).bit_length())
 
 
-def sort(numbers: Value, count: Index, capacity: Index) -> None:
-    """`capacity` is a power of two that is at least `count`."""
-    numbers.code.call_outlined("bitonic.sort", partial(_define, False), numbers, count, capacity)
+def _call(type: LlvmType, is_bitonic: bool, numbers: Value, count: Index, capacity: Index) -> None:
+    """`capacity` is a power of two that is at least `count`. A bitonic sequence, which rises and
+    then falls, or falls and then rises, has only to be merged."""
+    name = f"bitonic.{'merge' if is_bitonic else 'sort'}.{type.suffix}"
+    numbers.code.call_outlined(name, partial(_define, type, is_bitonic), numbers, count, capacity)
 
 
-def _merge(numbers: Value, count: Index, capacity: Index) -> None:
-    """Sort a bitonic sequence: one that rises and then falls, or falls and then rises."""
-    numbers.code.call_outlined("bitonic.merge", partial(_define, True), numbers, count, capacity)
-
-
-def _define(is_bitonic: bool, code: Function) -> None:
+def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
     """The recursion is depth first, which keeps all but the widest steps in cache."""
-    (numbers, count, capacity), type = code.arguments, _vector(code.module.target)
+    numbers, count, capacity = code.arguments
     with code.when(count <= 0):
         code.leave()
-    with code.when(capacity.equals(block_of(code.module.target))):
+    with code.when(capacity.equals(_REGISTERS * type.lanes)):
         _in_registers(numbers, type, is_bitonic)
         code.leave()
     half = capacity >> 1
-    halves = (numbers, least(count, half), half), (numbers.at(half), count - half, half)
+    halves = (numbers, least(count, half), half), (numbers.at(half, type), count - half, half)
     if not is_bitonic:
         for each in halves:
-            sort(*each)
+            _call(type, False, *each)
         with code.when(count <= half):
             code.leave()
     for offset in code.loop(0, count - half, type.lanes):
         lower = offset if is_bitonic else half - type.lanes - offset
-        places = numbers.at(lower), numbers.at(half + offset)
+        places = numbers.at(lower, type), numbers.at(half + offset, type)
         low, high = (place.load(type) for place in places)
         for place, vector in zip(
             places, _compare_exchange(low, high, 0 if is_bitonic else type.lanes - 1)
         ):
             place.store(vector)
     for each in halves:
-        _merge(*each)
+        _call(type, True, *each)
 
 
 def _in_registers(numbers: Value, type: LlvmType, is_bitonic: bool) -> None:
-    lanes, places = type.lanes, [numbers.at(n * type.lanes) for n in range(_REGISTERS)]
+    lanes, places = type.lanes, [numbers.at(n * type.lanes, type) for n in range(_REGISTERS)]
     vectors = [place.load(type) for place in places]
     powers = [1 << n for n in range((_REGISTERS * lanes).bit_length() - 1)]
     # Each step compares every number with the one whose index differs in these bits.
@@ -83,7 +86,3 @@ def _compare_exchange(a: Value, b: Value, within: int) -> tuple[Value, Value]:
     They are not permuted back, since a bitonic sequence is also bitonic in reverse."""
     b = b.shuffle(b, [lane ^ within for lane in range(b.type.lanes)]) if within else b
     return (a < b).select(a, b), (a > b).select(a, b)
-
-
-def _vector(target: Target) -> LlvmType:
-    return DOUBLE.times(target.vector_bytes // 8)

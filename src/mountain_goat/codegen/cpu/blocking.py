@@ -23,6 +23,7 @@ _FEW_ROWS = 3
 _MOST_UNPACKED_ROWS = 18
 _FEW_VARYING_ROWS = 8
 """Past so many, packing the right factor pays; or past twice as many, if it is narrow."""
+_MOST_SWAPPED_ROWS = 60
 _SHALLOWEST_STREAM = 256
 _BLOCK_BYTES_PER_ROW = 2048
 """With few rows, blocks stay small, because no work hides the cache misses on the first."""
@@ -88,6 +89,8 @@ class Blocking(NamedTuple):
     prefetches: Prefetches = Prefetches()
     few_rows: int = 0
     """If the rows are counted only while running, up to so many need no packing."""
+    swaps: bool = False
+    """Whether so few rows then change roles with the right factor."""
 
     def __str__(self) -> str:
         packed = ["left"] * self.packs_left + ["right"] * self.packs_right
@@ -163,9 +166,11 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     few *= 1 + shapes.narrow
     is_deep = isinstance(shapes.depth, int) and shapes.depth >= _SHALLOWEST_STREAM
     tile = tile._replace(alternates=bool(few) and shapes.right[0] == 1 and is_deep)
-    return Blocking(
-        tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches, few
-    )
+    multiples = (shapes.left[0], 2), (shapes.depth, 2), (shapes.columns, lanes)
+    is_even = all(isinstance(size, int) and size % n == 0 for size, n in multiples)
+    swaps = tile.alternates and is_even and itemsize == 4 and not shapes.narrow
+    how = packs_left, packs_right, streams, prefetches_stream, prefetches
+    return Blocking(tile, deep, width, *how, _MOST_SWAPPED_ROWS if swaps else few, swaps)
 
 
 def even_share(total: int, most_each: int, multiple: int = 1) -> int:

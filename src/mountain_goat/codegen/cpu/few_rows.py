@@ -8,7 +8,9 @@ however many others there are.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from mountain_goat.codegen.cpu import swapped
 from mountain_goat.codegen.bodies import Body
 from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.cpu.blocking import Blocking
@@ -31,7 +33,8 @@ def count_units(body: Body) -> Size:
 
 
 def scratch_elements(blocking: Blocking) -> int:
-    return blocking.few_rows * _WIDEST
+    packed = swapped.scratch_elements(blocking.few_rows, blocking.depth, blocking.tile.lanes)
+    return blocking.few_rows * _WIDEST + packed * blocking.swaps
 
 
 def emit_few_rows(
@@ -46,18 +49,30 @@ def emit_few_rows(
         sums = Matrix(body.scratch, type, _WIDEST, 1)
         if stored is not None:
             sums = Matrix(code.index(bases[stored]), type, body.strides[stored][-2], 1)
-        full = blocking.tile._replace(transposes=kernel.factors.right_step == 1, streams=True)
-        for row, tile in _heights(code, full, rows):
-            for column, apart, vectors, last in _widths(code, tile, width):
-                for done in code.loop(0, most(depth, 1), blocking.depth):
-                    (left, right), steps = factors(bases, done), least(depth - done, blocking.depth)
-                    adds = done != 0 if isinstance(done, int) else done > 0
-                    spread = right.at(0, column)._replace(across=right.across * apart)
-                    result = sums.at(row, column)._replace(across=apart)
-                    chosen = tile._replace(vectors=vectors)
-                    chosen.multiply(Operands(left.at(row, 0), spread, result, steps, last, adds))
+        blocks = partial(_depth_blocks, code, partial(factors, bases), sums, depth, blocking)
+        if blocking.swaps:
+            spare = body.scratch.at(blocking.few_rows * _WIDEST, type)
+            for operands in blocks():
+                swapped.multiply(operands, rows, width, blocking.tile.lanes, spare)
+        else:
+            full = blocking.tile._replace(transposes=kernel.factors.right_step == 1, streams=True)
+            for row, tile in _heights(code, full, rows):
+                for column, apart, vectors, last in _widths(code, tile, width):
+                    for left, right, _, steps, _, adds, _ in blocks():
+                        spread = right.at(0, column)._replace(across=right.across * apart)
+                        result = sums.at(row, column)._replace(across=apart)
+                        operands = Operands(left.at(row, 0), spread, result, steps, last, adds)
+                        tile._replace(vectors=vectors).multiply(operands)
         for row in code.loop(0, rows) if kernel.stores else ():
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
+
+
+def _depth_blocks(
+    code: Function, factors: Callable[[Index], tuple[Matrix, Matrix]], sums: Matrix, depth: Index, blocking: Blocking
+) -> Iterator[Operands]:
+    for done in code.loop(0, most(depth, 1), blocking.depth):
+        steps, adds = least(depth - done, blocking.depth), done != 0 if isinstance(done, int) else done > 0
+        yield Operands(*factors(done), sums, steps, blocking.tile.lanes, adds)
 
 
 def _ranges(

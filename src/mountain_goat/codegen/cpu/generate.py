@@ -10,7 +10,7 @@ from mountain_goat.codegen.cpu.columns import emit_columns
 from mountain_goat.codegen.cpu.products import emit_product
 from mountain_goat.codegen.cpu.quantising import emit_blocks, emit_interleave
 from mountain_goat.codegen.cpu.rows import emit_rows
-from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum
+from mountain_goat.codegen.cpu.scans import emit_argsort, emit_cumsum, emit_sort
 from mountain_goat.codegen.cpu.transposing import emit_transposing, transposed_axis
 from mountain_goat.codegen.cpu.zeroing import emit_zeroing, is_zeroing
 from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Slots
@@ -25,6 +25,7 @@ EMITTERS: dict[Form, Callable[[Body], LaunchInfo]] = {
     Form.PRODUCT: emit_product,
     Form.CUMSUM: emit_cumsum,
     Form.ARGSORT: emit_argsort,
+    Form.SORT: emit_sort,
     Form.NARROW: partial(emit_blocks, narrow_block),
     Form.WIDEN: partial(emit_blocks, widen_block),
     Form.REPACK: partial(emit_blocks, repack_block),

@@ -12,7 +12,7 @@ from mountain_goat.codegen.cpu.bf16_pairs import add_products
 from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
 from mountain_goat.codegen.cpu.transposing import rows_of, transpose_vectors
 from mountain_goat.codegen.indices import known, least, most, round_up
-from mountain_goat.codegen.llvm_types import FLOAT, I1, I8, LlvmType
+from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, LlvmType
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
@@ -57,6 +57,9 @@ class Tile(NamedTuple):
     alternates: bool = False
     """Whether the even steps of depth are summed apart from the odd, and added to the result first.
     A lone row then has two chains of additions, which hide each other's latency."""
+    twins: bool = False
+    """Whether two neighbours are broadcast from the left factor, to the even lanes and the odd.
+    That factor is then the one that comes from memory."""
 
     @property
     def columns(self) -> int:
@@ -101,7 +104,7 @@ class Tile(NamedTuple):
         name = f"tile.{type.times(self.lanes).suffix}.{self.rows}x{self.vectors}{right.suffix}"
         name += "".join(f".{n}" for n in built_in) + ".ragged" * ragged + ".pairs" * self.pairs
         name += ".dots" * self.along_depth + ".prefetch" * bool(prefetch) + ".t" * self.transposes
-        name += ".alternates" * self.alternates + ".streams" * self.streams
+        name += ".alternates" * self.alternates + ".streams" * self.streams + ".twins" * self.twins
         adding = code.constant(I1, adds) if isinstance(adds, bool) else adds
         arguments = left.start, right.start, result.start, result.down, depth, last, adding
         code.call_outlined(name, define, *arguments, *strides, *(prefetch or ()))
@@ -120,10 +123,14 @@ class Tile(NamedTuple):
         add = add_products if self.pairs else Value.fma
 
         def element_of(row: Matrix, step: Index) -> Value:
+            if self.twins:
+                return row.at(0, step).start.load(DOUBLE).splat(self.lanes // 2).bitcast("float")
             return row.at(0, step).start.load(left.type).splat(self.lanes)
 
         def add_step(step: Index, sums: list[list[Variable]] = ways[0]) -> None:
             right_row = right.at(step, 0)
+            if self.twins:  # The rows of a later tile take turns.
+                memory.prefetch(left.at(step % self.rows + _ROWS_AHEAD, step).start)
             if self.streams and not self.transposes:
                 for column in 0, self.columns:
                     memory.prefetch(right_row.at(3 * _ROWS_AHEAD, column).start)

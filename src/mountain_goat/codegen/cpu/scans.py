@@ -1,6 +1,5 @@
 """Kernels that go along a dense row in order: running sums, and sorting."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,8 +11,8 @@ from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.llvm_types import DOUBLE, I1, I64, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.ir.sizes import product
+from mountain_goat.schedule.kernels import SHORT_SORT
 
-_SHORT_ROW = 32
 _WORD_BITS = 61
 """With bit 61 set too, a word is a normal double, which any CPU can compare in vectors."""
 
@@ -35,27 +34,54 @@ def emit_cumsum(body: Body) -> LaunchInfo:
 
 
 def emit_argsort(body: Body) -> LaunchInfo:
-    code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
-    length, keys, static = body.shape[-1], body.scratch, known(body.shape[-1])
+    shape, type = body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
     for source, order in _rows(body):
-        cases = [static <= _SHORT_ROW] if static else code.either(code.index(length) <= _SHORT_ROW)
-        for is_short in cases:
-            if is_short:
-                _rank_sort(body, source, order, type)
-                continue
-            for column, lanes in _vectors(code, length):
-                key = _key(memory.load(source, type, column, 1, lanes))
-                keys.at(column).store(key.cast("zext", "i64"))
-                memory.store(order, memory.ramp(code, lanes.width, 1) + column, column, 1, lanes)
-            _argsort(source, type, keys, order, length, _bit_length(code.index(length)))
-    room = shape[-1] + bitonic.block_of(code.module.target)
-    return LaunchInfo(product(shape[:-1]), product(shape) * 20, room * 8 + 128)
+        _find_order(body, source, order, body.scratch)
+    return LaunchInfo(product(shape[:-1]), product(shape) * 20, shape[-1] * 8 + bitonic.SPARE_BYTES)
 
 
-def _rank_sort(body: Body, source: Value, order: Value, type: LlvmType) -> None:
+def emit_sort(body: Body) -> LaunchInfo:
+    """Equal reals are alike, and so need no stable sort, unless they are NaNs or zeros of both
+    signs. A row with those goes by its order."""
+    code, shape, type = body.code, body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
+    length, numbers, integer = body.shape[-1], body.scratch, f"i{type.bits}"
+    for source, target in _rows(body):
+        is_odd = code.variable(code.constant(I1.times(body.widest), 0))
+        for column, lanes in _vectors(code, length, body.widest):
+            x = memory.load(source, type, column, 1, lanes)
+            is_odd.value |= x.is_nan() | x.bitcast(integer).equals(-(2 ** (type.bits - 1)))
+            numbers.at(column, type).store(x)
+        for is_plain in code.either(~is_odd.value.any()):
+            if is_plain:
+                bitonic.sort(numbers, type, length)
+                for column, lanes in _vectors(code, length, body.widest):
+                    memory.store(target, memory.load(numbers, type, column, 1, lanes), column, 1, lanes)
+            else:
+                _find_order(body, source, numbers, numbers.at(length))
+                for column in code.loop(0, length):
+                    target.at(column, type).store(source.at(numbers.at(column).load(), type).load(type))
+    return LaunchInfo(product(shape[:-1]), product(shape) * 8, shape[-1] * 16 + bitonic.SPARE_BYTES)
+
+
+def _find_order(body: Body, source: Value, order: Value, keys: Value) -> None:
+    code, length, static = body.code, body.shape[-1], known(body.shape[-1])
+    type = LLVM_TYPES[body.kernel.accesses[0].element]
+    cases = [static <= SHORT_SORT] if static else code.either(code.index(length) <= SHORT_SORT)
+    for is_short in cases:
+        if is_short:
+            _rank_sort(body, source, order, keys, type)
+            continue
+        for column, lanes in _vectors(code, length):
+            key = _key(memory.load(source, type, column, 1, lanes))
+            keys.at(column).store(key.cast("zext", "i64"))
+            memory.store(order, memory.ramp(code, lanes.width, 1) + column, column, 1, lanes)
+        _argsort(source, type, keys, order, length, code.index(length).bit_length())
+
+
+def _rank_sort(body: Body, source: Value, order: Value, keys: Value, type: LlvmType) -> None:
     """Rank sort, for a short row: each element counts those before it, with no branches."""
     code, length, integer = body.code, body.shape[-1], LlvmType(f"i{type.bits}")
-    keys, lanes = body.scratch, code.module.target.vector_bytes * 8 // type.bits
+    lanes = code.module.target.vector_bytes * 8 // type.bits
     for column in code.loop(0, length, lanes):
         reals = memory.load(source, type, column, 1, Lanes.up_to(code, lanes, length - column))
         keys.at(column, integer).store(_key(reals) ^ -(2 ** (type.bits - 1)))
@@ -99,8 +125,7 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
     """Pack each key's leading bits and its index into one word, so that sorting words is stable. If
     key bits were dropped, sort each run of ties again, recursively."""
     source, words, order, count, bits = code.arguments
-    target = code.module.target
-    block, vector = bitonic.block_of(target), I64.times(target.vector_bytes // 8)
+    vector = I64.times(code.module.target.vector_bytes // 8)
     first = words.load().splat(vector.lanes)
     lows, highs = code.variable(first), code.variable(first)
     for column, lanes in _vectors(code, count):
@@ -112,13 +137,11 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
     with code.when(low.equals(high)):
         code.leave()
 
-    dropped, padded = most(_bit_length(high - low) + bits - _WORD_BITS, 0), round_up(count, block)
+    dropped = most((high - low).bit_length() + bits - _WORD_BITS, 0)
     for column, lanes in _vectors(code, count):
         key, position = words.at(column).load(vector), memory.load(order, I64, column, 1, lanes)
         words.at(column).store((key - low >> dropped << bits) | position | 1 << _WORD_BITS)
-    for column in code.loop(count, padded, vector.lanes):
-        words.at(column).store(code.constant(DOUBLE.times(vector.lanes), math.inf))
-    bitonic.sort(words, padded, code.index(1) << _bit_length(code.index(padded - 1)))
+    bitonic.sort(words, DOUBLE, count)
     for column, lanes in _vectors(code, count):
         position = words.at(column).load(vector) & (code.index(1) << bits) - 1
         memory.store(order, position, column, 1, lanes)
@@ -137,13 +160,9 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
             end.value = start
 
 
-def _vectors(code: Function, count: Index) -> Iterator[tuple[Index, Lanes]]:
-    lanes = code.module.target.vector_bytes // 8
+def _vectors(code: Function, count: Index, lanes: int = 0) -> Iterator[tuple[Index, Lanes]]:
+    lanes = lanes or code.module.target.vector_bytes // 8
     whole = count // lanes * lanes
     yield from ((column, Lanes(lanes)) for column in code.loop(0, whole, lanes))
     for column in code.loop(whole, count, lanes):
         yield column, Lanes.up_to(code, lanes, count - column)
-
-
-def _bit_length(x: Value) -> Value:
-    return 64 - x.code.call("llvm.ctlz.i64", I64, x, x.code.constant(I1, 0))
