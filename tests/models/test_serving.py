@@ -15,6 +15,7 @@ import pydantic
 import pytest
 import soundfile
 from openai.types import Completion, CreateEmbeddingResponse, Model
+from openai.types.audio import TranscriptionVerbose
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import mountain_goat
@@ -329,6 +330,9 @@ def check_transcriptions(server):
     assert (heard().text, heard(response_format="text")) == (text, text + "\n")
     timed = heard(response_format="verbose_json", timestamp_granularities=["segment"])
     assert [(x.start, x.end, x.text) for x in timed.segments] == WHISPER.segments
+    for x in TranscriptionVerbose.model_validate(timed.to_dict(), strict=True).segments:
+        assert WHISPER.words.decode(x.tokens) == x.text
+        assert (x.temperature, x.avg_logprob) == pytest.approx(WHISPER.windows[x.seek], abs=1e-4)
     assert (timed.language, timed.duration) == ("de", len(NOISE) / 16000)
     start, end, words = WHISPER.segments[0]
     cue = f"00:00:{start:06.3f} --> 00:00:{end:06.3f}\n{words.strip()}\n\n"

@@ -210,11 +210,11 @@ class Whisper:
             yield start / 100, max(start, end) / 100, self.words.decode(said[slice(*run.span())])
 
     def transcript(self, samples, draws, language=None, task=None):
-        """`draws` are the uniform numbers for sampling. `events` notes what was decided, and
-        `segments` when each part was said."""
+        """`draws` are the uniform numbers for sampling. `events` notes what was decided,
+        `segments` when each part was said, and `windows` how hot and how likely each one was."""
         levels = self.log_mel(np.pad(samples, (0, 400)))[: len(samples) // 160]
         draws, context, words, self.events = iter(draws), [], [], set()
-        self.segments, frames = [], len(levels)
+        self.segments, self.windows, frames = [], {}, len(levels)
         while len(window := levels[: self.FRAMES]):
             heard = self.heard(np.pad(window, [(0, self.FRAMES - len(window)), (0, 0)]))
             likeliest = self.languages[self.scores(heard, [self.start])[self.languages].argmax()]
@@ -235,6 +235,7 @@ class Whisper:
                 said = said[: marks.rindex("tt") + 1]
                 covered = 2 * (said[-1] - self.untimed - 1)
             self.segments += self._timed(said, frames - len(levels), len(window))
+            self.windows[frames - len(levels)] = temperature, chance
             levels = levels[covered:]
             if said:
                 words += [n for n in said if n < self.end]

@@ -2,8 +2,10 @@
 
 import os
 import threading
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from mountain_goat import files
 from mountain_goat.diagnostics import UsageError
@@ -37,6 +39,13 @@ class Segment:
     """In seconds."""
     text: str
     """With the space that comes before it, if the language has one."""
+    tokens: list[int]
+    seek: int
+    """The first frame of its window. What follows is of that whole window too."""
+    temperature: float
+    avg_logprob: float
+    no_speech_prob: float
+    compression_ratio: float
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ class Transcriber:
     ) -> Transcript:
         """`language` and `task` are those of `mgc run -m transcribe`. Once `stop` is set, it
         gives what it has heard so far."""
-        module, segments = self._module, []
+        module, timed = self._module, list[Segment]()
         try:
             samples, rate = files.read_sound(os.fspath(path))
         except files.FileError as error:
@@ -79,14 +88,19 @@ class Transcriber:
             state = module.start.keep(checked(language, "language"), checked(task, "task"))
             recording = module.listen(samples, rate)
             while state["done"].get() < len(recording["peaks"]) and not (stop and stop.is_set()):
-                window = module.advance(recording["mel"], recording["peaks"], state)
-                segments += [module.segment(window, i) for i in range(window["count"])]
-        timed = [
-            Segment(int(x["start"]) / 1000, int(x["end"]) / 1000, x["text"])
-            for x in segments
-            if x["trimmed"]
-        ]
+                timed += self._segments(module.advance(recording["mel"], recording["peaks"], state))
         return Transcript("".join(x.text for x in timed).strip(), module.language(state), timed)
+
+    def _segments(self, window: dict[str, Any]) -> Iterator[Segment]:
+        found = [self._module.segment(window, i) for i in range(window["count"])]
+        said = "".join(x["text"] for x in found).strip().encode()
+        scores = {name: float(x) for name, x in window["scores"].items()}
+        scores["compression_ratio"] = len(said) / len(zlib.compress(said))
+        for i, x in enumerate(found):
+            if x["trimmed"]:
+                start, end = int(x["start"]) / 1000, int(x["end"]) / 1000
+                tokens = window["tokens"][window["segments"] == i].tolist()
+                yield Segment(start, end, x["text"], tokens, int(window["seek"]), **scores)
 
     def subtitles(self, transcript: Transcript, format: Literal["srt", "vtt"]) -> str:
         cue, head = {"srt": (self._module.srt, ""), "vtt": (self._module.vtt, "WEBVTT\n\n")}[format]

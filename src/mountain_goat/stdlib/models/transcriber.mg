@@ -7,6 +7,7 @@ import _deflate
 import _whisper_rules
 
 let _FRAME = whisper.HOP * 1000 // whisper.RATE  # In milliseconds.
+let _NO_SCORES = (temperature = 0.0, avg_logprob = 0.0, no_speech_prob = 1.0)
 
 def _positions(model) = size(model.decoder.embed_positions.weight, 0)
 
@@ -87,10 +88,11 @@ def _decoded(model, encoded, context, opening, temperature) {
 # Decode with temperature fallback: text that is unlikely or repetitive is sampled again, hotter.
 # Unlikely text is dropped if the model also predicts no speech.
 def _decoded_with_fallback(model, encoded, context, opening) {
-  var tokens, count, temperature, is_speech = int(zeros(_positions(model))), 0, 0.0, false
+  var tokens, count, scores, is_speech = int(zeros(_positions(model))), 0, _NO_SCORES, false
   for step in range(6) {
-    temperature = step / 5
-    let tried = _decoded(model, encoded, context, opening, temperature)
+    let tried = _decoded(model, encoded, context, opening, step / 5)
+    scores = (temperature = step / 5, avg_logprob = tried.avg_logprob,
+              no_speech_prob = tried.no_speech_prob)
     let is_unsure = tried.avg_logprob < get(model.rules, "logprob_threshold", -1.0)
     tokens, count = tried.tokens, tried.count
     is_speech = tried.no_speech_prob <= get(model.rules, "no_speech_threshold", 0.6)
@@ -100,7 +102,7 @@ def _decoded_with_fallback(model, encoded, context, opening) {
     }
     if not is_unsure and not _is_repetitive(model, tokens, count) { break }
   }
-  return tokens, count, temperature, is_speech
+  return tokens, count, scores, is_speech
 }
 
 # How many tokens to keep, and how many frames they cover. An unfinished last segment is left for
@@ -140,7 +142,7 @@ def start(model, language = "", task = "") {
 # Decode the next window of what `listen` gave. Gives a record whose `count` is that of its segments.
 def advance(model, recording, var state) {
   let first, length = state.done, minimum(model.frames, len(recording.peaks) - state.done)
-  var tokens, kept, covered = int(zeros(_positions(model))), 0, length
+  var tokens, kept, covered, scores = int(zeros(_positions(model))), 0, length, _NO_SCORES
   if max(recording.peaks[first : first + length]) > 3e-4 {  # In dead silence, it makes words up.
     var padded = zeros(model.frames, size(recording.mel, 1))
     padded[:length] = recording.mel[first : first + length]
@@ -148,13 +150,13 @@ def advance(model, recording, var state) {
     let language = state.language if state.is_settled else _detected_language(model, encoded)
     let whole = stack((model.rules.decoder_start_token_id, language, state.task))
     let room = len(state.history)  # The context is the last `remembered` tokens of the history.
-    let said, count, temperature, is_speech = _decoded_with_fallback(
+    let said, count, found, is_speech = _decoded_with_fallback(
       model, encoded, state.history[room - state.remembered:],
       whole[:1] if model.opening == none else whole)
-    tokens = said
+    tokens, scores = said, found
     kept, covered = _whole_segments(model, tokens, count, length)
     if any(_is_word(model, tokens, kept)) {
-      let remembers = get(model.rules, "condition_on_prev_tokens", true) and temperature < 0.5
+      let remembers = get(model.rules, "condition_on_prev_tokens", true) and found.temperature < 0.5
       state.language, state.is_settled = language, state.is_settled or is_speech
       state.history = concat((state.history, tokens))[kept : kept + room]
       state.remembered = minimum(state.remembered + kept, room) if remembers else 0
@@ -167,7 +169,7 @@ def advance(model, recording, var state) {
   let opened = cumsum(int(is_word and not pad(is_word[:-1], 1, 0)))
   let times = where(arange(len(tokens)) < kept, 2 * (tokens - _timestamp_0(model)), length)
   return (tokens = tokens, segments = where(is_word, opened - 1, -1), count = opened[-1],
-          times = _FRAME * (first + times))
+          times = _FRAME * (first + times), seek = first, scores = scores)
 }
 
 # Segment `i` of a window: its `start` and `end` in milliseconds, its `text` with any space that
