@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from mountain_goat.abi.step_table import Slot
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
@@ -26,6 +27,7 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
+_ROWS_IN_A_SHARE = 128
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -114,24 +116,40 @@ class _Product:
 
     def _blocks(self, across: Index, begin: Index, stop: Index) -> Iterator[_Block]:
         """Group this thread's units into blocks, each of which packs the right operand once."""
-        body = self.body
-        run = across if self.blocking.streams else body.frame.size(self.tiles)
-        for group in self.code.loop(begin // run, (stop - 1) // run + 1):
-            first, end = most(begin - group * run, 0), least(stop - group * run, run)
-            if self.blocking.streams:
+        streams, tiles = self.blocking.streams, self.body.frame.size(self.tiles)
+        if not streams and known(across) != 1:
+            yield from self._blocks_in_shares(across, tiles, begin, stop)
+            return
+        run = across if streams else tiles
+        for batch in self.code.loop(begin // run, (stop - 1) // run + 1):
+            first, end = most(begin - batch * run, 0), least(stop - batch * run, run)
+            if streams:
                 start = first * self.panel
-                yield _Block(group, 0, 1, start, least(end * self.panel, self.columns) - start)
-                continue
-            if known(run) == 1:
-                first, end = 0, 1
-            if known(across) == 1:
-                yield _Block(group, first, end, 0, self.columns)
-                continue
-            batch, column_block = unravel(group, [0, across])
-            width = self.blocking.width
+                yield _Block(batch, 0, 1, start, least(end * self.panel, self.columns) - start)
+            else:
+                yield _Block(batch, *((0, 1) if known(run) == 1 else (first, end)), 0, self.columns)
+
+    def _blocks_in_shares(self, across: Index, tiles: Index, begin: Index, stop: Index) -> Iterator[_Block]:
+        """If rows are many, each thread's units are whole rows, though it must then pack all of the
+        right operand. Rows stay in the core that the kernels before and after give them to, and no
+        two cores write side by side, where each would prefetch the other's cache lines away."""
+        code, frame, width = self.code, self.body.frame, self.blocking.width
+        matrices = most(frame.size(product(self.body.kernel.shape[:-2])), 1)
+        threads = (code.index(stop - begin) < matrices * across * tiles).select(frame[Slot.THREADS], 1)
+        shares = most(least(threads // matrices, self.rows // _ROWS_IN_A_SHARE), 1)
+        each, unit = (tiles + shares - 1) // shares, code.variable(begin)
+        with code.forever() as leave_if:
+            leave_if(unit.value >= stop)
+            batch, within = unravel(unit.value, [0, across * tiles])
+            share, within = unravel(within, [0, across * each])
+            top = share * each
+            height = least(each, tiles - top)
+            column_block, first = unravel(within, [0, height])
+            end = least(height, first + stop - unit.value)
+            unit.value += end - first
             start, even = column_block * width, (known(self.columns) or 1) % width == 0
             columns = width if even else least(self.columns - start, width)
-            yield _Block(batch, first, end, start, columns)
+            yield _Block(batch, top + first, top + end, start, columns)
 
     def _depth_block(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
