@@ -212,7 +212,7 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   }
   let may_read_all = has_gaps or (is_alike and window == none and known_true(end == keys))
   let reads_all = may_read_all and (on_gpu() or window == none)
-  let side = _gpu_block_size(features) if on_gpu() else 64
+  let side = _gpu_block_size(features) if on_gpu() else 96 if known_true(queries >= 1024) else 64
   let height = 1 if known_true(queries == 1) else 16 if known_true(queries <= 16) else side
   let width = side if on_gpu() else 512
   let out, log_total = flash.attend(x, sight, rule, heads, reads_all, height, width)

@@ -17,7 +17,7 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
 _DEEPEST_INLINE = 16
-_LONGEST_F32_CHAIN = 128
+_LONGEST_F32_CHAIN = 384
 _TRANSPOSED_STEPS = 8
 _BYTES_AHEAD = 384
 _COLUMNS_AHEAD = 16

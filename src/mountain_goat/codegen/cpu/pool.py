@@ -16,14 +16,14 @@ from mountain_goat.codegen.llvm_types import I8, I32, I64, PTR
 from mountain_goat.limits import THREADS
 
 # Offsets of the pool's fields, in words, spaced to avoid false sharing.
-_STARTED, _BUSY, _JOINED, _STOPPING = 1, 2, 3, 4
-_KERNEL, _FRAME, _WORDS, _FIRST, _UNITS, _CHUNKS = 8, 9, 10, 11, 12, 13
-_GENERATION, _SLEEPERS = 16, 17
-_FINISHED = 24
-_MUTEX, _CONDITION = 32, 48
-_HANDLES = 64
-_SHARES = _HANDLES + THREADS
-"""A cache line for each thread, which starts with (end of its chunks << 32 | its next chunk)."""
+# Moving a cache line between cores can take 250 ns, so a job reaches the workers in just one.
+_STARTED, _JOINED, _STOPPING = 1, 2, 3
+_GENERATION, _SLEEPERS, _KERNEL, _FRAME, _WORDS, _FIRST, _UNITS, _CHUNKS = range(16, 24)
+_BUSY, _FINISHED = 32, 48
+_MUTEX, _CONDITION = 64, 80
+_HANDLES = 96
+_SHARES, _SHARE_WORDS = _HANDLES + THREADS, 16
+"""A pair of cache lines for each thread, which starts with (end of its chunks << 32 | its next chunk)."""
 
 _SPINS = 4096
 _SPINS_PER_YIELD = 256
@@ -71,10 +71,11 @@ def _define_help(code: Function) -> None:
     pool, me = code.arguments
     threads = pool.at(POOL_THREADS).load()
     for turn in code.loop(0, threads):
-        share = pool.at((me + turn) % threads * 8 + _SHARES)
+        share = pool.at((me + turn) % threads * _SHARE_WORDS + _SHARES)
         with code.forever() as leave_if:
-            seen = _atomic_load(share)
-            leave_if(seen & 0xFFFFFFFF >= seen >> 32)
+            with code.when(turn > 0):  # Only looking leaves the line with its owner.
+                seen = _atomic_load(share)
+                leave_if(seen & 0xFFFFFFFF >= seen >> 32)
             claimed = _atomic_rmw("add", share, 1)
             chunk = claimed & 0xFFFFFFFF
             leave_if(chunk >= claimed >> 32)
@@ -151,7 +152,7 @@ def _define_share(code: Function) -> None:
         pool.at(word).store(value)
     for thread in code.loop(0, threads):
         first, end = (code.index(chunks * (thread + i) + threads - 1) // threads for i in (0, 1))
-        _atomic_store(pool.at(thread * 8 + _SHARES), end << 32 | first)
+        _atomic_store(pool.at(thread * _SHARE_WORDS + _SHARES), end << 32 | first)
     _wake_workers(code, pool)
     code.invoke("pool.help", pool, 0)
     spins = code.variable(0)

@@ -27,7 +27,7 @@ from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import LLVM_TYPES
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
-_ROWS_IN_A_SHARE = 128
+_ROWS_IN_A_SHARE = 256
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -136,7 +136,8 @@ class _Product:
         code, frame, width = self.code, self.body.frame, self.blocking.width
         matrices = most(frame.size(product(self.body.kernel.shape[:-2])), 1)
         threads = (code.index(stop - begin) < matrices * across * tiles).select(frame[Slot.THREADS], 1)
-        shares = most(least(threads // matrices, self.rows // _ROWS_IN_A_SHARE), 1)
+        enough = most(least(self.columns // 4, _ROWS_IN_A_SHARE), 1)
+        shares = most(least(threads // matrices, self.rows // enough), 1)
         each, unit = (tiles + shares - 1) // shares, code.variable(begin)
         with code.forever() as leave_if:
             leave_if(unit.value >= stop)
@@ -149,7 +150,10 @@ class _Product:
             unit.value += end - first
             start, even = column_block * width, (known(self.columns) or 1) % width == 0
             columns = width if even else least(self.columns - start, width)
-            yield _Block(batch, top + first, top + end, start, columns)
+            # Where the shares are even already, a block is not cut, which would pack it twice.
+            is_whole = code.index(matrices * across * shares % threads).equals(0) & (across * shares >= 2 * threads)
+            with code.when(~is_whole | code.index(first).equals(0)):
+                yield _Block(batch, top + first, top + is_whole.select(height, end), start, columns)
 
     def _depth_block(self, block: _Block, bases: list[Index], done: Index) -> None:
         """Add one block of depth, starting at `done`, to every tile of `block`."""

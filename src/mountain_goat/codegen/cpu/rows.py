@@ -80,10 +80,11 @@ class Row:
         self.body = body
         kernel = body.kernel
         self.instructions = kernel.body
-        # A long chain of arithmetic is bound by latency, so narrow vectors go through it in pairs.
+        # A long chain of arithmetic is bound by latency, so narrow vectors go through it together.
         narrow = body.widest > 1 and body.code.module.target.vector_bytes < memory.LINE
         paired = narrow and cost_of(*kernel.body) >= _LONG_CHAIN
-        widest = body.widest * (2 if paired else 1)
+        in_fours = not kernel.reduces and (known(body.shape[-1]) or 1) % (4 * body.widest) == 0
+        widest = body.widest * (1 if not paired else 4 if in_fours else 2)
         self.lanes = 1 if body.collides else memory.lanes_for(widest, body.shape[-1])
         self.sweeps = Sweeps(body)
         self._prefetch_sweep = (self.sweeps.count - 1) // 2 if kernel.reduces else None
