@@ -68,6 +68,11 @@ class Target(NamedTuple):
         return self.cpu.startswith("znver") and self.has("avx512f")
 
     @property
+    def tiles_want_prefetching(self) -> bool:
+        """Whether a product's operands should be prefetched. Zen 3 does better by itself."""
+        return not self.cpu.startswith("znver") or self.has("avx512f")
+
+    @property
     def streams(self) -> int:
         """How many prefetched streams get the most from memory. A Xeon gets half as much again
         with eight as with one, but Zen 3 a third less than with two."""

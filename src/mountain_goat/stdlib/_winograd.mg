@@ -5,58 +5,84 @@
 #
 #   x         [batch, inputs, height, width]
 #   filters   [outputs, inputs, 3, 3]
+#   cut       the `images` in a block, and its `rows` and `columns` of tiles
 #
 # The channels go last while it works, so that each change of basis is along whole vectors.
 
-let _TILES = 64  # About so many tiles make a block, which stays in a core's cache.
-
-# The changes of basis along one axis, and the transposes of the last two, for the gradient.
+# The changes along one axis. The last is the transpose of the one before, for the gradient.
 def _from_pixels(d) = (d(0) - d(2), d(1) + d(2), d(2) - d(1), d(1) - d(3))
-def _from_filter(g) = (g(0), (g(0) + g(2) + g(1)) * 0.5, (g(0) + g(2) - g(1)) * 0.5, g(2))
 def _to_results(m) = (m(0) + m(1) + m(2), m(1) - m(2) - m(3))
-def _to_filter(u) = (u(0) + (u(1) + u(2)) * 0.5, (u(1) - u(2)) * 0.5, (u(1) + u(2)) * 0.5 + u(3))
 def _from_results(y) = (y(0), y(0) + y(1), y(0) - y(1), -y(1))
 
-def _changed(change, x) {
-  let down = stack(change(i => x[i]))
-  return stack(change(j => down[:, j]), axis = 1)
+def _filter_basis() {
+  let g = [[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]]
+  return reshape(g[:, none, :, none] * g[none, :, none, :], 16, 9)
 }
 
-# From [images, 2 * rows + 2, 2 * columns + 2, inputs] to [4, 4, tiles, inputs].
-def _tiles(pixels) {
-  let rows, columns = size(pixels, 1) // 2 - 1, size(pixels, 2) // 2 - 1
-  let down = stack(_from_pixels(i => pixels[:, i : i + 2 * rows - 1 : 2]))
-  let both = stack(_from_pixels(j => down[:, :, :, j : j + 2 * columns - 1 : 2]), axis = 1)
-  return reshape(both, 4, 4, -1, size(pixels, 3))
+# From [images, height, width, channels] to [16, tiles, channels].
+def _tiles(change, pixels, cut) {
+  let down = stack(change(i => pixels[:, i : i + 2 * cut.rows - 1 : 2]))
+  let both = stack(change(j => down[:, :, :, j : j + 2 * cut.columns - 1 : 2]), axis = 1)
+  return reshape(both, 16, -1, size(pixels, 3))
 }
 
-# With the channels last, and zeros all round, up to `height` and `width`.
-def _framed(x, padding, height, width) {
-  var whole = zeros(size(x, 0), height, width, size(x, 1))
-  whole[:, padding[0] : padding[0] + size(x, 2), padding[1] : padding[1] + size(x, 3)] = permute(
-    x, 0, 2, 3, 1)
-  return whole
+# With the channels last and zeros all round, as a function from a block's place to its pixels.
+# Neighbouring tiles share `overlap` of those.
+def _blocks_of(x, padding, overlap, cut) {
+  let (high, wide), (height, width) = padding, shape(x)[2:]
+  let rows = (height + 2 * high + 1) // 2 * 2
+  var frame = zeros(size(x, 0), rows, 2 * cut.columns + overlap, size(x, 1))
+  frame[:, high : high + height, wide : wide + width] = permute(x, 0, 2, 3, 1)
+  let whole = frame
+  return (i, j) => whole[cut.images * i : cut.images * (i + 1),
+                         2 * cut.rows * j : 2 * cut.rows * (j + 1) + overlap]
 }
 
-def _divisor(n, most) {
-  return fold((best, d) => d if known_true(d <= most and n % d == 0) else best, 1, range(2, 33))
+def _changed(filters: tensor[outputs, inputs, 3, 3]) {
+  let flat = _filter_basis() @ transpose(reshape(filters, outputs * inputs, 9))
+  return transpose(reshape(flat, 16, outputs, inputs))
 }
 
-def convolve(filters, x, padding) {
-  let batch, outputs, inputs = size(x, 0), size(filters, 0), size(filters, 1)
+# From [16, tiles, outputs] to [images, outputs, pixels].
+def _results(sums, cut) {
+  let m = reshape(sums, 4, 4, -1, cut.columns, size(sums, 2))
+  let down = stack(_to_results(i => m[i]), axis = 2)
+  return transpose(reshape(stack(_to_results(j => down[j]), axis = 3), cut.images, -1, size(sums, 2)))
+}
+
+# Whichever is larger is changed a block at a time, and so never leaves the cache.
+def convolve(filters, x, padding, cut) {
+  let batch, outputs = size(x, 0), size(filters, 0)
   let height, width = (size(x, 2 + i) + 2 * padding[i] - 2 for i in range(2))
-  let rows, columns = (height + 1) // 2, (width + 1) // 2
-  let taps = narrow(transpose(reshape(filters, outputs * inputs, 9)), "f32")
-  let u = transpose(reshape(_changed(_from_filter, reshape(taps, 3, 3, -1)), 4, 4, outputs, inputs))
-  let high, count = _divisor(rows, _TILES // columns), _divisor(batch, _TILES // (rows * columns))
-  let pixels = _framed(x, padding, 2 * rows + 2, 2 * columns + 2)
-  def block(i, j) {
-    let own = pixels[i * count : (i + 1) * count, 2 * high * j : 2 * high * (j + 1) + 2]
-    let sums = reshape(_tiles(own) @ u, 4, 4, count * high, columns, outputs)
-    let down = stack(_to_results(i => sums[i]), axis = 2)
-    return reshape(stack(_to_results(j => down[j]), axis = 3), count, 2 * high, 2 * columns, outputs)
+  let rows, all = (height + 1) // 2, (...cut, images = batch, rows = (height + 1) // 2)
+  def by_pixels() {
+    let u, pixels = _changed(filters), _blocks_of(x, padding, 2, cut)
+    def block(i, j) = _results(_tiles(_from_pixels, pixels(i, j), cut) @ u, cut)
+    return permute(tabulate(block, batch // cut.images, rows // cut.rows), 0, 2, 3, 1, 4)
   }
-  let blocks = permute(tabulate(block, batch // count, rows // high), 0, 2, 1, 3, 4, 5)
-  let whole = reshape(blocks, batch, 2 * rows, 2 * columns, outputs)
-  return permute(whole[:, :height, :width], 0, 3, 1, 2)
+  def by_filters() {
+    let v = _tiles(_from_pixels, _blocks_of(x, padding, 2, all)(0, 0), all)
+    def block(k) = _results(v @ _changed(filters[16 * k : 16 * k + 16]), all)
+    return permute(tabulate(block, outputs // 16), 1, 0, 2, 3)
+  }
+  let has_few_tiles = known_true(batch * rows * cut.columns < outputs and outputs % 16 == 0)
+  let whole = reshape((by_filters if has_few_tiles else by_pixels)(), batch, outputs, 2 * rows, -1)
+  return whole[..., :height, :width]
+}
+
+def filters_gradient(upstream, x, padding, cut, shares) {
+  let outputs, inputs = size(upstream, 1), size(x, 1)
+  let pixels, slopes = _blocks_of(x, padding, 2, cut), _blocks_of(upstream, (0, 0), 0, cut)
+  let down = (size(upstream, 2) + 1) // 2 // cut.rows
+  def part(share) {
+    var total = zeros(16, outputs, inputs)
+    for n in range(share, size(x, 0) // cut.images * down, shares) {
+      let i, j = n // down, n % down
+      total += (transpose(_tiles(_from_results, slopes(i, j), cut))
+                @ _tiles(_from_pixels, pixels(i, j), cut))
+    }
+    return total
+  }
+  let sums = reshape(sum(tabulate(part, shares), axis = 0), 16, outputs * inputs)
+  return reshape(transpose(transpose(_filter_basis()) @ sums), outputs, inputs, 3, 3)
 }

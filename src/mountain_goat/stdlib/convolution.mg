@@ -6,10 +6,12 @@
 #   x         [batch, groups, inputs, height, width]
 #   filters   [groups, outputs, inputs, window's height, window's width]
 #   how       the window, stride, padding and dilation: each a pair, for the height and the width
+import _winograd
 
 let _BLOCK = 49_152           # The most elements in a block of windows.
 let _LARGE_FILTERS = 200_000  # So many elements would not stay in the cache from block to block.
 let _UNITS = 16               # So many pieces of work are enough to share among threads.
+let _TILES = 64               # Winograd's tiles in a block.
 
 def framed(x, padding, blank = 0) {
   let high, wide = padding
@@ -132,8 +134,32 @@ def _filters_depthwise(upstream, filters, x, how) {
 
 def _is_depthwise(filters) = known_true(size(filters, 2) == 1 and size(filters, 1) <= 2)
 
+# How Winograd's method would cut up the work, or none if it would not repay its changes of basis.
+# Those would also magnify the rounding of `mixed`.
+def _winograd_cut(filters, x, how) {
+  let (groups, outputs, inputs, high, wide), batch = shape(filters), size(x, 0)
+  let rows, columns = ((_count(x, how, i) + 1) // 2 for i in range(2))
+  let is_plain = groups == 1 and high == 3 and wide == 3 and _span(how, 0) + _span(how, 1) == 6
+  let is_large = minimum(outputs, inputs) >= 32 and batch * rows * columns >= 48 and rows > 1
+  if not (_is_dense(how) and known_true(is_plain and is_large and operand_bytes() > 2)) { return none }
+  let most = maximum(inputs, _TILES)  # Each block reads all the filters.
+  return (images = _divisor(batch, most // (rows * columns)), rows = _divisor(rows, most // columns),
+          columns = columns)
+}
+
 def _forward(given, how) {
+  let cut = _winograd_cut(given.filters, given.x, how)
+  if cut != none { return _winograd.convolve(given.filters[0], given.x[:, 0], how.padding, cut)[:, none] }
   return (_depthwise if _is_depthwise(given.filters) else _in_blocks)(given.filters, given.x, how)
+}
+
+def _filters_gradient(upstream, filters, x, how) {
+  let cut = _winograd_cut(filters, x, how)
+  if cut == none {
+    return (_filters_depthwise if _is_depthwise(filters) else _filters_in_blocks)(upstream, filters, x, how)
+  }
+  let shares = clip(4 * _LARGE_FILTERS // size(filters), 1, _UNITS // 2)
+  return _winograd.filters_gradient(upstream[:, 0], x[:, 0], how.padding, cut, shares)[none]
 }
 
 # Without a stride, an image's gradient is a convolution too, by the filters turned round.
@@ -148,8 +174,7 @@ def _image_gradient(upstream, filters, x, how) {
 }
 
 def _backward(upstream, result, given, how) {
-  let of_filters = _filters_depthwise if _is_depthwise(given.filters) else _filters_in_blocks
-  return (filters = of_filters(upstream, given.filters, given.x, how),
+  return (filters = _filters_gradient(upstream, given.filters, given.x, how),
           x = _image_gradient(upstream, given.filters, given.x, how))
 }
 
@@ -158,7 +183,8 @@ def convolve(x, filters, how) {
   let overlaps = not known_true(how.window[0] <= how.stride[0] and how.window[1] <= how.stride[1])
   let is_small = known_true(size(filters) <= _LARGE_FILTERS * size(filters, 0) and size(filters) > 0)
   let is_image = known_true(_count(x, how, 0) > 1 and _count(x, how, 1) > 0)
-  if on_gpu() or not (overlaps and is_small and (is_image or _is_depthwise(filters))) {
+  let has_blocks = overlaps and is_small and (is_image or _is_depthwise(filters))
+  if on_gpu() or not (has_blocks or _winograd_cut(filters, x, how) != none) {
     return _at_once(filters, x, how)
   }
   let _ = patches(framed(x, how.padding), how)  # It checks that the window fits.

@@ -367,7 +367,10 @@ def conv_transpose2d(x: tensor[...], weight: tensor[inputs, outputs, high, wide]
     return result
   }
   let blank = zeros(...shape(x)[:-3], groups * outputs, output_size(0), output_size(1))
-  return grad(y => sum(conv2d(y, weight, stride, padding, dilation, groups) * x))(blank)
+  def convolved(y, w) = conv2d(y, w, stride, padding, dilation, groups)
+  def forward(given) = grad(y => sum(convolved(y, given.w) * given.x))(blank)
+  def backward(upstream, result, given) = grad(y => sum(convolved(upstream, y.w) * y.x))(given)
+  return custom_grad(forward, backward, exact = true)((x = tensor(x), w = weight))
 }
 
 def conv_transpose1d(x: tensor[...], weight: tensor[inputs, outputs, wide], stride = 1, padding = 0,

@@ -54,6 +54,13 @@ class Shapes(NamedTuple):
     local: tuple[bool, bool, bool] = (False, False, False)
     """Whether the left operand, the right and the outputs are thread-local, and so in cache."""
 
+    @property
+    def planned(self) -> tuple[int, int, int]:
+        """The rows, columns and depth to plan for. A count of rows that varies must not change the
+        order of a sum, so neither may its bound."""
+        rows = _planned(self.rows) if isinstance(self.rows, int) else _UNKNOWN_SIZE
+        return rows, _planned(self.columns), _planned(self.depth)
+
     @staticmethod
     def of(kernel: Kernel) -> Shapes:
         factors, (*batch, rows, columns) = kernel.factors, kernel.shape
@@ -91,6 +98,8 @@ class Blocking(NamedTuple):
     """If the rows are counted only while running, up to so many need no packing."""
     swaps: bool = False
     """Whether so few rows then change roles with the right factor."""
+    dotted: int = 0
+    """How many last columns are dot products, being too few to be worth a vector."""
 
     def __str__(self) -> str:
         packed = ["left"] * self.packs_left + ["right"] * self.packs_right
@@ -103,50 +112,69 @@ class Blocking(NamedTuple):
 
 
 def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
-    def planned(size: Size, otherwise: int = _UNKNOWN_SIZE) -> int:
-        most = bound_of(size)
-        return max(abs(most), 1) if isinstance(most, int) else otherwise
-
-    # A count of rows that varies must not change the order of a sum, so neither may its bound.
-    varies = not isinstance(shapes.rows, int)
-    itemsize, l1, l2 = shapes.itemsize, target.first_cache // 2, target.second_cache // 2
-    rows = _UNKNOWN_SIZE if varies else planned(shapes.rows)
-    columns, depth = planned(shapes.columns), planned(shapes.depth)
-    lanes = max(2, memory.lanes_for(target.vector_bytes // itemsize, columns))
+    rows, columns, depth = shapes.planned
+    lanes = max(2, memory.lanes_for(target.vector_bytes // shapes.itemsize, columns))
     vectors = min(target.registers // (4 if rows <= _FEW_ROWS else 8), -(-columns // lanes))
     height = min(rows, 8, max(_FEW_ROWS, (target.registers - vectors - 2) // vectors))
     tile = Tile(height, vectors, lanes)
-    panel, right_bytes = tile.columns, depth * columns * itemsize
 
-    large = -(-_PREFETCHED_BYTES // (planned(shapes.matrices, 1) * itemsize))
-    counts = planned(shapes.rows) * depth, depth * columns, planned(shapes.rows) * columns
-    prefetches = Prefetches(*(n >= large and not own for n, own in zip(counts, shapes.local)))
-
-    may_use_bf16 = shapes.may_round and target.bf16 and itemsize == 4
+    may_use_bf16 = shapes.may_round and target.bf16 and shapes.itemsize == 4
     if may_use_bf16 and min(rows, columns, depth) >= _SMALLEST_BF16:
-        tile = AMX_TILE if target.bf16 == "amx" else tile._replace(pairs=True)
-        panel = tile.columns
-        deepest = max(_DEPTH, l2 // (round_up(columns, panel) * 2))
-        deep = even_share(depth, deepest if shapes.stored else depth, _SMALLEST_BF16)
-        width = even_share(columns, max(1, l2 // (deep * 2 * panel)) * panel, panel)
-        return Blocking(tile, deep, width, True, True, prefetches=prefetches)
-
+        return _in_bf16(shapes, target, tile)
     along_depth = shapes.left[1] == shapes.right[0] == 1 and depth >= 4 * lanes
     if rows <= _FEW_ROWS and along_depth:
         deep = even_share(depth, _DEPTH * lanes, lanes) if shapes.stored else depth
         dots = Tile(rows, 1, lanes, along_depth=True)
         return Blocking(dots, deep, even_share(columns, 16 * lanes, lanes))
+    blocks = _in_blocks(shapes, target, tile)
+    deep = blocks.depth
+    if along_depth and deep >= 8 * lanes and rows <= min(_MOST_UNPACKED_ROWS, deep // 8):
+        return Blocking(tile._replace(along_depth=True), deep, blocks.width)
+    if shapes.left[1] != 1 or lanes < 4:
+        return blocks
+    if not isinstance(shapes.rows, int):
+        return _for_any_rows(shapes, blocks) if 1 in shapes.right else blocks
+    is_one_block = shapes.columns == columns <= blocks.width and blocks.packs_right
+    is_deep = deep >= 16 * lanes and height <= lanes < columns and not blocks.streams
+    rest = columns % lanes
+    return blocks._replace(dotted=rest * (is_one_block and is_deep and rest <= lanes // 4))
 
+
+def _planned(size: Size, otherwise: int = _UNKNOWN_SIZE) -> int:
+    most = bound_of(size)
+    return max(abs(most), 1) if isinstance(most, int) else otherwise
+
+
+def _prefetches(shapes: Shapes) -> Prefetches:
+    (_, columns, depth), rows = shapes.planned, _planned(shapes.rows)
+    large = -(-_PREFETCHED_BYTES // (_planned(shapes.matrices, 1) * shapes.itemsize))
+    counts = rows * depth, depth * columns, rows * columns
+    return Prefetches(*(n >= large and not own for n, own in zip(counts, shapes.local)))
+
+
+def _in_bf16(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
+    tile = AMX_TILE if target.bf16 == "amx" else tile._replace(pairs=True)
+    (_, columns, depth), panel, l2 = shapes.planned, tile.columns, target.second_cache // 2
+    deepest = max(_DEPTH, l2 // (round_up(columns, panel) * 2))
+    deep = even_share(depth, deepest if shapes.stored else depth, _SMALLEST_BF16)
+    width = even_share(columns, max(1, l2 // (deep * 2 * panel)) * panel, panel)
+    return Blocking(tile, deep, width, True, True, prefetches=_prefetches(shapes))
+
+
+def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
+    itemsize, l1, l2 = shapes.itemsize, target.first_cache // 2, target.second_cache // 2
+    (rows, columns, depth), panel = shapes.planned, tile.columns
+    right_bytes = depth * columns * itemsize
     dense, transposed = shapes.right[1] == 1, shapes.left[0] == 1
     streams = rows <= tile.rows and dense and right_bytes > l1 and columns >= 2 * panel
-    uncached = planned(shapes.matrices, 1) * right_bytes > UNCACHED_BYTES
+    uncached = _planned(shapes.matrices, 1) * right_bytes > UNCACHED_BYTES
     prefetches_stream = streams and uncached and target.streams_want_prefetching
     # Short rows lie too close for the hardware to prefetch each, so a block takes more of them.
     streamed = max(_STREAMED_DEPTH, l1 // (columns * itemsize))
     prefetches_stream |= streams and streamed > 4 * _STREAMED_DEPTH
     prefetches_stream &= depth > streamed
     # An operand that fits the first-level cache is read in place, however it is laid out.
-    footprint = planned(shapes.right[0], columns) * depth * itemsize
+    footprint = _planned(shapes.right[0], columns) * depth * itemsize
     spread_out = footprint > l1 and shapes.right[0] != panel
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
 
@@ -154,23 +182,26 @@ def choose_blocking(shapes: Shapes, target: Target) -> Blocking:
     usual = _TRANSPOSED_DEPTH if transposed else _DEPTH
     deepest = max(usual, l2 // (round_up(columns, panel) * itemsize))
     deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
-    if varies and shapes.stored:  # Nor may the depth's, which only ever adds zeros at the end.
+    if shapes.stored and not isinstance(shapes.rows, int):
+        # The depth's bound must not change the order of a sum: more depth only adds zeros.
         deep = round_up(deep, 8) if isinstance(shapes.depth, int) else usual
     width = even_share(columns, max(1, l2 // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
-    packs_left = transposed and reused and planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
-    prefetches = Prefetches() if streams else prefetches
-    if along_depth and deep >= 8 * lanes and rows <= min(_MOST_UNPACKED_ROWS, deep // 8):
-        return Blocking(tile._replace(along_depth=True), deep, width)
-    few = _FEW_VARYING_ROWS * (varies and shapes.left[1] == 1 and 1 in shapes.right and lanes >= 4)
-    few *= 1 + shapes.narrow
+    packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
+    is_helped = not streams and (packs_left or target.tiles_want_prefetching)
+    prefetches = _prefetches(shapes) if is_helped else Prefetches()
+    return Blocking(tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches)
+
+
+def _for_any_rows(shapes: Shapes, blocks: Blocking) -> Blocking:
+    """Add a way for rows that turn out to be few, which sums in the same order."""
     is_deep = isinstance(shapes.depth, int) and shapes.depth >= _SHALLOWEST_STREAM
-    tile = tile._replace(alternates=bool(few) and shapes.right[0] == 1 and is_deep)
-    multiples = (shapes.left[0], 2), (shapes.depth, 2), (shapes.columns, lanes)
+    tile = blocks.tile._replace(alternates=shapes.right[0] == 1 and is_deep)
+    multiples = (shapes.left[0], 2), (shapes.depth, 2), (shapes.columns, tile.lanes)
     is_even = all(isinstance(size, int) and size % n == 0 for size, n in multiples)
-    swaps = tile.alternates and is_even and itemsize == 4 and not shapes.narrow
-    how = packs_left, packs_right, streams, prefetches_stream, prefetches
-    return Blocking(tile, deep, width, *how, _MOST_SWAPPED_ROWS if swaps else few, swaps)
+    swaps = tile.alternates and is_even and shapes.itemsize == 4 and not shapes.narrow
+    few = _MOST_SWAPPED_ROWS if swaps else _FEW_VARYING_ROWS * (1 + shapes.narrow)
+    return blocks._replace(tile=tile, few_rows=few, swaps=swaps)
 
 
 def even_share(total: int, most_each: int, multiple: int = 1) -> int:

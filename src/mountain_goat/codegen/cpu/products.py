@@ -24,7 +24,7 @@ from mountain_goat.codegen.cpu.quantised_products import emit_block_product
 from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.indices import known, least, most, round_up, unravel
 from mountain_goat.codegen.matrices import Matrix
-from mountain_goat.codegen.memory import LLVM_TYPES
+from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
 _ROWS_IN_A_SHARE = 256
@@ -70,7 +70,8 @@ class _Product:
         packed_right = round_up(words, lanes) * blocking.width * blocking.packs_right
         strip = (words + tile.rows + lanes) * round_up(self.strip_tiles * tile.rows, lanes)
         self.left_at = round_up(packed_right, 16)
-        self.queue_at = self.left_at + round_up(strip * blocking.packs_left, 16)
+        self.dotted_at = self.left_at + round_up(strip * blocking.packs_left, 16)
+        self.queue_at = self.dotted_at + round_up(words * blocking.dotted, 16)
         self.sums_at = self.queue_at + QUEUE_BYTES // self.itemsize * any(blocking.prefetches)
         padded_columns = ceildiv(kernel.shape[-1], lanes) * lanes
         self.sums_width: Size = padded_columns if blocking.streams else blocking.width
@@ -159,13 +160,17 @@ class _Product:
         """Add one block of depth, starting at `done`, to every tile of `block`."""
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
         (left, right), depth = self._factors(bases, done), self._block_depth(done)
-        steps = self._steps(depth)
+        steps, columns = self._steps(depth), block.columns - self.blocking.dotted
+        dotted = Matrix(body.scratch.at(self.dotted_at, type), type, self.words, 1)
+        for column in range(self.blocking.dotted):
+            for step in code.loop(0, depth):
+                dotted.at(column, step).store(0, ONE, right.at(step, columns + column).load(0, ONE))
         if tile.pairs:
             bf16_pairs.pack(
                 right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
             )
         elif self.blocking.packs_right:
-            pack(right, steps, block.columns, body.scratch, self.panel, tile.lanes)
+            pack(right, steps, columns, body.scratch, self.panel, tile.lanes)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows
@@ -189,7 +194,11 @@ class _Product:
             for offset, rows in () if self.uses_amx else self._heights(height):
                 matrices = rows_of_left.at(offset, 0), right, sums.at(offset, 0)
                 operands = Operands(*matrices, steps, tile.lanes, adds, prefetch)
-                (self._dots if tile.along_depth else self._tiles)(rows, block.columns, operands)
+                (self._dots if tile.along_depth else self._tiles)(rows, columns, operands)
+            if self.blocking.dotted:
+                turned = dotted, rows_of_left.transposed, sums.at(0, columns).transposed
+                dots = Tile(self.blocking.dotted, 1, tile.lanes, along_depth=True)
+                dots.multiply(Operands(*turned, steps, height, adds))
             if body.kernel.stores:
                 with code.when(done + depth >= self.depth):
                     for offset in code.loop(0, height):
@@ -319,6 +328,6 @@ class _Product:
         if static is None:
             for column in self.code.loop(whole, columns, lanes):
                 yield column, 1, least(columns - column, lanes)
-        elif rest := static % self.panel:
+        elif rest := (static - self.blocking.dotted) % self.panel:
             with self.code.when(whole < columns):
                 yield whole, -(-rest // lanes), (rest - 1) % lanes + 1
