@@ -38,8 +38,16 @@ def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
     with code.when(count <= 0):
         code.leave()
     with code.when(capacity.equals(_REGISTERS * type.lanes)):
-        _in_registers(numbers, type, is_bitonic)
+        _in_registers(numbers, type, _REGISTERS, type.lanes, _network(type.lanes, is_bitonic))
         code.leave()
+    for ways in (8, 4) if is_bitonic else ():  # Several steps for each pass through memory.
+        apart, steps = capacity // ways, [type.lanes * ways >> n for n in range(1, ways.bit_length())]
+        with code.when(count.equals(capacity) & (apart >= _REGISTERS * type.lanes)):
+            for offset in code.loop(0, apart, type.lanes):
+                _in_registers(numbers.at(offset, type), type, ways, apart, steps)
+            for first in code.loop(0, ways):
+                _call(type, True, numbers.at(first * apart, type), apart, apart)
+            code.leave()
     half = capacity >> 1
     halves = (numbers, least(count, half), half), (numbers.at(half, type), count - half, half)
     if not is_bitonic:
@@ -59,15 +67,17 @@ def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
         _call(type, True, *each)
 
 
-def _in_registers(numbers: Value, type: LlvmType, is_bitonic: bool) -> None:
-    lanes, places = type.lanes, [numbers.at(n * type.lanes, type) for n in range(_REGISTERS)]
-    vectors = [place.load(type) for place in places]
+def _network(lanes: int, is_bitonic: bool) -> list[int]:
+    """Each step compares every number with the one whose index differs in these bits."""
     powers = [1 << n for n in range((_REGISTERS * lanes).bit_length() - 1)]
-    # Each step compares every number with the one whose index differs in these bits.
-    network = [
-        bits for n, power in enumerate(powers) for bits in (2 * power - 1, *powers[:n][::-1])
-    ]
-    for bits in powers[::-1] if is_bitonic else network:
+    whole = [bits for n, power in enumerate(powers) for bits in (2 * power - 1, *powers[:n][::-1])]
+    return powers[::-1] if is_bitonic else whole
+
+
+def _in_registers(numbers: Value, type: LlvmType, count: int, stride: Index, steps: list[int]) -> None:
+    lanes, places = type.lanes, [numbers.at(n * stride, type) for n in range(count)]
+    vectors = [place.load(type) for place in places]
+    for bits in steps:
         apart, within = divmod(bits, lanes)
         for n, vector in enumerate(vectors):
             if not apart:
