@@ -1,6 +1,7 @@
 """Text from Python, chat templates, and tokenizers that are refused."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import mountain_goat
+from mountain_goat.text.chat_templates import read_chat_template
 from tests.hosts.tiny_text import byte_pairs, plain_ids, write_gguf
 from tests.shipping.shipped import mgc, succeed
 
@@ -160,6 +162,14 @@ def test_refusals(text, cause):
 def test_a_template_cannot_do_without_the_names_of_its_tokens():
     Path("chat_template.jinja").write_text(DATED)
     assert "tokenizer_config.json" in run('print chat_template("chat_template.jinja")').errors
+
+
+def test_a_template_for_tools_in_a_file_of_its_own_is_used():
+    Path("additional_chat_templates").mkdir()
+    Path("chat_template.jinja").write_text("plain")
+    Path("additional_chat_templates/tool_use.jinja").write_text("{{ tools | length }} tools")
+    template = read_chat_template("chat_template.jinja", os.path.exists)
+    assert (template.render([]), template.render([], tools=[{}, {}])) == ("plain", "2 tools")
 
 
 def test_a_missing_library_is_named(monkeypatch):

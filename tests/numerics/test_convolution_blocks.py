@@ -15,6 +15,9 @@ CASES = {
     "depthwise": ((3, 4, 9, 37), (4, 1, 7, 5), (1, (3, 1), (1, 2), 4)),
     "depthwise, twice over, strided": ((2, 3, 9, 8), (6, 1, 3, 3), (2, 1, 1, 3)),
     "one input": ((2, 1, 6, 7), (5, 1, 3, 3), (1, 1, 1, 1)),
+    "Winograd's, odd sides": ((3, 32, 27, 13), (33, 32, 3, 3), (1, (1, 2), 1, 1)),
+    "Winograd's, small images": ((8, 34, 8, 7), (32, 34, 3, 3), (1, 0, 1, 1)),
+    "Winograd's, many filters": ((1, 32, 14, 13), (64, 32, 3, 3), (1, 1, 1, 1)),
     "no images": ((0, 2, 6, 7), (2, 2, 3, 3), (1, 1, 1, 1)),
 }
 TYPES = {"fixed": "", "any batch": ": tensor[?, c, h, w]", "any size": ": tensor[?, c, ?, ?]"}
@@ -49,3 +52,14 @@ def test_a_depthwise_padding_may_be_a_param():
     x, weight = (torch.randn(x, dtype=torch.float64) for x in ((1, 2, 5, 6), (2, 1, 3, 3)))
     expected = torch.nn.functional.conv2d(x, weight, padding=1, groups=2)
     np.testing.assert_allclose(module.run(x, weight), expected, rtol=0, atol=1e-9)
+
+
+def test_winograds_method_keeps_a_nan_within_its_windows():
+    module = mountain_goat.compile(
+        "import nn\ndef run(x, w) = nn.conv2d(x, w, 1, 1)", precision="f32"
+    )
+    torch.manual_seed(0)
+    x, weight = torch.randn(1, 32, 16, 14), torch.randn(32, 32, 3, 3)
+    x[0, 3, 6, 9] = torch.nan
+    expected = torch.nn.functional.conv2d(x.double(), weight.double(), padding=1)
+    np.testing.assert_allclose(module.run(x, weight), expected, rtol=0, atol=1e-4)

@@ -89,3 +89,36 @@ def test_an_infinity_reaches_only_its_own_row_and_column(engine):
     expected[8, :] = expected[:, 18] = np.inf
     for found in evaluate("(a @ b, a @ transpose(t))", engine, a=a, b=b, t=b.T.copy()):
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("engine", ["threaded", "sse", WIDE_ENGINE])
+def test_a_row_has_the_same_bits_among_any_others(engine):
+    source = """
+        precision f32
+        let x, w = normal(100, 778), normal(48, 778)
+        def first(n) = x[:n] @ transpose(w)
+        var all, faults = zeros(100, 48), 0
+        for n in range(100, 0, -1) {
+          let y = first(n)
+          if n == 100 { all[:n] = y }
+          faults += sum(y != all[:n])
+        }
+        print (x, w, all, faults)
+    """
+    [(x, w, found, faults)] = printed(source, engine)
+    np.testing.assert_allclose(found, x.astype(float) @ w.T, rtol=0, atol=1e-4)
+    assert faults == 0
+
+
+@pytest.mark.parametrize(
+    ("form", "sizes"),
+    [
+        ("epilogue", (37, 300, 49)),
+        ("right transposed", (25, 1500, 34)),
+        ("plain", (800, 390, 500)),
+        ("left transposed", (530, 300, 1100)),
+    ],
+    ids=str,
+)
+def test_last_columns_and_shares_of_rows(form, sizes):
+    check(form, "const", sizes, np.float32, "threaded")

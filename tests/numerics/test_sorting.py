@@ -1,4 +1,4 @@
-"""`argsort` against NumPy's stable one."""
+"""`argsort` and `sort` against NumPy's stable ones."""
 
 import numpy as np
 import pytest
@@ -48,3 +48,12 @@ def test_every_length(engine):
         print faults
     """
     assert printed(source, engine) == [0]
+
+
+@pytest.mark.parametrize("precision", ["f32", "f64"])
+def test_sort(precision):
+    module = mountain_goat.compile("def f(x: tensor[..., ?]) = sort(x)", precision=precision)
+    finite = RANDOM.choice([x for x in ODD if x and x == x], (3, 300))
+    for keys in KEYS["normal"], KEYS["normal"][:4096], KEYS["odd values"], finite, np.ones(5):
+        keys = keys.astype(f"float{precision[1:]}")
+        assert module.f(keys).tobytes() == np.sort(keys, stable=True).tobytes()

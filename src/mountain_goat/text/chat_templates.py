@@ -189,4 +189,9 @@ def _from_folder(path: str, exists: Callable[[str], bool]) -> Json:
             raise ContentError("its chat_template.jinja is empty")
         if len(config) == 1 and re.search(r"\b[be]os_token\b", text):
             raise ContentError("its tokens must be named in a tokenizer_config.json beside it")
+        if exists(
+            tools := os.path.join(os.path.dirname(path), "additional_chat_templates/tool_use.jinja")
+        ):
+            named = {"default": text, "tool_use": read_text(tools)}
+            config["chat_template"] = [{"name": x, "template": y} for x, y in named.items()]
     return config

@@ -5,7 +5,8 @@ from __future__ import annotations
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.cpu.amx import LEFT, RIGHT, copy, registers
 from mountain_goat.codegen.cpu.bf16_pairs import SIDE
-from mountain_goat.codegen.cpu.microkernels import Tile, packed
+from mountain_goat.codegen.cpu.microkernels import Tile
+from mountain_goat.codegen.cpu.packing import packed
 from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
 from mountain_goat.codegen.indices import least
 from mountain_goat.codegen.llvm_types import FLOAT, I1

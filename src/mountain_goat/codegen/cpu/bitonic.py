@@ -41,7 +41,10 @@ def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
         _in_registers(numbers, type, _REGISTERS, type.lanes, _network(type.lanes, is_bitonic))
         code.leave()
     for ways in (8, 4) if is_bitonic else ():  # Several steps for each pass through memory.
-        apart, steps = capacity // ways, [type.lanes * ways >> n for n in range(1, ways.bit_length())]
+        apart, steps = (
+            capacity // ways,
+            [type.lanes * ways >> n for n in range(1, ways.bit_length())],
+        )
         with code.when(count.equals(capacity) & (apart >= _REGISTERS * type.lanes)):
             for offset in code.loop(0, apart, type.lanes):
                 _in_registers(numbers.at(offset, type), type, ways, apart, steps)
@@ -74,7 +77,9 @@ def _network(lanes: int, is_bitonic: bool) -> list[int]:
     return powers[::-1] if is_bitonic else whole
 
 
-def _in_registers(numbers: Value, type: LlvmType, count: int, stride: Index, steps: list[int]) -> None:
+def _in_registers(
+    numbers: Value, type: LlvmType, count: int, stride: Index, steps: list[int]
+) -> None:
     lanes, places = type.lanes, [numbers.at(n * stride, type) for n in range(count)]
     vectors = [place.load(type) for place in places]
     for bits in steps:

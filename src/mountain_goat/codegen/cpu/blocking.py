@@ -23,7 +23,7 @@ _FEW_ROWS = 3
 _MOST_UNPACKED_ROWS = 18
 _FEW_VARYING_ROWS = 8
 """Past so many, packing the right factor pays; or past twice as many, if it is narrow."""
-_MOST_SWAPPED_ROWS = 60
+_MOST_SWAPPED_ROWS = 96
 _SHALLOWEST_STREAM = 256
 _BLOCK_BYTES_PER_ROW = 2048
 """With few rows, blocks stay small, because no work hides the cache misses on the first."""
@@ -97,7 +97,7 @@ class Blocking(NamedTuple):
     few_rows: int = 0
     """If the rows are counted only while running, up to so many need no packing."""
     swaps: bool = False
-    """Whether so few rows then change roles with the right factor."""
+    """Whether all but the fewest then change roles with the right factor."""
     dotted: int = 0
     """How many last columns are dot products, being too few to be worth a vector."""
 
@@ -190,13 +190,15 @@ def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
     packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
     is_helped = not streams and (packs_left or target.tiles_want_prefetching)
     prefetches = _prefetches(shapes) if is_helped else Prefetches()
-    return Blocking(tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches)
+    return Blocking(
+        tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches
+    )
 
 
 def _for_any_rows(shapes: Shapes, blocks: Blocking) -> Blocking:
     """Add a way for rows that turn out to be few, which sums in the same order."""
     is_deep = isinstance(shapes.depth, int) and shapes.depth >= _SHALLOWEST_STREAM
-    tile = blocks.tile._replace(alternates=shapes.right[0] == 1 and is_deep)
+    tile = blocks.tile._replace(alternates=shapes.right[1] != 1 and is_deep)
     multiples = (shapes.left[0], 2), (shapes.depth, 2), (shapes.columns, tile.lanes)
     is_even = all(isinstance(size, int) and size % n == 0 for size, n in multiples)
     swaps = tile.alternates and is_even and shapes.itemsize == 4 and not shapes.narrow

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from mountain_goat.codegen.cpu import swapped
 from mountain_goat.codegen.bodies import Body
 from mountain_goat.codegen.builder import Function, Index
+from mountain_goat.codegen.cpu import swapped
 from mountain_goat.codegen.cpu.blocking import Blocking
 from mountain_goat.codegen.cpu.microkernels import Operands, Tile
 from mountain_goat.codegen.cpu.rows import Row
@@ -20,7 +20,7 @@ from mountain_goat.codegen.indices import least, most, unravel
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
-_TALLEST = 4
+_TALLEST, _MOST_UNSWAPPED = 4, 2
 _PANEL, _WIDEST = 32, 1024
 """The columns in a unit of work, and the most that are done together."""
 
@@ -50,28 +50,50 @@ def emit_few_rows(
         if stored is not None:
             sums = Matrix(code.index(bases[stored]), type, body.strides[stored][-2], 1)
         blocks = partial(_depth_blocks, code, partial(factors, bases), sums, depth, blocking)
-        if blocking.swaps:
-            spare = body.scratch.at(blocking.few_rows * _WIDEST, type)
-            for operands in blocks():
-                swapped.multiply(operands, rows, width, blocking.tile.lanes, spare)
-        else:
-            full = blocking.tile._replace(transposes=kernel.factors.right_step == 1, streams=True)
-            for row, tile in _heights(code, full, rows):
-                for column, apart, vectors, last in _widths(code, tile, width):
-                    for left, right, _, steps, _, adds, _ in blocks():
-                        spread = right.at(0, column)._replace(across=right.across * apart)
-                        result = sums.at(row, column)._replace(across=apart)
-                        operands = Operands(left.at(row, 0), spread, result, steps, last, adds)
-                        tile._replace(vectors=vectors).multiply(operands)
+        for swaps in code.either(code.index(rows) > _MOST_UNSWAPPED) if blocking.swaps else [False]:
+            if swaps:
+                spare = body.scratch.at(blocking.few_rows * _WIDEST, type)
+                for operands in blocks():
+                    swapped.multiply(operands, rows, width, blocking.tile.lanes, spare)
+            else:
+                full = blocking.tile._replace(
+                    transposes=kernel.factors.right_step == 1, streams=True
+                )
+                _in_place(
+                    code,
+                    full._replace(rows=_MOST_UNSWAPPED if blocking.swaps else _TALLEST),
+                    blocks,
+                    rows,
+                    width,
+                )
         for row in code.loop(0, rows) if kernel.stores else ():
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
 
 
+def _in_place(
+    code: Function, full: Tile, blocks: Callable[[], Iterator[Operands]], rows: Index, width: Index
+) -> None:
+    for row, tile in _heights(code, full, rows):
+        for column, apart, vectors, last in _widths(code, tile, width):
+            for left, right, sums, steps, _, adds, _ in blocks():
+                spread = right.at(0, column)._replace(across=right.across * apart)
+                result = sums.at(row, column)._replace(across=apart)
+                operands = Operands(left.at(row, 0), spread, result, steps, last, adds)
+                tile._replace(vectors=vectors).multiply(operands)
+
+
 def _depth_blocks(
-    code: Function, factors: Callable[[Index], tuple[Matrix, Matrix]], sums: Matrix, depth: Index, blocking: Blocking
+    code: Function,
+    factors: Callable[[Index], tuple[Matrix, Matrix]],
+    sums: Matrix,
+    depth: Index,
+    blocking: Blocking,
 ) -> Iterator[Operands]:
     for done in code.loop(0, most(depth, 1), blocking.depth):
-        steps, adds = least(depth - done, blocking.depth), done != 0 if isinstance(done, int) else done > 0
+        steps, adds = (
+            least(depth - done, blocking.depth),
+            done != 0 if isinstance(done, int) else done > 0,
+        )
         yield Operands(*factors(done), sums, steps, blocking.tile.lanes, adds)
 
 
@@ -87,9 +109,9 @@ def _ranges(
 
 
 def _heights(code: Function, full: Tile, rows: Index) -> Iterator[tuple[Index, Tile]]:
-    for row in code.loop(0, rows, _TALLEST):
-        for height in range(1, _TALLEST + 1):
-            with code.when(code.index(least(rows - row, _TALLEST)).equals(height)):
+    for row in code.loop(0, rows, full.rows):
+        for height in range(1, full.rows + 1):
+            with code.when(code.index(least(rows - row, full.rows)).equals(height)):
                 vectors = min(_PANEL // full.lanes, 4 if height + full.transposes <= 3 else 2)
                 yield row, full._replace(rows=height, vectors=vectors)
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.builder import Function, Index, Value, Variable
 from mountain_goat.codegen.cpu.bf16_pairs import add_products
+from mountain_goat.codegen.cpu.packing import COLUMNS_AHEAD, ROWS_AHEAD, odd_rows_at
 from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
-from mountain_goat.codegen.cpu.transposing import rows_of, transpose_vectors
-from mountain_goat.codegen.indices import known, least, most, round_up
-from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8, LlvmType
+from mountain_goat.codegen.cpu.transposing import rows_of
+from mountain_goat.codegen.indices import known, least
+from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
 
@@ -20,9 +21,6 @@ _DEEPEST_INLINE = 16
 _LONGEST_F32_CHAIN = 384
 _TRANSPOSED_STEPS = 8
 _BYTES_AHEAD = 384
-_COLUMNS_AHEAD = 16
-_ROWS_AHEAD = 8
-"""How far ahead packing prefetches. A block's rows are too short and far apart for the hardware."""
 
 
 class Operands(NamedTuple):
@@ -56,7 +54,8 @@ class Tile(NamedTuple):
     """Whether the right factor runs along the depth, and is transposed in registers."""
     alternates: bool = False
     """Whether the even steps of depth are summed apart from the odd, and added to the result first.
-    A lone row then has two chains of additions, which hide each other's latency."""
+    A lone row then has two chains of additions, which hide each other's latency. A packed right
+    factor has its even rows first."""
     twins: bool = False
     """Whether two neighbours are broadcast from the left factor, to the even lanes and the odd.
     That factor is then the one that comes from memory."""
@@ -70,8 +69,8 @@ class Tile(NamedTuple):
         code = left.start.code
         if self.alternates and not self.transposes:
             for odd in 0, 1:
-                a, b = left.at(0, odd), right.at(odd, 0)
-                halves = a._replace(across=2 * a.across), b._replace(down=2 * b.down), result
+                a, b = left.at(0, odd), right.at(odd_rows_at(depth, self.lanes) * odd, 0)
+                halves = a._replace(across=2 * a.across), b, result
                 cursor = prefetch and prefetch.after(depth // 2 * odd)
                 half = Operands(*halves, (depth + 1 - odd) // 2, last, bool(odd) or adds, cursor)
                 self._replace(alternates=False).multiply(half)
@@ -130,10 +129,10 @@ class Tile(NamedTuple):
         def add_step(step: Index, sums: list[list[Variable]] = ways[0]) -> None:
             right_row = right.at(step, 0)
             if self.twins:  # The rows of a later tile take turns.
-                memory.prefetch(left.at(step % self.rows + _ROWS_AHEAD, step).start)
+                memory.prefetch(left.at(step % self.rows + ROWS_AHEAD, step).start)
             if self.streams and not self.transposes:
                 for column in 0, self.columns:
-                    memory.prefetch(right_row.at(3 * _ROWS_AHEAD, column).start)
+                    memory.prefetch(right_row.at(3 * ROWS_AHEAD, column).start)
             _add_outer_product(
                 [partial(element_of, left_row, step) for left_row in left_rows],
                 [partial(right_row.load, column, lanes) for column, lanes in columns],
@@ -218,7 +217,7 @@ class Tile(NamedTuple):
                     b = [partial(column.load, step, lanes) for column in columns]
                     _add_outer_product(a, b, sums, Value.fma)
                     for column in columns:
-                        memory.prefetch(column.at(_COLUMNS_AHEAD, step).start)
+                        memory.prefetch(column.at(COLUMNS_AHEAD, step).start)
             for each, totals in zip(found, sums):
                 each.at(part * self.lanes, zero.type).store(
                     _horizontal_sums([x.value for x in totals])
@@ -280,69 +279,3 @@ def _blocked_sum(
         for place, total in zip(places, sums):
             place.store(total.value)
             total.value = code.constant(type, 0)
-
-
-def pack(
-    source: Matrix, rows: Index, columns: Index, target: Value, panel: int, lanes: int
-) -> None:
-    """Copy `source` into panels of `panel` columns, each dense and `round_up(rows, lanes)` deep."""
-    code, type = target.code, source.type
-
-    def place(row: Index, column: Index) -> Matrix:
-        return packed(target, type, rows, panel, lanes, column).at(row, 0)
-
-    if known(source.down) == 1 and known(source.across) != 1:
-        for column in code.loop(0, columns, lanes):
-            for row in code.loop(0, rows, lanes):
-                lines, length = least(columns - column, lanes), least(rows - row, lanes)
-                block = source.at(row, column).transposed
-                _transpose(block, lines, length, place(row, column), lanes)
-        return
-    whole, per_line = columns // panel * panel, memory.LINE * 8 // type.bits
-    for row in code.loop(0, rows):
-        line = source.at(row, 0)
-        for column in code.loop(0, columns + per_line - 1, per_line):
-            memory.prefetch(line.at(_ROWS_AHEAD, column).start)
-        for column in code.loop(0, whole, panel):
-            destination = place(row, column)
-            for within in range(0, panel, lanes):
-                destination.store(within, Lanes(lanes), line.load(column + within, Lanes(lanes)))
-        for column in code.loop(whole, columns, lanes):
-            vector = line.load(column, Lanes.up_to(code, lanes, columns - column))
-            place(row, column).store(0, Lanes(lanes), vector)
-
-
-def packed(
-    start: Value, type: LlvmType, rows: Index, panel: int, lanes: int, column: Index
-) -> Matrix:
-    """What `pack` wrote, from `column` to the end of its panel."""
-    within = column // panel * (round_up(rows, lanes) * panel - panel) + column
-    return Matrix(start.at(within, type), type, panel, 1)
-
-
-def _transpose(source: Matrix, lines: Index, length: Index, target: Matrix, lanes: int) -> None:
-    """Transpose a block of `lanes` by `lanes`, of which `lines` by `length` elements exist."""
-    type = source.type
-
-    def emit(source: Matrix, lines: Index, length: Index, target: Matrix) -> None:
-        mask = Lanes.up_to(source.start.code, lanes, length)
-        last = most(lines - 1, 0)
-        vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
-        for line in range(lanes):
-            memory.prefetch(source.at(line + _COLUMNS_AHEAD, 0).start)
-        for line, vector in enumerate(transpose_vectors(vectors)[: known(length)]):
-            target.at(line, 0).store(0, Lanes(lanes), vector)
-
-    def define(ragged: bool, inner: Function) -> None:
-        a, a_down, b, b_down, *given = inner.arguments
-        count, extent = given if ragged else (lanes, lanes)
-        emit(Matrix(a, type, a_down, 1, source.format), count, extent, Matrix(b, type, b_down, 1))
-
-    if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
-        emit(source, lines, length, target)
-        return
-    code = source.start.code
-    for ragged in code.either(code.index(least(lines, length)) < lanes):
-        name = f"transpose.{type.times(lanes).suffix}{source.suffix}{'.ragged' * ragged}"
-        arguments = source.start, source.down, target.start, target.down, lines, length
-        code.call_outlined(name, partial(define, ragged), *arguments)

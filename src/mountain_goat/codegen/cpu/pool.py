@@ -23,7 +23,7 @@ _BUSY, _FINISHED = 32, 48
 _MUTEX, _CONDITION = 64, 80
 _HANDLES = 96
 _SHARES, _SHARE_WORDS = _HANDLES + THREADS, 16
-"""A pair of cache lines for each thread, which starts with (end of its chunks << 32 | its next chunk)."""
+"""Two cache lines for each thread, starting with (end of its chunks << 32 | its next chunk)."""
 
 _SPINS = 4096
 _SPINS_PER_YIELD = 256

@@ -18,7 +18,8 @@ from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs, few_rows
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
-from mountain_goat.codegen.cpu.microkernels import Operands, Tile, pack, packed
+from mountain_goat.codegen.cpu.microkernels import Operands, Tile
+from mountain_goat.codegen.cpu.packing import pack, packed
 from mountain_goat.codegen.cpu.prefetch import QUEUE_BYTES, PrefetchCursor, PrefetchQueue
 from mountain_goat.codegen.cpu.quantised_products import emit_block_product
 from mountain_goat.codegen.cpu.rows import Row
@@ -130,15 +131,22 @@ class _Product:
             else:
                 yield _Block(batch, *((0, 1) if known(run) == 1 else (first, end)), 0, self.columns)
 
-    def _blocks_in_shares(self, across: Index, tiles: Index, begin: Index, stop: Index) -> Iterator[_Block]:
+    def _blocks_in_shares(
+        self, across: Index, tiles: Index, begin: Index, stop: Index
+    ) -> Iterator[_Block]:
         """If rows are many, each thread's units are whole rows, though it must then pack all of the
         right operand. Rows stay in the core that the kernels before and after give them to, and no
         two cores write side by side, where each would prefetch the other's cache lines away."""
         code, frame, width = self.code, self.body.frame, self.blocking.width
         matrices = most(frame.size(product(self.body.kernel.shape[:-2])), 1)
-        threads = (code.index(stop - begin) < matrices * across * tiles).select(frame[Slot.THREADS], 1)
+        threads = (code.index(stop - begin) < matrices * across * tiles).select(
+            frame[Slot.THREADS], 1
+        )
         enough = most(least(self.columns // 4, _ROWS_IN_A_SHARE), 1)
         shares = most(least(threads // matrices, self.rows // enough), 1)
+        # Where whole blocks go round evenly, none is cut, which would pack it twice.
+        count = code.index(across * shares)
+        is_whole = (count * matrices % threads).equals(0) & (count >= 2 * threads)
         each, unit = (tiles + shares - 1) // shares, code.variable(begin)
         with code.forever() as leave_if:
             leave_if(unit.value >= stop)
@@ -151,8 +159,6 @@ class _Product:
             unit.value += end - first
             start, even = column_block * width, (known(self.columns) or 1) % width == 0
             columns = width if even else least(self.columns - start, width)
-            # Where the shares are even already, a block is not cut, which would pack it twice.
-            is_whole = code.index(matrices * across * shares % threads).equals(0) & (across * shares >= 2 * threads)
             with code.when(~is_whole | code.index(first).equals(0)):
                 yield _Block(batch, top + first, top + is_whole.select(height, end), start, columns)
 
@@ -170,7 +176,7 @@ class _Product:
                 right, depth, block.columns, lambda i, j: self._panel(steps, j).at(i, 0)
             )
         elif self.blocking.packs_right:
-            pack(right, steps, columns, body.scratch, self.panel, tile.lanes)
+            pack(right, steps, columns, body.scratch, self.panel, tile.lanes, tile.alternates)
 
         for index in code.loop(block.first_tile, block.end_tile):
             row = index * tile.rows

@@ -7,7 +7,7 @@ from mountain_goat.codegen import memory
 from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Function, Index, Value
 from mountain_goat.codegen.cpu import bitonic
-from mountain_goat.codegen.indices import known, least, most, round_up, unravel
+from mountain_goat.codegen.indices import known, least, most, unravel
 from mountain_goat.codegen.llvm_types import DOUBLE, I1, I64, LlvmType
 from mountain_goat.codegen.memory import LLVM_TYPES, Lanes
 from mountain_goat.ir.sizes import product
@@ -34,7 +34,7 @@ def emit_cumsum(body: Body) -> LaunchInfo:
 
 
 def emit_argsort(body: Body) -> LaunchInfo:
-    shape, type = body.kernel.shape, LLVM_TYPES[body.kernel.accesses[0].element]
+    shape = body.kernel.shape
     for source, order in _rows(body):
         _find_order(body, source, order, body.scratch)
     return LaunchInfo(product(shape[:-1]), product(shape) * 20, shape[-1] * 8 + bitonic.SPARE_BYTES)
@@ -55,11 +55,15 @@ def emit_sort(body: Body) -> LaunchInfo:
             if is_plain:
                 bitonic.sort(numbers, type, length)
                 for column, lanes in _vectors(code, length, body.widest):
-                    memory.store(target, memory.load(numbers, type, column, 1, lanes), column, 1, lanes)
+                    memory.store(
+                        target, memory.load(numbers, type, column, 1, lanes), column, 1, lanes
+                    )
             else:
                 _find_order(body, source, numbers, numbers.at(length))
                 for column in code.loop(0, length):
-                    target.at(column, type).store(source.at(numbers.at(column).load(), type).load(type))
+                    target.at(column, type).store(
+                        source.at(numbers.at(column).load(), type).load(type)
+                    )
     return LaunchInfo(product(shape[:-1]), product(shape) * 8, shape[-1] * 16 + bitonic.SPARE_BYTES)
 
 

@@ -1,8 +1,8 @@
 """A few rows times a transposed matrix of f32, with the two factors in each other's roles.
 
-The matrix is read once, where it lies, and its elements are broadcast. The rows are packed, and fill
-the lanes, each with one for its even steps of depth and one for its odd. So the sums are those of a
-tile that alternates, bit for bit, though nothing large is transposed.
+The matrix is read once, where it lies, and its elements are broadcast. The rows are packed, with
+one lane for each one's even steps of depth and one for its odd. So the sums are those of a tile
+that alternates, bit for bit, though nothing large is transposed.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from __future__ import annotations
 from functools import partial
 
 from mountain_goat.codegen.builder import Function, Index, Value
-from mountain_goat.codegen.cpu.microkernels import Operands, Tile, pack, packed
+from mountain_goat.codegen.cpu.microkernels import Operands, Tile
+from mountain_goat.codegen.cpu.packing import pack, packed
 from mountain_goat.codegen.cpu.transposing import transpose_vectors
 from mountain_goat.codegen.indices import least, round_up
 from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1
@@ -49,7 +50,16 @@ def _define(lanes: int, code: Function) -> None:
                 with code.when(((count + (each - 1)) // each).equals(vectors)):
                     for at in code.loop(0, lanes, height):
                         matrix = Matrix(b, FLOAT, b_across, 2).at(column + at, 0)
-                        tile.multiply(Operands(matrix, sums._replace(start=pairs), sums.at(at, 0), steps, lanes, False))
+                        tile.multiply(
+                            Operands(
+                                matrix,
+                                sums._replace(start=pairs),
+                                sums.at(at, 0),
+                                steps,
+                                lanes,
+                                False,
+                            )
+                        )
             for row in code.loop(0, count, each):
                 square = [sums.at(line, 2 * row).load(0, Lanes(lanes)) for line in range(lanes)]
                 halves = transpose_vectors(square)

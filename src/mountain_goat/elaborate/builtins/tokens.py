@@ -108,8 +108,11 @@ def decode(context: Context, tok: Meaning, ids: Meaning) -> Text:
 
 
 def chat_template(context: Context, path: Meaning, whole: Meaning = None) -> Meaning:
-    def exists(name: str) -> bool:
-        return _beside(context, path, os.path.basename(name)) is not None
+    def exists(other: str) -> bool:
+        return (
+            _beside(context, path, os.path.relpath(other, os.path.dirname(name) or os.curdir))
+            is not None
+        )
 
     def constant(part: "str | bool | Record") -> Meaning:
         if isinstance(part, dict):

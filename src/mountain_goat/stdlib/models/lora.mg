@@ -188,7 +188,8 @@ def save_merged(folder, adapters, source) {
     "video_preprocessor_config.json")
   for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                "chat_template.jinja", "generation_config.json", "tokenizer.model",
-               "added_tokens.json", "vocab.json", "merges.txt", ...processor) {
+               "added_tokens.json", "vocab.json", "merges.txt",
+               "additional_chat_templates/tool_use.jinja", ...processor) {
     let path = _files.path(source, name)
     if found(path) { write_file("{folder}/{name}", text(read_bytes(path))) }
   }
