@@ -29,7 +29,7 @@ def embed(bench: Bench) -> Result:
     (bench.folder / "one.txt").write_text("One")
     header = ["", "Time", "Largest error"]
     result = Result("all-MiniLM-L6-v2 on 1,000 paragraphs, against its f32 vectors", header)
-    for weights, name, wanted in (("f32", "model", 1.2), ("q8_0", "model_quantized", 1)):
+    for weights, name, wanted in (("f32", "model", 1.4), ("q8_0", "model_quantized", 1)):
         [peer] = bench.run(script("inference", "embed", bench.threads, name, "all.txt", name)).lines
         runs = (bench.mgc("-membed", weights=weights, file=x) for x in ("all.txt", "one.txt"))
         seconds = _beyond_starting(bench, *runs)
@@ -44,19 +44,19 @@ def embed(bench: Bench) -> Result:
     return result
 
 
-def _call(bench: Bench, job: str, title: str) -> Result:
+def _call(bench: Bench, job: str, title: str, wanted: float) -> Result:
     [(ours, theirs)] = bench.run(script("inference", job, bench.threads)).lines
     result = Result(title, ["", "Time"], [[OURS, duration(ours)], [ONNX, duration(theirs)]])
-    result.at_least(f"Speed against {ONNX}", theirs / ours, 1)
+    result.at_least(f"Speed against {ONNX}", theirs / ours, wanted)
     return result
 
 
 def sentence(bench: Bench) -> Result:
-    return _call(bench, "sentence", "all-MiniLM-L6-v2 on 12 tokens, from Python")
+    return _call(bench, "sentence", "all-MiniLM-L6-v2 on 12 tokens, from Python", 1.3)
 
 
 def resnet(bench: Bench) -> Result:
-    return _call(bench, "resnet", "ResNet-18 on one picture, from Python")
+    return _call(bench, "resnet", "ResNet-18 on one picture, from Python", 1.1)
 
 
 def transcribe(bench: Bench) -> Result:

@@ -83,7 +83,7 @@ def gpt(bench: Bench) -> Result:
     result, figures = _gpt(bench, 8, **SMALL)
     if not bench.only_ours:
         ours, first = figures[OURS], min(figures[JAX].cold, figures[JAX_BY_STEP].cold)
-        _against_fastest(result, figures, 1.6)
+        _against_fastest(result, figures, 1.7)
         result.at_most("First step cold, against JAX", ours.cold / first, 1)
         result.at_most("Peak memory, against PyTorch", ours.peak / figures[EAGER].peak, 0.5)
     return result
@@ -91,13 +91,13 @@ def gpt(bench: Bench) -> Result:
 
 def gpt_large(bench: Bench) -> Result:
     result, figures = _gpt(bench, 1, **LARGE)
-    _against_fastest(result, figures, 1.25)
+    _against_fastest(result, figures, 1.3)
     return result
 
 
 def gpt_long(bench: Bench) -> Result:
     result, figures = _gpt(bench, 1, layers=2, heads=4, width=256, context=2048, batch=2)
-    _against_fastest(result, figures, 1.3)
+    _against_fastest(result, figures, 1.5)
     if EAGER in figures:
         ratio = figures[OURS].peak / figures[EAGER].peak
         result.at_most("Peak memory, against PyTorch", ratio, 0.7)

@@ -69,7 +69,7 @@ def _sin_or_cos(name: str) -> Rule:
         if x.type.scalar == DOUBLE.scalar:
             inline, huge = trigonometry.double_sine(x, turns), abs(x) > 2.0**20
         else:
-            inline, huge = transcendental.float_sine(x, turns), abs(x) > 2.0**16
+            inline, huge = trigonometry.float_sine(x, turns), abs(x) > 2.0**16
         result = code.variable(inline)
         with code.when(huge.any()):
             result.value = huge.select(_libm(name)(x), result.value)
@@ -111,7 +111,7 @@ def _power(base: Value, exponent: Value) -> Value:
         if not base.code.module.target.has_fma:
             return _libm("pow")(base, exponent)
         x, y = (value.cast("fpext", DOUBLE.scalar) for value in (base, exponent))
-        return trigonometry.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
+        return transcendental.power(x, y, base.type.bits == 64).cast("fptrunc", base.type.scalar)
     lanes = max(base.type.lanes, exponent.type.lanes)
     result = base.code.variable(base.like(1).splat(lanes))
     for done in base.code.loop(0, 63):

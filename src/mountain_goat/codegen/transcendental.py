@@ -55,8 +55,6 @@ _FORMATS = {
         6.0,
     ),
 }  # fmt: skip
-_HALF_PI = 1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15
-"""pi / 2 as the sum of three f32, all rounded down so that a zero keeps its sign."""
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -190,16 +188,21 @@ def erf(x: Value) -> Value:
     return (magnitude < 1).select(near, far).intrinsic("copysign", x)
 
 
-def float_sine(x: Value, quarter_turns: int) -> Value:
-    """sin(x + quarter_turns * pi / 2), for an f32 up to 2^16. It needs a fused multiply-add."""
-    magic = x.like(1.5 * 2**23 + quarter_turns)
-    shifted = x.fma(2 / math.pi, magic)
-    n, quadrant, r = shifted - magic, shifted.bitcast("i32"), x
-    for part in _HALF_PI:
-        r = n.fma(-part, r)
-    cosine, sinc = (
-        polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(5)])
-        for odd in (0, 1)
-    )
-    magnitude = (quadrant & 1).equals(0).select(r * sinc, cosine)
-    return (magnitude.bitcast("i32") ^ (quadrant & 2) << 30).bitcast("float")
+def power(x: Value, y: Value, exact: bool = True) -> Value:
+    """x to the power y. Unless `exact`, it is only accurate enough to round to f32."""
+    magnitude = abs(x)
+    logarithm = log(magnitude)
+    exponent = y * logarithm
+    result = exp(exponent)
+    if exact:
+        # Correct for the rounding of the logarithm and the product, which exp would magnify.
+        error = y.fma(log_error(magnitude, logarithm), y.fma(logarithm, -exponent))
+        result = ((abs(error) < 1e-3) & (result < math.inf)).select(
+            result.fma(error, result), result
+        )
+    is_integer = y.equals(y.intrinsic("floor"))
+    odd = is_integer & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
+    result = magnitude.equals(1).select(1, result)
+    result = odd.select(result.intrinsic("copysign", x), result)
+    result = ((x < 0) & (x > -math.inf) & ~is_integer).select(math.nan, result)
+    return y.equals(0).select(1, result)

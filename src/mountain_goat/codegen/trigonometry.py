@@ -1,14 +1,16 @@
-"""sin, cos and pow without the C library. All work in f64, and need a fused multiply-add.
+"""sin and cos without the C library. They need a fused multiply-add.
 
-sin and cos are within 4 ulp up to 2^31, and lose accuracy gradually beyond.
+In f64 they are within 4 ulp up to 2^31, and lose accuracy gradually beyond.
 """
 
 import math
 
 from mountain_goat.codegen.builder import Value
-from mountain_goat.codegen.transcendental import exp, log, log_error, polynomial
+from mountain_goat.codegen.transcendental import polynomial
 
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+_FLOAT_HALF_PI = 1.570796251296997, 7.549789415861596e-08, 5.390302529957765e-15
+"""pi / 2 as the sum of three f32, all rounded down so that a zero keeps its sign."""
 _TERMS = 9
 
 
@@ -29,21 +31,16 @@ def double_sine(x: Value, quarter_turns: int) -> Value:
     return (quadrant >= 2).select(-value, value)
 
 
-def power(x: Value, y: Value, exact: bool = True) -> Value:
-    """x to the power y. Unless `exact`, it is only accurate enough to round to f32."""
-    magnitude = abs(x)
-    logarithm = log(magnitude)
-    exponent = y * logarithm
-    result = exp(exponent)
-    if exact:
-        # Correct for the rounding of the logarithm and the product, which exp would magnify.
-        error = y.fma(log_error(magnitude, logarithm), y.fma(logarithm, -exponent))
-        result = ((abs(error) < 1e-3) & (result < math.inf)).select(
-            result.fma(error, result), result
-        )
-    is_integer = y.equals(y.intrinsic("floor"))
-    odd = is_integer & (y * 0.5).differs((y * 0.5).intrinsic("floor"))
-    result = magnitude.equals(1).select(1, result)
-    result = odd.select(result.intrinsic("copysign", x), result)
-    result = ((x < 0) & (x > -math.inf) & ~is_integer).select(math.nan, result)
-    return y.equals(0).select(1, result)
+def float_sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2), for an f32 up to 2^16."""
+    magic = x.like(1.5 * 2**23 + quarter_turns)
+    shifted = x.fma(2 / math.pi, magic)
+    n, quadrant, r = shifted - magic, shifted.bitcast("i32"), x
+    for part in _FLOAT_HALF_PI:
+        r = n.fma(-part, r)
+    cosine, sinc = (
+        polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in range(5)])
+        for odd in (0, 1)
+    )
+    magnitude = (quadrant & 1).equals(0).select(r * sinc, cosine)
+    return (magnitude.bitcast("i32") ^ (quadrant & 2) << 30).bitcast("float")

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
+WORTH_SHARING = 20_000
+"""Cycles. Handing smaller work to another core costs more than it saves."""
+
 
 class Cpu(NamedTuple):
     cache: int

@@ -20,6 +20,7 @@ from mountain_goat.ir import sizes
 from mountain_goat.ir.sizes import Size
 from mountain_goat.schedule.arena import place_buffers
 from mountain_goat.schedule.kernels import BLOCK, Fold, Form, Kernel, cost_of
+from mountain_goat.schedule.machines import WORTH_SHARING
 from mountain_goat.schedule.nodes import Node, Reduce
 from mountain_goat.schedule.outlining import launch
 from mountain_goat.schedule.splitting import Split, splits
@@ -29,7 +30,6 @@ from mountain_goat.schedule.views import Buffer, Storage, View
 # The model that weighs a run, in cycles.
 _START = 4000
 _BARRIER = 3000
-_WORTH_SHARING = 20_000
 _LAUNCH = 40
 _BYTES_PER_CYCLE = 16
 """For memory beyond the second-level cache."""
@@ -178,7 +178,7 @@ class _Run:
     def _gain_of(self, step: Launch, split: Split) -> int:
         kernel, blocks = step.kernel, self.blocks
         work = _cycles(kernel)
-        gain = (_BARRIER if work >= _WORTH_SHARING else work // 2) - _LAUNCH * blocks
+        gain = (_BARRIER if work >= WORTH_SHARING else work // 2) - _LAUNCH * blocks
         for buffer in {buffer.home for buffer in touched(step)} & self._inside.written:
             if self._cache < (size := _estimate(buffer.bytes)) <= self._cache * blocks:
                 gain += size // _BYTES_PER_CYCLE

@@ -95,14 +95,14 @@ def _filters_in_blocks(upstream, filters, x, how) {
 
 # With one input to a group there is no product to speak of, so the windows are read where they lie.
 # Without a stride, the rows run on into each other as one long row, whose extra sums are dropped.
-def _runs_on(x, how) {
+def _is_one_long_row(x, how) {
   let has_constant_width = known_true(tensor(size(x, -1) + 2 * how.padding[1]) > 0)
   return _is_dense(how) and has_constant_width
 }
 
 def _taps(plane, how, rows) {
   let image = framed(plane, how.padding)
-  if not _runs_on(plane, how) { return patches(image, how) }
+  if not _is_one_long_row(plane, how) { return patches(image, how) }
   let width = size(image, 1)
   let flat, length = reshape(image, size(image)), rows * width - _span(how, 1) + 1
   let down = windows(flat, length + _span(how, 1) - 1, 0, how.dilation[0] * width)
@@ -113,7 +113,7 @@ def _depthwise(filters, x, how) {
   let rows, columns = _count(x, how, 0), _count(x, how, 1)
   def plane(i, g, o) {
     let sums = sum(_taps(x[i, g, 0], how, rows) * filters[g, o, 0][..., none, none], axis = (0, 1))
-    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _runs_on(x, how) else sums
+    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _is_one_long_row(x, how) else sums
   }
   return tabulate(plane, size(x, 0), size(x, 1), size(filters, 1))
 }
@@ -124,7 +124,7 @@ def _filters_depthwise(upstream, filters, x, how) {
     for i in range(size(x, 0)) {
       let taps, given = _taps(x[i, g, 0], how, size(upstream, 3)), upstream[i, g, o]
       let weights = (reshape(pad(given, 0, _span(how, 1) - 1), 1, -1)[:, :size(taps, 3)]
-                     if _runs_on(x, how) else given)
+                     if _is_one_long_row(x, how) else given)
       total += sum(taps * weights, axis = (2, 3))
     }
     return total

@@ -106,7 +106,6 @@ def _is_one(x, axis) {
   return true if rank(x) < -axis else known_true(size(x, axis) == 1)
 }
 def _is_scalar(x) = true if x == none else rank(x) == 0
-def _clamp(x, low, high) = minimum(maximum(x, low), high)
 
 # Attention without blocks, for so few queries that all their scores fit in memory.
 def _attend_at_once(x, sight, rule, first, end) {
@@ -126,8 +125,8 @@ def _attend_at_once(x, sight, rule, first, end) {
 
 # The keys that a query at `place` sees, as (first, end). Without a window, `first` is none.
 def _key_range(place, keys, causal, window) {
-  let low = none if window == none else _clamp(place + 1 - minimum(window, 2 ** 61), 0, keys)
-  return low, _clamp(where(causal, place + 1, keys), 0, keys)
+  let low = none if window == none else clip(place + 1 - minimum(window, 2 ** 61), 0, keys)
+  return low, clip(where(causal, place + 1, keys), 0, keys)
 }
 
 # The block size on a GPU: the largest whose operands all fit in 99 kB of shared memory.
@@ -178,7 +177,7 @@ def attention(q, k, v, causal = true, start = 0, mask = none, scale = none, wind
   }
 
   # Clamping keeps the ints from wrapping around.
-  let origin = _clamp(int(floor(start)) if kind(start) == "real" else start, -(2 ** 61), 2 ** 61)
+  let origin = clip(int(floor(start)) if kind(start) == "real" else start, -(2 ** 61), 2 ** 61)
   let places = _at_rank(arange(queries)[:, none], n) + fitted(origin)
   let low, reach = _key_range(places, keys, fitted(causal), fitted(window))
   let high = reach if lengths == none else minimum(reach, fitted(int(lengths)))

@@ -13,9 +13,8 @@ from mountain_goat.codegen.frames import KERNEL_PARAMETERS, Frame
 from mountain_goat.codegen.indices import least
 from mountain_goat.codegen.llvm_types import I8, I64, PTR
 from mountain_goat.codegen.target import Target
+from mountain_goat.schedule.machines import WORTH_SHARING
 
-_WORTH_SHARING = 20_000
-"""Cycles. Handing smaller work to another core costs more than it saves."""
 _FUEL = 100_000_000
 """Cycles between polls of the host."""
 _CYCLES_PER_LAUNCH = 20
@@ -155,7 +154,7 @@ class Runner:
         code, frame = self.code, self.frame
         blocks, work, threads = record.blocks, frame.number(record.work), frame[Slot.THREADS]
         fair = (blocks >= threads * _BLOCKS_EACH) | (
-            work < blocks * record.launches * _WORTH_SHARING
+            work < blocks * record.launches * WORTH_SHARING
         )
         even = fair.select(blocks, blocks // threads * threads)
         distributed = (work // blocks < _CYCLES_PER_SLICE).select(even, 0)
@@ -177,7 +176,7 @@ class Runner:
         count, work = frame.place(record.entries).load(), frame.number(record.work)
         threads, words = frame[Slot.THREADS], first.at(-step_table.position(step_table.Parallel))
         frame[Slot.FAILED_INDEX] = 0
-        with code.when((work >= _WORTH_SHARING) & (count >= threads) & (threads > 1)):
+        with code.when((work >= WORTH_SHARING) & (count >= threads) & (threads > 1)):
             frame[Slot.OWNER], frame[Slot.ANSWER] = frame.address, DONE
             frame[Slot.FAILED_INDEX] = count
             code.invoke(
@@ -194,7 +193,7 @@ class Runner:
 
     def _parallelise(self, kernel: Value, words: Value, units: Value, work: Value) -> None:
         code, frame = self.code, self.frame
-        for small in code.either((work < _WORTH_SHARING) | (units < 2)):
+        for small in code.either((work < WORTH_SHARING) | (units < 2)):
             if small:
                 with code.when(units > 0):
                     code.invoke(kernel, frame.address, words, 0, units, frame.pointer(Slot.SCRATCH))
