@@ -31,7 +31,7 @@ import torch
 from PIL import Image
 
 from mountain_goat import files
-from mountain_goat.diagnostics import UsageError
+from mountain_goat.diagnostics import MountainGoatError
 from mountain_goat.text import record_files, records, tokenizing
 from mountain_goat.torch import archives
 from tests.hosts import test_gguf_files, tiny_text
@@ -204,7 +204,7 @@ def outcome(read, path):
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # A panic in Rust is no `Exception`.
-        is_ours = isinstance(error, files.FileError | UsageError)
+        is_ours = isinstance(error, files.FileError | MountainGoatError)
         if is_ours and "not enough memory" not in str(error):
             return "refused"
         return "".join(traceback.format_exception(error, limit=-2))[-2000:]

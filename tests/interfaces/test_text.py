@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer, models
 
 import mountain_goat
 from mountain_goat.text.chat_templates import read_chat_template
@@ -142,6 +143,7 @@ def test_templates_that_are_refused(template, cause):
         ('let t = tokenizer("absent.json")', "no such file"),
         ('let t = tokenizer("program.mg")', "the tokenizer is damaged or in another format"),
         ('let t = tokenizer("odd.json")', "the added token 2 is not a string"),
+        ('let t = tokenizer("prefix.json")', "the tokenizer is damaged or in another format"),
         ('let t = tokenizer("other.gguf")', "tokenizer.ggml.pre is 'viking'"),
         ('print encode("tokenizer.json", "a")', "encode needs a tokenizer, not a string"),
         ("print len(lines())", "standard input has no length"),
@@ -154,9 +156,16 @@ def test_templates_that_are_refused(template, cause):
 )
 def test_refusals(text, cause):
     write_gguf("other.gguf", pre="viking")
+    Path("prefix.json").write_text(byte_pairs().to_str().replace('prefix":null', 'prefix":"Ń"'))
     Path("odd.json").write_text(byte_pairs().to_str().replace('"content":"<|end|>"', '"content":2'))
     outcome = run(text)
     assert outcome.status == 1 and cause in outcome.errors
+
+
+def test_a_vocabulary_that_lacks_its_unknown_token_fails_on_an_unknown_word():
+    Tokenizer(models.WordLevel({"goat": 0}, "[UNK]")).save("t.json")
+    outcome = run('print encode(tokenizer("t.json"), "sheep")')
+    assert outcome.status == 3 and "Missing [UNK] token" in outcome.errors
 
 
 def test_a_template_cannot_do_without_the_names_of_its_tokens():

@@ -43,7 +43,9 @@ def parsing(subject: str) -> Iterator[None]:
         yield
     except (ContentError, FileError, OSError, MemoryError):
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # Rust's
+            raise
         detail = str(error).partition("\n")[0][:160] or type(error).__name__
         raise ContentError(f"{subject} is damaged or in another format ({detail})") from error
 

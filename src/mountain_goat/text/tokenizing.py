@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from mountain_goat import files
-from mountain_goat.diagnostics import extra
+from mountain_goat.diagnostics import RunError, extra
 from mountain_goat.files.errors import parsing, reporting
 from mountain_goat.files.regular import open_regular
 from mountain_goat.text import excerpts, gguf_vocabularies
@@ -83,9 +83,14 @@ class Tokenizer:
         text = joined.encode(errors="surrogateescape").decode(errors="replace")
         self._spent += _COST_OF_EXCERPT + _COST_OF_CHARACTER * len(text)
         index = self.index if self.index and self._spent < len(self.index.merges) else None
-        if index and (ids := self._by_excerpt(text, index)) is not None:
-            return ids
-        return list(self.library.encode(text, add_special_tokens=False).ids)
+        try:
+            if index and (ids := self._by_excerpt(text, index)) is not None:
+                return ids
+            return list(self.library.encode(text, add_special_tokens=False).ids)
+        except Exception as error:
+            if type(error) is not Exception:  # The library has no class of its own.
+                raise
+            raise RunError(f"the tokenizer cannot encode this text ({error})") from None
 
     def _by_excerpt(self, text: str, index: excerpts.Index) -> list[int] | None:
         split, added = self._outline.encode(text, add_special_tokens=False), list(self.added)
