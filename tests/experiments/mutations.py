@@ -12,7 +12,7 @@ from tests.experiments.variants import Edit
 nn, model, by_hand = (partial(Edit, f"{name}.mg") for name in ("nn", "model", "by_hand"))
 
 _NAIVE = "def naive(x) = exp(x) / sum(exp(x), axis = -1, keep = true)\n"
-_WIDE_EPSILON = nn("shift, eps = 1e-5", "shift, eps = 0.1")
+_WIDE_EPSILON = nn("d], gain, shift, eps = 1e-5", "d], gain, shift, eps = 0.1")
 
 FORWARD = {
     "no mask": (checks.causality, UNMASKED),

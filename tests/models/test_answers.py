@@ -350,6 +350,7 @@ def test_what_cannot_be_enforced_is_refused(family, settings, complaint):
 @pytest.mark.thinned
 def test_a_random_model_keeps_to_a_schema_and_calls_a_tool(tmp_path):
     template = network("tags").style.template.sources[0][1].replace("{{ tools }}", "goat")
+    template = template.replace("<think>", "")  # Or it might think until its context ends.
     chat = Chat(str(replace(LLAMA, template=template).write_folder(tmp_path / "model")), threads=1)
     for seed in range(4):
         settings = {"seed": seed, "temperature": 1.0}

@@ -143,6 +143,7 @@ def test_a_cache_that_cannot_go_back_says_so_and_can_start_again(name, tmp_path)
     cache = module.empty.keep()
     assert_agree(module.step(cache, IDS, 0), expected[-1])
     assert_agree(module.step(cache, IDS[:290], 0), expected[289])
+    assert_agree(module.step(cache, IDS[290:], 290), expected[-1])
     with pytest.raises(RunError, match="read again from 0"):
         module.step(cache, IDS[20:30], 20)
 
