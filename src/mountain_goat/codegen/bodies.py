@@ -145,7 +145,7 @@ class Body:
                 case Read(access=access, spacing=spacing):
                     extra = dot(list(arguments), self.spacings[spacing])
                     width = lanes if self.varies[index] else ONE
-                    value = self._load(access, bases, column, extra, width)
+                    value = self.load(access, bases, column, extra, width)
                 case Apply(primitive=primitive):
                     if lanes.width > 1 and primitive in _ORDERINGS:
                         arguments = self._compared_in_32_bits(each.arguments, arguments, lanes)
@@ -173,10 +173,17 @@ class Body:
                 return [self.code.vector("i32", range(lanes.width)), near][:: 1 - 2 * mine]
         return values
 
-    def _load(
-        self, access: int, bases: list[Index], column: Index, extra: Index, lanes: Lanes
+    def load(
+        self,
+        access: int,
+        bases: list[Index],
+        column: Index,
+        extra: Index,
+        lanes: Lanes,
+        axis: int = -1,
     ) -> Value:
-        base, stride = bases[access], self.strides[access][-1]
+        """The lanes lie along `axis`. `extra` is a further offset, as in a gather."""
+        base, stride = bases[access], self.strides[access][axis]
         offset = dot([column], [stride]) + extra
         if (how := self.kernel.accesses[access]).operand is None:
             first = self.code.index(base + offset)
@@ -187,12 +194,18 @@ class Body:
         return memory.load_narrow(self.code.index(base), type, format, offset, stride, lanes)
 
     def store(
-        self, store: Store, values: Values, bases: list[Index], column: Index, lanes: Lanes
+        self,
+        store: Store,
+        values: Values,
+        bases: list[Index],
+        column: Index,
+        lanes: Lanes,
+        axis: int = -1,
     ) -> None:
-        value, stride = values[store.value], self.strides[store.access][-1]
+        value, stride = values[store.value], self.strides[store.access][axis]
         extra = dot([values[i] for i in store.indices], self.spacings[store.spacing])
         if store.adds:
-            value = self._load(store.access, bases, column, extra, lanes) + value
+            value = self.load(store.access, bases, column, extra, lanes, axis) + value
         if format := self.kernel.accesses[store.access].format:
             value = half_floats.narrowed(value, format)
         base = self.code.index(bases[store.access])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mountain_goat.codegen import half_floats
@@ -56,11 +57,20 @@ def ramp(code: Function, lanes: int, stride: Index) -> Value:
     return code.vector(I64.scalar, range(lanes)) * stride
 
 
+def joined(pieces: Sequence[Value]) -> Value:
+    """One vector from a power of two of them."""
+    while len(pieces) > 1:
+        picks = [*range(2 * pieces[0].type.lanes)]
+        pieces = [a.shuffle(b, picks) for a, b in zip(pieces[::2], pieces[1::2])]
+    return pieces[0]
+
+
 def load(base: Value, type: LlvmType, offset: Index, stride: Index, lanes: Lanes) -> Value:
     """Elements from `offset` on. With a stride of 0 the result is a scalar."""
     stored = in_memory(type)
-    if lanes.mask is None and lanes.width > 1 and not _is_contiguous(offset, stride):
-        value = _strided_load(base, stored, offset, stride, lanes.width)
+    count = lanes.width if lanes.mask is None else lanes.filled
+    if count and lanes.width > 1 and not _is_contiguous(offset, stride):
+        value = _strided_load(base, stored, offset, stride, lanes.width, count)
         return value if stored == type else value.differs(0)
     address = _address(base, stored, offset, stride, lanes)
     if address.type.lanes == 1 and (lanes.mask is None or known(stride) == 0):
@@ -93,15 +103,25 @@ def _is_contiguous(offset: Index, stride: Index) -> bool:
     return known(stride) in (0, 1) and (isinstance(offset, int) or offset.type.lanes == 1)
 
 
-def _strided_load(base: Value, type: LlvmType, offset: Index, stride: Index, width: int) -> Value:
-    """A strided or indexed load, by a shuffle or by scalar loads. Both beat a gather."""
+def _strided_load(
+    base: Value, type: LlvmType, offset: Index, stride: Index, width: int, count: int
+) -> Value:
+    """A strided or indexed load of `count` lanes, by a shuffle or by scalar loads. Both beat a
+    gather."""
     step, is_scattered = known(stride), not _is_contiguous(offset, 1)
-    if step and abs(step) <= _WIDEST_SHUFFLE and not is_scattered:
-        reach = (width - 1) * step
-        span = base.at(offset + min(reach, 0), type).load(type.times(abs(reach) + 1))
-        return span.shuffle(span, [lane * step - min(reach, 0) for lane in range(width)])
     value = base.code.constant(type.times(width), 0)
-    for lane in range(width):
+    if step and abs(step) <= _WIDEST_SHUFFLE and count > 1 and not is_scattered:
+        # Whole vectors cover the span. The last overlaps, so as to read nothing past its end.
+        reach = (count - 1) * step
+        first, span = base.at(offset + min(reach, 0), type), abs(reach) + 1
+        piece = min(width, 1 << span.bit_length() - 1)
+        starts = [min(n * piece, span - piece) for n in range(lanes_for(span, -(-span // piece)))]
+        whole = joined([first.at(start, type).load(type.times(piece)) for start in starts])
+        places = [start + lane for start in starts for lane in range(piece)]
+        picks = [places.index(lane * step - min(reach, 0)) for lane in range(count)]
+        zeros = base.code.constant(whole.type, 0)
+        return whole.shuffle(zeros, picks + [len(places)] * (width - count))
+    for lane in range(count):
         start = base.code.index(offset).lane(lane) if is_scattered else offset
         address = base.at(start, type).at(dot([lane], [stride]), type)
         value = value.with_lane(lane, address.load(type))

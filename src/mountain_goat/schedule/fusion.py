@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from mountain_goat.ir.elementwise import PRIMITIVES
 from mountain_goat.ir.sizes import Shape, bound_of
-from mountain_goat.schedule.kernels import Form
+from mountain_goat.schedule.kernels import Form, crosswise_axis
+from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.nodes import (
     Gather,
     Map,
@@ -47,19 +48,24 @@ class _Group:
     """In reverse order."""
     by_row: bool = False
     """Whether any node works once per row."""
+    transposes: bool = False
+    """Whether it stores its result crosswise, which only elementwise work can."""
     why_unfused: str = ""
 
 
-def fuse(items: list[Step], optimise: bool, results: Sequence[Buffer] = ()) -> list[Step]:
+def fuse(
+    items: list[Step], machine: Machine, optimise: bool, results: Sequence[Buffer] = ()
+) -> list[Step]:
     """Group nodes into kernel launches. `results` are buffers that are read afterwards."""
-    fusion = _Fusion(items, optimise)
+    fusion = _Fusion(items, machine, optimise)
     fusion.readers.update({buffer: {_Group(0, None): False} for buffer in results})
     return fusion.block(items)
 
 
 class _Fusion:
-    def __init__(self, items: list[Step], optimise: bool) -> None:
+    def __init__(self, items: list[Step], machine: Machine, optimise: bool) -> None:
         self.optimise = optimise
+        self.stores_crosswise = optimise and not isinstance(machine, Gpu)
         self.producers = {n.target.buffer: n for n in outline(items) if isinstance(n, Node)}
         self.order = {buffer: index for index, buffer in enumerate(self.producers)}
         self.position = 0
@@ -107,7 +113,9 @@ class _Fusion:
             self.next_product = self.position
         if obstacle:
             self.stored.add(buffer)
-            group = _Group(self.position, block, self._form(node), node.shape, why_unfused=obstacle)
+            transposes = self._follow_source(node)
+            group = _Group(self.position, block, self._form(node), node.shape)
+            group.transposes, group.why_unfused = transposes, obstacle
             self._join(node, group)
             return group
         everywhere = len(readers) == 1 or (
@@ -119,6 +127,21 @@ class _Fusion:
         for group in list(readers) if everywhere else [first]:
             self._join(node, group)
         return None
+
+    def _follow_source(self, node: Node) -> bool:
+        """Make a transposing copy loop in its source's order, if elementwise work computes that
+        source and could then join it. Whether it did."""
+        source = node.inputs[0]
+        producer, order = self.producers.get(source.buffer), source.memory_order()
+        is_elementwise = producer and isinstance(producer.work, Map)
+        if not (self.stores_crosswise and node.work == Move() and is_elementwise and order):
+            return False
+        target = node.target.permuted(order)
+        if target.buffer.element.bytes < 4 or crosswise_axis(target.shape, target.strides) is None:
+            return False
+        node.shape, node.inputs, node.target = target.shape, [source.permuted(order)], target
+        node.pinned = True
+        return True
 
     def _form(self, node: Node) -> Form:
         match node.work:
@@ -152,6 +175,8 @@ class _Fusion:
         for view in node.inputs:
             if self.next_copy.get(view.buffer, 0) < group.position:
                 return "what it reads is updated in place before its reader runs"
+        if group.transposes and (node.reduced or result != group.shape):
+            return "its reader transposes it"
         plain = group.form is Form.ROWS and not group.by_row
         source = self.producers.get(node.inputs[0].buffer)
         follows_product = source and isinstance(source.work, Multiply)

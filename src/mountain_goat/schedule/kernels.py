@@ -17,6 +17,7 @@ from mountain_goat.ir.sizes import (
     Provenance,
     Shape,
     Size,
+    bound_of,
     of_atom,
     substitute,
     symbol,
@@ -32,6 +33,19 @@ SHORT_SORT = 32
 """A CPU finds the order of so short a row by counting."""
 DEEPEST_UNSTORED_PRODUCT = 1024
 """A deeper product is summed in blocks, so it needs a buffer even if only its epilogue reads it."""
+SMALLEST_SQUARE, _FEWEST_TRANSPOSED = 4, 4096
+
+
+def crosswise_axis(shape: Shape, strides: Shape) -> int | None:
+    """The earlier axis along which an operand is contiguous, if a CPU should go through it in
+    squares, and transpose those in registers."""
+    *across, along = strides or [0]
+    if 1 not in across or (isinstance(along, int) and abs(along) < SMALLEST_SQUARE):
+        return None
+    match bound_of(shape[across.index(1)]), bound_of(shape[-1]):
+        case int(rows), int(columns) if min(rows, columns) >= SMALLEST_SQUARE:
+            return across.index(1) if rows * columns >= _FEWEST_TRANSPOSED else None
+    return None
 
 
 class Form(enum.StrEnum):

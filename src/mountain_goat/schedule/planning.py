@@ -19,14 +19,15 @@ def plan(function: Function, machine: Machine, optimise: bool) -> Plan:
     lowered = FunctionLowering(function, machine, optimise)
     if isinstance(machine, Gpu):
         sizes_on_device = place_scalars(lowered.items)
-        steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)
+        steps = remove_copies(fuse(lowered.items, machine, optimise), lowered.outputs)
         steps = make_graphs(steps, sizes_on_device, optimise)
     else:
         if optimise:
             adopt_readers_axes(lowered.items)
         for step in [step for step in walk(lowered.items) if isinstance(step, Parallel)]:
-            step.body = remove_copies(fuse(step.body, optimise, step.writes), [], [Storage.LOCAL])
+            fused = fuse(step.body, machine, optimise, step.writes)
+            step.body = remove_copies(fused, [], [Storage.LOCAL])
             step.arena = place_buffers(step.body, Storage.LOCAL, [step.counter])
-        steps = remove_copies(fuse(lowered.items, optimise), lowered.outputs)
+        steps = remove_copies(fuse(lowered.items, machine, optimise), lowered.outputs)
         steps = tile(steps, machine.cache) if optimise else steps
     return Plan(steps, lowered.inputs, lowered.outputs, place_buffers(steps))

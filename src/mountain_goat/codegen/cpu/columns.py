@@ -14,8 +14,8 @@ from mountain_goat.codegen.memory import Lanes
 from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Reduction, cost_of
 
-_WIDEST_STRIP = 4
-"""In vectors."""
+_STRIP, _WIDE_STRIP = 4, 8
+"""In vectors. Multiply-adds need the wider, or they would wait on each other."""
 
 
 def emit_columns(body: Body) -> LaunchInfo:
@@ -24,7 +24,8 @@ def emit_columns(body: Body) -> LaunchInfo:
     length = body.shape[-1]
     count = memory.lanes_for(body.widest, length)
     cheap = body.optimise and cost_of(*kernel.body) < 40
-    vectors = min(_WIDEST_STRIP if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
+    most = _WIDE_STRIP if cost_of(*kernel.body) <= 4 and len(kernel.body) > 2 else _STRIP
+    vectors = min(most if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
     width = vectors * count
     strips = ceildiv(kernel.shape[-1], width)
     depth = product(kernel.shape[kept:-1])
