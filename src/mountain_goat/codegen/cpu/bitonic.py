@@ -41,10 +41,8 @@ def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
         _in_registers(numbers, type, _REGISTERS, type.lanes, _network(type.lanes, is_bitonic))
         code.leave()
     for ways in (8, 4) if is_bitonic else ():  # Several steps for each pass through memory.
-        apart, steps = (
-            capacity // ways,
-            [type.lanes * ways >> n for n in range(1, ways.bit_length())],
-        )
+        apart = capacity // ways
+        steps = [type.lanes * ways >> n for n in range(1, ways.bit_length())]
         with code.when(count.equals(capacity) & (apart >= _REGISTERS * type.lanes)):
             for offset in code.loop(0, apart, type.lanes):
                 _in_registers(numbers.at(offset, type), type, ways, apart, steps)
@@ -62,9 +60,8 @@ def _define(type: LlvmType, is_bitonic: bool, code: Function) -> None:
         lower = offset if is_bitonic else half - type.lanes - offset
         places = numbers.at(lower, type), numbers.at(half + offset, type)
         low, high = (place.load(type) for place in places)
-        for place, vector in zip(
-            places, _compare_exchange(low, high, 0 if is_bitonic else type.lanes - 1)
-        ):
+        ordered = _compare_exchange(low, high, 0 if is_bitonic else type.lanes - 1)
+        for place, vector in zip(places, ordered):
             place.store(vector)
     for each in halves:
         _call(type, True, *each)
@@ -88,10 +85,8 @@ def _in_registers(
             if not apart:
                 low, high = _compare_exchange(vector, vector, within)
                 vectors[n] = low.shuffle(high, [i + lanes * (i > i ^ within) for i in range(lanes)])
-            elif n < n ^ apart:
-                vectors[n], vectors[n ^ apart] = _compare_exchange(
-                    vector, vectors[n ^ apart], within
-                )
+            elif n < (other := n ^ apart):
+                vectors[n], vectors[other] = _compare_exchange(vector, vectors[other], within)
     for place, vector in zip(places, vectors):
         place.store(vector)
 

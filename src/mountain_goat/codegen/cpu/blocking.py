@@ -17,6 +17,8 @@ _DEPTH = 384
 _TRANSPOSED_DEPTH = 256
 """A transposed left operand is packed again for each block of columns. Less depth means wider
 blocks, and so fewer packings."""
+_UNHELPED_DEPTHS = 1024, 128
+"""The same two where the hardware does the prefetching, which takes long rows to get going."""
 _STREAMED_DEPTH = 8
 """With only one tile of rows, the right operand is read once, so it is streamed in order."""
 _FEW_ROWS = 3
@@ -179,12 +181,15 @@ def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
     packs_right = not dense or ((spread_out or shapes.narrow) and rows > 3 * tile.rows)
 
     l2 = l2 if streams else min(l2, rows * _BLOCK_BYTES_PER_ROW)
-    usual = _TRANSPOSED_DEPTH if transposed else _DEPTH
+    is_unhelped = not target.tiles_want_prefetching and isinstance(shapes.rows, int)
+    usual = (_UNHELPED_DEPTHS if is_unhelped else (_DEPTH, _TRANSPOSED_DEPTH))[transposed]
     deepest = max(usual, l2 // (round_up(columns, panel) * itemsize))
     deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
     if shapes.stored and not isinstance(shapes.rows, int):
         # The depth's bound must not change the order of a sum: more depth only adds zeros.
         deep = round_up(deep, 8) if isinstance(shapes.depth, int) else usual
+    if is_unhelped and transposed:  # Spilling into L3 costs less than packing the left again.
+        l2 *= 2
     width = even_share(columns, max(1, l2 // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1

@@ -15,7 +15,7 @@ from mountain_goat.ir.sizes import ceildiv, product
 from mountain_goat.schedule.kernels import Reduction, cost_of
 
 _STRIP, _WIDE_STRIP = 4, 8
-"""In vectors. Multiply-adds need the wider, or they would wait on each other."""
+"""In vectors. A sum of plain products has registers for the wider, and is bound by latency."""
 
 
 def emit_columns(body: Body) -> LaunchInfo:
@@ -24,7 +24,7 @@ def emit_columns(body: Body) -> LaunchInfo:
     length = body.shape[-1]
     count = memory.lanes_for(body.widest, length)
     cheap = body.optimise and cost_of(*kernel.body) < 40
-    most = _WIDE_STRIP if cost_of(*kernel.body) <= 4 and len(kernel.body) > 2 else _STRIP
+    most = _WIDE_STRIP if 2 < cost_of(*kernel.body) <= 4 else _STRIP
     vectors = min(most if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
     width = vectors * count
     strips = ceildiv(kernel.shape[-1], width)

@@ -14,7 +14,7 @@ from mountain_goat.codegen.bodies import Body
 from mountain_goat.codegen.builder import Function, Index
 from mountain_goat.codegen.cpu import swapped
 from mountain_goat.codegen.cpu.blocking import Blocking
-from mountain_goat.codegen.cpu.microkernels import Operands, Tile
+from mountain_goat.codegen.cpu.microkernels import Operands, Tile, depth_blocks
 from mountain_goat.codegen.cpu.rows import Row
 from mountain_goat.codegen.indices import least, most, unravel
 from mountain_goat.codegen.matrices import Matrix
@@ -56,16 +56,10 @@ def emit_few_rows(
                 for operands in blocks():
                     swapped.multiply(operands, rows, width, blocking.tile.lanes, spare)
             else:
-                full = blocking.tile._replace(
-                    transposes=kernel.factors.right_step == 1, streams=True
-                )
-                _in_place(
-                    code,
-                    full._replace(rows=_MOST_UNSWAPPED if blocking.swaps else _TALLEST),
-                    blocks,
-                    rows,
-                    width,
-                )
+                tallest = _MOST_UNSWAPPED if blocking.swaps else _TALLEST
+                transposes = kernel.factors.right_step == 1
+                full = blocking.tile._replace(rows=tallest, transposes=transposes, streams=True)
+                _in_place(code, full, blocks, rows, width)
         for row in code.loop(0, rows) if kernel.stores else ():
             Row(body).emit(body.advanced(bases, [row], len(batch)), width, sums.at(row, 0).start)
 
@@ -89,11 +83,7 @@ def _depth_blocks(
     depth: Index,
     blocking: Blocking,
 ) -> Iterator[Operands]:
-    for done in code.loop(0, most(depth, 1), blocking.depth):
-        steps, adds = (
-            least(depth - done, blocking.depth),
-            done != 0 if isinstance(done, int) else done > 0,
-        )
+    for done, steps, adds in depth_blocks(code, depth, blocking.depth):
         yield Operands(*factors(done), sums, steps, blocking.tile.lanes, adds)
 
 

@@ -1,8 +1,8 @@
-"""The inner pieces of a matrix product: the microkernel, and packing an operand for it."""
+"""The inner pieces of a matrix product: its microkernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from mountain_goat.codegen.cpu.bf16_pairs import add_products
 from mountain_goat.codegen.cpu.packing import COLUMNS_AHEAD, ROWS_AHEAD, odd_rows_at
 from mountain_goat.codegen.cpu.prefetch import STEPS_PER_LINE, PrefetchCursor
 from mountain_goat.codegen.cpu.transposing import rows_of
-from mountain_goat.codegen.indices import known, least
+from mountain_goat.codegen.indices import known, least, most
 from mountain_goat.codegen.llvm_types import DOUBLE, FLOAT, I1, I8
 from mountain_goat.codegen.matrices import Matrix
 from mountain_goat.codegen.memory import Lanes
@@ -35,6 +35,20 @@ class Operands(NamedTuple):
     adds: Value | bool
     """Whether to add to the result, or else overwrite it."""
     prefetch: PrefetchCursor | None = None
+
+
+class DepthBlock(NamedTuple):
+    done: Index
+    """The depth before it."""
+    depth: Index
+    adds: Value | bool
+
+
+def depth_blocks(code: Function, depth: Index, each: int) -> Iterator[DepthBlock]:
+    """There is one even at a depth of 0, to write the zeros."""
+    is_even = known(depth) and depth % each == 0
+    for done in code.loop(0, most(depth, 1), each):
+        yield DepthBlock(done, each if is_even else least(depth - done, each), done > 0)
 
 
 class Tile(NamedTuple):
@@ -75,7 +89,7 @@ class Tile(NamedTuple):
                 half = Operands(*halves, (depth + 1 - odd) // 2, last, bool(odd) or adds, cursor)
                 self._replace(alternates=False).multiply(half)
             return
-        emit = self._emit_dots if self.along_depth else self._emit_outer_products
+        emit = partial(_emit_dots if self.along_depth else _emit_outer_products, self)
         inline = _DEEPEST_INLINE * (self.lanes // 2 if self.along_depth else 1)
         if (known(depth) or inline + 1) <= inline:
             emit(operands)
@@ -108,129 +122,136 @@ class Tile(NamedTuple):
         arguments = left.start, right.start, result.start, result.down, depth, last, adding
         code.call_outlined(name, define, *arguments, *strides, *(prefetch or ()))
 
-    def _emit_outer_products(self, operands: Operands) -> None:
-        left, right, result, depth, last, adds, prefetch = operands
-        code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
-        masks = [Lanes(self.lanes)] * (self.vectors - 1) + [Lanes.up_to(code, self.lanes, last)]
-        columns = [(vector * self.lanes, lanes) for vector, lanes in enumerate(masks)]
-        ways = [
-            [[code.variable(zero) for _ in columns] for _ in range(self.rows)]
-            for _ in range(1 + self.alternates)
+
+def _emit_outer_products(tile: Tile, operands: Operands) -> None:
+    sums, depth = _OuterProducts(tile, operands), operands.depth
+    if operands.left.type == FLOAT and known(depth) is None:
+        every = [total for way in sums.ways for totals in way for total in totals]
+        _blocked_sum(sums.accumulate, depth, _LONGEST_F32_CHAIN * len(sums.ways), every)
+    else:
+        sums.accumulate(0, depth)
+    sums.store()
+
+
+class _OuterProducts:
+    """A tile's accumulators, and the steps of depth that add to them."""
+
+    def __init__(self, tile: Tile, operands: Operands) -> None:
+        self.tile, self.operands = tile, operands
+        self.code = code = operands.left.start.code
+        masks = [Lanes(tile.lanes)] * (tile.vectors - 1)
+        masks.append(Lanes.up_to(code, tile.lanes, operands.last))
+        self.columns = [(vector * tile.lanes, lanes) for vector, lanes in enumerate(masks)]
+        self.left_rows = [operands.left.at(row, 0) for row in range(tile.rows)]
+        zero = code.constant(operands.left.type.times(tile.lanes), 0)
+        self.ways = [
+            [[code.variable(zero) for _ in masks] for _ in range(tile.rows)]
+            for _ in range(1 + tile.alternates)
         ]
-        left_rows = [left.at(row, 0) for row in range(self.rows)]
+        """The accumulators by row and vector: all, or those of the even steps and of the odd."""
 
-        add = add_products if self.pairs else Value.fma
+    def accumulate(self, first: Index, end: Index) -> None:
+        code, prefetch = self.code, self.operands.prefetch
+        if self.tile.transposes:
+            whole = end - (end - first) % _TRANSPOSED_STEPS
+            for step in code.loop(first, whole, _TRANSPOSED_STEPS):
+                self._prefetch_columns(step)
+                self._add_transposed(step)
+            first = whole
+        if prefetch:
+            paired = end - (end - first) % STEPS_PER_LINE
+            for step in code.loop(first, paired, STEPS_PER_LINE):
+                prefetch.issue(step)
+                for offset in range(STEPS_PER_LINE):
+                    self._add_step(step + offset, self.ways[0])
+            first = paired
+        for step in code.loop(first, end, len(self.ways)):
+            self._add_step(step, self.ways[0])
+            for odd in self.ways[1:]:
+                with code.when(code.index(step + 1) < end):
+                    self._add_step(step + 1, odd)
 
-        def element_of(row: Matrix, step: Index) -> Value:
-            if self.twins:
-                return row.at(0, step).start.load(DOUBLE).splat(self.lanes // 2).bitcast("float")
-            return row.at(0, step).start.load(left.type).splat(self.lanes)
+    def store(self) -> None:
+        rows = [self.operands.result.at(row, 0) for row in range(self.tile.rows)]
+        if self.operands.adds is not False:
+            with self.code.when(self.operands.adds):
+                for row, totals in zip(rows, self.ways[0]):
+                    for (column, lanes), total in zip(self.columns, totals):
+                        total.value += row.load(column, lanes)
+        for row, *both in zip(rows, *self.ways):
+            for (column, lanes), *totals in zip(self.columns, *both):
+                row.store(column, lanes, reduce(Value.__add__, (x.value for x in totals)))
 
-        def add_step(step: Index, sums: list[list[Variable]] = ways[0]) -> None:
-            right_row = right.at(step, 0)
-            if self.twins:  # The rows of a later tile take turns.
-                memory.prefetch(left.at(step % self.rows + ROWS_AHEAD, step).start)
-            if self.streams and not self.transposes:
-                for column in 0, self.columns:
-                    memory.prefetch(right_row.at(3 * ROWS_AHEAD, column).start)
-            _add_outer_product(
-                [partial(element_of, left_row, step) for left_row in left_rows],
-                [partial(right_row.load, column, lanes) for column, lanes in columns],
-                sums,
-                add,
-            )
+    def _broadcast(self, row: Matrix, step: Index) -> Value:
+        place, lanes = row.at(0, step).start, self.tile.lanes
+        if self.tile.twins:
+            return place.load(DOUBLE).splat(lanes // 2).bitcast("float")
+        return place.load(row.type).splat(lanes)
 
-        def add_transposed(step: Index, count: int) -> None:
-            size = right.format.bytes if right.format else right.type.bits // 8
-            lines = max(count * self.columns * size // memory.LINE, 1)
-            for line in range(lines):
-                if self.alternates:  # The columns take turns.
-                    column = (step // count * lines + line) % self.columns
-                    ahead = right.at(step + _BYTES_AHEAD // size, column).start
-                else:  # Short columns follow one another, so this goes through the next tile's.
-                    ahead = right.at(step * self.columns, self.columns).start.at(
-                        line * memory.LINE, I8
-                    )
-                memory.prefetch(ahead)
-            for vector, (column, _) in enumerate(columns):
-                in_use = last if vector == self.vectors - 1 else self.lanes
-                for offset, row in enumerate(
-                    rows_of(right.at(step, column), count, self.lanes, in_use)
-                ):
-                    for left_row, totals in zip(left_rows, ways[offset % len(ways)]):
-                        total = totals[vector]
-                        total.value = element_of(left_row, step + offset).fma(row, total.value)
+    def _add_step(self, step: Index, sums: list[list[Variable]]) -> None:
+        tile, right_row = self.tile, self.operands.right.at(step, 0)
+        if tile.twins:  # The rows of a later tile take turns.
+            memory.prefetch(self.operands.left.at(step % tile.rows + ROWS_AHEAD, step).start)
+        if tile.streams and not tile.transposes:
+            for column in 0, tile.columns:
+                memory.prefetch(right_row.at(3 * ROWS_AHEAD, column).start)
+        rows = [partial(self._broadcast, row, step) for row in self.left_rows]
+        columns = [partial(right_row.load, column, lanes) for column, lanes in self.columns]
+        _add_outer_product(rows, columns, sums, add_products if tile.pairs else Value.fma)
 
-        def accumulate(first: Index, end: Index) -> None:
-            if self.transposes:
-                count = _TRANSPOSED_STEPS
-                whole = end - (end - first) % count
-                for step in code.loop(first, whole, count):
-                    add_transposed(step, count)
-                first = whole
-            if prefetch:
-                paired = end - (end - first) % STEPS_PER_LINE
-                for step in code.loop(first, paired, STEPS_PER_LINE):
-                    prefetch.issue(step)
-                    for offset in range(STEPS_PER_LINE):
-                        add_step(step + offset)
-                first = paired
-            for step in code.loop(first, end, len(ways)):
-                add_step(step)
-                for odd in ways[1:]:
-                    with code.when(code.index(step + 1) < end):
-                        add_step(step + 1, odd)
+    def _add_transposed(self, step: Index) -> None:
+        tile, right = self.tile, self.operands.right
+        for vector, (column, _) in enumerate(self.columns):
+            in_use = self.operands.last if vector == tile.vectors - 1 else tile.lanes
+            rows = rows_of(right.at(step, column), _TRANSPOSED_STEPS, tile.lanes, in_use)
+            for offset, row in enumerate(rows):
+                for left_row, totals in zip(self.left_rows, self.ways[offset % len(self.ways)]):
+                    total = totals[vector]
+                    total.value = self._broadcast(left_row, step + offset).fma(row, total.value)
 
-        if left.type == FLOAT and known(depth) is None:
-            every = [total for sums in ways for totals in sums for total in totals]
-            _blocked_sum(accumulate, depth, _LONGEST_F32_CHAIN * len(ways), every)
-        else:
-            accumulate(0, depth)
-        result_rows = [result.at(row, 0) for row in range(self.rows)]
-        if adds is not False:
-            with code.when(adds):
-                for result_row, totals in zip(result_rows, ways[0]):
-                    for (column, lanes), total in zip(columns, totals):
-                        total.value += result_row.load(column, lanes)
-        for result_row, *both in zip(result_rows, *ways):
-            for (column, lanes), *totals in zip(columns, *both):
-                result_row.store(column, lanes, reduce(Value.__add__, (x.value for x in totals)))
+    def _prefetch_columns(self, step: Index) -> None:
+        right, columns = self.operands.right, self.tile.columns
+        size = right.format.bytes if right.format else right.type.bits // 8
+        lines = max(_TRANSPOSED_STEPS * columns * size // memory.LINE, 1)
+        for line in range(lines):
+            if self.tile.alternates:  # The columns take turns.
+                column = (step // _TRANSPOSED_STEPS * lines + line) % columns
+                memory.prefetch(right.at(step + _BYTES_AHEAD // size, column).start)
+            else:  # Short columns follow one another, so this goes through the next tile's.
+                memory.prefetch(right.at(step * columns, columns).start.at(line * memory.LINE, I8))
 
-    def _emit_dots(self, operands: Operands) -> None:
-        """Each result is a dot product along the depth. This prefetches its own next columns."""
-        left, right, result, depth, last, adds, *_ = operands
-        code, zero = left.start.code, left.start.code.constant(left.type.times(self.lanes), 0)
-        rows = [left.at(row, 0) for row in range(self.rows)]
-        together = min(self.lanes, 4 if 4 * self.rows < code.module.target.registers else 2)
-        parts = self.lanes // together
-        found = [code.stack(zero.type, parts) for _ in rows]
-        for part in code.loop(0, parts):
-            first = part * together
-            columns = [right.at(0, least(first + i, last - 1)).transposed for i in range(together)]
-            sums = [[code.variable(zero) for _ in columns] for _ in rows]
-            whole = depth // self.lanes * self.lanes
-            for start, end in ((0, whole), (whole, depth)):
-                for step in code.loop(start, end, self.lanes):
-                    remaining = self.lanes if end is whole else end - step
-                    lanes = Lanes.up_to(code, self.lanes, remaining)
-                    a = [partial(row.load, step, lanes) for row in rows]
-                    b = [partial(column.load, step, lanes) for column in columns]
-                    _add_outer_product(a, b, sums, Value.fma)
-                    for column in columns:
-                        memory.prefetch(column.at(COLUMNS_AHEAD, step).start)
-            for each, totals in zip(found, sums):
-                each.at(part * self.lanes, zero.type).store(
-                    _horizontal_sums([x.value for x in totals])
-                )
-        in_use = Lanes.up_to(code, self.lanes, last)
-        for row, each in enumerate(found):
-            vectors = (each.at(part * self.lanes, zero.type) for part in range(parts))
-            total = code.variable(
-                _horizontal_sums([x.load(zero.type, volatile=True) for x in vectors])
-            )
-            with code.when(adds):
-                total.value += result.at(row, 0).load(0, in_use)
-            result.at(row, 0).store(0, in_use, total.value)
+
+def _emit_dots(tile: Tile, operands: Operands) -> None:
+    """Each result is a dot product along the depth. This prefetches its own next columns."""
+    left, right, result, depth, last, adds, *_ = operands
+    code, zero = left.start.code, left.start.code.constant(left.type.times(tile.lanes), 0)
+    rows = [left.at(row, 0) for row in range(tile.rows)]
+    together = min(tile.lanes, 4 if 4 * tile.rows < code.module.target.registers else 2)
+    parts = tile.lanes // together
+    found = [code.stack(zero.type, parts) for _ in rows]
+    for part in code.loop(0, parts):
+        first = part * together
+        columns = [right.at(0, least(first + i, last - 1)).transposed for i in range(together)]
+        sums = [[code.variable(zero) for _ in columns] for _ in rows]
+        whole = depth // tile.lanes * tile.lanes
+        for start, end in ((0, whole), (whole, depth)):
+            for step in code.loop(start, end, tile.lanes):
+                remaining = tile.lanes if end is whole else end - step
+                lanes = Lanes.up_to(code, tile.lanes, remaining)
+                a = [partial(row.load, step, lanes) for row in rows]
+                b = [partial(column.load, step, lanes) for column in columns]
+                _add_outer_product(a, b, sums, Value.fma)
+                for column in columns:
+                    memory.prefetch(column.at(COLUMNS_AHEAD, step).start)
+        for each, totals in zip(found, sums):
+            each.at(part * tile.lanes, zero.type).store(_horizontal_sums([x.value for x in totals]))
+    in_use = Lanes.up_to(code, tile.lanes, last)
+    for row, each in enumerate(found):
+        vectors = (each.at(part * tile.lanes, zero.type) for part in range(parts))
+        total = code.variable(_horizontal_sums([x.load(zero.type, volatile=True) for x in vectors]))
+        with code.when(adds):
+            total.value += result.at(row, 0).load(0, in_use)
+        result.at(row, 0).store(0, in_use, total.value)
 
 
 Loads = Sequence[Callable[[], Value]]

@@ -37,10 +37,11 @@ def pack(
             for row in code.loop(0, rows, lanes):
                 lines, length = least(columns - column, lanes), least(rows - row, lanes)
                 block = source.at(row, column).transposed
-                even = place(row // 2 if alternates else row, column)
-                odd = even.at(odd_rows_at(rows, lanes) if alternates else 1, 0).start
-                pairs = even._replace(down=panel if alternates else 2 * panel)
-                _transpose(block, lines, length, pairs, odd, lanes)
+                if alternates:
+                    pairs, odd_at = place(row // 2, column), odd_rows_at(rows, lanes) * panel
+                else:
+                    pairs, odd_at = place(row, column)._replace(down=2 * panel), panel
+                _transpose(block, lines, length, pairs, odd_at, lanes)
         return
     whole, per_line = columns // panel * panel, memory.LINE * 8 // type.bits
     for row in code.loop(0, rows):
@@ -69,39 +70,32 @@ def packed(
 
 
 def _transpose(
-    source: Matrix, lines: Index, length: Index, target: Matrix, odd: Value, lanes: int
+    source: Matrix, lines: Index, length: Index, target: Matrix, odd_at: Index, lanes: int
 ) -> None:
-    """Transpose a block of `lanes` by `lanes`, of which `lines` by `length` elements exist. Its
-    even rows go to `target`, and the others as far apart from `odd` on."""
+    """Transpose a block of `lanes` by `lanes`, of which `lines` by `length` elements exist. Each
+    row of `target` takes an even row of the result, and the next goes `odd_at` elements after."""
     type = source.type
 
-    def emit(source: Matrix, lines: Index, length: Index, target: Matrix, odd: Value) -> None:
+    def emit(source: Matrix, lines: Index, length: Index, target: Matrix, odd_at: Index) -> None:
         mask = Lanes.up_to(source.start.code, lanes, length)
         last = most(lines - 1, 0)
         vectors = [source.at(least(line, last), 0).load(0, mask) for line in range(lanes)]
         for line in range(lanes):
             memory.prefetch(source.at(line + COLUMNS_AHEAD, 0).start)
         for line, vector in enumerate(transpose_vectors(vectors)[: known(length)]):
-            (target._replace(start=odd) if line % 2 else target).at(line // 2, 0).store(
-                0, Lanes(lanes), vector
-            )
+            target.at(line // 2, 0).store(odd_at if line % 2 else 0, Lanes(lanes), vector)
 
     def define(ragged: bool, inner: Function) -> None:
-        a, a_down, b, b_down, b_odd, *given = inner.arguments
+        a, a_down, b, b_down, b_odd_at, *given = inner.arguments
         count, extent = given if ragged else (lanes, lanes)
-        emit(
-            Matrix(a, type, a_down, 1, source.format),
-            count,
-            extent,
-            Matrix(b, type, b_down, 1),
-            b_odd,
-        )
+        block = Matrix(a, type, a_down, 1, source.format)
+        emit(block, count, extent, Matrix(b, type, b_down, 1), b_odd_at)
 
     if isinstance(lines, int) and isinstance(length, int) and lanes <= 8:
-        emit(source, lines, length, target, odd)
+        emit(source, lines, length, target, odd_at)
         return
     code = source.start.code
     for ragged in code.either(code.index(least(lines, length)) < lanes):
         name = f"transpose.{type.times(lanes).suffix}{source.suffix}{'.ragged' * ragged}"
-        arguments = source.start, source.down, target.start, target.down, odd, lines, length
+        arguments = source.start, source.down, target.start, target.down, odd_at, lines, length
         code.call_outlined(name, partial(define, ragged), *arguments)

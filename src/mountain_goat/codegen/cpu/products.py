@@ -18,7 +18,7 @@ from mountain_goat.codegen.bodies import Body, LaunchInfo
 from mountain_goat.codegen.builder import Index
 from mountain_goat.codegen.cpu import amx, amx_tiles, bf16_pairs, few_rows
 from mountain_goat.codegen.cpu.blocking import Shapes, choose_blocking
-from mountain_goat.codegen.cpu.microkernels import Operands, Tile
+from mountain_goat.codegen.cpu.microkernels import DepthBlock, Operands, Tile, depth_blocks
 from mountain_goat.codegen.cpu.packing import pack, packed
 from mountain_goat.codegen.cpu.prefetch import QUEUE_BYTES, PrefetchCursor, PrefetchQueue
 from mountain_goat.codegen.cpu.quantised_products import emit_block_product
@@ -108,13 +108,10 @@ class _Product:
         body, code = self.body, self.code
         with amx.configured(code) if self.uses_amx else nullcontext():
             for block in self._blocks(across, begin, end):
-                indices = unravel(block.batch, body.shape[:-2])
-                bases = body.advanced(
-                    body.bases(indices), [block.first_column], len(body.shape) - 1
-                )
-                # One pass is made even at a depth of 0, to write the zeros.
-                for done in code.loop(0, most(self.depth, 1), self.blocking.depth):
-                    self._depth_block(block, bases, done)
+                matrices = body.bases(unravel(block.batch, body.shape[:-2]))
+                bases = body.advanced(matrices, [block.first_column], len(body.shape) - 1)
+                for part in depth_blocks(code, self.depth, self.blocking.depth):
+                    self._depth_block(block, bases, part)
 
     def _blocks(self, across: Index, begin: Index, stop: Index) -> Iterator[_Block]:
         """Group this thread's units into blocks, each of which packs the right operand once."""
@@ -139,9 +136,8 @@ class _Product:
         two cores write side by side, where each would prefetch the other's cache lines away."""
         code, frame, width = self.code, self.body.frame, self.blocking.width
         matrices = most(frame.size(product(self.body.kernel.shape[:-2])), 1)
-        threads = (code.index(stop - begin) < matrices * across * tiles).select(
-            frame[Slot.THREADS], 1
-        )
+        is_shared = code.index(stop - begin) < matrices * across * tiles
+        threads = is_shared.select(frame[Slot.THREADS], 1)
         enough = most(least(self.columns // 4, _ROWS_IN_A_SHARE), 1)
         shares = most(least(threads // matrices, self.rows // enough), 1)
         # Where whole blocks go round evenly, none is cut, which would pack it twice.
@@ -162,10 +158,10 @@ class _Product:
             with code.when(~is_whole | code.index(first).equals(0)):
                 yield _Block(batch, top + first, top + is_whole.select(height, end), start, columns)
 
-    def _depth_block(self, block: _Block, bases: list[Index], done: Index) -> None:
-        """Add one block of depth, starting at `done`, to every tile of `block`."""
+    def _depth_block(self, block: _Block, bases: list[Index], part: DepthBlock) -> None:
+        """Add one block of depth to every tile of `block`."""
         body, code, type, tile, factors = self.body, self.code, self.type, self.tile, self.factors
-        (left, right), depth = self._factors(bases, done), self._block_depth(done)
+        (done, depth, adds), (left, right) = part, self._factors(bases, part.done)
         steps, columns = self._steps(depth), block.columns - self.blocking.dotted
         dotted = Matrix(body.scratch.at(self.dotted_at, type), type, self.words, 1)
         for column in range(self.blocking.dotted):
@@ -191,9 +187,8 @@ class _Product:
                 sums = self._matrix(bases, factors.result, -2, 1).at(row, 0)
             is_single = self.tiles == 1 and known(self.rows)
             height = tile.rows if is_single else least(self.rows - row, tile.rows)
-            adds = done != 0 if isinstance(done, int) else done > 0
             prefetches = any(self.blocking.prefetches)
-            prefetch = self._queue_prefetches(block, bases, done, index) if prefetches else None
+            prefetch = self._queue_prefetches(block, bases, part, index) if prefetches else None
             if self.uses_amx:
                 extents = height, steps, block.columns
                 amx_tiles.multiply(rows_of_left, body.scratch, sums, extents, adds, prefetch)
@@ -237,14 +232,14 @@ class _Product:
             tile.multiply(Operands(left, panel, result, steps, last, adds))
 
     def _queue_prefetches(
-        self, block: _Block, bases: list[Index], done: Index, index: Index
+        self, block: _Block, bases: list[Index], part: DepthBlock, index: Index
     ) -> PrefetchCursor:
         """Queue this row of tiles' prefetches: the next rows of the left operand and the result,
         its own rows of the epilogue's operands, and a share of the right's next block."""
         kernel, factors, blocking = self.body.kernel, self.factors, self.blocking
         queue = PrefetchQueue(self.body.scratch.at(self.queue_at, self.type))
+        (done, depth, _), height = part, self.tile.rows
         left, right = self._factors(bases, done)
-        depth, height = self._block_depth(done), self.tile.rows
         count, row = index - block.first_tile, index * height
         is_last = self.code.index(done + depth) >= self.depth
         if blocking.prefetches.left:
@@ -267,11 +262,6 @@ class _Product:
                 queue.add(following, depth, blocking.width, count, tiles_in_all)
         panels = (block.columns + self.panel - 1) // self.panel
         return queue.cursor(self._steps(depth) * panels)
-
-    def _block_depth(self, done: Index) -> Index:
-        """The depth of the block that starts at `done`."""
-        even = (known(self.depth) or 1) % self.blocking.depth == 0 and known(self.depth)
-        return self.blocking.depth if even else least(self.depth - done, self.blocking.depth)
 
     def _steps(self, depth: Index) -> Index:
         return (depth + 1) // 2 if self.tile.pairs else depth

@@ -207,9 +207,8 @@ class Row:
         needed = self.body.needed(self.sweeps.wanted(sweep), scalars)
         cost = cost_of(*(self.instructions[i] for i in needed))
         long = static is None or static >= 16 * self.lanes
-        return False, _STREAMS if long and cost < _EXPENSIVE and self.sweeps.reductions(
-            sweep
-        ) else 1
+        waits = long and cost < _EXPENSIVE and self.sweeps.reductions(sweep)
+        return False, _STREAMS if waits else 1
 
     def _plan_spills(self, sweep: int, spilled: Values, scalars: Values) -> Values:
         """Allocate scratch for the expensive values that this sweep computes and a later needs."""

@@ -47,23 +47,21 @@ def emit_sort(body: Body) -> LaunchInfo:
     length, numbers, integer = body.shape[-1], body.scratch, f"i{type.bits}"
     for source, target in _rows(body):
         is_odd = code.variable(code.constant(I1.times(body.widest), 0))
-        for column, lanes in _vectors(code, length, body.widest):
+        for column, lanes in _vectors(code, length, type):
             x = memory.load(source, type, column, 1, lanes)
             is_odd.value |= x.is_nan() | x.bitcast(integer).equals(-(2 ** (type.bits - 1)))
             numbers.at(column, type).store(x)
         for is_plain in code.either(~is_odd.value.any()):
             if is_plain:
                 bitonic.sort(numbers, type, length)
-                for column, lanes in _vectors(code, length, body.widest):
-                    memory.store(
-                        target, memory.load(numbers, type, column, 1, lanes), column, 1, lanes
-                    )
+                for column, lanes in _vectors(code, length, type):
+                    x = memory.load(numbers, type, column, 1, lanes)
+                    memory.store(target, x, column, 1, lanes)
             else:
                 _find_order(body, source, numbers, numbers.at(length))
                 for column in code.loop(0, length):
-                    target.at(column, type).store(
-                        source.at(numbers.at(column).load(), type).load(type)
-                    )
+                    place = source.at(numbers.at(column).load(), type)
+                    target.at(column, type).store(place.load(type))
     return LaunchInfo(product(shape[:-1]), product(shape) * 8, shape[-1] * 16 + bitonic.SPARE_BYTES)
 
 
@@ -75,7 +73,7 @@ def _find_order(body: Body, source: Value, order: Value, keys: Value) -> None:
         if is_short:
             _rank_sort(body, source, order, keys, type)
             continue
-        for column, lanes in _vectors(code, length):
+        for column, lanes in _vectors(code, length, I64):
             key = _key(memory.load(source, type, column, 1, lanes))
             keys.at(column).store(key.cast("zext", "i64"))
             memory.store(order, memory.ramp(code, lanes.width, 1) + column, column, 1, lanes)
@@ -132,7 +130,7 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
     vector = I64.times(code.module.target.vector_bytes // 8)
     first = words.load().splat(vector.lanes)
     lows, highs = code.variable(first), code.variable(first)
-    for column, lanes in _vectors(code, count):
+    for column, lanes in _vectors(code, count, I64):
         key = words.at(column).load(vector)
         key = key if lanes.mask is None else lanes.mask.select(key, first)
         lows.value = lows.value.intrinsic("umin", key)
@@ -142,11 +140,11 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
         code.leave()
 
     dropped = most((high - low).bit_length() + bits - _WORD_BITS, 0)
-    for column, lanes in _vectors(code, count):
+    for column, lanes in _vectors(code, count, I64):
         key, position = words.at(column).load(vector), memory.load(order, I64, column, 1, lanes)
         words.at(column).store((key - low >> dropped << bits) | position | 1 << _WORD_BITS)
     bitonic.sort(words, DOUBLE, count)
-    for column, lanes in _vectors(code, count):
+    for column, lanes in _vectors(code, count, I64):
         position = words.at(column).load(vector) & (code.index(1) << bits) - 1
         memory.store(order, position, column, 1, lanes)
 
@@ -164,8 +162,9 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
             end.value = start
 
 
-def _vectors(code: Function, count: Index, lanes: int = 0) -> Iterator[tuple[Index, Lanes]]:
-    lanes = lanes or code.module.target.vector_bytes // 8
+def _vectors(code: Function, count: Index, type: LlvmType) -> Iterator[tuple[Index, Lanes]]:
+    """Each full or last vector of `count` elements of that type: its first, and its lanes."""
+    lanes = code.module.target.vector_bytes * 8 // type.bits
     whole = count // lanes * lanes
     yield from ((column, Lanes(lanes)) for column in code.loop(0, whole, lanes))
     for column in code.loop(whole, count, lanes):

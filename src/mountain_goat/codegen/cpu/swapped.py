@@ -42,7 +42,7 @@ def _define(lanes: int, code: Function) -> None:
     sums = Matrix(code.stack(FLOAT.times(lanes), _VECTORS * lanes), FLOAT, _VECTORS * lanes, 1)
     for column in code.loop(0, columns, lanes):
         for first in code.loop(0, rows, panel):
-            pairs = packed(scratch, DOUBLE, steps, panel, each, first).start
+            pairs = sums._replace(start=packed(scratch, DOUBLE, steps, panel, each, first).start)
             count = code.index(least(rows - first, panel))
             for vectors in range(1, _VECTORS + 1):
                 height = min(lanes, 4 if 8 * vectors >= code.module.target.registers else 8)
@@ -50,16 +50,7 @@ def _define(lanes: int, code: Function) -> None:
                 with code.when(((count + (each - 1)) // each).equals(vectors)):
                     for at in code.loop(0, lanes, height):
                         matrix = Matrix(b, FLOAT, b_across, 2).at(column + at, 0)
-                        tile.multiply(
-                            Operands(
-                                matrix,
-                                sums._replace(start=pairs),
-                                sums.at(at, 0),
-                                steps,
-                                lanes,
-                                False,
-                            )
-                        )
+                        tile.multiply(Operands(matrix, pairs, sums.at(at, 0), steps, lanes, False))
             for row in code.loop(0, count, each):
                 square = [sums.at(line, 2 * row).load(0, Lanes(lanes)) for line in range(lanes)]
                 halves = transpose_vectors(square)
