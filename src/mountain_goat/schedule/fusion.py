@@ -65,7 +65,8 @@ def fuse(
 class _Fusion:
     def __init__(self, items: list[Step], machine: Machine, optimise: bool) -> None:
         self.optimise = optimise
-        self.stores_crosswise = optimise and not isinstance(machine, Gpu)
+        self.removes_moves = optimise and not isinstance(machine, Gpu)
+        """Whether a copy may be left to the kernel before it, whatever strides that gives."""
         self.producers = {n.target.buffer: n for n in outline(items) if isinstance(n, Node)}
         self.order = {buffer: index for index, buffer in enumerate(self.producers)}
         self.position = 0
@@ -111,6 +112,8 @@ class _Fusion:
         obstacle = self._obstacle(node, first, readers[first], block)
         if isinstance(node.work, Multiply):
             self.next_product = self.position
+        if obstacle and len(readers) == 1 and readers[first] and self._replaces_move(node, first):
+            return None
         if obstacle:
             self.stored.add(buffer)
             transposes = self._follow_source(node)
@@ -128,13 +131,29 @@ class _Fusion:
             self._join(node, group)
         return None
 
+    def _replaces_move(self, node: Node, group: _Group) -> bool:
+        """In a table's entry, make a reduction over columns store where the copy just after it
+        would, if that is all that its reader does. Whether it did."""
+        is_next = group.position == self.position + 1 and len(group.nodes) == 1
+        is_local = node.target.buffer.storage is Storage.LOCAL
+        if not (self.removes_moves and is_next and is_local and self._form(node) is Form.COLUMNS):
+            return False
+        [move] = group.nodes
+        is_whole = move.shape == node.target.shape and move.target.strides[-1:] == (1,)
+        if move.work != Move() or not is_whole or move.target.buffer.storage is Storage.LOCAL:
+            return False
+        node.target, node.pinned, node.partial = move.target, move.pinned, move.partial
+        group.form, group.nodes = Form.COLUMNS, []
+        self._join(node, group)
+        return True
+
     def _follow_source(self, node: Node) -> bool:
         """Make a transposing copy loop in its source's order, if elementwise work computes that
         source and could then join it. Whether it did."""
         source = node.inputs[0]
         producer, order = self.producers.get(source.buffer), source.memory_order()
         is_elementwise = producer and isinstance(producer.work, Map)
-        if not (self.stores_crosswise and node.work == Move() and is_elementwise and order):
+        if not (self.removes_moves and node.work == Move() and is_elementwise and order):
             return False
         target = node.target.permuted(order)
         if target.buffer.element.bytes < 4 or crosswise_axis(target.shape, target.strides) is None:

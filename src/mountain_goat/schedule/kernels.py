@@ -6,6 +6,7 @@ Kernels are values: two that compare equal share one piece of machine code.
 from __future__ import annotations
 
 import enum
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -33,19 +34,21 @@ SHORT_SORT = 32
 """A CPU finds the order of so short a row by counting."""
 DEEPEST_UNSTORED_PRODUCT = 1024
 """A deeper product is summed in blocks, so it needs a buffer even if only its epilogue reads it."""
-SMALLEST_SQUARE, _FEWEST_TRANSPOSED = 4, 4096
+SMALL_SQUARE, _FEWEST_TRANSPOSED = 4, 4096
 
 
 def crosswise_axis(shape: Shape, strides: Shape) -> int | None:
     """The earlier axis along which an operand is contiguous, if a CPU should go through it in
     squares, and transpose those in registers."""
     *across, along = strides or [0]
-    if 1 not in across or (isinstance(along, int) and abs(along) < SMALLEST_SQUARE):
+    bounds = [size for size in map(bound_of, shape) if isinstance(size, int)]
+    if 1 not in across or len(bounds) < len(shape):
         return None
-    match bound_of(shape[across.index(1)]), bound_of(shape[-1]):
-        case int(rows), int(columns) if min(rows, columns) >= SMALLEST_SQUARE:
-            return across.index(1) if rows * columns >= _FEWEST_TRANSPOSED else None
-    return None
+    rows, columns, count = bounds[across.index(1)], bounds[-1], math.prod(bounds)
+    overlaps = isinstance(along, int) and abs(along) < min(rows, SMALL_SQUARE)
+    has_squares = all(side == 2 or side >= SMALL_SQUARE for side in (rows, columns))
+    is_large = count >= _FEWEST_TRANSPOSED and rows * columns >= 2 * SMALL_SQUARE**2
+    return across.index(1) if has_squares and is_large and not overlaps else None
 
 
 class Form(enum.StrEnum):

@@ -94,15 +94,15 @@ def _filters_in_blocks(upstream, filters, x, how) {
 }
 
 # With one input to a group there is no product to speak of, so the windows are read where they lie.
-# Without a stride, the rows run on into each other as one long row, whose extra sums are dropped.
-def _is_one_long_row(x, how) {
+# Without a stride, the rows can run on into each other as one long row, whose extra sums are dropped.
+def _can_run_on(x, how) {
   let has_constant_width = known_true(tensor(size(x, -1) + 2 * how.padding[1]) > 0)
   return _is_dense(how) and has_constant_width
 }
 
-def _taps(plane, how, rows) {
+def _taps(plane, how, rows, runs_on) {
   let image = framed(plane, how.padding)
-  if not _is_one_long_row(plane, how) { return patches(image, how) }
+  if not runs_on { return patches(image, how) }
   let width = size(image, 1)
   let flat, length = reshape(image, size(image)), rows * width - _span(how, 1) + 1
   let down = windows(flat, length + _span(how, 1) - 1, 0, how.dilation[0] * width)
@@ -111,20 +111,24 @@ def _taps(plane, how, rows) {
 
 def _depthwise(filters, x, how) {
   let rows, columns = _count(x, how, 0), _count(x, how, 1)
+  let fills_vectors = known_true(columns % 8 == 0 and columns >= 48)
+  let runs_on = _can_run_on(x, how) and not fills_vectors
   def plane(i, g, o) {
-    let sums = sum(_taps(x[i, g, 0], how, rows) * filters[g, o, 0][..., none, none], axis = (0, 1))
-    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if _is_one_long_row(x, how) else sums
+    let taps = _taps(x[i, g, 0], how, rows, runs_on)
+    let sums = sum(taps * filters[g, o, 0][..., none, none], axis = (0, 1))
+    return windows(sums[0], columns, 0, columns + _span(how, 1) - 1) if runs_on else sums
   }
   return tabulate(plane, size(x, 0), size(x, 1), size(filters, 1))
 }
 
 def _filters_depthwise(upstream, filters, x, how) {
+  let runs_on = _can_run_on(x, how)
   def own(g, o) {
     var total = zeros(how.window)
     for i in range(size(x, 0)) {
-      let taps, given = _taps(x[i, g, 0], how, size(upstream, 3)), upstream[i, g, o]
+      let taps, given = _taps(x[i, g, 0], how, size(upstream, 3), runs_on), upstream[i, g, o]
       let weights = (reshape(pad(given, 0, _span(how, 1) - 1), 1, -1)[:, :size(taps, 3)]
-                     if _is_one_long_row(x, how) else given)
+                     if runs_on else given)
       total += sum(taps * weights, axis = (2, 3))
     }
     return total
@@ -162,6 +166,24 @@ def _filters_gradient(upstream, filters, x, how) {
   return _winograd.filters_gradient(upstream[:, 0], x[:, 0], how.padding, cut, shares)[none]
 }
 
+# The transpose of `patches`: adds windows into an image of `sides` (col2im). With a stride, pixels
+# are sorted by their remainders meanwhile, so that each addition is along whole vectors.
+def _added_up(parts: tensor[inputs, high, wide, rows, columns], sides, how) {
+  let down, across = how.stride
+  let height, width = ((sides[i] + 2 * how.padding[i]) // how.stride[i] + 1 for i in range(2))
+  var total = zeros(down * across * inputs, height, width)
+  for tap in range(high * wide) {
+    let part = parts[:, tap // wide, tap % wide]
+    let i, j = tap // wide * how.dilation[0], tap % wide * how.dilation[1]
+    let first, top, left = (i % down * across + j % across) * inputs, i // down, j // across
+    total[first : first + inputs, top : top + rows, left : left + columns] += part
+  }
+  let pixels = permute(reshape(total, down, across, inputs, height, width), 2, 3, 0, 4, 1)
+  let image = reshape(pixels, inputs, height * down, width * across)
+  let top, left = how.padding
+  return image[:, top : top + sides[0], left : left + sides[1]]
+}
+
 # Without a stride, an image's gradient is a convolution too, by the filters turned round.
 def _image_gradient(upstream, filters, x, how) {
   let padding = (_span(how, i) - 1 - how.padding[i] for i in range(2))
@@ -169,7 +191,12 @@ def _image_gradient(upstream, filters, x, how) {
     let turned = permute(filters[..., ::-1, ::-1], 0, 2, 1, 3, 4)
     return _forward((filters = narrow(turned, "f32"), x = upstream), (...how, padding = padding))
   }
-  def one(i, g) = grad(y => sum(_at_once(filters[g], y, how) * upstream[i, g]))(x[i, g])
+  let outputs, rows, columns = shape(upstream)[2:]
+  def one(i, g) {
+    let flat = reshape(filters[g], outputs, _depth(filters))
+    let parts = transpose(flat) @ reshape(upstream[i, g], outputs, rows * columns)
+    return _added_up(reshape(parts, ...shape(filters)[2:], rows, columns), shape(x)[3:], how)
+  }
   return tabulate(one, size(x, 0), size(x, 1))
 }
 

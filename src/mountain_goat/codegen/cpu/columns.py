@@ -4,11 +4,13 @@ Each column is summed in index order. With one lane, this is also every reductio
 """
 
 from collections.abc import Iterator
+from math import ceil
 
 from mountain_goat.codegen import memory
 from mountain_goat.codegen.accumulators import Accumulator
 from mountain_goat.codegen.bodies import Body, LaunchInfo, Values
 from mountain_goat.codegen.builder import Index
+from mountain_goat.codegen.cpu.blocking import even_share
 from mountain_goat.codegen.indices import known, unravel
 from mountain_goat.codegen.memory import Lanes
 from mountain_goat.ir.sizes import ceildiv, product
@@ -25,7 +27,7 @@ def emit_columns(body: Body) -> LaunchInfo:
     count = memory.lanes_for(body.widest, length)
     cheap = body.optimise and cost_of(*kernel.body) < 40
     most = _WIDE_STRIP if 2 < cost_of(*kernel.body) <= 4 else _STRIP
-    vectors = min(most if cheap else 1, max(1, -(-(known(length) or 2 * count) // count)))
+    vectors = even_share(ceil((known(length) or 2 * count) / count), most if cheap else 1)
     width = vectors * count
     strips = ceildiv(kernel.shape[-1], width)
     depth = product(kernel.shape[kept:-1])

@@ -11,7 +11,7 @@ from mountain_goat.codegen.cpu.transposing import transpose_vectors
 from mountain_goat.codegen.indices import known, least, unravel
 from mountain_goat.codegen.memory import Lanes, joined
 from mountain_goat.ir.sizes import Shape, Size, bound_of, ceildiv, product
-from mountain_goat.schedule.kernels import SMALLEST_SQUARE, Form, Kernel, Read, crosswise_axis
+from mountain_goat.schedule.kernels import SMALL_SQUARE, Form, Kernel, Read, crosswise_axis
 
 _LARGEST_SQUARE = 8
 _SHORT_ROW = 16
@@ -23,7 +23,11 @@ _BLOCK = 64
 def lengthwise(kernel: Kernel) -> Kernel:
     """The same work, with the crosswise axis last if the last is too short to fill vectors."""
     found, length = crosswise_accesses(kernel), kernel.shape[-1]
-    if not found or not isinstance(length, int) or length >= _SHORT_ROW:
+    if (
+        not found
+        or not isinstance(length, int)
+        or length >= min(_SHORT_ROW, _bound(kernel.shape[found[0]]))
+    ):
         return kernel
     axis, _ = found
 
@@ -87,18 +91,22 @@ def emit_crosswise(body: Body, axis: int, crosswise: set[int]) -> LaunchInfo:
 
 def _fitting(most: int, size: Size) -> int:
     """The largest power of two, up to `most`, that leaves little of `size` over."""
-    count, bound = most, bound_of(size)
-    assert isinstance(bound, int)
-    while count > SMALLEST_SQUARE and bound % count >= max(count // 2, bound // 32):
+    bound = _bound(size)
+    count = min(most, 1 << bound.bit_length() - 1)
+    while count > SMALL_SQUARE and bound % count >= max(count // 2, bound // 32):
         count //= 2
     return count
 
 
 def _block_side(other: Size, step: int) -> int:
     """A block that is thin one way is long the other."""
-    bound = bound_of(other)
+    return _BLOCK * _BLOCK // min(_bound(other), _BLOCK) // step * step
+
+
+def _bound(size: Size) -> int:
+    bound = bound_of(size)
     assert isinstance(bound, int)
-    return _BLOCK * _BLOCK // min(bound, _BLOCK) // step * step
+    return bound
 
 
 def _emit_squares(
