@@ -92,6 +92,7 @@ def rarities():
             lambda *x: operators.gradient_unknown(operators.grouped_mm_fallback(*x), []),
             *(torch.randn(5, 3), torch.randn(2, 3, 4), torch.tensor([1, 4])),
         ),
+        "straight through": (operators.straight_through, torch.randn(2), torch.randn(2)),
         "running statistics": (_batch_norm_step, real(4, 3, 2)),
         "heads": (lambda x, y: torch.func.functional_call(layer, y, (x, x, x)), real(3, 2, 4), own),
         "scaling": (lambda x: F.interpolate(x, scale_factor=1.5, mode="linear"), real(1, 2, 5)),

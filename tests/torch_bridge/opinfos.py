@@ -41,7 +41,7 @@ GROUPS = {
         rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
         acosh atanh sigmoid erf erfc floor ceil trunc round round.decimals_0 round.decimals_3
         round.decimals_neg_3 F.relu F.silu F.gelu F.elu F.leaky_relu F.hardtanh F.softplus
-        F.hardsigmoid F.hardswish
+        F.hardsigmoid F.hardswish xlogy
     """,
 }
 INFOS = {x.full_name.replace("nn.functional.", "F."): x for x in op_db}

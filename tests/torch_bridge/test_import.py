@@ -161,6 +161,113 @@ def test_slopes_at_corners(tmp_path):
     checked(Of(f, w=w), tmp_path, torch.ones(6))
 
 
+@slow
+def test_slopes_at_singular_points(tmp_path):
+    def f(self, x):
+        a, b = self.a * x, self.b * x
+        spread = torch.std_mean(torch.stack([a, a]), 0)[0]
+        return torch.stack([a**b, 0**b, a.atan2(b), a.fmod(b + 2), a.xlogy(b + 2), spread])
+
+    a, b = nn.Parameter(torch.tensor([0.0, 0, 1])), nn.Parameter(torch.tensor([0.0, 2, 0]))
+    checked(Of(f, a=a, b=b), tmp_path, torch.ones(3))
+    ends = nn.Parameter(torch.tensor([-1.0, 1]))
+    for arc in torch.asin, torch.acos:
+        checked(Of(lambda self, x, f=arc: f(self.w) * x, w=ends), tmp_path, torch.ones(2))
+
+
+class Around(nn.Module):
+    def __init__(self, f):
+        super().__init__()
+        self.f, self.a, self.b = f, nn.Linear(2, 2), nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.b(self.f(self.a(x)))
+
+
+def reopened(model, x, folder, strict, more=""):
+    torch.export.save(export(model, (x,), strict=strict), folder / "net.pt2")
+    net = loaded(opened(str(folder / "net.pt2")), folder, SLOPES + more)
+    assert_close(torch.as_tensor(net.forward(net.weights, x)), model(x))
+    return net
+
+
+def through_a_view(y):
+    with torch.no_grad():
+        y[0].mul_(2)
+    return y
+
+
+def in_every_way(y):
+    turned = y.t()
+    with torch.no_grad():
+        y.mul_(4).round_()
+        turned[1] = y[0, 0]
+        torch.sin(y * 2, out=y)
+        y.split(1)[1].detach().add_(turned[:, 0])
+    return y * turned.t()
+
+
+def handed_on(y):
+    with torch.no_grad():
+        top = y.float().contiguous().abs().max()
+    return y / top
+
+
+def through_detach(y):
+    y.detach()[0].mul_(2).add_(1)
+    other = y.detach()
+    with torch.no_grad():
+        other.mul_(3)
+    return y * other
+
+
+def added_to(y):
+    second, third = y.sin().detach(), y.detach() * 2
+    with torch.no_grad():
+        first, row = y.cos(), third[0]
+    first += y
+    second += y
+    row += 1
+    return first * second * third
+
+
+class Direct(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+class Indirect(Direct):
+    """It has frames named `forward` that are no listed module's, but no Function."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(Direct(), nn.Tanh())
+
+    def forward(self, x):
+        return nn.Tanh()(self.layers[:1](super().forward(x)))
+
+
+@pytest.mark.thinned(12)
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    "f", [through_a_view, in_every_way, handed_on, through_detach, added_to, Indirect()]
+)
+def test_the_gradient_is_what_autograd_saw(f, strict, tmp_path):
+    model, x = Around(f), torch.randn(3, 2)
+    assert_same_gradients(reopened(model, x, tmp_path, strict), model, model(x), [x])
+
+
+@slow
+def test_a_detached_tensor_that_gains_a_gradient_is_refused():
+    def f(y):
+        other = y.detach()
+        other[0] = y[1] * 2
+        return y * other
+
+    with pytest.raises(UsageError, match="writes to a detached tensor"):
+        imported(export(Around(f), (torch.ones(3, 2),)), "w")
+
+
 class Rounded(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -168,33 +275,40 @@ class Rounded(torch.autograd.Function):
 
     @staticmethod
     def backward(context, upstream):
-        return upstream
+        return -upstream
 
 
-class Rounding(nn.Module):
-    def forward(self, x):
-        return self.b(Rounded.apply(self.a(x)))
+class Reversed(Rounded):
+    @staticmethod
+    def forward(context, x):
+        return x
 
 
-class Overwriting(nn.Module):
-    def forward(self, x):
-        y = self.a(x)
+class Overwritten(Rounded):
+    @staticmethod
+    def forward(context, x):
+        context.mark_dirty(x)
+        x[0].mul_(3)
+        return x
+
+
+class Unwatched(Rounded):
+    @staticmethod
+    def forward(context, x):
         with torch.no_grad():
-            y.mul_(4).round_()
-        return self.b(y)
+            return x.sin()
 
 
-@pytest.mark.thinned(4)
+@pytest.mark.thinned(8)
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("kind", [Rounding, Overwriting])
+@pytest.mark.parametrize("kind", [Rounded, Reversed, Overwritten, Unwatched])
 def test_a_gradient_that_the_export_lost_is_refused(kind, strict, tmp_path):
-    model = kind()
-    model.a, model.b, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.randn(3, 2)
-    torch.export.save(export(model, (x,), strict=strict), tmp_path / "net.pt2")
+    alias = kind.apply
+    model, x = Around(lambda y: alias(y)), torch.randn(3, 2)
     last = "def last(x) = grad(b => sum(forward((...weights, b = b), x)))(weights.b).bias"
-    net = loaded(opened(str(tmp_path / "net.pt2")), tmp_path, SLOPES + last)
-    assert_close(torch.as_tensor(net.forward(net.weights, x)), model(x))
-    assert net.last(x).tolist() == [3, 3]
+    net = reopened(model, x, tmp_path, strict, last)
+    if strict or kind is not Unwatched:  # Or all that follows is traced as without gradients.
+        assert net.last(x).tolist() == [3, 3]
     with pytest.raises(RunError, match="the export lost this gradient"):
         net.slopes(x, (x,))
 

@@ -8,11 +8,16 @@ def pulled_back(f, x, upstream) = grad(y => sum(f(y) * upstream))(x)
 # `custom_grad`, or put `x` for the call to have the gradient of the code that made it.
 def gradient_unknown(x, sources) {
   def backward(upstream, result, given) {
-    assert all(upstream == 0),
-      "the export lost this gradient, of an autograd.Function or a change in place under no_grad"
+    assert all(upstream == 0), "the export lost this gradient, of an autograd.Function"
     return map(zeros_like, given)
   }
   return custom_grad(given => given[0], backward)((x, sources))
+}
+
+# The value of `x` with the gradient of `source`, as after a change in place that autograd does not see.
+def straight_through(x, source) {
+  def backward(upstream, result, given) = (zeros_like(upstream), upstream)
+  return custom_grad(given => given[0], backward)((stop_grad(x), source))
 }
 
 # Numbers
@@ -41,12 +46,13 @@ def round(x, decimals) {
 }
 
 def fmod(a, b) {
-  let rest = abs(a) % abs(b)
+  let rest = where(a < 0, -a, a) % abs(b)
   return where(a < 0, -rest, rest)
 }
 
 def truncating_divide(a, b) = trunc(a / b) if kind(a + b) == "real" else (a - fmod(a, b)) // b
 
+def power(base, n) = base ** where(base == 0 and n == 0, stop_grad(n), n)
 def int_power(base, n) = where(n < 0 and abs(base) != 1, 0, base ** abs(int(n)))
 
 # An int as a type of fewer bits holds it.
@@ -63,9 +69,12 @@ def erfc(x) {
   return where(x > 2, exp(-far * far) / (sqrt(pi) * divisor), 1 - erf(x))
 }
 
+def xlogy(x, y) = x * log(where(x == 0 and (y <= 0 or y == inf), 1, tensor(y)))
+
+def angle(y, x) = where(y == 0 and x == 0, stop_grad(atan2(y, x)), atan2(y, x))
 def atan(x) = atan2(x, ones_like(x))
-def asin(x) = atan2(x, sqrt((1 - x) * (1 + x)))
-def acos(x) = atan2(sqrt((1 - x) * (1 + x)), x)
+def asin(x) = atan2(x, sqrt(1 - x) * sqrt(1 + x))
+def acos(x) = atan2(sqrt(1 - x) * sqrt(1 + x), x)
 def sinh(x) = (expm1(x) - expm1(-x)) / 2
 def cosh(x) = (exp(x) + exp(-x)) / 2
 def atanh(x) = (log1p(x) - log1p(-x)) / 2
@@ -352,18 +361,13 @@ def _sliding(x, window, stride, padding, dilation, rounds_up) {
   return (along(i) for i in range(len(window)))
 }
 
-# Gives each window's elements along new last axes.
-def _windows(x, sliding, blank) {
-  let first = rank(x) - len(sliding)
-  def padded(y, i) = pad_or_cut(y, sliding[i].before, sliding[i].after, first + i, blank)
-  def slid(y, i) = windows(y, sliding[i].length, first + i, sliding[i].step, sliding[i].apart)
-  return fold(slid, fold(padded, x, range(len(sliding))), range(len(sliding)))
-}
-
-# The same with each window's axes first, so that a reduction runs along the long rows.
+# As `convolution.patches`, but for ints too, any number of axes, and padding that differs at the ends.
 def _patches(x, sliding, blank) {
   let n, axes = len(sliding), (i for i in range(rank(x) + len(sliding)))
-  return permute(_windows(x, sliding, blank), ...axes[:-2 * n], ...axes[-n:], ...axes[-2 * n : -n])
+  let first = rank(x) - n
+  def padded(y, i) = pad_or_cut(y, sliding[i].before, sliding[i].after, first + i, blank)
+  def slid(y, i) = windows(y, sliding[i].length, first + i, sliding[i].step, sliding[i].apart)
+  return permute(fold(slid, fold(padded, x, range(n)), range(n)), ...axes[:first], ...axes[-n:], ...axes[first:-n])
 }
 
 def _over_windows(reduce, x, sliding, blank) {

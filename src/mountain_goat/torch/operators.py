@@ -45,3 +45,9 @@ def grouped_mm_fallback(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
 def gradient_unknown(x: Tensor, sources: list[Tensor]) -> Tensor:
     """Marks a value whose gradient in PyTorch is not that of the operations that made it."""
     return x.clone()
+
+
+@_defined
+def straight_through(x: Tensor, source: Tensor) -> Tensor:
+    """Marks a value whose gradient goes to `source` unchanged."""
+    return x.clone()

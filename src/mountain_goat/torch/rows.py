@@ -64,8 +64,11 @@ def divided(self: Code, other: Code, rounding_mode: str | None = None) -> Code:
 
 
 def power(self: Code, exponent: Any, out: Type) -> Code:
-    may_be_negative = out.kind != "tensor" and isinstance(exponent, Term)
-    return call("aten.int_power", self, exponent) if may_be_negative else self**exponent
+    if isinstance(exponent, Term) and out.kind != "tensor":
+        return call("aten.int_power", self, exponent)
+    may_be_zero = isinstance(self, Term) or self.text in ("0", "0.0")
+    is_real = isinstance(exponent, Term) and exponent.kind == "tensor"
+    return call("aten.power", self, exponent) if may_be_zero and is_real else self**exponent
 
 
 def rounded(name: str, self: Term) -> Code:

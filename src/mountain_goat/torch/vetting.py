@@ -38,8 +38,8 @@ _ATOMS = re.compile(
     r"Symbol\('[a-z]+\d+'(, [a-z_]+=(True|False))*\)|true|false|-?\d+"
     r"|Float\('-?[\d.]+(e[+-]\d{1,3})?', precision=53\)"
 )
-_APPLYING = "/autograd_function.py"
-"""Strict tracing goes through this file to a custom `autograd.Function`."""
+_UNLISTED = re.compile(r"[/\\](torch[/\\]nn|(site|dist)-packages[/\\]kernels)[/\\].*, in forward")
+"""Frames of modules that a model often calls but does not own, such as a slice of a Sequential."""
 _STAND_INS = {
     "torch.ops.transformers.grouped_mm_fallback.default": f"torch.ops.{grouped_mm_fallback}"
 }
@@ -52,14 +52,6 @@ def escaped(name: str) -> str:
     into Python's own attributes."""
     name = "".join(c if c.isprintable() and c not in "\"'\\%{}" else quote(c) for c in name)
     return re.sub(r"(?<![^.])_(?=_\w+__(\.|$))", "%5F", name)
-
-
-def is_in_custom_function(trace: str, modules: int) -> bool:
-    """An export's only mark of one is in a stack trace: a `forward` that is no module's."""
-    if "_export_root" in trace or _APPLYING in trace:
-        return _APPLYING in trace
-    frame = ", in forward"
-    return frame in trace.partition(".apply(")[2] and trace.count(frame) > modules
 
 
 def vet(program: Any) -> None:
@@ -92,6 +84,8 @@ def vet(program: Any) -> None:
             owner.type, owner.index = "cpu", None
         if field == "target" and value.endswith(".wrap_with_autocast"):
             owner.inputs[0].arg = schema.Argument.create(as_string="cpu")
+        if field == "target" and ".wrap_with_" in value and not owner.outputs:
+            owner.outputs = [schema.Argument.create(as_none=True)]  # Or PyTorch cannot read it.
     if unknown:
         raise ContentError(f"it calls what is not a tensor operation of ATen: {', '.join(unknown)}")
 
@@ -170,11 +164,22 @@ def _metadata(metadata: dict[str, str]) -> dict[str, str]:
     """Of a node's metadata, only what it lies in. Commas in modules' names garble that."""
     entries = escaped(metadata.get("nn_module_stack", "")).split(serialize.ST_DELIMITER)
     kept = (x for x in entries if re.fullmatch(r"[^,]*,[^,]*,[^,]*", x) and _is_balanced(x))
-    is_custom = is_in_custom_function(metadata.get("stack_trace", ""), len(entries))
     return {
         "nn_module_stack": serialize.ST_DELIMITER.join(kept),
-        "stack_trace": _APPLYING * is_custom,
+        "custom": json.dumps({"function": _function_mark(metadata, entries)}),
     }
+
+
+def _function_mark(metadata: dict[str, str], modules: list[str]) -> str | None:
+    """How we know that a node is in a custom `autograd.Function`. A strict export says so. Any
+    other only lists the frames named `forward`, and then one of those is no module's."""
+    if sources := metadata.get("source_fn_stack"):
+        return "strict" if ",autograd.Function" in sources else None
+    trace, frame = metadata.get("stack_trace", ""), ", in forward"
+    is_applied = frame in trace.partition(".apply(")[2] and trace.count(frame) > len(modules)
+    others = trace.count(frame) - len(_UNLISTED.findall(trace))
+    explained = sum(",torch.nn." not in x for x in modules) + trace.count(".forward(")
+    return "frame" if is_applied or others > explained else None
 
 
 def _is_balanced(entry: str) -> bool:
