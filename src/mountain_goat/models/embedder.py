@@ -1,11 +1,13 @@
 """Texts to vectors."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mountain_goat.models.loading import Model, opened
+from mountain_goat.models.loading import Model, Opened
 from mountain_goat.models.texts import Ids, blocks, checked, numbered, padded, report_cut
 
 _DEFS = """
@@ -21,18 +23,16 @@ def embed(ids: int[count?, time?], lengths: int[count?], prompt) {
 """
 
 
-class Embedder:
+@dataclass(eq=False)
+class Embedder(Opened):
     """A sentence model, by its name on the hub or its folder."""
 
-    def __init__(
-        self,
-        model: Model = "sentence-transformers/all-MiniLM-L6-v2",
-        weights: str = "stored",
-        threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self._module = opened(_DEFS, model, weights, threads, device)
-        self.dimensions = int(self._module.dimensions)
+    defs = _DEFS
+    model: Model = "sentence-transformers/all-MiniLM-L6-v2"
+
+    @cached_property
+    def dimensions(self) -> int:
+        return int(self._module.dimensions)
 
     def embed(
         self, texts: Iterable[str], prompt: str = "", truncate: bool = True

@@ -1,11 +1,13 @@
 """How well each of some texts answers a query."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mountain_goat.models.loading import Model, opened
+from mountain_goat.models.loading import Model, Opened
 from mountain_goat.models.texts import Ids, blocks, checked, numbered, padded, report_cut
 
 _DEFS = """
@@ -19,18 +21,16 @@ def scores(ids: int[count?, time?], lengths: int[count?], query_lengths: int[cou
 """
 
 
-class Reranker:
+@dataclass(eq=False)
+class Reranker(Opened):
     """A cross-encoder, by its name on the hub or its folder."""
 
-    def __init__(
-        self,
-        model: Model = "cross-encoder/ms-marco-MiniLM-L6-v2",
-        weights: str = "stored",
-        threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self._module = opened(_DEFS, model, weights, threads, device)
-        self.labels = int(self._module.labels)
+    defs = _DEFS
+    model: Model = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+    @cached_property
+    def labels(self) -> int:
+        return int(self._module.labels)
 
     def scores(
         self, query: str, texts: Iterable[str], truncate: bool = True

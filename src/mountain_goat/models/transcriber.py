@@ -4,12 +4,12 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mountain_goat import files
 from mountain_goat.diagnostics import UsageError
-from mountain_goat.models.loading import Model, opened
+from mountain_goat.models.loading import Model, Opened
 from mountain_goat.models.texts import checked
 
 _DEFS = """
@@ -56,19 +56,14 @@ class Transcript:
     segments: list[Segment]
 
 
-class Transcriber:
+@dataclass(eq=False)
+class Transcriber(Opened):
     """A Whisper model, by its name on the hub or its folder."""
 
-    def __init__(
-        self,
-        model: Model = "openai/whisper-tiny",
-        weights: str = "stored",
-        threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self._module = opened(_DEFS, model, weights, threads, device)
-        self._drawing = threading.Lock()
-        """Recordings take turns with the random stream, so each always gives the same words."""
+    defs = _DEFS
+    model: Model = "openai/whisper-tiny"
+    _drawing: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+    """Recordings take turns with the random stream, so each always gives the same words."""
 
     def transcribe(
         self,
