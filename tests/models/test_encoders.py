@@ -28,6 +28,8 @@ def saved(folder, family, maker, pair="$A [SEP] $B:1 [SEP]:1", later=None, **set
     words.no_padding()
     words.enable_truncation(LIMIT)
     ends = [(name, words.token_to_id(name)) for name in ("[CLS]", "[SEP]")]
+    if family == "mpnet":  # It takes the id 1 for padding.
+        ends[0] = "[CLS]", 0
     words.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", f"[CLS] {pair}", ends)
     config = transformers.AutoConfig.for_model(
         family, vocab_size=words.get_vocab_size(), hidden_size=32, intermediate_size=48,
@@ -75,6 +77,20 @@ def test_modernbert_past_its_window(tmp_path, maker, settings):
     for texts, words in ("up", "not one string"), (["a", 1], "not int"), (TEXTS, "does not fit"):
         with pytest.raises(UsageError, match=words):
             embedder.embed(texts, truncate=False)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("mpnet", {}),  # Its positions start at 2, whatever its pad_token_id.
+        ("distilbert", {"later": {"hidden_act": "relu", "layer_norm_eps": 0.1}}),
+    ],
+)
+@pytest.mark.thinned
+def test_keys_that_only_a_relative_heeds(tmp_path, family, settings):
+    features = saved(tmp_path, family, transformers.AutoModel, **settings)
+    right = unit([features(TEXTS[0]).mean(0)])
+    np.testing.assert_allclose(Embedder(tmp_path).embed(TEXTS[:1]), right, atol=1e-5)
 
 
 @pytest.mark.parametrize("family", ["qwen3", "mistral"])

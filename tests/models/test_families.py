@@ -63,6 +63,8 @@ SEEING = {
 def test_the_text_part_of_a_model_that_also_sees(family, tmp_path):
     name, settings = SEEING[family]
     text = SHAPES | FAMILIES[name][1]
+    if family == "gemma3":
+        text["final_logit_softcapping"] = 3.0  # Which only the model without a tower heeds.
     if family == "gemma4_unified":
         del text["hidden_size_per_layer_input"]
     config = transformers.AutoConfig.for_model(family, text_config=text, **settings)
@@ -107,6 +109,39 @@ def test_phis_older_names_for_longrope(way, tmp_path):
     assert_agree(opened(tmp_path).whole(IDS), logits(model))
 
 
+_BOTH = ["sliding_attention", "full_attention"]
+_NO_THETAS = {name: {"rope_type": "default"} for name in _BOTH}
+_YARN = {
+    "rope_type": "yarn",
+    "factor": 8.0,
+    "beta_fast": 8,
+    "beta_slow": 2,
+    "attention_factor": 1.5,
+}
+_LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
+EDITED = [
+    ("gemma3", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+    ("gemma3", {"rope_theta": 2e5, "rope_parameters": _NO_THETAS}),
+    ("gemma3", {"rope_theta": 2e5, "rope_local_base_freq": 30.0, "rope_parameters": None}),
+    ("gemma2", {"layer_types": None, "sliding_window_pattern": 1}),
+    ("gemma4, experts", {"rope_parameters": None}),
+    ("gpt_oss", {"rope_parameters": None}),
+    ("gpt_oss", {"swiglu_limit": 0.5, "swiglu_alpha": 1.2}),
+    ("lfm2", {"rms_norm_eps": 1e-2}),
+    ("mistral", {"layer_types": _BOTH * 2}),
+    ("llama, linear", {"rope_scaling": {}}),
+    ("qwen3, yarn", {"rope_scaling": _YARN | {"original_max_position_embeddings": 128}}),
+]
+
+
+@pytest.mark.thinned
+@pytest.mark.parametrize(("name", "changes"), EDITED, ids=range(len(EDITED)))
+def test_a_config_that_was_edited(name, changes, tmp_path):
+    saved(name, tmp_path)
+    model = rewrite_config(tmp_path, lambda x: x | changes)
+    assert_agree(opened(tmp_path).whole(IDS), logits(model))
+
+
 REFUSED = [
     ("gpt_oss", {"quantization_config": {"quant_method": "mxfp4"}}, "by mxfp4; try a .gguf"),
     ("gpt_oss", {"partial_rotary_factor": 0.5}, "only a part of each head"),
@@ -123,6 +158,10 @@ REFUSED = [
         (name, {"clip_qkv": 8}, "sets clip_qkv")
         for name in ("gemma2", "lfm2", "gpt_oss", "qwen3_5")
     ),
+    ("lfm2", {"rope_parameters": _LONGROPE}, "its rope scaling is longrope"),
+    ("gemma3", {"rope_parameters": {"rope_theta": 50.0}}, "rope_parameters sets rope_theta"),
+    ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.45}}, "an odd number of features"),
+    ("phi3", {"layer_types": _BOTH * 2}, "a phi3 slides in all"),
 ]
 
 

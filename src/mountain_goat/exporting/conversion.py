@@ -24,8 +24,6 @@ Tensors = dict[str, Tensor]
 
 class Family(NamedTuple):
     architecture: str
-    theta: float = 1e4
-    """RoPE's base, where a config does not give it."""
     interleaved: bool = False
     """Whether the features that RoPE rotates together become neighbours."""
     gains: str = "(?!)"
@@ -36,23 +34,23 @@ class Family(NamedTuple):
 
 
 _QWEN35 = Family("qwen35", gains="(?<!ssm_)norm", biases="ssm_dt")
-_GEMMA4 = Family("gemma4", 1e6, has_windows=True)
+_GEMMA4 = Family("gemma4", has_windows=True)
 FAMILIES = {
     "llama": Family("llama", interleaved=True, biases="attn|ffn"),
     "mistral": Family("llama", interleaved=True, biases="attn|ffn"),
-    "smollm3": Family("smollm3", 2e6, interleaved=True, biases="attn_[qkv]"),
+    "smollm3": Family("smollm3", interleaved=True, biases="attn_[qkv]"),
     "qwen2": Family("qwen2", biases="attn_[qkv]"),
     "qwen3": Family("qwen3"),
     "qwen3_moe": Family("qwen3moe"),
     "phi3": Family("phi3"),
     "gemma2": Family("gemma2", gains="norm", has_windows=True),
-    "gemma3": Family("gemma3", 1e6, gains="norm", has_windows=True),
+    "gemma3": Family("gemma3", gains="norm", has_windows=True),
     "gemma4": _GEMMA4,
     "gemma4_unified": _GEMMA4,
     "qwen3_5": _QWEN35,
     "qwen3_5_moe": _QWEN35._replace(architecture="qwen35moe"),
-    "lfm2": Family("lfm2", 1e6),
-    "gpt_oss": Family("gpt-oss", 15e4, biases="attn|ffn", has_windows=True),
+    "lfm2": Family("lfm2"),
+    "gpt_oss": Family("gpt-oss", biases="attn|ffn", has_windows=True),
 }
 """By `model_type`."""
 
@@ -178,14 +176,14 @@ def joined(source: Source, updates: Tensors) -> Tensors:
     return made
 
 
-def converted(source: Source, settings: Json) -> tuple[Family, Json, Tensors]:
+def converted(source: Source, settings: Json, ropes: list[Json]) -> tuple[Family, Json, Tensors]:
     """A folder's header, without the architecture before each key, and its tensors."""
     whole = source.json("config.json")
     config, family = whole.get("text_config") or whole, family_of(whole["model_type"])
     name, depth = family.architecture, len(settings["sliding_window"])
     tensors = renamed(source, source.tensors, family, depth)
     header = _sizes(tensors, settings, family)
-    rope, divisors = _rope(config, settings, family)
+    rope, divisors = _rope(ropes[0], ropes[1], settings, family)
     header |= rope
     shares, is_local = settings["num_kv_shared_layers"], settings["layer_types"]
     is_tied = config.get("tie_word_embeddings", whole.get("tie_word_embeddings", True))
@@ -277,16 +275,11 @@ def _sizes(tensors: Tensors, settings: Json, family: Family) -> Json:
     return header
 
 
-def _rope(config: Json, settings: Json, family: Family) -> tuple[Json, Tensors]:
+def _rope(rope: Json, local: Json, settings: Json, family: Family) -> tuple[Json, Tensors]:
     """Its keys, and the tensors that divide its frequencies."""
-    given: Json = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    rope: Json = given.get("full_attention", given)
-    found = settings["rope_parameters"]
-    theta = float(rope.get("rope_theta") or config.get("rope_theta") or family.theta)
-    way, count = rope.get("rope_type") or rope.get("type"), len(found["frequencies"])
-    positions, key = int(settings["max_position_embeddings"]), "original_max_position_embeddings"
-    original = int(found["short_context"] or config.get(key) or rope.get(key) or positions)
-    way = "longrope" if found["short_context"] else way
+    found, way, theta = settings["rope_parameters"], rope["rope_type"], float(rope["rope_theta"])
+    count, positions = len(found["frequencies"]), int(settings["max_position_embeddings"])
+    original = int(found["short_context"] or rope["original_max_position_embeddings"])
     header: Json = {"freq_base": theta, "dimension_count": 2 * count}
     if way in ("linear", "yarn"):
         factor = float(rope.get("factor") or positions / original)
@@ -298,10 +291,9 @@ def _rope(config: Json, settings: Json, family: Family) -> tuple[Json, Tensors]:
     if way == "longrope":
         header["scaling.attn_factor"] = float(found["scale"])
     if family.architecture in ("gemma3", "gemma4"):
-        local = given.get("sliding_attention", {}).get("rope_theta")
-        header["freq_base_swa"] = float(local or config.get("rope_local_base_freq") or 1e4)
+        header["freq_base_swa"] = float(local["rope_theta"])
     if family.architecture.startswith("qwen35"):
-        header["dimension_sections"] = [*rope.get("mrope_section", (11, 11, 10)), 0][:4]
+        header["dimension_sections"] = [*map(int, rope.get("mrope_section", (11, 11, 10))), 0][:4]
 
     def divisors(frequencies: Array) -> Tensor:
         plain = theta ** -(np.arange(count) / count)

@@ -31,6 +31,7 @@ import _exporting
 let base = decoder.open(model)
 let network, scales = (base, ()) if adapter == "" else _adapters.with_scales(base, adapter)
 let settings = _exporting.settings(network)
+let ropes = () if ends_with(model, ".gguf") else _exporting.ropes(network, model)
 let ends = llama_files.language(model, whole = true).ends
 def continued(ids, known) = _exporting.continued(network, ids, known)
 def divergence(ids, p) = _exporting.divergence(network, ids, p)

@@ -72,7 +72,7 @@ class Gguf:
             own = {"rope.dimension_count": int(model.settings["head_dim"])}
             own |= {key.removeprefix(f"{name}."): x for key, x in header.items()}
         else:
-            family, own, tensors = conversion.converted(source, model.settings)
+            family, own, tensors = conversion.converted(source, model.settings, model.ropes)
             name = family.architecture
             header = {"general.architecture": name, "general.type": "model"}
             header |= {f"{name}.{key}": x for key, x in own.items()}

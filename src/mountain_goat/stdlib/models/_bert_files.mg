@@ -48,19 +48,19 @@ def model(source, weights, text_settings) {
   let config = _encoders.config(source, FAMILIES, (_APPLIED, _IGNORED),
                                 (relative_attention_num_buckets = 32))
   let family = config.model_type
-  let is_roberta = family == "roberta" or family == "xlm-roberta"
+  let is_roberta, is_distilled = ends_with(family, "roberta"), family == "distilbert"
   let position_type = get(config, "position_embedding_type", "absolute")
   _require(position_type == "absolute", source, "its positions are {position_type}")
 
   let stored = _files.tensors(source)
   let w = get(stored, "roberta" if is_roberta else family, stored)
   _require(has(w, "embeddings"), source, "its tensors are not named as those of {family} are")
-  let layers = w.transformer.layer if family == "distilbert" else w.encoder.layer
+  let layers = w.transformer.layer if is_distilled else w.encoder.layer
   _encoders.require_depth(source, layers,
                           get(config, "num_hidden_layers", get(config, "n_layers", 0)))
 
   let table = w.embeddings.position_embeddings.weight
-  let first = get(config, "pad_token_id", 1) + 1 if is_roberta or family == "mpnet" else 0
+  let first = get(config, "pad_token_id", 1) + 1 if is_roberta else 2 if family == "mpnet" else 0
   let sentence = text_settings(size(table, 0) - first, size(table, 1))
   let limit = sentence.limit
   let types = get(w.embeddings, "token_type_embeddings.weight", zeros(1, 1))
@@ -73,7 +73,7 @@ def model(source, weights, text_settings) {
     distances = (
       _position_bias(w.encoder.relative_attention_bias, limit) if family == "mpnet" else none),
     heads = get(config, "num_attention_heads", get(config, "n_heads", 0)),
-    eps = get(config, "layer_norm_eps", 1e-12),
-    activation = _encoders.activation(source, get(config, "hidden_act",
-                                                  get(config, "activation", "gelu"))))
+    eps = 1e-12 if is_distilled else get(config, "layer_norm_eps", 1e-12),
+    activation = _encoders.activation(
+      source, get(config, "activation" if is_distilled else "hidden_act", "gelu")))
 }

@@ -76,7 +76,7 @@ def _from_folder(source, keys, defaults) {
     others = ours - len(leaves(w.layers)) - 2, depth = config.num_hidden_layers,
     width = config.hidden_size, heads = heads, kv_heads = get(config, "num_key_value_heads", heads),
     head_dim = get(config, "head_dim", config.hidden_size // heads),
-    eps = get(config, "rms_norm_eps", get(config, "norm_eps", 1e-6)),
+    eps = get(config, "norm_eps", get(config, "rms_norm_eps", 1e-6)),
     positions = get(config, "max_position_embeddings", 2048),
     inner = get(config, "intermediate_size", none),
     chosen = get(config, "num_experts_per_tok", get(config, "top_k_experts", 0)))

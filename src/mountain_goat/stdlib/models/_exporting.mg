@@ -1,6 +1,8 @@
 # What `mgc export` asks of a decoder: its settings, and what it predicts.
 import decoder
 import nn
+import _files
+import _rope
 
 # All that its arithmetic depends on besides its weights, under the names of config.json. An export
 # must have the same.
@@ -20,6 +22,14 @@ def settings(model) {
     swiglu_alpha = get(model, "alpha", 0.0), attn_logit_softcapping = get(model, "score_cap", 0.0),
     final_logit_softcapping = get(model, "logit_cap", 0.0),
     linear_key_head_dim = get(model, "key_dim", 0))
+}
+
+# What a folder's frequencies were made from, for its global layers and for any local ones.
+def ropes(model, source) {
+  let whole = _files.config(source)
+  let files = (source = source, config = get(whole, "text_config", whole), family = model.family,
+               is_gguf = false, head_dim = model.head_dim, positions = model.positions)
+  return _rope.settings(files), _rope.local_settings(files)
 }
 
 # Reads the first `known` of the ids, and draws the rest. Gives them all, and the log probabilities

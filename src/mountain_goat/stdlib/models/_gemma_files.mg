@@ -25,9 +25,7 @@ let _DEFAULTS = (
 let _DEFAULTS_OF_2 = (max_position_embeddings = 8192, attn_logit_softcapping = 50,
                       final_logit_softcapping = 30)
 let _DEFAULTS_OF_4 = (
-  num_hidden_layers = 30, sliding_window = 512, hidden_size_per_layer_input = 256,
-  rope_parameters = (sliding_attention = (rope_theta = 1e4),
-                     full_attention = (rope_type = "proportional", partial_rotary_factor = 0.25)))
+  num_hidden_layers = 30, sliding_window = 512, hidden_size_per_layer_input = 256)
 let _DEFAULTS_OF_UNIFIED = (
   sliding_window = 1024, max_position_embeddings = 262144, hidden_size_per_layer_input = 0)
 
@@ -52,17 +50,7 @@ def _reach(files, slides) {
   return (is_local = slides, ...((window = window) if slides and window != none else ()))
 }
 
-# Since Gemma 3, the local layers have RoPE of their own, which the others' scaling leaves alone.
-def _near(files) {
-  let config = files.config
-  let base = get(config, "rope_local_base_freq", get(config, "rope.freq_base_swa", 1e4))
-  if get(config, "rope_parameters.sliding_attention", none) != none {
-    return _rope.scaled(files, _rope.settings(files, base, "sliding_attention"))
-  }
-  return _rope.scaled(files, (..._rope.settings(files), rope_type = "default", rope_theta = base,
-                              divisors = none,
-                              dimensions = get(config, "rope.dimension_count_swa", files.head_dim)))
-}
+def _near(files) = _rope.scaled(files, _rope.local_settings(files))
 
 def _second_or_third(source, weights, is_second) {
   let files = _open(source, _KEYS_OF_3, _DEFAULTS_OF_2 if is_second else ())
@@ -77,19 +65,20 @@ def _second_or_third(source, weights, is_second) {
   }
   # A Gemma 3 .gguf that gives no window has no local layers.
   let is_global = files.is_gguf and get(config, "attention.sliding_window", 0) == 0
-  let period = get(config, "sliding_window_pattern",
-                   get(config, "_sliding_window_pattern", 2 if is_second else 1 if is_global else 6))
+  let period = 2 if is_second else 1 if is_global else get(config, "sliding_window_pattern", 6)
   let layers = (layer(...each) for each in zip(files.layers, _decoders.are_sliding(files, period)))
-  let far = _rope.scaled(files, _rope.settings(files, 1e4 if is_second else 1e6))
+  let far = _rope.scaled(files, _rope.settings(files))
   # A .gguf does not say. The models of 27B go by their width, and the rest by a head's size.
   let is_largest = files.depth == (46 if is_second else 62)
   let scalar = get(config, "query_pre_attn_scalar",
                    files.width // files.heads if is_largest else files.head_dim)
   let caps = (..._DEFAULTS_OF_2, ...config) if is_second else config  # Early .ggufs lack them.
+  # transformers caps the logits of a Gemma 3 only if it does not also see.
+  let sees = files.family == "gemma3" and not files.is_gguf
   return (..._decoders.finished(files, layers, weights), final_norm = gain(files.final_norm),
           near = far if is_second else _near(files), far = far, scale = scalar ** -0.5,
           score_cap = get(caps, "attn_logit_softcapping", none) if is_second else none,
-          logit_cap = get(caps, "final_logit_softcapping", none))
+          logit_cap = none if sees else get(caps, "final_logit_softcapping", none))
 }
 
 # Gemma 4's heads differ between layers, and its tensors say how.
@@ -156,7 +145,7 @@ def _fourth(source, weights, is_unified) {
   let more = (per_layer = _per_layer(files.tensors)) if has_embeddings else ()
   let near, far = (_with_heads_of(files, files.layers[last_own(x)]) for x in (true, false))
   return (..._decoders.finished(files, layers, weights, more, _unused), near = _near(near),
-          far = _rope.scaled(far, _rope.settings(far, 1e6)), scale = 1.0, score_cap = none,
+          far = _rope.scaled(far, _rope.settings(far)), scale = 1.0, score_cap = none,
           logit_cap = get(config, "final_logit_softcapping", none))
 }
 

@@ -59,7 +59,8 @@ def model(source, weights) {
             ...((shared = _shared_expert(x)) if has(feed, "router") else ()))
   }
   return (..._decoders.finished(files, (layer(x) for x in files.layers), weights),
-          ..._rope.read(files), final_norm = gain(files.final_norm), is_dealt = files.is_gguf,
+          ..._rope.scaled(files, _rope.settings(files), may_be_partial = true),
+          final_norm = gain(files.final_norm), is_dealt = files.is_gguf,
           key_dim = get(files.config, "linear_key_head_dim",
                         get(files.config, "ssm.state_size", 128)))
 }

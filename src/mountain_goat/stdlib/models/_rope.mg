@@ -6,9 +6,16 @@ let _WAYS = ("default", "proportional", "linear", "llama3", "yarn", "longrope")
 let _KEYS = (
   "rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", "attention_factor",
   "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
-  "beta_slow",
-  "truncate", "short_factor", "long_factor",
+  "beta_slow", "truncate", "short_factor", "long_factor",
   "mrope_section", "mrope_interleaved")  # These two change nothing for text alone.
+
+# What transformers takes for a config that has none, by how the family's name starts.
+let _DEFAULTS = (
+  smollm3 = (theta = 2e6), lfm2 = (theta = 1e6), gemma3 = (theta = 1e6),
+  gemma4 = (theta = 1e6,
+            rope = (full_attention = (rope_type = "proportional", partial_rotary_factor = 0.25))),
+  gpt = (theta = 15e4, rope = (rope_type = "yarn", factor = 32, truncate = false,
+                               original_max_position_embeddings = 4096)))
 
 def _ramp(x, low, high) = minimum(maximum((x - low) / (high - low), 0), 1)
 
@@ -69,7 +76,7 @@ def _from_config(files, given, theta) {
   # Phi's first configs have these two names for LongRoPE.
   let is_long = files.family == "phi3" and (way == "su" or way == "yarn")
   return (
-    ...(() if given == none else given), rope_type = "longrope" if is_long else way,
+    ...given, rope_type = "longrope" if is_long else way,
     rope_theta = get(given, "rope_theta", theta),
     dimensions = int(files.head_dim * either("partial_rotary_factor", 1)),
     original_max_position_embeddings = get(files.config, original,
@@ -78,9 +85,12 @@ def _from_config(files, given, theta) {
 
 # The `frequencies`, and perhaps a `rope_scale` for what they rotate. LongRoPE also has
 # `long_frequencies`, for a context of more than `short_context` tokens.
-def scaled(files, rope, may_be_partial = false) {
+def scaled(files, rope, may_be_partial = false, may_be_long = false) {
   let way = rope.rope_type
-  _files.require(_files.is_among(way, _WAYS), files.source, "its rope scaling is {way}")
+  _files.require(_files.is_among(way, _WAYS) and (may_be_long or way != "longrope"), files.source,
+                 "its rope scaling is {way}")
+  _files.require(way == "proportional" or rope.dimensions % 2 == 0, files.source,
+                 "its partial_rotary_factor leaves an odd number of features")
   let count = (files.head_dim if way == "proportional" else rope.dimensions) // 2
   _files.require(may_be_partial or 2 * count == files.head_dim, files.source,
                  "its rope covers only a part of each head")
@@ -104,11 +114,28 @@ def scaled(files, rope, may_be_partial = false) {
           rope_scale = scale(sqrt(1 + log(factor) / log(tensor(original)))))
 }
 
-# `part` names the kind of layer, where a config has settings for each.
-def settings(files, theta = 1e4, part = "full_attention") {
-  if files.is_gguf { return _from_header(files, theta) }
-  let given = get(files.config, "rope_scaling", get(files.config, "rope_parameters", none))
-  return _from_config(files, get(given, part, given), get(files.config, "rope_theta", theta))
+# Since Gemma 3, `rope_parameters` has a part for each kind of layer. These are a global one's.
+def settings(files) {
+  def own(found, name) = _DEFAULTS[name] if starts_with(files.family, name) else found
+  let config, usual = files.config, fold(own, (theta = 1e4), fields(_DEFAULTS))
+  if files.is_gguf { return _from_header(files, usual.theta) }
+  let theta, scaling = get(config, "rope_theta", usual.theta), get(config, "rope_scaling", ())
+  let given = get(config, "rope_parameters", get(usual, "rope", ()))
+  if not (starts_with(files.family, "gemma3") or starts_with(files.family, "gemma4")) {
+    return _from_config(files, scaling if len(scaling) > 0 else given, theta)
+  }
+  _keys.check(files.source, "rope_parameters", given, ("full_attention", "sliding_attention"))
+  return _from_config(files, (...get(given, "full_attention", ()), ...scaling), theta)
 }
 
-def read(files, theta = 1e4) = scaled(files, settings(files, theta), may_be_partial = true)
+# Those of Gemma's local layers, which `rope_theta` and `rope_scaling` leave alone.
+def local_settings(files) {
+  let config = files.config
+  if files.is_gguf {
+    return (rope_type = "default", rope_theta = get(config, "rope.freq_base_swa", 1e4),
+            dimensions = get(config, "rope.dimension_count_swa", files.head_dim),
+            original_max_position_embeddings = files.positions)
+  }
+  return _from_config(files, get(config, "rope_parameters.sliding_attention", ()),
+                      get(config, "rope_local_base_freq", 1e4))
+}

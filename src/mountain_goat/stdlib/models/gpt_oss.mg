@@ -9,9 +9,7 @@ let FAMILIES = ("gpt_oss", "gpt-oss")
 let _KEYS = ("swiglu_limit", "swiglu_alpha", "experts_per_token", "initial_context_length")
 let _DEFAULTS = (
   head_dim = 64, sliding_window = 128, rms_norm_eps = 1e-5, max_position_embeddings = 131072,
-  num_experts_per_tok = 4,
-  rope_parameters = (rope_type = "yarn", factor = 32, truncate = false,
-                     original_max_position_embeddings = 4096))
+  num_experts_per_tok = 4)
 
 # A folder holds [experts, inputs, outputs], with the gate's columns and the up's in turn.
 def _experts(x) {
@@ -31,7 +29,7 @@ def open(source, weights = "stored") {
     ...((window = window) if slides and window != none else ()),
     sinks = _decoders.part(x, ("self_attn.sinks", "attn_sinks.weight")))
   let layers = (layer(...each) for each in zip(files.layers, _decoders.are_sliding(files, 2)))
-  let rope = _rope.settings(files, 150000)
+  let rope = _rope.settings(files)
   return (..._decoders.finished(files, layers, weights),
           # These models do not round YaRN's bounds, which a .gguf may leave unsaid.
           ..._rope.scaled(files, (...rope, truncate = get(rope, "truncate", not files.is_gguf))),

@@ -32,7 +32,7 @@ def open(source, weights = "stored") {
                 else convolution(conv)))
   }
   return (..._decoders.finished(files, (layer(x) for x in files.layers), weights),
-          ..._rope.scaled(files, _rope.settings(files, 1e6)))
+          ..._rope.scaled(files, _rope.settings(files)))
 }
 
 def new_cache(model, context, format = "f16") = (

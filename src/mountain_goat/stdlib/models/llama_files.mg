@@ -8,8 +8,8 @@ let FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3moe", "
 # Their own keys in config.json, and in a .gguf's header.
 let _KEYS = ("use_sliding_window", "max_window_layers", "no_rope_layers", "no_rope_layer_interval",
              "norm_topk_prob", "decoder_sparse_step", "mlp_only_layers", "resid_pdrop",
-             "embd_pdrop",
-             "rope_pattern", "auto_map", "full_attn_mod", "interpolate_factor", "lm_head_bias")
+             "embd_pdrop", "rope_pattern", "auto_map", "full_attn_mod", "interpolate_factor",
+             "lm_head_bias")
 
 # What transformers takes for a key that config.json leaves out, where that is not as for Llama.
 let _QWEN = (max_position_embeddings = 32768, sliding_window = 4096)
@@ -18,7 +18,7 @@ let _DEFAULTS = (
   qwen3 = (..._QWEN, head_dim = 128), qwen3_moe = (..._QWEN, num_experts_per_tok = 8),
   phi3 = (max_position_embeddings = 4096, original_max_position_embeddings = 4096,
           rms_norm_eps = 1e-5),
-  smollm3 = (max_position_embeddings = 32768, rope_theta = 2e6, tie_word_embeddings = true))
+  smollm3 = (max_position_embeddings = 32768, tie_word_embeddings = true))
 
 # Tokens that end an answer without closing a turn. A .gguf seldom lists them, since llama.cpp knows
 # them by their spelling.
@@ -39,6 +39,9 @@ def _windows(files) {
     let slides = _decoders.are_sliding(files)
     _files.require(is_on or not _files.is_among(true, slides), files.source,
                    "its layer_types include sliding_attention, but use_sliding_window is off")
+    let is_alike = is_on and window != none and _is(files, ("phi3", "qwen3_moe"))
+    _files.require(not (is_alike and _files.is_among(false, slides)), files.source,
+                   "its layer_types include full_attention, but a {files.family} slides in all")
     return window, slides
   }
   _files.require(not is_on or files.family != "smollm3", files.source,
@@ -58,10 +61,9 @@ def _rotates(files) {
 
 def model(source, weights) {
   let files = _decoders.open(source, FAMILIES, _KEYS, get(_DEFAULTS, _decoders.family(source), ()))
-  let config, rope, (window, slides) = files.config, _rope.read(files), _windows(files)
+  let config, (window, slides) = files.config, _windows(files)
+  let rope = _rope.scaled(files, _rope.settings(files), files.family == "phi3", may_be_long = true)
   _decoders.require_activation(files, "silu")
-  _files.require(files.family == "phi3" or 2 * len(rope.frequencies) == files.head_dim, source,
-                 "its rope covers only a part of each head")
   _files.require(get(config, "expert_count", files.chosen) == 0 or _is(files,
                                                                        ("qwen3_moe", "qwen3moe")),
                  source, "it is a mixture of experts, which a {files.family} cannot be here")
