@@ -31,7 +31,7 @@ LLAMA |= {"vocabulary": 128256, "context": 1024}
 TINY_LLAMA = {"layers": 1, "width": 64, "inner": 96, "heads": 2, "kv_heads": 1}
 TINY_LLAMA |= {"vocabulary": 40, "context": 80}
 CPU_LOSS = 1.895
-"""Where examples/gpt/train.mg ends on Tiny Shakespeare, as docs/performance.md records."""
+"""Where examples/gpt/train.mg ends on Tiny Shakespeare on a CPU."""
 _CHECKED = 6
 """The first steps' losses are compared. That takes in three replays of a captured step."""
 

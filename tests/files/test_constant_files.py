@@ -76,7 +76,7 @@ def test_the_hub_cache_is_enough(snapshot):
     ("text", "message"),
     [
         ('print load("hf://o/n/absent.npy")', "the model o/n has no such file"),
-        ('print load("hf://o/other/x.npy")', "pip install mountain-goat[models]"),
+        ('print load("hf://o/other/x.npy")', "pip install 'mountain-goat[models]'"),
         ('print load("hf://x.npy")', "is written hf://OWNER/NAME/FILE"),
         ('save("hf://o/n/x.npy", 1)', "files on the hub are only read"),
         ('param p = "hf://o/n/x.npy"\nsave(p, 1)', "files on the hub are only read"),

@@ -107,7 +107,7 @@ def _download(file: _File) -> None:
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
-        raise ContentError("fetching it needs `pip install mountain-goat[models]`") from None
+        raise ContentError("fetching it needs `pip install 'mountain-goat[models]'`") from None
     try:
         hf_hub_download(file.repository, file.name, repo_type=file.kind, revision=file.commit)
     except Exception as error:  # The types depend on the version's HTTP library.

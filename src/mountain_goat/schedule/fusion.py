@@ -15,6 +15,7 @@ from mountain_goat.ir.sizes import Shape, bound_of
 from mountain_goat.schedule.kernels import Form, crosswise_axis
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.nodes import (
+    Dedicated,
     Gather,
     Map,
     Move,
@@ -22,7 +23,6 @@ from mountain_goat.schedule.nodes import (
     Node,
     Reduce,
     Round,
-    Scan,
     Scatter,
 )
 from mountain_goat.schedule.outlining import launch
@@ -173,7 +173,7 @@ class _Fusion:
                 return Form.PRODUCT
             case Scatter():
                 return Form.SCATTER
-            case Scan(form):
+            case Dedicated(form):
                 return form
 
     def _obstacle(self, node: Node, group: _Group, is_aligned: bool, block: object) -> str:
@@ -226,7 +226,7 @@ class _Fusion:
             group.shape, group.by_row = node.shape, True
         elif node.shape != group.shape:
             group.by_row = True
-        whole = isinstance(node.work, Multiply | Scan)
+        whole = isinstance(node.work, Multiply | Dedicated)
         for index, view in enumerate(node.inputs):
             is_table = isinstance(node.work, Gather) and not index
             is_aligned = not whole and not is_table and _is_aligned(view)

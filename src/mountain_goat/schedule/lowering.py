@@ -25,7 +25,7 @@ from mountain_goat.schedule.kernels import SHORT_SORT, Fold, Form
 from mountain_goat.schedule.machines import Gpu, Machine
 from mountain_goat.schedule.narrow import Blocks, NarrowLowering, allows_rounding, in_blocks
 from mountain_goat.schedule.node_builder import NodeBuilder
-from mountain_goat.schedule.nodes import Gather, Map, Node, Scan, Scatter
+from mountain_goat.schedule.nodes import Dedicated, Gather, Map, Node, Scatter
 from mountain_goat.schedule.steps import Address, Bind, Copy
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
@@ -108,7 +108,7 @@ class Lowering(NodeBuilder):
 
     def _gather(self, op: ops.Gather, view: View, *_: View) -> View:
         if self.optimise and not self._gpu and self._sorts_long_rows(op):
-            return self.compute(Scan(Form.SORT), element_of(op.result), [self.dense(view)])
+            return self.compute(Dedicated(Form.SORT), element_of(op.result), [self.dense(view)])
         table = view if view.buffer.in_memory else self.copy(view)
         rows, indices, spacing = self._picked(table, shape_of(op.input), op, shape_of(op.result))
         return self.compute(Gather(spacing), element_of(op.result), [rows, *indices])
@@ -152,7 +152,7 @@ class Lowering(NodeBuilder):
         if self._gpu:
             return self._gpu.cumsum(view) if sums else self._gpu.argsort(view)
         form = Form.CUMSUM if sums else Form.ARGSORT
-        return self.compute(Scan(form), element, [self.dense(view)])
+        return self.compute(Dedicated(form), element, [self.dense(view)])
 
     def _strides(self, value: Value) -> list[Size]:
         return self.views[value].strides_in(shape_of(value))

@@ -18,7 +18,7 @@ from mountain_goat.ir.types import F32, INT, Origin, Type, Value, element_of, sh
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Cpu, Gpu, Machine
 from mountain_goat.schedule.node_builder import NodeBuilder
-from mountain_goat.schedule.nodes import Gather, Map, Multiply, Node, Scan
+from mountain_goat.schedule.nodes import Dedicated, Gather, Map, Multiply, Node
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, squeezed
 
 SPARE_ROWS = 16
@@ -59,7 +59,7 @@ def reading_blocks(
     """A node that widens or repacks the blocks with these numbers, in rows as `grid` says."""
     blocks = View(source, grid, (source.shape[1], 0))
     numbers = numbers._replace(shape=grid, strides=tuple(numbers.strides_in(grid)))
-    return Node(Scan(form), grid, [blocks, numbers], View(target, grid, (row_stride, 0)), site)
+    return Node(Dedicated(form), grid, [blocks, numbers], View(target, grid, (row_stride, 0)), site)
 
 
 def band_for(is_cpu: bool, optimise: bool) -> int:
@@ -159,14 +159,16 @@ class NarrowLowering:
         grid = product(shape[:-1]), target.shape[1]
         rows = View(source.buffer, grid, (shape[-1], 0), source.offset)
         blocks = View(target, grid, (0, 0))
-        self._nodes.items.append(Node(Scan(Form.NARROW), grid, [rows], blocks, self._nodes.site))
+        self._nodes.items.append(
+            Node(Dedicated(Form.NARROW), grid, [rows], blocks, self._nodes.site)
+        )
         return target
 
     def interleave(self, blocks: Buffer) -> None:
         """Blocks that were read from a file are put into bands where they lie."""
         if blocks.format and blocks.format.band > 1:
             view = View(blocks, blocks.shape, (0, 0))
-            work = Scan(Form.INTERLEAVE)
+            work = Dedicated(Form.INTERLEAVE)
             self._nodes.items.append(Node(work, view.shape, [view], view, blocks.site, True, True))
 
     def product(self, op: ops.Matmul, left: View, right: View) -> View | None:

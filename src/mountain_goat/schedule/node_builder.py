@@ -18,8 +18,8 @@ _SHORT_ROW = 16
 UNCACHED_BYTES = 1 << 20
 """An operand this large is likely to come from main memory."""
 _FEW_COLUMNS, _LONG_DEPTH, _NARROWEST_VECTOR = 8, 256, 16
-_MOST_BANDS = 8
-_THINNEST_BAND = 32
+_MOST_SLICES = 8
+_THINNEST_SLICE = 32
 
 
 class NodeBuilder:
@@ -124,9 +124,9 @@ class NodeBuilder:
         if tiled:
             left = left if left.buffer.is_plain else self.materialised(left)
             right = right if right.buffer.in_memory else self.materialised(right)
-        if tiled and (bands := _bands(right)) > 1:
-            banded = [_in_bands(factor, bands) for factor in (left, right)]
-            return self.reduce(Fold.SUM, self.compute(Multiply(2), element, banded), (0,))
+        if tiled and (slices := _depth_slices(right)) > 1:
+            sliced = [_sliced(factor, slices) for factor in (left, right)]
+            return self.reduce(Fold.SUM, self.compute(Multiply(2), element, sliced), (0,))
         work = Multiply(last, may_round) if tiled else Reduce(Fold.DOT, (last,))
         return self.compute(work, element, [left, right])
 
@@ -163,19 +163,19 @@ class NodeBuilder:
         return plain.as_strided(spread.shape, plain.strides_in(own))
 
 
-def _bands(right: View) -> int:
-    """Into how many bands to split the depth of a vector-matrix product (split-K). It is bound by
+def _depth_slices(right: View) -> int:
+    """Into how many slices to split the depth of a vector-matrix product (split-K). It is bound by
     memory bandwidth, which is best if each thread reads whole rows."""
     match right.shape:
         case (int(columns), int(depth)) if right.strides[0] == 1:
             if columns * depth * right.buffer.element.bytes > UNCACHED_BYTES:
-                counts = range(1, min(_MOST_BANDS, depth // _THINNEST_BAND) + 1)
+                counts = range(1, min(_MOST_SLICES, depth // _THINNEST_SLICE) + 1)
                 return max((count for count in counts if depth % count == 0), default=1)
     return 1
 
 
-def _in_bands(factor: View, bands: int) -> View:
+def _sliced(factor: View, slices: int) -> View:
     (columns, depth), (across, along) = factor.shape, factor.strides
     assert isinstance(depth, int)
-    height = depth // bands
-    return factor.as_strided((bands, columns, height), [along * height, across, along])
+    height = depth // slices
+    return factor.as_strided((slices, columns, height), [along * height, across, along])

@@ -61,13 +61,13 @@ class Scatter:
 
 
 @dataclass(frozen=True, slots=True)
-class Scan:
-    """Work along whole dense rows, by a form of kernel of its own."""
+class Dedicated:
+    """Work along whole dense rows that has a form of kernel to itself, such as a sort."""
 
     form: Form
 
 
-Work: TypeAlias = Map | Round | Move | Reduce | Multiply | Gather | Scatter | Scan
+Work: TypeAlias = Map | Round | Move | Reduce | Multiply | Gather | Scatter | Dedicated
 
 
 @dataclass(slots=True, eq=False)
@@ -94,7 +94,7 @@ class Node:
     @property
     def name(self) -> str:
         match self.work:
-            case Map(name) | Reduce(name) | Scan(name):
+            case Map(name) | Reduce(name) | Dedicated(name):
                 return name
             case Round(format):
                 return format.name

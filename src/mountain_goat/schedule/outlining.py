@@ -22,6 +22,7 @@ from mountain_goat.schedule.kernels import (
     Store,
 )
 from mountain_goat.schedule.nodes import (
+    Dedicated,
     Gather,
     Map,
     Move,
@@ -29,7 +30,6 @@ from mountain_goat.schedule.nodes import (
     Node,
     Reduce,
     Round,
-    Scan,
     Scatter,
 )
 from mountain_goat.schedule.steps import Address, Launch
@@ -91,7 +91,7 @@ class _KernelBuilder:
             case Gather(spacing):
                 indices = tuple(map(self.value, inputs[1:]))
                 value = self.emit(Read(element, self.access(inputs[0]), indices, spacing))
-            case Move() | Scan():  # A scan's form of kernel does the work between load and store.
+            case Move() | Dedicated():  # Its form of kernel does the work between load and store.
                 value, *_ = map(self.value, inputs)
             case Round(format):
                 value = self.emit(Rounding(element, format, (self.value(inputs[0]),)))

@@ -34,8 +34,8 @@ class BlockTile(NamedTuple):
     vectors: int
     lanes: int
     centred: bool
-    """Whether the codes' zero is taken off before they are summed. A matrix unit then does the
-    sums of many rows."""
+    """Whether the zero point is subtracted from the codes before they are multiplied, as AMX's
+    signed products allow. Streams, which do without AMX, then correct by `_zero_point_term`."""
     few: int
     """Up to so many rows are streamed."""
     width: int = 0
@@ -193,7 +193,7 @@ def define_tile(tile: BlockTile, built_in: int | None, code: Function) -> None:
     totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
     rows = Matrix(left, FLOAT, steps * _STEP_WORDS, _STEP_WORDS)
     if tile.centred:
-        _add_on_unit(tile, rows, panel, steps, [total for [total] in totals])
+        _add_with_amx(tile, rows, panel, steps, [total for [total] in totals])
     else:
         starts = [rows.at(row, 0) for row in range(tile.rows)]
         for step in code.loop(0, steps):
@@ -206,28 +206,29 @@ def define_tile(tile: BlockTile, built_in: int | None, code: Function) -> None:
             sums.at(width * row + vector * tile.lanes, FLOAT).store(total.value)
 
 
-def _add_on_unit(
+def _add_with_amx(
     tile: BlockTile, rows: Matrix, panel: Value, steps: Index, totals: list[Variable]
 ) -> None:
-    """While one group's sums are scaled, the next's are stored and those after that are begun."""
+    """A software pipeline of three stages: vector instructions scale one group's integer sums,
+    while AMX stores the next group's into the other half of a double buffer, and begins a third."""
     code, type = panel.code, I32.times(tile.lanes)
-    unit, room = amx.registers(code, STEP // 4), code.stack(type, 2 * tile.rows)
+    tiles, buffers = amx.registers(code, STEP // 4), code.stack(type, 2 * tile.rows)
 
     def waiting(step: Index) -> Matrix:
-        return Matrix(room, I32, tile.lanes, 1).at(step % 2 * tile.rows, 0)
+        return Matrix(buffers, I32, tile.lanes, 1).at(step % 2 * tile.rows, 0)
 
     def begin(step: Index) -> None:
         with code.when(code.index(step) < steps):
-            unit.clear(SUMS)
-            unit.load(LEFT, rows.at(0, step))
-            unit.load(RIGHT, Matrix(_word_at(tile, panel, step, 0, 0), FLOAT, tile.lanes, 1))
-            unit.add_bytes(SUMS, LEFT, RIGHT)
+            tiles.clear(SUMS)
+            tiles.load(LEFT, rows.at(0, step))
+            tiles.load(RIGHT, Matrix(_word_at(tile, panel, step, 0, 0), FLOAT, tile.lanes, 1))
+            tiles.add_bytes(SUMS, LEFT, RIGHT)
 
     begin(0)
-    unit.store(SUMS, waiting(0))
+    tiles.store(SUMS, waiting(0))
     begin(1)
     for step in code.loop(0, steps):
-        unit.store(SUMS, waiting(step + 1))
+        tiles.store(SUMS, waiting(step + 1))
         begin(step + 2)
         factors, wholes = _from_panel(tile, panel, step, 0).factors(), waiting(step)
         blocks = rows.at(0, step)
@@ -270,7 +271,7 @@ def define_streams(tile: BlockTile, alone: bool, sums_pitch: int, code: Function
         steps = factor.at(0, block * together)
         for row in code.loop(0, rows) if has_excess else ():
             for step in range(together):
-                excess = _excess(tile, steps.at(row, step).start)
+                excess = _zero_point_term(tile, steps.at(row, step).start)
                 excesses.at(row * together + step, I32).store(excess)
         for band in code.loop(0, bands):
             start = matrix.at((band * apart * pitch + block * format.band) * format.bytes, I8)
@@ -293,6 +294,6 @@ def _held(tile: BlockTile, group: _Group) -> _Group:
     return _Group(planes.__getitem__, lambda: factors)
 
 
-def _excess(tile: BlockTile, row: Value) -> Value:
+def _zero_point_term(tile: BlockTile, row: Value) -> Value:
     """What a sum with this block of a row gains if the codes have not been centred first."""
     return row.load(I8.times(STEP)).cast("sext", "i32").reduce("add") * tile.coding.zero

@@ -24,6 +24,7 @@ from mountain_goat.ir.types import F32, Element
 from mountain_goat.schedule.gpu.tiles import SMALLEST_DOT, tile_of
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.nodes import (
+    Dedicated,
     Gather,
     Map,
     Move,
@@ -31,7 +32,6 @@ from mountain_goat.schedule.nodes import (
     Node,
     Reduce,
     Round,
-    Scan,
     Scatter,
 )
 from mountain_goat.schedule.steps import (
@@ -248,10 +248,10 @@ class Table(Program):
             case Reduce(kind, axes):
                 terms = value * self._read(node.inputs[1]) if kind is Fold.DOT else value
                 value = self._reduced(terms, kind, element, shape, axes)
-            case Scan(Form.CUMSUM):
+            case Dedicated(Form.CUMSUM):
                 value = value.broadcast(tile_of(shape)).cumsum(len(shape) - 1)
                 value = value.to(scalars.TYPES[element])
-            case Scan():
+            case Dedicated():
                 value = self._argsort(value.broadcast(tile_of(shape)), shape)
             case Scatter(spacing, adds):
                 return self._scatter(node, value, self._picks(node, spacing), adds)

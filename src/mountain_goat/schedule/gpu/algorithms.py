@@ -21,7 +21,7 @@ from mountain_goat.schedule.gpu.prologues import with_prologue
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.machines import Gpu
 from mountain_goat.schedule.node_builder import NodeBuilder
-from mountain_goat.schedule.nodes import Map, Multiply, Node, Reduce, Scan, Work, reduced_by
+from mountain_goat.schedule.nodes import Dedicated, Map, Multiply, Node, Reduce, Work, reduced_by
 from mountain_goat.schedule.views import Buffer, Storage, View, counting, dense_strides
 
 _LONG = 1 << 20
@@ -126,7 +126,7 @@ class Algorithms:
             inputs.append(View(totals.buffer, view.shape, (*totals.strides[1:], 0)))
         target = nodes.fresh(element, view.shape)
         nodes.items.append(
-            Node(Scan(Form.CUMSUM), view.shape, inputs, target, nodes.site, parts=parts)
+            Node(Dedicated(Form.CUMSUM), view.shape, inputs, target, nodes.site, parts=parts)
         )
         return target
 
@@ -134,7 +134,7 @@ class Algorithms:
         """A merge sort. In each pass, every element finds its own place by binary searches."""
         nodes, shape = self._nodes, keys.shape
         if nodes.is_local:
-            return nodes.compute(Scan(Form.ARGSORT), INT, [keys])
+            return nodes.compute(Dedicated(Form.ARGSORT), INT, [keys])
         keys = nodes.dense(keys)
         order = View(counting().buffer, shape, (0,) * (len(shape) - 1) + (1,))
         longest = tiles.planned(shape[-1], limits.ELEMENTS >> 4)
@@ -142,7 +142,7 @@ class Algorithms:
         for done in range(max(1, passes)):
             data = np.int64(tiles.MERGED_RUNS**done).tobytes()
             width = View(Buffer(INT, (), None, Storage.CONSTANT, data), shape, (0,) * len(shape))
-            order = nodes.compute(Scan(Form.MERGE), INT, [keys, order, width])
+            order = nodes.compute(Dedicated(Form.MERGE), INT, [keys, order, width])
         return order
 
     def scatter(
@@ -170,4 +170,4 @@ class Algorithms:
         views = zip((updates, places, order, table), strides)
         *inputs, target = (View(x.buffer, grid, own, x.offset) for x, own in views)
         form = Form.SEGMENT_SUM if adds else Form.SEGMENT_LAST
-        nodes.items.append(Node(Scan(form), grid, inputs, target, nodes.site, True, True))
+        nodes.items.append(Node(Dedicated(form), grid, inputs, target, nodes.site, True, True))

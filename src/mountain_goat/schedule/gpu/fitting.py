@@ -9,7 +9,7 @@ from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.gpu import tiles
 from mountain_goat.schedule.kernels import Form
 from mountain_goat.schedule.machines import Gpu
-from mountain_goat.schedule.nodes import Gather, Multiply, Node, Scan, Scatter
+from mountain_goat.schedule.nodes import Dedicated, Gather, Multiply, Node, Scatter
 from mountain_goat.schedule.steps import Call, Copy, Step, walk
 from mountain_goat.schedule.views import Storage, View
 
@@ -75,7 +75,7 @@ def _tiles_of(step: Step) -> list[Shape]:
     if isinstance(step.work, Multiply):
         *batch, rows, columns, depth = step.shape
         return [(*batch, *pair) for pair in ((rows, columns), (rows, depth), (depth, columns))]
-    if step.work == Scan(Form.ARGSORT):
+    if step.work == Dedicated(Form.ARGSORT):
         return [(*step.shape, step.shape[-1])]
     if isinstance(step.work, Scatter):
         return [(*step.target.buffer.shape, *step.shape)]
