@@ -9,6 +9,9 @@ import pytest
 
 from mountain_goat import RunError, UsageError
 from mountain_goat.codegen.gpu import compiling
+from mountain_goat.codegen.gpu.builder import Function, Pointer, Type
+from mountain_goat.codegen.gpu.dequantising import dequantised
+from mountain_goat.formats import FORMATS
 from mountain_goat.models import Chat
 from mountain_goat.runtime import cuda
 from mountain_goat.schedule.kernels import Form
@@ -49,6 +52,18 @@ def test_products_read_blocks_where_they_lie(tmp_path, name):
     expected = x[0] @ w.T, x[:3] @ w.T, x @ w.T, w @ x.T, experts, part
     for result, wanted in zip(found, expected, strict=True):
         assert_close(result, wanted)
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_no_lane_reads_past_its_block(name):
+    from tests.gpu import interpreting
+
+    format, code = FORMATS[name], Function("decode", ("blocks", "_"))
+    rows = Pointer(code, "blocks", Type.I64).cast(Type.U8)
+    dequantised(rows, format, None, code.constant(0), format.block, code.constant(format.block))
+    block = np.zeros(format.bytes, np.uint8)
+    with interpreting.session([(block.ctypes.data, block.ctypes.data + block.size)]):
+        interpreting.run(compiling.Job(code.name, str(code), 1, 1), (1, 1), [block.ctypes.data, 0])
 
 
 @pytest.mark.parametrize("chip", ["a100", "h100"])

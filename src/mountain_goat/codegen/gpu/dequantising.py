@@ -57,6 +57,18 @@ class _Fields:
         return word.bitcast(Type.F32)
 
 
+class _InHalf(Value):
+    """A group's number, which compares as if it were from `low` to `high`. Its arithmetic assumes
+    no such thing, since the other half's lanes do that too, and must stay inside their block."""
+
+    def __init__(self, group: Value, low: int, high: int) -> None:
+        super().__init__(group.code, group.name, group.type, group.tile, group.interval)
+        self._assumed = group.within(low, high)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._assumed < other
+
+
 def _bytes_of(low: Value, high: Operand, picks: Operand) -> Value:
     """Four of the eight bytes of two words, as the four low nibbles of `picks` say."""
     signed = (low.like(x).bitcast(Type.I32) for x in (high, picks))
@@ -83,7 +95,8 @@ def dequantised(
         """A format may have a different formula for each half of a block."""
         if groups == 1:
             return spread(part(fields, 0))
-        early, late = (part(fields, group.within(x, x + groups // 2 - 1)) for x in (0, groups // 2))
+        halves: Any = (_InHalf(group, x, x + groups // 2 - 1) for x in (0, groups // 2))
+        early, late = (part(fields, half) for half in halves)
         return spread(
             early if early.name == late.name else (group < groups // 2).select(early, late)
         )
