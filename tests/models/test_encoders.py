@@ -79,6 +79,17 @@ def test_modernbert_past_its_window(tmp_path, maker, settings):
             embedder.embed(texts, truncate=False)
 
 
+@pytest.mark.thinned
+def test_a_null_local_rope_theta_is_the_global_one(tmp_path):
+    """So transformers 4 reads it. Version 5 fails on it."""
+    later = _OLDER | {"local_rope_theta": _OLDER["global_rope_theta"]}
+    features = saved(tmp_path, "modernbert", transformers.AutoModel, later=later)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"local_rope_theta": None}))
+    right = unit([features(TEXTS[0]).mean(0)])
+    np.testing.assert_allclose(Embedder(tmp_path).embed(TEXTS[:1]), right, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("family", "settings"),
     [

@@ -113,7 +113,34 @@ def test_channels_in_opposite_phase_do_not_cancel(model, draws):
     assert succeed(transcribe(model, stereo)).decode() == WHISPER.transcript(NOISE, draws) + "\n"
 
 
-@pytest.mark.parametrize("setting", [{"num_beams": 5}, {"bad_words_ids": [[3]]}, {"task": "sing"}])
+@pytest.mark.thinned
+def test_a_forced_language_needs_no_task(tmp_path, draws):
+    """These are the ids that transformers' `get_decoder_prompt_ids(language="de")` gives."""
+    german = WHISPER.languages[1]
+    folder = WHISPER.write(tmp_path, forced_decoder_ids=[[1, german], [2, WHISPER.untimed]])
+    said = succeed(transcribe(f"model={folder}", NOISE)).decode()
+    assert said == WHISPER.transcript(NOISE, draws, german) + "\n"
+
+
+@pytest.mark.thinned
+def test_a_forced_task_alone_and_an_end_in_a_list(tmp_path, draws):
+    forced = [[1, WHISPER.translate]]
+    folder = WHISPER.write(tmp_path, forced_decoder_ids=forced, eos_token_id=[WHISPER.end])
+    said = succeed(transcribe(f"model={folder}", NOISE)).decode()
+    assert said == WHISPER.transcript(NOISE, draws, task=WHISPER.translate) + "\n"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"num_beams": 5},
+        {"bad_words_ids": [[3]]},
+        {"task": "sing"},
+        {"forced_decoder_ids": [[1, None], [2, WHISPER.task], [3, 9]]},
+        {"begin_suppress_tokens": [WHISPER.untimed + 1]},
+        {"eos_token_id": [WHISPER.end, 9]},
+    ],
+)
 def test_other_ways_of_decoding_are_refused(tmp_path, setting):
     outcome = transcribe(f"model={WHISPER.write(tmp_path, **setting)}", NOISE)
     assert outcome.status

@@ -17,8 +17,9 @@ let _IGNORED = (
 def _frequencies(source, config, type) {
   let given = get(config, "rope_parameters.{type}", none)
   _keys.check(source, "rope_parameters", given, "rope_theta", ((rope_type = "default"),))
-  let theta = (get(config, "global_rope_theta", 160000) if type == "full_attention"
-               else get(config, "local_rope_theta", 10000))
+  let far = get(config, "global_rope_theta", 160000)
+  let near = get(config, "local_rope_theta", far) if has(config, "local_rope_theta") else 10000
+  let theta = far if type == "full_attention" else near
   let count = config.hidden_size // config.num_attention_heads // 2
   return get(given, "rope_theta", theta) ** (-arange(count) / count)
 }

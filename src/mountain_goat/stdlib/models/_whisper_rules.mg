@@ -42,20 +42,25 @@ def _language_token(rules, language) {
   return token
 }
 
-# The token that `forced_decoder_ids` puts at this position, or else -1.
-def _forced(pairs, position) {
-  for pair in pairs {
-    if pair[0] == position and pair[1] != none { return pair[1] }
-  }
-  return -1
+# The one of these tokens that `forced_decoder_ids` has, or else the `default`.
+def _forced(pairs, tokens, default) {
+  for _, token in pairs { if _files.is_among(token, leaves(tokens)) { return token } }
+  return default
 }
 
 # The fields of generation_config.json, and the tokens of the `language` and the `task` that they
 # choose. A language of -1 is to be detected.
 def read(source, config) {
-  let rules = _files.settings(source, "generation_config.json")
-  _files.require(has(rules, "no_timestamps_token_id"), source,
+  let given = _files.settings(source, "generation_config.json")
+  _files.require(has(given, "no_timestamps_token_id"), source,
                  "it has no generation_config.json that names its special tokens")
+  def require(holds, x) { _files.require(holds, source, "its generation_config.json sets {x}") }
+  let ends = leaves(given.eos_token_id)
+  require(len(ends) == 1, "other than one eos_token_id")
+  let rules = (...given, eos_token_id = ends[0])
+  for token in get(rules, "begin_suppress_tokens", ()) {  # The first token is always a timestamp.
+    require(token <= rules.no_timestamps_token_id, "a timestamp in begin_suppress_tokens")
+  }
   _keys.check(source, "generation_config.json", rules, (_GENERATION, _keys.GENERATION_IGNORED),
               (_keys.GENERATION_OFF, (prompt_condition_type = "first-segment")))
   let preprocessor = "preprocessor_config.json"
@@ -65,16 +70,16 @@ def read(source, config) {
   let language, task = get(rules, "language", ""), get(rules, "task", "")
   if language == "" and task == "" {
     let forced = get(rules, "forced_decoder_ids", get(config, "forced_decoder_ids", ()))
-    for pair in forced {
-      _files.require(pair[0] <= 3, source, "its forced_decoder_ids go beyond the language and task")
+    let known = leaves((rules.lang_to_id, rules.task_to_id, rules.no_timestamps_token_id))
+    for _, token in forced {
+      require(token == none or _files.is_among(token, known),
+              "forced_decoder_ids beyond the language and task")
     }
-    let chosen = _forced(forced, 2)
-    return rules, (language = _forced(forced, 1),
-                   task = rules.task_to_id.transcribe if chosen < 0 else chosen)
+    return rules, (language = _forced(forced, rules.lang_to_id, -1),
+                   task = _forced(forced, rules.task_to_id, rules.task_to_id.transcribe))
   }
   let name = "transcribe" if task == "" else task
-  _files.require(has(rules.task_to_id, name), source,
-                 "its generation_config.json sets the unknown task '{task}'")
+  require(has(rules.task_to_id, name), "the unknown task '{task}'")
   return rules, (language = _language_token(rules, language), task = rules.task_to_id[name])
 }
 
