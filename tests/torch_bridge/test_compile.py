@@ -198,6 +198,40 @@ def test_results_share_memory_as_they_would():
     assert sharing(compiled(aliasing)) == sharing(aliasing)
 
 
+@pytest.mark.thinned(4)
+@pytest.mark.parametrize("f", [lambda x: x.t() * 2, lambda x: x.roll(1)])
+def test_a_result_may_be_changed_in_place(f):
+    ours, x = compiled(f), real(3, 4)
+    assert_close(outcome(lambda x: ours(x).relu_(), x), outcome(lambda x: f(x).relu_(), x))
+
+
+@slow
+@pytest.mark.parametrize("part", [slice(None), slice(None, None, 2)])
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_view_of_a_changed_slice(part, is_trained):
+    def f(x, gain):
+        same = x + gain
+        x.add_(gain)
+        x[0] = 1
+        return x[len(x) - 1], same[1]
+
+    def of_a_slice(f):
+        return lambda whole, gain: f((whole * 1)[2:, part], gain)
+
+    given = torch.randn(6, 8), torch.randn((), requires_grad=is_trained)
+    ours = of_a_slice(compiled(f, dynamic=True))
+    assert_close(outcome(ours, *given), outcome(of_a_slice(f), *given))
+
+
+@slow
+def test_as_strided_counts_the_gaps():
+    def f(x):
+        return torch.empty_strided((3, 4), (8, 2)).copy_(x).as_strided((3, 2), (8, 4)) + 1
+
+    (message,) = said(f, (torch.randn(3, 4),))
+    assert "gaps in memory" in message
+
+
 @slow
 def test_inputs_in_any_layout():
     def f(x):

@@ -15,6 +15,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
@@ -31,8 +32,9 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Call
     if settings:
         raise UsageError(f"the mountain_goat back end takes no {' or '.join(settings)}")
     compile = aot_autograd(
-        fw_compiler=lambda graph, _: _compiled(Division(graph)),
-        inference_compiler=lambda graph, _: _compiled(_announced(Division(graph))),
+        fw_compiler=_forward,
+        bw_compiler=lambda graph, _: make_boxed_func(_compiled(Division(graph))),
+        inference_compiler=_forward,
         decompositions=decompositions() | _plain_views(),
         partition_fn=_partitioned,
     )
@@ -80,4 +82,35 @@ def _compiled(division: Division) -> Any:
             warnings.warn(message, stacklevel=1)
         return forward(*arguments)
 
-    return make_boxed_func(run)
+    return run
+
+
+def _forward(module: GraphModule, _: Any) -> Any:
+    """Autograd lets nobody change a result that is a view. AOTAutograd remakes the model's own."""
+    _view_the_inputs(module)
+    run = _compiled(_announced(Division(module)))
+    return make_boxed_func(
+        lambda *xs: [x.detach() if torch.is_tensor(x) and x._is_view() else x for x in run(*xs)]
+    )
+
+
+def _view_the_inputs(module: GraphModule) -> None:
+    """It remakes a view of a changed input from the strides and the offset of the one we give.
+    So that must be a view of the input itself, and not of its new value."""
+    facts, graph = torch._guards.TracingContext.get().fw_metadata, module.graph
+    ending, changed = graph.output_node(), facts.mutated_inp_runtime_indices
+    inputs, results = graph.find_nodes(op="placeholder"), list(ending.args[0])
+    first = len(facts.tokens)
+
+    def moved(x: Any, i: int) -> Any:
+        if x is results[first + changed.index(i)]:
+            return inputs[first + i]
+        return graph.node_copy(x, lambda y: moved(y, i) if y is x.args[0] else y) if x.args else x
+
+    for at, x in enumerate(facts.output_info, first + len(changed)):
+        is_moved = x.output_type is OutputType.alias_of_input and x.base_idx in changed
+        if is_moved and not facts.input_info[x.base_idx].mutates_metadata:
+            with graph.inserting_before(ending):
+                results[at] = moved(results[at], x.base_idx)
+    ending.args = (tuple(results),)
+    module.recompile()

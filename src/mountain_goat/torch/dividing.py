@@ -22,6 +22,7 @@ class Division:
         """What keeps some nodes from being ours, in words."""
         *self._nodes, self._ending = module.graph.nodes
         self._context = _context(self._nodes)
+        self._exposed = _exposed(self._nodes)
         self._ours: dict[Node, Any] = {}
         for node in self._nodes:
             if node.op == "call_function" and tensors_of(node):
@@ -40,6 +41,8 @@ class Division:
             return code if isinstance(code := self._ours.get(x), tuple) else variable(x)
 
         try:
+            if node in self._exposed and not _is_view(node):
+                raise Lacking("as_strided, which counts gaps in memory")
             self._ours[node] = self._context.translator.code(node, known)
         except Lacking as error:
             whole = node.args[0] if is_part else node
@@ -129,6 +132,17 @@ def _context(nodes: Sequence[Node]) -> Context:
     device = next((x.device for x in tensors if x.is_cuda), torch.device("cpu"))
     symbols = symbols_of(nodes)
     return Context(Translator(real, device, {x: x.name for x in symbols}), symbols, real, device)
+
+
+def _exposed(nodes: Sequence[Node]) -> set[Node]:
+    """Those that may have gaps in memory, which `as_strided` counts on. Our results have none."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if _is_view(node) or name_of(node).endswith(("_scatter", "aten.copy", "empty_strided")):
+            readers = (x for x in node.users if x.args and x.args[0] is node)
+            if any(x in found or "as_strided" in name_of(x) for x in readers):
+                found.add(node)
+    return found
 
 
 def _is_view(node: Node) -> bool:
