@@ -83,8 +83,10 @@ def test_layers_with_gaps_and_results_on_the_way(tmp_path):
 def test_derived_sizes(tmp_path):
     model = Of(lambda _, x: x[1:].reshape(-1, 2).sum(1))
     sizes = {0: 2 * Dim("n", min=2, max=6) + 1}
-    net, _ = checked(model, tmp_path, torch.randn(7), torch.randn(13), sizes=sizes)
-    for size in 8, 15:
+    torch.export.save(export(model, (torch.ones(7),), dynamic_shapes=(sizes,)), tmp_path / "n.pt2")
+    net, x = loaded(opened(str(tmp_path / "n.pt2")), tmp_path), torch.randn(13)
+    assert_close(torch.as_tensor(net.forward(net.weights, x)), model(x))
+    for size in 3, 8, 15:
         with pytest.raises(RunError, match="assert"):
             net.forward(net.weights, torch.randn(size))
 
@@ -117,6 +119,44 @@ def test_changed_buffers_come_back(tmp_path):
     result, changes = tree_map(torch.as_tensor, net.forward(net.weights, x))
     assert_close(result, model(x))
     assert_close(changes, {"1": dict(model[1].named_buffers())})
+
+
+@pytest.mark.thinned(4)
+@pytest.mark.parametrize("kept", [torch.ones(2, 3), torch.ones(3, dtype=torch.int64)])
+def test_a_copy_into_a_buffer_takes_its_shape_and_dtype(kept, tmp_path):
+    model, x = Of(lambda self, x: self.kept.copy_(x).sum() * x, kept=kept), torch.randn(3) * 5
+    net = loaded(export(model, (x,)), tmp_path)
+    ours = tree_map(torch.as_tensor, net.forward(net.weights, x))
+    assert_close(ours, (model(x), {"kept": kept}))
+
+
+@slow
+def test_a_changed_buffer_may_not_overlap_another(tmp_path):
+    def program(start):
+        parts = {"a": whole[:4], "b": whole[start : start + 4]}
+        model = Of(lambda self, x: self.a.add_(x) * self.b, **parts)
+        torch.export.save(export(model, (torch.ones(4),)), tmp_path / "net.pt2")
+        return opened(str(tmp_path / "net.pt2"))
+
+    whole = torch.randn(8)
+    assert set(imported(program(4), "w").tensors) == {"a", "b"}
+    with pytest.raises(UsageError, match="'a' in place, which shares memory with 'b'"):
+        imported(program(3), "w")
+
+
+@slow
+@pytest.mark.parametrize("axes", [(), (0,), ((0, -1),)])
+def test_squeeze_relies_on_a_size_other_than_one(axes, tmp_path):
+    model = Of(lambda _, x: x.squeeze(*axes) * 2)
+    net, _ = checked(model, tmp_path, torch.randn(3, 1), torch.randn(2, 1), sizes={0: Dim.AUTO})
+    with pytest.raises(RunError, match="the export relied on this"):
+        net.forward(net.weights, torch.randn(1, 1))
+
+
+@slow
+def test_data_is_named_as_what_the_export_lost(tmp_path):
+    with pytest.raises(UsageError, match=r"`\.data`; use `\.detach"):
+        reopened(Around(lambda y: y.data.mul_(2)), torch.ones(3, 2), tmp_path, strict=True)
 
 
 @slow

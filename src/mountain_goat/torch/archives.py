@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import torch
 from torch._export.serde import schema, serialize
-from torch.export import ExportedProgram
+from torch.export.exported_program import ExportedProgram, _get_shape_env
 
 from mountain_goat.diagnostics import UsageError
 from mountain_goat.files.errors import ContentError, FileError, parsing, reporting
@@ -70,6 +70,9 @@ def _program(stream: IO[bytes]) -> ExportedProgram:
     vet(graph)
     weights, constants = (_tensors(x, read, reserve) for x in ("weights", "constants"))
     program = serialize.ExportedProgramDeserializer().deserialize(graph, weights, constants)
+    # It lists derived sizes among the symbols, which PyTorch's own passes then fail on.
+    if sizes := _get_shape_env(program.graph_module):
+        sizes.var_to_range = {x: bounds for x, bounds in sizes.var_to_range.items() if x.is_Symbol}
     assert_guards(program)
     return program
 
@@ -89,6 +92,8 @@ def _tensors(
         shape, strides = ([n.as_int for n in x] for x in (meta.sizes, meta.strides))
         if 0 in shape:
             tensor = torch.empty(shape, dtype=dtype)
+        elif not storages[file] and "lifted_tensor" in name:
+            raise ContentError("the export lost a tensor, as it does at `.data`; use `.detach()`")
         elif not storages[file]:
             raise ContentError(f"{name!r} was saved without its values, as on the meta device")
         else:

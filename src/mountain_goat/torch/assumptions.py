@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from mountain_goat.torch.code import Code, Lacking, Type, call, compare, literal
 from mountain_goat.torch.naming import Names
-from mountain_goat.torch.translating import Translator, tensors_of
+from mountain_goat.torch.translating import Translator, name_of, tensors_of
 
 _AXES = {2: ["time"], 3: ["time", "width"], 4: ["channels", "height", "width"]}
 """What to call the sizes after the batch's, by the rank."""
@@ -44,7 +46,7 @@ class Assumptions:
         self._types = {name: translator.type_of(x.meta["val"]) for x, name in inputs.items()}
         self.parameters = [_parameter(name, type) for name, type in self._types.items()]
         self.lacking: list[str] = []
-        conditions = [*map(literal, self._ranges()), *self._conditions()]
+        conditions = [*map(literal, self._ranges()), *self._kept_axes(), *self._conditions()]
         checks = dict.fromkeys(x.text for x in conditions if x.text != "true")
         self.lines = [
             *self._derived_sizes(),
@@ -88,6 +90,15 @@ class Assumptions:
                     yield named >= bounds.lower
                 if bounds.upper < 1 << 40:
                     yield named <= bounds.upper
+
+    def _kept_axes(self) -> Iterator[Code]:
+        """Tracing assumes, with no guard, that `squeeze` keeps an axis whose size varies."""
+        for node in (x for x in self._program.graph.nodes if name_of(x) == "aten.squeeze"):
+            shape = node.args[0].meta["val"].shape
+            for axis in tree_leaves(node.args[1:] or [*range(len(shape))]) if shape else ():
+                with suppress(Lacking):  # The survey has that.
+                    if not isinstance(size := self._translator.symbolic(shape[axis]), int):
+                        yield compare(literal(size), "!=", 1)
 
     def _conditions(self) -> Iterator[Code]:
         target = torch.ops.aten._assert_scalar.default

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry, ModuleCallSignature
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_structure
 
 from mountain_goat.diagnostics import UsageError
@@ -29,6 +30,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize() | decompositions()
     wanted = {op: f for op, f in table.items() if row_name(op) not in ROWS}
     wanted |= {op: _flat_at_zero(wanted[op]) for op in _ROOTS}
+    wanted[_aten.copy.default] = _fitted_copy
     names = {x.arg.name: x.target for x in program.graph_signature.input_specs if x.target}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's, to itself.
         try:
@@ -65,6 +67,13 @@ def _plain(program: ExportedProgram, aliases: dict[str, str]) -> ExportedProgram
         constants={aliases[name]: x for name, x in program.constants.items() if name in aliases},
         verifiers=program.verifiers,
     )
+
+
+def _fitted_copy(self: torch.Tensor, src: torch.Tensor, non_blocking: bool = False) -> Any:
+    """PyTorch replaces a copy into a buffer by its source, whatever that one's shape and dtype."""
+    if src.dtype == self.dtype and statically_known_true(sym_eq(src.shape, self.shape)):
+        return NotImplemented
+    return _aten.copy.default(self, src.to(self.dtype).expand_as(self))
 
 
 def _flat_at_zero(f: Callable[..., Any]) -> Callable[..., Any]:

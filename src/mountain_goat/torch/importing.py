@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -49,10 +51,11 @@ def imported(program: ExportedProgram, file: str) -> Imported:
     survey = Survey(nodes, translator, _tied(stored, trained), numbers)
     names.taken |= survey.functions
     inputs = {x: names.fresh(snake(x.name)) for x in given}
+    changed = [*_changed_inputs(program), *_changed_aliases(program, stored)]
     if not survey.knows_inputs:
-        survey.refuse_if_lacking(_changed_inputs(program))
+        survey.refuse_if_lacking(changed)
     assumed = Assumptions(exported, program, translator, inputs)
-    survey.refuse_if_lacking([*dict.fromkeys(assumed.lacking), *_changed_inputs(program)])
+    survey.refuse_if_lacking([*dict.fromkeys(assumed.lacking), *changed])
 
     tensors = {x: tensor for x, tensor in stored.items() if x in survey.live}
     weights = {x: Weight(tuple(specs[x].target.split(".")), x in trained) for x in tensors}
@@ -106,6 +109,19 @@ def _changed_inputs(program: ExportedProgram) -> Iterator[str]:
     for spec in program.graph_signature.output_specs:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION):
             yield f"changing {spec.target!r} in place" if spec.target else "side effects"
+
+
+def _changed_aliases(program: ExportedProgram, stored: Mapping[Node, Any]) -> Iterator[str]:
+    """Tracing takes each buffer to have its own memory. `stored` has nodes named as its tensors."""
+    changed = program.graph_signature.buffers_to_mutate.values()
+    memory = {
+        node.name: x.detach()[..., None].view(torch.uint8).numpy()
+        for node, x in stored.items()
+        if changed and (node.users or node.name in changed) and x.layout == torch.strided
+    }
+    for name, other in product(filter(memory.__contains__, changed), memory):
+        if name != other and np.shares_memory(memory[name], memory[other]):
+            yield f"changing {name!r} in place, which shares memory with {other!r}"
 
 
 def _result(
