@@ -11,6 +11,7 @@ import pytest
 
 from mountain_goat import files, formats
 from mountain_goat.files import reading
+from mountain_goat.files.errors import FileError
 from tests.hosts.expecting import printed
 from tests.shipping.shipped import build, mgc, needs, start, succeed
 
@@ -100,6 +101,16 @@ def test_a_long_list_of_any_strings_is_skipped():
 
 FIRST, SECOND, THIRD = (f"m-0000{n}-of-00003.gguf" for n in (1, 2, 3))
 READ_NAMED = f'param path = "{FIRST}"\n' + READ.replace('"m.gguf"', "path")
+
+
+def test_a_key_that_is_given_twice_is_refused():
+    write({}, words=["a"])
+    data = Path("m.gguf").read_bytes()
+    Path("m.gguf").write_bytes(
+        data.replace(b"\6\0\0\0\0\0\0\0nested", b"\21\0\0\0\0\0\0\0general.alignment")
+    )
+    with pytest.raises(FileError, match="has 'general.alignment' twice"):
+        files.metadata("m.gguf")
 
 
 def write_split():

@@ -112,9 +112,11 @@ def _parse(reader: _Reader) -> Header:
     _require(reader.numbers("I")[0] in (2, 3), "it is not of version 2 or 3, little-endian")
     tensor_count, key_count = reader.numbers("Q", 2)
     _require(max(tensor_count, key_count) <= MOST_ENTRIES, "its header is too large")
-    metadata, kinds = {}, {}
+    metadata: dict[str, Any] = {}
+    kinds = {}
     for _ in range(key_count):
         key, at = reader.string(), reader.at
+        _require(key not in metadata, f"its metadata has {key!r} twice")
         metadata[key] = reader.value(kind := reader.numbers("I")[0])
         kinds[key] = struct.unpack_from("<II" if kind == ARRAY else "<I", reader.data, at)
     alignment = metadata.get("general.alignment", ALIGNMENT)
