@@ -104,12 +104,10 @@ READ_NAMED = f'param path = "{FIRST}"\n' + READ.replace('"m.gguf"', "path")
 
 
 def test_a_key_that_is_given_twice_is_refused():
-    write({}, words=["a"])
-    data = Path("m.gguf").read_bytes()
-    Path("m.gguf").write_bytes(
-        data.replace(b"\6\0\0\0\0\0\0\0nested", b"\21\0\0\0\0\0\0\0general.alignment")
-    )
-    with pytest.raises(FileError, match="has 'general.alignment' twice"):
+    write({})
+    old, new = (struct.pack("<Q", len(key)) + key for key in (b"nested", b"general.alignment"))
+    Path("m.gguf").write_bytes(Path("m.gguf").read_bytes().replace(old, new))
+    with pytest.raises(FileError, match=r"has 'general\.alignment' twice"):
         files.metadata("m.gguf")
 
 
