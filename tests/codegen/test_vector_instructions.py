@@ -50,3 +50,13 @@ def test_an_arm_machine_is_asked_for_its_dot_products(monkeypatch, capabilities,
     monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(neon=True))
     monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(getauxval={16: capabilities}.get))
     assert host.__wrapped__().dots == dots
+
+
+def test_amds_own_shuffles_are_left_out(monkeypatch):
+    """They are slow beside AVX, and a built program that had them would die on an Intel."""
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "x86_64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "znver3")
+    features = llvm.FeatureMap(avx=True, avx2=True, fma=True, sse4a=True)
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: features)
+    program = "precision f32\nprint argmax(transpose(uniform(9000, 4)))"
+    assert not re.search(r"\b(insertq|extrq)", assembly_of(program, host.__wrapped__()))

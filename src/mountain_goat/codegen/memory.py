@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mountain_goat.codegen import half_floats
@@ -45,6 +45,14 @@ def lanes_for(widest: int, length: Index) -> int:
     if not isinstance(length, int):
         return widest
     return min(widest, 1 << (max(length, 1) - 1).bit_length())
+
+
+def vectors(code: Function, count: Index, lanes: int) -> Iterator[tuple[Index, Lanes]]:
+    """Loop over `count` elements: each vector's first, and its lanes."""
+    whole = count // lanes * lanes
+    yield from ((column, Lanes(lanes)) for column in code.loop(0, whole, lanes))
+    for column in code.loop(whole, count, lanes):
+        yield column, Lanes.up_to(code, lanes, count - column)
 
 
 def in_memory(type: LlvmType) -> LlvmType:

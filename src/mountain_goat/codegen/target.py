@@ -87,6 +87,8 @@ class Target(NamedTuple):
 def host() -> Target:
     """This machine. Linux lets a process use AMX only once it has asked for permission."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if "sse4a" in features:  # Its shuffles have no AVX form, and beside AVX take a hundred cycles.
+        features["sse4a"] = False
     if features.get("amx-bf16"):
         features["amx-bf16"] = "linux" in triple and ctypes.CDLL(None).syscall(*_ASK_FOR_AMX) == 0
     if triple.startswith(("aarch64", "arm64")):  # LLVM does not report this one.

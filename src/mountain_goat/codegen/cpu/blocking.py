@@ -17,8 +17,8 @@ _DEPTH = 384
 _TRANSPOSED_DEPTH = 256
 """A transposed left operand is packed again for each block of columns. Less depth means wider
 blocks, and so fewer packings."""
-_UNHELPED_DEPTHS = 1024, 128
-"""The same two where the hardware does the prefetching, which takes long rows to get going."""
+_UNHELPED_DEPTH = 1024
+"""Where the hardware does the prefetching, it takes long rows to get going."""
 _STREAMED_DEPTH = 8
 """With only one tile of rows, the right operand is read once, so it is streamed in order."""
 _FEW_ROWS = 3
@@ -182,14 +182,14 @@ def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
 
     l2 = l2 if streams else min(l2, rows * _BLOCK_BYTES_PER_ROW)
     is_unhelped = not target.tiles_want_prefetching and isinstance(shapes.rows, int)
-    usual = (_UNHELPED_DEPTHS if is_unhelped else (_DEPTH, _TRANSPOSED_DEPTH))[transposed]
+    usual = _TRANSPOSED_DEPTH if transposed else _UNHELPED_DEPTH if is_unhelped else _DEPTH
     deepest = max(usual, l2 // (round_up(columns, panel) * itemsize))
     deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
     if shapes.stored and not isinstance(shapes.rows, int):
         # The depth's bound must not change the order of a sum: more depth only adds zeros.
         deep = round_up(deep, 8) if isinstance(shapes.depth, int) else usual
-    if is_unhelped and transposed:  # Spilling into L3 costs less than packing the left again.
-        l2 *= 2
+    if is_unhelped and transposed and rows >= columns:
+        l2 *= 4  # Spilling into L3 costs less than packing so much of the left again.
     width = even_share(columns, max(1, l2 // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1

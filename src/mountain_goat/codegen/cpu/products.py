@@ -29,6 +29,9 @@ from mountain_goat.codegen.memory import LLVM_TYPES, ONE
 from mountain_goat.ir.sizes import Size, ceildiv, product
 
 _ROWS_IN_A_SHARE = 256
+_NARROW_STREAM = 8192
+"""A stream adds to its sums over and over. With so few columns it keeps them to itself, since the
+cache lines between two threads' columns would go back and forth."""
 _STRIP_TILES = 8
 """Tiles of a transposed left factor that are packed together, so as to use whole cache lines."""
 
@@ -76,6 +79,8 @@ class _Product:
         self.sums_at = self.queue_at + QUEUE_BYTES // self.itemsize * any(blocking.prefetches)
         padded_columns = ceildiv(kernel.shape[-1], lanes) * lanes
         self.sums_width: Size = padded_columns if blocking.streams else blocking.width
+        is_narrow = isinstance(padded_columns, int) and padded_columns <= _NARROW_STREAM
+        self.sums_in_scratch = factors.result is None or (blocking.streams and is_narrow)
 
     def emit(self) -> LaunchInfo:
         body, code, shape = self.body, self.code, self.body.kernel.shape
@@ -97,7 +102,7 @@ class _Product:
         else:
             self._emit_blocks(body.frame.size(across), body.begin, body.end)
         work = batches * shape[-2] * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth
-        scratch = self.sums_at + self.tile.rows * self.sums_width * (self.factors.result is None)
+        scratch = self.sums_at + self.tile.rows * self.sums_width * self.sums_in_scratch
         work = work * 4 if self.blocking.streams else ceildiv(work, 8 if self.uses_amx else 2)
         if few:  # Reading the right factor takes as long as the arithmetic of a few rows.
             work += batches * ceildiv(shape[-1], self.tile.lanes) * self.factors.depth * 2
@@ -180,7 +185,7 @@ class _Product:
                 rows_of_left = self._packed_left(left, depth, index - block.first_tile, row)
             else:
                 rows_of_left = left.at(row, 0)
-            if factors.result is None:
+            if factors.result is None or self.sums_in_scratch:
                 buffer = body.scratch.at(self.sums_at, type)
                 sums = Matrix(buffer, type, body.frame.size(self.sums_width), 1)
             else:
@@ -200,11 +205,22 @@ class _Product:
                 turned = dotted, rows_of_left.transposed, sums.at(0, columns).transposed
                 dots = Tile(self.blocking.dotted, 1, tile.lanes, along_depth=True)
                 dots.multiply(Operands(*turned, steps, height, adds))
-            if body.kernel.stores:
+            if body.kernel.stores or self.sums_in_scratch:
                 with code.when(done + depth >= self.depth):
-                    for offset in code.loop(0, height):
-                        at = body.advanced(bases, [row + offset], len(body.shape) - 2)
-                        Row(body).emit(at, block.columns, sums.at(offset, 0).start)
+                    self._finish(bases, row, height, block.columns, sums)
+
+    def _finish(
+        self, bases: list[Index], row: Index, height: Index, columns: Index, sums: Matrix
+    ) -> None:
+        """Put complete sums where they belong, and run the epilogue on them."""
+        body, code, result = self.body, self.code, self.factors.result
+        for offset in code.loop(0, height):
+            at, own = body.advanced(bases, [row + offset], len(body.shape) - 2), sums.at(offset, 0)
+            if result is not None and self.sums_in_scratch:
+                for column, lanes in memory.vectors(code, columns, self.tile.lanes):
+                    memory.store(code.index(at[result]), own.load(column, lanes), column, 1, lanes)
+            if body.kernel.stores:
+                Row(body).emit(at, columns, own.start)
 
     def _tiles(self, rows: int, columns: Index, operands: Operands) -> None:
         """Call the microkernel across a block's columns."""

@@ -163,9 +163,4 @@ def _define_argsort(type: LlvmType, code: Function) -> None:
 
 
 def _vectors(code: Function, count: Index, type: LlvmType) -> Iterator[tuple[Index, Lanes]]:
-    """Each full or last vector of `count` elements of that type: its first, and its lanes."""
-    lanes = code.module.target.vector_bytes * 8 // type.bits
-    whole = count // lanes * lanes
-    yield from ((column, Lanes(lanes)) for column in code.loop(0, whole, lanes))
-    for column in code.loop(whole, count, lanes):
-        yield column, Lanes.up_to(code, lanes, count - column)
+    return memory.vectors(code, count, code.module.target.vector_bytes * 8 // type.bits)
