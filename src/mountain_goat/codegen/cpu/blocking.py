@@ -182,15 +182,17 @@ def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
 
     l2 = l2 if streams else min(l2, rows * _BLOCK_BYTES_PER_ROW)
     is_unhelped = not target.tiles_want_prefetching and isinstance(shapes.rows, int)
-    usual = _TRANSPOSED_DEPTH if transposed else _UNHELPED_DEPTH if is_unhelped else _DEPTH
+    # Spilling into L3 then costs less than packing a tall left operand again.
+    spills = is_unhelped and transposed and rows >= columns
+    plain = _UNHELPED_DEPTH if is_unhelped else _DEPTH
+    usual = _DEPTH if spills else _TRANSPOSED_DEPTH if transposed else plain
     deepest = max(usual, l2 // (round_up(columns, panel) * itemsize))
     deep = streamed if streams else even_share(depth, deepest) if shapes.stored else depth
     if shapes.stored and not isinstance(shapes.rows, int):
         # The depth's bound must not change the order of a sum: more depth only adds zeros.
         deep = round_up(deep, 8) if isinstance(shapes.depth, int) else usual
-    if is_unhelped and transposed and rows >= columns:
-        l2 *= 4  # Spilling into L3 costs less than packing so much of the left again.
-    width = even_share(columns, max(1, l2 // (deep * itemsize * panel)) * panel, panel)
+    room = 3 * l2 if spills else l2
+    width = even_share(columns, max(1, room // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
     is_helped = not streams and (packs_left or target.tiles_want_prefetching)
