@@ -23,13 +23,11 @@ _BLOCK = 64
 def lengthwise(kernel: Kernel) -> Kernel:
     """The same work, with the crosswise axis last if the last is too short to fill vectors."""
     found, length = crosswise_accesses(kernel), kernel.shape[-1]
-    if (
-        not found
-        or not isinstance(length, int)
-        or length >= min(_SHORT_ROW, _bound(kernel.shape[found[0]]))
-    ):
+    if not found or not isinstance(length, int):
         return kernel
     axis, _ = found
+    if length >= min(_SHORT_ROW, _bound(kernel.shape[axis])):
+        return kernel
 
     def swapped(sizes: Shape) -> Shape:
         return *sizes[:axis], sizes[-1], *sizes[axis + 1 : -1], sizes[axis]
@@ -75,9 +73,8 @@ def emit_crosswise(body: Body, axis: int, crosswise: set[int]) -> LaunchInfo:
         for row in code.loop(top, bottom, side):
             end: Index = right
             if not is_even:
-                end = (code.index(row + side) <= bottom).select(
-                    code.index(right // lanes * lanes), left
-                )
+                has_all_rows = code.index(row + side) <= bottom
+                end = has_all_rows.select(code.index(right // lanes * lanes), left)
             for column in code.loop(left, end, lanes):
                 corner = body.advanced(body.advanced(bases, [row], axis), [column], last)
                 _emit_squares(body, corner, axis, crosswise, side, lanes)
