@@ -195,7 +195,7 @@ def _in_blocks(shapes: Shapes, target: Target, tile: Tile) -> Blocking:
     width = even_share(columns, max(1, room // (deep * itemsize * panel)) * panel, panel)
     reused = rows > tile.rows and columns > panel
     packs_left = transposed and reused and _planned(shapes.left[1], rows) * deep * itemsize > 4 * l1
-    is_helped = not streams and (packs_left or target.tiles_want_prefetching)
+    is_helped = target.tiles_want_prefetching and not streams
     prefetches = _prefetches(shapes) if is_helped else Prefetches()
     return Blocking(
         tile, deep, width, packs_left, packs_right, streams, prefetches_stream, prefetches
