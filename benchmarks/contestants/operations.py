@@ -130,7 +130,9 @@ def time_products(who: str, threads: int, rounds: int):
             seconds = dict.fromkeys(timers, math.inf)
             for _ in range(rounds):
                 time.sleep(OPENBLAS_SPIN_SECONDS)
-                seconds = {name: min(seconds[name], each()) for name, each in timers.items()}
+                for name, each in timers.items():
+                    # A turn's first round wakes its threads and fills the caches.
+                    seconds[name] = min(seconds[name], each(), each())
             yield {
                 "name": f"{precision} {form.replace('_', ' @ ').replace('t', '.T')} {m}x{k}x{n}",
                 "seconds": seconds,
