@@ -112,7 +112,11 @@ class _Fusion:
         obstacle = self._obstacle(node, first, readers[first], block)
         if isinstance(node.work, Multiply):
             self.next_product = self.position
-        if obstacle and len(readers) == 1 and readers[first] and self._replaces_move(node, first):
+        if readers == {first: True} and self._can_replace_copy(node, first, obstacle):
+            copy = first.nodes.pop()
+            node.target, node.pinned, node.partial = copy.target, copy.pinned, copy.partial
+            first.form = self._form(node)
+            self._join(node, first)
             return None
         if obstacle:
             self.stored.add(buffer)
@@ -131,21 +135,19 @@ class _Fusion:
             self._join(node, group)
         return None
 
-    def _replaces_move(self, node: Node, group: _Group) -> bool:
-        """In a table's entry, make a reduction over columns store where the copy just after it
-        would, if that is all that its reader does. Whether it did."""
-        is_next = group.position == self.position + 1 and len(group.nodes) == 1
-        is_local = node.target.buffer.storage is Storage.LOCAL
-        if not (self.removes_moves and is_next and is_local and self._form(node) is Form.COLUMNS):
+    def _can_replace_copy(self, node: Node, reader: _Group, obstacle: str) -> bool:
+        """Whether `reader` only copies the node's result, to where its own kernel could sum it."""
+        if [each.work for each in reader.nodes] != [Move()]:
             return False
-        [move] = group.nodes
-        is_whole = move.shape == node.target.shape and move.target.strides[-1:] == (1,)
-        if move.work != Move() or not is_whole or move.target.buffer.storage is Storage.LOCAL:
+        [copy] = reader.nodes
+        if copy.shape != node.target.shape or copy.target.strides[-1:] != (1,):
             return False
-        node.target, node.pinned, node.partial = move.target, move.pinned, move.partial
-        group.form, group.nodes = Form.COLUMNS, []
-        self._join(node, group)
-        return True
+        if self._form(node) is Form.PRODUCT:
+            return not obstacle and not node.has_blocks
+        # A reduction must not overwrite its input, and no entry of a table reads the table.
+        is_entry = [x.target.buffer.storage is Storage.LOCAL for x in (node, copy)] == [True, False]
+        is_next = reader.position == self.position + 1
+        return self._form(node) is Form.COLUMNS and self.removes_moves and is_entry and is_next
 
     def _follow_source(self, node: Node) -> bool:
         """Make a transposing copy loop in its source's order, if elementwise work computes that

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from mountain_goat.diagnostics import Site
-from mountain_goat.formats import Format
+from mountain_goat.formats import ROUNDED_FACTOR, Format
 from mountain_goat.ir.sizes import Shape
 from mountain_goat.schedule.kernels import Fold, Form
 from mountain_goat.schedule.views import View
@@ -90,6 +90,11 @@ class Node:
     @property
     def reduced(self) -> tuple[int, ...]:
         return reduced_by(self.work)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether it multiplies quantised blocks."""
+        return isinstance(self.work, Multiply) and self.inputs[0].buffer.format is ROUNDED_FACTOR
 
     @property
     def name(self) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from mountain_goat.formats import ROUNDED_FACTOR
 from mountain_goat.ir.sizes import Shape, Size, bound_of, terms
 from mountain_goat.schedule.kernels import (
     DEEPEST_UNSTORED_PRODUCT,
@@ -41,19 +40,10 @@ def launch(form: Form, shape: Shape, nodes: list[Node], stored: Container[Buffer
     draft = _KernelBuilder(len(shape), max(node.parts for node in nodes))
     if form is Form.PRODUCT:
         nodes.sort(key=lambda node: not isinstance(node.work, Multiply))
-        product, last = nodes[0], nodes[-1]
-        only_moved = len(nodes) == 2 and last.work == Move() and last.target.strides[-1] == 1
-        if only_moved and product.target.buffer not in stored and not _has_blocks(product):
-            draft.multiply(product, last.target)
-            return Launch(draft.kernel(form, shape, ()), draft.operands, nodes)
     for node in nodes:
         draft.add(node, node.target.buffer in stored)
     reduced = nodes[-1].reduced if form is Form.COLUMNS else ()
     return Launch(draft.kernel(form, shape, reduced), draft.operands, nodes)
-
-
-def _has_blocks(product: Node) -> bool:
-    return product.inputs[0].buffer.format is ROUNDED_FACTOR
 
 
 class _KernelBuilder:
@@ -75,7 +65,7 @@ class _KernelBuilder:
         target, inputs = node.target, node.inputs
         element = target.buffer.element
         match node.work:
-            case Multiply() if _has_blocks(node):
+            case Multiply() if node.has_blocks:
                 self.multiply(node, None)
                 value = self.emit(Product(element))
             case Multiply(one_pass=one_pass):
