@@ -137,6 +137,7 @@ def test_a_forced_task_alone_and_an_end_in_a_list(tmp_path, draws):
         {"bad_words_ids": [[3]]},
         {"task": "sing"},
         {"forced_decoder_ids": [[1, None], [2, WHISPER.task], [3, 9]]},
+        {"forced_decoder_ids": [[1, 9]], "is_multilingual": False},
         {"begin_suppress_tokens": [WHISPER.untimed + 1]},
         {"eos_token_id": [WHISPER.end, 9]},
     ],

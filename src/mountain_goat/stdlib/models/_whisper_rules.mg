@@ -65,16 +65,22 @@ def read(source, config) {
               (_keys.GENERATION_OFF, (prompt_condition_type = "first-segment")))
   let preprocessor = "preprocessor_config.json"
   _keys.check(source, preprocessor, _files.settings(source, preprocessor), _DERIVED, (_FEATURES,))
-  if not get(rules, "is_multilingual", has(rules, "lang_to_id")) { return rules, none }
 
   let language, task = get(rules, "language", ""), get(rules, "task", "")
-  if language == "" and task == "" {
-    let forced = get(rules, "forced_decoder_ids", get(config, "forced_decoder_ids", ()))
-    let known = leaves((rules.lang_to_id, rules.task_to_id, rules.no_timestamps_token_id))
+  let own = get(rules, "forced_decoder_ids", get(config, "forced_decoder_ids", ()))
+  let forced = own if language == "" and task == "" else ()
+  def require_forced_among(known) {
     for _, token in forced {
-      require(token == none or _files.is_among(token, known),
-              "forced_decoder_ids beyond the language and task")
+      require(token == none or _files.is_among(token, leaves((known, rules.no_timestamps_token_id))),
+              "forced_decoder_ids beyond the model's language and task")
     }
+  }
+  if not get(rules, "is_multilingual", has(rules, "lang_to_id")) {
+    require_forced_among(())
+    return rules, none
+  }
+  require_forced_among((rules.lang_to_id, rules.task_to_id))
+  if language == "" and task == "" {
     return rules, (language = _forced(forced, rules.lang_to_id, -1),
                    task = _forced(forced, rules.task_to_id, rules.task_to_id.transcribe))
   }
