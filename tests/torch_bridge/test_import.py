@@ -215,6 +215,22 @@ def test_slopes_at_singular_points(tmp_path):
         checked(Of(lambda self, x, f=arc: f(self.w) * x, w=ends), tmp_path, torch.ones(2))
 
 
+@slow
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_a_certain_mistake_has_a_slope(tmp_path, reduction):
+    def f(self, x):
+        return F.binary_cross_entropy(self.p, x, 1 + x, reduction=reduction)
+
+    p = nn.Parameter(torch.tensor([0.0, 0, 1, 1, 0.3, 1e-20]))
+    checked(Of(f, p=p), tmp_path, torch.tensor([0.0, 1, 0, 1, 0.5, 1]))
+
+
+@slow
+def test_a_soft_target_has_a_slope(tmp_path):
+    model = Of(lambda self, x: F.binary_cross_entropy(x, self.t), t=nn.Parameter(torch.rand(4)))
+    checked(model, tmp_path, torch.tensor([0.1, 0.4, 0.5, 0.99]))
+
+
 class Around(nn.Module):
     def __init__(self, f):
         super().__init__()

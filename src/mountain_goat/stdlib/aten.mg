@@ -347,6 +347,16 @@ def nll_loss(x, ids, weight, reduction, ignored) {
   return sum(losses) / (sum(weights) if reduction == "mean" else 1), sum(weights)
 }
 
+# The logarithms stop at -100, but the slope goes on, so a certain mistake can still be unlearned.
+def binary_cross_entropy(x, target, weight, reduction) {
+  def logs(p) = (no = maximum(log1p(-p), -100), yes = maximum(log(p), -100))
+  def each(y) = (y.target - 1) * logs(y.p).no - y.target * logs(y.p).yes
+  def backward(upstream, _, y) = (p = upstream * (y.p - y.target) / maximum(y.p * (1 - y.p), 1e-12),
+                                  target = upstream * (logs(y.p).no - logs(y.p).yes))
+  let losses = custom_grad(each, backward)((p = x, target = target)) * (1 if weight == none else weight)
+  return losses if reduction == "none" else mean(losses) if reduction == "mean" else sum(losses)
+}
+
 # For each of the last axes, how a window slides along it. A setting is one int, or one for each.
 def _sliding(x, window, stride, padding, dilation, rounds_up) {
   def along(i) {

@@ -11,6 +11,8 @@ import torch
 from mountain_goat.torch.code import Code, Lacking, Size, Term, Type, call, literal
 from mountain_goat.torch.rows import ALL, filled, pulled_back, reduced, scaled, swapped
 
+_REDUCTIONS = "none", "mean", "sum"
+
 
 def _module_of(**parts: Term | None) -> Code | None:
     """The record that has all these weights under these names, if there is one."""
@@ -250,8 +252,11 @@ def attention_backward(grad_out: Term, **given: Any) -> Code:
 
 
 def nll_loss(self: Code, target: Term, weight: Any, reduction: int, ignore_index: int) -> Code:
-    how = ("none", "mean", "sum")[reduction]
-    return call("aten.nll_loss", self, target, weight, how, ignore_index)
+    return call("aten.nll_loss", self, target, weight, _REDUCTIONS[reduction], ignore_index)
+
+
+def binary_cross_entropy(self: Code, target: Code, weight: Any, reduction: int) -> Code:
+    return call("aten.binary_cross_entropy", self, target, weight, _REDUCTIONS[reduction])
 
 
 def nll_loss_backward(

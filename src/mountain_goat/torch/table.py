@@ -228,6 +228,7 @@ _LAYERS: dict[str, Row] = {
     "scaled_dot_product_attention": layers.attention,
     "_scaled_dot_product_flash_attention_for_cpu": lambda **given: (layers.attention(**given),),
     "mountain_goat.attention_backward": layers.attention_backward,
+    "binary_cross_entropy": layers.binary_cross_entropy,
     **_all("nll_loss_forward nll_loss2d_forward", layers.nll_loss),
     **_all("nll_loss_backward nll_loss2d_backward", layers.nll_loss_backward),
 }
