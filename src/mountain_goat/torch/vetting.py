@@ -19,6 +19,7 @@ from torch._export.serde import schema, serialize
 from torch._export.serde.union import _Union
 
 from mountain_goat.files.errors import ContentError
+from mountain_goat.torch import functions
 from mountain_goat.torch.operators import grouped_mm_fallback
 
 _OPERATORS = re.compile(
@@ -38,8 +39,6 @@ _ATOMS = re.compile(
     r"Symbol\('[a-z]+\d+'(, [a-z_]+=(True|False))*\)|true|false|-?\d+"
     r"|Float\('-?[\d.]+(e[+-]\d{1,3})?', precision=53\)"
 )
-_UNLISTED = re.compile(r"[/\\](torch[/\\]nn|(site|dist)-packages[/\\]kernels)[/\\].*, in forward")
-"""Frames of modules that a model often calls but does not own, such as a slice of a Sequential."""
 _STAND_INS = {
     "torch.ops.transformers.grouped_mm_fallback.default": f"torch.ops.{grouped_mm_fallback}"
 }
@@ -166,20 +165,8 @@ def _metadata(metadata: dict[str, str]) -> dict[str, str]:
     kept = (x for x in entries if re.fullmatch(r"[^,]*,[^,]*,[^,]*", x) and _is_balanced(x))
     return {
         "nn_module_stack": serialize.ST_DELIMITER.join(kept),
-        "custom": json.dumps({"function": _function_mark(metadata, entries)}),
+        "custom": json.dumps(functions.mark(metadata, entries)),
     }
-
-
-def _function_mark(metadata: dict[str, str], modules: list[str]) -> str | None:
-    """How we know that a node is in a custom `autograd.Function`. A strict export says so. Any
-    other only lists the frames named `forward`, and then one of those is no module's."""
-    if sources := metadata.get("source_fn_stack"):
-        return "strict" if ",autograd.Function" in sources else None
-    trace, frame = metadata.get("stack_trace", ""), ", in forward"
-    is_applied = frame in trace.partition(".apply(")[2] and trace.count(frame) > len(modules)
-    others = trace.count(frame) - len(_UNLISTED.findall(trace))
-    explained = sum(",torch.nn." not in x for x in modules) + trace.count(".forward(")
-    return "frame" if is_applied or others > explained else None
 
 
 def _is_balanced(entry: str) -> bool:

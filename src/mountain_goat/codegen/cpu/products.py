@@ -185,10 +185,11 @@ class _Product:
                 rows_of_left = self._packed_left(left, depth, index - block.first_tile, row)
             else:
                 rows_of_left = left.at(row, 0)
-            if factors.result is None or self.sums_in_scratch:
+            if self.sums_in_scratch:
                 buffer = body.scratch.at(self.sums_at, type)
                 sums = Matrix(buffer, type, body.frame.size(self.sums_width), 1)
             else:
+                assert factors.result is not None
                 sums = self._matrix(bases, factors.result, -2, 1).at(row, 0)
             is_single = self.tiles == 1 and known(self.rows)
             height = tile.rows if is_single else least(self.rows - row, tile.rows)
