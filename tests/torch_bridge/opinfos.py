@@ -13,7 +13,7 @@ GROUPS = {
         F.scaled_dot_product_attention F.max_pool1d F.max_pool2d F.max_pool3d F.avg_pool1d
         F.avg_pool2d F.avg_pool3d F.adaptive_avg_pool2d F.adaptive_avg_pool3d F.interpolate.nearest
         F.interpolate.bilinear F.interpolate.bicubic F.embedding F.cross_entropy F.nll_loss
-        F.one_hot softmax softmax.with_dtype log_softmax
+        F.binary_cross_entropy F.one_hot softmax softmax.with_dtype log_softmax
     """,
     "indexing": """
         __getitem__ index_select gather index_put index_add index_copy scatter scatter_add
